@@ -1,0 +1,1 @@
+"""What every task shares: state, the loop, the clock, checkpoints and devices. Internal."""

@@ -1,0 +1,56 @@
+"""The failures that Holdover explains in one line, and helpers that word them."""
+
+import difflib
+import signal
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class UserError(ValueError):
+    """A mistake found before training starts. The message names the key or file, and the fix."""
+
+
+class RunError(RuntimeError):
+    """Training cannot go on. The last good checkpoint is untouched."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training, and the run can be resumed."""
+
+    def __init__(self, signum: int) -> None:
+        super().__init__(signum)
+        self.signum = signum
+
+    def __str__(self) -> str:
+        return f"stopped by {signal.Signals(self.signum).name}"
+
+
+def suggest(word: object, valid: Iterable[object]) -> str:
+    """The end of a message about an unknown name: the nearest valid one, or else all of them."""
+    names = sorted(map(str, valid))
+    if nearest := difflib.get_close_matches(str(word), names, n=1):
+        return f"did you mean {nearest[0]}?"
+    return f"choose from {', '.join(names)}"
+
+
+@contextmanager
+def blame(culprit: str, kind: type[Exception] = UserError) -> Iterator[None]:
+    """Turns whatever a user's own code raises into one line that names `culprit`."""
+    try:
+        yield
+    except (UserError, RunError):
+        raise
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        raise kind(f"{culprit}: {type(error).__name__}: {first_line}{_origin(error)}") from error
+
+
+def _origin(error: Exception) -> str:
+    """The innermost line that belongs to neither Holdover nor an installed library."""
+    libraries = (str(Path(__file__).parent), str(Path(traceback.__file__).parent), "<")
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith(libraries) and "site-packages" not in frame.filename:
+            return f" ({Path(frame.filename).name}, line {frame.lineno})"
+    return ""

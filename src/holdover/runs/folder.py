@@ -1,0 +1,160 @@
+"""The run folder: plain files that can be moved, copied and read without Holdover."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import filelock
+import yaml
+
+from holdover.errors import UserError
+from holdover.runs.files import append_line, write_atomically
+
+FORMAT = 1
+
+Row = dict[str, float]
+Status = Literal["running", "finished", "interrupted", "failed"]
+
+_LOCK, _CONFIG, _SPEC, _INFO = ".lock", "config.yaml", "spec.json", "run.json"
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        """An existing run, in a format that this release can read."""
+        folder = cls(Path(path).expanduser().resolve())
+        if not folder.is_run():
+            raise UserError(f"{path} is not a run: {folder._why_not_a_run()}")
+        found = folder.info().get("format")
+        if found != FORMAT:
+            raise UserError(
+                f"{path} is in run format {found}, and this release reads format {FORMAT}; "
+                "upgrade Holdover"
+            )
+        return folder
+
+    def is_run(self) -> bool:
+        return (self.path / _INFO).is_file()
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    def config(self) -> dict[str, Any]:
+        """Plain data: no tag is constructed and no `${...}` is resolved."""
+        return self._read(_CONFIG, yaml.safe_load)
+
+    def spec(self) -> dict[str, Any]:
+        return self._read(_SPEC, json.loads)
+
+    def info(self) -> dict[str, Any]:
+        return self._read(_INFO, json.loads)
+
+    def rows(self) -> list[Row]:
+        """The log, one row an epoch. A line that a kill has torn is passed over."""
+        if not self.log.exists():
+            return []
+        rows = []
+        for number, line in enumerate(self.log.read_bytes().splitlines(), start=1):
+            row = None
+            with suppress(ValueError):
+                row = json.loads(line)
+            if isinstance(row, dict) and "epoch" in row:
+                rows.append(row)
+            elif line.strip():
+                _log.warning("%s, line %d, is damaged and was passed over", self.log, number)
+        return rows
+
+    def refuse_if_taken(self) -> None:
+        if self.is_run():
+            raise UserError(
+                f"run_dir: {self.path} already holds a run; "
+                "choose another folder, or continue it with `holdover resume`"
+            )
+        if self.path.exists() and not (self.path.is_dir() and self._is_vacant()):
+            raise UserError(f"run_dir: {self.path} is not an empty folder; choose another")
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Makes this job the folder's only writer. The lock ends with the process."""
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise UserError(f"another job is writing {self.path}; wait for it or end it") from error
+        except OSError as error:
+            raise UserError(
+                f"cannot write to {self.path}: {error.strerror}; use a folder that you can write"
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def create(
+        self, config: Mapping[str, Any], spec: Mapping[str, Any], info: Mapping[str, Any]
+    ) -> None:
+        """Call it under the lock. run.json comes last, since it makes the folder a run."""
+        self.refuse_if_taken()
+        self.write_config(config)
+        self._write_json(_SPEC, spec)
+        self._write_json(_INFO, {"format": FORMAT, "status": "running", **info})
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
+        write_atomically(self.path / _CONFIG, text)
+
+    def update_info(self, **changes: Any) -> None:
+        self._write_json(_INFO, self.info() | changes)
+
+    def set_status(self, status: Status) -> None:
+        self.update_info(status=status)
+
+    def append_row(self, row: Row) -> None:
+        append_line(self.log, json.dumps(row))
+
+    def rewind_log(self, epochs: int) -> list[Row]:
+        """Keeps the rows of the first `epochs`: a resumed run will write the later ones again."""
+        rows = [row for row in self.rows() if row["epoch"] <= epochs]
+        write_atomically(self.log, "".join(json.dumps(row) + "\n" for row in rows))
+        return rows
+
+    def _is_vacant(self) -> bool:
+        """Empty, or holding only what a job wrote that was killed inside `create`."""
+        names = {entry.name for entry in self.path.iterdir()}
+        drafts = {f".{name}.tmp" for name in (_CONFIG, _SPEC, _INFO)}
+        return not names or (_LOCK in names and names <= {_LOCK, _CONFIG, _SPEC, *drafts})
+
+    def _why_not_a_run(self) -> str:
+        if not self.path.is_dir():
+            return "there is no such folder"
+        if inner := min(self.path.glob(f"*/{_INFO}"), default=None):
+            return f"name one of the runs in it, such as {inner.parent}"
+        return f"it has no {_INFO}"
+
+    def _read(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+        path = self.path / name
+        try:
+            content = parse(path.read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError, yaml.YAMLError) as error:
+            reason = " ".join(str(error).split())
+            raise UserError(f"cannot read {path} ({reason}); restore it from a copy") from error
+        if not isinstance(content, dict):
+            raise UserError(f"{path} is damaged; restore it from a copy")
+        return content
+
+    def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
+        write_atomically(self.path / name, json.dumps(content, indent=2) + "\n")
