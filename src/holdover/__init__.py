@@ -1,1 +1,45 @@
-"""Holdover."""
+"""Holdover: train, resume and read JAX runs whose every non-gradient value is explicit state."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from holdover import layers, rl, schedules
+    from holdover.api.loading import load
+    from holdover.api.training import resume, train
+    from holdover.core.buffers import buffers
+    from holdover.errors import RunError, UserError
+
+__all__ = [
+    "RunError",
+    "UserError",
+    "buffers",
+    "layers",
+    "load",
+    "resume",
+    "rl",
+    "schedules",
+    "train",
+]
+
+# Names load on first use: `holdover --help` and `holdover.schedules` must not pay for the rest.
+_HOMES = {
+    "RunError": "errors",
+    "UserError": "errors",
+    "buffers": "core.buffers",
+    "load": "api.loading",
+    "resume": "api.training",
+    "train": "api.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"holdover.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"holdover.{name}")
+    raise AttributeError(f"module 'holdover' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

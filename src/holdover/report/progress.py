@@ -1,5 +1,6 @@
 """Progress on standard error: a bar with an ETA on a terminal, plain lines anywhere else."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -14,7 +15,13 @@ from rich.progress import (
 )
 
 # One console, so that a line printed while a bar is showing lands above the bar.
-_console = Console(stderr=True, force_jupyter=False, markup=False, highlight=False, emoji=False)
+_console = Console(
+    stderr="ipykernel" not in sys.modules,  # a notebook paints standard error red
+    force_jupyter=False,
+    markup=False,
+    highlight=False,
+    emoji=False,
+)
 
 
 def say(line: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import filelock
 import yaml
@@ -17,7 +17,6 @@ from holdover.runs.files import append_line, write_atomically
 FORMAT = 1
 
 Row = dict[str, float]
-Status = Literal["running", "finished", "interrupted", "failed"]
 
 _LOCK, _CONFIG, _SPEC, _INFO = ".lock", "config.yaml", "spec.json", "run.json"
 _log = logging.getLogger(__name__)
@@ -51,6 +50,14 @@ class RunFolder:
     @property
     def log(self) -> Path:
         return self.path / "metrics.jsonl"
+
+    @property
+    def events(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def curves(self) -> Path:
+        return self.path / "curves.png"
 
     def config(self) -> dict[str, Any]:
         """Plain data: no tag is constructed and no `${...}` is resolved."""
@@ -120,8 +127,17 @@ class RunFolder:
     def update_info(self, **changes: Any) -> None:
         self._write_json(_INFO, self.info() | changes)
 
-    def set_status(self, status: Status) -> None:
-        self.update_info(status=status)
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Keeps the status in run.json true to how the block ends."""
+        self.update_info(status="running")
+        try:
+            yield
+        except BaseException as error:
+            with suppress(OSError):  # a full disk must not hide the first error
+                self.update_info(status="failed" if isinstance(error, Exception) else "interrupted")
+            raise
+        self.update_info(status="finished")
 
     def append_row(self, row: Row) -> None:
         append_line(self.log, json.dumps(row))

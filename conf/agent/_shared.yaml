@@ -1,0 +1,13 @@
+hidden: [256, 256]
+normalize: true      # standardise observations by their running statistics
+gamma: 0.99
+tau: 0.005           # how far the targets move in an update: 1 - polyak
+policy_delay: 1      # critic updates for each update of the actor and the targets
+target_clip: null    # [low, high] for the TD target
+action_l2: 0.0
+action_noise: 0.1    # exploration, as a share of half the action range
+random_actions: 0.0  # the chance of a uniform random action
+actor_lr: null       # null: schedule.base_lr
+critic_lr: null
+critic_loss: null    # {_target_: module.function} for your own
+actor_loss: null

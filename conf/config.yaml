@@ -1,0 +1,22 @@
+# Later entries win: the experiment has the last word, before the command line.
+defaults:
+  - _self_
+  - task: null
+  - agent: null
+  - schedule: fixed
+  - optimizer: adam
+  - experiment: fetch_reach
+
+seed: 0
+epochs: 10
+batch_size: 256
+run_dir: null         # null: a new folder below runs/
+device: auto          # auto, cpu or gpu
+precision: fp32       # or bf16; parameters and buffers stay float32
+deterministic: false  # true makes a GPU repeat its bits; a CPU always does
+
+checkpoint:
+  every: 1  # epochs
+
+eval:
+  every: 1  # epochs; the last is always evaluated

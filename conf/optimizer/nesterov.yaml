@@ -1,0 +1,6 @@
+defaults:
+  - _shared
+  - _self_
+
+name: nesterov
+momentum: 0.9

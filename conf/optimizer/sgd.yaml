@@ -1,0 +1,6 @@
+defaults:
+  - _shared
+  - _self_
+
+name: sgd
+momentum: 0.0

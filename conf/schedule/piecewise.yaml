@@ -1,0 +1,7 @@
+defaults:
+  - _shared
+  - _self_
+
+name: piecewise
+stepvalues: [50%, 75%]
+rates: null  # the rate from each of stepvalues on; null: a tenth of the one before

@@ -1,0 +1,1 @@
+"""Configs: composed by Hydra from conf/, which has the defaults, and checked by a schema."""

@@ -1,0 +1,64 @@
+"""The one door through which a config reaches the user's own code."""
+
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hydra.utils import instantiate
+
+from holdover.api.config.schema import Own
+from holdover.errors import UserError, blame
+
+
+def references(config: Any, path: str = "") -> Iterator[str]:
+    """Each place in a plain config that would import something, as `key=value`."""
+    if isinstance(config, Mapping | list):
+        for key, value in config.items() if isinstance(config, Mapping) else enumerate(config):
+            if (key == "_target_" and value is not None) or (
+                f"{path}{key}" == "env.id" and ":" in str(value)
+            ):
+                yield f"{path}{key}={value}"
+            else:
+                yield from references(value, f"{path}{key}.")
+
+
+def require_trust(config: Any, owner: Path, *, trust: bool) -> None:
+    if not trust and (reference := next(references(config), None)):
+        raise UserError(
+            f"{owner} names code to import ({reference}); "
+            "if you trust it, add --trust (in Python, trust=True)"
+        )
+
+
+def allow_imports_from(folders: Iterable[str | Path]) -> None:
+    """After everything installed, so that a stray file cannot take a library's place."""
+    sys.path.extend(str(folder) for folder in folders if str(folder) not in sys.path)
+
+
+def function(own: Own, key: str) -> Callable[..., Any]:
+    """The function or class that `own` names, with the section's other keys as its arguments."""
+    arguments = {
+        name: value for name, value in (own.model_extra or {}).items() if name != "_partial_"
+    }
+    with blame(f"{key}._target_: cannot use {own.target}"):
+        target = pkgutil.resolve_name(own.target)
+        arguments = instantiate(arguments, _convert_="all") if arguments else {}
+        inspect.signature(target).bind_partial(**arguments)
+    return partial(target, **arguments) if arguments else target
+
+
+def name_of(thing: Any) -> str:
+    """The same words in every process, which `repr` with its addresses is not."""
+    if isinstance(thing, partial):
+        arguments = [
+            *map(name_of, thing.args),
+            *(f"{k}={name_of(v)}" for k, v in thing.keywords.items()),
+        ]
+        return f"{name_of(thing.func)}({', '.join(arguments)})"
+    if isinstance(thing, bool | int | float | str | None):
+        return repr(thing)
+    return getattr(thing, "__qualname__", type(thing).__qualname__)

@@ -1,0 +1,58 @@
+"""Opening a run."""
+
+from pathlib import Path
+from typing import Any, get_args
+
+from holdover.api.config import user_code
+from holdover.api.kinds import kind_of
+from holdover.api.run import Kind, Objects, Run
+from holdover.core.checkpoints import Checkpoints, Which
+from holdover.errors import UserError, suggest
+from holdover.runs.folder import RunFolder
+
+
+def load(
+    path: str | Path, *, checkpoint: Which = "last", trust: bool = False, **objects: Any
+) -> Run:
+    """Opens the `last` or `best` checkpoint of a run, on any device and without its data.
+
+    A run that names code to import needs `trust=True`. Objects that were passed to `train` are
+    not stored: pass them again for what needs them, such as `env=` for `run.evaluate()`.
+    """
+    if checkpoint not in get_args(Which):
+        raise UserError(f"checkpoint: not {checkpoint!r}; {suggest(checkpoint, get_args(Which))}")
+    folder, config = open_run(path, trust=trust)
+    kind = kind_of(config)
+    check_objects(kind, config, objects)
+    found = Checkpoints(folder.checkpoints).find(checkpoint, ["model"])
+    if found is None:
+        raise UserError(f"{path} has no checkpoint yet; wait for one, or use `holdover resume`")
+    return kind.run(folder, kind, found, objects)
+
+
+def open_run(path: str | Path, *, trust: bool) -> tuple[RunFolder, dict[str, Any]]:
+    """A run's folder and plain config. With trust, the folders on record become importable."""
+    folder = RunFolder.open(path)
+    config = folder.config()
+    user_code.require_trust(config, Path(path), trust=trust)
+    if trust:
+        user_code.allow_imports_from([Path.cwd(), *folder.info().get("import_paths", [])])
+    return folder, config
+
+
+def record_objects(kind: Kind, config: dict[str, Any], objects: Objects) -> dict[str, Any]:
+    """The config, with a description of each object in place of the section that it replaces."""
+    for section in objects:
+        if section not in kind.record:
+            raise UserError(
+                f"{section}=... is no argument for task={config['task']}; "
+                f"pass {' or '.join(kind.record)}, and other settings as strings like 'seed=1'"
+            )
+    return config | {s: kind.record[s](thing, config.get(s, {})) for s, thing in objects.items()}
+
+
+def check_objects(kind: Kind, saved: dict[str, Any], objects: Objects) -> None:
+    recorded = record_objects(kind, saved, objects)
+    for section in objects:
+        if recorded[section] != saved.get(section):
+            raise UserError(f"{section}=... is not the one that this run's config.yaml describes")

@@ -1,0 +1,193 @@
+"""Starting a run, and carrying one on."""
+
+import itertools
+import json
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from holdover.api.config import user_code
+from holdover.api.config.common import RunConfig
+from holdover.api.config.compose import amend, compose, parse
+from holdover.api.config.schema import validate
+from holdover.api.kinds import kind_of
+from holdover.api.loading import check_objects, load, open_run, record_objects
+from holdover.api.run import Built, Kind, Objects, Run
+from holdover.core import devices
+from holdover.core.checkpoints import Position
+from holdover.core.clock import Clock
+from holdover.core.loop import Plan, fit, starting_point
+from holdover.core.task import State
+from holdover.errors import UserError
+from holdover.report.progress import say
+from holdover.report.summary import summarized
+from holdover.runs.folder import RunFolder
+from holdover.runs.provenance import provenance
+
+_RESUME_KEYS = ("epochs", "device", "checkpoint.every", "eval.every")
+_log = logging.getLogger(__name__)
+
+
+def train(*overrides: str, config_dir: str | Path | None = None, **objects: Any) -> Run:
+    """Trains a new run, as `holdover train` does: `train("experiment=pendulum", "agent=sac")`.
+
+    `config_dir` holds your own config groups and modules. An object takes the place of a section
+    of the config: `agent=holdover.rl.td3(...)`, or `env=` a function that makes an environment.
+    """
+    folder = None if config_dir is None else Path(config_dir).expanduser().resolve()
+    entries = compose(overrides, folder)
+    _refuse_replaced(overrides, objects)
+    entries = record_objects(kind_of(entries), entries, objects)
+    return load(start(entries, objects, config_dir=folder).path, trust=True, **objects)
+
+
+def resume(path: str | Path, *overrides: str, trust: bool = False, **objects: Any) -> Run:
+    """Carries a run on from its last checkpoint. `"epochs=N"` extends it.
+
+    Objects that were passed to `train` must be passed again.
+    """
+    return load(carry_on(path, overrides, objects, trust=trust).path, trust=trust, **objects)
+
+
+def start(
+    entries: dict[str, Any], objects: Objects, *, config_dir: Path | None = None, jobs: int = 1
+) -> RunFolder:
+    """Trains a new run from a plain config. Its folder appears only once all checks have passed."""
+    clock, kind = Clock(), kind_of(entries)
+    config = validate(kind.schema, entries)
+    if config.run_dir:
+        _folder_at(config.run_dir).refuse_if_taken()
+    import_paths = [str(path) for path in (config_dir, Path.cwd()) if path]
+    if not any(user_code.references(entries)):
+        import_paths = []
+    user_code.allow_imports_from(import_paths)
+    with _building(kind, config, objects, jobs) as (built, machine):
+        state = built.task.init()
+        folder = _folder_at(config.run_dir or claim_folder(config.experiment or config.task))
+        with folder.lock():
+            folder.create(
+                built.config.plain() | {"run_dir": str(folder.path)},
+                built.spec,
+                info={
+                    **machine,
+                    "fingerprint": built.fingerprint,
+                    "main_metrics": built.task.main_metrics,
+                    "import_paths": import_paths,
+                },
+            )
+            _fit(built, state, Position(), folder, clock, machine["device"])
+    return folder
+
+
+def carry_on(
+    path: str | Path, overrides: Sequence[str], objects: Objects, *, trust: bool, jobs: int = 1
+) -> RunFolder:
+    clock = Clock()
+    folder, _ = open_run(path, trust=trust)
+    with folder.lock():
+        saved, info = folder.config(), folder.info()
+        kind = kind_of(saved)
+        check_objects(kind, saved, objects)
+        entries = amend(saved, overrides, (*_RESUME_KEYS, *kind.resume_keys), "resume")
+        config = validate(kind.schema, entries)
+        devices.restore_thread_count(info["threads"])
+        with _building(kind, config, objects, jobs) as (built, machine):
+            _check_unchanged(kind, built, folder)
+            state, position = starting_point(built.task, folder)
+            if config.epochs * built.task.stretches_per_epoch < position.stretches:
+                least = -(-position.stretches // built.task.stretches_per_epoch)
+                raise UserError(f"epochs: the run is past {config.epochs}; give {least} or more")
+            _note_changes(folder, machine, config, saved)
+            _fit(built, state, position, folder, clock, machine["device"])
+    return folder
+
+
+def claim_folder(label: str) -> Path:
+    """A new folder below runs/. Making it is the claim, so two jobs never get the same one."""
+    stem = f"{label.replace('/', '-')}-{time.strftime('%Y%m%d-%H%M%S')}"
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    while True:
+        path = Path("runs", next(names))
+        try:
+            path.parent.mkdir(exist_ok=True)
+            with suppress(FileExistsError):
+                path.mkdir()
+                return path
+        except OSError as error:
+            raise UserError(f"cannot create {path}: {error.strerror}; set run_dir") from error
+
+
+@contextmanager
+def _building(
+    kind: Kind, config: RunConfig, objects: Objects, jobs: int
+) -> Iterator[tuple[Built, dict[str, Any]]]:
+    """The task on its device, and a description of that machine."""
+    device = devices.choose_device(config.device, deterministic=config.deterministic)
+    machine = provenance(device=devices.describe(device), threads=devices.thread_count(), jobs=jobs)
+    with jax.default_device(device):
+        built = kind.build(config, objects)
+        with closing(built.task):
+            yield built, machine
+
+
+def _fit(
+    built: Built, state: State, position: Position, folder: RunFolder, clock: Clock, device: str
+) -> None:
+    config = built.config
+    verb = f"Resuming after epoch {position.epochs}:" if position.stretches else "Training"
+    say(f"{verb} {built.description}, seed {config.seed}, device {device}")
+    plan = Plan(config.epochs, config.eval.every, config.checkpoint.every)
+    with summarized(folder, trust=any(user_code.references(config.plain()))):
+        fit(built.task, state, position, plan=plan, folder=folder, clock=clock)
+
+
+def _check_unchanged(kind: Kind, built: Built, folder: RunFolder) -> None:
+    if json.loads(json.dumps(built.spec)) != folder.spec():
+        raise UserError(
+            f"the data or environment no longer fits {folder.path / 'spec.json'}; "
+            "bring back the one that the run began with"
+        )
+    if built.fingerprint != folder.info()["fingerprint"]:
+        kind.on_new_fingerprint()
+
+
+def _note_changes(
+    folder: RunFolder, machine: dict[str, Any], config: RunConfig, saved: dict[str, Any]
+) -> None:
+    """Puts on record what this resume does differently, and warns of what that costs."""
+    info = folder.info()
+    if changed := [key for key in ("versions", "device", "cpu") if machine[key] != info[key]]:
+        _log.warning(
+            "the run began with other %s, so its bits may differ from an unbroken run's",
+            " and ".join(changed),
+        )
+    moved = [] if all(machine[key] == info[key] for key in machine) else [machine]
+    folder.update_info(
+        status="running",
+        jobs=max(info["jobs"], machine["jobs"]),
+        resumed_on=[*info.get("resumed_on", []), *moved],
+    )
+    if config.epochs > saved["epochs"] and saved["schedule"].get("name") != "fixed":
+        _log.warning(
+            "the schedule keeps its lengths: past update %d its rate stays as it is there",
+            config.schedule.horizon,
+        )
+    folder.write_config(config.plain())
+
+
+def _refuse_replaced(overrides: Sequence[str], objects: Objects) -> None:
+    for key in (parse(text).key_or_group for text in overrides):
+        section = key.partition(".")[0]
+        if section in objects and not key.startswith(("env.kwargs", "env.max_episode_steps")):
+            raise UserError(
+                f"{key} would have no effect beside {section}=...; leave one of them out"
+            )
+
+
+def _folder_at(path: str | Path) -> RunFolder:
+    return RunFolder(Path(path).expanduser().resolve())

@@ -1,0 +1,79 @@
+"""The `holdover` command. Each subcommand is a module with `add_arguments` and `run`.
+
+They import the API only inside `run`, so that `--help` answers at once.
+"""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from holdover.cli import evaluate, inspect, resume, train
+from holdover.errors import Interrupted, RunError, UserError, suggest
+
+_COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "inspect": inspect}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exits with 2 for a user's mistake, 1 for a run that failed, and 128 + n for signal n."""
+    warnings = logging.StreamHandler(_CurrentStderr())
+    warnings.setFormatter(logging.Formatter("warning: %(message)s"))
+    log = logging.getLogger("holdover")
+    log.addHandler(warnings)
+    log.propagate = False  # absl gives the root logger a handler, which would repeat each line
+    try:
+        _dispatch(sys.argv[1:] if argv is None else argv)
+    except BrokenPipeError:  # as in `holdover inspect RUN | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (UserError, RunError, OSError) as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        print("error:", *str(error).split(), file=sys.stderr)
+        return 2 if isinstance(error, UserError) else 1
+    except KeyboardInterrupt as stop:
+        return 128 + (stop.signum if isinstance(stop, Interrupted) else signal.SIGINT)
+    finally:
+        log.removeHandler(warnings)
+        log.propagate = True
+    return 0
+
+
+def _dispatch(argv: Sequence[str]) -> None:
+    parser = _Parser(
+        prog="holdover",
+        description="Train, resume and compare JAX runs.",
+        epilog="`holdover COMMAND --help` tells more.",
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=module.__doc__,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        module.add_arguments(command)
+    if not argv or argv[0] in ("-h", "--help"):
+        parser.print_help()
+    elif argv[0] in _COMMANDS:
+        # Intermixed, so that a flag may stand between two overrides.
+        _COMMANDS[argv[0]].run(commands.choices[argv[0]].parse_intermixed_args(argv[1:]))
+    else:
+        raise UserError(f"there is no command {argv[0]}; {suggest(argv[0], _COMMANDS)}")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; see `{self.prog} --help`")
+
+
+class _CurrentStderr:
+    """A progress bar replaces sys.stderr while it shows, so that lines land above it."""
+
+    def write(self, text: str) -> int:
+        return sys.stderr.write(text)

@@ -1,0 +1,19 @@
+"""Arguments that several commands share."""
+
+import argparse
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="the run's folder")
+    parser.add_argument(
+        "--checkpoint", choices=("last", "best"), default="last", help="which one (default: last)"
+    )
+    parser.add_argument(
+        "--trust", action="store_true", help="import the code that the run's config names"
+    )
+
+
+def add_overrides(parser: argparse.ArgumentParser, examples: str) -> None:
+    parser.add_argument(
+        "overrides", metavar="KEY=VALUE", nargs="*", default=[], help=f"such as {examples}"
+    )

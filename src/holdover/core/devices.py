@@ -1,0 +1,67 @@
+"""Choosing the device, and the process-wide settings on which exact results depend."""
+
+import logging
+import os
+from typing import Any, Literal
+
+import jax
+from jax._src.xla_bridge import backends_are_initialized
+
+from holdover.errors import UserError
+from holdover.runs.provenance import usable_cores
+
+Device = Any  # jax.Device, which is not usable as an annotation in every supported release
+DeviceName = Literal["auto", "cpu", "gpu"]
+
+_DETERMINISTIC = "--xla_gpu_deterministic_ops=true"
+_log = logging.getLogger(__name__)
+
+
+def choose_device(name: DeviceName, *, deterministic: bool = False) -> Device:
+    if not backends_are_initialized():
+        # Or JAX takes most of a GPU's memory on sight, even for a run on the CPU.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        if deterministic:
+            os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISTIC}"
+    gpus = [] if name == "cpu" else _gpus()
+    if name == "gpu" and not gpus:
+        raise UserError(
+            "device: JAX sees no GPU; install the `cuda` extra and check the driver, "
+            "or use device=cpu"
+        )
+    if gpus and deterministic and _DETERMINISTIC not in os.environ.get("XLA_FLAGS", ""):
+        raise UserError(
+            f"deterministic: JAX has already started; set XLA_FLAGS={_DETERMINISTIC} and restart"
+        )
+    return (gpus or jax.devices("cpu"))[0]
+
+
+def describe(device: Device) -> str:
+    return "cpu" if device.platform == "cpu" else f"gpu ({device.device_kind})"
+
+
+def thread_count() -> int:
+    """The size of XLA's pool of CPU threads."""
+    return int(os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or usable_cores())
+
+
+def restore_thread_count(threads: int) -> None:
+    """The order of a sum on the CPU can follow the thread count, so a resume asks for its own."""
+    if thread_count() == threads:
+        return
+    if backends_are_initialized():
+        _log.warning(
+            "the run used %d threads and JAX has already started with %d, so the last bits may "
+            "differ from an unbroken run's; resume in a new process to avoid that",
+            threads,
+            thread_count(),
+        )
+    else:
+        os.environ["PJRT_NPROC"] = str(threads)
+
+
+def _gpus() -> list[Device]:
+    try:
+        return jax.devices("gpu")
+    except RuntimeError:
+        return []

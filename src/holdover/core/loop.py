@@ -1,0 +1,115 @@
+"""The one loop. It owns timing, logging, checkpoints, signals and the check for divergence."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+
+from holdover.core.checkpoints import Checkpoints, Position, items_of
+from holdover.core.clock import Clock
+from holdover.core.signals import deferred_signals
+from holdover.core.task import State, Stretch, Task
+from holdover.errors import Interrupted, RunError
+from holdover.report.training import Reporter, reporting
+from holdover.runs.folder import Row, RunFolder
+from holdover.runs.metrics import merit
+
+
+@dataclass(frozen=True)
+class Plan:
+    epochs: int
+    eval_every: int
+    checkpoint_every: int
+
+
+def starting_point(task: Task, folder: RunFolder) -> tuple[State, Position]:
+    """The last intact checkpoint, or the task's first state if none was saved. Writes nothing."""
+    checkpoints = Checkpoints(folder.checkpoints)
+    if checkpoints.newest_first():
+        like = jax.eval_shape(task.init)
+        if last := checkpoints.find("last", list(items_of(like))):
+            return last.restore(like), last.position()
+    return task.init(), Position()
+
+
+def fit(
+    task: Task, state: State, position: Position, *, plan: Plan, folder: RunFolder, clock: Clock
+) -> None:
+    """Trains on from `position` to the end of the plan. The caller holds the folder's lock."""
+    checkpoints = Checkpoints(folder.checkpoints)
+    checkpoints.rewind(position.stretches)
+    rows = folder.rewind_log(position.epochs)
+    if position.times:
+        clock.add(position.times)
+    total = plan.epochs * task.stretches_per_epoch
+    with (
+        deferred_signals() as signals,
+        folder.running(),
+        reporting(
+            folder, rows, plan.epochs, task.stretches_per_epoch, position.stretches
+        ) as report,
+    ):
+        while position.stretches < total:
+            with clock.measure("epoch_time"):
+                state, stretch = jax.block_until_ready(task.advance(state, clock))
+            position = _tally(position, stretch)
+            due = False
+            if position.stretches % task.stretches_per_epoch == 0:
+                position = _end_epoch(task, state, position, stretch, plan, clock, report)
+                is_best = position.score is not None and checkpoints.is_best(position.score)
+                due = is_best or _is_due(position.epochs, plan.checkpoint_every, plan)
+            stopping = bool(signals) and position.stretches < total
+            if due or stopping:
+                _refuse_non_finite({"the model": state.model}, position.epochs)
+                checkpoints.save(state, replace(position, times=clock.read()))
+            if stopping:
+                raise Interrupted(signals[0])
+            report.advance()
+    if signals:  # too late to matter to this run, but a sweep must still stop
+        raise Interrupted(signals[0])
+
+
+def _tally(position: Position, stretch: Stretch) -> Position:
+    added = {name: np.array(pair, float) for name, pair in jax.device_get(stretch.totals).items()}
+    _refuse_non_finite(added, position.epochs + 1)
+    totals = {name: (pair + position.totals.get(name, 0)).tolist() for name, pair in added.items()}
+    return Position(position.stretches + 1, position.epochs, totals=position.totals | totals)
+
+
+def _end_epoch(
+    task: Task,
+    state: State,
+    position: Position,
+    last: Stretch,
+    plan: Plan,
+    clock: Clock,
+    report: Reporter,
+) -> Position:
+    """Evaluates if that is due, and logs the epoch's row."""
+    epoch = position.epochs + 1
+    results: Row = {}
+    if _is_due(epoch, plan.eval_every, plan):
+        with clock.measure("eval_time"):
+            results = task.evaluate(state.model)
+    counters = {name: np.asarray(value).item() for name, value in last.counters.items()}
+    means = {name: total / count for name, (total, count) in position.totals.items() if count}
+    report.log({"epoch": epoch, **counters, **results, **means, **clock.read()})
+    clock.start_epoch()
+    score = [merit(name, results[name]) for name in task.main_metrics if name in results]
+    usable = bool(score) and all(map(math.isfinite, score))
+    return Position(position.stretches, epoch, score if usable else None)
+
+
+def _is_due(epoch: int, every: int, plan: Plan) -> bool:
+    return epoch % every == 0 or epoch == plan.epochs
+
+
+def _refuse_non_finite(trees: Mapping[str, object], epoch: int) -> None:
+    for name, tree in trees.items():
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
+            raise RunError(
+                f"training diverged in epoch {epoch}: {name} is not finite; "
+                "lower schedule.base_lr or set optimizer.clip_norm"
+            )

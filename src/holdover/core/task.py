@@ -1,0 +1,47 @@
+"""The state of a run, and the protocol by which the one loop drives any kind of training."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from flax import struct
+from jax.typing import ArrayLike
+
+from holdover.core.clock import Clock
+
+Variables = dict[str, Any]
+
+
+class State(struct.PyTreeNode):
+    """All that a run carries from step to step. Each field is one item of a checkpoint."""
+
+    model: Variables  # Flax's collections: `params` and `batch_stats`
+    trainer: Any  # what only training needs: counters, optimiser state, target networks
+    replay: Any = None
+
+
+class Stretch(NamedTuple):
+    """What one call of `Task.advance` has to tell."""
+
+    counters: Mapping[str, ArrayLike]  # the log shows their last value, such as `step`
+    totals: Mapping[str, tuple[ArrayLike, ArrayLike]]  # (sum, count): it shows the epoch's mean
+
+
+class Task(Protocol):
+    @property
+    def stretches_per_epoch(self) -> int: ...
+
+    @property
+    def main_metrics(self) -> tuple[str, ...]:
+        """The values of `evaluate` that choose the best checkpoint; later ones break ties."""
+
+    def init(self) -> State:
+        """The first state. Traceable, so that a resume can learn its shape without building it."""
+
+    def advance(self, state: State, clock: Clock) -> tuple[State, Stretch]:
+        """Trains for a short while, and may donate `state`. A run can stop after any stretch."""
+
+    def evaluate(self, model: Variables) -> dict[str, float]:
+        """Scores the model. Has no effect on training."""
+
+    def close(self) -> None:
+        """Lets go of simulators and files."""

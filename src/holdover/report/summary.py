@@ -1,0 +1,51 @@
+"""The closing words of a run: how it went, where it is, and what to type next."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from holdover.report.progress import duration, say
+from holdover.runs.folder import RunFolder
+from holdover.runs.metrics import merit
+
+
+@contextmanager
+def summarized(folder: RunFolder, *, trust: bool) -> Iterator[None]:
+    run = typed(folder.path) + (" --trust" if trust else "")
+    try:
+        yield
+    except KeyboardInterrupt:
+        say(f"Stopped. Carry on with:\n  {program()} resume {run}")
+        raise
+    rows = folder.rows()
+    if rows:
+        say(f"\nFinished {rows[-1]['epoch']} epochs in {duration(rows[-1]['total_time'])}.")
+    for name in folder.info()["main_metrics"]:
+        if scored := [row for row in rows if name in row]:
+            best = max(reversed(scored), key=lambda row: merit(name, row[name]))
+            note = (
+                "" if best is scored[-1] else f" (best {best[name]:.4g}, in epoch {best['epoch']})"
+            )
+            say(f"  {name} {scored[-1][name]:.4g}{note}")
+    say(f"The run is in {typed(folder.path)}, with its learning curves in {folder.curves.name}.")
+    say("Next:")
+    say(f"  {program()} eval {run}")
+    say(f"  {program()} inspect {run}")
+    say(f"  {program()} resume {run} epochs={2 * folder.config()['epochs']}")
+
+
+def program() -> str:
+    """The command as the user can type it: its folder need not be on the PATH."""
+    script = Path(sys.argv[0])
+    if script.name != "holdover" or shutil.which("holdover") == str(script.absolute()):
+        return "holdover"
+    return typed(script.absolute())
+
+
+def typed(path: Path) -> str:
+    """A path as one would type it in the working folder."""
+    inside = path.is_relative_to(Path.cwd())
+    return shlex.quote(str(path.relative_to(Path.cwd()) if inside else path))

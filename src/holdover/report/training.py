@@ -1,0 +1,85 @@
+"""What a run shows while it trains: its log, TensorBoard events, progress and learning curves."""
+
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+
+from tensorboardX import SummaryWriter
+
+from holdover.report.curves import draw_curves
+from holdover.report.progress import duration, progress_bar, say
+from holdover.runs.folder import Row, RunFolder
+
+_SECONDS_BETWEEN_PICTURES = 60
+
+
+class Reporter:
+    def __init__(
+        self,
+        folder: RunFolder,
+        rows: list[Row],
+        epochs: int,
+        events: SummaryWriter,
+        move_bar: Callable[[float], None],
+    ) -> None:
+        self._folder, self._rows, self._epochs = folder, rows, epochs
+        self._events, self._move_bar = events, move_bar
+        self._main_metrics = folder.info()["main_metrics"]
+        self._drawn = time.monotonic()
+        for row in rows:
+            self._add_events(row)
+
+    def advance(self) -> None:
+        self._move_bar(1)
+
+    def log(self, row: Row) -> None:
+        self._folder.append_row(row)
+        self._rows.append(row)
+        self._add_events(row)
+        say(self._line(row))
+        if time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
+            self.draw()
+
+    def draw(self) -> None:
+        if self._rows:
+            draw_curves(self._rows, self._main_metrics, self._folder.curves)
+        self._drawn = time.monotonic()
+
+    def _add_events(self, row: Row) -> None:
+        for name, value in row.items():
+            self._events.add_scalar(name, value, global_step=int(row["step"]))
+        self._events.flush()
+
+    def _line(self, row: Row) -> str:
+        shown = [n for n in row if n in self._main_metrics or n.endswith("_loss")]
+        seconds = sum(r["epoch_time"] + r["eval_time"] for r in self._rows) / len(self._rows)
+        left = self._epochs - row["epoch"]
+        return "  ".join(
+            [
+                f"epoch {row['epoch']:>{len(str(self._epochs))}}/{self._epochs}",
+                *(f"{name} {row[name]:.4g}" for name in shown),
+                duration(row["epoch_time"] + row["eval_time"]),
+                *([f"ETA {duration(left * seconds)}"] if left else []),
+            ]
+        )
+
+
+@contextmanager
+def reporting(
+    folder: RunFolder, rows: list[Row], epochs: int, stretches_per_epoch: int, stretches_done: int
+) -> Iterator[Reporter]:
+    # Events are written anew from the log, so that a resumed run shows each epoch once.
+    shutil.rmtree(folder.events, ignore_errors=True)
+    with (
+        closing(SummaryWriter(str(folder.events))) as events,
+        progress_bar("training", epochs * stretches_per_epoch, stretches_done) as move_bar,
+    ):
+        reporter = Reporter(folder, rows, epochs, events, move_bar)
+        try:
+            yield reporter
+        except BaseException:
+            with suppress(OSError):
+                reporter.draw()
+            raise
+        reporter.draw()

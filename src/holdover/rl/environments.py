@@ -1,0 +1,112 @@
+"""Making Gymnasium environments, and playing whole episodes in them."""
+
+import importlib
+import io
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stderr
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from holdover.errors import RunError, UserError, blame, suggest
+from holdover.rl import infos
+from holdover.rl.spaces import Spaces
+
+# (flat observation, step of the episode) -> (action in [-1, 1], action for the environment)
+Policy = Callable[[np.ndarray, int], tuple[Any, Any]]
+
+_ENDLESS = 100_000  # where no time limit is known, an episode this long will never end
+
+
+class Episode(NamedTuple):
+    observations: np.ndarray  # one more than the steps: the last is the true final observation
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: bool
+    success: float | None  # what the last step's info says, if anything
+    infos: list[bytes]
+
+
+def make(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None) -> gym.Env:
+    """Any registered environment. In `module:Id`, the module is imported first to register it."""
+    module, _, name = env_id.rpartition(":")
+    with blame(f"env.id: cannot make {env_id}"):
+        if module or name not in gym.registry:
+            with redirect_stderr(io.StringIO()):  # its notice about environments that we don't use
+                importlib.import_module("gymnasium_robotics")
+        if module:
+            importlib.import_module(module)
+        if name not in gym.registry:
+            raise UserError(f"env.id: no environment is called {name}; {_nearest(name)}")
+        return gym.make(name, max_episode_steps, disable_env_checker=True, **kwargs)
+
+
+def play(
+    env: gym.Env,
+    spaces: Spaces,
+    policy: Policy,
+    *,
+    seed: int,
+    limit: int | None,
+    keep_infos: bool = False,
+) -> Episode:
+    """One episode from a seeded reset, or its first `limit` steps. Nothing resets by itself."""
+    actions, rewards, packed = [], [], []
+    terminated = truncated = False
+    with blame(f"the environment failed in the episode with seed {seed}", RunError):
+        observation, info = env.reset(seed=seed)
+        observations = [spaces.flatten(observation)]
+        while not (terminated or truncated or len(actions) == limit):
+            if limit is None and len(actions) == _ENDLESS:
+                raise RunError(f"an episode is {_ENDLESS} steps long; set env.max_episode_steps")
+            if not np.isfinite(observations[-1]).all():
+                break
+            action, command = policy(observations[-1], len(actions))
+            command = np.array(command, env.action_space.dtype)
+            if not np.isfinite(command).all():
+                raise RunError("training diverged: an action is not finite; lower schedule.base_lr")
+            observation, reward, terminated, truncated, info = env.step(command)
+            observations.append(spaces.flatten(observation))
+            actions.append(np.asarray(action))
+            rewards.append(np.asarray(reward, float).item())
+            if keep_infos:
+                packed.append(infos.pack(info))
+        success = info.get("is_success", info.get("success"))
+        success = None if success is None else np.asarray(success, float).item()
+    if not (np.isfinite(observations[-1]).all() and np.isfinite(rewards).all()):
+        raise RunError(
+            f"the environment gave a NaN or infinite observation or reward in the episode with "
+            f"seed {seed}; mend the environment"
+        )
+    return Episode(
+        np.stack(observations),
+        np.stack(actions),
+        np.array(rewards),
+        bool(terminated),
+        success,
+        packed,
+    )
+
+
+def probe(env: gym.Env, spaces: Spaces) -> Episode:
+    """The same short episode of random actions every time: a test of `env`, and its signature."""
+    rng = np.random.default_rng(0)
+
+    def at_random(_observation: np.ndarray, _step: int) -> tuple[np.ndarray, np.ndarray]:
+        command = rng.uniform(spaces.action_low, spaces.action_high)
+        return command, command.reshape(spaces.action_shape)
+
+    try:
+        return play(env, spaces, at_random, seed=0, limit=50, keep_infos=True)
+    except RunError as error:
+        raise UserError(f"env.id: {error}") from error
+
+
+def _nearest(name: str) -> str:
+    stem = name.partition("-v")[0]
+    versions = [spec for spec in gym.registry.values() if spec.name == stem]
+    if versions:
+        return f"did you mean {max(versions, key=lambda spec: spec.version or 0).id}?"
+    hint = suggest(name, gym.registry)
+    return hint if hint.endswith("?") else "give your own as module:Id"

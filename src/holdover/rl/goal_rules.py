@@ -1,0 +1,200 @@
+"""Brings an environment's `compute_reward` and `compute_terminated` into compiled code.
+
+Each takes the fastest form that agrees with the environment on a set of probes: traced by JAX,
+called on the host with a whole batch, or called on the host row by row.
+"""
+
+import logging
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from holdover.errors import UserError, blame
+from holdover.rl import infos
+from holdover.rl.environments import Episode
+from holdover.rl.hindsight import GoalRule, Goals, Hindsight, Strategy
+from holdover.rl.spaces import Part, Spaces
+
+Method = Callable[[Any, Any, Any], Any]
+Probes = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # achieved, desired, info
+
+_log = logging.getLogger(__name__)
+
+
+def hindsight_for(
+    env: gym.Env,
+    spaces: Spaces,
+    probe: Episode,
+    *,
+    strategy: Strategy,
+    k: float,
+    info_bytes: int | None,
+) -> Hindsight:
+    """Hindsight by the rules of `env`. `probe` is an episode of it, played with its infos kept."""
+    if not (spaces.has_goals and env.has_wrapper_attr("compute_reward")):
+        raise UserError(
+            f"replay.her={strategy} needs an environment with compute_reward, and achieved_goal "
+            "and desired_goal of one shape in its observations; use replay.her=none"
+        )
+    part, width = (
+        spaces.locate("desired_goal")[0],
+        info_bytes or 2 * max(map(len, probe.infos)) + 64,
+    )
+    with blame("env.id: compute_reward or compute_terminated"):
+        achieved, desired, info = _probes(probe, spaces, width)
+        reward = env.get_wrapper_attr("compute_reward")
+        terminated = _compute_terminated(env, part, (achieved, desired, info))
+        methods = [method for method in (reward, terminated) if method is not None]
+        needs_info = info_bytes or any(_reads_info(m, part, achieved, desired) for m in methods)
+        probes = (achieved, desired, info if needs_info else None)
+        _warn_of_two_rewards(_OnHost(reward, part).compute(*probes), probe.rewards)
+        return Hindsight(
+            strategy,
+            k,
+            spaces,
+            reward=_fastest(reward, part, probes),
+            terminated=None if terminated is None else _fastest(terminated, part, probes),
+            info_bytes=width if needs_info else 0,
+        )
+
+
+@dataclass(frozen=True)
+class FetchReward:
+    """Fetch's own reward is written in NumPy, which JAX cannot trace."""
+
+    threshold: float | None  # None for the dense reward
+
+    def __call__(self, achieved: Goals, desired: Goals, _info: Array | None) -> Array:
+        distance = jnp.linalg.norm(achieved - desired, axis=-1)
+        return (
+            -distance if self.threshold is None else jnp.where(distance > self.threshold, -1.0, 0.0)
+        )
+
+
+def never(achieved: Goals, _desired: Goals, _info: Array | None) -> Array:
+    return jnp.zeros(len(achieved))
+
+
+@dataclass(frozen=True)
+class _Traced:
+    method: Method
+    goal: Part
+
+    def __call__(self, achieved: Goals, desired: Goals, _info: Array | None) -> Array:
+        def one(a: Array, d: Array) -> Array:
+            value = self.method(a.reshape(self.goal.shape), d.reshape(self.goal.shape), _NoInfo())
+            return jnp.asarray(value, jnp.float32).reshape(())
+
+        return jax.vmap(one)(achieved, desired)
+
+
+@dataclass(frozen=True)
+class _OnHost:
+    method: Method
+    goal: Part
+    batched: bool = False
+
+    def __call__(self, achieved: Goals, desired: Goals, info: Array | None) -> Array:
+        result = jax.ShapeDtypeStruct((len(achieved),), jnp.float32)
+        return jax.pure_callback(self.compute, result, achieved, desired, info)
+
+    def compute(self, achieved: Any, desired: Any, info: Any) -> np.ndarray:
+        count = len(achieved)
+        a, d = (_as_goals(goals, self.goal) for goals in (achieved, desired))
+        if self.batched:
+            return np.asarray(self.method(a, d, _NoInfo()), np.float32).reshape(count)
+        each = [_NoInfo()] * count if info is None else map(infos.unpack, np.asarray(info))
+        return np.array(list(map(self.method, a, d, each)), np.float32).reshape(count)
+
+
+class _InfoRead(BaseException):
+    """Not an Exception, so that a reward's own `except Exception` cannot hide it."""
+
+
+class _NoInfo(dict):
+    """Stands in for an `info` that was not stored, and tells when it is read after all."""
+
+    def _read(self, *_: Any) -> Any:
+        raise _InfoRead("compute_reward reads `info`; train again with replay.info_bytes=512")
+
+    __getitem__ = __contains__ = __iter__ = __len__ = _read
+    get = pop = copy = keys = values = items = _read
+
+
+def _fastest(method: Method, goal: Part, probes: Probes) -> GoalRule:
+    reference = _OnHost(method, goal)
+    expected = reference.compute(*probes)
+    if probes[2] is not None and _reads_info(method, goal, *probes[:2]):
+        return reference
+    for rule in (*_known_form(method), _Traced(method, goal), _OnHost(method, goal, batched=True)):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                found = (
+                    rule.compute(*probes) if isinstance(rule, _OnHost) else jax.jit(rule)(*probes)
+                )
+        except (
+            Exception,
+            _InfoRead,
+        ):  # any failure only means that this form does not suit the method
+            continue
+        if np.allclose(found, expected, rtol=1e-4, atol=1e-6):
+            return rule
+    return reference
+
+
+def _known_form(method: Any) -> tuple[GoalRule, ...]:
+    """Known by the function itself, so that a subclass's own version is never taken for it."""
+    match getattr(method, "__module__", None), getattr(method, "__name__", None):
+        case "gymnasium_robotics.envs.fetch.fetch_env", "compute_reward":
+            env = method.__self__
+            return (FetchReward(env.distance_threshold if env.reward_type == "sparse" else None),)
+        case "gymnasium_robotics.envs.robot_env", "compute_terminated":
+            return (never,)
+    return ()
+
+
+def _compute_terminated(env: gym.Env, goal: Part, probes: Probes) -> Method | None:
+    if not env.has_wrapper_attr("compute_terminated"):
+        return None
+    method = env.get_wrapper_attr("compute_terminated")
+    try:
+        _OnHost(method, goal).compute(*probes)
+    except NotImplementedError:  # GoalEnv's own placeholder
+        return None
+    return method
+
+
+def _reads_info(method: Method, goal: Part, achieved: np.ndarray, desired: np.ndarray) -> bool:
+    try:
+        _OnHost(method, goal).compute(achieved, desired, None)
+    except _InfoRead:
+        return True
+    return False
+
+
+def _probes(episode: Episode, spaces: Spaces, info_bytes: int) -> Probes:
+    """Each outcome against its real goal (first), itself, and other outcomes of the episode."""
+    achieved = episode.observations[1:, spaces.locate("achieved_goal")[1]]
+    real = episode.observations[:-1, spaces.locate("desired_goal")[1]]
+    goals = [real, achieved, np.roll(achieved, 1, axis=0), achieved[::-1]]
+    info = infos.as_rows(episode.infos * len(goals), info_bytes)
+    return np.concatenate([achieved] * len(goals)), np.concatenate(goals), info
+
+
+def _as_goals(flat: Any, goal: Part) -> np.ndarray:
+    return np.asarray(flat).astype(goal.dtype).reshape(-1, *goal.shape)
+
+
+def _warn_of_two_rewards(computed: np.ndarray, given: np.ndarray) -> None:
+    if not np.allclose(computed[: len(given)], given, rtol=1e-3, atol=1e-4):
+        _log.warning(
+            "the environment's step and its compute_reward give different rewards, so real and "
+            "relabelled transitions will disagree; does a wrapper change one and not the other?"
+        )

@@ -1,0 +1,67 @@
+"""A ring of transitions on the device. It holds observations as they came, never normalised."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
+
+
+class Transitions(NamedTuple):
+    observation: Float[Array, "n observation"]
+    action: Float[Array, "n action"]
+    reward: Float[Array, " n"]
+    next_observation: Float[Array, "n observation"]
+    terminated: Bool[Array, " n"]
+    failed: Bool[Array, " n"]  # terminated for a reason that another goal would not change
+    earlier: Int[Array, " n"]  # how many steps of its episode come before it
+    later: Int[Array, " n"]  # and after it
+    info: UInt8[Array, "n bytes"] | None = None  # packed, where the reward needs it
+
+
+class Replay(struct.PyTreeNode):
+    rows: Transitions
+    cursor: Array  # where the next row goes
+    size: Array
+
+    @classmethod
+    def empty(cls, capacity: int, observation_size: int, action_size: int, info_bytes: int) -> Self:
+        rows = Transitions(
+            observation=jnp.zeros((capacity, observation_size)),
+            action=jnp.zeros((capacity, action_size)),
+            reward=jnp.zeros(capacity),
+            next_observation=jnp.zeros((capacity, observation_size)),
+            terminated=jnp.zeros(capacity, bool),
+            failed=jnp.zeros(capacity, bool),
+            earlier=jnp.zeros(capacity, jnp.int32),
+            later=jnp.zeros(capacity, jnp.int32),
+            info=jnp.zeros((capacity, info_bytes), jnp.uint8) if info_bytes else None,
+        )
+        return cls(rows, cursor=jnp.int32(0), size=jnp.int32(0))
+
+    @property
+    def capacity(self) -> int:
+        return len(self.rows.reward)
+
+    def add(self, chunk: Transitions, count: Array) -> Self:
+        """Adds the first `count` rows. The rest are padding, so that one shape serves all."""
+        offsets = jnp.arange(len(chunk.reward))
+        slots = jnp.where(offsets < count, (self.cursor + offsets) % self.capacity, self.capacity)
+        return self.replace(
+            rows=jax.tree.map(
+                lambda old, new: old.at[slots].set(new, mode="drop"), self.rows, chunk
+            ),
+            cursor=(self.cursor + count) % self.capacity,
+            size=jnp.minimum(self.size + count, self.capacity),
+        )
+
+    def draw(self, key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
+        return jax.random.randint(key, (count,), 0, self.size)
+
+    def take(self, slots: Int[Array, " count"]) -> Transitions:
+        return jax.tree.map(lambda column: column[slots], self.rows)
+
+    def older(self, slots: Int[Array, " count"]) -> Int[Array, " count"]:
+        """How many rows still in the ring were added before each of these."""
+        return (slots - self.cursor + self.size) % self.capacity

@@ -1,0 +1,1 @@
+"""Each module joins the parts below it into a Task for the one loop. Internal."""
