@@ -29,7 +29,7 @@ def say(line: str) -> None:
 
 
 @contextmanager
-def progress_bar(label: str, total: float, done: float = 0) -> Iterator[Callable[[float], None]]:
+def progress_bar(label: str, total: float, done: int = 0) -> Iterator[Callable[[float], None]]:
     """Yields a function that moves the bar on by an amount. Shows nothing off a terminal."""
     bar = Progress(
         TextColumn("{task.description}", markup=False),

@@ -52,7 +52,8 @@ def play(
     keep_infos: bool = False,
 ) -> Episode:
     """One episode from a seeded reset, or its first `limit` steps. Nothing resets by itself."""
-    actions, rewards, packed = [], [], []
+    actions: list[np.ndarray] = []
+    rewards, packed = [], []
     terminated = truncated = False
     with blame(f"the environment failed in the episode with seed {seed}", RunError):
         observation, info = env.reset(seed=seed)

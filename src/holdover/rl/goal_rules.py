@@ -133,7 +133,8 @@ def _fastest(method: Method, goal: Part, probes: Probes) -> GoalRule:
     expected = reference.compute(*probes)
     if probes[2] is not None and _reads_info(method, goal, *probes[:2]):
         return reference
-    for rule in (*_known_form(method), _Traced(method, goal), _OnHost(method, goal, batched=True)):
+    general: list[GoalRule] = [_Traced(method, goal), _OnHost(method, goal, batched=True)]
+    for rule in (*_known_form(method), *general):
         try:
             with warnings.catch_warnings(action="ignore"):
                 found = (

@@ -86,5 +86,5 @@ def goal_sources(
     """
     later = replay.rows.later[slots]
     earlier = jnp.minimum(replay.rows.earlier[slots], replay.older(slots))
-    first = {"future": 0, "final": later, "episode": -earlier}[strategy]
+    first = {"future": jnp.zeros_like(later), "final": later, "episode": -earlier}[strategy]
     return (slots + jax.random.randint(key, slots.shape, first, later + 1)) % replay.capacity

@@ -5,6 +5,7 @@ import inspect
 import logging
 import os
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any
@@ -51,7 +52,7 @@ class AgentRun(Run):
         return np.array(greedy_action(self.model, self.variables, flat))
 
     def _evaluate(self, config: ReinforceConfig, variables: Variables) -> dict[str, Any]:
-        with _make_env(config.env, self._objects) as env:
+        with closing(_make_env(config.env, self._objects)) as env:
             if Spaces.of(env.observation_space, env.action_space) != self.model.spaces:
                 raise UserError("env: its observations or actions are not those of this run's")
             limit = _time_limit(env, config.env)

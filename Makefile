@@ -1,0 +1,34 @@
+VENV := .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: run setup test test-slow lint constraints
+
+run: $(READY)  ## train on FetchReach; ARGS='agent=sac' passes overrides
+	@$(BIN)/holdover train $(ARGS)
+
+setup: $(READY)
+
+test: $(READY)
+	$(BIN)/pytest --numprocesses=2 $(ARGS)
+
+test-slow: $(READY)
+	$(BIN)/pytest -m slow $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+constraints:  ## pin again after a change to pyproject.toml; needs uv
+	uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file constraints.txt
+
+$(BIN)/python:
+	python="$(or $(PYTHON),$$(sh scripts/newest-python))" && "$$python" -m venv $(VENV)
+
+$(READY): pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing pinned packages into $(VENV); this takes a minute or two."
+	@$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@

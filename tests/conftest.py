@@ -1,0 +1,140 @@
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pytest
+
+from holdover.cli import main
+
+ROOT = Path(__file__).parents[1]
+OUTSIDE = ROOT / "tests" / "outside"  # a user's own folder, unknown to the package
+
+TINY = [
+    "experiment=gym",
+    "epochs=2",
+    "batch_size=16",
+    "agent.hidden=[16]",
+    "replay.capacity=500",
+    "rl.cycles_per_epoch=3",
+    "rl.steps_per_cycle=10",
+    "rl.updates_per_cycle=4",
+    "rl.random_steps=10",
+    "eval.episodes=2",
+    "env.id=Pendulum-v1",
+    "env.max_episode_steps=10",
+]
+
+
+def pytest_configure(config):
+    """Workers and subprocesses share one scratch folder of compiled code, and one data cache."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        scratch = tempfile.TemporaryDirectory(prefix="holdover-tests-")
+        config.add_cleanup(scratch.cleanup)
+        os.environ["HOLDOVER_CACHE"] = f"{scratch.name}/data"
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{scratch.name}/jax"
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+        jax.config.update("jax_compilation_cache_dir", f"{scratch.name}/jax")
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    os.environ.pop("HYDRA_FULL_ERROR", None)
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    def refusal(self):
+        """The one line of a user's error."""
+        assert self.code == 2, self
+        assert len(self.err.splitlines()) == 1, self.err
+        return self.err
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `holdover ARGUMENTS...` in this process."""
+
+    def call(*arguments):
+        capsys.readouterr()
+        code = main([str(argument) for argument in arguments])
+        return Outcome(code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def spawn():
+    """Starts `holdover ARGUMENTS...` as a process of its own, and ends it after the test."""
+    started = []
+
+    def start(*arguments, **options):
+        command = [Path(sys.executable).with_name("holdover"), *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen(command, **pipes | options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Overrides for an RL run of 2 epochs of 3 cycles. Later overrides win."""
+    return TINY
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def outside():
+    return OUTSIDE
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """A real data set below $HOLDOVER_TEST_DATA. They are too large, or not ours, to commit."""
+    folder = Path(os.environ.get("HOLDOVER_TEST_DATA", ROOT.parent / "shared" / "data"))
+
+    def find(name):
+        if not (folder / name).exists():
+            pytest.skip(f"there is no {name} in {folder}; set HOLDOVER_TEST_DATA")
+        return folder / name
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def assert_same_run():
+    """Asserts that two runs have the same log, times aside, and the same bits in every item."""
+    from holdover.core.checkpoints import Checkpoints
+    from holdover.runs.folder import RunFolder
+
+    def contents(path):
+        folder = RunFolder.open(path)
+        log = [{k: v for k, v in row.items() if not k.endswith("_time")} for row in folder.rows()]
+        last = Checkpoints(folder.checkpoints).newest_first()[0]
+        items = {item.name: last.read(item.name) for item in last.path.iterdir() if item.is_dir()}
+        return log, jax.tree.map(lambda x: (x.dtype, x.shape, np.asarray(x).tobytes()), items)
+
+    def check(one, other):
+        (log, items), (other_log, other_items) = contents(one), contents(other)
+        assert log == other_log
+        assert {"model", "trainer"} <= set(items) == set(other_items)
+        assert [name for name in items if items[name] != other_items[name]] == []
+
+    return check
