@@ -3,6 +3,8 @@ defaults:
   - _self_
   - task: null
   - agent: null
+  - model: null
+  - data: null
   - schedule: fixed
   - optimizer: adam
   - experiment: fetch_reach

@@ -25,7 +25,14 @@ from holdover.core.buffers import named_leaves
 from holdover.errors import UserError, suggest
 
 PRIMARY = "config"
-_PATH_KEYS = ("run_dir", "hydra.sweep.dir")
+_PATH_KEYS = (
+    "run_dir",
+    "data.path",
+    "data.labels",
+    "data.group",
+    "model.pretrained",
+    "hydra.sweep.dir",
+)
 
 
 def conf_folder() -> Path:
