@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -138,3 +139,11 @@ def assert_same_run():
         assert [name for name in items if items[name] != other_items[name]] == []
 
     return check
+
+
+@pytest.fixture(scope="session")
+def my_envs():
+    """tests/outside/my_envs.py, imported."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(OUTSIDE)
+        return importlib.import_module("my_envs")

@@ -57,7 +57,8 @@ def poly(base_lr: float, power: float, max_iter: int, *, warmup: int = 0) -> opt
     """base_lr * (1 - t / max_iter) ** power, then 0. The decay starts after the warm-up."""
     _require(power > 0, f"power must be above 0, not {power}")
     decay = optax.polynomial_schedule(base_lr, 0.0, power, _decay_steps(max_iter, warmup), warmup)
-    return _warmed(decay, warmup)
+    # Compiled, 1 - t / max_iter can end just below 0, and its root is NaN.
+    return _warmed(lambda t: jnp.where(t < max_iter, decay(t), 0.0), warmup)
 
 
 def sigmoid(base_lr: float, gamma: float, stepsize: int, *, warmup: int = 0) -> optax.Schedule:

@@ -1,0 +1,2 @@
+_target_: my_parts.three_critics
+gamma: 0.9

@@ -1,0 +1,2 @@
+_target_: optax.lion
+b1: 0.8

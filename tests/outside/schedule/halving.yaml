@@ -1,0 +1,3 @@
+_target_: my_parts.halving
+base_lr: 0.008
+every: 10

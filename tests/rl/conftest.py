@@ -1,0 +1,27 @@
+import pytest
+
+from holdover.api.config.compose import compose
+from holdover.api.config.schema import validate
+from holdover.api.kinds.reinforce import KIND
+from holdover.core.clock import Clock
+
+
+@pytest.fixture
+def task_of(tiny, my_envs):
+    """Builds the Task of the tiny run, with more overrides."""
+
+    def build(*overrides):
+        config = validate(KIND.schema, compose([*tiny, "env.max_episode_steps=null", *overrides]))
+        return KIND.build(config, {}).task
+
+    return build
+
+
+@pytest.fixture
+def collected():
+    """A task's state after it has collected one cycle's steps."""
+
+    def collect(task):
+        return task.advance(task.init(), Clock())[0]
+
+    return collect

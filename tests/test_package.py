@@ -1,0 +1,70 @@
+"""The package as it is installed and imported."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
+
+
+def python(*arguments, **options):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("import holdover.cli; holdover.cli.main(['--help'])", {"jax", "hydra", "numpy", "rich"}),
+        (
+            "import holdover; holdover.schedules, holdover.layers, holdover.buffers",
+            {"hydra", "orbax.checkpoint", "mujoco", "gymnasium"},
+        ),
+    ],
+)
+def test_imports_are_lazy(code, absent):
+    loaded = python("-c", f"{code}; import sys; print(*sys.modules)").split()
+    assert not absent & set(loaded)
+
+
+@pytest.fixture(scope="module")
+def source(root, tmp_path_factory):
+    """A git repository of the package's files as they are now."""
+    folder = tmp_path_factory.mktemp("source")
+    for name in ("src", "conf"):
+        shutil.copytree(root / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(root / name, folder)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "test"]):
+        subprocess.run(["git", *command], cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+@pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
+def test_an_installed_copy_trains_from_any_folder(form, source, tiny, tmp_path):
+    package = f"git+file://{source}"
+    if form != "git":
+        python("-m", "build", f"--{form}", "--no-isolation", "--outdir", "dist", source)
+        (package,) = Path("dist").iterdir()
+    offline = ("--no-deps", "--no-index", "--no-build-isolation", "--no-compile")
+    python("-m", "pip", "install", *offline, "--target", "site", package)
+    env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    where = "from holdover.api.config.compose import conf_folder; print(conf_folder())"
+    code = f"import holdover; print(holdover.train(*{tiny}).epoch); {where}"
+    assert python("-c", code, env=env).splitlines() == ["2", str(tmp_path / "site/holdover/conf")]
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_runs_and_draws(path):
+    notebook = nbformat.read(path, as_version=4)
+    nbclient.execute(notebook, kernel_name="python3")
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in output.get("data", {}) for output in outputs)
