@@ -1,0 +1,31 @@
+"""Images from files to arrays: sources, the decode cache and splits. Internal; imports no JAX."""
+
+from holdover.data.archives import npz
+from holdover.data.dataset import ImageData, Split, prepare
+from holdover.data.files import find_images
+from holdover.data.folders import folder
+from holdover.data.images import open_image, open_mask
+from holdover.data.preprocessing import Preprocessing, convert_arrays, read_images
+from holdover.data.source import Source
+from holdover.data.standard import cifar10, digits, fashion_mnist, mnist
+from holdover.data.tables import table
+
+__all__ = [
+    "ImageData",
+    "Preprocessing",
+    "Source",
+    "Split",
+    "cifar10",
+    "convert_arrays",
+    "digits",
+    "fashion_mnist",
+    "find_images",
+    "folder",
+    "mnist",
+    "npz",
+    "open_image",
+    "open_mask",
+    "prepare",
+    "read_images",
+    "table",
+]

@@ -1,0 +1,100 @@
+"""An .npz file in MedMNIST's layout, read a block at a time and without pickle."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from holdover.data.files import PathLike, existing, some, stamp_of
+from holdover.data.images import standardize
+from holdover.data.source import SIDES, TRAIN, Source, encode, numbered, rows_per_block
+from holdover.errors import UserError
+
+
+def npz(path: PathLike) -> Source:
+    """Reads train_images and train_labels, and those of val and test where the file has them."""
+    file = existing(path, "data.path")
+    with _archive(file) as archive:
+        keys = [name.removesuffix(".npy") for name in archive.namelist()]
+    labels = {}
+    for side, name in enumerate(SIDES):
+        pair = {f"{name}_images", f"{name}_labels"}
+        if side == TRAIN or pair & set(keys):
+            if missing := sorted(pair - set(keys)):
+                raise UserError(f"{file} lacks {' and '.join(missing)}; it has {some(keys, 8)}")
+            labels[side] = _labels(file, name)
+    if not labels[TRAIN]:
+        raise UserError(f"{file}: train_images is empty")
+
+    def pictures() -> Iterator[np.ndarray]:
+        for side in labels:
+            yield from _blocks(file, f"{SIDES[side]}_images")
+
+    numbers, classes = encode([label for part in labels.values() for label in part], file)
+    names, sides = numbered({side: len(part) for side, part in labels.items()})
+    origin = f"npz {file.resolve()}"
+    return Source(origin, pictures, lambda: stamp_of([file]), names, numbers, classes, sides)
+
+
+@contextmanager
+def _archive(file: Path, key: str = "") -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            yield archive
+    except UserError as error:
+        raise UserError(f"{file}, {key}: {error}") from error
+    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:
+        raise UserError(f"{file} is not a whole .npz file: {error}") from error
+
+
+def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    old = npy.read_magic(stream) == (1, 0)
+    shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
+        stream
+    )
+    if dtype.hasobject:
+        raise UserError("holds pickled objects, which are never loaded; save a plain array")
+    return shape, fortran, dtype
+
+
+def _labels(file: Path, side: str) -> list[str]:
+    key = f"{side}_images"
+    with _archive(file, key) as archive, archive.open(f"{key}.npy") as stream:
+        shape = _header(stream)[0]
+        if len(shape) not in (3, 4) or (len(shape) == 4 and shape[-1] > 4) or 0 in shape[1:]:
+            raise UserError(
+                f"the shape {shape} is not (n, height, width) or (n, height, width, channels); "
+                "volumes and channels-first arrays are not supported"
+            )
+    key = f"{side}_labels"
+    with _archive(file, key) as archive, archive.open(f"{key}.npy") as stream:
+        _header(stream)
+        stream.seek(0)
+        labels = npy.read_array(stream, allow_pickle=False)
+        if labels.shape not in ((shape[0],), (shape[0], 1)):
+            raise UserError(
+                f"the shape {labels.shape} is not one label for each of {shape[0]} images; "
+                "one-hot and multi-label targets are not supported"
+            )
+        if labels.dtype.kind == "f":
+            if not (np.isfinite(labels) & (labels == labels.round())).all():
+                raise UserError("labels must be whole numbers or text")
+            labels = labels.astype(int)
+        return labels.ravel().astype(str).tolist()
+
+
+def _blocks(file: Path, key: str) -> Iterator[np.ndarray]:
+    with _archive(file, key) as archive, archive.open(f"{key}.npy") as stream:
+        (count, *shape), fortran, dtype = _header(stream)
+        row_bytes = math.prod(shape) * dtype.itemsize
+        step = max(count, 1) if fortran else rows_per_block(row_bytes)  # Fortran's rows interleave
+        for start in range(0, count, step):
+            rows = min(step, count - start)
+            values = np.frombuffer(stream.read(rows * row_bytes), dtype)
+            yield standardize(values.reshape((rows, *shape), order="F" if fortran else "C"))

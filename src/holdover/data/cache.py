@@ -1,0 +1,184 @@
+"""Decodes a source once, into a file that is then mapped into memory.
+
+Each origin has a folder and a lock. An entry is written under another name and renamed when it is
+whole, so a kill leaves only a draft, which the next job removes along with outdated entries.
+"""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import PIL
+from filelock import FileLock, Timeout
+
+from holdover.data.files import cache_folder
+from holdover.data.images import open_image, peek
+from holdover.data.preprocessing import Preprocessing, convert, each, full_scale
+from holdover.data.source import Pictures, Source, in_blocks
+from holdover.errors import UserError
+from holdover.report.progress import progress_bar
+from holdover.runs.files import sync, write_atomically
+
+log = logging.getLogger(__name__)
+
+_VERSION = 1  # raise it whenever the same files would decode to other bytes
+_DIGEST = np.dtype("V16")
+
+
+class Survey(NamedTuple):
+    """A source's median height and width, and the channels and peak that lose nothing of it."""
+
+    height: int
+    width: int
+    channels: int
+    peak: int
+
+
+class Decoded(NamedTuple):
+    pixels: np.ndarray  # [n, h, w, c], mapped from the disk
+    digests: np.ndarray  # [n], of each picture at its own size
+    preprocessing: Preprocessing
+
+
+def decode(source: Source, choose: Callable[[Survey], Preprocessing]) -> Decoded:
+    home = cache_folder() / "decoded" / _key(source.origin)
+    with locked(home):
+        version = home / _key(_VERSION, PIL.__version__, source.stamp())
+        for outdated in set(home.iterdir()) - {version}:
+            shutil.rmtree(outdated, ignore_errors=True)  # a job that has it mapped keeps its copy
+        version.mkdir(exist_ok=True)
+        preprocessing = choose(_saved_survey(source, version / "survey.json"))
+        entry = version / _key(preprocessing)
+        shape = (len(source), *preprocessing.shape)
+        size = int(np.prod(shape)) * preprocessing.dtype.itemsize
+        if _sizes(entry) != {"pixels": size, "digests": len(source) * _DIGEST.itemsize}:
+            _build(source, preprocessing, entry, size)
+        pixels = np.memmap(entry / "pixels", preprocessing.dtype, "r", shape=shape)
+        return Decoded(pixels, np.fromfile(entry / "digests", _DIGEST), preprocessing)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Creates a folder of the cache, and keeps other jobs out of it."""
+    lock = FileLock(folder.with_suffix(".lock"))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=2)
+        except Timeout:
+            log.info("waiting for another job that is preparing the same data")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+    except OSError as error:
+        raise UserError(
+            f"cannot write the cache in {cache_folder()} ({error.strerror or error}); "
+            "set HOLDOVER_CACHE to another folder"
+        ) from error
+
+
+def _key(*facts: object) -> str:
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:20]
+
+
+def _sizes(entry: Path) -> dict[str, int]:
+    return {file.name: file.stat().st_size for file in entry.glob("[a-z]*")}
+
+
+def _saved_survey(source: Source, file: Path) -> Survey:
+    try:
+        return Survey(*json.loads(file.read_text(encoding="utf-8")))
+    except (FileNotFoundError, ValueError, TypeError):
+        survey = _survey(source)
+        write_atomically(file, json.dumps(survey))
+        return survey
+
+
+def _survey(source: Source) -> Survey:
+    seen: Counter[Survey] = Counter()
+    with progress_bar("Measuring images", len(source)) as advance:
+        try:
+            for survey, count in each(_measure, source.pictures()):
+                seen[survey] += count
+                advance(count)
+        except UserError:
+            # Headers show only some of the broken files. Decoding them all lists the rest too.
+            for _ in each(_load, source.pictures()):
+                pass
+            raise
+    heights, widths, channels, peaks = np.repeat(list(seen), list(seen.values()), axis=0).T
+    return Survey(*map(int, (np.median(heights), np.median(widths), max(channels), max(peaks))))
+
+
+def _measure(pictures: Pictures) -> tuple[Survey, int]:
+    if isinstance(pictures, Path):
+        height, width, channels, deep = peek(pictures)
+        if not deep:
+            return Survey(height, width, channels, 255), 1
+    block = _load(pictures)
+    count, height, width, channels = block.shape
+    peak = full_scale(65535 if block.dtype == np.float32 else block.max())
+    return Survey(height, width, channels, peak), count
+
+
+def _load(pictures: Pictures) -> np.ndarray:
+    return open_image(pictures)[None] if isinstance(pictures, Path) else pictures
+
+
+def _build(source: Source, preprocessing: Preprocessing, entry: Path, size: int) -> None:
+    def work(pictures: Pictures) -> tuple[np.ndarray, bytes]:
+        block = _load(pictures)
+        return convert(block, preprocessing), _digests(block)
+
+    draft = entry.with_name("draft")
+    for leftover in (draft, entry):
+        shutil.rmtree(leftover, ignore_errors=True)
+    if size > (free := shutil.disk_usage(entry.parent).free):
+        raise UserError(
+            f"the decoded images need {size / 1e9:.1f} GB, and {cache_folder()} has "
+            f"{free / 1e9:.1f} GB free; lower data.size, or set HOLDOVER_CACHE to another folder"
+        )
+    draft.mkdir()
+    try:
+        with (
+            (draft / "pixels").open("wb") as pixels,
+            (draft / "digests").open("wb") as digests,
+            progress_bar("Decoding images", len(source)) as advance,
+        ):
+            for block, block_digests in each(work, _pieces(source, size // len(source))):
+                pixels.write(block.data)
+                digests.write(block_digests)
+                advance(len(block))
+        for file in draft.iterdir():
+            sync(file)
+        draft.rename(entry)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _pieces(source: Source, row_bytes: int) -> Iterator[Pictures]:
+    """Cuts blocks so that they stay small in memory when their pictures are enlarged."""
+    for pictures in source.pictures():
+        if isinstance(pictures, Path):
+            yield pictures
+        else:
+            yield from in_blocks(pictures, row_bytes)
+
+
+def _digests(block: np.ndarray) -> bytes:
+    """Equal for equal pictures, whatever the format, and also for a grey one saved as colour."""
+    grey = np.ones(len(block), bool)
+    for channel in range(1, block.shape[-1]):
+        grey &= (block[..., channel] == block[..., 0]).all(axis=(1, 2))
+    size = str(block.shape[1:3]).encode()
+    contents = (p[..., 0] if is_grey else p for p, is_grey in zip(block, grey, strict=True))
+    return b"".join(hashlib.sha256(size + p.tobytes()).digest()[:16] for p in contents)

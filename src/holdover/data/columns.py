@@ -1,0 +1,138 @@
+"""Finds a label table's header and columns, and refuses where it would have to guess."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from holdover.data.files import EXTENSIONS, composed, some
+from holdover.data.matching import Index
+from holdover.data.sheets import Row, words
+from holdover.errors import UserError, suggest
+
+_ID_WORDS = {"id", "image", "img", "file", "filename", "filepath", "path", "name", "photo"}
+_LABEL_WORDS = {"label", "labels", "class", "category", "target", "diagnosis"}
+
+
+class Columns(NamedTuple):
+    id: int
+    label: int
+    group: int | None
+    width: int
+
+    @property
+    def values(self) -> tuple[int, ...]:
+        return (self.label,) if self.group is None else (self.label, self.group)
+
+
+def find_columns(
+    sheet: Path,
+    rows: Sequence[Row],
+    index: Index,
+    id_column: str | None,
+    label_column: str | None,
+    group: str | None,
+) -> tuple[Columns, list[Row]]:
+    """The columns, and the rows below the header."""
+    headings, body = _cut_header(rows, index)
+    if not body:
+        raise UserError(f"data.labels: {sheet} has no rows below its header")
+
+    def named(key: str, name: str | None) -> int | None:
+        return None if name is None else _named(sheet, headings, key, str(name))
+
+    id_, label = named("id_column", id_column), named("label_column", label_column)
+    grouping = named("group", group)
+    labelling = [i for i, heading in enumerate(headings) if _LABEL_WORDS & set(words(heading))]
+    others = [i for i in range(len(headings)) if i not in (*labelling, id_, label)]
+    others = [i for i in others if any(row.cell(i) for row in body)]
+    if id_ is None:
+        choices = _id_choices(headings, body, index, others)
+        id_ = _only(sheet, headings, "id_column", "names the images", choices)
+    if label is None:
+        choices = [i for i in labelling if i not in (id_, grouping)]
+        unclaimed = [i for i in others if i not in (id_, grouping)]
+        choices = choices or [i for i in unclaimed if not _is_row_number(headings[i])]
+        label = _only(sheet, headings, "label_column", "holds the labels", choices)
+    if id_ == label:
+        raise UserError("data.id_column and data.label_column must be different columns")
+    return Columns(id_, label, grouping, len(headings)), body
+
+
+def _cut_header(rows: Sequence[Row], index: Index) -> tuple[Sequence[str], list[Row]]:
+    """The header lies above the first row that names an image. Without one, columns are 1, 2..."""
+    usual = Counter(len(row.cells) for row in rows if row.filled > 1).most_common(1)[0][0]
+    naming = (i for i, row in enumerate(rows) if any(map(index.find, row.cells)))
+    first = next((i for i in naming if rows[i].filled > 1), len(rows))
+    above = [i for i in range(first) if rows[i].filled > 1]
+    wide = [i for i in above if len(rows[i].cells) >= usual] or above
+    # A row whose image is missing must not pass for the header, and so vanish.
+    below = {cell for row in rows[first:] for cell in row.cells if cell}
+    titled = [i for i, row in enumerate(rows[:10]) if _is_titled(row) > 1]
+    titled = titled or [i for i in wide if _is_titled(rows[i])]
+    plain = [i for i in wide if not _is_data(rows[i], below)]
+    if titled or plain:
+        at = max(titled, key=lambda i: (_is_titled(rows[i]), -i)) if titled else plain[0]
+        header = rows[at].cells
+        return header, [row for row in rows[at + 1 :] if row.cells != header]
+    start = above[0] if above else first
+    while start and any(map(index.find, rows[start - 1].cells)):  # rows that lack their label
+        start -= 1
+    return [str(number + 1) for number in range(usual)], list(rows[start:])
+
+
+def _is_titled(row: Row) -> int:
+    """How many of the cells are usual headings."""
+    known = _ID_WORDS | _LABEL_WORDS
+    return sum(bool(cell) and set(words(cell) or "-") <= known for cell in row.cells)
+
+
+def _is_data(row: Row, below: set[str]) -> bool:
+    return any(
+        cell in below or cell.isdigit() or cell.lower().endswith(tuple(EXTENSIONS))
+        for cell in row.cells
+    )
+
+
+def _named(sheet: Path, headings: Sequence[str], key: str, name: str) -> int:
+    def plain(heading: str) -> str:
+        return "".join(words(composed(heading)))
+
+    found = [i for i, heading in enumerate(headings) if heading == name]
+    found = found or [i for i, heading in enumerate(headings) if plain(heading) == plain(name)]
+    if not found:
+        hint = suggest(name, filter(None, headings))
+        raise UserError(f"data.{key}: {sheet.name} has no column '{name}'; {hint}")
+    if len(found) > 1:
+        raise UserError(f"data.{key}: {sheet.name} has several columns '{name}'; rename one")
+    return found[0]
+
+
+def _id_choices(
+    headings: Sequence[str], body: Sequence[Row], index: Index, free: Sequence[int]
+) -> list[int]:
+    """The columns in which most rows name an image of their own; failing that, by heading."""
+    readings: dict[tuple[tuple[str, ...], ...], int] = {}
+    for column in free:
+        reading = tuple(tuple(index.find(row.cell(column))) for row in body)
+        if len(set(reading) - {()}) > len(body) / 2:
+            readings.setdefault(reading, column)
+    fitting = list(readings.values())
+    return (
+        [i for i in fitting if not _is_row_number(headings[i])]
+        or fitting
+        or [i for i in free if set(words(headings[i]) or "-") <= _ID_WORDS]
+    )
+
+
+def _is_row_number(heading: str) -> bool:
+    """pandas and R write their index under no heading."""
+    return words(heading)[:1] in ([], ["unnamed"])
+
+
+def _only(sheet: Path, headings: Sequence[str], key: str, role: str, choices: Sequence[int]) -> int:
+    if len(choices) == 1:
+        return choices[0]
+    doubt = "it is unclear which column" if choices else "no column seems to be the one that"
+    names = some((f"'{headings[i]}'" for i in choices or range(len(headings))), 20)
+    raise UserError(f"{sheet.name}: {doubt} {role}; set data.{key} to one of {names}")

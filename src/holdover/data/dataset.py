@@ -1,0 +1,101 @@
+"""A source, decoded and split: what an image task trains on."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from holdover.data.cache import Survey, decode
+from holdover.data.preprocessing import Preprocessing
+from holdover.data.source import TEST, TRAIN, VAL, Source
+from holdover.data.splits import assign_sides, check_options
+from holdover.errors import UserError
+
+LONGEST_SIDE = 224  # of a size that is chosen from the data
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The samples of one side. Their pixels stay on the disk until they are taken."""
+
+    labels: np.ndarray
+    names: tuple[str, ...] = field(repr=False)
+    _pixels: np.ndarray = field(repr=False)
+    _rows: np.ndarray = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * self._pixels[0].nbytes
+
+    def take(self, indices: ArrayLike | slice) -> np.ndarray:
+        """A copy [n, h, w, c] of these samples, in stored values."""
+        rows = self._rows[indices if isinstance(indices, slice) else np.asarray(indices, np.intp)]
+        return np.asarray(self._pixels).take(rows, axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class ImageData:
+    train: Split
+    val: Split | None
+    test: Split | None
+    classes: tuple[str, ...]
+    preprocessing: Preprocessing
+    fingerprint: str  # of the pictures, their labels and the split
+
+
+def prepare(
+    source: Source,
+    *,
+    size: int | Sequence[int] | None = None,
+    channels: int | None = None,
+    val_fraction: float = 0.1,
+    test_fraction: float = 0.1,
+    folds: int = 5,
+    fold: int | None = None,
+    split_seed: int = 0,
+    preprocessing: Preprocessing | None = None,
+) -> ImageData:
+    """Decodes and splits a source. A saved `preprocessing` takes the place of size and channels."""
+    check_options(val_fraction, test_fraction, folds, fold)
+    _choose(Survey(1, 1, 1, 255), size, channels)  # a bad option fails before the slow part
+    pixels, digests, chosen = decode(
+        source, lambda survey: preprocessing or _choose(survey, size, channels)
+    )
+    sides = assign_sides(
+        source,
+        digests,
+        val_fraction=val_fraction,
+        test_fraction=test_fraction,
+        folds=folds,
+        fold=fold,
+        seed=split_seed,
+    )
+
+    def split(side: int) -> Split:
+        rows = np.flatnonzero(sides == side)
+        return Split(source.labels[rows], tuple(source.names[i] for i in rows), pixels, rows)
+
+    facts = [digests.tobytes(), source.labels.astype("<i4").tobytes(), sides.astype("u1").tobytes()]
+    fingerprint = hashlib.sha256(b"".join(facts) + json.dumps(source.classes).encode()).hexdigest()
+    val, test = split(VAL) or None, split(TEST) or None
+    return ImageData(split(TRAIN), val, test, source.classes, chosen, fingerprint)
+
+
+def _choose(
+    survey: Survey, size: int | Sequence[int] | None, channels: int | None
+) -> Preprocessing:
+    if size is None:
+        shrink = min(1, LONGEST_SIDE / max(survey.height, survey.width))
+        size = [max(1, round(side * shrink)) for side in (survey.height, survey.width)]
+    elif not isinstance(size, Sequence):
+        size = (size, size)
+    if len(size) != 2:
+        raise UserError(f"data.size must be one number or [height, width], not {size}")
+    channels = survey.channels if channels is None else channels
+    return Preprocessing(size[0], size[1], channels, survey.peak)

@@ -1,0 +1,130 @@
+"""Finding people's files, in an order that does not depend on the file system."""
+
+import hashlib
+import logging
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import platformdirs
+
+from holdover.errors import UserError
+
+log = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+
+EXTENSIONS = frozenset(
+    {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
+_CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"})
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("HOLDOVER_CACHE")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("holdover")
+
+
+def existing(path: PathLike, key: str) -> Path:
+    found = Path(path).expanduser()
+    if not os.fspath(path) or not os.path.exists(found):  # noqa: PTH110 (never raises)
+        raise UserError(f"{key}: '{found.absolute() if path else ''}' does not exist")
+    return found
+
+
+def natural(text: str) -> tuple[list[str | int], str]:
+    """A sort key that puts 2 before 10, and apple before Zebra."""
+    pieces = re.split(r"(\d+)", text.casefold())
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], text
+
+
+def composed(text: str) -> str:
+    """macOS spells é as two characters, and other systems as one."""
+    return unicodedata.normalize("NFC", text)
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """The first few items, for a message."""
+    names = list(map(str, items))
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.casefold() in _CLUTTER
+
+
+def images_under(root: Path, expected: Path | None = None) -> dict[str, Path]:
+    """The images below a folder, by relative name. Warns of other files, except `expected`."""
+    if not root.is_dir():
+        raise UserError(f"data.path: {root} is a file; give the folder that holds the images")
+    files = {composed(name): root / name for name in _walk(root, "", frozenset())}
+    names = sorted(files, key=natural)
+    images = {name: files[name] for name in names if files[name].suffix.lower() in EXTENSIONS}
+    others = [name for name in names if name not in images]
+    if expected:
+        others = [name for name in others if files[name].resolve() != expected.resolve()]
+    if not images:
+        found = f"only {some(others)}" if others else "nothing"
+        raise UserError(f"{root} holds no PNG, JPEG, BMP or TIFF images: found {found}")
+    if others:
+        log.warning(f"{root}: passed over files that are not in an image format: {some(others)}")
+    return images
+
+
+def find_images(files_and_folders: PathLike | Iterable[PathLike]) -> list[Path]:
+    """Each file as given, and each folder's images in natural order."""
+    if isinstance(files_and_folders, str | os.PathLike):
+        files_and_folders = [files_and_folders]
+    found: list[Path] = []
+    for path in (existing(given, "images") for given in files_and_folders):
+        found += images_under(path).values() if path.is_dir() else [path]
+    return found
+
+
+def stamp_of(paths: Sequence[Path]) -> str:
+    """Changes when any file does: ctime also catches a copy that keeps its size and date."""
+    digest = hashlib.sha256()
+    for path in paths:
+        try:
+            stat = path.stat()
+            facts = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
+        except OSError:
+            facts = "unreadable"  # decoding names it, along with every other broken file
+        digest.update(os.fsencode(f"{path.name} {facts}\n"))
+    return digest.hexdigest()
+
+
+def refuse(faults: Sequence[str], most: int = 50) -> None:
+    """Raises one error for all faults, if any. A list too long for a line also goes to a file."""
+    if not faults:
+        return
+    count = "1 sample" if len(faults) == 1 else f"{len(faults)} samples"
+    message = f"{count} cannot be used; fix or remove: {'; '.join(faults[:most])}"
+    if len(faults) > most:
+        text = "\n".join(faults).encode(errors="replace") + b"\n"
+        report = cache_folder() / "faults" / f"{hashlib.sha256(text).hexdigest()[:12]}.txt"
+        try:
+            report.parent.mkdir(parents=True, exist_ok=True)
+            report.write_bytes(text)
+            message += f"; the whole list is in {report}"
+        except OSError:
+            message += f"; {'; '.join(faults[most:])}"
+    raise UserError(message)
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
+    """Follows links to folders, but not in circles."""
+    if (real := folder.resolve()) in above:
+        return
+    try:
+        entries = [entry for entry in os.scandir(folder) if not is_clutter(entry.name)]
+    except OSError as error:
+        raise UserError(f"{folder} cannot be listed: {error.strerror}") from error
+    for entry in entries:
+        if os.path.isdir(entry):  # noqa: PTH112 (never raises)
+            yield from _walk(Path(entry), f"{prefix}{entry.name}/", above | {real})
+        else:
+            yield prefix + entry.name

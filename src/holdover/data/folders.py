@@ -1,0 +1,132 @@
+"""A folder for each class, with or without train, val and test folders above them."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+
+from holdover.data.files import (
+    PathLike,
+    composed,
+    existing,
+    images_under,
+    is_clutter,
+    some,
+    stamp_of,
+)
+from holdover.data.source import TEST, TRAIN, VAL, Source, encode, require_two
+from holdover.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_SIDE_OF = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation"), VAL),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
+
+
+def folder(path: PathLike, group: str | None = None, *, labelled: bool = True) -> Source:
+    """`group` is a regular expression whose first group finds the patient in a relative path.
+
+    Unless `labelled`, images need not lie in class folders; the source then has no classes.
+    """
+    root = existing(path, "data.path")
+    files = images_under(root)
+    sides = _sides(root, files)
+    depth = 1 if sides else 0
+    sides = sides or dict.fromkeys(files, TRAIN)
+    class_of = {name: name.split("/")[depth] for name in files if name.count("/") > depth}
+    if labelled:
+        files = _in_classes(root, files, sides, class_of)
+    names, paths = tuple(files), tuple(files.values())
+    labels, classes = np.zeros(len(names), np.int32), tuple[str, ...]()
+    if all(name in class_of for name in names):
+        labels, classes = encode([class_of[name] for name in names], root)
+    if labelled:
+        require_two(classes, root, "data.path must be the folder that holds the class folders")
+        _check_classes(root, depth, classes, {class_of[n] for n in names if sides[n] == TRAIN})
+    _warn_of_namesakes(root, names)
+    return Source(
+        origin=f"folder {root.resolve()} {labelled}",
+        pictures=lambda: paths,
+        stamp=lambda: stamp_of(paths),
+        names=names,
+        labels=labels,
+        classes=classes,
+        sides=np.array([sides[name] for name in names]),
+        groups=None if group is None else _groups(names, group),
+    )
+
+
+def _sides(root: Path, names: Collection[str]) -> dict[str, int]:
+    """Each file's side, or nothing where there is no train folder."""
+    tops = {name: name.partition("/")[0] for name in names}
+    sides = {name: _SIDE_OF[top.lower()] for name, top in tops.items() if top.lower() in _SIDE_OF}
+    if len(sides) == len(names) and TRAIN not in sides.values():
+        raise UserError(f"{root} has {some(dict.fromkeys(tops.values()))}, but no train folder")
+    if TRAIN not in sides.values():
+        return {}
+    if strays := [name for name in names if name not in sides]:
+        # Beside airplane/ and truck/, a train/ with no folders of its own is a class.
+        if all(name.count("/") == 1 and side == TRAIN for name, side in sides.items()):
+            return {}
+        raise UserError(
+            f"{root} has a train folder, and images outside train, val and test: "
+            f"{some(strays)}; move them in, or out of data.path"
+        )
+    return sides
+
+
+def _in_classes(
+    root: Path, files: dict[str, Path], sides: dict[str, int], class_of: dict[str, str]
+) -> dict[str, Path]:
+    loose = [name for name in files if name not in class_of]
+    if loose and loose == [name for name in files if sides[name] == TEST]:
+        log.warning(f"{root}: the test folder has no classes, so its {len(loose)} images go unused")
+    elif loose:
+        raise UserError(
+            f"{root} has images outside any class folder: {some(loose)}; put each in a folder "
+            "named after its class, or use data=table with a CSV of labels"
+        )
+    return {name: file for name, file in files.items() if name in class_of}
+
+
+def _check_classes(root: Path, depth: int, classes: Collection[str], trained: set[str]) -> None:
+    if unknown := [name for name in classes if name not in trained]:
+        raise UserError(
+            f"{root}: the train folder has no images of {some(unknown)}, which val or test has; "
+            f"its classes are {some(sorted(trained), 10)}"
+        )
+    folders = [path.relative_to(root) for path in root.glob("*/" * (depth + 1)) if path.is_dir()]
+    names = {composed(path.name) for path in folders if not any(map(is_clutter, path.parts))}
+    if empty := sorted(names - trained):
+        log.warning(f"{root}: these folders hold no images, and are not classes: {some(empty)}")
+
+
+def _warn_of_namesakes(root: Path, names: Collection[str]) -> None:
+    stems = Counter(name.rpartition(".")[0] for name in names)
+    if shared := [name for name in names if stems[name.rpartition(".")[0]] > 1]:
+        log.warning(
+            f"{root}: files that differ only in extension are all used as samples, "
+            f"so move any masks or copies away: {some(shared, 4)}"
+        )
+
+
+def _groups(names: Collection[str], pattern: str) -> tuple[str, ...]:
+    try:
+        regex = re.compile(composed(pattern))
+    except re.error as error:
+        raise UserError(f"data.group: '{pattern}' is not a regular expression: {error}") from error
+    if not regex.groups:
+        raise UserError(
+            f"data.group: '{pattern}' needs brackets around the part of a file's path "
+            r"that names its group, as in (patient\d+)"
+        )
+    groups = {name: match[1] if (match := regex.search(name)) else "" for name in names}
+    if unmatched := [name for name, found in groups.items() if not found]:
+        raise UserError(f"data.group: '{pattern}' finds no group in {some(unmatched)}")
+    return tuple(groups.values())

@@ -1,0 +1,197 @@
+"""One picture, however it was saved, as an upright array [height, width, 1 or 3].
+
+The array's type says what its values mean: uint8 is full at 255, float32 at 1, and uint16 holds a
+sensor's counts, whose full scale only the whole data set can tell.
+"""
+
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
+
+from holdover.data.files import PathLike
+from holdover.errors import UserError
+
+MAX_PIXELS = 80_000_000
+
+_FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels, so shrink or tile it"
+_OTHER_BYTE = {"16B": "16L", "16L": "16B", "16N": "16B" if sys.byteorder == "little" else "16L"}
+_warning_filters = threading.Lock()
+
+
+def open_image(path: PathLike) -> np.ndarray:
+    """The upright picture at its own size, grey or RGB, with white behind what is transparent."""
+    with _opened(path) as image:
+        return pixels_of(image)
+
+
+def open_mask(path: PathLike) -> np.ndarray:
+    """The upright picture's stored values: for a palette, its indices and not its colours."""
+    with _opened(path) as image:
+        return np.asarray(ImageOps.exif_transpose(image))
+
+
+def peek(path: Path) -> tuple[int, int, int, bool]:
+    """Upright height and width, channels, and whether it has over 8 bits: from the header."""
+    with _opened(path) as image:
+        width, height = image.size
+        # Pillow turns a TIFF itself, and a PNG's own getexif would decode the whole file.
+        turn = image.format != "TIFF" and Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        if turn in (5, 6, 7, 8):
+            width, height = height, width
+        return height, width, 1 if _is_grey(image) else 3, _is_deep(image) or _is_cut(image)
+
+
+def pixels_of(image: Image.Image) -> np.ndarray:
+    if _is_cut(image):
+        return standardize(_both_bytes(image)[None])[0]
+    if image.format == "TIFF" and _raw_mode(image) and getattr(image, "filename", ""):
+        image = _reopened(image)
+    image.load()  # first, so that Pillow has turned a TIFF before its orientation is read
+    image = ImageOps.exif_transpose(image)
+    if _is_deep(image):
+        values = np.asarray(image)
+        if values.dtype.kind == "f" and 1 < values.max() < 2**16 and not (values % 1).any():
+            values = values.astype(np.int32)  # counts that were saved as floats
+    else:
+        mode = ("L" if _is_grey(image) else "RGB") + ("A" if image.has_transparency_data else "")
+        values = np.asarray(image.convert(mode))
+    return standardize(values[None])[0]
+
+
+def standardize(block: np.ndarray) -> np.ndarray:
+    """Any array [n, h, w] or [n, h, w, c] as [n, h, w, 1 or 3] of uint8, uint16 or float32."""
+    if block.ndim == 3:
+        block = block[..., None]
+    if block.ndim != 4 or block.shape[-1] > 4 or 0 in block.shape[1:]:
+        raise UserError(
+            f"an image has the shape {block.shape[1:]}, not (height, width) or "
+            "(height, width, channels) with 1 to 4 channels"
+        )
+    block = _typed(block)
+    if block.shape[-1] in (1, 3):
+        return block
+    colours, alpha = block[..., :-1], block[..., -1:]
+    if block.dtype == np.uint16:  # counts have no known white to put behind them
+        return colours
+    white = 255 if block.dtype == np.uint8 else 1
+    if alpha.min(initial=white) == white:
+        return colours
+    blend = white - (white - colours.astype(np.float32)) * alpha / white
+    return blend.round().astype(np.uint8) if white == 255 else blend
+
+
+def _typed(block: np.ndarray) -> np.ndarray:
+    if block.dtype in (np.uint8, np.uint16):
+        return block
+    if block.dtype == bool:
+        return block.astype(np.uint8) * 255
+    if block.dtype.kind not in "iuf":
+        raise UserError(f"pixels must be numbers, not {block.dtype}")
+    low, high = block.min(), block.max()
+    floats = block.dtype.kind == "f"
+    if not 0 <= low <= high <= (1 if floats else 65535):
+        raise UserError(
+            f"{block.dtype.name} pixels span {low:g} to {high:g}, so rescale them to "
+            "floats from 0 to 1, or to integers of 8 or 16 bits"
+        )
+    return block.astype(np.float32 if floats else np.uint16)
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[ImageFile.ImageFile]:
+    """Whatever goes wrong with the file, here or while decoding, becomes a line that names it."""
+    try:
+        with Path(path).open("rb") as file, _open(file) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise UserError(f"{image.width} x {image.height} is {_TOO_LARGE}")
+            if _is_stack(image):
+                raise UserError("a stack of several frames, so save each as its own file")
+            yield image
+    except MemoryError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise UserError(f"{path}: {_TOO_LARGE}") from error
+    except UnidentifiedImageError as error:
+        reason = "not an image that can be read" if Path(path).stat().st_size else "an empty file"
+        raise UserError(f"{path}: {reason}") from error
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise UserError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _open(file: Any) -> ImageFile.ImageFile:
+    """From an open file: given a name, Pillow maps a rotated TIFF into memory and scrambles it."""
+    with _warning_filters, warnings.catch_warnings(action="ignore"):
+        return Image.open(file, formats=_FORMATS)
+
+
+def _reopened(image: Any) -> ImageFile.ImageFile:
+    copy = _open(image.fp)
+    copy.seek(image.tell())
+    return copy
+
+
+def _is_stack(image: Image.Image) -> bool:
+    """A phone's JPEG or a TIFF may carry a preview as a second frame, which is no sample."""
+    if image.format == "MPO" or not getattr(image, "is_animated", False):
+        return False
+    size = image.size
+    image.seek(1)
+    same = image.size == size
+    image.seek(0)
+    return same
+
+
+def _is_grey(image: Image.Image) -> bool:
+    if image.mode in ("P", "PA") and image.palette:
+        entries = np.reshape(image.getpalette() or [], (-1, 3))
+        return bool((entries == entries[:, :1]).all())
+    return Image.getmodebase(image.mode) == "L" or _raw_mode(image) == "LA;16B"
+
+
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode[0] in "IF"
+
+
+def _is_cut(image: Image.Image) -> bool:
+    """Whether the file has 16 bits a colour, of which Pillow would keep only the upper 8."""
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, ())
+    return bool(_raw_mode(image)) and (16 in bits or _raw_mode(image)[-3:] in _OTHER_BYTE)
+
+
+def _raw_mode(image: Image.Image) -> str:
+    """How the pixels lie in the file; empty once they have been loaded."""
+    tiles = getattr(image, "tile", None)
+    arguments = tiles[0].args if tiles else ""
+    return str(arguments[0] if isinstance(arguments, tuple) else arguments)
+
+
+def _both_bytes(image: Image.Image) -> np.ndarray:
+    """Decodes twice, the second time with the byte order swapped, to get the lower 8 bits too."""
+    raw = _raw_mode(image)
+    if raw == "LA;16B":
+        return _decode_as(image, "RGBA").view(">u2").astype(np.uint16)
+    planar = getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2
+    if planar or raw[:-3] not in ("RGB;", "RGBA;", "RGBX;"):
+        raise UserError("this layout of 16-bit colour cannot be read, so save it as a PNG")
+    upper, lower = _decode_as(image, raw), _decode_as(image, raw[:-3] + _OTHER_BYTE[raw[-3:]])
+    return upper.astype(np.uint16) << 8 | lower
+
+
+def _decode_as(image: Image.Image, raw: str) -> np.ndarray:
+    def swapped(arguments: Any) -> Any:
+        return (raw, *arguments[1:]) if isinstance(arguments, tuple) else raw
+
+    with _reopened(image) as copy:
+        copy.tile = [tile._replace(args=swapped(tile.args)) for tile in copy.tile]
+        copy.load()
+        return np.array(ImageOps.exif_transpose(copy))

@@ -1,0 +1,170 @@
+"""The one way from a picture to the array that a model sees, in training and in prediction."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from holdover.data.files import PathLike, refuse
+from holdover.data.images import open_image, pixels_of, standardize
+from holdover.errors import UserError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_FULL_SCALES = (255, 1023, 4095, 16383, 65535)
+_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    """Pictures are stretched to height x width. A model's input is the stored value / `peak`."""
+
+    height: int
+    width: int
+    channels: int
+    peak: int = 255
+
+    def __post_init__(self) -> None:
+        if not all(type(side) is int and side > 0 for side in (self.height, self.width)):
+            raise UserError(f"data.size must be positive, not {self.height} x {self.width}")
+        if self.channels not in (1, 3):
+            raise UserError(f"data.channels must be 1 (grey) or 3 (colour), not {self.channels}")
+        if self.peak not in _FULL_SCALES:
+            raise UserError(f"the peak must be one of {_FULL_SCALES}, not {self.peak}")
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.uint8 if self.peak == 255 else np.uint16)
+
+    def to_json(self) -> dict[str, int]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, int]) -> Self:
+        return cls(**saved)
+
+
+def read_images(paths: Iterable[PathLike], preprocessing: Preprocessing) -> np.ndarray:
+    """Files as training would have seen them: [n, height, width, channels]."""
+    return convert_arrays([Path(path) for path in paths], preprocessing)
+
+
+def convert_arrays(images: Any, preprocessing: Preprocessing) -> np.ndarray:
+    """The same for arrays or PIL images: a batch, a list or just one. Floats run from 0 to 1."""
+    if isinstance(images, Image.Image | str | os.PathLike) or _is_one_array(images):
+        images = [images]
+
+    def one(numbered: tuple[int, Any]) -> tuple[np.ndarray, bool]:
+        block = _block_of(*numbered)
+        return convert(block, preprocessing), _is_past_peak(block, preprocessing.peak)
+
+    results = list(each(one, enumerate(images)))
+    if count := sum(past for _, past in results):
+        fate = "scaled down, each by its own bit depth" if preprocessing.peak == 255 else "clipped"
+        log.warning(
+            f"{count} of {len(results)} images have values past {preprocessing.peak}, "
+            f"the full scale in training, and were {fate}"
+        )
+    nothing = np.empty((0, *preprocessing.shape), preprocessing.dtype)
+    return np.concatenate([nothing, *(block for block, _ in results)])
+
+
+def convert(block: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    """A standardized block of pictures, at the channels, size and scale of `preprocessing`."""
+    height, width, channels = preprocessing.shape
+    gain = preprocessing.peak / _white(block, preprocessing.peak)
+    if block.dtype != np.uint8 and preprocessing.peak == 255:
+        block, gain = (block * gain).round().astype(np.uint8), 1  # now as its 8-bit twin
+    if block.shape[1:3] != (height, width):
+        block = np.stack([_resize(picture, height, width) for picture in block])
+    if block.shape[-1] > channels:
+        grey = sum(block[..., i, None] * weight for i, weight in enumerate(_LUMA))
+        block = np.asarray(grey)
+    if block.dtype != np.uint8 or preprocessing.peak != 255:
+        block = (block * float(gain)).round().clip(0, preprocessing.peak)
+    shape = (len(block), height, width, channels)
+    return np.ascontiguousarray(np.broadcast_to(block, shape), preprocessing.dtype)
+
+
+def full_scale(brightest: int) -> int:
+    """The largest value of the smallest usual bit depth that holds `brightest`."""
+    return next(scale for scale in _FULL_SCALES if scale >= brightest)
+
+
+def each(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Maps in order, on threads and in bounded memory. Faults are raised together, at the end."""
+
+    def attempt(item: T) -> R | UserError:
+        try:
+            return work(item)
+        except UserError as error:
+            return UserError(str(error))  # without the traceback, which holds the pixels
+
+    faults: list[str] = []
+    items = iter(items)
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        while chunk := list(islice(items, 64)):
+            for result in pool.map(attempt, chunk):
+                if isinstance(result, UserError):
+                    faults.append(str(result))
+                else:
+                    yield result
+    refuse(faults)
+
+
+def _is_one_array(images: Any) -> bool:
+    shape: tuple[int, ...] = getattr(images, "shape", (0,))
+    return len(shape) == 2 or (len(shape) == 3 and shape[-1] <= 4)
+
+
+def _block_of(number: int, image: Any) -> np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        return open_image(image)[None]
+    try:
+        if isinstance(image, Image.Image):
+            return pixels_of(image)[None]
+        return standardize(np.asarray(image)[None])
+    except (ValueError, OSError) as error:
+        raise UserError(f"image {number}: {error}") from error
+
+
+def _is_past_peak(block: np.ndarray, peak: int) -> bool:
+    return block.dtype == np.uint16 and int(block.max()) > peak
+
+
+def _white(block: np.ndarray, peak: int) -> Any:
+    """The value that means full brightness in `block`."""
+    if block.dtype != np.uint16:
+        return 255 if block.dtype == np.uint8 else 1.0
+    if peak != 255:
+        return peak
+    # A run on 8-bit pictures has no scale for counts, so each picture has to bring its own.
+    return np.reshape([full_scale(picture.max()) for picture in block], (-1, 1, 1, 1))
+
+
+def _resize(picture: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Pillow's bilinear filter widens as it shrinks, so fine detail does not alias."""
+
+    def resized(values: np.ndarray) -> np.ndarray:
+        return np.asarray(
+            Image.fromarray(values).resize((width, height), Image.Resampling.BILINEAR)
+        )
+
+    if picture.dtype == np.uint8 and picture.shape[-1] == 3:
+        return resized(picture)
+    planes = np.moveaxis(picture if picture.dtype == np.uint8 else picture.astype("f4"), -1, 0)
+    return np.stack([resized(plane) for plane in planes], axis=-1)

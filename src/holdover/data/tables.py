@@ -1,0 +1,151 @@
+"""A folder of images, and a table that gives each one's label."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from holdover.data.columns import Columns, find_columns
+from holdover.data.files import PathLike, existing, images_under, refuse, some, stamp_of
+from holdover.data.images import open_image
+from holdover.data.matching import Index, closest, find_masks
+from holdover.data.preprocessing import each
+from holdover.data.sheets import Row, read_rows
+from holdover.data.source import TRAIN, Source, encode, require_two
+from holdover.errors import UserError, suggest
+
+log = logging.getLogger(__name__)
+
+
+def table(
+    path: PathLike,
+    labels: PathLike,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    group: str | None = None,
+    extension: str | None = None,
+) -> Source:
+    """`group` is a column. `extension` chooses among files that share a name."""
+    root, sheet = existing(path, "data.path"), existing(labels, "data.labels")
+    rows = read_rows(sheet)
+    files = _with_extension(images_under(root, expected=sheet), extension)
+    index = Index(files)
+    columns, rows = find_columns(sheet, rows, index, id_column, label_column, group)
+    candidates = [index.find(row.cell(columns.id)) for row in rows]
+    masks = find_masks(candidates, files)
+    matches = [
+        closest(row.cell(columns.id), [name for name in names if name not in masks])
+        for row, names in zip(rows, candidates, strict=True)
+    ]
+    _refuse_ambiguity(sheet, rows, matches, columns)
+    row_of, faults = _pair(sheet, rows, matches, columns)
+    if faults:
+        refuse(faults + _broken([files[name] for name in row_of]))
+    if unlisted := [name for name in files if name not in row_of and name not in masks]:
+        log.warning(f"{sheet.name} has no row for these images, which go unused: {some(unlisted)}")
+
+    names = tuple(name for name in files if name in row_of)  # whatever the order of the rows
+    paths = tuple(files[name] for name in names)
+    numbers, classes = encode([_value(row_of[name], columns.label) for name in names], sheet)
+    require_two(classes, sheet, "is data.label_column right?")
+    groups = None
+    if columns.group is not None:
+        groups = tuple(_group(row_of[name], columns.group) for name in names)
+    return Source(
+        origin=f"table {root.resolve()} {sheet.resolve()} {extension}",
+        pictures=lambda: paths,
+        stamp=lambda: stamp_of(paths),
+        names=names,
+        labels=numbers,
+        classes=classes,
+        sides=np.full(len(names), TRAIN),
+        groups=groups,
+    )
+
+
+def _with_extension(files: dict[str, Path], extension: str | None) -> dict[str, Path]:
+    if extension is None:
+        return files
+    wanted = extension.lower().lstrip("*.")
+    endings = {name: name.rpartition(".")[2].lower() for name in files}
+    if wanted not in endings.values():
+        hint = suggest(wanted, set(endings.values()))
+        raise UserError(f"data.extension: no image in data.path ends in .{wanted}; {hint}")
+    return {name: file for name, file in files.items() if endings[name] == wanted}
+
+
+def _refuse_ambiguity(
+    sheet: Path, rows: Sequence[Row], matches: Sequence[Sequence[str]], columns: Columns
+) -> None:
+    unclear = [(row, names) for row, names in zip(rows, matches, strict=True) if len(names) > 1]
+    if unclear:
+        row, names = unclear[0]
+        raise UserError(
+            f"{sheet.name}, line {row.line}: '{row.cell(columns.id)}' could be any of "
+            f"{some(names)} ({len(unclear)} of {len(rows)} rows are unclear); set data.extension, "
+            "point data.path at one folder, or write whole file names in the table"
+        )
+
+
+def _pair(
+    sheet: Path, rows: Sequence[Row], matches: Sequence[Sequence[str]], columns: Columns
+) -> tuple[dict[str, Row], list[str]]:
+    """Each file's row, and what is wrong with the other rows."""
+    row_of: dict[str, Row] = {}
+    faults, repeats = [], Counter[str]()
+    for row, names in zip(rows, matches, strict=True):
+        fault = _fault(row, names, columns)
+        first = row_of.setdefault(names[0], row) if names else row
+        if not fault and first is not row:
+            repeats[names[0]] += 1
+            if any(_value(row, column) != _value(first, column) for column in columns.values):
+                fault = f"{names[0]} has another label or group on line {first.line}"
+        if fault:
+            faults.append(f"{sheet.name}, line {row.line}: {fault}")
+    if repeats and not faults:
+        log.warning(f"{sheet.name} repeats these images, which are used once: {some(repeats)}")
+    return row_of, faults
+
+
+def _fault(row: Row, names: Sequence[str], columns: Columns) -> str | None:
+    id_ = row.cell(columns.id)
+    if len(row.cells) > columns.width:
+        return f"{len(row.cells)} cells under {columns.width} headings"
+    if any("\n" in row.cell(column) for column in (columns.id, *columns.values)):
+        return "a cell runs over several lines"
+    if not names:
+        return f"no image for '{id_}'" if id_ else "no image id"
+    if not row.cell(columns.label):
+        return f"no label for '{id_}'"
+    if columns.group is not None and not row.cell(columns.group):
+        return f"no group for '{id_}'"
+    return None
+
+
+def _value(row: Row, column: int) -> str:
+    """A spreadsheet writes 2 as 2.0 once the column has had a gap."""
+    cell = " ".join(row.cell(column).split())
+    whole = re.fullmatch(r"(-?\d+)(?:[.,]0{1,2})?", cell)
+    return unicodedata.normalize("NFKC", whole[1]) if whole else cell
+
+
+def _group(row: Row, column: int) -> str:
+    """Merging two spellings of a patient is harmless, and keeping them apart is a leak."""
+    return re.sub(r"(?<!\d)0+(?=\d)", "", _value(row, column).casefold())
+
+
+def _broken(paths: Sequence[Path]) -> list[str]:
+    """So that one message lists the broken images along with the broken rows."""
+
+    def fault(path: Path) -> str:
+        try:
+            open_image(path)
+        except UserError as error:
+            return str(error)
+        return ""
+
+    return list(filter(None, each(fault, paths)))
