@@ -21,6 +21,12 @@ Status = Literal["running", "finished", "interrupted", "failed"]
 
 _LOCK, _CONFIG, _SPEC, _INFO = ".lock", "config.yaml", "spec.json", "run.json"
 _log = logging.getLogger(__name__)
+# libyaml, where PyYAML has it: parsing in Python would be most of the time to read a sweep.
+_SafeLoader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+
+
+def _is_row(parsed: object) -> bool:
+    return isinstance(parsed, dict) and "epoch" in parsed
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         """Plain data: no tag is constructed and no `${...}` is resolved."""
-        return self._read(_CONFIG, yaml.safe_load)
+        return self._read(_CONFIG, lambda text: yaml.load(text, _SafeLoader))
 
     def spec(self) -> dict[str, Any]:
         return self._read(_SPEC, json.loads)
@@ -66,12 +72,17 @@ class RunFolder:
         """The log, one row an epoch. A line that a kill has torn is passed over."""
         if not self.log.exists():
             return []
+        lines = self.log.read_bytes().splitlines()
+        with suppress(ValueError):  # a sound log is parsed in one call, which is much faster
+            rows = json.loads(b"[%b]" % b",".join(lines))
+            if len(rows) == len(lines) and all(map(_is_row, rows)):
+                return rows
         rows = []
-        for number, line in enumerate(self.log.read_bytes().splitlines(), start=1):
+        for number, line in enumerate(lines, start=1):
             row = None
             with suppress(ValueError):
                 row = json.loads(line)
-            if isinstance(row, dict) and "epoch" in row:
+            if _is_row(row):
                 rows.append(row)
             elif line.strip():
                 _log.warning("%s, line %d, is damaged and was passed over", self.log, number)
