@@ -1,0 +1,87 @@
+"""One run, whichever tool logged it."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from holdover.runs.folder import Row
+
+Settings = dict[str, str]
+T = TypeVar("T")
+
+STEP_AXES = ("env_steps", "step", "epoch")  # measures of progress, the most telling first
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    path: Path
+    rows: list[Row]
+    settings: Settings  # the config by dotted key; another tool's run has a `name`
+    machine: Settings = field(default_factory=dict)  # hardware, versions and commit
+    main_metrics: tuple[str, ...] = ("success_rate", "return")
+    fingerprint: str | None = None
+    finished: bool = True
+    shared: bool = False  # other jobs used the machine at the same time
+    named_by_path: bool = False  # so which runs are its seeds is a guess
+    caveats: Mapping[str, str] = field(default_factory=dict)  # value -> how it was obtained
+
+    @property
+    def foreign(self) -> bool:
+        """Only Holdover records its machine."""
+        return not self.machine
+
+    @cached_property
+    def names(self) -> set[str]:
+        return set().union(*self.rows)
+
+    def values(self, name: str) -> list[float]:
+        return [row[name] for row in self.rows if name in row]
+
+
+def step_axis(runs: list[Run]) -> str:
+    """The measure of progress that most of the runs log, so that they can stand side by side."""
+    return max(STEP_AXES, key=lambda axis: sum(axis in run.names for run in runs))
+
+
+def is_time(name: str) -> bool:
+    return name.endswith("_time")
+
+
+def lower_is_better(name: str) -> bool:
+    # Other tools write LossQ or train/loss.
+    return is_time(name) or "loss" in name.lower()
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> Settings:
+    """Dotted keys and values as an override spells them: {agent: {name: sac}} is agent=sac."""
+    settings: Settings = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            settings |= flatten(value, f"{prefix}{key}.")
+        elif prefix and key in ("name", "_target_") and value and prefix[:-1] not in settings:
+            settings[prefix[:-1]] = _spell(value)
+        else:
+            settings[f"{prefix}{key}"] = _spell(value)
+    return settings
+
+
+def buckets(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """The items that share a key, in order of first appearance."""
+    found: dict[Hashable, list[T]] = {}
+    for item in items:
+        found.setdefault(key(item), []).append(item)
+    return list(found.values())
+
+
+def _spell(value: Any) -> str:
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, list):
+        return f"[{','.join(map(_spell, value))}]"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))  # gamma=1 and gamma=1.0 are one choice
+    return str(value)
