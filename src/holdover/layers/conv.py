@@ -1,0 +1,127 @@
+"""Flax's convolution, with the algorithm chosen by shape on the CPU."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from holdover.layers import winograd
+from holdover.layers.dispatch import Padding, explicit_padding, on_cpu
+from holdover.layers.winograd import Images, Kernel
+
+NHWC = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
+WINOGRAD_CHANNELS = 16  # with fewer, the transforms cost as much as the products save
+
+
+def conv_general_dilated(
+    images: Array,
+    kernel: Array,
+    strides: Sequence[int],
+    padding: str | Sequence[tuple[int, int]],
+    *,
+    precision: Any,
+    **options: Any,
+) -> Array:
+    """`lax.conv_general_dilated`, as `nn.Conv` calls it."""
+    if _is_ordinary(images, kernel, **options):
+        pads = explicit_padding(images.shape, kernel.shape[:2], strides, padding)
+        if _algorithm(images.shape, kernel.shape, tuple(strides), pads):
+            return _convolve(images, kernel, tuple(strides), pads, precision)
+    return lax.conv_general_dilated(
+        images, kernel, strides, padding, precision=precision, **options
+    )
+
+
+class Conv(nn.Conv):
+    """`nn.Conv` with the same fields, parameters and results, and faster on the CPU.
+
+    It has reverse-mode gradients of any order. For `jax.jvp` and `jax.hessian`, use `nn.Conv`.
+    """
+
+    conv_general_dilated: Callable[..., Array] | None = conv_general_dilated
+
+
+@partial(jax.jit, static_argnums=(2, 3, 4))
+def _convolve(
+    images: Images, kernel: Kernel, strides: tuple[int, ...], padding: Padding, precision: Any
+) -> Images:
+    def fast(x: Images, w: Kernel) -> Images:
+        algorithm = _algorithm(x.shape, w.shape, strides, padding)
+        assert algorithm is not None
+        return algorithm(x.astype(jnp.float32), w.astype(jnp.float32)).astype(x.dtype)
+
+    def plain(x: Images, w: Kernel) -> Images:
+        return lax.conv_general_dilated(
+            x, w, strides, padding, dimension_numbers=NHWC, precision=precision
+        )
+
+    return on_cpu(fast, plain, images, kernel)
+
+
+def _is_ordinary(
+    images: Array,
+    kernel: Array,
+    *,
+    dimension_numbers: lax.ConvDimensionNumbers,
+    lhs_dilation: Sequence[int],
+    rhs_dilation: Sequence[int],
+    feature_group_count: int,
+    **others: Any,
+) -> bool:
+    """Two dimensions, no dilation, no groups, and a type that float32 can hold."""
+    return (
+        dimension_numbers == NHWC
+        and {*lhs_dilation, *rhs_dilation, feature_group_count} == {1}
+        and all(value is None for value in others.values())
+        and images.dtype == kernel.dtype
+        and images.dtype in (jnp.float32, jnp.bfloat16, jnp.float16)
+        and images.size > 0
+    )
+
+
+def _algorithm(
+    images: tuple[int, ...], kernel: tuple[int, ...], strides: tuple[int, ...], padding: Padding
+) -> Callable[[Images, Kernel], Images] | None:
+    """The algorithm that measured fastest for such shapes, or None where that is XLA's own."""
+    size, width, inputs, outputs = kernel
+    fits = all(n + sum(pads) >= size for n, pads in zip(images[1:3], padding, strict=True))
+    if size != width or not fits or not all(0 <= pad < size for pads in padding for pad in pads):
+        return None
+    if (size, strides) in {(1, (1, 1)), (1, (2, 2)), (3, (2, 2))}:
+        return partial(_by_patches, stride=strides[0], padding=padding)
+    if (size, strides, inputs) == (5, (1, 1), 1):
+        return partial(_by_planes, padding=padding)
+    is_wide = min(inputs, outputs) >= WINOGRAD_CHANNELS
+    if size in winograd.POINTS and strides == (1, 1) and is_wide and winograd.IS_FAST:
+        return partial(winograd.convolve, padding=padding)
+    return None
+
+
+def _by_patches(images: Images, kernel: Kernel, stride: int, padding: Padding) -> Images:
+    """One matrix product, with a row for each patch."""
+    size = len(kernel)
+    x = jnp.pad(images, ((0, 0), *padding, (0, 0)))
+    batch, height, width, channels = x.shape
+    rows, columns = (height - size) // stride + 1, (width - size) // stride + 1
+    # With the stride as an axis of its own, the gradient of a slice needs no interior padding.
+    x = jnp.pad(x, ((0, 0), (0, -height % stride), (0, -width % stride), (0, 0)))
+    x = x.reshape(batch, -1, stride, x.shape[2] // stride, stride, channels)
+    offsets = product([divmod(i, stride) for i in range(size)], repeat=2)
+    taps = [x[:, i : i + rows, p, j : j + columns, q] for (i, p), (j, q) in offsets]
+    return jnp.concatenate(taps, axis=-1) @ kernel.reshape(-1, kernel.shape[-1])
+
+
+def _by_planes(images: Images, kernel: Kernel, padding: Padding) -> Images:
+    """For grey images: one product an image, with a shifted copy of it for each weight."""
+    size, outputs = len(kernel), kernel.shape[-1]
+    x = jnp.pad(images[..., 0], ((0, 0), *padding))
+    batch, rows, columns = len(x), x.shape[1] - size + 1, x.shape[2] - size + 1
+    planes = [x[:, i : i + rows, j : j + columns] for i, j in product(range(size), repeat=2)]
+    stacked = jnp.stack(planes, axis=1).reshape(batch, size**2, -1)
+    weights = jnp.broadcast_to(kernel.reshape(size**2, -1), (batch, size**2, outputs))
+    return jnp.einsum("nkp,nko->npo", stacked, weights).reshape(batch, rows, columns, outputs)
