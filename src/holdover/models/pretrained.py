@@ -1,0 +1,177 @@
+"""PyTorch's ResNet weights, by torchvision's names, as Flax variables."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from holdover.errors import UserError
+from holdover.models.resnet import BLOCKS, ResNet
+from holdover.models.weights_file import read_weights, refusal
+
+Variables = dict[str, Any]
+Tensors = dict[str, np.ndarray]
+Key = tuple[str, ...]  # collection, layers, leaf
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+TORCH_LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
+TORCH_LAYERS = {"head": "fc", "downsample_conv": "downsample.0", "downsample_bn": "downsample.1"}
+WRAPPERS = re.compile(r"^((module|_orig_mod|model)\.)+")  # DataParallel, compile and Lightning
+
+
+@dataclass(frozen=True, eq=False)
+class Pretrained:
+    """Weights, the network that they fit, and the input that they expect.
+
+    Attributes:
+        model: Has the `depth`, `width`, `stem` and `num_classes` found in the file. Without `fc`
+            tensors, `num_classes` is 0 and `variables` has no head.
+        variables: `params`, and PyTorch's running statistics in `batch_stats`; all float32.
+        mean, std: By channel. The network takes (pixels in 0..1 - mean) / std.
+    """
+
+    model: ResNet
+    variables: Variables
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+def load_pretrained(source: str | Path, *, channels: int = 3) -> Pretrained:
+    """Reads a hub id such as timm/resnet18.a1_in1k, a safetensors file, or a folder with one.
+
+    For grey images (`channels=1`), the first kernel is summed over the colours.
+    """
+    tensors, config = read_weights(source)
+    tensors = {
+        WRAPPERS.sub("", name): tensor
+        for name, tensor in tensors.items()
+        if not name.endswith("num_batches_tracked")
+    }
+    # Some variants, such as the anti-aliased ones, have the same tensors and compute otherwise.
+    if (named := config.get("architecture")) not in (None, *(f"resnet{n}" for n in BLOCKS)):
+        raise refusal(source, f"this is a {named}; choose a plain ResNet-18, 34 or 50")
+    model, inputs = _architecture(tensors, source)
+    shapes = _shapes(model, inputs)
+    _check(tensors, {_torch_name(key): _torch_shape(shapes[key]) for key in shapes}, model, source)
+    variables = unflatten_dict({key: _from_torch(tensors[_torch_name(key)]) for key in shapes})
+    if channels not in (1, inputs):
+        raise refusal(source, f"the weights take {inputs} channels, and the images have {channels}")
+    expects = config.get("pretrained_cfg", config)
+    mean, std = expects.get("mean", IMAGENET_MEAN), expects.get("std", IMAGENET_STD)
+    if channels != inputs:
+        stem = variables["params"]["conv1"]
+        stem["kernel"] = stem["kernel"].sum(axis=2, keepdims=True)
+    return Pretrained(model, variables, _by_channel(mean, channels), _by_channel(std, channels))
+
+
+def graft(pretrained: Pretrained, fresh: Variables) -> Variables:
+    """A new ResNet's variables with the pretrained values in them.
+
+    The head stays as it is where the number of classes differs.
+    """
+    values, targets = flatten_dict(pretrained.variables), flatten_dict(fresh)
+    if len(targets["params", "head", "bias"]) != pretrained.model.num_classes:
+        values = {key: value for key, value in values.items() if key[1] != "head"}
+        values |= {key: value for key, value in targets.items() if key[1] == "head"}
+    if jax.tree.map(np.shape, values) != jax.tree.map(np.shape, targets):
+        model = pretrained.model
+        raise UserError(
+            f"model.pretrained: the weights need a ResNet with model.depth={model.depth} "
+            f"model.width={model.width} model.stem={model.stem}, "
+            f"and images of {len(pretrained.mean)} channels"
+        )
+    return unflatten_dict({key: jnp.array(value) for key, value in values.items()})
+
+
+def _architecture(tensors: Tensors, source: str | Path) -> tuple[ResNet, int]:
+    """The ResNet that is nearest to the tensors, and the number of channels that it takes."""
+
+    def length(name: str, axis: int, default: int) -> int:
+        shape = tensors[name].shape if name in tensors else ()
+        return (shape[axis] if axis < len(shape) else 0) or default
+
+    depth = min(BLOCKS, key=lambda depth: len(_names(depth) ^ tensors.keys()))
+    if not _names(depth) & tensors.keys():
+        raise refusal(
+            source,
+            f"its tensors ({_some(tensors) or 'none'}) do not have the names of a torchvision "
+            "ResNet (conv1.weight, layer1.0.bn1.running_mean, ...)",
+        )
+    model = ResNet(
+        num_classes=length("fc.weight", 0, default=length("fc.bias", 0, default=0)),
+        depth=depth,
+        width=length("bn1.weight", 0, default=length("conv1.weight", 0, default=64)),
+        stem="small" if length("conv1.weight", 2, default=7) == 3 else "full",
+    )
+    return model, length("conv1.weight", 1, default=3)
+
+
+def _check(
+    tensors: Tensors, expected: dict[str, tuple[int, ...]], model: ResNet, source: str | Path
+) -> None:
+    found = {name: tensors[name] for name in expected if name in tensors}
+    faults: dict[str, Collection[str]] = {
+        "missing": expected.keys() - tensors.keys(),
+        "extra": tensors.keys() - expected.keys(),
+        "misshapen": [
+            f"{name} is {tensor.shape} and should be {expected[name]}"
+            for name, tensor in found.items()
+            if tensor.shape != expected[name]
+        ],
+        "not finite floating-point numbers": [
+            name
+            for name, tensor in found.items()
+            if not jnp.issubdtype(tensor.dtype, jnp.floating) or not np.isfinite(tensor).all()
+        ],
+    }
+    if listed := "; ".join(f"{kind}: {_some(names)}" for kind, names in faults.items() if names):
+        raise refusal(
+            source,
+            f"the tensors do not make a ResNet-{model.depth} of width {model.width}; {listed}",
+        )
+
+
+@cache
+def _names(depth: int) -> set[str]:
+    return {_torch_name(key) for key in _shapes(ResNet(1, depth=depth, width=1), channels=3)}
+
+
+def _shapes(model: ResNet, channels: int) -> dict[Key, tuple[int, ...]]:
+    images = jax.ShapeDtypeStruct((1, 32, 32, channels), jnp.float32)
+    method = None if model.num_classes else "features"
+    variables = jax.eval_shape(lambda x: model.init(jax.random.key(0), x, method=method), images)
+    return {key: leaf.shape for key, leaf in flatten_dict(variables).items()}
+
+
+def _torch_name(key: Key) -> str:
+    """(batch_stats, layer1_0, bn1, mean) is layer1.0.bn1.running_mean."""
+    _, *layers, leaf = key
+    names = [TORCH_LAYERS.get(layer, layer.replace("_", ".")) for layer in layers]
+    return ".".join([*names, TORCH_LEAVES.get(leaf, leaf)])
+
+
+def _torch_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (*reversed(shape[-2:]), *shape[:-2])
+
+
+def _from_torch(tensor: np.ndarray) -> np.ndarray:
+    """PyTorch's kernels are (outputs, inputs, *window), and Flax's (*window, inputs, outputs)."""
+    tensor = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
+    return np.ascontiguousarray(tensor, np.float32)
+
+
+def _by_channel(values: Collection[float], channels: int) -> tuple[float, ...]:
+    return tuple(values) if len(values) == channels else (sum(values) / len(values),) * channels
+
+
+def _some(names: Iterable[str], shown: int = 3) -> str:
+    names = sorted(names)
+    rest = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + rest

@@ -1,0 +1,92 @@
+"""Finds and reads the safetensors file that `model.pretrained` names."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from holdover.errors import UserError
+
+WEIGHTS, CONFIG = "model.safetensors", "config.json"
+PICKLE_SUFFIXES = {".pt", ".pth", ".bin", ".ckpt", ".pkl", ".tar"}
+PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+
+
+def refusal(source: str | Path, problem: str) -> UserError:
+    return UserError(f"model.pretrained={source}: {problem}")
+
+
+def read_weights(source: str | Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The tensors of a file, folder or hub id, and the config.json that the last two may have."""
+    path = Path(source).expanduser()
+    if path.is_file():
+        return _tensors(path, source), {}
+    if path.is_dir():
+        if not (path / WEIGHTS).is_file():
+            raise refusal(source, f"this folder has no {WEIGHTS}; name a safetensors file")
+        weights, config = path / WEIGHTS, path / CONFIG
+    elif _is_hub_id(source):
+        weights, config = _download(str(source))
+    else:
+        raise refusal(
+            source,
+            f"there is no file {path.absolute()}; "
+            "name a safetensors file, or a hub id such as timm/resnet18.a1_in1k",
+        )
+    return _tensors(weights, source), _config(config, source) if config.is_file() else {}
+
+
+def _is_hub_id(source: str | Path) -> bool:
+    """`owner/name`, unless it ends as a file of weights does."""
+    is_pair = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(source), re.ASCII) is not None
+    is_file = Path(source).suffix.lower() in {".safetensors", *PICKLE_SUFFIXES}
+    return isinstance(source, str) and is_pair and not is_file
+
+
+def _download(hub_id: str) -> tuple[Path, Path]:
+    try:
+        from huggingface_hub import errors, hf_hub_download
+    except ImportError:
+        raise refusal(
+            hub_id, "a hub id needs the hub client: pip install 'holdover[hub]', or name a file"
+        ) from None
+    try:
+        weights = Path(hf_hub_download(hub_id, WEIGHTS))
+    except Exception as error:  # the client's own, its HTTP library's and the system's
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise refusal(
+            hub_id, f"it is no local file, and the hub gave no {WEIGHTS} for this id ({reason})"
+        ) from error
+    try:
+        return weights, Path(hf_hub_download(hub_id, CONFIG))
+    except errors.EntryNotFoundError:
+        return weights, weights.with_name(CONFIG)
+
+
+def _tensors(path: Path, source: str | Path) -> dict[str, np.ndarray]:
+    try:
+        with path.open("rb") as file:
+            start = file.read(4)
+        return load_file(path)
+    except OSError as error:
+        raise refusal(source, f"the file cannot be read ({error})") from error
+    except (SafetensorError, TypeError) as error:
+        if start.startswith(PICKLE_STARTS) or path.suffix.lower() in PICKLE_SUFFIXES:
+            raise refusal(
+                source,
+                "this is a pickle, and loading one can run code; convert it with "
+                "safetensors.torch.save_file(torch.load(PATH, weights_only=True), 'w.safetensors')",
+            ) from None
+        raise refusal(source, f"this is not a whole safetensors file ({error})") from error
+
+
+def _config(path: Path, source: str | Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise refusal(source, f"its {CONFIG} is not a JSON object ({error})") from error
