@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from holdover.api.training import resume, train
     from holdover.core.buffers import buffers
     from holdover.errors import RunError, UserError
+    from holdover.report.compare import compare
 
 __all__ = [
     "RunError",
     "UserError",
     "buffers",
+    "compare",
     "layers",
     "load",
     "resume",
@@ -27,6 +29,7 @@ _HOMES = {
     "RunError": "errors",
     "UserError": "errors",
     "buffers": "core.buffers",
+    "compare": "report.compare",
     "load": "api.loading",
     "resume": "api.training",
     "train": "api.training",

@@ -94,7 +94,7 @@ def plain_run(tiny, tmp_path_factory):
 
 @pytest.fixture
 def edited(plain_run, tmp_path, monkeypatch):
-    """A copy of a run with one section of its config changed, beside a module that leaves a mark."""
+    """A copy of a run with a section of its config changed, beside a module that leaves a mark."""
     (tmp_path / "marker.py").write_text("open('imported', 'w').close()")
     monkeypatch.syspath_prepend(tmp_path)
 

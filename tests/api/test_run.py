@@ -48,7 +48,9 @@ def test_tensorboard_gets_every_epoch(run):
     while data:  # a record is a length, its checksum, an event and its checksum
         end = 12 + int.from_bytes(data[:8], "little")
         event, data = Event.FromString(data[12:end]), data[end + 4 :]
-        found |= {event.step: v.simple_value for v in event.summary.value if v.tag == "return"}
+        for value in event.summary.value:
+            if value.tag == "return":
+                found[event.step] = value.simple_value
     assert found == pytest.approx(dict(zip(run.metrics.step, run.metrics["return"], strict=True)))
 
 

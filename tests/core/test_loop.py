@@ -31,7 +31,7 @@ class Counter:
         totals = {"train_loss": (n * n, n), "never": (0, 0)}
         return state.replace(model={"params": {"n": n}}), Stretch({"step": n}, totals)
 
-    def evaluate(self, model):
+    def evaluate(self, model, *, final):
         return {"val_loss": self.losses[model["params"]["n"] // 2 - 1]}
 
 

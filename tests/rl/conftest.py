@@ -12,7 +12,7 @@ def task_of(tiny, my_envs):
 
     def build(*overrides):
         config = validate(KIND.schema, compose([*tiny, "env.max_episode_steps=null", *overrides]))
-        return KIND.build(config, {}).task
+        return KIND.build(config, {}, False).task
 
     return build
 

@@ -33,6 +33,7 @@ class Built(NamedTuple):
     spec: dict[str, Any]  # what `load` needs in order to do without the data or the simulator
     fingerprint: str
     description: str
+    devices: int = 1
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Kind:
     """All that the API knows of one value of `task`."""
 
     schema: type[RunConfig]
-    build: Callable[[Any, Objects], Built]
+    build: Callable[[Any, Objects, bool], Built]  # the flag: a checkpoint will replace its `init`
     record: Mapping[str, Callable[[Any, dict[str, Any]], dict[str, Any]]]  # object -> its section
     run: type["Run"]
     on_new_fingerprint: Callable[[], None]  # warns or refuses, when a resume finds other data
@@ -92,7 +93,8 @@ class Run:
 
     @property
     def variables(self) -> Variables:
-        return self._stored
+        """For `model.apply`. They are the averaged ones where the run kept an EMA."""
+        return self._stored.get("ema", self._stored)
 
     @property
     def params(self) -> dict[str, Any]:
@@ -109,15 +111,14 @@ class Run:
 
     def evaluate(self, *overrides: str) -> dict[str, Any]:
         """Scores this checkpoint as training did. Needs the run's data or simulator."""
-        config = self._amended(overrides)
+        # A run opens on any device, whichever it was trained on.
+        allowed = ("device", *self._kind.eval_keys)
+        config = self._for_eval(amend(self._saved | {"device": "auto"}, overrides, allowed, "eval"))
         device = choose_device(config.device)
         with jax.default_device(device):
             return self._evaluate(config, jax.device_put(self.variables, device))
 
-    def _amended(self, overrides: tuple[str, ...]) -> RunConfig:
-        # A run opens on any device, whichever it was trained on.
-        allowed = ("device", *self._kind.eval_keys)
-        entries = amend(self._saved | {"device": "auto"}, overrides, allowed, "eval")
+    def _for_eval(self, entries: dict[str, Any]) -> RunConfig:
         return validate(self._kind.schema, entries)
 
     def _evaluate(self, config: Any, variables: Variables) -> dict[str, Any]:

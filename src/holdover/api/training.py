@@ -19,7 +19,7 @@ from holdover.api.kinds import kind_of
 from holdover.api.loading import check_objects, load, open_run, record_objects
 from holdover.api.run import Built, Kind, Objects, Run
 from holdover.core import devices
-from holdover.core.checkpoints import Position
+from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
 from holdover.core.loop import Plan, fit, starting_point
 from holdover.core.task import State
@@ -37,7 +37,7 @@ def train(*overrides: str, config_dir: str | Path | None = None, **objects: Any)
     """Trains a new run, as `holdover train` does: `train("experiment=pendulum", "agent=sac")`.
 
     `config_dir` holds your own config groups and modules. An object takes the place of a section
-    of the config: `agent=holdover.rl.td3(...)`, or `env=` a function that makes an environment.
+    of the config: `model=MyNet()`, `agent=holdover.rl.td3(...)`, or `env=` a factory.
     """
     folder = None if config_dir is None else Path(config_dir).expanduser().resolve()
     entries = compose(overrides, folder)
@@ -66,7 +66,7 @@ def start(
     if not any(user_code.references(entries)):
         import_paths = []
     user_code.allow_imports_from(import_paths)
-    with _building(kind, config, objects, jobs) as (built, machine):
+    with _building(kind, config, objects, jobs, restoring=False) as (built, machine):
         state = built.task.init()
         folder = _folder_at(config.run_dir or claim_folder(config.experiment or config.task))
         with folder.lock():
@@ -96,13 +96,14 @@ def carry_on(
         entries = amend(saved, overrides, (*_RESUME_KEYS, *kind.resume_keys), "resume")
         config = validate(kind.schema, entries)
         devices.restore_thread_count(info["threads"])
-        with _building(kind, config, objects, jobs) as (built, machine):
+        restoring = bool(Checkpoints(folder.checkpoints).newest_first())
+        with _building(kind, config, objects, jobs, restoring=restoring) as (built, machine):
             _check_unchanged(kind, built, folder)
             state, position = starting_point(built.task, folder)
             if config.epochs * built.task.stretches_per_epoch < position.stretches:
                 least = -(-position.stretches // built.task.stretches_per_epoch)
                 raise UserError(f"epochs: the run is past {config.epochs}; give {least} or more")
-            _note_changes(folder, machine, config, saved)
+            _note_changes(folder, machine, built.config, saved)
             _fit(built, state, position, folder, clock, machine["device"])
     return folder
 
@@ -124,15 +125,15 @@ def claim_folder(label: str) -> Path:
 
 @contextmanager
 def _building(
-    kind: Kind, config: RunConfig, objects: Objects, jobs: int
+    kind: Kind, config: RunConfig, objects: Objects, jobs: int, *, restoring: bool
 ) -> Iterator[tuple[Built, dict[str, Any]]]:
     """The task on its device, and a description of that machine."""
     device = devices.choose_device(config.device, deterministic=config.deterministic)
-    machine = provenance(device=devices.describe(device), threads=devices.thread_count(), jobs=jobs)
     with jax.default_device(device):
-        built = kind.build(config, objects)
+        built = kind.build(config, objects, restoring)
+        used = devices.describe(device, built.devices)
         with closing(built.task):
-            yield built, machine
+            yield built, provenance(device=used, threads=devices.thread_count(), jobs=jobs)
 
 
 def _fit(

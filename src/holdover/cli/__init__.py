@@ -11,10 +11,17 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from holdover.cli import evaluate, inspect, resume, train
+from holdover.cli import compare, evaluate, inspect, predict, resume, train
 from holdover.errors import Interrupted, RunError, UserError, suggest
 
-_COMMANDS = {"train": train, "resume": resume, "eval": evaluate, "inspect": inspect}
+_COMMANDS = {
+    "train": train,
+    "resume": resume,
+    "eval": evaluate,
+    "predict": predict,
+    "inspect": inspect,
+    "compare": compare,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -2,14 +2,19 @@
 
 import argparse
 import json
+import logging
+from pathlib import Path
+from typing import Any
 
 from holdover.cli.arguments import add_overrides, add_run
 from holdover.report.tables import table
 
+_log = logging.getLogger(__name__)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    add_overrides(parser, "eval.episodes=100, or seed=7 for other test episodes")
+    add_overrides(parser, "eval.episodes=100 for an agent, or eval.split=val for a classifier")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -20,5 +25,21 @@ def run(arguments: argparse.Namespace) -> None:
     results = {"epoch": loaded.epoch, **loaded.evaluate(*arguments.overrides)}
     if arguments.json:
         print(json.dumps(results))
+        return
+    figures = [(n, v) for n, v in results.items() if not isinstance(v, dict | list)]
+    print(table([(n, f"{v:.4f}" if isinstance(v, float) else v) for n, v in figures], "<>"))
+    if "confusion" in results:
+        _show_confusion(results, Path(arguments.run).expanduser())
+
+
+def _show_confusion(results: dict[str, Any], folder: Path) -> None:
+    from holdover.report.classification import describe, draw_confusion
+
+    print(f"\n{describe(results)}")
+    picture = folder / f"confusion-{results['split']}.png"
+    try:
+        draw_confusion(results, picture)
+    except OSError as error:  # a read-only run can still be scored
+        _log.warning("cannot write %s: %s", picture, error.strerror)
     else:
-        print(table([(name, f"{value:.6g}") for name, value in results.items()], "<>"))
+        print(f"\nThe confusion matrix is drawn in {picture}.")

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import jax
 from jax._src.xla_bridge import backends_are_initialized
 
+from holdover.core.allocator import keep_freed_memory
 from holdover.errors import UserError
 from holdover.runs.provenance import usable_cores
 
@@ -21,6 +22,7 @@ def choose_device(name: DeviceName, *, deterministic: bool = False) -> Device:
     if not backends_are_initialized():
         # Or JAX takes most of a GPU's memory on sight, even for a run on the CPU.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        keep_freed_memory()
         if deterministic:
             os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISTIC}"
     gpus = [] if name == "cpu" else _gpus()
@@ -36,8 +38,15 @@ def choose_device(name: DeviceName, *, deterministic: bool = False) -> Device:
     return (gpus or jax.devices("cpu"))[0]
 
 
-def describe(device: Device) -> str:
-    return "cpu" if device.platform == "cpu" else f"gpu ({device.device_kind})"
+def siblings() -> list[Device]:
+    """All of this machine's devices of the same kind as the default one."""
+    (default,) = jax.device_put(0).devices()
+    return jax.local_devices(backend=default.platform)
+
+
+def describe(device: Device, count: int = 1) -> str:
+    name = "cpu" if device.platform == "cpu" else f"gpu ({device.device_kind})"
+    return name if count == 1 else f"{count} x {name}"
 
 
 def thread_count() -> int:

@@ -92,12 +92,13 @@ def _end_epoch(
     results: Row = {}
     if _is_due(epoch, plan.eval_every, plan):
         with clock.measure("eval_time"):
-            results = task.evaluate(state.model)
+            results = task.evaluate(state.model, final=epoch == plan.epochs)
     counters = {name: np.asarray(value).item() for name, value in last.counters.items()}
     means = {name: total / count for name, (total, count) in position.totals.items() if count}
     report.log({"epoch": epoch, **counters, **results, **means, **clock.read()})
     clock.start_epoch()
-    score = [merit(name, results[name]) for name in task.main_metrics if name in results]
+    judges = [name for name in task.main_metrics if not name.startswith("test_")]
+    score = [merit(name, results[name]) for name in judges if name in results]
     usable = bool(score) and all(map(math.isfinite, score))
     return Position(position.stretches, epoch, score if usable else None)
 

@@ -32,7 +32,7 @@ class Task(Protocol):
 
     @property
     def main_metrics(self) -> tuple[str, ...]:
-        """The values of `evaluate` that choose the best checkpoint; later ones break ties."""
+        """What the run is judged by. Later names break ties; a `test_` one chooses nothing."""
 
     def init(self) -> State:
         """The first state. Traceable, so that a resume can learn its shape without building it."""
@@ -40,8 +40,8 @@ class Task(Protocol):
     def advance(self, state: State, clock: Clock) -> tuple[State, Stretch]:
         """Trains for a short while, and may donate `state`. A run can stop after any stretch."""
 
-    def evaluate(self, model: Variables) -> dict[str, float]:
-        """Scores the model. Has no effect on training."""
+    def evaluate(self, model: Variables, *, final: bool) -> dict[str, float]:
+        """Scores the model, with no effect on training. `test_` values come only when `final`."""
 
     def close(self) -> None:
         """Lets go of simulators and files."""

@@ -50,7 +50,7 @@ class Reinforce:
         counters = {"step": trainer.learning.step, "env_steps": trainer.env_steps, "lr": rate}
         return state, Stretch(counters, totals)
 
-    def evaluate(self, model: Variables) -> dict[str, float]:
+    def evaluate(self, model: Variables, *, final: bool) -> dict[str, float]:
         network = self.cycle.learner.model
         return score_policy(
             network, model, self.test_env, self.seed, self.test_episodes, self.time_limit

@@ -81,6 +81,11 @@ def one_of(built_in: Mapping[str, type[Section]], own: type[Own] | None = Own) -
         name = entries.get("name")
         if not (isinstance(name, str) and name in built_in):
             raise ValueError(f"no option has the name {name}; {suggest(name, built_in)}")
+        for key in entries:
+            owners = [other for other, schema in built_in.items() if key in schema.model_fields]
+            if owners and name not in owners:
+                context = {"key": key, "name": name, "owners": ", ".join(owners)}
+                raise PydanticCustomError("foreign_key", "foreign key", context)
         return built_in[name].model_validate(entries)
 
     return BeforeValidator(choose)
@@ -105,8 +110,13 @@ def _explain(error: ErrorDetails, entries: Mapping[str, Any]) -> str:
             owner = f" of {key}={context['name']}" if context["name"] else ""
             hint = _nearest_key(path, context["key"], context["known"], entries)
             return f"{'.'.join([*path, context['key']])} is not a key{owner}; {hint}"
-        case "missing":
-            return f"{key} is missing; give it a value"
+        case "foreign_key":
+            return (
+                f"{key}.{context['key']} is not a key of {key}={context['name']}; "
+                f"leave it out, or set {key} to one that has it: {context['owners']}"
+            )
+        case "missing" | "string_type" if error["type"] == "missing" or value is None:
+            return f"{key} is missing; add {key}=..."
         case "value_error":
             return f"{key}: {context['error']}" if key else str(context["error"])
         case "literal_error":

@@ -59,6 +59,8 @@ def name_of(thing: Any) -> str:
             *(f"{k}={name_of(v)}" for k, v in thing.keywords.items()),
         ]
         return f"{name_of(thing.func)}({', '.join(arguments)})"
+    if isinstance(thing, tuple | list):
+        return f"[{', '.join(map(name_of, thing))}]"
     if isinstance(thing, bool | int | float | str | None):
         return repr(thing)
     return getattr(thing, "__qualname__", type(thing).__qualname__)

@@ -61,7 +61,7 @@ class AgentRun(Run):
             )
 
 
-def build(config: ReinforceConfig, objects: Objects) -> Built:
+def build(config: ReinforceConfig, objects: Objects, restoring: bool) -> Built:
     rl, replay = config.rl, config.replay
     config = config.with_lengths(rl.cycles_per_epoch * rl.updates_per_cycle)
     optimizer = build_optimizer(config.optimizer, config.schedule)

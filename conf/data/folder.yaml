@@ -1,0 +1,7 @@
+defaults:
+  - _shared
+  - _self_
+
+name: folder
+path: null
+group: null  # a regular expression that finds the patient or slide in a path

@@ -1,0 +1,6 @@
+defaults:
+  - _shared
+  - _self_
+
+name: mnist
+path: null  # your own copy; null: download it

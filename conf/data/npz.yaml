@@ -1,0 +1,6 @@
+defaults:
+  - _shared
+  - _self_
+
+name: npz
+path: null

@@ -1,0 +1,11 @@
+defaults:
+  - _shared
+  - _self_
+
+name: table
+path: null    # the folder of images
+labels: null  # the CSV
+group: null   # the column of patients or slides
+id_column: null
+label_column: null
+extension: null

@@ -1,0 +1,64 @@
+"""The keys of `task: classify`. conf/ has their defaults, and docs/classify.md their meaning."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, PlainValidator, model_validator
+
+from holdover.api.config.common import Every
+from holdover.api.config.images import ImageConfig
+from holdover.api.config.schema import AnySection, Count, Decay, Flag, Section, one_of
+
+
+def _class_weights(value: Any) -> Any:
+    numbers = list(value.values()) if isinstance(value, dict) else value
+    if value in (None, "balanced") or (
+        isinstance(numbers, list)
+        and all(type(number) in (int, float) and 0 < number < math.inf for number in numbers)
+    ):
+        return value
+    raise ValueError(f"must be balanced, or weights above 0 as [1,5] or {{cat:5}}, not {value!r}")
+
+
+def _absolute_if_local(source: str) -> str:
+    path = Path(source).expanduser()
+    return str(path.absolute()) if source and path.exists() else source
+
+
+class Plain(Section):
+    name: str
+
+
+class Resnet(Plain):
+    depth: Literal[18, 34, 50] | None
+    width: Count | None
+    stem: Literal["small", "full"] | None
+    pretrained: Annotated[str, AfterValidator(_absolute_if_local)] | None
+    freeze: Flag
+
+    @model_validator(mode="after")
+    def _freezes_only_what_has_learned(self) -> Self:
+        if self.freeze and self.pretrained is None:
+            raise ValueError("model.freeze would keep a random backbone; set model.pretrained")
+        return self
+
+
+class Loss(Section):
+    label_smoothing: Decay
+    class_weights: Annotated[Any, PlainValidator(_class_weights)]
+
+
+class ClassifyConfig(ImageConfig):
+    model: Annotated[AnySection, one_of({"lenet": Plain, "convnet": Plain, "resnet": Resnet})]
+    loss: Loss
+
+
+class Scoring(Every):
+    split: Literal["train", "val", "test", "all"] | None = None
+
+
+class EvalConfig(ClassifyConfig):
+    """`holdover eval` has one key more."""
+
+    eval: Scoring

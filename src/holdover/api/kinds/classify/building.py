@@ -1,0 +1,141 @@
+"""From a classifier's config to its Task."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from holdover.api.config.classify import ClassifyConfig, Resnet
+from holdover.api.config.optimization import build_optimizer
+from holdover.api.kinds.classify.networks import make_model, resolve_resnet
+from holdover.api.run import Built, Objects
+from holdover.core import devices
+from holdover.core.randomness import key_for
+from holdover.core.task import Variables
+from holdover.data import ImageData
+from holdover.errors import UserError, blame, suggest
+from holdover.models import Pretrained, graft, load_pretrained
+from holdover.models.normalized import Normalized
+from holdover.tasks.augment import Augmentation
+from holdover.tasks.classify import ClassifierLoss, Classify
+from holdover.tasks.feed import Feed, fits_on_device, pixel_statistics
+from holdover.tasks.gradient import Descent, Placement, compiled_step
+
+
+def build(config: ClassifyConfig, objects: Objects, restoring: bool) -> Built:
+    chosen = _devices(config.devices, config.batch_size)
+    data = config.data.prepare()
+    if len(data.classes) < 2:
+        raise UserError(
+            f"data: the only class is {data.classes[0]}; a classifier needs two or more"
+        )
+    weights, frozen = None, False
+    if isinstance(resnet := config.model, Resnet):
+        if resnet.pretrained is not None and not restoring:
+            weights = load_pretrained(resnet.pretrained, channels=data.preprocessing.channels)
+        resolved = resolve_resnet(resnet, data.preprocessing, weights)
+        config, frozen = config.model_copy(update={"model": resolved}), resnet.freeze
+    model = make_model(config, objects, len(data.classes))
+
+    placement = Placement.across(chosen)
+    resident = fits_on_device(data.train, placement)
+    feed = Feed(data.train, config.batch_size, config.seed, placement, resident=resident)
+    config = config.with_lengths(feed.steps_per_epoch)
+    loss = ClassifierLoss(
+        model,
+        data.preprocessing.peak,
+        Augmentation(**config.augment.settings()),
+        config.loss.label_smoothing,
+        class_weights(config.loss.class_weights, data.train.labels, data.classes),
+        frozen,
+    )
+    optimizer = build_optimizer(config.optimizer, config.schedule)
+    descent = Descent(loss, optimizer, placement, config.ema, only=("head",) if frozen else None)
+    parameters = _try_out(model, descent, feed, data)
+    first = partial(_first_variables, model, config, data, weights, measure=not restoring)
+    return Built(
+        Classify(model, descent, first, data, feed, config.seed, config.batch_size),
+        config,
+        spec={"classes": data.classes, "preprocessing": data.preprocessing.to_json()},
+        fingerprint=data.fingerprint,
+        description=f"{type(model.network).__name__} ({parameters:,} parameters) on {_count(data)}",
+        devices=len(chosen),
+    )
+
+
+def class_weights(
+    choice: Any, labels: np.ndarray, classes: Sequence[str]
+) -> tuple[float, ...] | None:
+    if choice == "balanced":
+        counts = np.bincount(labels, minlength=len(classes))
+        return tuple((len(labels) / len(classes) / np.maximum(counts, 1)).tolist())
+    if isinstance(choice, dict):
+        named = {str(name): weight for name, weight in choice.items()}
+        for name in named.keys() - set(classes):
+            raise UserError(f"loss.class_weights: no class is {name}; {suggest(name, classes)}")
+        return tuple(float(named.get(name, 1)) for name in classes)
+    if choice is not None and len(choice) != len(classes):
+        raise UserError(f"loss.class_weights: give one for each of {', '.join(classes)}")
+    return None if choice is None else tuple(map(float, choice))
+
+
+def _devices(wanted: int | None, batch_size: int) -> list[devices.Device]:
+    """By default, as many as share a batch evenly."""
+    present = devices.siblings()
+    count = wanted or max(n for n in range(1, len(present) + 1) if batch_size % n == 0)
+    if count > len(present):
+        raise UserError(f"devices: JAX sees {len(present)}, not {count}; lower it")
+    if batch_size % count:
+        raise UserError(f"batch_size: {batch_size} is no multiple of devices={count}; change one")
+    return present[:count]
+
+
+@lru_cache(maxsize=4)
+def _compiled_init(model: Normalized, shape: tuple[int, ...]) -> Any:
+    return jax.jit(lambda seed: model.init(key_for(seed, "init"), jnp.zeros((1, *shape))))
+
+
+def _first_variables(
+    model: Normalized,
+    config: ClassifyConfig,
+    data: ImageData,
+    weights: Pretrained | None,
+    *,
+    measure: bool,
+) -> Variables:
+    variables = _compiled_init(model, data.preprocessing.shape)(np.uint32(config.seed))
+    normalizer = variables["batch_stats"].pop("normalizer")
+    if weights:
+        variables = graft(weights, variables)
+    if config.data.normalize and weights:
+        normalizer |= {"mean": np.array(weights.mean), "var": np.square(weights.std)}
+    elif config.data.normalize and measure:
+        normalizer = pixel_statistics(data.train, data.preprocessing.peak)
+    variables["batch_stats"]["normalizer"] = jax.tree.map(jnp.float32, normalizer)
+    return variables
+
+
+def _try_out(model: Normalized, descent: Descent, feed: Feed, data: ImageData) -> int:
+    """Traces a step on shapes alone, so that a faulty model is found before a run exists."""
+    seed, batch = np.uint32(0), feed.batch(0)
+    images = jax.ShapeDtypeStruct(batch[0].shape, jnp.float32)
+    with blame("model"):
+        variables = _compiled_init(model, data.preprocessing.shape).eval_shape(seed)
+        found = jax.tree.map(jnp.shape, jax.eval_shape(model.apply, variables, images))
+        if found != (wanted := (len(batch[1]), len(data.classes))):
+            raise UserError(
+                f"model: must give logits of shape (batch, classes) = {wanted}, not {found}"
+            )
+        state = jax.eval_shape(descent.start, variables)
+        compiled_step(descent).eval_shape(state, batch, seed)
+    return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+
+
+def _count(data: ImageData) -> str:
+    sides = {"train": data.train, "val": data.val, "test": data.test}
+    counts = ", ".join(f"{len(split):,} {side}" for side, split in sides.items() if split)
+    shape = "x".join(map(str, data.preprocessing.shape))
+    return f"{len(data.classes)} classes of {shape} images ({counts})"

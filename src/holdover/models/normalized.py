@@ -1,0 +1,56 @@
+"""Any image classifier, behind the input normaliser that it was trained with."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+from jax import Array
+
+from holdover.errors import UserError
+from holdover.layers import Normalizer
+from holdover.models.classifier import Features, Images
+
+# The names under which modules ask whether they are training, and the answer in training.
+_TRAIN_FLAGS = {
+    "train": True,
+    "training": True,
+    "is_training": True,
+    "deterministic": False,
+    "use_running_average": False,
+}
+
+
+class Normalized(nn.Module):
+    """Takes pixels from 0 to 1. The network's layers keep their names, beside `normalizer`."""
+
+    network: nn.Module
+
+    def setup(self) -> None:
+        nn.share_scope(self, self.network)
+        self.normalizer = Normalizer(min_std=1e-4)
+
+    def __call__(self, images: Images, train: bool = False) -> Array:
+        return _call(self.network, self.normalizer(images), train)
+
+    def features(self, images: Images) -> Features:
+        """What the network's own `features` method gives, or else the input of its last Dense."""
+        if inspect.ismethod(own := getattr(self.network, "features", None)):
+            return _call(own, self.normalizer(images), train=False)
+        inputs = []
+
+        def note(layer: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            if isinstance(context.module, nn.Dense) and context.method_name == "__call__":
+                inputs.append(args[0])
+            return layer(*args, **kwargs)
+
+        with nn.intercept_methods(note):
+            self(images)
+        if not inputs:
+            raise UserError("model: it has no Dense layer; give it a method `features(images)`")
+        return inputs[-1]
+
+
+def _call(method: Any, images: Images, train: bool) -> Array:
+    names = inspect.signature(method).parameters
+    return method(images, **{n: train == yes for n, yes in _TRAIN_FLAGS.items() if n in names})

@@ -1,0 +1,135 @@
+"""Image classification as a Task. A stretch is a few batches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from holdover.core.clock import Clock
+from holdover.core.task import State, Stretch, Variables
+from holdover.data import ImageData, Split
+from holdover.models.normalized import Normalized
+from holdover.report.classification import scores
+from holdover.tasks.augment import Augmentation
+from holdover.tasks.feed import Feed
+from holdover.tasks.gradient import Descent, compiled_step
+
+
+@dataclass(frozen=True)
+class ClassifierLoss:
+    model: Normalized
+    peak: int
+    augment: Augmentation
+    label_smoothing: float = 0.0
+    class_weights: tuple[float, ...] | None = None
+    frozen: bool = False  # a frozen backbone keeps its batch statistics too
+
+    def __call__(
+        self, variables: Variables, batch: tuple[Array, Array], key: PRNGKeyArray
+    ) -> tuple[Array, Variables]:
+        (pixels, labels), (augment_key, dropout_key) = batch, jax.random.split(key)
+        images = self.augment(pixels.astype(jnp.float32) / self.peak, augment_key)
+        outputs: Any = self.model.apply(
+            variables, images, not self.frozen, rngs={"dropout": dropout_key}, mutable="batch_stats"
+        )
+        logits, statistics = outputs
+        return cross_entropy(logits, labels, self.label_smoothing, self.class_weights), statistics
+
+
+def cross_entropy(
+    logits: Float[Array, "batch classes"],
+    labels: Int[Array, " batch"],
+    smoothing: float,
+    class_weights: tuple[float, ...] | None,
+) -> Array:
+    """The mean over the batch, each image weighted by its own class."""
+    targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), smoothing)
+    losses = optax.softmax_cross_entropy(logits.astype(jnp.float32), targets)
+    if class_weights is None:
+        return losses.mean()
+    return jnp.average(losses, weights=jnp.array(class_weights)[labels])
+
+
+@dataclass(frozen=True)
+class Classify:
+    model: Normalized
+    descent: Descent
+    first_variables: Callable[[], Variables]
+    data: ImageData
+    feed: Feed
+    seed: int
+    batch_size: int
+
+    main_metrics = ("val_accuracy", "val_loss", "test_accuracy")
+
+    @property
+    def stretches_per_epoch(self) -> int:
+        return self.feed.stretches_per_epoch
+
+    def init(self) -> State:
+        return jax.jit(self.descent.start)(self.first_variables())
+
+    def advance(self, state: State, clock: Clock) -> tuple[State, Stretch]:
+        step, losses = compiled_step(self.descent), []
+        state = jax.device_put(state, self.descent.placement.state)
+        for batch in self.feed.stretch(int(state.trainer["step"])):
+            state, loss, rate = step(state, batch, np.uint32(self.seed))
+            losses.append(loss)
+        totals = {"train_loss": (np.sum(jax.device_get(losses), dtype=float), len(losses))}
+        return state, Stretch({"step": state.trainer["step"], "lr": rate}, totals)
+
+    def evaluate(self, model: Variables, *, final: bool) -> dict[str, float]:
+        # On one device, so that the log agrees with what `load` will give anywhere.
+        variables = jax.device_put(jax.device_get(model.get("ema", model)))
+        results: dict[str, float] = {}
+        for side, split in ("val", self.data.val), ("test", self.data.test if final else None):
+            if split:
+                peak = self.data.preprocessing.peak
+                logits = logits_of(self.model, variables, split, peak, self.batch_size)
+                found = scores(split.labels, logits)
+                results |= {f"{side}_{n}": found[n] for n in ("loss", "accuracy", "macro_f1")}
+        return results
+
+    def close(self) -> None:
+        pass
+
+
+def logits_of(
+    model: Normalized, variables: Variables, split: Split, peak: int, batch_size: int
+) -> np.ndarray:
+    return in_batches(
+        compiled_forward(model, "__call__", peak), variables, split.take, len(split), batch_size
+    )
+
+
+def in_batches(
+    forward: Callable[[Variables, Any], Array],
+    variables: Variables,
+    take: Callable[[slice], np.ndarray],
+    count: int,
+    batch_size: int,
+) -> np.ndarray:
+    """`forward` of `count` images. The last batch is padded, so that nothing recompiles."""
+    outputs = []
+    for start in range(0, max(count, 1), batch_size):
+        pixels = take(slice(start, start + batch_size))
+        padded = np.pad(pixels, [(0, batch_size - len(pixels)), (0, 0), (0, 0), (0, 0)])
+        outputs.append(np.asarray(forward(variables, padded))[: len(pixels)])
+    return np.concatenate(outputs)
+
+
+@lru_cache(maxsize=8)
+def compiled_forward(model: Normalized, method: str, peak: int) -> Any:
+    """A method of the model, on stored pixel values."""
+
+    def forward(variables: Variables, pixels: Array) -> Array:
+        result: Any = model.apply(variables, pixels.astype(jnp.float32) / peak, method=method)
+        return result.astype(jnp.float32)
+
+    return jax.jit(forward)
