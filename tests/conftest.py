@@ -147,3 +147,10 @@ def my_envs():
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(OUTSIDE)
         return importlib.import_module("my_envs")
+
+
+@pytest.fixture(scope="session")
+def my_parts():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(OUTSIDE)
+        return importlib.import_module("my_parts")

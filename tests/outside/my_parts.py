@@ -1,5 +1,6 @@
-"""A user's own losses, agent and schedule."""
+"""A user's own losses, agent, schedule and model."""
 
+import flax.linen as nn
 import jax.numpy as jnp
 import optax
 
@@ -33,3 +34,16 @@ def three_critics(**settings):
 
 def halving(base_lr, every):
     return lambda step: base_lr * 0.5 ** jnp.floor(step / every)
+
+
+class SmallNet(nn.Module):
+    num_classes: int
+    widths: tuple = (8,)
+
+    @nn.compact
+    def __call__(self, x, training):
+        table = self.variable("batch_stats", "table", lambda: jnp.linspace(0.1, 0.7, 3))
+        x = x.reshape(len(x), -1) * table.value[0]
+        for width in self.widths:
+            x = nn.relu(nn.BatchNorm(not training, momentum=0.9, name="bn")(nn.Dense(width)(x)))
+        return nn.Dense(self.num_classes)(nn.Dropout(0.1, deterministic=not training)(x))

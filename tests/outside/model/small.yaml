@@ -1,0 +1,2 @@
+_target_: my_parts.SmallNet
+widths: [16]

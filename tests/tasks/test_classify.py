@@ -1,0 +1,107 @@
+"""The parts of a classifier's step."""
+
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import holdover
+from holdover import data
+from holdover.api.kinds.classify.building import class_weights
+from holdover.report.classification import details, scores
+from holdover.tasks.classify import cross_entropy
+from holdover.tasks.feed import Feed, pixel_statistics
+from holdover.tasks.gradient import Placement, moving_average
+
+
+@pytest.fixture(scope="module")
+def split():
+    return data.prepare(data.digits()).val
+
+
+def test_cross_entropy_with_smoothing_and_class_weights_on_literal_values():
+    logits, labels = jnp.log(jnp.array([[0.8, 0.2], [0.6, 0.4]])), jnp.array([0, 1])
+    first, second = -np.log([0.8, 0.4])
+    assert cross_entropy(logits, labels, 0, None) == pytest.approx((first + second) / 2)
+    assert cross_entropy(logits, labels, 0, (1, 3)) == pytest.approx((first + 3 * second) / 4)
+    smoothed = -(0.9 * np.log(0.8) + 0.1 * np.log(0.2))
+    assert cross_entropy(logits[:1], labels[:1], 0.2, None) == pytest.approx(smoothed)
+
+
+def test_class_weights_balance_the_classes_or_come_by_name():
+    labels, classes = np.array([0, 0, 0, 1]), ("cat", "dog")
+    assert class_weights("balanced", labels, classes) == pytest.approx((2 / 3, 2))
+    assert class_weights({"dog": 5}, labels, classes) == class_weights([1, 5], labels, classes)
+    with pytest.raises(holdover.UserError, match="did you mean dog"):
+        class_weights({"dogs": 5}, labels, classes)
+
+
+def test_the_moving_average_warms_up_and_leaves_a_fixed_tables_bits_alone():
+    table = jnp.linspace(1e-4, 0.02, 1000)
+    old, new = {"w": jnp.zeros(()), "table": table}, {"w": jnp.ones(()), "table": table}
+    assert moving_average(old, new, 0.99, 0)["w"] == pytest.approx(0.9)
+    late = jax.jit(moving_average)(old, new, 0.99, 10**6)
+    assert late["w"] == pytest.approx(0.01, rel=1e-4)
+    np.testing.assert_array_equal(late["table"], table)
+
+
+def test_an_epoch_holds_every_image_and_a_batch_follows_from_seed_and_step(split):
+    def feed(seed=0, resident=False):
+        return Feed(split, 50, seed, Placement.across(jax.devices()[:1]), resident=resident)
+
+    first = np.concatenate([feed().rows(step) for step in range(4)])
+    assert sorted(first[: len(split)]) == list(range(len(split)))
+    assert len({tuple(f.rows(t)) for f, t in [(feed(), 0), (feed(), 4), (feed(1), 0)]}) == 3
+    assert [len(list(feed().stretch(step))) for step in (0, 7)] == [4, 1]
+    for streamed, resident in zip(feed().batch(5), feed(resident=True).batch(5), strict=True):
+        np.testing.assert_array_equal(streamed, resident)
+
+
+def test_pixel_statistics_are_those_of_the_images(split):
+    pixels, found = split.take(slice(None)) / 255, pixel_statistics(split, 255)
+    assert (found["mean"][0], found["var"][0]) == pytest.approx((pixels.mean(), pixels.var()))
+
+
+def test_scores_on_literal_values():
+    labels, predicted = np.array([0, 0, 0, 1, 2]), np.array([0, 0, 1, 1, 1])
+    found = scores(labels, np.log(0.1 + 0.6 * np.eye(4)[predicted]))
+    assert found == pytest.approx(
+        {
+            "loss": -(3 * np.log(0.7) + 2 * np.log(0.1)) / 5,
+            "accuracy": 3 / 5,
+            "macro_precision": (1 + 1 / 3 + 0) / 3,
+            "macro_recall": (2 / 3 + 1 + 0) / 3,
+            "macro_f1": (0.8 + 0.5 + 0) / 3,
+        }
+    )
+    more = details(labels, predicted, "abcd", "vwxyz")
+    assert more["confusion"][:3] == [[2, 1, 0, 0], [0, 1, 0, 0], [0, 1, 0, 0]]
+    assert more["mistakes"][0] == {"name": "x", "label": "a", "predicted": "b"}
+
+
+def test_two_devices_match_one_to_rounding_and_their_checkpoint_opens_on_one():
+    settings = ["experiment=digits", "device=cpu", "epochs=1", "optimizer=sgd", "augment.shift=0.1"]
+    env = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    code = f"import holdover; holdover.train(*{settings}, 'run_dir=two')"
+    subprocess.run([sys.executable, "-c", code], env=env, check=True)
+    one, two = holdover.train(*settings), holdover.load("two")
+    assert json.loads((two.path / "run.json").read_text())["device"] == "2 x cpu"
+    # Statistics over each half of a batch would differ by far more.
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), one.variables, two.variables
+    )
+    assert two.metrics.train_loss[0] == pytest.approx(one.metrics.train_loss[0], rel=1e-4)
+    assert holdover.resume("two", "epochs=2").epoch == 2
+
+
+@pytest.mark.slow
+def test_lenet_reaches_the_published_accuracy(real_data):
+    settings = ("experiment=lenet_mnist", f"data.path={real_data('mnist')}")
+    runs = [holdover.train(*settings, f"seed={seed}") for seed in (100, 101, 102)]
+    assert sum(leaf.size for leaf in jax.tree.leaves(runs[0].params)) == 431_080
+    assert np.mean([run.metrics.test_accuracy[0] for run in runs]) >= 0.988
