@@ -32,9 +32,12 @@ rng = np.random.default_rng(0)
 x = rng.normal(size=(4, 8, 8, 1)).astype("f")
 shapes = jax.eval_shape(Net().init, jax.random.key(0), x)
 variables = jax.tree.map(lambda leaf: rng.normal(size=leaf.shape).astype("f"), shapes)
+explicit = jax.make_mesh((2,), ("batch",), (AxisType.Explicit,))
+norm = jax.jit(lambda x: BatchNorm().init_with_output(jax.random.key(0), x, True)[0])
+check(norm(jax.device_put(x, NamedSharding(explicit, P("batch")))), (x - x.mean()) / x.std())
+
 mesh = jax.make_mesh((2,), ("batch",), (AxisType.Auto,))
 sharded = jax.device_put(x, NamedSharding(mesh, P("batch")))
-
 step = jax.jit(gradient(Net())).lower(variables, sharded).compile()
 check(step(variables, sharded), jax.jit(gradient(Net()))(variables, x))
 assert "all-gather" not in step.as_text()

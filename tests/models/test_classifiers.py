@@ -104,7 +104,7 @@ def test_gradient_steps_fit_a_batch():
         return new | {"params": params}
 
     variables = jax.jit(model.init)(KEY, x)
-    for _ in range(40):
+    for _ in range(30):
         variables = step(variables)
     assert jax.jit(model.apply)(variables, x).argmax(-1).tolist() == labels.tolist()
 

@@ -207,6 +207,14 @@ def test_the_config_gives_the_inputs_statistics_and_the_architecture(hub, source
 
 
 @pytest.mark.parametrize(
+    "text", ['{"mean": [null, 1, 1]}', '{"std": [0, 1, 1]}', '{"std": 1}', "{"]
+)
+def test_a_broken_config_is_named(hub, text):
+    (hub / "config.json").write_text(text)
+    assert "its config.json" in refusal(load_pretrained, hub)
+
+
+@pytest.mark.parametrize(
     ("source", "words"),
     [
         ("weights/w.safetensors", "there is no file"),

@@ -45,6 +45,6 @@ class BatchNorm(nn.Module):
 
 
 def _mean(rows: Float[Array, "rows channels"]) -> Float[Array, "channels"]:
-    """Measured from the first row, so that a large offset does not swamp a float32 sum."""
-    origin = lax.stop_gradient(rows[:1])
-    return origin[0] + (rows - origin).mean(axis=0)
+    """In two passes: a float32 sum of values with a large offset is only roughly right."""
+    rough = lax.stop_gradient(rows.mean(axis=0))
+    return rough + (rows - rough[None]).mean(axis=0)

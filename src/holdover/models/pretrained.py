@@ -63,12 +63,10 @@ def load_pretrained(source: str | Path, *, channels: int = 3) -> Pretrained:
     variables = unflatten_dict({key: _from_torch(tensors[_torch_name(key)]) for key in shapes})
     if channels not in (1, inputs):
         raise refusal(source, f"the weights take {inputs} channels, and the images have {channels}")
-    expects = config.get("pretrained_cfg", config)
-    mean, std = expects.get("mean", IMAGENET_MEAN), expects.get("std", IMAGENET_STD)
     if channels != inputs:
         stem = variables["params"]["conv1"]
         stem["kernel"] = stem["kernel"].sum(axis=2, keepdims=True)
-    return Pretrained(model, variables, _by_channel(mean, channels), _by_channel(std, channels))
+    return Pretrained(model, variables, *_input_statistics(config, channels, source))
 
 
 def graft(pretrained: Pretrained, fresh: Variables) -> Variables:
@@ -167,8 +165,22 @@ def _from_torch(tensor: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(tensor, np.float32)
 
 
-def _by_channel(values: Collection[float], channels: int) -> tuple[float, ...]:
-    return tuple(values) if len(values) == channels else (sum(values) / len(values),) * channels
+def _input_statistics(
+    config: dict[str, Any], channels: int, source: str | Path
+) -> list[tuple[float, ...]]:
+    """The mean and std in timm's config, or ImageNet's; their averages for other channel counts."""
+    try:
+        expects = config.get("pretrained_cfg", config)
+        mean = np.array(expects.get("mean", IMAGENET_MEAN), float)
+        std = np.array(expects.get("std", IMAGENET_STD), float)
+        is_valid = mean.shape == std.shape == (len(mean),) and np.isfinite(mean + std).all()
+    except (AttributeError, TypeError, ValueError):
+        is_valid = False
+    if not is_valid or not std.size or std.min() <= 0:
+        raise refusal(source, "its config.json needs one mean and one positive std a channel")
+    if len(mean) != channels:
+        mean, std = np.full(channels, mean.mean()), np.full(channels, std.mean())
+    return [tuple(mean.tolist()), tuple(std.tolist())]
 
 
 def _some(names: Iterable[str], shown: int = 3) -> str:
