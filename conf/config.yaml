@@ -22,3 +22,11 @@ checkpoint:
 
 eval:
   every: 1  # epochs; the last is always evaluated
+
+hydra:  # only for sweeps
+  sweep:
+    dir: ""  # as run_dir, which may name it instead
+  job:
+    config:
+      override_dirname:
+        exclude_keys: [run_dir]

@@ -1,4 +1,4 @@
-"""Carry on a run that was stopped, or extend one."""
+"""Carry on a run or a sweep that was stopped, or extend one."""
 
 import argparse
 
@@ -8,13 +8,18 @@ from holdover.errors import UserError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    add_overrides(parser, "epochs=40 or device=cpu")
+    add_overrides(parser, "epochs=40, device=cpu or, for a sweep, hydra/launcher=joblib")
 
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.checkpoint != "last":
         raise UserError("--checkpoint: going back to the best would lose later epochs; use last")
 
+    from holdover.api.sweeps.driver import resume_sweep
+    from holdover.api.sweeps.plan import SweepFolder
     from holdover.api.training import carry_on
 
-    carry_on(arguments.run, arguments.overrides, {}, trust=arguments.trust)
+    if SweepFolder.at(arguments.run).is_sweep():
+        resume_sweep(arguments.run, arguments.overrides, trust=arguments.trust)
+    else:
+        carry_on(arguments.run, arguments.overrides, {}, trust=arguments.trust)

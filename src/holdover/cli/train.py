@@ -1,13 +1,16 @@
-"""Train a new run.
+"""Train a new run, or a sweep of runs.
 
 examples:
   holdover train                                   hindsight replay on FetchReach
   holdover train experiment=pendulum agent=sac schedule=cosine
   holdover train experiment=gym env.id=Hopper-v5 --cfg job      list every key
+  holdover train -m agent=ddpg,td3,sac seed=0,1,2               a sweep of nine runs
+  holdover train -m seed=0,1,2,3 hydra/launcher=joblib          side by side
 """
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from holdover.cli.arguments import add_overrides
 
@@ -15,23 +18,46 @@ from holdover.cli.arguments import add_overrides
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_overrides(parser, "experiment=pendulum, agent=sac or seed=1, in Hydra's grammar")
     parser.add_argument(
+        "--multirun", "-m", action="store_true", help="one run for each combination of key=a,b,c"
+    )
+    parser.add_argument(
         "--config-dir", "-cd", metavar="DIR", help="a folder of your own config groups and modules"
     )
     parser.add_argument("--cfg", "-c", choices=("job",), help="print the config, and do not train")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import yaml
+    config_dir = Path(arguments.config_dir).resolve() if arguments.config_dir else None
+    (_sweep if arguments.multirun else _single)(arguments, config_dir)
 
+
+def _single(arguments: argparse.Namespace, config_dir: Path | None) -> None:
     from holdover.api.config.compose import compose
-    from holdover.api.config.schema import validate
-    from holdover.api.kinds import kind_of
     from holdover.api.training import start
 
-    config_dir = Path(arguments.config_dir).resolve() if arguments.config_dir else None
     entries = compose(arguments.overrides, config_dir)
     if arguments.cfg:
-        config = validate(kind_of(entries).schema, entries)
-        print(yaml.safe_dump(config.plain(), sort_keys=False, allow_unicode=True), end="")
+        print(_as_yaml(entries), end="")
     else:
         start(entries, {}, config_dir=config_dir)
+
+
+def _sweep(arguments: argparse.Namespace, config_dir: Path | None) -> None:
+    from holdover.api.sweeps.driver import start_sweep
+    from holdover.api.sweeps.proposals import first_batch
+
+    if arguments.cfg:
+        jobs = first_batch(arguments.overrides, config_dir).jobs
+        print("".join(f"--- # {job.label}\n{_as_yaml(job.config)}" for job in jobs), end="")
+    else:
+        start_sweep(arguments.overrides, config_dir)
+
+
+def _as_yaml(entries: dict[str, Any]) -> str:
+    import yaml
+
+    from holdover.api.config.schema import validate
+    from holdover.api.kinds import kind_of
+
+    config = validate(kind_of(entries).schema, entries)
+    return yaml.safe_dump(config.plain(), sort_keys=False, allow_unicode=True)

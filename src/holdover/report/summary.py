@@ -5,15 +5,31 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from holdover.report.progress import duration, say
 from holdover.runs.folder import RunFolder
 from holdover.runs.metrics import merit
 
+_wanted = ContextVar("wanted", default=True)
+
+
+@contextmanager
+def without_summaries() -> Iterator[None]:
+    """For the jobs of a sweep, which has closing words of its own."""
+    token = _wanted.set(False)
+    try:
+        yield
+    finally:
+        _wanted.reset(token)
+
 
 @contextmanager
 def summarized(folder: RunFolder, *, trust: bool) -> Iterator[None]:
+    if not _wanted.get():
+        yield
+        return
     run = typed(folder.path) + (" --trust" if trust else "")
     try:
         yield

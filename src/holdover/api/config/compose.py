@@ -15,7 +15,7 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -33,6 +33,11 @@ _PATH_KEYS = (
     "model.pretrained",
     "hydra.sweep.dir",
 )
+_EXTRAS = {  # Hydra offers these options only once a plugin is installed
+    "hydra/launcher/joblib": "joblib",
+    "hydra/launcher/submitit_local": "slurm",
+    "hydra/launcher/submitit_slurm": "slurm",
+}
 
 
 def conf_folder() -> Path:
@@ -64,22 +69,36 @@ def compose(overrides: Sequence[str], config_dir: Path | None = None) -> dict[st
                 "or write a list as [a,b]"
             )
         if override.is_hydra_override():
-            raise UserError(f"{override.input_line} is only for sweeps; name a folder by run_dir=")
+            raise UserError(
+                f"{override.input_line} is only for sweeps; add -m, or name a folder by run_dir="
+            )
     with one_line_errors():
         composed = hydra.compose_config(PRIMARY, for_hydra(overrides, hydra), RunMode.RUN)
-        outer = HydraConfig.instance().cfg
-        try:
-            HydraConfig.instance().set_config(composed)  # for ${hydra:...}
-            return plain(OmegaConf.masked_copy(composed, [k for k in composed if k != "hydra"]))  # type: ignore[misc]
-        finally:
-            HydraConfig.instance().cfg = outer
+        if composed.hydra.mode == RunMode.MULTIRUN or composed.hydra.sweeper.get("params"):
+            raise UserError(
+                "hydra.sweeper: this config is a sweep; run it with `holdover train -m`"
+            )
+    return plain(composed)
 
 
-def plain(config: DictConfig) -> dict[str, Any]:
-    """Call it while HydraConfig is set, as it is inside a job."""
-    with one_line_errors():
-        entries: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    return {"experiment": HydraConfig.get().runtime.choices.get("experiment"), **entries}
+def plain(composed: DictConfig) -> dict[str, Any]:
+    """All but the `hydra` section, resolved."""
+    with resolving(composed):
+        own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+        entries: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+    return {"experiment": composed.hydra.runtime.choices.get("experiment"), **entries}
+
+
+@contextmanager
+def resolving(composed: DictConfig) -> Iterator[None]:
+    """Makes `${hydra:...}` refer to this config, and a faulty `${...}` cost one line."""
+    outer = HydraConfig.instance().cfg
+    try:
+        with one_line_errors():
+            HydraConfig.instance().set_config(composed)
+            yield
+    finally:
+        HydraConfig.instance().cfg = outer
 
 
 def for_hydra(overrides: Sequence[str], hydra: Hydra, *, sweep: bool = False) -> list[str]:
@@ -89,6 +108,10 @@ def for_hydra(overrides: Sequence[str], hydra: Hydra, *, sweep: bool = False) ->
         line, key = str(override.input_line), override.key_or_group
         if options := hydra.config_loader.get_group_options(key) if "." not in key else []:
             _check_choice(override, options)
+            if isinstance(glob := override.value(), Glob):
+                if not (matches := glob.filter(_public(options))):
+                    raise UserError(f"{line} matches nothing; {suggest('', _public(options))}")
+                line = f"{override.get_key_element()}={','.join(matches)}"
         elif not (override.is_delete() or override.is_hydra_override()):
             line = "++" + line.lstrip("+")
         lines.append(line)
@@ -144,6 +167,7 @@ def one_line_errors() -> Iterator[None]:
     try:
         yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
+        _refuse_missing_extra(getattr(error, "missing_cfg_file", None))
         message = " ".join(
             re.split(r"Config search path|\n +(?:full_key|object_type)", str(error))[0].split()
         )
@@ -157,5 +181,18 @@ def _check_choice(override: Override, options: list[str]) -> None:
     value = override.value()
     for choice in getattr(value, "list", [value] if isinstance(value, str | int | float) else []):
         if (name := getattr(choice, "text", str(choice))) not in options:
-            hint = suggest(name, [option for option in options if not option.startswith("_")])
+            _refuse_missing_extra(f"{override.key_or_group}/{name}")
+            hint = suggest(name, _public(options))
             raise UserError(f"{override.key_or_group}: there is no option {name}; {hint}")
+
+
+def _public(options: list[str]) -> list[str]:
+    return [option for option in options if not option.startswith("_")]
+
+
+def _refuse_missing_extra(option: str | None) -> None:
+    if option in _EXTRAS:
+        raise UserError(
+            f"{'='.join(option.rsplit('/', 1))} needs the `{_EXTRAS[option]}` extra; "
+            f"install holdover[{_EXTRAS[option]}]"
+        )

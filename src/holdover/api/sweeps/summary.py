@@ -1,0 +1,49 @@
+"""What a sweep says: a line for each job that ends, and its closing words."""
+
+import math
+from collections.abc import Mapping
+
+from holdover.api.config import user_code
+from holdover.api.sweeps.launchers import commands_in
+from holdover.api.sweeps.plan import Job, Plan, SweepFolder
+from holdover.report.progress import say
+from holdover.report.summary import program, typed
+from holdover.runs.folder import RunFolder
+from holdover.runs.metrics import main_metric
+
+
+def result(run: RunFolder) -> tuple[str, float]:
+    """A finished run's main metric, with its last value."""
+    rows = run.rows()
+    name = main_metric(run.info()["main_metrics"], rows)
+    if name is None:
+        return "score", math.nan
+    return name, next(row[name] for row in reversed(rows) if name in row)
+
+
+def title(job: Job) -> str:
+    return f"job {job.folder} ({job.label})" if job.label else f"job {job.folder}"
+
+
+def say_ended(job: Job, run: RunFolder, cause: str | None, count: int, total: int) -> None:
+    how = f"failed: {cause}" if cause else "finished: {} {:.4g}".format(*result(run))
+    say(f"[{count}/{total}] {title(job)} {how}")
+
+
+def say_closing(sweep: SweepFolder, plan: Plan, finished: int, failed: Mapping[str, str]) -> None:
+    where, total = typed(sweep.path), len(plan.jobs)
+    say(f"\nFinished {finished} of {total} jobs. The sweep is in {where}.")
+    if failed:
+        say("Failed:")
+    for job in plan.jobs:
+        if job.folder in failed:
+            say(f"  {title(job)}: {failed[job.folder]}")
+    configs = [job.config for job in plan.jobs]
+    trust = (
+        " --trust" if any(user_code.references(configs)) or any(commands_in(plan.launcher)) else ""
+    )
+    say("Next:")
+    if finished:
+        say(f"  {program()} compare {where}")
+    longer = f" epochs={2 * max(c['epochs'] for c in configs)}" if finished == total else ""
+    say(f"  {program()} resume {where}{trust}{longer}")
