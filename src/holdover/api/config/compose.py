@@ -108,7 +108,8 @@ def for_hydra(overrides: Sequence[str], hydra: Hydra, *, sweep: bool = False) ->
         line, key = str(override.input_line), override.key_or_group
         if options := hydra.config_loader.get_group_options(key) if "." not in key else []:
             _check_choice(override, options)
-            if isinstance(glob := override.value(), Glob):
+            glob: Any = override.value()
+            if isinstance(glob, Glob):
                 if not (matches := glob.filter(_public(options))):
                     raise UserError(f"{line} matches nothing; {suggest('', _public(options))}")
                 line = f"{override.get_key_element()}={','.join(matches)}"

@@ -21,15 +21,15 @@ def checked(jobs: Sequence[Job], launcher: Launcher) -> list[Job]:
 
     So a job that first starts in a resume with more epochs still has its siblings' schedule.
     """
+    here = launcher.name == "basic"
+    if not (here or backends_are_initialized()):
+        jax.config.update("jax_platforms", "cpu")  # the GPUs are the workers'
     for job in jobs:
         with naming(job):
             validate(kind_of(job.config).schema, job.config)
     check_launcher(launcher, [job.config for job in jobs])
     if launcher.options.get("setup"):  # it may fetch, on the node, what a job needs
         return list(jobs)
-    here = launcher.name == "basic"
-    if not (here or backends_are_initialized()):
-        jax.config.update("jax_platforms", "cpu")  # the GPUs are the workers'
     built: dict[str, dict[str, Any]] = {}
     resolved = []
     for job in jobs:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 import signal
 import sys
 import tempfile
@@ -16,7 +17,7 @@ from submitit.core.utils import FailedJobError, UncompletedJobError
 
 from holdover.api.sweeps.job import Order, attempt
 from holdover.api.sweeps.shares import Share
-from holdover.api.sweeps.slots import Ended, Running, handling, supervise
+from holdover.api.sweeps.slots import Ended, Running, handling, spawning, supervise
 from holdover.errors import Interrupted, RunError, blame
 
 _SECONDS_FOR_NOTICE = 2  # a pre-emption is SIGTERM and then the notice; a cancellation has none
@@ -27,7 +28,9 @@ def make_executor(cluster: str, options: Mapping[str, Any], folder: Path) -> sub
     common = submitit.AutoExecutor._valid_parameters()
     named = {k if k in common else f"{cluster}_{k}": v for k, v in options.items()}
     named.pop(f"{cluster}_submitit_folder", None)
-    fixed = {key: named.pop(key) for key in [f"{cluster}_max_num_timeout"] if key in named}
+    # With -P, no file in the working folder can take a library's place.
+    named.setdefault(f"{cluster}_python", f"{shlex.quote(sys.executable)} -P")
+    fixed = {k: named.pop(k) for k in list(named) if k.endswith(("_max_num_timeout", "_python"))}
     executor = submitit.AutoExecutor(folder, cluster, **fixed)
     executor.update_parameters(**named)
     return executor
@@ -42,7 +45,7 @@ def run_on_slurm(
     def array() -> dict[Path, Running]:
         with blame("hydra.launcher: Slurm took no job", RunError):
             jobs = executor.map_array(_Requeued(None, 1), orders)
-        return {order.path: _OnSlurm(job) for order, job in zip(orders, jobs, strict=True)}
+        return {order.path: _Submitted(job) for order, job in zip(orders, jobs, strict=True)}
 
     supervise(orders, [lambda order: array()[order.path]] * len(orders), ended)
 
@@ -57,7 +60,8 @@ def run_locally(
     executor = make_executor("local", options, _work_folder(options, sweep))
 
     def begin(share: Share, order: Order) -> Running:
-        return _Local(executor.submit(_Requeued(share, len(shares)), order))
+        with spawning():
+            return _Local(executor.submit(_Requeued(share, len(shares)), order))
 
     supervise(orders, [functools.partial(begin, share) for share in shares], ended)
 
@@ -101,7 +105,7 @@ class _Requeued(submitit.helpers.Checkpointable):
             sys.exit(128 + signal.SIGTERM)  # with no result, for Slurm itself may requeue it
 
 
-class _OnSlurm:
+class _Submitted:
     def __init__(self, job: submitit.Job[str | None]) -> None:
         self._job, self._cancelled = job, False
 
@@ -124,7 +128,7 @@ class _OnSlurm:
         return f"its process ended early ({self._job.state}); see {self._job.paths.stdout.parent}"
 
 
-class _Local(_OnSlurm):
+class _Local(_Submitted):
     def cause(self) -> str | None:
         # On one machine, a result that is not there will not come.
         return super().cause() if self._job.paths.result_pickle.exists() else self._lost()

@@ -136,7 +136,7 @@ def _create(batch: Batch, config_dir: Path | None, stack: ExitStack) -> _Driver:
     plan = Plan(
         launcher=batch.launcher,
         width=len(batch.jobs),
-        config_dir=config_dir and str(config_dir),
+        config_dir=str(config_dir) if config_dir else None,
         amendments=[],
         jobs=checked(batch.jobs, batch.launcher),
     )

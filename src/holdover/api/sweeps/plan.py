@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any, Literal, Self
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from holdover.api.config.schema import Count, Section, validate
 from holdover.errors import UserError
@@ -34,7 +34,7 @@ class Plan(Section):
     width: Count  # jobs in the first batch; it fixes each job's threads, which a resume must keep
     config_dir: str | None
     amendments: list[str]  # what resumes have changed for every job, such as epochs=40
-    jobs: list[Job]
+    jobs: list[Job] = Field(min_length=1)
 
     @field_validator("jobs")
     @classmethod

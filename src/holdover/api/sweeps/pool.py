@@ -18,7 +18,7 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from holdover.api.sweeps.job import Order, attempt
 from holdover.api.sweeps.shares import Share
-from holdover.api.sweeps.slots import Ended, supervise
+from holdover.api.sweeps.slots import Ended, spawning, supervise
 from holdover.errors import Interrupted
 
 
@@ -32,6 +32,7 @@ class _Worker:
     def __init__(self, share: Share, jobs: int) -> None:
         self._share, self._jobs = share, jobs
         self._pool: Any = None
+        self._future: Any = None
 
     def begin(self, order: Order) -> "_Worker":
         self._pool = self._pool or ProcessPoolExecutor(
@@ -42,7 +43,8 @@ class _Worker:
         )
         self._log = order.path.with_name(f"{order.path.name}.log")
         try:
-            self._future = self._pool.submit(_work, order, self._jobs, self._log)
+            with spawning():
+                self._future = self._pool.submit(_work, order, self._jobs, self._log)
         except BrokenProcessPool:  # it died between two jobs
             self.close()
             return self.begin(order)
@@ -63,7 +65,8 @@ class _Worker:
 
     def close(self) -> None:
         if self._pool is not None:
-            self._signal(signal.SIGKILL)  # it is idle, or a second Ctrl-C has said not to wait
+            if self._future and not self.done():  # a second Ctrl-C has said not to wait
+                self._signal(signal.SIGKILL)
             self._pool.shutdown()
         self._pool = None
 

@@ -39,8 +39,8 @@ def supervise(orders: Sequence[Order], slots: Sequence[Slot], ended: Ended) -> N
             while (waiting or busy) and not signals:
                 for index, slot in enumerate(slots):
                     if waiting and index not in busy:
-                        with _spawning():
-                            busy[index] = waiting[0], slot(waiting.popleft())
+                        order = waiting.popleft()
+                        busy[index] = order, slot(order)
                 time.sleep(_POLL_SECONDS)
                 for index, (order, running) in list(busy.items()):
                     if running.done() and not signals:
@@ -76,7 +76,7 @@ def _stop(jobs: list[Running]) -> None:
 
 
 @contextmanager
-def _spawning() -> Iterator[None]:
+def spawning() -> Iterator[None]:
     """A process that starts in this block leaves Ctrl-C to the driver until it can save.
 
     Nor does `python -m` let a file in the working folder take a library's place in it.

@@ -39,9 +39,8 @@ def say_closing(sweep: SweepFolder, plan: Plan, finished: int, failed: Mapping[s
         if job.folder in failed:
             say(f"  {title(job)}: {failed[job.folder]}")
     configs = [job.config for job in plan.jobs]
-    trust = (
-        " --trust" if any(user_code.references(configs)) or any(commands_in(plan.launcher)) else ""
-    )
+    code = [*commands_in(plan.launcher), *(r for c in configs for r in user_code.references(c))]
+    trust = " --trust" if code else ""
     say("Next:")
     if finished:
         say(f"  {program()} compare {where}")

@@ -1,0 +1,5 @@
+defaults:
+  - submitit_slurm
+
+partition: gpu
+timeout_min: 60
