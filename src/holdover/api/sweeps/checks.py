@@ -56,6 +56,6 @@ def _build(entries: dict[str, Any], *, here: bool) -> dict[str, Any]:
     config = validate(kind.schema, entries)
     device = choose_device(config.device if here else "cpu", deterministic=config.deterministic)
     with jax.default_device(device):
-        built = kind.build(config, {})
+        built = kind.build(config, {}, False)
         with closing(built.task):
             return built.config.plain()
