@@ -16,6 +16,7 @@ run_dir: null         # null: a new folder below runs/
 device: auto          # auto, cpu or gpu
 precision: fp32       # or bf16; parameters and buffers stay float32
 deterministic: false  # true makes a GPU repeat its bits; a CPU always does
+profile: false        # true writes a trace of three warm stretches into the run's profile/
 
 checkpoint:
   every: 1  # epochs

@@ -24,12 +24,13 @@ from holdover.core.clock import Clock
 from holdover.core.loop import Plan, fit, starting_point
 from holdover.core.task import State
 from holdover.errors import UserError
+from holdover.report.memory import advice_on_memory
 from holdover.report.progress import say
 from holdover.report.summary import summarized
 from holdover.runs.folder import RunFolder
 from holdover.runs.provenance import provenance
 
-_RESUME_KEYS = ("epochs", "device", "checkpoint.every", "eval.every")
+_RESUME_KEYS = ("epochs", "device", "checkpoint.every", "eval.every", "profile")
 _log = logging.getLogger(__name__)
 
 
@@ -54,6 +55,7 @@ def resume(path: str | Path, *overrides: str, trust: bool = False, **objects: An
     return load(carry_on(path, overrides, objects, trust=trust).path, trust=trust, **objects)
 
 
+@advice_on_memory()
 def start(
     entries: dict[str, Any], objects: Objects, *, config_dir: Path | None = None, jobs: int = 1
 ) -> RunFolder:
@@ -66,7 +68,7 @@ def start(
     if not any(user_code.references(entries)):
         import_paths = []
     user_code.allow_imports_from(import_paths)
-    with _building(kind, config, objects, jobs, restoring=False) as (built, machine):
+    with building(kind, config, objects, jobs, restoring=False) as (built, machine):
         state = built.task.init()
         folder = _folder_at(config.run_dir or claim_folder(config.experiment or config.task))
         with folder.lock():
@@ -84,6 +86,7 @@ def start(
     return folder
 
 
+@advice_on_memory()
 def carry_on(
     path: str | Path, overrides: Sequence[str], objects: Objects, *, trust: bool, jobs: int = 1
 ) -> RunFolder:
@@ -97,7 +100,7 @@ def carry_on(
         config = validate(kind.schema, entries)
         devices.restore_thread_count(info["threads"])
         restoring = bool(Checkpoints(folder.checkpoints).newest_first())
-        with _building(kind, config, objects, jobs, restoring=restoring) as (built, machine):
+        with building(kind, config, objects, jobs, restoring=restoring) as (built, machine):
             _check_unchanged(kind, built, folder)
             state, position = starting_point(built.task, folder)
             if config.epochs * built.task.stretches_per_epoch < position.stretches:
@@ -124,7 +127,7 @@ def claim_folder(label: str) -> Path:
 
 
 @contextmanager
-def _building(
+def building(
     kind: Kind, config: RunConfig, objects: Objects, jobs: int, *, restoring: bool
 ) -> Iterator[tuple[Built, dict[str, Any]]]:
     """The task on its device, and a description of that machine."""
@@ -142,7 +145,7 @@ def _fit(
     config = built.config
     verb = f"Resuming after epoch {position.epochs}:" if position.stretches else "Training"
     say(f"{verb} {built.description}, seed {config.seed}, device {device}")
-    plan = Plan(config.epochs, config.eval.every, config.checkpoint.every)
+    plan = Plan(config.epochs, config.eval.every, config.checkpoint.every, config.profile)
     with summarized(folder, trust=any(user_code.references(config.plain()))):
         fit(built.task, state, position, plan=plan, folder=folder, clock=clock)
 

@@ -11,8 +11,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from holdover.cli import compare, evaluate, inspect, predict, resume, train
+from holdover.cli import bench, compare, doctor, evaluate, inspect, predict, resume, train
 from holdover.errors import Interrupted, RunError, UserError, suggest
+from holdover.report.memory import advice_on_memory
 
 _COMMANDS = {
     "train": train,
@@ -21,6 +22,8 @@ _COMMANDS = {
     "predict": predict,
     "inspect": inspect,
     "compare": compare,
+    "bench": bench,
+    "doctor": doctor,
 }
 
 
@@ -49,6 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+@advice_on_memory()
 def _dispatch(argv: Sequence[str]) -> None:
     parser = _Parser(
         prog="holdover",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 
 from holdover.core.checkpoints import Checkpoints, Position, items_of
 from holdover.core.clock import Clock
+from holdover.core.profiling import Profiler
 from holdover.core.signals import deferred_signals
 from holdover.core.task import State, Stretch, Task
 from holdover.errors import Interrupted, RunError
@@ -22,6 +24,7 @@ class Plan:
     epochs: int
     eval_every: int
     checkpoint_every: int
+    profile: bool = False
 
 
 def starting_point(task: Task, folder: RunFolder) -> tuple[State, Position]:
@@ -44,15 +47,17 @@ def fit(
     if position.times:
         clock.add(position.times)
     total = plan.epochs * task.stretches_per_epoch
+    traces = folder.path / "profile" if plan.profile else None
     with (
         deferred_signals() as signals,
         folder.running(),
         reporting(
             folder, rows, plan.epochs, task.stretches_per_epoch, position.stretches
         ) as report,
+        closing(Profiler(traces, range(position.stretches, total))) as profiler,
     ):
         while position.stretches < total:
-            with clock.measure("epoch_time"):
+            with profiler.stretch(position.stretches), clock.measure("epoch_time"):
                 state, stretch = jax.block_until_ready(task.advance(state, clock))
             position = _tally(position, stretch)
             due = False

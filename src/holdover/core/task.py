@@ -26,6 +26,17 @@ class Stretch(NamedTuple):
     totals: Mapping[str, tuple[ArrayLike, ArrayLike]]  # (sum, count): it shows the epoch's mean
 
 
+class Workload(NamedTuple):
+    """A task's compiled step, ready for `holdover bench` to call over and over."""
+
+    step: Any  # jitted; takes the state first, and gives the next one first
+    arguments: tuple[Any, ...]
+    from_host: Any  # NumPy arrays, like those that are sent to the device between two calls
+    updates: int = 1  # in one call
+    stand_in: Any = None  # one update, traced, to count in place of a step that XLA would miscount
+    branch_share: float = 1.0  # of updates in which a `lax.cond` takes its dearer branch
+
+
 class Task(Protocol):
     @property
     def stretches_per_epoch(self) -> int: ...
@@ -42,6 +53,9 @@ class Task(Protocol):
 
     def evaluate(self, model: Variables, *, final: bool) -> dict[str, float]:
         """Scores the model, with no effect on training. `test_` values come only when `final`."""
+
+    def workload(self, state: State) -> Workload:
+        """The step that `advance` spends its time in. May donate `state`."""
 
     def close(self) -> None:
         """Lets go of simulators and files."""

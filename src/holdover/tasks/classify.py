@@ -12,7 +12,7 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from holdover.core.clock import Clock
-from holdover.core.task import State, Stretch, Variables
+from holdover.core.task import State, Stretch, Variables, Workload
 from holdover.data import ImageData, Split
 from holdover.models.normalized import Normalized
 from holdover.report.classification import scores
@@ -95,6 +95,11 @@ class Classify:
                 found = scores(split.labels, logits)
                 results |= {f"{side}_{n}": found[n] for n in ("loss", "accuracy", "macro_f1")}
         return results
+
+    def workload(self, state: State) -> Workload:
+        state, batch = jax.device_put(state, self.descent.placement.state), self.feed.batch(0)
+        arguments = (state, batch, np.uint32(self.seed))
+        return Workload(compiled_step(self.descent), arguments, jax.tree.map(np.array, batch))
 
     def close(self) -> None:
         pass

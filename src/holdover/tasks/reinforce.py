@@ -1,7 +1,7 @@
 """Off-policy RL as a Task. A stretch is one cycle: collect whole episodes, then update."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -10,7 +10,7 @@ import numpy as np
 
 from holdover.core.clock import Clock
 from holdover.core.randomness import seed_for
-from holdover.core.task import State, Stretch, Variables
+from holdover.core.task import State, Stretch, Variables, Workload
 from holdover.errors import RunError, blame
 from holdover.rl import infos
 from holdover.rl.cycle import Cycle, compiled
@@ -54,6 +54,22 @@ class Reinforce:
         network = self.cycle.learner.model
         return score_policy(
             network, model, self.test_env, self.seed, self.test_episodes, self.time_limit
+        )
+
+    def workload(self, state: State) -> Workload:
+        cycle, seed = self.cycle, np.uint32(self.seed)
+        while int(state.trainer.env_steps) < max(self.steps_per_cycle, cycle.batch_size):
+            state = self._collect(state)
+        # XLA counts a gather as reading the whole replay, so it gets one the size of a batch.
+        small = replace(cycle, capacity=cycle.batch_size, updates=1)
+        shapes = jax.eval_shape(small.init, seed)
+        return Workload(
+            compiled(cycle).learn,
+            (state, seed),
+            from_host=jax.tree.map(lambda column: np.array(column[:_CHUNK]), state.replay.rows),
+            updates=cycle.updates,
+            stand_in=jax.jit(small.learn, donate_argnums=0).trace(shapes, seed),
+            branch_share=1 / cycle.learner.agent.policy_delay,
         )
 
     def close(self) -> None:

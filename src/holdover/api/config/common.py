@@ -31,6 +31,7 @@ class RunConfig(Section):
     device: DeviceName
     precision: Literal["fp32", "bf16"]
     deterministic: Flag
+    profile: Flag = False
     checkpoint: Every
     eval: Every
     schedule: Annotated[SerializeAsAny[Schedule | OwnSchedule], ANY_SCHEDULE]

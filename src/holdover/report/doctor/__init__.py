@@ -1,0 +1,1 @@
+"""`holdover doctor`. It imports only the standard library, so it works where JAX does not."""
