@@ -7,11 +7,11 @@ defaults:
   - override /schedule: cosine
   - override /optimizer: nesterov
 
-epochs: 10
+epochs: 12
 data:
   val_fraction: 0.05
 schedule:
-  base_lr: 0.1
+  base_lr: 0.06
   warmup: 5%
 optimizer:
   weight_decay: 0.0005

@@ -134,7 +134,7 @@ def test_an_own_model_keeps_its_buffers_names_and_a_fixed_tables_bits(settings, 
     assert run.features(np.zeros((2, 8, 8, 3))).shape == (2, 8)
     without = holdover.load(run.path)
     np.testing.assert_array_equal(without.buffers.bn.var, run.buffers.bn.var)
-    with pytest.raises(holdover.UserError, match="model=..."):
+    with pytest.raises(holdover.UserError, match="pass it again, as model="):
         without.predict(np.zeros((8, 8, 3)))
     assert holdover.load(run.path, model=net).evaluate()["accuracy"] == 1
 

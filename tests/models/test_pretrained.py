@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import save_file
 
+import holdover
 from holdover.errors import UserError
 from holdover.models import ResNet, graft, load_pretrained
 
@@ -230,3 +231,17 @@ def test_a_source_that_is_not_there(hub, source, words):
 def test_a_missing_hub_client_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     assert "pip install 'holdover[hub]'" in refusal(load_pretrained, "timm/resnet18.a1_in1k")
+
+
+def test_a_frozen_backbone_keeps_its_bits_and_the_run_outlives_the_weights_file():
+    tensors = state_dict()
+    save_file(tensors, "weights.safetensors")
+    images = ("data=digits", "data.size=16", "data.channels=3", "batch_size=256", "epochs=1")
+    model = ("model.pretrained=weights.safetensors", "model.freeze=true")
+    first = holdover.train("experiment=images", *images, *model)
+    Path("weights.safetensors").unlink()
+    run = holdover.resume(first.path, "epochs=2")
+    assert_array_equal(run.buffers.layer2_0.bn1.var, tensors["layer2.0.bn1.running_var"])
+    assert_array_equal(run.params["conv1"]["kernel"], tensors["conv1.weight"].transpose(2, 3, 1, 0))
+    assert_allclose(run.buffers.normalizer.mean, [0.485, 0.456, 0.406], rtol=1e-6)
+    assert not np.array_equal(run.params["head"]["kernel"], first.params["head"]["kernel"])

@@ -85,7 +85,9 @@ def test_scores_on_literal_values():
 
 
 def test_two_devices_match_one_to_rounding_and_their_checkpoint_opens_on_one():
-    settings = ["experiment=digits", "device=cpu", "epochs=1", "optimizer=sgd", "augment.shift=0.1"]
+    # Two steps: over many, training amplifies rounding as it would a reordered batch's.
+    settings = ["experiment=digits", "device=cpu", "epochs=1", "batch_size=720", "optimizer=sgd"]
+    settings += ["augment.shift=0.1"]
     env = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
     code = f"import holdover; holdover.train(*{settings}, 'run_dir=two')"
     subprocess.run([sys.executable, "-c", code], env=env, check=True)
@@ -93,9 +95,9 @@ def test_two_devices_match_one_to_rounding_and_their_checkpoint_opens_on_one():
     assert json.loads((two.path / "run.json").read_text())["device"] == "2 x cpu"
     # Statistics over each half of a batch would differ by far more.
     jax.tree.map(
-        lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), one.variables, two.variables
+        lambda a, b: np.testing.assert_allclose(a, b, atol=2e-6), one.variables, two.variables
     )
-    assert two.metrics.train_loss[0] == pytest.approx(one.metrics.train_loss[0], rel=1e-4)
+    assert two.metrics.train_loss[0] == pytest.approx(one.metrics.train_loss[0], rel=1e-5)
     assert holdover.resume("two", "epochs=2").epoch == 2
 
 

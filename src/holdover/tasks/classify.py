@@ -1,6 +1,5 @@
-"""Image classification as a Task. A stretch is a few batches."""
+"""Image classification as a Task."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,14 +10,12 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from holdover.core.clock import Clock
-from holdover.core.task import State, Stretch, Variables, Workload
+from holdover.core.task import Variables
 from holdover.data import ImageData, Split
 from holdover.models.normalized import Normalized
 from holdover.report.classification import scores
 from holdover.tasks.augment import Augmentation
-from holdover.tasks.feed import Feed
-from holdover.tasks.gradient import Descent, compiled_step
+from holdover.tasks.images import ImageTask, as_loaded, in_batches
 
 
 @dataclass(frozen=True)
@@ -57,36 +54,15 @@ def cross_entropy(
 
 
 @dataclass(frozen=True)
-class Classify:
+class Classify(ImageTask):
     model: Normalized
-    descent: Descent
-    first_variables: Callable[[], Variables]
     data: ImageData
-    feed: Feed
-    seed: int
     batch_size: int
 
     main_metrics = ("val_accuracy", "val_loss", "test_accuracy")
 
-    @property
-    def stretches_per_epoch(self) -> int:
-        return self.feed.stretches_per_epoch
-
-    def init(self) -> State:
-        return jax.jit(self.descent.start)(self.first_variables())
-
-    def advance(self, state: State, clock: Clock) -> tuple[State, Stretch]:
-        step, losses = compiled_step(self.descent), []
-        state = jax.device_put(state, self.descent.placement.state)
-        for batch in self.feed.stretch(int(state.trainer["step"])):
-            state, loss, rate = step(state, batch, np.uint32(self.seed))
-            losses.append(loss)
-        totals = {"train_loss": (np.sum(jax.device_get(losses), dtype=float), len(losses))}
-        return state, Stretch({"step": state.trainer["step"], "lr": rate}, totals)
-
     def evaluate(self, model: Variables, *, final: bool) -> dict[str, float]:
-        # On one device, so that the log agrees with what `load` will give anywhere.
-        variables = jax.device_put(jax.device_get(model.get("ema", model)))
+        variables = as_loaded(model)
         results: dict[str, float] = {}
         for side, split in ("val", self.data.val), ("test", self.data.test if final else None):
             if split:
@@ -96,14 +72,6 @@ class Classify:
                 results |= {f"{side}_{n}": found[n] for n in ("loss", "accuracy", "macro_f1")}
         return results
 
-    def workload(self, state: State) -> Workload:
-        state, batch = jax.device_put(state, self.descent.placement.state), self.feed.batch(0)
-        arguments = (state, batch, np.uint32(self.seed))
-        return Workload(compiled_step(self.descent), arguments, jax.tree.map(np.array, batch))
-
-    def close(self) -> None:
-        pass
-
 
 def logits_of(
     model: Normalized, variables: Variables, split: Split, peak: int, batch_size: int
@@ -111,22 +79,6 @@ def logits_of(
     return in_batches(
         compiled_forward(model, "__call__", peak), variables, split.take, len(split), batch_size
     )
-
-
-def in_batches(
-    forward: Callable[[Variables, Any], Array],
-    variables: Variables,
-    take: Callable[[slice], np.ndarray],
-    count: int,
-    batch_size: int,
-) -> np.ndarray:
-    """`forward` of `count` images. The last batch is padded, so that nothing recompiles."""
-    outputs = []
-    for start in range(0, max(count, 1), batch_size):
-        pixels = take(slice(start, start + batch_size))
-        padded = np.pad(pixels, [(0, batch_size - len(pixels)), (0, 0), (0, 0), (0, 0)])
-        outputs.append(np.asarray(forward(variables, padded))[: len(pixels)])
-    return np.concatenate(outputs)
 
 
 @lru_cache(maxsize=8)

@@ -121,7 +121,9 @@ def _is_driver_mismatched(machine: Machine) -> bool:
 def _lack(gpu: Gpu, cuda: int) -> str | None:
     driver, capability = _NEEDS[cuda]
     if re.fullmatch(r"\d+\.\d", gpu.capability) and float(gpu.capability) < capability:
-        return f"CUDA {cuda} needs compute capability {capability}; {gpu.name} has {gpu.capability}."
+        return (
+            f"CUDA {cuda} needs compute capability {capability}; {gpu.name} has {gpu.capability}."
+        )
     if (major := re.match(r"\d+", gpu.driver)) and int(major[0]) < driver:
         return f"CUDA {cuda} needs NVIDIA driver {driver} or newer; this one is {gpu.driver}."
     return None

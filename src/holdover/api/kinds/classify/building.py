@@ -11,8 +11,8 @@ import numpy as np
 from holdover.api.config.classify import ClassifyConfig, Resnet
 from holdover.api.config.optimization import build_optimizer
 from holdover.api.kinds.classify.networks import make_model, resolve_resnet
+from holdover.api.kinds.images import describe_images, feed_for, placement_for
 from holdover.api.run import Built, Objects
-from holdover.core import devices
 from holdover.core.randomness import key_for
 from holdover.core.task import Variables
 from holdover.data import ImageData
@@ -21,12 +21,12 @@ from holdover.models import Pretrained, graft, load_pretrained
 from holdover.models.normalized import Normalized
 from holdover.tasks.augment import Augmentation
 from holdover.tasks.classify import ClassifierLoss, Classify
-from holdover.tasks.feed import Feed, fits_on_device, pixel_statistics
-from holdover.tasks.gradient import Descent, Placement, compiled_step
+from holdover.tasks.feed import Feed, pixel_statistics
+from holdover.tasks.gradient import Descent, compiled_step
 
 
 def build(config: ClassifyConfig, objects: Objects, restoring: bool) -> Built:
-    chosen = _devices(config.devices, config.batch_size)
+    placement = placement_for(config)
     data = config.data.prepare()
     if len(data.classes) < 2:
         raise UserError(
@@ -40,9 +40,7 @@ def build(config: ClassifyConfig, objects: Objects, restoring: bool) -> Built:
         config, frozen = config.model_copy(update={"model": resolved}), resnet.freeze
     model = make_model(config, objects, len(data.classes))
 
-    placement = Placement.across(chosen)
-    resident = fits_on_device(data.train, placement)
-    feed = Feed(data.train, config.batch_size, config.seed, placement, resident=resident)
+    feed = feed_for(config, data.train, placement)
     config = config.with_lengths(feed.steps_per_epoch)
     loss = ClassifierLoss(
         model,
@@ -57,12 +55,13 @@ def build(config: ClassifyConfig, objects: Objects, restoring: bool) -> Built:
     parameters = _try_out(model, descent, feed, data)
     first = partial(_first_variables, model, config, data, weights, measure=not restoring)
     return Built(
-        Classify(model, descent, first, data, feed, config.seed, config.batch_size),
+        Classify(descent, first, feed, config.seed, model, data, config.batch_size),
         config,
         spec={"classes": data.classes, "preprocessing": data.preprocessing.to_json()},
         fingerprint=data.fingerprint,
-        description=f"{type(model.network).__name__} ({parameters:,} parameters) on {_count(data)}",
-        devices=len(chosen),
+        description=f"{type(model.network).__name__} ({parameters:,} parameters) "
+        f"on {len(data.classes)} classes of {describe_images(data)}",
+        devices=placement.state.num_devices,
     )
 
 
@@ -80,17 +79,6 @@ def class_weights(
     if choice is not None and len(choice) != len(classes):
         raise UserError(f"loss.class_weights: give one for each of {', '.join(classes)}")
     return None if choice is None else tuple(map(float, choice))
-
-
-def _devices(wanted: int | None, batch_size: int) -> list[devices.Device]:
-    """By default, as many as share a batch evenly."""
-    present = devices.siblings()
-    count = wanted or max(n for n in range(1, len(present) + 1) if batch_size % n == 0)
-    if count > len(present):
-        raise UserError(f"devices: JAX sees {len(present)}, not {count}; lower it")
-    if batch_size % count:
-        raise UserError(f"batch_size: {batch_size} is no multiple of devices={count}; change one")
-    return present[:count]
 
 
 @lru_cache(maxsize=4)
@@ -132,10 +120,3 @@ def _try_out(model: Normalized, descent: Descent, feed: Feed, data: ImageData) -
         state = jax.eval_shape(descent.start, variables)
         compiled_step(descent).eval_shape(state, batch, seed)
     return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
-
-
-def _count(data: ImageData) -> str:
-    sides = {"train": data.train, "val": data.val, "test": data.test}
-    counts = ", ".join(f"{len(split):,} {side}" for side, split in sides.items() if split)
-    shape = "x".join(map(str, data.preprocessing.shape))
-    return f"{len(data.classes)} classes of {shape} images ({counts})"

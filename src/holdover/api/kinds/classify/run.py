@@ -17,7 +17,8 @@ from holdover.data.files import some
 from holdover.errors import UserError
 from holdover.models.normalized import Normalized
 from holdover.report import classification
-from holdover.tasks.classify import compiled_forward, in_batches, logits_of
+from holdover.tasks.classify import compiled_forward, logits_of
+from holdover.tasks.images import in_batches
 
 _PREDICTED_AT_ONCE = 32
 

@@ -1,0 +1,69 @@
+"""What the image tasks have in common. A stretch is a few batches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from holdover.core.clock import Clock
+from holdover.core.task import State, Stretch, Variables, Workload
+from holdover.tasks.feed import Feed
+from holdover.tasks.gradient import Descent, compiled_step
+
+
+@dataclass(frozen=True)
+class ImageTask:
+    """All of a Task but `main_metrics` and `evaluate`."""
+
+    descent: Descent
+    first_variables: Callable[[], Variables]
+    feed: Feed
+    seed: int
+
+    @property
+    def stretches_per_epoch(self) -> int:
+        return self.feed.stretches_per_epoch
+
+    def init(self) -> State:
+        return jax.jit(self.descent.start)(self.first_variables())
+
+    def advance(self, state: State, clock: Clock) -> tuple[State, Stretch]:
+        step, losses = compiled_step(self.descent), []
+        state = jax.device_put(state, self.descent.placement.state)
+        for batch in self.feed.stretch(int(state.trainer["step"])):
+            state, loss, rate = step(state, batch, np.uint32(self.seed))
+            losses.append(loss)
+        totals = {"train_loss": (np.sum(jax.device_get(losses), dtype=float), len(losses))}
+        return state, Stretch({"step": state.trainer["step"], "lr": rate}, totals)
+
+    def workload(self, state: State) -> Workload:
+        state, batch = jax.device_put(state, self.descent.placement.state), self.feed.batch(0)
+        arguments = (state, batch, np.uint32(self.seed))
+        return Workload(compiled_step(self.descent), arguments, jax.tree.map(np.array, batch))
+
+    def close(self) -> None:
+        pass
+
+
+def as_loaded(model: Variables) -> Variables:
+    """What `load` will give: the EMA if there is one, and on one device, so that the log agrees."""
+    return jax.device_put(jax.device_get(model.get("ema", model)))
+
+
+def in_batches(
+    forward: Callable[[Variables, Any], Array],
+    variables: Variables,
+    take: Callable[[slice], np.ndarray],
+    count: int,
+    batch_size: int,
+) -> np.ndarray:
+    """`forward` of `count` images. The last batch is padded, so that nothing recompiles."""
+    outputs = []
+    for start in range(0, max(count, 1), batch_size):
+        pixels = take(slice(start, start + batch_size))
+        padded = np.pad(pixels, [(0, batch_size - len(pixels)), (0, 0), (0, 0), (0, 0)])
+        outputs.append(np.asarray(forward(variables, padded))[: len(pixels)])
+    return np.concatenate(outputs)
