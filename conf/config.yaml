@@ -5,6 +5,7 @@ defaults:
   - agent: null
   - model: null
   - data: null
+  - noise: null
   - schedule: fixed
   - optimizer: adam
   - experiment: fetch_reach

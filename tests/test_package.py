@@ -24,7 +24,7 @@ def python(*arguments, **options):
     [
         ("import holdover.cli; holdover.cli.main(['--help'])", {"jax", "hydra", "numpy", "rich"}),
         (
-            "import holdover; holdover.schedules, holdover.layers, holdover.buffers",
+            "import holdover; holdover.schedules, holdover.layers, holdover.diffusion",
             {"hydra", "orbax.checkpoint", "mujoco", "gymnasium"},
         ),
     ],

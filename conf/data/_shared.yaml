@@ -1,6 +1,6 @@
 size: null           # pixels, or [height, width]; null: the median, at most 224
 channels: null       # 1 or 3; null: 3 if any image is in colour
-normalize: true      # standardise each channel; false leaves pixels from 0 to 1
+normalize: null      # null: standardise each channel, except for diffusion; false: leave 0 to 1
 val_fraction: null   # null: 0.1, unless the data brings its own set
 test_fraction: null  # likewise
 fold: null           # from 0: this fold is the test set

@@ -1,17 +1,10 @@
 # @package _global_
-task: classify
+defaults:
+  - _images
+  - _self_
 
-batch_size: 64
-devices: null  # how many share each batch; null: as many of the machine's as divide it evenly
-ema: null      # a decay such as 0.99: also keep a moving average of parameters and buffers
+task: classify
 
 loss:
   label_smoothing: 0.0
   class_weights: null  # balanced, one for each class as [1,5], or by name as {cat:5}
-
-augment:
-  flip: false  # left to right
-  turn: false  # by quarter turns
-  shift: 0.0   # by up to this share of each side
-  jitter: 0.0  # brightness and contrast, by up to this share
-  erase: 0.0   # one patch, this share of each side

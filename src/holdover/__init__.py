@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from holdover import layers, rl, schedules
+    from holdover import diffusion, layers, rl, schedules
     from holdover.api.loading import load
     from holdover.api.training import resume, train
     from holdover.core.buffers import buffers
@@ -16,6 +16,7 @@ __all__ = [
     "UserError",
     "buffers",
     "compare",
+    "diffusion",
     "layers",
     "load",
     "resume",

@@ -63,7 +63,10 @@ def test_the_verdict_is_the_limit_that_takes_longest(flops, moved, kernels, boun
 def test_profile_writes_a_trace_and_changes_no_bit(tiny, assert_same_run):
     traced = holdover.train(*tiny, "profile=true")
     (trace,) = traced.path.glob("profile/**/perfetto_trace.json.gz")
-    names = {event.get("name") for event in json.loads(gzip.open(trace).read())["traceEvents"]}
+    names = {
+        event.get("name")
+        for event in json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    }
     assert any("stretch" in str(name) for name in names)
     assert_same_run(traced.path, holdover.train(*tiny).path)
 

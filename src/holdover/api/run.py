@@ -109,19 +109,22 @@ class Run:
         """What only training needs: counters, optimiser state and target networks."""
         return Tree(self._checkpoint.read("trainer"))
 
-    def evaluate(self, *overrides: str) -> dict[str, Any]:
-        """Scores this checkpoint as training did. Needs the run's data or simulator."""
+    def evaluate(self, *overrides: str, trust: bool = False) -> dict[str, Any]:
+        """Scores this checkpoint as training did. Needs the run's data or simulator.
+
+        `trust` is for another run that the overrides name, such as a `judge`.
+        """
         # A run opens on any device, whichever it was trained on.
         allowed = ("device", *self._kind.eval_keys)
         config = self._for_eval(amend(self._saved | {"device": "auto"}, overrides, allowed, "eval"))
         device = choose_device(config.device)
         with jax.default_device(device):
-            return self._evaluate(config, jax.device_put(self.variables, device))
+            return self._evaluate(config, jax.device_put(self.variables, device), trust)
 
     def _for_eval(self, entries: dict[str, Any]) -> RunConfig:
         return validate(self._kind.schema, entries)
 
-    def _evaluate(self, config: Any, variables: Variables) -> dict[str, Any]:
+    def _evaluate(self, config: Any, variables: Variables, trust: bool) -> dict[str, Any]:
         raise NotImplementedError
 
 

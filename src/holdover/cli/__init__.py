@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from holdover.cli import bench, compare, doctor, evaluate, inspect, predict, resume, train
+from holdover.cli import bench, compare, doctor, evaluate, inspect, predict, resume, sample, train
 from holdover.errors import Interrupted, RunError, UserError, suggest
 from holdover.report.memory import advice_on_memory
 
@@ -20,6 +20,7 @@ _COMMANDS = {
     "resume": resume,
     "eval": evaluate,
     "predict": predict,
+    "sample": sample,
     "inspect": inspect,
     "compare": compare,
     "bench": bench,

@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ _log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    add_overrides(parser, "eval.episodes=100 for an agent, or eval.split=val for a classifier")
+    add_overrides(parser, "eval.episodes=100, eval.split=val or judge=CLASSIFIER_RUN")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -22,12 +23,18 @@ def run(arguments: argparse.Namespace) -> None:
     from holdover.api.loading import load
 
     loaded = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
-    results = {"epoch": loaded.epoch, **loaded.evaluate(*arguments.overrides)}
+    results = {
+        "epoch": loaded.epoch,
+        **loaded.evaluate(*arguments.overrides, trust=arguments.trust),
+    }
     if arguments.json:
         print(json.dumps(results))
         return
+    note = results.pop("note", None)
     figures = [(n, v) for n, v in results.items() if not isinstance(v, dict | list)]
     print(table([(n, f"{v:.4f}" if isinstance(v, float) else v) for n, v in figures], "<>"))
+    if note:
+        print(f"\n{textwrap.fill(note, 100)}")
     if "confusion" in results:
         _show_confusion(results, Path(arguments.run).expanduser())
 

@@ -12,10 +12,10 @@ from holdover.core.checkpoints import Checkpoints, Position, items_of
 from holdover.core.clock import Clock
 from holdover.core.profiling import Profiler
 from holdover.core.signals import deferred_signals
-from holdover.core.task import State, Stretch, Task
+from holdover.core.task import Results, State, Stretch, Task
 from holdover.errors import Interrupted, RunError
 from holdover.report.training import Reporter, reporting
-from holdover.runs.folder import Row, RunFolder
+from holdover.runs.folder import RunFolder
 from holdover.runs.metrics import merit
 
 
@@ -94,10 +94,12 @@ def _end_epoch(
 ) -> Position:
     """Evaluates if that is due, and logs the epoch's row."""
     epoch = position.epochs + 1
-    results: Row = {}
+    results: Results = {}
     if _is_due(epoch, plan.eval_every, plan):
         with clock.measure("eval_time"):
             results = task.evaluate(state.model, final=epoch == plan.epochs)
+    for name in [name for name, value in results.items() if np.ndim(value)]:
+        report.show(name, results.pop(name), epoch)
     counters = {name: np.asarray(value).item() for name, value in last.counters.items()}
     means = {name: total / count for name, (total, count) in position.totals.items() if count}
     report.log({"epoch": epoch, **counters, **results, **means, **clock.read()})

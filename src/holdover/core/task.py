@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from holdover.core.clock import Clock
 
 Variables = dict[str, Any]
+Results = dict[str, Any]  # numbers for the log; an array is a picture, to be kept beside it
 
 
 class State(struct.PyTreeNode):
@@ -51,7 +52,7 @@ class Task(Protocol):
     def advance(self, state: State, clock: Clock) -> tuple[State, Stretch]:
         """Trains for a short while, and may donate `state`. A run can stop after any stretch."""
 
-    def evaluate(self, model: Variables, *, final: bool) -> dict[str, float]:
+    def evaluate(self, model: Variables, *, final: bool) -> Results:
         """Scores the model, with no effect on training. `test_` values come only when `final`."""
 
     def workload(self, state: State) -> Workload:

@@ -48,6 +48,12 @@ class ImageData:
     preprocessing: Preprocessing
     fingerprint: str  # of the pictures, their labels and the split
 
+    @property
+    def sides(self) -> dict[str, Split]:
+        """Those that are not empty."""
+        named = {"train": self.train, "val": self.val, "test": self.test}
+        return {name: split for name, split in named.items() if split}
+
 
 def prepare(
     source: Source,

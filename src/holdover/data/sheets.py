@@ -1,6 +1,5 @@
 """The rows of a CSV file, whichever program saved it."""
 
-import codecs
 import csv
 import io
 import re
@@ -9,15 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from holdover.data.files import composed
+from holdover.data.text import read_text
 from holdover.errors import UserError
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 class Row(NamedTuple):
@@ -34,7 +26,7 @@ class Row(NamedTuple):
 
 def read_rows(path: Path) -> list[Row]:
     """The rows that are not empty, titles and header included."""
-    text = composed(_text(path))
+    text = composed(read_text(path, "data.labels", "CSV"))
     sample = "\n".join([line for line in text.splitlines() if line.strip(",;\t| ")][:200])
     delimiter = max("\t;,|", key=lambda delimiter: _regularity(sample, delimiter))
     rows = _parse(text, delimiter, path)
@@ -49,25 +41,6 @@ def read_rows(path: Path) -> list[Row]:
 def words(heading: str) -> list[str]:
     """Image ID, image_id and imageId are one heading."""
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold())
-
-
-def _text(path: Path) -> str:
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise UserError(f"data.labels: {path} cannot be read: {error.strerror}") from error
-    if raw.startswith(_SPREADSHEETS):
-        raise UserError(f"data.labels: {path} is a workbook or an archive; save it as CSV")
-    encodings = [name for mark, name in _MARKS if raw.startswith(mark)][:1]
-    if not encodings and raw.count(0) > len(raw) / 4:  # UTF-16 without its mark
-        encodings = ["utf-16-le" if raw[1::2].count(0) > raw[::2].count(0) else "utf-16-be"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            # Joined files have marks in the middle, exports pad with NUL, and DOS ends with Ctrl-Z.
-            return re.sub("[\ufeff\0\x1a]", "", raw.decode(encoding))
-        except UnicodeDecodeError:
-            continue
-    raise UserError(f"data.labels: {path} is not text in a known encoding; save it as UTF-8")
 
 
 def _regularity(sample: str, delimiter: str) -> int:

@@ -10,15 +10,7 @@ from jax import Array
 from holdover.errors import UserError
 from holdover.layers import Normalizer
 from holdover.models.classifier import Features, Images
-
-# The names under which modules ask whether they are training, and the answer in training.
-_TRAIN_FLAGS = {
-    "train": True,
-    "training": True,
-    "is_training": True,
-    "deterministic": False,
-    "use_running_average": False,
-}
+from holdover.models.train_flags import call
 
 
 class Normalized(nn.Module):
@@ -31,12 +23,12 @@ class Normalized(nn.Module):
         self.normalizer = Normalizer(min_std=1e-4)
 
     def __call__(self, images: Images, train: bool = False) -> Array:
-        return _call(self.network, self.normalizer(images), train)
+        return call(self.network, self.normalizer(images), train=train)
 
     def features(self, images: Images) -> Features:
         """What the network's own `features` method gives, or else the input of its last Dense."""
         if inspect.ismethod(own := getattr(self.network, "features", None)):
-            return _call(own, self.normalizer(images), train=False)
+            return call(own, self.normalizer(images), train=False)
         inputs = []
 
         def note(layer: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
@@ -49,8 +41,3 @@ class Normalized(nn.Module):
         if not inputs:
             raise UserError("model: it has no Dense layer; give it a method `features(images)`")
         return inputs[-1]
-
-
-def _call(method: Any, images: Images, train: bool) -> Array:
-    names = inspect.signature(method).parameters
-    return method(images, **{n: train == yes for n, yes in _TRAIN_FLAGS.items() if n in names})

@@ -12,6 +12,8 @@ from holdover.report.progress import duration, say
 from holdover.runs.folder import RunFolder
 from holdover.runs.metrics import merit
 
+_USES = {"classify": "predict {} IMAGE_OR_FOLDER", "diffuse": "sample {} --out grid.png"}
+
 _wanted = ContextVar("wanted", default=True)
 
 
@@ -48,6 +50,8 @@ def summarized(folder: RunFolder, *, trust: bool) -> Iterator[None]:
             say(f"  {name} {scored[-1][name]:.4g}{note}")
     say(f"The run is in {typed(folder.path)}, with its learning curves in {folder.curves.name}.")
     say("Next:")
+    if command := _USES.get(folder.config()["task"]):
+        say(f"  {program()} {command.format(run)}")
     say(f"  {program()} eval {run}")
     say(f"  {program()} inspect {run}")
     say(f"  {program()} resume {run} epochs={2 * folder.config()['epochs']}")

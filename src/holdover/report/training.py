@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
+import numpy as np
 from tensorboardX import SummaryWriter
 
 from holdover.report.curves import draw_curves
+from holdover.report.pictures import save_picture
 from holdover.report.progress import duration, progress_bar, say
 from holdover.runs.folder import Row, RunFolder
 
@@ -40,6 +42,11 @@ class Reporter:
         say(self._line(row))
         if time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
             self.draw()
+
+    def show(self, name: str, picture: np.ndarray, epoch: int) -> None:
+        """Keeps each epoch's picture in a folder, and the latest beside it."""
+        for path in (f"{name}/epoch-{epoch:04}.png", f"{name}.png"):
+            save_picture(picture, self._folder.path / path)
 
     def draw(self) -> None:
         if self._rows:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
+from holdover.core.compiling import jit_for_one_use
 from holdover.core.randomness import key_for
 from holdover.core.task import State, Variables
 from holdover.rl.hindsight import Hindsight
@@ -118,7 +119,7 @@ class Compiled(NamedTuple):
 @lru_cache(maxsize=4)  # bounded, so that a long sweep lets go of old code
 def compiled(cycle: Cycle) -> Compiled:
     return Compiled(
-        init=jax.jit(cycle.init),
+        init=jit_for_one_use(cycle.init),
         explore=jax.jit(cycle.explore),
         store=jax.jit(cycle.store, donate_argnums=0),
         learn=jax.jit(cycle.learn, donate_argnums=0),

@@ -31,6 +31,8 @@ _PATH_KEYS = (
     "data.labels",
     "data.group",
     "model.pretrained",
+    "noise.betas",
+    "judge",
     "hydra.sweep.dir",
 )
 _EXTRAS = {  # Hydra offers these options only once a plugin is installed

@@ -31,7 +31,7 @@ class Data(Section):
     name: str
     size: Annotated[Any, PlainValidator(_size)]
     channels: Literal[1, 3] | None
-    normalize: Flag
+    normalize: Flag | None
     val_fraction: Decay | None
     test_fraction: Decay | None
     fold: Natural | None
@@ -46,12 +46,16 @@ class Data(Section):
             raise ValueError("data.test_fraction has no effect: data.fold is the test set")
         return self
 
-    def source(self) -> data.Source:
+    def source(self, *, labelled: bool = True) -> data.Source:
         where = self.settings(without=tuple(Data.model_fields))
+        if self.name == "folder":  # the one source that can come without labels
+            where["labelled"] = labelled
         return getattr(data, self.name)(**where)
 
-    def prepare(self, preprocessing: data.Preprocessing | None = None) -> data.ImageData:
-        source = self.source()
+    def prepare(
+        self, preprocessing: data.Preprocessing | None = None, *, labelled: bool = True
+    ) -> data.ImageData:
+        source = self.source(labelled=labelled)
         for key, side in ("val_fraction", VAL), ("test_fraction", TEST):
             if self.fold is None and getattr(self, key) is not None and side in source.sides:
                 raise UserError(f"data.{key} has no effect: the data brings that set; make it null")

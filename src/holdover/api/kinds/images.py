@@ -1,13 +1,47 @@
-"""The steps of building a Task that all image tasks take."""
+"""What the image tasks share: steps of building a Task, and of reading a run."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
 
 from holdover.api.config.images import ImageConfig
+from holdover.api.run import Built, Run
 from holdover.core import devices
-from holdover.data import ImageData, Split
+from holdover.core.task import Variables
+from holdover.data import ImageData, Preprocessing, Split
 from holdover.errors import UserError
 from holdover.tasks.feed import Feed, fits_on_device
-from holdover.tasks.gradient import Placement
+from holdover.tasks.gradient import Descent, Placement, compiled_step
 
 RESUME_KEYS = ("data.path", "data.labels", "devices")
+
+
+class ImageRun(Run):
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self._spec["classes"])
+
+    @property
+    def _preprocessing(self) -> Preprocessing:
+        return Preprocessing.from_json(self._spec["preprocessing"])
+
+    def _check_same_data(self, data: ImageData, advice: str = "point it at that data") -> None:
+        if data.fingerprint != self._folder.info()["fingerprint"]:
+            raise UserError(
+                "data.path: this is not the data that the run was trained on, so its split "
+                f"would be no honest test; {advice}"
+            )
+
+
+def side_of(data: ImageData, wanted: str | None) -> tuple[str, Split]:
+    """The side that was asked for, or else the one furthest from training."""
+    present = dict(reversed(data.sides.items()))
+    name = wanted or next(iter(present))
+    if name not in present:
+        raise UserError(f"eval.split: the run has no {name} set; choose {' or '.join(present)}")
+    return name, present[name]
 
 
 def placement_for(config: ImageConfig) -> Placement:
@@ -26,10 +60,28 @@ def feed_for(config: ImageConfig, train: Split, placement: Placement) -> Feed:
     return Feed(train, config.batch_size, config.seed, placement, resident=resident)
 
 
-def describe_images(data: ImageData) -> str:
-    sides = {"train": data.train, "val": data.val, "test": data.test}
-    counts = ", ".join(f"{len(split):,} {side}" for side, split in sides.items() if split)
-    return f"{'x'.join(map(str, data.preprocessing.shape))} images ({counts})"
+def try_out(descent: Descent, variables: Variables, feed: Feed) -> None:
+    """Traces a step on shapes alone, so that a faulty model is found before a run exists."""
+    state = jax.eval_shape(descent.start, variables)
+    compiled_step(descent).eval_shape(state, feed.batch(0), np.uint32(0))
+
+
+def built(
+    task: Any, config: ImageConfig, network: nn.Module, variables: Variables, data: ImageData
+) -> Built:
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+    classes = f"{len(data.classes)} classes of " * (len(data.classes) > 1)
+    shape = "x".join(map(str, data.preprocessing.shape))
+    counts = ", ".join(f"{len(split):,} {side}" for side, split in data.sides.items())
+    return Built(
+        task,
+        config,
+        spec={"classes": data.classes, "preprocessing": data.preprocessing.to_json()},
+        fingerprint=data.fingerprint,
+        description=f"{type(network).__name__} ({parameters:,} parameters) "
+        f"on {classes}{shape} images ({counts})",
+        devices=task.descent.placement.state.num_devices,
+    )
 
 
 def refuse_new_data() -> None:

@@ -51,7 +51,9 @@ class AgentRun(Run):
         flat = self.model.spaces.flatten(observation)
         return np.array(greedy_action(self.model, self.variables, flat))
 
-    def _evaluate(self, config: ReinforceConfig, variables: Variables) -> dict[str, Any]:
+    def _evaluate(
+        self, config: ReinforceConfig, variables: Variables, trust: bool
+    ) -> dict[str, Any]:
         with closing(_make_env(config.env, self._objects)) as env:
             if Spaces.of(env.observation_space, env.action_space) != self.model.spaces:
                 raise UserError("env: its observations or actions are not those of this run's")
@@ -164,7 +166,7 @@ def _try_out(cycle: Cycle) -> None:
     """Traces a cycle on shapes alone, so that a faulty loss is found before a run exists."""
     code, seed = compiled(cycle), np.uint32(0)
     with blame("agent"):
-        state = code.init.eval_shape(seed)
+        state = jax.eval_shape(code.init, seed)
         _, totals, _ = code.learn.eval_shape(state, seed)
     for name in totals:
         if name in ("epoch", "step", "env_steps", "lr", *Reinforce.main_metrics) or name.endswith(

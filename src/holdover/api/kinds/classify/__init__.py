@@ -2,9 +2,9 @@
 
 from holdover.api.config.classify import ClassifyConfig
 from holdover.api.kinds.classify.building import build
-from holdover.api.kinds.classify.networks import record_model
 from holdover.api.kinds.classify.run import ClassifierRun
 from holdover.api.kinds.images import RESUME_KEYS, refuse_new_data
+from holdover.api.kinds.networks import record_model
 from holdover.api.run import Kind
 
 KIND = Kind(

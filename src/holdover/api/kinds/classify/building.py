@@ -11,8 +11,9 @@ import numpy as np
 from holdover.api.config.classify import ClassifyConfig, Resnet
 from holdover.api.config.optimization import build_optimizer
 from holdover.api.kinds.classify.networks import make_model, resolve_resnet
-from holdover.api.kinds.images import describe_images, feed_for, placement_for
+from holdover.api.kinds.images import built, feed_for, placement_for, try_out
 from holdover.api.run import Built, Objects
+from holdover.core.compiling import jit_for_one_use
 from holdover.core.randomness import key_for
 from holdover.core.task import Variables
 from holdover.data import ImageData
@@ -21,8 +22,8 @@ from holdover.models import Pretrained, graft, load_pretrained
 from holdover.models.normalized import Normalized
 from holdover.tasks.augment import Augmentation
 from holdover.tasks.classify import ClassifierLoss, Classify
-from holdover.tasks.feed import Feed, pixel_statistics
-from holdover.tasks.gradient import Descent, compiled_step
+from holdover.tasks.feed import pixel_statistics
+from holdover.tasks.gradient import Descent
 
 
 def build(config: ClassifyConfig, objects: Objects, restoring: bool) -> Built:
@@ -52,17 +53,13 @@ def build(config: ClassifyConfig, objects: Objects, restoring: bool) -> Built:
     )
     optimizer = build_optimizer(config.optimizer, config.schedule)
     descent = Descent(loss, optimizer, placement, config.ema, only=("head",) if frozen else None)
-    parameters = _try_out(model, descent, feed, data)
+    with blame("model"):
+        variables = jax.eval_shape(_compiled_init(model, data.preprocessing.shape), np.uint32(0))
+        _check_logits(model, variables, data, config.batch_size)
+        try_out(descent, variables, feed)
     first = partial(_first_variables, model, config, data, weights, measure=not restoring)
-    return Built(
-        Classify(descent, first, feed, config.seed, model, data, config.batch_size),
-        config,
-        spec={"classes": data.classes, "preprocessing": data.preprocessing.to_json()},
-        fingerprint=data.fingerprint,
-        description=f"{type(model.network).__name__} ({parameters:,} parameters) "
-        f"on {len(data.classes)} classes of {describe_images(data)}",
-        devices=placement.state.num_devices,
-    )
+    task = Classify(descent, first, feed, config.seed, model, data, config.batch_size)
+    return built(task, config, model.network, variables, data)
 
 
 def class_weights(
@@ -83,7 +80,7 @@ def class_weights(
 
 @lru_cache(maxsize=4)
 def _compiled_init(model: Normalized, shape: tuple[int, ...]) -> Any:
-    return jax.jit(lambda seed: model.init(key_for(seed, "init"), jnp.zeros((1, *shape))))
+    return jit_for_one_use(lambda seed: model.init(key_for(seed, "init"), jnp.zeros((1, *shape))))
 
 
 def _first_variables(
@@ -98,25 +95,19 @@ def _first_variables(
     normalizer = variables["batch_stats"].pop("normalizer")
     if weights:
         variables = graft(weights, variables)
-    if config.data.normalize and weights:
+    normalize = config.data.normalize is not False
+    if normalize and weights:
         normalizer |= {"mean": np.array(weights.mean), "var": np.square(weights.std)}
-    elif config.data.normalize and measure:
+    elif normalize and measure:
         normalizer = pixel_statistics(data.train, data.preprocessing.peak)
     variables["batch_stats"]["normalizer"] = jax.tree.map(jnp.float32, normalizer)
     return variables
 
 
-def _try_out(model: Normalized, descent: Descent, feed: Feed, data: ImageData) -> int:
-    """Traces a step on shapes alone, so that a faulty model is found before a run exists."""
-    seed, batch = np.uint32(0), feed.batch(0)
-    images = jax.ShapeDtypeStruct(batch[0].shape, jnp.float32)
-    with blame("model"):
-        variables = _compiled_init(model, data.preprocessing.shape).eval_shape(seed)
-        found = jax.tree.map(jnp.shape, jax.eval_shape(model.apply, variables, images))
-        if found != (wanted := (len(batch[1]), len(data.classes))):
-            raise UserError(
-                f"model: must give logits of shape (batch, classes) = {wanted}, not {found}"
-            )
-        state = jax.eval_shape(descent.start, variables)
-        compiled_step(descent).eval_shape(state, batch, seed)
-    return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+def _check_logits(model: Normalized, variables: Variables, data: ImageData, batch: int) -> None:
+    images = jax.ShapeDtypeStruct((batch, *data.preprocessing.shape), jnp.float32)
+    found = jax.tree.map(jnp.shape, jax.eval_shape(model.apply, variables, images))
+    if found != (wanted := (batch, len(data.classes))):
+        raise UserError(
+            f"model: must give logits of shape (batch, classes) = {wanted}, not {found}"
+        )

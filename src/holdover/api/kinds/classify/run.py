@@ -11,7 +11,7 @@ from holdover import data
 from holdover.api.config.classify import ClassifyConfig, EvalConfig
 from holdover.api.config.schema import validate
 from holdover.api.kinds.classify.networks import make_model
-from holdover.api.run import Run
+from holdover.api.kinds.images import ImageRun, side_of
 from holdover.core.task import Variables
 from holdover.data.files import some
 from holdover.errors import UserError
@@ -23,11 +23,7 @@ from holdover.tasks.images import in_batches
 _PREDICTED_AT_ONCE = 32
 
 
-class ClassifierRun(Run):
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return tuple(self._spec["classes"])
-
+class ClassifierRun(ImageRun):
     @cached_property
     def model(self) -> Normalized:
         """`model.apply(variables, images)` gives logits, for pixels in 0..1 at the run's size."""
@@ -44,10 +40,6 @@ class ClassifierRun(Run):
         """The input of the last layer, for the same kinds of image: [images, features]."""
         return self._forward("features", images)
 
-    @property
-    def _preprocessing(self) -> data.Preprocessing:
-        return data.Preprocessing.from_json(self._spec["preprocessing"])
-
     def _forward(self, method: str, images: Any) -> np.ndarray:
         if isinstance(images, str | os.PathLike):
             images = data.find_images(images)
@@ -60,7 +52,7 @@ class ClassifierRun(Run):
     def _for_eval(self, entries: dict[str, Any]) -> EvalConfig:
         return validate(EvalConfig, entries)
 
-    def _evaluate(self, config: EvalConfig, variables: Variables) -> dict[str, Any]:
+    def _evaluate(self, config: EvalConfig, variables: Variables, trust: bool) -> dict[str, Any]:
         side, splits, classes = self._splits(config)
         if strange := [name for name in classes if name not in self.classes]:
             raise UserError(f"data.path: the run knows {some(self.classes)}, not {some(strange)}")
@@ -78,25 +70,13 @@ class ClassifierRun(Run):
         }
 
     def _splits(self, config: EvalConfig) -> tuple[str, list[data.Split], tuple[str, ...]]:
-        """The side that was asked for, or else the one furthest from training."""
-        side = config.eval.split
-        if side == "all":
+        if config.eval.split == "all":
             source = config.data.source()
             found = data.prepare(
                 source, val_fraction=0, test_fraction=0, preprocessing=self._preprocessing
             )
-        else:
-            found = config.data.prepare(self._preprocessing)
-            if found.fingerprint != self._folder.info()["fingerprint"]:
-                raise UserError(
-                    "data.path: this is not the data that the run was trained on, so its split "
-                    "would be no honest test; add eval.split=all to score every image in it"
-                )
-        sides = {"test": found.test, "val": found.val, "train": found.train}
-        present = {name: split for name, split in sides.items() if split}
-        if side == "all":
-            return side, list(present.values()), found.classes
-        name: str = next(iter(present)) if side is None else side
-        if name not in present:
-            raise UserError(f"eval.split: the run has no {name} set; choose {' or '.join(present)}")
-        return name, [present[name]], found.classes
+            return "all", list(found.sides.values()), found.classes
+        found = config.data.prepare(self._preprocessing)
+        self._check_same_data(found, "add eval.split=all to score every image in it")
+        side, split = side_of(found, config.eval.split)
+        return side, [split], found.classes

@@ -1,0 +1,5 @@
+defaults:
+  - _shared
+  - _self_
+
+name: cosine

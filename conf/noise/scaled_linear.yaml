@@ -1,0 +1,5 @@
+defaults:
+  - _ranged
+  - _self_
+
+name: scaled_linear

@@ -1,0 +1,176 @@
+"""Samplers, as pure functions of a denoiser. They all take:
+
+    denoiser        (noisy samples, a timestep for each) -> the model's output. Jit it yourself.
+    alphas_cumprod  the table that the model was trained with
+    x               standard normal noise, in the shape of the samples
+    steps, spacing  how many calls of the denoiser, at leading, trailing or linspace timesteps
+    prediction      what the output is: epsilon, v or sample
+    clip            bounds each estimate of the clean sample; give 1 for pixels in [-1, 1]
+    key             one key, or one for each sample, whose noise is then its own in any batch
+
+They loop in Python: on the CPU, a convolution inside a compiled loop runs many times slower.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from holdover.diffusion.predictions import Prediction, Samples, check_prediction, unmix
+from holdover.diffusion.spacing import Spacing, solver_timesteps, timesteps
+from holdover.errors import UserError
+
+Denoiser = Callable[[Samples, Int[Array, " batch"]], Samples]
+
+
+def ddpm(
+    denoiser: Denoiser,
+    alphas_cumprod: ArrayLike,
+    x: Samples,
+    *,
+    key: PRNGKeyArray,
+    steps: int | None = None,
+    spacing: Spacing = "trailing",
+    prediction: Prediction = "epsilon",
+    clip: float | None = None,
+) -> Samples:
+    """Ancestral sampling with the posterior variance (Ho et al. 2020), by default at every step."""
+    levels = _checked(alphas_cumprod, prediction)
+    visited = timesteps(len(levels), len(levels) if steps is None else steps, spacing)
+    for t, level, next_level in _path(levels, visited):
+        clean, _ = _estimate(denoiser, x, t, level, prediction, clip)
+        x = _posterior_draw(x, clean, normal_like(x, key, t), level, next_level)
+    return x
+
+
+def ddim(
+    denoiser: Denoiser,
+    alphas_cumprod: ArrayLike,
+    x: Samples,
+    *,
+    steps: int = 50,
+    eta: float = 0.0,
+    key: PRNGKeyArray | None = None,
+    spacing: Spacing = "trailing",
+    prediction: Prediction = "epsilon",
+    clip: float | None = None,
+) -> Samples:
+    """Song et al. 2021. `eta` runs from 0, deterministic, to 1, with the variance of `ddpm`."""
+    if not 0 <= eta <= 1:
+        raise UserError(f"eta: must be from 0 to 1, not {eta}")
+    if eta and key is None:
+        raise UserError("eta: above 0 it draws noise; pass key=")
+    levels = _checked(alphas_cumprod, prediction)
+    for t, level, next_level in _path(levels, timesteps(len(levels), steps, spacing)):
+        clean, noise = _estimate(denoiser, x, t, level, prediction, clip)
+        fresh = 0.0 if key is None or not eta else normal_like(x, key, t)
+        x = _implicit_step(clean, noise, fresh, level, next_level, eta)
+    return x
+
+
+def dpm_solver(
+    denoiser: Denoiser,
+    alphas_cumprod: ArrayLike,
+    x: Samples,
+    *,
+    steps: int = 20,
+    spacing: Spacing = "trailing",
+    prediction: Prediction = "epsilon",
+    clip: float | None = None,
+    to_clean: bool = True,
+) -> Samples:
+    """DPM-Solver++ 2M (Lu et al. 2022). Unless `to_clean`, it ends at the noise of timestep 0."""
+    levels = _checked(alphas_cumprod, prediction)
+    visited = solver_timesteps(len(levels), steps, spacing)
+    earlier = None
+    for t, level, next_level in _path(levels, visited, end=1.0 if to_clean else levels[0]):
+        clean, _ = _estimate(denoiser, x, t, level, prediction, clip)
+        x = _solver_step(x, clean, level, next_level, *(earlier or (clean, 0.0)))
+        earlier = clean, level
+    return x
+
+
+@jax.jit
+def normal_like(x: Samples, key: PRNGKeyArray, t: int) -> Samples:
+    """Noise that depends on `t` and on one key, or on each sample's own."""
+    key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+
+    def draw(one: PRNGKeyArray) -> Array:
+        return jax.random.normal(jax.random.fold_in(one, t), x.shape[key.ndim :], x.dtype)
+
+    return jax.vmap(draw)(key) if key.ndim else draw(key)
+
+
+def _checked(alphas_cumprod: ArrayLike, prediction: Prediction) -> Array:
+    is_known = not isinstance(alphas_cumprod, jax.core.Tracer)
+    check_prediction(prediction, jax.device_get(alphas_cumprod) if is_known else 1.0)
+    return jnp.asarray(alphas_cumprod)
+
+
+def _path(
+    levels: Array, visited: list[int], end: ArrayLike = 1.0
+) -> Iterator[tuple[int, Array, Array]]:
+    """Each step leads to the next one that is visited, however uneven the spacing."""
+    along = [*levels[jnp.array(visited)], jnp.asarray(end, levels.dtype)]
+    return zip(visited, along, along[1:], strict=False)
+
+
+def _estimate(
+    denoiser: Denoiser, x: Samples, t: int, level: Array, prediction: Prediction, clip: float | None
+) -> tuple[Samples, Samples]:
+    output = denoiser(x, jnp.full(len(x), t))
+    if output.shape != x.shape:
+        raise UserError(f"the denoiser must keep the shape {x.shape}, not give {output.shape}")
+    return _clipped(prediction, output, x, level, jnp.inf if clip is None else clip)
+
+
+@partial(jax.jit, static_argnums=0)
+def _clipped(
+    prediction: Prediction, output: Samples, x: Samples, level: Array, clip: float
+) -> tuple[Samples, Samples]:
+    clean, noise = unmix(prediction, output, x, level)
+    return jnp.clip(clean, -clip, clip), noise
+
+
+def _posterior(level: Array, next_level: Array) -> tuple[Array, Array]:
+    """The beta of the whole stride, and the posterior's variance."""
+    beta = 1 - jnp.where(next_level > 0, level / next_level, 0)
+    return beta, beta * (1 - next_level) / (1 - level)
+
+
+@jax.jit
+def _posterior_draw(
+    x: Samples, clean: Samples, fresh: Samples, level: Array, next_level: Array
+) -> Samples:
+    beta, variance = _posterior(level, next_level)
+    mean = jnp.sqrt(next_level) * beta * clean + jnp.sqrt(1 - beta) * (1 - next_level) * x
+    return mean / (1 - level) + jnp.sqrt(variance) * fresh
+
+
+@jax.jit
+def _implicit_step(
+    clean: Samples, noise: Samples, fresh: Samples, level: Array, next_level: Array, eta: float
+) -> Samples:
+    variance = eta**2 * _posterior(level, next_level)[1]
+    kept = jnp.sqrt(jnp.maximum(1 - next_level - variance, 0))
+    return jnp.sqrt(next_level) * clean + kept * noise + jnp.sqrt(variance) * fresh
+
+
+@jax.jit
+def _solver_step(
+    x: Samples,
+    clean: Samples,
+    level: Array,
+    next_level: Array,
+    earlier_clean: Samples,
+    earlier_level: Array,
+) -> Samples:
+    """First order where a stride is infinite in log-SNR: out of pure noise, or into none."""
+    before, now, after = map(jax.scipy.special.logit, (earlier_level, level, next_level))
+    ratio = (after - now) / (now - before)
+    clean += jnp.where(jnp.isfinite(ratio), ratio / 2, 0) * (clean - earlier_clean)
+    shrink = jnp.sqrt((1 - next_level) / (1 - level))
+    return shrink * x + (jnp.sqrt(next_level) - shrink * jnp.sqrt(level)) * clean

@@ -1,0 +1,31 @@
+"""Which timesteps a sampler visits. The names are those of Lin et al. 2024, table 2."""
+
+from typing import Literal, get_args
+
+import numpy as np
+
+from holdover.errors import UserError, suggest
+
+Spacing = Literal["leading", "trailing", "linspace"]
+
+
+def timesteps(total: int, steps: int, spacing: Spacing) -> list[int]:
+    """`steps` distinct indices below `total`, from the noisiest down."""
+    if not 1 <= steps <= total:
+        raise UserError(f"steps: must be from 1 to the schedule's {total}, not {steps}")
+    match spacing:
+        case "leading":
+            return [index * (total // steps) for index in reversed(range(steps))]
+        case "trailing":
+            return [round(total - index * total / steps) - 1 for index in range(steps)]
+        case "linspace":
+            rising = np.linspace(0, total - 1, steps) if steps > 1 else [total - 1]
+            return [round(t) for t in reversed(rising)]
+    raise UserError(f"spacing: not {spacing}; {suggest(spacing, get_args(Spacing))}")
+
+
+def solver_timesteps(total: int, steps: int, spacing: Spacing) -> list[int]:
+    """DPM-Solver++ takes timestep 0 for the end of its last step, and spends no call there."""
+    if spacing == "trailing" or not 1 <= steps < total:
+        return timesteps(total, steps, spacing)
+    return timesteps(total, steps + 1, spacing)[:-1]

@@ -1,0 +1,28 @@
+"""Writing a picture, whole or not at all."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from holdover.errors import UserError
+
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
+
+
+def check_writable(path: Path, option: str) -> None:
+    """Before the slow work that makes the picture."""
+    if path.suffix.lower() not in _SUFFIXES or path.is_dir():
+        raise UserError(f"{option}: {path} is no name for a picture; end it in .png")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise UserError(f"{option}: cannot write in {folder}; choose another folder")
+
+
+def save_picture(pixels: np.ndarray, path: Path) -> None:
+    """`pixels` is [height, width, 1 or 3] in uint8."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}")
+    Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(draft)
+    draft.replace(path)

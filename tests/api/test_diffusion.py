@@ -1,0 +1,200 @@
+"""From images to a diffusion model, its samples and their score."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+
+import holdover
+from holdover.diffusion import NoiseSchedule
+from holdover.models.unet import GroupNorm, UNet
+from holdover.tasks.diffuse import spread_timesteps
+from holdover.tasks.feed import Feed
+
+SMALL = ["experiment=diffusion_digits", "epochs=2", "eval.every=1", "batch_size=128"]
+SMALL += ["sample.steps=3", "optimizer=adamw"]
+
+
+class Small(nn.Module):
+    """Far quicker to compile than a UNet."""
+
+    @nn.compact
+    def __call__(self, noisy, t, labels=None):
+        x = nn.Dense(64)(noisy.reshape(len(noisy), -1)) + nn.Dense(64)(t[:, None] / 1000)
+        x += 0 if labels is None else nn.Embed(11, 64)(labels)
+        return nn.Dense(noisy[0].size)(nn.silu(x)).reshape(noisy.shape)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    model = ("model.widths=[8]", "precision=bf16", "diffusion.min_snr=5")
+    return holdover.train(*SMALL, *model, f"run_dir={tmp_path_factory.mktemp('run')}")
+
+
+@pytest.fixture(scope="module")
+def judge(tmp_path_factory):
+    settings = ("experiment=digits", "model=lenet", "data.size=16", "epochs=3", "batch_size=128")
+    return holdover.train(*settings, f"run_dir={tmp_path_factory.mktemp('judge')}")
+
+
+def test_the_tables_keep_their_bits_through_adamw_ema_and_bf16(run):
+    for name, table in NoiseSchedule("cosine").tables().items():
+        assert np.asarray(run.buffers.noise[name]).tobytes() == np.float32(table).tobytes()
+
+
+def test_each_evaluation_logs_a_loss_and_draws_a_grid(run):
+    assert run.metrics.val_loss[1] < run.metrics.val_loss[0]
+    assert run.evaluate()["loss"] == run.metrics.test_loss[1]
+    assert sorted(path.name for path in run.path.glob("samples/*")) == [
+        "epoch-0001.png",
+        "epoch-0002.png",
+    ]
+    assert_array_equal(Image.open(run.path / "samples.png"), run.sample_grid(40)[..., 0])
+
+
+@pytest.mark.parametrize("how", [{}, {"sampler": "ddpm"}, {"sampler": "ddim", "eta": 1}])
+def test_a_sample_depends_on_its_seed_and_index_alone(run, how):
+    many = run.sample(43, seed=5, **how)
+    assert (many.shape, many.min(), many.max()) == ((43, 8, 8, 1), 0, 1)
+    assert_array_equal(run.sample(3, seed=5, **how), many[:3])
+    assert not np.array_equal(many[40:], many[:3])
+    assert not np.array_equal(run.sample(3, seed=6, **how), many[:3])
+
+
+def test_the_sample_command_writes_a_grid(run, cli):
+    flags = ("--count", 4, "--label", 7, "--sampler", "ddim", "--steps", 2, "--spacing", "leading")
+    assert cli("sample", run.path, "--out", "new/grid.png", *flags).code == 0
+    wanted = run.sample(4, label=7, sampler="ddim", steps=2, spacing="leading")
+    tiles = np.asarray(Image.open("new/grid.png"))[2::50, 2::50][:2, :2]
+    assert_array_equal(tiles.ravel(), np.round(255 * wanted[:, 0, 0, 0]))
+
+
+def test_a_judge_scores_samples_beside_real_images(run, judge, cli):
+    settings = (f"judge={judge.path}", "eval.samples=100")
+    found = json.loads(cli("eval", run.path, *settings, "--json").out)
+    assert found["frechet_distance"] > 5 * found["real_frechet_distance"]
+    assert found["precision"] < 0.5 < found["real_precision"]
+    assert found["label_accuracy"] < 0.5 < found["real_label_accuracy"]
+    assert "not FID" in found["note"]
+    assert "not an image classifier" in cli("eval", run.path, f"judge={run.path}").refusal()
+    assert "judge is missing" in cli("eval", run.path, "sample.steps=9").refusal()
+    assert "not a diffusion run" in cli("sample", judge.path, "--out", "a.png").refusal()
+
+
+def test_guidance_extrapolates_from_the_unconditional_model():
+    run = holdover.train(*SMALL, model=Small())
+    x, t, labels = jnp.ones((2, 8, 8, 1)), jnp.array([3, 500]), jnp.array([1, 2])
+    told, free = (run.model.apply(run.variables, x, t, given) for given in (labels, None))
+    guided = run.model.apply(run.variables, x, t, labels, 3.0, method="guided")
+    assert_allclose(guided, 3 * told - 2 * free, atol=1e-5)
+    assert_array_equal(*(run.sample(2, label=label, guidance=0) for label in (1, 2)))
+
+
+def test_a_run_on_own_betas_resumes_exactly_without_their_file(monkeypatch, assert_same_run):
+    betas = np.linspace(0.01, 0.3, 30)
+    np.save("my betas.npy", betas)
+    settings = (*SMALL, "noise.betas=my betas.npy", "diffusion.prediction=epsilon")
+    unbroken = holdover.train(*settings, model=Small())
+    stretch = Feed.stretch
+
+    def interrupted(feed, first_step):
+        os.kill(os.getpid(), signal.SIGINT)
+        return stretch(feed, first_step)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Feed, "stretch", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            holdover.train(*settings, "run_dir=stopped", model=Small())
+    Path("my betas.npy").unlink()
+    resumed = holdover.resume("stopped", model=Small())
+    assert_same_run(resumed.path, unbroken.path)
+    assert_array_equal(resumed.buffers.noise.betas, np.float32(betas))
+    assert_array_equal(resumed.sample(2), unbroken.sample(2))
+
+
+class Silent(nn.Module):
+    @nn.compact
+    def __call__(self, noisy, t):
+        return 0 * self.param("idle", nn.initializers.zeros, ()) * noisy
+
+
+@pytest.mark.parametrize("noise", ["linear", "cosine"])
+def test_a_flat_folder_trains_and_its_loss_means_the_same_under_any_schedule(noise):
+    """Where v is always 0, the error on white images is level + (1 - level) at every level."""
+    Path("white").mkdir()
+    for number in range(20):
+        picture = Image.new("RGB", (20 + number, 20), "white")
+        picture.putpixel((0, 0), (255, 255, 255 - 9 * number))
+        picture.save(f"white/{number}.png")
+    data = ("data=folder", "data.path=white", "data.size=32", "diffusion.conditional=false")
+    run = holdover.train(*SMALL, *data, "epochs=1", f"noise={noise}", model=Silent())
+    assert run.metrics.val_loss[0] == pytest.approx(1, abs=0.02)
+    with pytest.raises(holdover.UserError, match="unconditional"):
+        run.sample(1, label=0)
+    with pytest.raises(holdover.UserError, match="guidance"):
+        run.sample(1, guidance=2)
+
+
+def test_training_timesteps_are_uniform():
+    keys = jax.random.split(jax.random.key(0), 4000)
+    drawn = np.asarray(jax.vmap(lambda key: spread_timesteps(key, 3, 10))(keys))
+    assert_allclose(np.bincount(drawn[:, 1]) / 4000, 0.1, atol=0.02)
+
+
+def test_group_norm_is_flaxs():
+    x = 5 + jax.random.normal(jax.random.key(0), (2, 3, 5, 24))
+    ours, theirs = GroupNorm(), nn.GroupNorm(8, epsilon=1e-5, use_fast_variance=False)
+    variables = {"params": {"scale": jnp.arange(24.0) / 9, "bias": jnp.arange(24.0)}}
+    assert_allclose(ours.apply(variables, x), theirs.apply(variables, x), atol=2e-5)
+
+
+def test_the_unet_takes_any_size():
+    model, x = UNet(3, (8, 16, 16), attention=(1,)), jnp.zeros((2, 13, 7, 3))
+    found, _ = jax.eval_shape(model.init_with_output, jax.random.key(0), x, jnp.zeros(2, int))
+    assert found.shape == x.shape
+
+
+MISTAKES = {
+    "noise.zero_terminal_snr=true diffusion.prediction=epsilon": "zero SNR",
+    "noise.steps=2": "up to the schedule's 2",
+    "noise.betas=betas.txt": "number 2 is 1.5",
+    "noise.betas=absent.txt": "does not exist",
+    "noise.beta_end=0.1": "not a key of noise=cosine",
+    "noise=linear noise.beta_end=2": "noise.beta_end",
+    "sample.eta=0.5": "no effect on dpm_solver",
+    "sample.guidance=2 diffusion.label_dropout=0": "label_dropout",
+    "data.normalize=true": "data.normalize",
+    "model=lenet": "unet",
+    "model.attention=[5]": "levels from 0 to 1",
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_mistake_in_training_costs_one_line(mistake, cli):
+    Path("betas.txt").write_text("0.1\n1.5\n0.2\n")
+    assert MISTAKES[mistake] in cli("train", *SMALL, *mistake.split()).refusal()
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--steps 1001", "schedule's 1000"),
+        ("--label 10", "no class is 10"),
+        ("--sampler dim", "did you mean ddim"),
+        ("--eta 0.5", "choose the sampler ddim"),
+        ("--count 0", "count"),
+        ("--out grid.txt", ".png"),
+    ],
+)
+def test_a_mistake_in_sampling_costs_one_line(flags, cause, run, cli):
+    assert cause in cli("sample", run.path, "--out", "grid.png", *flags.split()).refusal()
+    assert not list(Path().iterdir())

@@ -1,0 +1,118 @@
+"""Noise schedules and loss weights, against their formulas and diffusers' published values."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import holdover
+from holdover.data.numbers import read_numbers
+from holdover.diffusion import NoiseSchedule
+from holdover.diffusion.predictions import min_snr_weight, mix, target, unmix
+
+KINDS = ("linear", "scaled_linear", "cosine", "sigmoid")
+PREDICTIONS = ("epsilon", "v", "sample")
+
+
+def variables_of(schedule):
+    return schedule.init(jax.random.key(0), jnp.ones(1), jnp.ones(1), jnp.zeros(1, int))
+
+
+def test_the_posterior_variance_has_its_published_values():
+    variance = holdover.buffers(variables_of(NoiseSchedule())).posterior_variance
+    assert_allclose(np.asarray(variance)[[0, 487, 999]], [0, 0.00979, 0.02], atol=1e-5)
+
+
+def test_each_curve_follows_its_formula():
+    def betas(kind):
+        return NoiseSchedule(kind, steps=3, beta_start=0.01, beta_end=0.09).tables()["betas"]
+
+    assert_allclose(betas("linear"), [0.01, 0.05, 0.09])
+    assert_allclose(betas("scaled_linear"), [0.01, 0.04, 0.09])
+    assert_allclose(betas("sigmoid"), 0.01 + 0.08 / (1 + np.exp([6, 0, -6])))
+    left = np.cos((np.array([0, 0.5]) + 0.008) / 1.008 * np.pi / 2) ** 2
+    cosine = NoiseSchedule("cosine").tables()
+    assert cosine["alphas_cumprod"][499] == pytest.approx(left[1] / left[0])
+    assert cosine["betas"][-1] == 0.999
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_tables_are_float32_buffers_rounded_once_from_float64(kind):
+    variables = variables_of(NoiseSchedule(kind))
+    assert list(variables) == ["batch_stats"]
+    exact = np.cumprod(1 - NoiseSchedule(kind).tables()["betas"])
+    levels = np.asarray(variables["batch_stats"]["alphas_cumprod"])
+    assert levels.tobytes() == exact.astype(np.float32).tobytes()
+    assert 0 < levels[-1] < levels[0] < 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_zero_terminal_snr_shifts_and_scales_the_root(kind):
+    plain, zero = (NoiseSchedule(kind, zero_terminal_snr=flag).tables() for flag in (False, True))
+    root = np.sqrt(plain["alphas_cumprod"])
+    wanted = np.interp(root, [root[-1], root[0]], [0, root[0]]) ** 2
+    assert_allclose(zero["alphas_cumprod"], wanted, atol=1e-12)
+    assert (zero["alphas_cumprod"][-1], zero["betas"][-1]) == (0, 1)
+    assert np.isfinite(zero["posterior_variance"]).all()
+
+
+def test_the_stored_tables_are_the_schedule():
+    stored = variables_of(NoiseSchedule(betas=(0.36, 0.75)))
+    noisy = NoiseSchedule("cosine").apply(stored, jnp.ones(2), jnp.full(2, 10.0), jnp.arange(2))
+    assert_allclose(noisy, [0.8 + 6, 0.4 + 10 * 0.84**0.5], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "betas", [(0.1, 0), (0.1, 1.5), (0.1, np.nan), (0.1,), (1e-9, 0.1), (1, 1)]
+)
+def test_impossible_betas_are_refused(betas):
+    with pytest.raises(holdover.UserError, match=r"noise\.betas"):
+        NoiseSchedule(betas=betas).tables()
+
+
+@pytest.mark.parametrize("prediction", PREDICTIONS)
+def test_a_perfect_prediction_gives_back_the_sample_and_the_noise(prediction):
+    clean, noise, level = jnp.array([2.0, -1]), jnp.array([0.5, 3]), jnp.array([0.36, 0.64])
+    assert_allclose(target("v", clean, noise, level), [0.3 - 1.6, 2.4 + 0.6], rtol=1e-6)
+    output = target(prediction, clean, noise, level)
+    found = unmix(prediction, output, mix(clean, noise, level), level)
+    assert_allclose(found, (clean, noise), rtol=1e-5)
+
+
+def test_min_snr_weights_follow_the_paper_and_are_finite_at_zero_snr():
+    level = jnp.array([0, 0.5, 0.9])  # SNR 0, 1 and 9
+    wanted = {"epsilon": [1, 1, 5 / 9], "v": [0, 1 / 2, 5 / 10], "sample": [0, 1, 5]}
+    for prediction, weights in wanted.items():
+        assert_allclose(min_snr_weight(prediction, level, 5), weights, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("0.0001\n0.01\n1\n", "utf-8"),
+        ("My schedule\r\n\r\nbeta\r\n1e-4\r\n.01\r\n1\r\n", "utf-16"),
+        ('"0,0001"\n"0,01"\n1\n', "utf-8-sig"),
+        ("1,0E-04;0,01;1", "cp1252"),
+        ("0.0001,0.01,1  # steep", "utf-8"),
+        ("[0.0001, 0.01,\n 1]", "utf-8"),
+    ],
+)
+def test_betas_read_the_same_however_they_were_saved(text, encoding, tmp_path):
+    (tmp_path / "betas.csv").write_bytes(text.encode(encoding))
+    assert read_numbers("betas.csv", "noise.betas") == [0.0001, 0.01, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no numbers"),
+        ("0.1\nhalf\n", "line 2"),
+        ("0;0.1\n1;0.2\n", "table"),
+        ("0,0.1\n1,0.2", "table"),
+    ],
+)
+def test_a_file_that_is_no_list_of_numbers_is_refused(text, cause, tmp_path):
+    (tmp_path / "betas.txt").write_text(text)
+    with pytest.raises(holdover.UserError, match=cause):
+        read_numbers("betas.txt", "noise.betas")

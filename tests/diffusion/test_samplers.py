@@ -1,0 +1,143 @@
+"""Samplers, against diffusers' published values and a denoiser that is exactly right."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from holdover import UserError
+from holdover.diffusion import NoiseSchedule, ddim, ddpm, dpm_solver
+from holdover.diffusion.predictions import target
+from holdover.diffusion.spacing import solver_timesteps, timesteps
+
+KEY = jax.random.key(1)
+SAMPLERS = {
+    "ddpm": partial(ddpm, key=KEY),
+    "ddim": ddim,
+    "ddim with eta": partial(ddim, eta=0.5, key=KEY),
+    "dpm_solver": dpm_solver,
+}
+SPACINGS = ("leading", "trailing", "linspace")
+RAMP = jnp.arange(768.0).reshape(4, 3, 8, 8) / 768
+MEANS, SHARES, STD = np.array([-1.0, 2.0]), np.array([0.25, 0.75]), 0.5
+
+
+def levels(*arguments, **options):
+    return jnp.float32(NoiseSchedule(*arguments, **options).tables()["alphas_cumprod"])
+
+
+def toy(x, t):
+    return x * (t / (t + 1))[:, None, None, None]
+
+
+@pytest.mark.parametrize(("prediction", "total"), [("epsilon", 172.0067), ("v", 52.5302)])
+def test_ddim_gives_the_published_values(prediction, total):
+    x = ddim(toy, levels(), RAMP, steps=10, spacing="leading", prediction=prediction, clip=1)
+    assert abs(x).sum() == pytest.approx(total, abs=1e-2)
+
+
+@pytest.mark.parametrize(("prediction", "mean"), [("epsilon", 0.3301), ("v", 0.2251)])
+def test_dpm_solver_gives_the_published_values(prediction, mean):
+    settings = {"steps": 10, "spacing": "linspace", "prediction": prediction, "to_clean": False}
+    assert abs(dpm_solver(toy, levels(), RAMP, **settings)).mean() == pytest.approx(mean, abs=1e-3)
+
+
+def test_a_step_leads_to_the_next_timestep_that_is_visited():
+    """With a constant guess of the sample, DDIM's x lies on one known curve."""
+    seen, table = {}, levels()
+
+    def constant(x, t):
+        seen[int(t[0])] = float(x[0])
+        return jnp.zeros_like(x)
+
+    ddim(constant, table, jnp.ones(1), steps=13, prediction="sample")
+    assert list(seen)[:2] == [999, 922]
+    wanted = np.sqrt((1 - table[np.array(list(seen))]) / (1 - table[999]))
+    assert_allclose(list(seen.values()), wanted, rtol=1e-5)
+
+
+@pytest.mark.parametrize("choose", [timesteps, solver_timesteps])
+@pytest.mark.parametrize("spacing", SPACINGS)
+def test_timesteps_are_distinct_and_inside_the_table_for_every_count(choose, spacing):
+    for total, steps in [(1000, 1000), (1000, 999), *((50, n) for n in range(1, 51))]:
+        visited = choose(total, steps, spacing)
+        assert len(visited) == steps
+        assert visited == sorted(set(visited) & set(range(total)), reverse=True)
+
+
+def mixture_denoiser(table, prediction):
+    """The posterior mean under a mixture of two Gaussians, in the form that is asked for."""
+
+    @jax.jit
+    def denoise(x, t):
+        level = table[t][:, None]
+        offsets, variance = x[:, None] - jnp.sqrt(level) * MEANS, level * STD**2 + 1 - level
+        chances = jax.nn.softmax(np.log(SHARES) - offsets**2 / (2 * variance))
+        clean = (chances * (MEANS + jnp.sqrt(level) * STD**2 * offsets / variance)).sum(1)
+        noise = (chances * jnp.sqrt(1 - level) * offsets / variance).sum(1)
+        return target(prediction, clean, noise, table[t])
+
+    return denoise
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+@pytest.mark.parametrize(
+    ("kind", "zero", "prediction", "spacing"),
+    [
+        ("linear", False, "epsilon", "leading"),
+        ("cosine", False, "sample", "linspace"),
+        ("scaled_linear", True, "v", "trailing"),
+    ],
+)
+def test_an_exact_denoiser_recovers_a_mixtures_moments(sampler, kind, zero, prediction, spacing):
+    table, start = (
+        levels(kind, zero_terminal_snr=zero),
+        jax.random.normal(jax.random.key(0), 20_000),
+    )
+    options = {"steps": 40 if sampler == "dpm_solver" else 250, "spacing": spacing}
+    denoiser = mixture_denoiser(table, prediction)
+    x = np.asarray(SAMPLERS[sampler](denoiser, table, start, prediction=prediction, **options))
+    mean = SHARES @ MEANS
+    assert x.mean() == pytest.approx(mean, abs=0.04)  # four standard errors
+    assert x.var() == pytest.approx(SHARES @ (MEANS - mean) ** 2 + STD**2, rel=0.05)
+    assert np.mean(x > 0.5) == pytest.approx(SHARES[1], abs=0.015)
+
+
+def test_ddim_at_eta_one_is_ddpm():
+    denoiser, x = mixture_denoiser(levels(), "epsilon"), jnp.linspace(-2, 2, 9)
+    both = [f(denoiser, levels(), x, steps=13, key=KEY) for f in (ddpm, partial(ddim, eta=1))]
+    assert_allclose(*both, atol=1e-4)
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_an_imperfect_epsilon_stays_bounded_under_the_cosine_schedule(sampler):
+    x = SAMPLERS[sampler](lambda x, t: 0.9 * x, levels("cosine"), RAMP, steps=10, clip=1)
+    assert abs(x).max() <= 1 + 1e-5
+
+
+def test_with_a_key_each_a_sample_is_the_same_in_any_batch_and_under_jit():
+    keys = jax.random.split(KEY, 4)
+
+    def sample(table, x, keys):
+        return ddpm(toy, table, x, steps=5, key=keys, prediction="v")
+
+    whole = sample(levels(), RAMP, keys)
+    assert_allclose(jax.jit(sample)(levels(), RAMP[2:], keys[2:]), whole[2:], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "cause"),
+    [
+        (levels(zero_terminal_snr=True), {}, "zero SNR"),
+        (levels(steps=20), {"steps": 21}, "schedule's 20"),
+        (levels(), {"spacing": "trailng"}, "did you mean trailing"),
+        (levels(), {"prediction": "x0"}, "epsilon, sample, v"),
+        (levels(), {"eta": 0.5}, "key="),
+    ],
+)
+def test_impossible_settings_are_refused(table, options, cause):
+    with pytest.raises(UserError, match=cause):
+        ddim(toy, table, RAMP, **options)
