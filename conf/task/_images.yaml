@@ -7,5 +7,6 @@ augment:
   flip: false  # left to right
   turn: false  # by quarter turns
   shift: 0.0   # by up to this share of each side
+  zoom: 0.0    # in or out, by up to this share
   jitter: 0.0  # brightness and contrast, by up to this share
   erase: 0.0   # one patch, this share of each side

@@ -43,10 +43,11 @@ class Kind:
     schema: type[RunConfig]
     build: Callable[[Any, Objects, bool], Built]  # the flag: a checkpoint will replace its `init`
     record: Mapping[str, Callable[[Any, dict[str, Any]], dict[str, Any]]]  # object -> its section
-    run: type["Run"]
+    run: Callable[..., "Run"]
     on_new_fingerprint: Callable[[], None]  # warns or refuses, when a resume finds other data
     resume_keys: tuple[str, ...] = ()  # what these commands may change, beside the common keys
     eval_keys: tuple[str, ...] = ()
+    trains: bool = True
 
 
 class Run:

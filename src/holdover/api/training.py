@@ -95,6 +95,8 @@ def carry_on(
     with folder.lock():
         saved, info = folder.config(), folder.info()
         kind = kind_of(saved)
+        if not kind.trains:
+            raise UserError(f"{path} was imported, so it has no training to resume; use predict")
         check_objects(kind, saved, objects)
         entries = amend(saved, overrides, (*_RESUME_KEYS, *kind.resume_keys), "resume")
         config = validate(kind.schema, entries)

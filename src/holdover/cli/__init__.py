@@ -11,7 +11,18 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from holdover.cli import bench, compare, doctor, evaluate, inspect, predict, resume, sample, train
+from holdover.cli import (
+    bench,
+    compare,
+    doctor,
+    evaluate,
+    import_darknet,
+    inspect,
+    predict,
+    resume,
+    sample,
+    train,
+)
 from holdover.errors import Interrupted, RunError, UserError, suggest
 from holdover.report.memory import advice_on_memory
 
@@ -23,6 +34,7 @@ _COMMANDS = {
     "sample": sample,
     "inspect": inspect,
     "compare": compare,
+    "import-darknet": import_darknet,
     "bench": bench,
     "doctor": doctor,
 }

@@ -1,11 +1,17 @@
-"""Classify images, with the run's own preprocessing and class names."""
+"""Classify images or find objects in them, with the run's own preprocessing and class names."""
 
 import argparse
 import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from holdover.cli.arguments import add_run
 from holdover.errors import UserError
 from holdover.report.tables import table
+
+Found = tuple[list[dict[str, Any]], str]  # as JSON, and as a table
 
 _READ_AT_ONCE = 2048
 
@@ -14,31 +20,75 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("images", metavar="IMAGE_OR_FOLDER", nargs="+")
     parser.add_argument("--json", action="store_true", help="print one JSON object an image")
+    parser.add_argument("--draw", metavar="DIR", help="write each photo with a detector's boxes")
+    parser.add_argument(
+        "--threshold", type=float, metavar="P", help="a box's least score (default: 0.25)"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from holdover.api.kinds.classify import ClassifierRun
+    from holdover.api.kinds.detectors import DetectorRun
     from holdover.api.loading import load
     from holdover.data import find_images
 
     loaded = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
-    if not isinstance(loaded, ClassifierRun):
-        raise UserError(f"{arguments.run} is not an image classifier; try `holdover eval`")
+    if not hasattr(loaded, "predict"):
+        raise UserError(
+            f"{arguments.run} is not an image classifier or detector; try `holdover eval`"
+        )
     paths = find_images(arguments.images)
-    pieces = (paths[i : i + _READ_AT_ONCE] for i in range(0, len(paths), _READ_AT_ONCE))
-    rows = [row for piece in pieces for row in loaded.predict(piece)]
-    found = [
-        (path, loaded.classes[row.argmax()], row) for path, row in zip(paths, rows, strict=True)
-    ]
-    if arguments.json:
-        objects = [
-            {
-                "path": str(path),
-                "label": label,
-                "probabilities": dict(zip(loaded.classes, row.tolist(), strict=True)),
-            }
-            for path, label, row in found
-        ]
-        print(json.dumps(objects))
+    if isinstance(loaded, DetectorRun):
+        objects, text = _detect(loaded, paths, arguments.threshold, arguments.draw)
+    elif arguments.draw or arguments.threshold is not None:
+        raise UserError(f"--draw and --threshold are for detectors, and {arguments.run} classifies")
     else:
-        print(table([(path, label, f"{row.max():.3f}") for path, label, row in found], "<<>"))
+        objects, text = _classify(loaded, paths)
+    print(json.dumps(objects) if arguments.json else text)
+
+
+def _classify(loaded: Any, paths: Sequence[Path]) -> Found:
+    pieces = (paths[i : i + _READ_AT_ONCE] for i in range(0, len(paths), _READ_AT_ONCE))
+    rows, classes = (row for piece in pieces for row in loaded.predict(piece)), loaded.classes
+    objects = [
+        {
+            "path": str(path),
+            "label": classes[row.argmax()],
+            "probabilities": dict(zip(classes, row.tolist(), strict=True)),
+        }
+        for path, row in zip(paths, rows, strict=True)
+    ]
+    lines = [(o["path"], o["label"], f"{o['probabilities'][o['label']]:.3f}") for o in objects]
+    return objects, table(lines, "<<>")
+
+
+def _detect(loaded: Any, paths: Sequence[Path], threshold: float | None, draw: str | None) -> Found:
+    from holdover.data import open_image
+    from holdover.data.fitting import as_rgb
+    from holdover.report.boxes import drawn
+    from holdover.report.pictures import save_picture
+
+    pictures = _picture_paths(paths, Path(draw).expanduser()) if draw else []
+    found = loaded.predict(paths, **({} if threshold is None else {"threshold": threshold}))
+    for path, boxes, picture in zip(paths, found, pictures, strict=False):
+        save_picture(drawn(as_rgb(open_image(path)), boxes, loaded.classes), picture)
+    objects, lines = [], []
+    for path, boxes in zip(paths, found, strict=True):
+        objects.append({"path": str(path), "boxes": [box._asdict() for box in boxes]})
+        rows = [(path, b.label, f"{b.score:.3f}", *map(round, b.xyxy)) for b in boxes]
+        lines += rows or [(path, "(nothing)", *[""] * 5)]
+    return objects, table([("image", "label", "score", "x1", "y1", "x2", "y2"), *lines], "<<>>>>>")
+
+
+def _picture_paths(paths: Sequence[Path], folder: Path) -> list[Path]:
+    """The photos' own names and subfolders, so that no two pictures share one."""
+    from holdover.report.pictures import check_writable
+
+    photos = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (keeps links' names)
+    top = os.path.commonpath([photo.parent for photo in photos])
+    pictures = [folder / photo.relative_to(top).with_suffix(".png") for photo in photos]
+    if len(set(pictures)) < len(set(photos)):
+        pictures = [folder / f"{photo.relative_to(top)}.png" for photo in photos]
+    if folder.resolve() == Path(top).resolve() or {*map(Path.resolve, pictures)} & {*photos}:
+        raise UserError(f"--draw: {folder} holds the photos themselves; choose another folder")
+    check_writable(pictures[0], "--draw")
+    return pictures

@@ -54,6 +54,10 @@ class ImageData:
         named = {"train": self.train, "val": self.val, "test": self.test}
         return {name: split for name, split in named.items() if split}
 
+    def held_out(self, *, final: bool) -> dict[str, Split]:
+        """What an evaluation in training may see: the test set only at the very end."""
+        return {n: s for n, s in self.sides.items() if n == "val" or (final and n == "test")}
+
 
 def prepare(
     source: Source,

@@ -56,14 +56,19 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.casefold() in _CLUTTER
 
 
-def images_under(root: Path, expected: Path | None = None) -> dict[str, Path]:
-    """The images below a folder, by relative name. Warns of other files, except `expected`."""
+def images_under(
+    root: Path, expected: Path | None = None, beside: tuple[str, ...] = ()
+) -> dict[str, Path]:
+    """The images below a folder, by relative name. Warns of other files.
+
+    It knows of the file `expected`, and of those with an extension in `beside`.
+    """
     if not root.is_dir():
         raise UserError(f"data.path: {root} is a file; give the folder that holds the images")
     files = {composed(name): root / name for name in _walk(root, "", frozenset())}
     names = sorted(files, key=natural)
     images = {name: files[name] for name in names if files[name].suffix.lower() in EXTENSIONS}
-    others = [name for name in names if name not in images]
+    others = [name for name in names if name not in images and not name.lower().endswith(beside)]
     if expected:
         others = [name for name in others if files[name].resolve() != expected.resolve()]
     if not images:

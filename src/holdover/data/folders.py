@@ -36,7 +36,7 @@ def folder(path: PathLike, group: str | None = None, *, labelled: bool = True) -
     """
     root = existing(path, "data.path")
     files = images_under(root)
-    sides = _sides(root, files)
+    sides = sides_of(root, files)
     depth = 1 if sides else 0
     sides = sides or dict.fromkeys(files, TRAIN)
     class_of = {name: name.split("/")[depth] for name in files if name.count("/") > depth}
@@ -58,11 +58,11 @@ def folder(path: PathLike, group: str | None = None, *, labelled: bool = True) -
         labels=labels,
         classes=classes,
         sides=np.array([sides[name] for name in names]),
-        groups=None if group is None else _groups(names, group),
+        groups=None if group is None else groups_of(names, group),
     )
 
 
-def _sides(root: Path, names: Collection[str]) -> dict[str, int]:
+def sides_of(root: Path, names: Collection[str]) -> dict[str, int]:
     """Each file's side, or nothing where there is no train folder."""
     tops = {name: name.partition("/")[0] for name in names}
     sides = {name: _SIDE_OF[top.lower()] for name, top in tops.items() if top.lower() in _SIDE_OF}
@@ -116,7 +116,7 @@ def _warn_of_namesakes(root: Path, names: Collection[str]) -> None:
         )
 
 
-def _groups(names: Collection[str], pattern: str) -> tuple[str, ...]:
+def groups_of(names: Collection[str], pattern: str) -> tuple[str, ...]:
     try:
         regex = re.compile(composed(pattern))
     except re.error as error:

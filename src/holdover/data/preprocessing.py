@@ -65,14 +65,12 @@ def read_images(paths: Iterable[PathLike], preprocessing: Preprocessing) -> np.n
 
 def convert_arrays(images: Any, preprocessing: Preprocessing) -> np.ndarray:
     """The same for arrays or PIL images: a batch, a list or just one. Floats run from 0 to 1."""
-    if isinstance(images, Image.Image | str | os.PathLike) or _is_one_array(images):
-        images = [images]
 
     def one(numbered: tuple[int, Any]) -> tuple[np.ndarray, bool]:
         block = _block_of(*numbered)
         return convert(block, preprocessing), _is_past_peak(block, preprocessing.peak)
 
-    results = list(each(one, enumerate(images)))
+    results = list(each(one, _numbered(images)))
     if count := sum(past for _, past in results):
         fate = "scaled down, each by its own bit depth" if preprocessing.peak == 255 else "clipped"
         log.warning(
@@ -91,13 +89,26 @@ def convert(block: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
         block, gain = (block * gain).round().astype(np.uint8), 1  # now as its 8-bit twin
     if block.shape[1:3] != (height, width):
         block = np.stack([_resize(picture, height, width) for picture in block])
-    if block.shape[-1] > channels:
-        grey = sum(block[..., i, None] * weight for i, weight in enumerate(_LUMA))
-        block = np.asarray(grey)
+    block = with_channels(block, channels)
     if block.dtype != np.uint8 or preprocessing.peak != 255:
         block = (block * float(gain)).round().clip(0, preprocessing.peak)
-    shape = (len(block), height, width, channels)
-    return np.ascontiguousarray(np.broadcast_to(block, shape), preprocessing.dtype)
+    return np.ascontiguousarray(block, preprocessing.dtype)
+
+
+def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
+    if pixels.shape[-1] > channels:
+        pixels = np.asarray(sum(pixels[..., i, None] * weight for i, weight in enumerate(_LUMA)))
+    return np.broadcast_to(pixels, (*pixels.shape[:-1], channels))
+
+
+def as_pictures(images: Any) -> Iterator[np.ndarray]:
+    """What `convert_arrays` takes, each at its own size. Faults are raised together, at the end."""
+    return each(lambda numbered: _block_of(*numbered)[0], _numbered(images), ahead=4)
+
+
+def white_of(picture: np.ndarray) -> float:
+    """Full brightness, for a picture that belongs to no data set."""
+    return float(np.max(_white(picture[None], 255)))
 
 
 def full_scale(brightest: int) -> int:
@@ -105,7 +116,7 @@ def full_scale(brightest: int) -> int:
     return next(scale for scale in _FULL_SCALES if scale >= brightest)
 
 
-def each(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def each(work: Callable[[T], R], items: Iterable[T], ahead: int = 64) -> Iterator[R]:
     """Maps in order, on threads and in bounded memory. Faults are raised together, at the end."""
 
     def attempt(item: T) -> R | UserError:
@@ -117,13 +128,18 @@ def each(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     faults: list[str] = []
     items = iter(items)
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        while chunk := list(islice(items, 64)):
+        while chunk := list(islice(items, ahead)):
             for result in pool.map(attempt, chunk):
                 if isinstance(result, UserError):
                     faults.append(str(result))
                 else:
                     yield result
     refuse(faults)
+
+
+def _numbered(images: Any) -> Iterator[tuple[int, Any]]:
+    is_one = isinstance(images, Image.Image | str | os.PathLike) or _is_one_array(images)
+    return enumerate([images] if is_one else images)
 
 
 def _is_one_array(images: Any) -> bool:

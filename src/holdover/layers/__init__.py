@@ -1,8 +1,22 @@
 """Layers for any Flax Linen model. Importing them loads neither Hydra, Orbax nor MuJoCo."""
 
+from holdover.layers.activations import activate
 from holdover.layers.batch_norm import BatchNorm
 from holdover.layers.conv import Conv
+from holdover.layers.detection import Detection
 from holdover.layers.normalizer import Normalizer
 from holdover.layers.pool import max_pool
+from holdover.layers.recurrent import CRNN, GRU
+from holdover.layers.strided import strided_copy
 
-__all__ = ["BatchNorm", "Conv", "Normalizer", "max_pool"]
+__all__ = [
+    "CRNN",
+    "GRU",
+    "BatchNorm",
+    "Conv",
+    "Detection",
+    "Normalizer",
+    "activate",
+    "max_pool",
+    "strided_copy",
+]

@@ -17,11 +17,13 @@ class BatchNorm(nn.Module):
             is one minus this. The running variance divides by n - 1 as in PyTorch; the batch itself
             is normalised with n.
         epsilon: Added to the variance, under the root.
+        std_epsilon: Added to the root. pjreddie's Darknet has 1e-6 here, and no `epsilon`.
         scale_init: Zeros make a residual branch start as the identity.
     """
 
     momentum: float = 0.9
     epsilon: float = 1e-5
+    std_epsilon: float = 0.0
     scale_init: nn.initializers.Initializer = nn.initializers.ones
 
     @nn.compact
@@ -40,7 +42,10 @@ class BatchNorm(nn.Module):
             unbiased = spread * (len(rows) / max(len(rows) - 1, 1))
             mean.value = self.momentum * mean.value + (1 - self.momentum) * centre
             var.value = self.momentum * var.value + (1 - self.momentum) * unbiased
-        rows = rows * (scale * lax.rsqrt(spread + self.epsilon))[None] + bias[None]
+        gain = lax.rsqrt(spread + self.epsilon)
+        if self.std_epsilon:
+            gain = 1 / (jnp.sqrt(spread + self.epsilon) + self.std_epsilon)
+        rows = rows * (scale * gain)[None] + bias[None]
         return rows.reshape(x.shape).astype(x.dtype)
 
 

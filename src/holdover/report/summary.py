@@ -12,7 +12,11 @@ from holdover.report.progress import duration, say
 from holdover.runs.folder import RunFolder
 from holdover.runs.metrics import merit
 
-_USES = {"classify": "predict {} IMAGE_OR_FOLDER", "diffuse": "sample {} --out grid.png"}
+_USES = {
+    "classify": "predict {} IMAGE_OR_FOLDER",
+    "detect": "predict {} IMAGE_OR_FOLDER --draw boxes",
+    "diffuse": "sample {} --out grid.png",
+}
 
 _wanted = ContextVar("wanted", default=True)
 

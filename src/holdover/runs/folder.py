@@ -95,14 +95,14 @@ class RunFolder:
                 _log.warning("%s, line %d, is damaged and was passed over", self.log, number)
         return rows
 
-    def refuse_if_taken(self) -> None:
+    def refuse_if_taken(self, key: str = "run_dir") -> None:
         if self.is_run():
             raise UserError(
-                f"run_dir: {self.path} already holds a run; "
+                f"{key}: {self.path} already holds a run; "
                 "choose another folder, or continue it with `holdover resume`"
             )
         if self.path.exists() and not (self.path.is_dir() and self._is_vacant()):
-            raise UserError(f"run_dir: {self.path} is not an empty folder; choose another")
+            raise UserError(f"{key}: {self.path} is not an empty folder; choose another")
 
     @contextmanager
     def lock(self) -> Iterator[None]:

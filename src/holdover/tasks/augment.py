@@ -1,10 +1,11 @@
 """Random changes to training images, drawn for each image inside the compiled step."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 Image = Float[Array, "height width channels"]
 
@@ -16,18 +17,31 @@ class Augmentation:
     shift: float = 0.0
     jitter: float = 0.0
     erase: float = 0.0
+    zoom: float = 0.0
 
     def __call__(self, images: Float[Array, "batch h w c"], key: PRNGKeyArray) -> Array:
         """Pixels run from 0 to 1."""
         if self == Augmentation():
             return images
-        return jax.vmap(self._one)(images, jax.random.uniform(key, (len(images), 8)))
+        return jax.vmap(self._one)(images, _draws(key, len(images)))
 
-    def _one(self, image: Image, draws: Float[Array, " 8"]) -> Image:
+    def boxes(
+        self, boxes: Float[Array, "batch n 4"], shape: tuple[int, ...], key: PRNGKeyArray
+    ) -> tuple[Array, Bool[Array, "batch n"]]:
+        """Where the same key takes boxes (x, y, w, h), and whether each centre is still in view."""
+        move = partial(self._moved, sides=shape[1:3])
+        centre, size = jax.vmap(move)(*jnp.split(boxes, 2, -1), _draws(key, len(boxes)))
+        low, high = (jnp.clip(centre + sign * size / 2, 0, 1) for sign in (-1, 1))
+        in_view = ((centre >= 0) & (centre <= 1)).all(-1)
+        return jnp.concatenate([(low + high) / 2, high - low], -1), in_view
+
+    def _one(self, image: Image, draws: Float[Array, " 9"]) -> Image:
         if self.flip:
             image = jnp.where(draws[0] < 0.5, image[:, ::-1], image)
         if self.turn:
             image = turn(image, draws[1])
+        if self.zoom:
+            image = zoom(image, 1 + self.zoom * (2 * draws[8] - 1))
         if self.shift:
             image = shift(image, self.shift, draws[2:4])
         if self.jitter:
@@ -35,6 +49,31 @@ class Augmentation:
         if self.erase:
             image = erase(image, self.erase, draws[6:8])
         return image
+
+    def _moved(
+        self, centre: Array, size: Array, draws: Array, sides: tuple[int, ...]
+    ) -> tuple[Array, Array]:
+        """The geometry of `_one`, about the middle of the image."""
+        centre = centre - 0.5
+        if self.flip:
+            centre *= jnp.array([[jnp.where(draws[0] < 0.5, -1, 1), 1]])
+        if self.turn:
+            quarters = (4 * draws[1]).astype(int)
+            centre *= jnp.where(quarters >= 2, -1, 1)
+            odd = (quarters % 2 == 1) & (sides[0] == sides[1])
+            centre = jnp.where(odd, centre[:, ::-1] * jnp.array([[1, -1]]), centre)
+            size = jnp.where(odd, size[:, ::-1], size)
+        factor = 1 + self.zoom * (2 * draws[8] - 1)
+        centre, size = centre * factor, size * factor
+        if self.shift:
+            reach, start = _window(sides, self.shift, draws[2:4])
+            centre += ((jnp.array(reach) - start) / jnp.array(sides))[None, ::-1]
+        return centre + 0.5, size
+
+
+def _draws(key: PRNGKeyArray, count: int) -> Float[Array, "count 9"]:
+    more = jax.random.uniform(jax.random.fold_in(key, 1), (count, 1))
+    return jnp.concatenate([jax.random.uniform(key, (count, 8)), more], axis=1)
 
 
 def turn(image: Image, draw: Array) -> Image:
@@ -47,10 +86,25 @@ def turn(image: Image, draw: Array) -> Image:
 
 def shift(image: Image, share: float, draws: Float[Array, " 2"]) -> Image:
     """By whole pixels, up to `share` of each side. The edge is repeated into the gap."""
-    reach = [max(round(share * side), 1) for side in image.shape[:2]]
+    reach, (top, left) = _window(image.shape[:2], share, draws)
     padded = jnp.pad(image, [(reach[0],) * 2, (reach[1],) * 2, (0, 0)], mode="edge")
-    top, left = (draws * (2 * jnp.array(reach) + 1)).astype(int)
     return jax.lax.dynamic_slice(padded, (top, left, 0), image.shape)
+
+
+def _window(sides: tuple[int, ...], share: float, draws: Array) -> tuple[list[int], Array]:
+    reach = [max(round(share * side), 1) for side in sides]
+    return reach, (draws * (2 * jnp.array(reach) + 1)).astype(int)
+
+
+def zoom(image: Image, factor: Array) -> Image:
+    """About the middle, bilinear. The edge is repeated into the gap."""
+
+    def weights(side: int) -> Array:
+        pixels, middle = jnp.arange(side, dtype=float), (side - 1) / 2
+        sources = jnp.clip((pixels - middle) / factor + middle, 0, side - 1)
+        return jnp.maximum(1 - abs(sources[:, None] - pixels[None]), 0)
+
+    return jnp.einsum("ih,jw,hwc->ijc", *map(weights, image.shape[:2]), image)
 
 
 def jitter(image: Image, factors: Float[Array, " 2"]) -> Image:

@@ -62,14 +62,12 @@ class Classify(ImageTask):
     main_metrics = ("val_accuracy", "val_loss", "test_accuracy")
 
     def evaluate(self, model: Variables, *, final: bool) -> dict[str, float]:
-        variables = as_loaded(model)
+        variables, peak = as_loaded(model), self.data.preprocessing.peak
         results: dict[str, float] = {}
-        for side, split in ("val", self.data.val), ("test", self.data.test if final else None):
-            if split:
-                peak = self.data.preprocessing.peak
-                logits = logits_of(self.model, variables, split, peak, self.batch_size)
-                found = scores(split.labels, logits)
-                results |= {f"{side}_{n}": found[n] for n in ("loss", "accuracy", "macro_f1")}
+        for side, split in self.data.held_out(final=final).items():
+            logits = logits_of(self.model, variables, split, peak, self.batch_size)
+            found = scores(split.labels, logits)
+            results |= {f"{side}_{n}": found[n] for n in ("loss", "accuracy", "macro_f1")}
         return results
 
 

@@ -70,11 +70,9 @@ class Diffuse(ImageTask):
 
     def evaluate(self, model: Variables, *, final: bool) -> Results:
         variables, images = as_loaded(model), self.data.preprocessing
-        sides = {"val": self.data.val, "test": self.data.test if final else None}
         results: Results = {
             f"{side}_loss": loss_at_fixed_levels(self.model, variables, split, images.peak)
-            for side, split in sides.items()
-            if split
+            for side, split in self.data.held_out(final=final).items()
         }
         labels = labels_in_turn(_GRID_SAMPLES, self.model.num_classes)
         drawn = draw(self.model, variables, images.shape, self.sampling, labels, seed=0)

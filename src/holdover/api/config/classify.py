@@ -44,13 +44,23 @@ class Resnet(Plain):
         return self
 
 
+class Recurrent(Plain):
+    hidden: Count
+    strips: Count
+
+
+ANY_MODEL = one_of(
+    {"lenet": Plain, "convnet": Plain, "resnet": Resnet, "gru": Recurrent, "crnn": Recurrent}
+)
+
+
 class Loss(Section):
     label_smoothing: Decay
     class_weights: Annotated[Any, PlainValidator(_class_weights)]
 
 
 class ClassifyConfig(ImageConfig):
-    model: Annotated[AnySection, one_of({"lenet": Plain, "convnet": Plain, "resnet": Resnet})]
+    model: Annotated[AnySection, ANY_MODEL]
     loss: Loss
 
 

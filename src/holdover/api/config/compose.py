@@ -30,6 +30,7 @@ _PATH_KEYS = (
     "data.path",
     "data.labels",
     "data.group",
+    "data.names",
     "model.pretrained",
     "noise.betas",
     "judge",

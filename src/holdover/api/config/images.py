@@ -55,7 +55,11 @@ class Data(Section):
     def prepare(
         self, preprocessing: data.Preprocessing | None = None, *, labelled: bool = True
     ) -> data.ImageData:
-        source = self.source(labelled=labelled)
+        return self._split(self.source(labelled=labelled), preprocessing)
+
+    def _split(
+        self, source: data.Source, preprocessing: data.Preprocessing | None
+    ) -> data.ImageData:
         for key, side in ("val_fraction", VAL), ("test_fraction", TEST):
             if self.fold is None and getattr(self, key) is not None and side in source.sides:
                 raise UserError(f"data.{key} has no effect: the data brings that set; make it null")
@@ -90,6 +94,7 @@ class Augment(Section):
     shift: Probability
     jitter: Probability
     erase: Probability
+    zoom: Decay
 
 
 ANY_DATA = one_of(

@@ -7,7 +7,7 @@ from typing import Any
 from holdover.api.run import Kind
 from holdover.errors import UserError, suggest
 
-_TASKS = ("classify", "diffuse", "reinforce")
+_TASKS = ("classify", "darknet", "detect", "diffuse", "reinforce")
 
 
 def kind_of(config: Mapping[str, Any]) -> Kind:

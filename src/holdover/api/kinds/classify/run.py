@@ -10,7 +10,7 @@ from scipy.special import softmax
 from holdover import data
 from holdover.api.config.classify import ClassifyConfig, EvalConfig
 from holdover.api.config.schema import validate
-from holdover.api.kinds.classify.networks import make_model
+from holdover.api.kinds.backbones import make_model
 from holdover.api.kinds.images import ImageRun, side_of
 from holdover.core.task import Variables
 from holdover.data.files import some

@@ -1,0 +1,26 @@
+# @package _global_
+# Finds the white blood cell. experiments/wbc_boxes.py makes the folder for data.path.
+defaults:
+  - override /task: detect
+  - override /model: convnet
+  - override /data: boxes
+  - override /schedule: cosine
+  - override /optimizer: adamw
+
+epochs: 200
+batch_size: 32
+data:
+  size: 28
+schedule:
+  base_lr: 0.001
+  warmup: 5%
+augment:
+  flip: true
+  turn: true
+  shift: 0.15
+  zoom: 0.2
+  jitter: 0.1
+checkpoint:
+  every: 20
+eval:
+  every: 20

@@ -1,0 +1,17 @@
+# @package _global_
+defaults:
+  - _images
+  - _self_
+
+task: detect
+
+detection:  # YOLOv1's layer, under Darknet's names
+  side: 3        # cells a side; each answers for one object at most
+  num: 2         # boxes a cell
+  softmax: true  # on the class scores
+  sqrt: true     # regress the roots of w and h
+  rescore: true  # the confidence target is the IoU, not 1
+  object_scale: 1.0
+  noobject_scale: 0.5
+  class_scale: 1.0
+  coord_scale: 5.0

@@ -1,0 +1,47 @@
+"""Darknet's activations, and mish and swish from AlexeyAB's fork."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from holdover.errors import UserError, suggest
+
+
+def _bent(x: Array, low: float, high: float, slope: float, outer_slope: float) -> Array:
+    """A line through 0 that turns flatter outside [low, high]."""
+    inside = jnp.clip(x, low, high)
+    return slope * inside + outer_slope * (x - inside)
+
+
+def _stair(x: Array) -> Array:
+    pairs, rest = jnp.floor(x / 2), x - 2 * jnp.floor(x / 2)
+    return pairs + jax.nn.relu(rest - 1)
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "linear": lambda x: x,
+    "logistic": jax.nn.sigmoid,
+    "loggy": lambda x: jnp.tanh(x / 2),
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "leaky": lambda x: jax.nn.leaky_relu(x, 0.1),
+    "relie": lambda x: jax.nn.leaky_relu(x, 0.01),
+    "ramp": lambda x: jax.nn.relu(x) + 0.1 * x,
+    "elu": jax.nn.elu,
+    "selu": lambda x: 1.0507 * jax.nn.elu(x, 1.6732),
+    "hardtan": jax.nn.hard_tanh,
+    "lhtan": lambda x: _bent(x, 0, 1, 1, 0.001),
+    "plse": lambda x: _bent(x, -4, 4, 0.125, 0.01) + 0.5,
+    "stair": _stair,
+    "mish": jax.nn.mish,
+    "swish": jax.nn.silu,
+}
+
+
+def activate(x: Array, name: str) -> Array:
+    """The activation that a Darknet cfg calls `name`, such as `leaky` or `mish`."""
+    if name not in ACTIVATIONS:
+        raise UserError(f"there is no activation {name}; {suggest(name, ACTIVATIONS)}")
+    return ACTIVATIONS[name](x)

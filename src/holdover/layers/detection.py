@@ -1,0 +1,108 @@
+"""The detection layer of YOLOv1 (Redmon et al. 2016), and its loss.
+
+A box is (x, y, w, h): its centre and size, as shares of the image's sides.
+"""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+Outputs = Float[Array, "batch size"]
+
+
+@dataclass(frozen=True)
+class Detection:
+    """It has no weights. Its input holds all class scores, then all confidences, then all boxes.
+
+    Attributes:
+        side: The image is cut into side x side cells. A cell answers for one object at most.
+        num: Boxes a cell.
+        softmax: Passes each cell's class scores through a softmax.
+        sqrt: Regresses the roots of w and h.
+        rescore: Makes a responsible box's IoU its confidence target, in place of 1.
+    """
+
+    classes: int
+    side: int = 7
+    num: int = 2
+    softmax: bool = False
+    sqrt: bool = True
+    rescore: bool = True
+    object_scale: float = 1.0
+    noobject_scale: float = 0.5
+    class_scale: float = 1.0
+    coord_scale: float = 5.0
+
+    @property
+    def size(self) -> int:
+        return self.side**2 * (self.classes + 5 * self.num)
+
+    def __call__(self, x: Outputs) -> Outputs:
+        """The layer's own output: `x`, after the softmax if there is one."""
+        return jnp.concatenate([part.reshape(len(x), -1) for part in self._split(x)], axis=1)
+
+    def decode(
+        self, x: Outputs
+    ) -> tuple[Float[Array, "batch boxes 4"], Float[Array, "batch boxes"], Array]:
+        """Every box, its confidence, and its cell's score for each class."""
+        scores, confidence, coded = self._split(x)
+        boxes = self._boxes(coded).reshape(len(x), -1, 4)
+        return boxes, confidence.reshape(len(x), -1), scores.repeat(self.num, axis=1)
+
+    def loss(
+        self, x: Outputs, boxes: Float[Array, "batch n 4"], labels: Int[Array, "batch n"]
+    ) -> Float[Array, " batch"]:
+        """Half the sum of scale * error^2, for each image. A label of -1 marks padding."""
+        scores, confidence, coded = self._split(x)
+        present, truth, label = self._by_cell(boxes, labels)
+        guesses = jax.lax.stop_gradient(self._boxes(coded))
+        overlap = iou(guesses, truth)
+        distance = jnp.square(guesses - truth).sum(-1)
+        best = jnp.where(overlap.max(-1) > 0, overlap.argmax(-1), distance.argmin(-1))
+        responsible = present * jax.nn.one_hot(best, self.num)
+        wanted = jax.lax.stop_gradient(overlap) if self.rescore else 1
+        by_box = responsible * (
+            self.object_scale * jnp.square(confidence - wanted)
+            + self.coord_scale * jnp.square(coded - self._coded(truth)).sum(-1)
+        ) + (1 - responsible) * self.noobject_scale * jnp.square(confidence)
+        by_class = present * jnp.square(scores - jax.nn.one_hot(label, self.classes))
+        return (by_box.sum((1, 2)) + self.class_scale * by_class.sum((1, 2))) / 2
+
+    def _split(self, x: Outputs) -> tuple[Array, Array, Array]:
+        cells = self.side**2
+        ends = [cells * self.classes, cells * (self.classes + self.num)]
+        scores, confidence, coded = (p.reshape(len(x), cells, -1) for p in jnp.split(x, ends, 1))
+        scores = jax.nn.softmax(scores) if self.softmax else scores
+        return scores, confidence, coded.reshape(len(x), cells, self.num, 4)
+
+    def _corners(self) -> Float[Array, "1 cells 1 2"]:
+        rows, columns = jnp.divmod(jnp.arange(self.side**2), self.side)
+        return jnp.stack([columns, rows], -1)[None, :, None].astype(float)
+
+    def _boxes(self, coded: Array) -> Array:
+        centre, size = (coded[..., :2] + self._corners()) / self.side, coded[..., 2:]
+        return jnp.concatenate([centre, jnp.square(size) if self.sqrt else size], -1)
+
+    def _coded(self, boxes: Array) -> Array:
+        offset, size = boxes[..., :2] * self.side - self._corners(), boxes[..., 2:]
+        return jnp.concatenate([offset, jnp.sqrt(size) if self.sqrt else size], -1)
+
+    def _by_cell(self, boxes: Array, labels: Array) -> tuple[Array, Array, Array]:
+        """Whether each cell holds an object's centre, and the first such box and label."""
+        place = jnp.clip(boxes[..., :2] * self.side, 0, self.side - 1).astype(int)
+        cell = jnp.where(labels >= 0, place[..., 1] * self.side + place[..., 0], -1)
+        holds = cell[:, None] == jnp.arange(self.side**2)[None, :, None]
+        first, present = holds.argmax(-1), holds.any(-1, keepdims=True)
+        truth = jnp.where(present, jnp.take_along_axis(boxes, first[..., None], 1), 1)
+        return present.astype(float), truth[:, :, None], jnp.take_along_axis(labels, first, 1)
+
+
+def iou(one: Float[Array, "*shape 4"], other: Float[Array, "*shape 4"]) -> Float[Array, " *shape"]:
+    (a, a_size), (b, b_size) = jnp.split(one, 2, -1), jnp.split(other, 2, -1)
+    sides = jnp.minimum(a + a_size / 2, b + b_size / 2) - jnp.maximum(
+        a - a_size / 2, b - b_size / 2
+    )
+    shared = jnp.maximum(sides, 0).prod(-1)
+    return shared / jnp.maximum(a_size.prod(-1) + b_size.prod(-1) - shared, 1e-12)

@@ -1,0 +1,1 @@
+"""Darknet's models: cfg text -> sections -> layers of known shape -> a Flax model and weights."""

@@ -1,0 +1,148 @@
+"""The Flax model of a Darknet cfg, for inference."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from holdover.errors import UserError
+from holdover.layers import CRNN, GRU, BatchNorm, Detection, activate, max_pool
+from holdover.layers.unit import Unit
+from holdover.models.darknet.cfg import Dialect
+from holdover.models.darknet.plan import Layer
+
+States = Mapping[str, Array]  # of the recurrent layers, by name
+
+_NORMS: dict[Dialect, Any] = {
+    "pjreddie": partial(BatchNorm, momentum=0.99, epsilon=0.0, std_epsilon=1e-6),
+    "alexeyab": partial(BatchNorm, momentum=0.99, epsilon=1e-5),
+}
+_VECTORS = ("connected", "gru", "softmax", "detection", "avgpool")
+
+
+class Darknet(nn.Module):
+    """Takes [batch, height, width, channels] with pixels from 0 to 1, or [batch, inputs]."""
+
+    layers: tuple[Layer, ...]
+    dialect: Dialect
+
+    def __call__(self, x: Array) -> Array:
+        """The last layer's output. Recurrent layers start from zero."""
+        return self.step(x)[0]
+
+    def step(self, x: Array, states: States | None = None) -> tuple[Array, States]:
+        """One step in time: the last layer's output, and the states for the next step."""
+        outputs, states = self.outputs(x, states)
+        return (flat(outputs[-1]) if self.layers[-1].kind in _VECTORS else outputs[-1]), states
+
+    @nn.compact
+    def outputs(self, x: Array, states: States | None = None) -> tuple[list[Array], States]:
+        """The output of every layer, each as [batch, height, width, channels]."""
+        shape, states = self.layers[0].shape, dict(states or {})
+        if x.shape[1:] != shape and (1, 1, *x.shape[1:]) != shape:
+            raise UserError(f"the model takes a batch of {shape}, not {x.shape}")
+        outputs = [jnp.asarray(x, jnp.float32).reshape(-1, *shape)]
+        for layer in self.layers[1:]:
+            outputs.append(self._run(layer, outputs, states).reshape(-1, *layer.shape))
+        return outputs[1:], states
+
+    def boxes(self, x: Array) -> tuple[Float[Array, "batch n 4"], Float[Array, "batch n classes"]]:
+        """Every candidate of a detector, as (x, y, w, h) in shares of the input, and its scores."""
+        outputs = [x, *self.outputs(x)[0]]
+        found = []
+        for index, layer in enumerate(self.layers):
+            if layer.kind == "yolo":
+                found.append(_decode_yolo(outputs[index], layer.options, x.shape[1:3]))
+            elif layer.kind == "detection":
+                boxes, confidence, scores = _detection(layer).decode(flat(outputs[index - 1]))
+                found.append((boxes, confidence[..., None] * scores))
+        boxes, scores = (jnp.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
+        return boxes, scores
+
+    @nn.nowrap
+    def _run(self, layer: Layer, outputs: list[Array], states: dict[str, Array]) -> Array:
+        x, o, name = outputs[-1], layer.options, layer.name
+        norm = _NORMS[self.dialect] if o.get("batch_normalize") else None
+        match layer.kind:
+            case "convolutional":
+                window = {key: o[key] for key in ("size", "stride", "padding", "groups")}
+                return Unit(o["filters"], o["activation"], norm, **window, name=name)(x)
+            case "connected":
+                return Unit(o["output"], o["activation"], norm, name=name)(flat(x))
+            case "gru":
+                gru = GRU(o["output"], bool(o["tanh"]), norm, name=name)
+                x, states[name] = gru(flat(x)[:, None], states.get(name))
+            case "crnn":
+                sizes = o["hidden"], o["output"]
+                crnn = CRNN(*sizes, o["activation"], bool(o["shortcut"]), norm, name=name)
+                x, states[name] = crnn(x[:, None], states.get(name))
+            case "batchnorm":
+                return _NORMS[self.dialect](name=name)(x, False)
+            case "activation":
+                return activate(x, o["activation"])
+            case "maxpool":
+                padding = (o["padding"] // 2, o["padding"] - o["padding"] // 2)
+                return max_pool(x, (o["size"],) * 2, (o["stride"],) * 2, (padding,) * 2)
+            case "avgpool":
+                return x.mean((1, 2))
+            case "route":
+                parts = [jnp.split(outputs[i], o["groups"], -1)[o["group_id"]] for i in o["layers"]]
+                return jnp.concatenate(parts, -1)
+            case "shortcut":
+                added = _shortcut(x, outputs[o["from"][0]], o["alpha"], o["beta"])
+                return activate(added, o["activation"])
+            case "upsample":
+                return o["scale"] * x.repeat(o["stride"], 1).repeat(o["stride"], 2)
+            case "softmax":
+                return jax.nn.softmax(flat(x).reshape(len(x), o["groups"], -1) / o["temperature"])
+            case "detection":
+                return _detection(layer)(flat(x))
+            case "yolo":
+                return _yolo(x, o)
+        return x  # dropout, too, does nothing outside training
+
+
+def flat(x: Float[Array, "batch height width channels"]) -> Float[Array, "batch values"]:
+    """Channel by channel, as Darknet lays an image out."""
+    return x.transpose(0, 3, 1, 2).reshape(len(x), -1)
+
+
+def _shortcut(x: Array, other: Array, alpha: float, beta: float) -> Array:
+    """Where sizes differ, the larger is strided to the smaller, and only shared channels add."""
+    height, width, channels = np.minimum(x.shape[1:], other.shape[1:])
+
+    def shared(array: Array) -> tuple[slice, ...]:
+        step = array.shape[2] // width
+        return np.s_[:, : height * step : step, : width * step : step, :channels]
+
+    added = alpha * x[shared(x)] + beta * other[shared(other)]
+    return added if added.shape == x.shape else x.at[shared(x)].set(added)
+
+
+def _detection(layer: Layer) -> Detection:
+    return Detection(**{key: value for key, value in layer.options.items() if key != "coords"})
+
+
+def _yolo(x: Array, options: Mapping[str, Any]) -> Array:
+    """For each anchor: the centre within its cell, the log of the size, and probabilities."""
+    centre, size, chances = jnp.split(x.reshape(*x.shape[:3], len(options["mask"]), -1), [2, 4], -1)
+    centre = (jax.nn.sigmoid(centre) - 0.5) * options["scale_x_y"] + 0.5
+    return jnp.concatenate([centre, size, jax.nn.sigmoid(chances)], -1)
+
+
+def _decode_yolo(
+    x: Array, options: Mapping[str, Any], image: tuple[int, ...]
+) -> tuple[Array, Array]:
+    batch, rows, columns, _ = x.shape
+    x = x.reshape(batch, rows, columns, len(options["mask"]), -1)
+    cells = np.stack(np.meshgrid(range(columns), range(rows)), -1)[None, :, :, None]
+    anchors = np.reshape(options["anchors"], (-1, 2))[list(options["mask"])] / image[::-1]
+    centre = (x[..., :2] + cells) / np.array([columns, rows])
+    boxes = jnp.concatenate([centre, jnp.exp(x[..., 2:4]) * anchors], -1)
+    scores = x[..., 4:5] * x[..., 5:]
+    return boxes.reshape(batch, -1, 4), scores.reshape(batch, -1, options["classes"])
