@@ -11,8 +11,9 @@ epochs: 200
 batch_size: 32
 data:
   size: 28
+  test_fraction: 0.25
 schedule:
-  base_lr: 0.001
+  base_lr: 0.0003
   warmup: 5%
 augment:
   flip: true

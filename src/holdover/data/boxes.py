@@ -8,7 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from holdover.data.dataset import ImageData, Split
-from holdover.data.files import PathLike, existing, images_under, refuse, some, stamp_of
+from holdover.data.files import (
+    LABEL_FILES,
+    PathLike,
+    existing,
+    images_under,
+    refuse,
+    some,
+    stamp_of,
+)
 from holdover.data.folders import groups_of, sides_of
 from holdover.data.source import TRAIN, Source
 from holdover.data.text import read_text
@@ -78,7 +86,7 @@ def with_boxes(data: ImageData, boxes: dict[str, np.ndarray]) -> ImageData:
 
 
 def _photos(root: Path, extension: str | None) -> dict[str, Path]:
-    files = images_under(root, beside=(".txt", ".names"))
+    files = images_under(root, beside=LABEL_FILES)
     if extension:
         suffix = f".{extension.lstrip('.').lower()}"
         files = {name: file for name, file in files.items() if file.suffix.lower() == suffix}

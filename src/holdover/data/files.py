@@ -19,6 +19,7 @@ PathLike = str | os.PathLike[str]
 EXTENSIONS = frozenset(
     {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
+LABEL_FILES = (".txt", ".names")  # Darknet keeps them beside the photos
 _CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"})
 
 
@@ -85,7 +86,7 @@ def find_images(files_and_folders: PathLike | Iterable[PathLike]) -> list[Path]:
         files_and_folders = [files_and_folders]
     found: list[Path] = []
     for path in (existing(given, "images") for given in files_and_folders):
-        found += images_under(path).values() if path.is_dir() else [path]
+        found += images_under(path, beside=LABEL_FILES).values() if path.is_dir() else [path]
     return found
 
 
