@@ -1,12 +1,13 @@
 """Running whole commands, as a user would, and measuring them."""
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 HOLDOVER = Path(sys.executable).with_name("holdover")
 PEERS = Path(__file__).parent / "peers"
@@ -29,3 +30,21 @@ def measure(*command: object) -> Measured:
         out.seek(0)
         unit = 1 if sys.platform == "darwin" else 1024
         return Measured(round(seconds, 2), round(usage.ru_maxrss * unit / 1e6), out.read())
+
+
+class Peer:
+    """A script in peers/ that stays alive, and answers each line with one of JSON."""
+
+    def __init__(self, python: str, script: str, env: dict[str, str] | None = None) -> None:
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        command = [python, str(PEERS / script)]
+        self._process = subprocess.Popen(command, env=os.environ | (env or {}), **pipes)
+
+    def ask(self, *words: object) -> Any:
+        print(*words, file=self._process.stdin, flush=True)
+        if not (reply := self._process.stdout.readline()):
+            raise SystemExit("the peer stopped; did its interpreter get peers/requirements.txt?")
+        return json.loads(reply)
+
+    def close(self) -> None:
+        self._process.communicate()

@@ -14,3 +14,10 @@ def record(name: str, results: dict[str, Any]) -> None:
     machine = {"cpu": cpu_model(), "cores": usable_cores(), "versions": versions()}
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.json").write_text(json.dumps(machine | results, indent=2) + "\n")
+
+
+def picture(name: str) -> Path:
+    """Where the manual looks for it."""
+    path = Path(__file__).parents[1] / "docs" / "pictures" / f"{name}.png"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

@@ -2,18 +2,18 @@
 # Finds the white blood cell. experiments/wbc_boxes.py makes the folder for data.path.
 defaults:
   - override /task: detect
-  - override /model: convnet
+  - override /model: lenet
   - override /data: boxes
   - override /schedule: cosine
   - override /optimizer: adamw
 
-epochs: 200
+epochs: 800
 batch_size: 32
 data:
   size: 28
   test_fraction: 0.25
 schedule:
-  base_lr: 0.0003
+  base_lr: 0.001
   warmup: 5%
 augment:
   flip: true
@@ -22,6 +22,6 @@ augment:
   zoom: 0.2
   jitter: 0.1
 checkpoint:
-  every: 20
+  every: 100
 eval:
-  every: 20
+  every: 100

@@ -71,7 +71,8 @@ def _detect(loaded: Any, paths: Sequence[Path], threshold: float | None, draw: s
     found = loaded.predict(paths, **({} if threshold is None else {"threshold": threshold}))
     for path, boxes, picture in zip(paths, found, pictures, strict=False):
         save_picture(drawn(as_rgb(open_image(path)), boxes, loaded.classes), picture)
-    objects, lines = [], []
+    objects: list[dict[str, Any]] = []
+    lines: list[Sequence[object]] = []
     for path, boxes in zip(paths, found, strict=True):
         objects.append({"path": str(path), "boxes": [box._asdict() for box in boxes]})
         rows = [(path, b.label, f"{b.score:.3f}", *map(round, b.xyxy)) for b in boxes]

@@ -86,4 +86,4 @@ def launch_time() -> float:
 
     identity = jnp.eye(8)
     compiled = jax.jit(chain).lower(identity).compile()
-    return best_time(compiled, identity) / max(kernel_count(compiled.as_text()), 1)
+    return best_time(compiled, identity) / max(kernel_count(compiled.as_text() or ""), 1)

@@ -28,11 +28,14 @@ def strided_copy(
     A range that leaves its array is an error: at once, or for traced offsets when the code runs.
     `n` sets a shape, so under `jit` it must be static.
     """
-    if isinstance(n, jax.core.Tracer) or operator.index(n) < 0:
+    if _is_traced(n) or operator.index(n) < 0:
         raise UserError(f"strided_copy: n must be a static whole number from 0, not {n}")
     x, y = jnp.asarray(x), jnp.asarray(y)
     if n == 0:
         return y
+    if not any(map(_is_traced, (offx, incx, offy, incy))) and incx and incy:
+        source, target = _range("x", n, x.size, offx, incx), _range("y", n, y.size, offy, incy)
+        return y.ravel().at[target].set(x.ravel()[source].astype(y.dtype)).reshape(y.shape)
     values = x.ravel()[_indices("x", n, x.size, offx, incx)].astype(y.dtype)
     targets = _indices("y", n, y.size, offy, incy)
     if n > 1:  # with no stride, the last write wins, as in a loop
@@ -42,17 +45,26 @@ def strided_copy(
 
 def _indices(name: str, n: int, size: int, offset: Any, stride: Any) -> Any:
     checked = partial(_checked, name, n, size)
-    if not any(isinstance(value, jax.core.Tracer) for value in (offset, stride)):
+    if not (_is_traced(offset) or _is_traced(stride)):
         return checked(offset, stride)
     shape = jax.ShapeDtypeStruct((n,), jnp.int32)
     return jax.pure_callback(checked, shape, offset, stride, vmap_method="sequential")
 
 
+def _is_traced(value: object) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
 def _checked(name: str, n: int, size: int, offset: Any, stride: Any) -> np.ndarray:
+    span = _range(name, n, size, offset, stride)
+    return (span.start + span.step * np.arange(n)).astype(np.int32)
+
+
+def _range(name: str, n: int, size: int, offset: Any, stride: Any) -> slice:
     first, step = operator.index(offset), operator.index(stride)
     last = first + (n - 1) * step
     if not (0 <= first < size and 0 <= last < size):
         raise UserError(
             f"strided_copy: {name} has {size} values, and the range runs from {first} to {last}"
         )
-    return (first + step * np.arange(n)).astype(np.int32)
+    return slice(first, last + step if last + step >= 0 else None, step)

@@ -54,7 +54,7 @@ def report(
     corners = np.concatenate(_corners(boxes), -1).clip(0, 1) * np.tile(photo[1::-1], 2)
     found = [
         Box(classes[k], min(float(scores[i, k]), 1.0), tuple(corners[i].round(1).tolist()))
-        for k in np.flatnonzero(scores.max(0) > threshold)
+        for k in np.flatnonzero(scores.max(0) > threshold).tolist()
         for i in suppress(boxes, scores[:, k], threshold, power)
     ]
     return sorted(found, key=lambda box: -box.score)

@@ -30,7 +30,7 @@ class Augmentation:
     ) -> tuple[Array, Bool[Array, "batch n"]]:
         """Where the same key takes boxes (x, y, w, h), and whether each centre is still in view."""
         move = partial(self._moved, sides=shape[1:3])
-        centre, size = jax.vmap(move)(*jnp.split(boxes, 2, -1), _draws(key, len(boxes)))
+        centre, size = jax.vmap(move)(boxes[..., :2], boxes[..., 2:], _draws(key, len(boxes)))
         low, high = (jnp.clip(centre + sign * size / 2, 0, 1) for sign in (-1, 1))
         in_view = ((centre >= 0) & (centre <= 1)).all(-1)
         return jnp.concatenate([(low + high) / 2, high - low], -1), in_view

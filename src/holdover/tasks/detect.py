@@ -53,7 +53,8 @@ class Detect(ImageTask):
     main_metrics = ("val_ap50", "val_loss", "test_ap50")
 
     def evaluate(self, model: Variables, *, final: bool) -> Results:
-        variables, peak, results = as_loaded(model), self.data.preprocessing.peak, {}
+        variables, peak = as_loaded(model), self.data.preprocessing.peak
+        results: Results = {}
         for side, split in self.data.held_out(final=final).items():
             outputs = logits_of(self.model, variables, split, peak, self.batch_size)
             results |= {f"{side}_{n}": v for n, v in scores(self.layer, outputs, split).items()}

@@ -79,8 +79,8 @@ class Section:
                 hint = suggest(key, defaults) if defaults and neutral is None else "leave it out"
                 self.refuse(f"{key}={text} is not supported; {hint}", key)
         other: Dialect = "alexeyab" if dialect == "pjreddie" else "pjreddie"
-        if key := self.needs(other):
-            self.refuse(f"{key}={self.given[key][0]} needs --dialect {other}", key)
+        if foreign := self.needs(other):
+            self.refuse(f"{foreign}={self.given[foreign][0]} needs --dialect {other}", foreign)
         return {key: self._value(key, default) for key, default in defaults.items()}
 
     def needs(self, dialect: Dialect) -> str | None:

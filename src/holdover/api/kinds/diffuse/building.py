@@ -84,7 +84,7 @@ def sampling_of(section: Sample, noise: Noise) -> Sampling:
     steps = section.steps or min(_SAMPLER_STEPS[section.sampler] or total, total)
     if steps > total:
         raise UserError(f"steps: a sampler can take up to the schedule's {total}, not {steps}")
-    return Sampling(**section.settings() | {"steps": steps})
+    return Sampling(**section.settings(without=("steps",)), steps=steps)
 
 
 def _schedule(section: Noise) -> NoiseSchedule:

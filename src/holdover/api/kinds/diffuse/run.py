@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -51,7 +50,7 @@ class DiffusionRun(ImageRun):
     def _batches(
         self, count: int, seed: int, label: str | int | None, how: dict[str, Any]
     ) -> Iterator[np.ndarray]:
-        if not (isinstance(count, Integral) and count > 0):
+        if not (isinstance(count, int | np.integer) and count > 0):
             raise UserError(f"count: must be a whole number from 1, not {count!r}")
         changes = {key: np.asarray(value).item() for key, value in how.items() if value is not None}
         entries = {"seed": np.asarray(seed).item(), "sample": self._saved["sample"] | changes}

@@ -1,0 +1,88 @@
+"""Timing Holdover's own compiled step in turns with a peer's."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from statistics import median
+from typing import Any
+
+import jax
+from commands import Peer
+
+from holdover.api.config.compose import compose
+from holdover.api.config.schema import validate
+from holdover.api.kinds import kind_of
+from holdover.api.training import building
+from holdover.core.allocator import LARGEST_KEPT
+
+STEPS, WARM_UP = 12, 2  # a turn; the first steps refill the caches and are not counted
+MALLOC = {
+    "default malloc": {},
+    "tuned malloc": {
+        "MALLOC_MMAP_THRESHOLD_": str(LARGEST_KEPT),
+        "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1),
+        "MALLOC_ARENA_MAX": "1",
+    },
+}
+
+Turn = Callable[[], dict[str, Any]]
+
+
+def task_of(*overrides: str) -> Any:
+    entries = compose([*overrides, "device=cpu"])
+    kind = kind_of(entries)
+    with building(kind, validate(kind.schema, entries), {}, 1, restoring=False) as (built, _):
+        return built.task
+
+
+def training_turn(task: Any) -> Turn:
+    """The step that `holdover train` runs, on a batch that is already on the device."""
+    work = task.workload(task.init())
+    state, *others = work.arguments
+
+    def step() -> Any:
+        nonlocal state
+        state = work.step(state, *others)[0]
+        return state
+
+    return turn_of(step, state.model)
+
+
+def turn_of(call: Callable[[], Any], variables: Any) -> Turn:
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+
+    def seconds() -> float:
+        start = time.perf_counter()
+        jax.block_until_ready(call())
+        return time.perf_counter() - start
+
+    return lambda: {"seconds": [seconds() for _ in range(STEPS)], "parameters": parameters}
+
+
+def against_torch(python: str, script: str, ours: dict[str, Turn], rounds: int) -> dict[str, Any]:
+    """PyTorch runs in both layouts and with both mallocs. The ratio is against its fastest."""
+    default, tuned = (Peer(python, script, env) for env in MALLOC.values())
+    with closing(default), closing(tuned):
+        peers = dict(zip(MALLOC, (default, tuned), strict=True))
+        return {name: _compare(name, turn, peers, rounds) for name, turn in ours.items()}
+
+
+def _compare(name: str, ours: Turn, peers: dict[str, Peer], rounds: int) -> dict[str, Any]:
+    turns = {"holdover": ours} | {
+        f"torch, {layout}, {malloc}": partial(peer.ask, name, layout, STEPS)
+        for malloc, peer in peers.items()
+        for layout in ("channels_last", "default")
+    }
+    first = [turn() for turn in turns.values()]  # compiles
+    sizes = {reply["parameters"] for reply in first}
+    assert len(sizes) == 1, f"the two networks differ in size: {sizes}"
+    seconds: dict[str, list[float]] = {side: [] for side in turns}
+    for side in [*turns] * rounds:
+        seconds[side] += turns[side]()["seconds"][WARM_UP:]
+    own, *theirs = map(median, seconds.values())
+    return {
+        "torch": first[-1]["version"],
+        "median_ms": {side: round(1e3 * median(times), 2) for side, times in seconds.items()},
+        "speedup": round(min(theirs) / own, 2),
+    }
