@@ -81,7 +81,10 @@ class Line(gym.Env):
         {key: Box(-9, 9, (1,)) for key in ("observation", "achieved_goal", "desired_goal")}
     )
 
-    def __init__(self, success_ends=False, cliff=np.inf):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, success_ends=False, cliff=np.inf, render_mode=None):
+        self.render_mode, self.frames = render_mode, 0
         self.success_ends, self.cliff = success_ends, cliff
 
     def reset(self, *, seed=None, options=None):
@@ -95,6 +98,10 @@ class Line(gym.Env):
         info = {"is_success": success, "effort": np.abs(action), "mode": "hard", "env": self}
         ends = (self.success_ends and success) or self.x[0] > self.cliff
         return self.observe(), self.compute_reward(self.x, self.goal, info), ends, False, info
+
+    def render(self):
+        self.frames += 1  # a GIF would merge equal frames
+        return np.full((4, 6, 3), self.frames, np.uint8)
 
     def observe(self):
         return {"observation": self.x, "achieved_goal": self.x, "desired_goal": self.goal}

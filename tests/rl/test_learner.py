@@ -75,7 +75,7 @@ def test_target_smoothing_differs_by_row_and_is_clipped():
 def test_with_bounds_1_to_5_exploration_is_centred_scaled_and_differs_by_row():
     def tried(agent):
         learner, variables = learner_of(agent), {"params": {"actor": linear([[0]], [0])}}
-        action = learner.explore(variables, jnp.zeros((8000, 1)), KEY, jnp.array(False))
+        action = learner.explore(variables, jnp.zeros((8000, 1)), KEY, KEY, jnp.array(False))
         return np.asarray(learner.model.apply(variables, action, method="rescale"))[:, 0]
 
     assert stats.kstest(tried(rl.ddpg(action_noise=0.1)), stats.norm(3, 0.2).cdf).pvalue > 0.01

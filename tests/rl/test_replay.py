@@ -5,7 +5,7 @@ import pytest
 from holdover.rl.environments import Episode
 from holdover.rl.hindsight import goal_sources
 from holdover.rl.replay import Replay
-from holdover.tasks.reinforce import chunks, transitions
+from holdover.tasks.collecting import chunks, transitions
 
 KEY = jax.random.key(0)
 
@@ -68,8 +68,8 @@ def test_new_statistics_change_sampled_inputs_and_never_rewards(task_of, collect
     state = collected(task)
     stats = state.model["batch_stats"]["normalizer"]
     wider = {"batch_stats": {"normalizer": stats | {"var": 4 * stats["var"]}}}
-    before = task.cycle.sample(state, KEY)
-    after = task.cycle.sample(state.replace(model=state.model | wider), KEY)
+    before, _ = task.cycle.sample(state, KEY)
+    after, _ = task.cycle.sample(state.replace(model=state.model | wider), KEY)
     np.testing.assert_allclose(after.observation, before.observation / 2, rtol=1e-5)
     np.testing.assert_allclose(after.next_observation, before.next_observation / 2, rtol=1e-5)
     np.testing.assert_array_equal(after.reward, before.reward)

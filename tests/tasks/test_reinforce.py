@@ -1,6 +1,7 @@
-"""The shipped experiments really learn."""
+"""Whole runs of an agent: that they learn, and how they collect and end."""
 
 import pytest
+from PIL import Image
 
 import holdover
 
@@ -29,3 +30,52 @@ class TestEveryAgent:
 
     def test_solves_pendulum(self, agent, seed):
         assert self.scores("experiment=pendulum", f"agent={agent}", f"seed={seed}")["return"] > -200
+
+
+@pytest.fixture
+def line(outside):
+    """Overrides for `holdover.train`, with the folder that they need."""
+    return lambda *more: holdover.train("experiment=line", *more, config_dir=outside)
+
+
+SIDE_BY_SIDE = ("rl.envs=3", "rl.overlap=true", "replay.prioritized=true", "agent.random_hold=3")
+
+
+def test_simulators_overlap_and_priorities_learn_and_resume_exactly(line, assert_same_run):
+    settings = (*SIDE_BY_SIDE, "agent.layer_norm=true", "agent.relative_goal=true")
+    settings += ("schedule.horizon=2epochs", "replay.capacity=500")
+    unbroken, first = line(*settings), line(*settings, "epochs=1")
+    assert unbroken.metrics.success_rate.iloc[-1] >= 0.9
+    assert unbroken.evaluate()["return"] == unbroken.metrics["return"].iloc[-1]
+    # A cycle ahead of the updates, in rounds of 3 episodes of 8 steps.
+    assert unbroken.metrics.env_steps.tolist() == [456, 840]
+    assert_same_run(holdover.resume(first.path, "epochs=2", trust=True).path, unbroken.path)
+
+
+def test_each_simulator_explores_on_its_own_and_random_actions_are_held(tiny):
+    settings = ("rl.envs=2", "agent.random_hold=4", "rl.random_steps=1000", "epochs=1")
+    actions = holdover.train(*tiny, *settings, "env.max_episode_steps=250").replay.rows.action
+    one, other = actions.reshape(2, 250)
+    assert not set(one) & set(other)
+    assert (one[1:] == one[:-1]).mean() == pytest.approx(3 / 4, abs=0.08)
+
+
+def test_stop_at_ends_a_run_only_on_fresh_episodes_and_a_resume_can_lift_it(line, cli):
+    run = line("stop_at=0.9", "epochs=6", "eval.episodes=2", "checkpoint.every=100")
+    log = run.metrics
+    assert run.epoch == len(log) < 6
+    assert log.fresh_success_rate.iloc[-1] >= 0.9
+    assert not (log.fresh_success_rate[:-1] >= 0.9).any()
+    assert "stop_at=null" in cli("resume", run.path, "--trust").err
+    assert holdover.load(run.path, trust=True).epoch == run.epoch
+    more = ("stop_at=null", f"epochs={run.epoch + 1}")
+    assert holdover.resume(run.path, *more, trust=True).epoch == run.epoch + 1
+
+
+def test_eval_films_the_test_episodes(line, cli, monkeypatch):
+    run = line("epochs=1")
+    assert cli("eval", run.path, "--trust", "eval.episodes=2", "--video", "a/b.gif").code == 0
+    assert Image.open("a/b.gif").n_frames == 2 * (1 + 8)
+    assert ".gif or .mp4" in cli("eval", run.path, "--trust", "--video", "b.avi").refusal()
+    monkeypatch.setenv("PATH", "")
+    assert "install ffmpeg" in cli("eval", run.path, "--trust", "--video", "b.mp4").refusal()

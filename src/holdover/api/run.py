@@ -1,7 +1,7 @@
 """A run, opened for reading."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +17,7 @@ from holdover.api.config.schema import validate
 from holdover.core.buffers import Tree, buffers
 from holdover.core.checkpoints import Checkpoint
 from holdover.core.devices import choose_device
+from holdover.core.loop import Goal
 from holdover.core.task import Task, Variables
 from holdover.errors import UserError
 from holdover.runs.folder import RunFolder
@@ -34,6 +35,7 @@ class Built(NamedTuple):
     fingerprint: str
     description: str
     devices: int = 1
+    goal: Goal | None = None
 
 
 @dataclass(frozen=True)
@@ -115,12 +117,15 @@ class Run:
 
         `trust` is for another run that the overrides name, such as a `judge`.
         """
-        # A run opens on any device, whichever it was trained on.
-        allowed = ("device", *self._kind.eval_keys)
-        config = self._for_eval(amend(self._saved | {"device": "auto"}, overrides, allowed, "eval"))
+        config = self._with_overrides(overrides)
         device = choose_device(config.device)
         with jax.default_device(device):
             return self._evaluate(config, jax.device_put(self.variables, device), trust)
+
+    def _with_overrides(self, overrides: Sequence[str]) -> RunConfig:
+        # A run opens on any device, whichever it was trained on.
+        allowed = ("device", *self._kind.eval_keys)
+        return self._for_eval(amend(self._saved | {"device": "auto"}, overrides, allowed, "eval"))
 
     def _for_eval(self, entries: dict[str, Any]) -> RunConfig:
         return validate(self._kind.schema, entries)

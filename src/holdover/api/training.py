@@ -147,7 +147,9 @@ def _fit(
     config = built.config
     verb = f"Resuming after epoch {position.epochs}:" if position.stretches else "Training"
     say(f"{verb} {built.description}, seed {config.seed}, device {device}")
-    plan = Plan(config.epochs, config.eval.every, config.checkpoint.every, config.profile)
+    plan = Plan(
+        config.epochs, config.eval.every, config.checkpoint.every, config.profile, built.goal
+    )
     with summarized(folder, trust=any(user_code.references(config.plain()))):
         fit(built.task, state, position, plan=plan, folder=folder, clock=clock)
 

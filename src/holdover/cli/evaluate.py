@@ -3,11 +3,13 @@
 import argparse
 import json
 import logging
+import sys
 import textwrap
 from pathlib import Path
 from typing import Any
 
 from holdover.cli.arguments import add_overrides, add_run
+from holdover.errors import UserError
 from holdover.report.tables import table
 
 _log = logging.getLogger(__name__)
@@ -17,12 +19,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     add_overrides(parser, "eval.episodes=100, eval.split=val or judge=CLASSIFIER_RUN")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--video", metavar="FILE", help="film an agent, as a .gif or an .mp4")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from holdover.api.loading import load
 
     loaded = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
+    if arguments.video:
+        if not hasattr(loaded, "film"):
+            raise UserError(f"--video is for agents, and {arguments.run} is not one")
+        loaded.film(arguments.video, *arguments.overrides)
+        print(f"Filmed the first test episodes in {arguments.video}.", file=sys.stderr)
     results = {
         "epoch": loaded.epoch,
         **loaded.evaluate(*arguments.overrides, trust=arguments.trust),

@@ -32,6 +32,7 @@ class Position:
     score: list[float] | None = None  # higher is better; None where there was no evaluation
     totals: dict[str, list[float]] = field(default_factory=dict)  # [sum, count] by name
     times: dict[str, float] = field(default_factory=dict)
+    confirmed: float | None = None  # the main metric, where it was scored again on fresh cases
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The one loop. It owns timing, logging, checkpoints, signals and the check for divergence."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -12,11 +12,19 @@ from holdover.core.checkpoints import Checkpoints, Position, items_of
 from holdover.core.clock import Clock
 from holdover.core.profiling import Profiler
 from holdover.core.signals import deferred_signals
-from holdover.core.task import Results, State, Stretch, Task
+from holdover.core.task import Results, State, Stretch, Task, Variables
 from holdover.errors import Interrupted, RunError
 from holdover.report.training import Reporter, reporting
 from holdover.runs.folder import RunFolder
-from holdover.runs.metrics import merit
+from holdover.runs.metrics import main_metric, merit
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The run ends once its main metric has reached `value`, and holds it when scored afresh."""
+
+    value: float
+    confirm: Callable[[Variables, int], Mapping[str, float]]  # (model, epoch) -> scores
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,10 @@ class Plan:
     eval_every: int
     checkpoint_every: int
     profile: bool = False
+    goal: Goal | None = None
+
+    def is_met(self, value: float | None) -> bool:
+        return self.goal is not None and value is not None and value >= self.goal.value
 
 
 def starting_point(task: Task, folder: RunFolder) -> tuple[State, Position]:
@@ -56,7 +68,7 @@ def fit(
         ) as report,
         closing(Profiler(traces, range(position.stretches, total))) as profiler,
     ):
-        while position.stretches < total:
+        while position.stretches < total and not plan.is_met(position.confirmed):
             with profiler.stretch(position.stretches), clock.measure("epoch_time"):
                 state, stretch = jax.block_until_ready(task.advance(state, clock))
             position = _tally(position, stretch)
@@ -65,6 +77,7 @@ def fit(
                 position = _end_epoch(task, state, position, stretch, plan, clock, report)
                 is_best = position.score is not None and checkpoints.is_best(position.score)
                 due = is_best or _is_due(position.epochs, plan.checkpoint_every, plan)
+                due |= plan.is_met(position.confirmed)
             stopping = bool(signals) and position.stretches < total
             if due or stopping:
                 _refuse_non_finite({"the model": state.model}, position.epochs)
@@ -95,9 +108,13 @@ def _end_epoch(
     """Evaluates if that is due, and logs the epoch's row."""
     epoch = position.epochs + 1
     results: Results = {}
+    confirmed = None
     if _is_due(epoch, plan.eval_every, plan):
         with clock.measure("eval_time"):
             results = task.evaluate(state.model, final=epoch == plan.epochs)
+            main = main_metric(task.main_metrics, [results])
+            if plan.goal and main and plan.is_met(results[main]):
+                confirmed = results[f"fresh_{main}"] = plan.goal.confirm(state.model, epoch)[main]
     for name in [name for name, value in results.items() if np.ndim(value)]:
         report.show(name, results.pop(name), epoch)
     counters = {name: np.asarray(value).item() for name, value in last.counters.items()}
@@ -107,7 +124,7 @@ def _end_epoch(
     judges = [name for name in task.main_metrics if not name.startswith("test_")]
     score = [merit(name, results[name]) for name in judges if name in results]
     usable = bool(score) and all(map(math.isfinite, score))
-    return Position(position.stretches, epoch, score if usable else None)
+    return Position(position.stretches, epoch, score if usable else None, confirmed=confirmed)
 
 
 def _is_due(epoch: int, every: int, plan: Plan) -> bool:

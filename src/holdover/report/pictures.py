@@ -11,10 +11,12 @@ from holdover.errors import UserError
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 
 
-def check_writable(path: Path, option: str) -> None:
+def check_writable(path: Path, option: str, suffixes: tuple[str, ...] = _SUFFIXES) -> None:
     """Before the slow work that makes the picture."""
-    if path.suffix.lower() not in _SUFFIXES or path.is_dir():
-        raise UserError(f"{option}: {path} is no name for a picture; end it in .png")
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise UserError(
+            f"{option}: {path} must be a file whose name ends in {' or '.join(suffixes[:2])}"
+        )
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise UserError(f"{option}: cannot write in {folder}; choose another folder")

@@ -43,8 +43,12 @@ def summarized(folder: RunFolder, *, trust: bool) -> Iterator[None]:
         say(f"Stopped. Carry on with:\n  {program()} resume {run}")
         raise
     rows = folder.rows()
+    epochs = folder.config()["epochs"]
+    is_early = bool(rows) and rows[-1]["epoch"] < epochs
     if rows:
         say(f"\nFinished {rows[-1]['epoch']} epochs in {duration(rows[-1]['total_time'])}.")
+    if is_early:
+        say(f"It held stop_at={folder.config()['stop_at']} on fresh test episodes.")
     for name in folder.info()["main_metrics"]:
         if scored := [row for row in rows if name in row]:
             best = max(reversed(scored), key=lambda row: merit(name, row[name]))
@@ -58,7 +62,7 @@ def summarized(folder: RunFolder, *, trust: bool) -> Iterator[None]:
         say(f"  {program()} {command.format(run)}")
     say(f"  {program()} eval {run}")
     say(f"  {program()} inspect {run}")
-    say(f"  {program()} resume {run} epochs={2 * folder.config()['epochs']}")
+    say(f"  {program()} resume {run} {'stop_at=null' if is_early else f'epochs={2 * epochs}'}")
 
 
 def program() -> str:

@@ -59,7 +59,9 @@ class Reporter:
         self._events.flush()
 
     def _line(self, row: Row) -> str:
-        shown = [n for n in row if n in self._main_metrics or n.endswith("_loss")]
+        shown = [
+            n for n in row if n.removeprefix("fresh_") in self._main_metrics or n.endswith("_loss")
+        ]
         seconds = sum(r["epoch_time"] + r["eval_time"] for r in self._rows) / len(self._rows)
         left = self._epochs - row["epoch"]
         return "  ".join(

@@ -17,6 +17,8 @@ class Agent:
     critics: int = 1
     stochastic: bool = False
     normalize: bool = True
+    layer_norm: bool = False
+    relative_goal: bool = False
 
     gamma: float = 0.99
     tau: float = 0.005
@@ -32,6 +34,7 @@ class Agent:
 
     action_noise: float = 0.1
     random_actions: float = 0.0
+    random_hold: float = 1.0
 
     actor_lr: float | None = None
     critic_lr: float | None = None

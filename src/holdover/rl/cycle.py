@@ -15,6 +15,7 @@ from holdover.core.task import State, Variables
 from holdover.rl.hindsight import Hindsight
 from holdover.rl.learner import Learner, Learning, Totals
 from holdover.rl.losses import Batch
+from holdover.rl.priorities import Prioritized
 from holdover.rl.replay import Replay, Transitions
 
 
@@ -23,6 +24,7 @@ class Trainer(struct.PyTreeNode):
     episodes: Array
     env_steps: Array
     endings: Array  # of the real successes, how many [went on, ended the episode]
+    largest_priority: Array  # so far; a new transition gets it, and so is drawn soon
 
 
 @dataclass(frozen=True)
@@ -35,26 +37,42 @@ class Cycle:
     batch_size: int
     updates: int
     random_steps: int
+    prioritized: Prioritized | None = None
+    moved_weight: float | None = None
+
+    @property
+    def info_bytes(self) -> int:
+        return self.hindsight.info_bytes if self.hindsight else 0
 
     def init(self, seed: Array) -> State:
         variables, learning = self.learner.init(key_for(seed, "init"))
         spaces = self.learner.model.spaces
-        info_bytes = self.hindsight.info_bytes if self.hindsight else 0
+        sizes = self.capacity, spaces.observation_size, spaces.action_size, self.info_bytes
         return State(
             variables,
-            Trainer(learning, jnp.int32(0), jnp.int32(0), jnp.zeros(2, jnp.int32)),
-            Replay.empty(self.capacity, spaces.observation_size, spaces.action_size, info_bytes),
+            Trainer(learning, jnp.int32(0), jnp.int32(0), jnp.zeros(2, jnp.int32), jnp.float32(1)),
+            Replay.empty(*sizes, weighted=bool(self.prioritized or self.moved_weight)),
         )
 
     def explore(
-        self, variables: Variables, observation: Array, seed: Array, env_step: Array
+        self,
+        variables: Variables,
+        observation: Array,
+        seed: Array,
+        env_step: Array,
+        drawn_at: Array,
+        at_random: Array,
     ) -> tuple[Array, Any]:
-        key = key_for(seed, "explore", env_step)
-        action = self.learner.explore(variables, observation, key, env_step < self.random_steps)
+        """`drawn_at` is the step whose choice, of a random action or none, still holds."""
+        key, held = (key_for(seed, "explore", step) for step in (env_step, drawn_at))
+        action = self.learner.explore(variables, observation, key, held, at_random)
         return action, self.learner.model.apply(variables, action, method="rescale")
 
-    def store(self, state: State, rows: Transitions, count: Array) -> State:
-        """Adds the first `count` rows to the replay and to the normaliser's statistics."""
+    def store(self, state: State, rows: Transitions, count: Array, ends: Transitions) -> State:
+        """Adds the first `count` rows to the replay and to the normaliser's statistics.
+
+        `ends` are the first and last rows of their episode.
+        """
         trainer, counted = state.trainer, jnp.arange(len(rows.reward)) < count
         seen, weights = rows.observation, counted.astype(jnp.float32)
         if her := self.hindsight:
@@ -70,43 +88,59 @@ class Cycle:
             episodes=trainer.episodes + jnp.sum(counted & (rows.later == 0)),
             env_steps=trainer.env_steps + count,
         )
-        return State({**state.model, **statistics}, trainer, state.replay.add(rows, count))
+        if state.replay.tree is not None:
+            rows = rows._replace(favour=jnp.full(len(counted), self._favour(ends), jnp.float32))
+        mass = self.prioritized.mass(trainer.largest_priority) if self.prioritized else 1.0
+        return State({**state.model, **statistics}, trainer, state.replay.add(rows, count, mass))
 
-    def sample(self, state: State, key: PRNGKeyArray) -> Batch:
+    def sample(self, state: State, key: PRNGKeyArray) -> tuple[Batch, Array]:
+        """Also gives the slots that were drawn."""
         draw_key, goal_key = jax.random.split(key)
-        slots = state.replay.draw(draw_key, self.batch_size)
+        slots, weight = state.replay.draw(draw_key, self.batch_size), jnp.ones(self.batch_size)
+        if self.prioritized:
+            weight = self.prioritized.weights(
+                state.replay.masses(slots), state.trainer.learning.step
+            )
         if self.hindsight:
             rows = self.hindsight.sample(state.replay, slots, state.trainer.endings, goal_key)
         else:
             rows = state.replay.take(slots)
         inputs = self.learner.model.bind(state.model).inputs
-        return Batch(
+        batch = Batch(
             observation=inputs(rows.observation),
             action=rows.action,
             reward=rows.reward,
             next_observation=inputs(rows.next_observation),
             terminated=rows.terminated,
-            weight=jnp.ones(self.batch_size),
+            weight=weight,
         )
+        return batch, slots
 
     def learn(self, state: State, seed: Array) -> tuple[State, Totals, Array]:
         """All of a cycle's sampling, relabelling and updates. Also gives the critic's last rate."""
 
-        def update(carry: tuple[Any, Learning], _: None) -> tuple[tuple[Any, Learning], Totals]:
-            params, learning = carry
-            batch = self.sample(state, key_for(seed, "sample", learning.step))
-            key = key_for(seed, "update", learning.step)
-            params, learning, totals = self.learner.update(params, learning, batch, key)
-            return (params, learning), totals
+        def update(state: State, _: None) -> tuple[State, Totals]:
+            trainer, replay, step = state.trainer, state.replay, state.trainer.learning.step
+            batch, slots = self.sample(state, key_for(seed, "sample", step))
+            params, learning, totals, errors = self.learner.update(
+                state.model["params"], trainer.learning, batch, key_for(seed, "update", step)
+            )
+            if per := self.prioritized:
+                priority = per.priority(errors)
+                replay = replay.with_masses(slots, per.mass(priority))
+                largest = jnp.maximum(trainer.largest_priority, priority.max())
+                trainer = trainer.replace(largest_priority=largest)
+            model = {**state.model, "params": params}
+            return State(model, trainer.replace(learning=learning), replay), totals
 
-        start = (state.model["params"], state.trainer.learning)
-        (params, learning), totals = jax.lax.scan(update, start, length=self.updates)
-        state = state.replace(
-            model={**state.model, "params": params},
-            trainer=state.trainer.replace(learning=learning),
-        )
-        rate = self.learner.optimizer_of("critic").rate(learning.step - 1)
+        state, totals = jax.lax.scan(update, state, length=self.updates)
+        rate = self.learner.optimizer_of("critic").rate(state.trainer.learning.step - 1)
         return state, jax.tree.map(jnp.sum, totals), rate
+
+    def _favour(self, ends: Transitions) -> Any:
+        if not (self.hindsight and self.moved_weight):
+            return 1.0
+        return jnp.where(self.hindsight.has_moved(ends), self.moved_weight, 1.0)
 
 
 class Compiled(NamedTuple):

@@ -41,7 +41,8 @@ def hindsight_for(
     if not (spaces.has_goals and env.has_wrapper_attr("compute_reward")):
         raise UserError(
             f"replay.her={strategy} needs an environment with compute_reward, and achieved_goal "
-            "and desired_goal of one shape in its observations; use replay.her=none"
+            "and desired_goal of one shape in its observations; use experiment=gym"
+            " or replay.her=none"
         )
     part, width = (
         spaces.locate("desired_goal")[0],

@@ -51,6 +51,15 @@ class Hindsight:
         endings = jnp.stack([won & ~rows.terminated & counted, won & rows.terminated & counted])
         return rows._replace(failed=rows.terminated & ~won), endings.sum(1)
 
+    def has_moved(self, ends: Transitions) -> Array:
+        """From an episode's first and last rows: would its start be a failure as its end's goal?
+
+        If not, relabelling makes every step a success, and the episode teaches little.
+        """
+        start = ends.observation[:1, self.spaces.locate("achieved_goal")[1]]
+        end, info = self.achieved(ends)[1:], None if ends.info is None else ends.info[1:]
+        return (self.reward(start, end, info) < self.reward(end, end, info))[0]
+
     def achieved(self, rows: Transitions) -> Goals:
         return rows.next_observation[:, self.spaces.locate("achieved_goal")[1]]
 

@@ -55,10 +55,16 @@ class Learner:
         return self.optimizer.scaled((rate[part] or self.base_lr) / self.base_lr)
 
     def explore(
-        self, variables: Variables, observation: Array, key: PRNGKeyArray, at_random: Array
+        self,
+        variables: Variables,
+        observation: Array,
+        key: PRNGKeyArray,
+        held: PRNGKeyArray,
+        at_random: Array,
     ) -> Array:
-        """The action to try, in [-1, 1]."""
-        act_key, noise_key, coin_key, uniform_key = jax.random.split(key, 4)
+        """The action to try, in [-1, 1]. While `held` stays the same, so does a random action."""
+        act_key, noise_key, _, _ = jax.random.split(key, 4)
+        _, _, coin_key, uniform_key = jax.random.split(held, 4)
         inputs: Any = self.model.apply(variables, observation, method="inputs")
         action, _ = Networks(self.agent, self.model, variables["params"], {}).act(inputs, act_key)
         at_random |= jax.random.bernoulli(coin_key, self.agent.random_actions, action.shape[:-1])
@@ -70,10 +76,15 @@ class Learner:
 
     def update(
         self, params: Params, learning: Learning, batch: Batch, key: PRNGKeyArray
-    ) -> tuple[Params, Learning, Totals]:
-        """One step of the critics; and of the actor, alpha and the targets when they are due."""
+    ) -> tuple[Params, Learning, Totals, Array]:
+        """One step of the critics; and of the actor, alpha and the targets when they are due.
+
+        Also gives each sample's absolute TD error before the step, as a mean over the critics.
+        """
         critic_key, actor_key = jax.random.split(key)
-        q = self._nets(params, learning).q(batch.observation, batch.action)
+        nets = self._nets(params, learning)  # XLA computes these once, with the critic's loss
+        q = nets.q(batch.observation, batch.action)
+        errors = abs(q - nets.td_target(batch, critic_key)[None]).mean(0)
         params, learning, totals = self._descend(
             "critic", self.agent.critic_loss, params, learning, batch, critic_key
         )
@@ -88,7 +99,7 @@ class Learner:
                 due, lambda: self._improve_policy(*operands), lambda: skipped
             )
         totals = _join(totals, more, {"q_mean": _total(q)})
-        return params, learning.replace(step=learning.step + 1), totals
+        return params, learning.replace(step=learning.step + 1), totals, errors
 
     def _improve_policy(
         self, params: Params, learning: Learning, batch: Batch, key: PRNGKeyArray

@@ -20,6 +20,7 @@ class MLP(nn.Module):
     hidden: tuple[int, ...]
     outputs: int
     dtype: DTypeLike
+    layer_norm: bool
 
     @nn.compact
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
@@ -27,6 +28,8 @@ class MLP(nn.Module):
         init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
         for index, width in enumerate(self.hidden):
             x = nn.Dense(width, kernel_init=init, dtype=self.dtype, name=f"hidden{index}")(x)
+            if self.layer_norm:
+                x = nn.LayerNorm(dtype=self.dtype, name=f"norm{index}")(x)
             x = nn.relu(x)
         x = nn.Dense(self.outputs, kernel_init=init, dtype=self.dtype, name="output")(x)
         return x.astype(jnp.float32)
@@ -36,11 +39,13 @@ class Critics(nn.Module):
     hidden: tuple[int, ...]
     count: int
     dtype: DTypeLike
+    layer_norm: bool
 
     @nn.compact
     def __call__(self, inputs: Array, action: Array, count: int | None) -> Array:
         x = jnp.concatenate([inputs, action], axis=-1)
-        critics = [MLP(self.hidden, 1, self.dtype, name=f"q{k + 1}") for k in range(self.count)]
+        make = partial(MLP, self.hidden, 1, self.dtype, self.layer_norm)
+        critics = [make(name=f"q{k + 1}") for k in range(self.count)]
         return jnp.stack([critic(x)[..., 0] for critic in critics[:count]])
 
 
@@ -52,24 +57,27 @@ class ActorCritic(nn.Module):
     critics: int
     stochastic: bool
     normalize: bool
+    layer_norm: bool = False
+    relative_goal: bool = False
     dtype: DTypeLike = "float32"
 
     def setup(self) -> None:
         outputs = self.spaces.action_size * (2 if self.stochastic else 1)
         self.normalizer = Normalizer(min_std=0.01, clip=5.0)
-        self.actor = MLP(self.hidden, outputs, self.dtype)
-        self.critic = Critics(self.hidden, self.critics, self.dtype)
+        self.actor = MLP(self.hidden, outputs, self.dtype, self.layer_norm)
+        self.critic = Critics(self.hidden, self.critics, self.dtype, self.layer_norm)
 
     def __call__(self, observation: Float[Array, "*batch observation"]) -> Array:
         mean, _ = self.policy(self.inputs(observation))
         return self.rescale(jnp.tanh(mean))
 
     def inputs(self, observation: Float[Array, "*batch observation"]) -> Array:
-        return self.normalizer(observation) if self.normalize else observation
+        x = self._extended(observation)
+        return self.normalizer(x) if self.normalize else x
 
     def observe(self, observation: Array, weights: Array) -> None:
         if self.normalize:
-            self.normalizer.update(observation, weights)
+            self.normalizer.update(self._extended(observation), weights)
 
     def policy(self, inputs: Array) -> tuple[Array, Array | None]:
         """The mean before tanh and, for a stochastic actor, the log of its deviation."""
@@ -93,6 +101,15 @@ class ActorCritic(nn.Module):
         """Uses every part once, for `init`."""
         inputs = self.inputs(observation)
         return self.q(inputs, self.policy(inputs)[0])
+
+    def _extended(self, observation: Array) -> Array:
+        if not self.relative_goal:
+            return observation
+        achieved, desired = (
+            self.spaces.locate(f"{key}_goal")[1] for key in ("achieved", "desired")
+        )
+        way = observation[..., desired] - observation[..., achieved]
+        return jnp.concatenate([observation, way], axis=-1)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -5,7 +5,10 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
+
+from holdover.rl.sum_tree import SumTree
 
 
 class Transitions(NamedTuple):
@@ -18,15 +21,25 @@ class Transitions(NamedTuple):
     earlier: Int[Array, " n"]  # how many steps of its episode come before it
     later: Int[Array, " n"]  # and after it
     info: UInt8[Array, "n bytes"] | None = None  # packed, where the reward needs it
+    favour: Float[Array, " n"] | None = None  # how much more often than others it is to be drawn
 
 
 class Replay(struct.PyTreeNode):
     rows: Transitions
     cursor: Array  # where the next row goes
     size: Array
+    tree: SumTree | None = None  # of each row's mass, unless all are drawn alike
 
     @classmethod
-    def empty(cls, capacity: int, observation_size: int, action_size: int, info_bytes: int) -> Self:
+    def empty(
+        cls,
+        capacity: int,
+        observation_size: int,
+        action_size: int,
+        info_bytes: int,
+        *,
+        weighted: bool = False,
+    ) -> Self:
         rows = Transitions(
             observation=jnp.zeros((capacity, observation_size)),
             action=jnp.zeros((capacity, action_size)),
@@ -37,14 +50,15 @@ class Replay(struct.PyTreeNode):
             earlier=jnp.zeros(capacity, jnp.int32),
             later=jnp.zeros(capacity, jnp.int32),
             info=jnp.zeros((capacity, info_bytes), jnp.uint8) if info_bytes else None,
+            favour=jnp.zeros(capacity) if weighted else None,
         )
-        return cls(rows, cursor=jnp.int32(0), size=jnp.int32(0))
+        return cls(rows, jnp.int32(0), jnp.int32(0), SumTree.empty(capacity) if weighted else None)
 
     @property
     def capacity(self) -> int:
         return len(self.rows.reward)
 
-    def add(self, chunk: Transitions, count: Array) -> Self:
+    def add(self, chunk: Transitions, count: Array, mass: ArrayLike = 1.0) -> Self:
         """Adds the first `count` rows. The rest are padding, so that one shape serves all."""
         offsets = jnp.arange(len(chunk.reward))
         slots = jnp.where(offsets < count, (self.cursor + offsets) % self.capacity, self.capacity)
@@ -54,10 +68,23 @@ class Replay(struct.PyTreeNode):
             ),
             cursor=(self.cursor + count) % self.capacity,
             size=jnp.minimum(self.size + count, self.capacity),
+            tree=self.tree
+            and self.tree.set(jnp.where(offsets < count, slots, -1), mass * chunk.favour),  # type: ignore[operator]
         )
 
     def draw(self, key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
+        if self.tree is not None:
+            return self.tree.draw(key, count)
         return jax.random.randint(key, (count,), 0, self.size)
+
+    def masses(self, slots: Int[Array, " count"]) -> Float[Array, " count"]:
+        """As they were given: without each row's `favour`, which the tree has multiplied in."""
+        assert self.tree is not None
+        return self.tree.masses(slots) / self.take(slots).favour
+
+    def with_masses(self, slots: Int[Array, " count"], masses: Float[Array, " count"]) -> Self:
+        assert self.tree is not None
+        return self.replace(tree=self.tree.set(slots, masses * self.take(slots).favour))
 
     def take(self, slots: Int[Array, " count"]) -> Transitions:
         return jax.tree.map(lambda column: column[slots], self.rows)

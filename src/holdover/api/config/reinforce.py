@@ -24,6 +24,8 @@ class Ddpg(Section):
     name: str
     hidden: tuple[Count, ...]
     normalize: Flag
+    layer_norm: Flag
+    relative_goal: Flag
     gamma: Probability
     tau: Annotated[Probability, Field(gt=0)]
     policy_delay: Count
@@ -31,6 +33,7 @@ class Ddpg(Section):
     action_l2: NonNegative
     action_noise: NonNegative
     random_actions: Probability
+    random_hold: Annotated[Real, Field(ge=1)]
     actor_lr: Positive | None
     critic_lr: Positive | None
     critic_loss: Own | None
@@ -83,13 +86,24 @@ class Replay(Section):
     her: Literal["future", "final", "episode", "none"]
     k: Positive | None
     info_bytes: Count | None
+    moved_weight: Positive | None
+    prioritized: Flag
+    alpha: Probability | None
+    beta: Probability | None
+    epsilon: Positive | None
 
     @model_validator(mode="after")
     def _has_no_idle_key(self) -> Self:
-        for key in ("k", "info_bytes"):
+        for key in ("k", "info_bytes", "moved_weight"):
             if self.her == "none" and getattr(self, key) is not None:
                 raise ValueError(f"replay.{key} has no effect with replay.her=none; leave it null")
+        if self.priority_settings() and not self.prioritized:
+            key = next(iter(self.priority_settings()))
+            raise ValueError(f"replay.{key} has no effect without replay.prioritized=true")
         return self
+
+    def priority_settings(self) -> dict[str, float]:
+        return {k: v for k, v in self if k in ("alpha", "beta", "epsilon") and v is not None}
 
 
 class Rhythm(Section):
@@ -97,6 +111,8 @@ class Rhythm(Section):
     steps_per_cycle: Count
     updates_per_cycle: Count
     random_steps: Natural
+    envs: Annotated[Count, Field(le=256)]
+    overlap: Flag
 
 
 class Eval(Every):
@@ -104,6 +120,7 @@ class Eval(Every):
 
 
 class ReinforceConfig(RunConfig):
+    stop_at: Real | None
     eval: Eval
     agent: Annotated[
         AnySection, one_of({"ddpg": Ddpg, "td3": Td3, "sac": Sac, "sac_auto": SacAuto})

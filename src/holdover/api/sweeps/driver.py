@@ -87,7 +87,9 @@ class _Driver:
         run = self.sweep.run(job)
         with suppress(UserError):  # a damaged run is unfinished, and will say why when it is tried
             finished = run.info().get("status") == "finished"
-            return finished and run.config().get("epochs", 0) >= job.config["epochs"]
+            done = run.config()
+            has_same_goal = done.get("stop_at") == job.config.get("stop_at")
+            return finished and has_same_goal and done.get("epochs", 0) >= job.config["epochs"]
         return False
 
     def run(self, jobs: Sequence[Job]) -> list[float]:

@@ -1,0 +1,50 @@
+"""Pictures of an environment, without a screen."""
+
+import ctypes.util
+import os
+import sys
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from holdover.errors import UserError, blame
+
+_PACKAGES = "apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri"
+
+
+def render_without_a_screen() -> None:
+    """Call it before MuJoCo is imported, which is when it reads the setting."""
+    if sys.platform == "linux" and ctypes.util.find_library("EGL"):
+        os.environ.setdefault("MUJOCO_GL", "egl")
+
+
+class Filmed(gym.Wrapper):
+    """Keeps a frame of every state. The environment has `render_mode="rgb_array"`."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.frames: list[np.ndarray] = []
+        is_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
+        if (
+            is_mujoco
+            and sys.platform == "linux"
+            and not os.environ.keys() & {"MUJOCO_GL", "DISPLAY"}
+        ):
+            raise UserError(f"--video: without a screen, MuJoCo needs EGL: {_PACKAGES}")
+        with blame(f"--video: cannot render{f' (try {_PACKAGES})' * is_mujoco}"):
+            env.reset(seed=0)
+            if np.ndim(env.render()) != 3:  # type: ignore[arg-type]
+                raise UserError(
+                    "--video: the environment draws no picture as render_mode=rgb_array"
+                )
+
+    def reset(self, **options: Any) -> Any:
+        return self._after(self.env.reset(**options))
+
+    def step(self, action: Any) -> Any:
+        return self._after(self.env.step(action))
+
+    def _after(self, result: Any) -> Any:
+        self.frames.append(np.array(self.env.render(), np.uint8))
+        return result

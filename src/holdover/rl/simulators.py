@@ -1,0 +1,47 @@
+"""Several copies of one environment, which play their episodes side by side."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import gymnasium as gym
+import jax
+
+T = TypeVar("T")
+
+
+class Simulators:
+    """On threads, since MuJoCo and its like let go of the interpreter while they step."""
+
+    def __init__(self, envs: Sequence[gym.Env]) -> None:
+        self._envs = envs
+
+    def __len__(self) -> int:
+        return len(self._envs)
+
+    def play(self, episode: Callable[[gym.Env, int], T], count: int) -> list[T]:
+        """`episode(env, index)` for each index below `count`, in that order whatever the timing."""
+        lanes = len(self)
+
+        def lane(number: int) -> list[T]:
+            return [episode(self._envs[number], index) for index in range(number, count, lanes)]
+
+        with ThreadPoolExecutor(lanes) as pool:
+            others = [submit(pool, lane, number) for number in range(1, lanes)]
+            played = [lane(0), *(future.result() for future in others)]
+        return [played[index % lanes][index // lanes] for index in range(count)]
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def submit(pool: ThreadPoolExecutor, work: Callable[..., T], *arguments: Any) -> Future[T]:
+    """JAX's default device belongs to a thread, so it has to be handed on."""
+    device = jax.default_device.value
+
+    def on_the_same_device() -> T:
+        with jax.default_device(device):
+            return work(*arguments)
+
+    return pool.submit(on_the_same_device)

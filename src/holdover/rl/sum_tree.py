@@ -1,0 +1,57 @@
+"""Drawing slots in proportion to their masses, in a time that barely grows with their number."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+FAN = 32
+
+
+class SumTree(struct.PyTreeNode):
+    """Each node has FAN children, and is summed anew from them, so rounding cannot build up."""
+
+    levels: tuple[Float[Array, "nodes FAN"], ...]  # from the leaves up; the last has one row
+
+    @classmethod
+    def empty(cls, size: int) -> Self:
+        levels = []
+        while size > 1 or not levels:
+            size = -(-size // FAN)
+            levels.append(jnp.zeros((size, FAN)))
+        return cls(tuple(levels))
+
+    @property
+    def total(self) -> Array:
+        return self.levels[-1].sum()
+
+    def masses(self, slots: Int[Array, " n"]) -> Float[Array, " n"]:
+        return self.levels[0][slots // FAN, slots % FAN]
+
+    def set(self, slots: Int[Array, " n"], masses: Float[Array, " n"]) -> Self:
+        """A slot of -1 is passed over. One that is named twice keeps the larger mass."""
+        levels, nodes = [], slots
+        for level in self.levels:
+            rows, columns = jnp.where(slots < 0, len(level), nodes // FAN), nodes % FAN
+            if not levels:  # above the leaves, a node that is named twice has one sum
+                level = level.at[rows, columns].set(0, mode="drop")
+                level = level.at[rows, columns].max(masses, mode="drop")
+            else:
+                level = level.at[rows, columns].set(masses, mode="drop")
+            levels.append(level)
+            nodes, masses = rows, level[rows].sum(1)
+        return self.replace(levels=tuple(levels))
+
+    def draw(self, key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
+        """Each level has a random number of its own: one float32 cannot tell 1e7 slots apart."""
+        nodes = jnp.zeros(count, jnp.int32)
+        shares = jax.random.uniform(key, (len(self.levels), count, 1))
+        for level, share in zip(reversed(self.levels), shares, strict=True):
+            children = level[nodes]
+            before = jnp.matmul(children, jnp.tri(FAN, k=-1).T, precision="highest")
+            # The last child that starts at or before the mark. Rounding cannot pick an empty one.
+            is_reached = (before <= share * children.sum(1, keepdims=True)) & (children > 0)
+            nodes = nodes * FAN + jnp.where(is_reached, jnp.arange(FAN)[None], 0).max(1)
+        return nodes

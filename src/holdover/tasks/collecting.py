@@ -1,0 +1,134 @@
+"""Playing episodes with an agent: exploring ones for the replay, and greedy ones for its score."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from holdover.core.randomness import seed_for
+from holdover.core.task import State, Variables
+from holdover.errors import RunError
+from holdover.rl import infos
+from holdover.rl.cycle import Cycle, compiled
+from holdover.rl.environments import Episode, play
+from holdover.rl.networks import ActorCritic, greedy_action
+from holdover.rl.replay import Transitions
+from holdover.rl.simulators import Simulators
+
+CHUNK = 256  # episodes are stored in padded pieces of this many steps, so nothing recompiles
+
+
+class Played(NamedTuple):
+    episodes: int
+    steps: int
+
+    @classmethod
+    def of(cls, state: State) -> "Played":
+        return cls(int(state.trainer.episodes), int(state.trainer.env_steps))
+
+
+@dataclass(frozen=True)
+class Collector:
+    cycle: Cycle
+    simulators: Simulators
+    seed: int
+    time_limit: int | None
+
+    def collect(self, model: Variables, played: Played, quota: int) -> list[Episode]:
+        """Rounds of one whole episode a simulator, until the run has taken `quota` steps."""
+        episodes: list[Episode] = []
+        while played.steps < quota:
+            new = self.simulators.play(partial(self._explore, model, played), len(self.simulators))
+            steps = sum(len(episode.rewards) for episode in new)
+            episodes, played = (
+                episodes + new,
+                Played(played.episodes + len(new), played.steps + steps),
+            )
+        return episodes
+
+    def store(self, state: State, episodes: Sequence[Episode]) -> State:
+        code = compiled(self.cycle)
+        for episode in episodes:
+            if (steps := len(episode.rewards)) > self.cycle.capacity:
+                raise RunError(f"replay.capacity: an episode of {steps} steps does not fit")
+            rows = transitions(episode, self.cycle.info_bytes)
+            ends = _taken(rows, np.array([0, -1]))
+            for chunk, count in chunks(rows):
+                state = code.store(state, chunk, count, ends)
+        return state
+
+    def _explore(self, model: Variables, played: Played, env: gym.Env, lane: int) -> Episode:
+        explore, learner = compiled(self.cycle).explore, self.cycle.learner
+        reset_seed = seed_for(self.seed, "train episode", played.episodes + lane)
+        noise_seed = np.uint32(seed_for(self.seed, "lane", lane) if lane else self.seed)
+        rng, drawn_at = np.random.default_rng([reset_seed, 1]), played.steps
+
+        def policy(observation: np.ndarray, step: int) -> tuple[Any, Any]:
+            nonlocal drawn_at
+            if rng.random() * learner.agent.random_hold < 1:
+                drawn_at = played.steps + step
+            is_early = played.steps + step * len(self.simulators) < self.cycle.random_steps
+            return explore(model, observation, noise_seed, played.steps + step, drawn_at, is_early)
+
+        options = {"limit": self.time_limit, "keep_infos": bool(self.cycle.info_bytes)}
+        return play(env, learner.model.spaces, policy, seed=reset_seed, **options)  # type: ignore[arg-type]
+
+
+def score_policy(
+    model: ActorCritic,
+    variables: Variables,
+    simulators: Simulators,
+    seeds: Sequence[int],
+    time_limit: int | None,
+) -> dict[str, float]:
+    """One greedy episode from each seed."""
+
+    def greedy(observation: np.ndarray, _step: int) -> tuple[Any, Any]:
+        return (greedy_action(model, variables, observation),) * 2
+
+    def outcome(env: gym.Env, index: int) -> tuple[float, float | None]:
+        episode = play(env, model.spaces, greedy, seed=seeds[index], limit=time_limit)
+        return episode.rewards.sum(), episode.success
+
+    returns, successes = zip(*simulators.play(outcome, len(seeds)), strict=True)
+    results = {"return": float(np.mean(returns))}
+    if any(success is not None for success in successes):
+        return {"success_rate": float(np.mean([s or 0.0 for s in successes]))} | results
+    return results
+
+
+def seeds_for_tests(seed: int, episodes: int, purpose: str = "test episode") -> list[int]:
+    return [seed_for(seed, purpose, index) for index in range(episodes)]
+
+
+def transitions(episode: Episode, info_bytes: int) -> Transitions:
+    earlier = np.arange(len(episode.rewards), dtype=np.int32)
+    later = earlier[::-1]
+    terminated = (later == 0) & episode.terminated
+    rows: dict[str, Any] = {
+        "observation": episode.observations[:-1],
+        "action": episode.actions,
+        "reward": episode.rewards.astype(np.float32),
+        "next_observation": episode.observations[1:],
+        "terminated": terminated,
+        "failed": terminated,
+        "earlier": earlier,
+        "later": later,
+        "info": infos.as_rows(episode.infos, info_bytes) if info_bytes else None,
+    }
+    return Transitions(**rows)
+
+
+def chunks(rows: Transitions) -> Iterator[tuple[Transitions, int]]:
+    """Pieces of one size, and how many rows of each are real. The padding repeats the last row."""
+    length = len(rows.reward)
+    for start in range(0, length, CHUNK):
+        indices = np.minimum(np.arange(start, start + CHUNK), length - 1)
+        yield _taken(rows, indices), min(CHUNK, length - start)
+
+
+def _taken(rows: Transitions, indices: np.ndarray) -> Transitions:
+    return Transitions(*(None if column is None else column[indices] for column in rows))  # type: ignore[arg-type]

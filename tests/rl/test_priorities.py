@@ -1,0 +1,86 @@
+"""Prioritised replay, and favouring episodes in which something happened."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.stats import chisquare
+
+from holdover.rl.priorities import Prioritized
+from holdover.rl.sum_tree import SumTree
+from holdover.tasks.collecting import Played
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize("size", [7, 32, 1500])
+def test_draws_follow_the_masses(size):
+    masses = np.random.default_rng(0).uniform(1, 9, size) * (np.arange(size) % 3 > 0)
+    tree = SumTree.empty(size).set(jnp.arange(size), jnp.float32(masses))
+    counts = np.bincount(jax.jit(tree.draw, static_argnums=1)(KEY, 200_000), minlength=size)
+    assert counts[masses == 0].sum() == 0
+    assert chisquare(counts[masses > 0], masses[masses > 0] / masses.sum() * 200_000).pvalue > 0.01
+
+
+def test_after_many_updates_the_root_is_the_leaves_sum_and_no_empty_slot_is_drawn():
+    def update(tree, key):
+        slots = jax.random.randint(key, (2,), 0, 700)
+        return tree.set(slots, 10 ** jax.random.uniform(key, (2,), minval=-4, maxval=4)), None
+
+    tree, _ = jax.lax.scan(update, SumTree.empty(5000), jax.random.split(KEY, 100_000))
+    tree = tree.set(jnp.arange(700), jnp.full(700, 1e-4))  # what had built up would now show
+    assert tree.total == pytest.approx(0.07, rel=1e-5)
+    assert tree.draw(KEY, 50_000).max() == 699
+
+
+def test_a_slot_named_twice_keeps_the_larger_mass_and_padding_changes_nothing():
+    tree = SumTree.empty(64).set(jnp.array([63, 5]), jnp.array([1.0, 9]))
+    tree = tree.set(jnp.array([5, 5, -1]), jnp.array([3.0, 2, 7]))
+    assert (tree.masses(jnp.array([5, 63])).tolist(), tree.total) == ([3, 1], 4)
+
+
+def test_importance_weights_follow_the_paper_as_beta_rises_to_one():
+    chances = np.array([0.1, 0.2, 0.7])
+    for step, beta in (0, 0.4), (50, 0.7), (100, 1), (900, 1):
+        wanted = (3 * chances) ** -beta
+        found = Prioritized(horizon=100).weights(jnp.float32(5 * chances), step)
+        assert_allclose(found, wanted / wanted.max(), rtol=1e-6)
+
+
+def test_a_new_transition_inherits_the_largest_priority_unrounded(task_of):
+    task = task_of("replay.prioritized=true", "replay.alpha=1")
+    state = task.init()
+    state = state.replace(trainer=state.trainer.replace(largest_priority=jnp.float32(2.7)))
+    state = task.collector.store(state, task.collector.collect(state.model, Played(0, 0), 1))
+    assert_allclose(state.replay.masses(jnp.arange(state.replay.size)), np.float32(2.7), rtol=0)
+
+
+def test_an_update_sets_the_drawn_priorities_from_their_td_errors(task_of):
+    """With gamma 0 and a critic that says 0, the error is the reward."""
+    task = task_of(
+        "replay.prioritized=true", "agent=td3", "agent.gamma=0", "rl.updates_per_cycle=1"
+    )
+    state = task.init()
+    state = task.collector.store(state, task.collector.collect(state.model, Played(0, 0), 1))
+    state.model["params"]["critic"] = jax.tree.map(jnp.zeros_like, state.model["params"]["critic"])
+    state, *_ = jax.jit(task.cycle.learn)(state, np.uint32(0))
+    masses, rewards = state.replay.masses(jnp.arange(200)), state.replay.rows.reward[:200]
+    drawn = masses != 1
+    assert 12 <= drawn.sum() <= 16
+    assert_allclose(masses[drawn], (abs(rewards[drawn]) + 0.01) ** 0.6, rtol=1e-5)
+    batch, slots = task.cycle.sample(state, KEY)
+    beta = 0.4 + 0.6 / 6
+    assert_allclose(batch.weight, (masses[slots] / masses[slots].min()) ** -beta, rtol=1e-5)
+
+
+def test_episodes_whose_goal_moved_are_favoured_and_not_corrected_for(task_of):
+    settings = ("env.id=Line-v0", "replay.her=future", "replay.moved_weight=50")
+    task = task_of(*settings, "replay.prioritized=true")
+    state = task.init()
+    episodes = task.collector.collect(state.model, Played(0, 0), 240)
+    state = task.collector.store(state, episodes)
+    moved = np.repeat([abs(episode.observations[-1, 0]) >= 0.15 for episode in episodes], 8)
+    assert 0 < moved.sum() < 240
+    assert_allclose(state.replay.tree.masses(jnp.arange(240)), np.where(moved, 50, 1))
+    assert_allclose(task.cycle.sample(state, KEY)[0].weight, 1)
