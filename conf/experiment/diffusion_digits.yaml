@@ -8,7 +8,7 @@ defaults:
   - override /schedule: cosine
   - override /optimizer: adam
 
-epochs: 50
+epochs: 80
 schedule:
   base_lr: 0.003
   warmup: 5%
@@ -17,6 +17,6 @@ optimizer:
 diffusion:
   conditional: true
 checkpoint:
-  every: 10
+  every: 20
 eval:
-  every: 10
+  every: 20

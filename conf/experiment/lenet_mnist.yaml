@@ -16,3 +16,4 @@ schedule:
   base_lr: 0.06
 optimizer:
   weight_decay: 0.0005
+  clip_norm: 2.0  # not in the original, whose first rate makes an occasional seed diverge

@@ -35,6 +35,7 @@ for step, (images, labels) in enumerate(DataLoader(dataset("train"), 54, shuffle
     optimizer.zero_grad()
     logits = model(images.to(memory_format=torch.channels_last))
     nn.functional.cross_entropy(logits, labels).backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 2.0, foreach=True)
     optimizer.step()
 with torch.inference_mode():
     right = sum((model(x).argmax(1) == y).sum() for x, y in DataLoader(dataset("t10k"), 54))
