@@ -64,6 +64,14 @@ def test_predict_draws_every_photo_and_never_over_one(cli):
     assert [list(image) for image in found] == [["path", "boxes"]] * 13
     assert Path("out/0.png").exists()
     assert Path("out/more/0.png").exists()
+    for _ in range(2):
+        assert (
+            len(
+                json.loads(cli("predict", run.path, "photos", "--json", "--draw", "photos/out").out)
+            )
+            == 13
+        )
+    assert "would replace" in cli("predict", run.path, "photos/more", "--draw", "photos").refusal()
     assert "choose another" in cli("predict", run.path, "photos", "--draw", "photos").refusal()
     assert "0 to 1" in cli("predict", run.path, "photos", "--threshold", "25").refusal()
 
@@ -88,6 +96,8 @@ def test_faulty_label_files_are_all_listed_at_once(cli):
     refusal = cli("train", "experiment=wbc_detect", "data.path=photos").refusal()
     causes = ("4 samples", "not pixels", "from 0 to 1", "2.txt, line 2", "3.txt is missing")
     assert [cause for cause in causes if cause not in refusal] == []
+    Path("photos/classes.txt").write_text("red\n\nblue")
+    assert "line 2, is empty" in cli("train", "experiment=wbc_detect", "data.path=photos").refusal()
     Image.new("L", (4, 4)).save("photos/4.bmp")
     assert "data.extension" in cli("train", "experiment=wbc_detect", "data.path=photos").refusal()
 

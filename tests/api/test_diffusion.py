@@ -143,6 +143,12 @@ def test_a_flat_folder_trains_and_its_loss_means_the_same_under_any_schedule(noi
         run.sample(1, guidance=2)
 
 
+def test_a_schedule_that_stops_short_of_noise_gets_a_warning(cli):
+    assert (
+        "still 0.6" in cli("train", *SMALL, "noise=linear", "noise.steps=50", "sample.steps=51").err
+    )
+
+
 def test_training_timesteps_are_uniform():
     keys = jax.random.split(jax.random.key(0), 4000)
     drawn = np.asarray(jax.vmap(lambda key: spread_timesteps(key, 3, 10))(keys))
@@ -192,6 +198,7 @@ def test_a_mistake_in_training_costs_one_line(mistake, cli):
         ("--sampler dim", "did you mean ddim"),
         ("--eta 0.5", "choose the sampler ddim"),
         ("--count 0", "count"),
+        ("--count 1000000000000", "one picture holds"),
         ("--out grid.txt", ".png"),
     ],
 )

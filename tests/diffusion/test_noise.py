@@ -96,6 +96,8 @@ def test_min_snr_weights_follow_the_paper_and_are_finite_at_zero_snr():
         ("1,0E-04;0,01;1", "cp1252"),
         ("0.0001,0.01,1  # steep", "utf-8"),
         ("[0.0001, 0.01,\n 1]", "utf-8"),
+        ("betas = [0.0001,\n0.01,1]", "utf-8"),
+        ('{"betas": [1e-4, 0.01, 1]}', "utf-8"),
     ],
 )
 def test_betas_read_the_same_however_they_were_saved(text, encoding, tmp_path):
@@ -107,6 +109,9 @@ def test_betas_read_the_same_however_they_were_saved(text, encoding, tmp_path):
     ("text", "cause"),
     [
         ("", "no numbers"),
+        ("beta\nn/a\n0.1\n0.2", "line 2"),
+        ("beta\n#DIV/0!\n0.1\n0.2", "line 2"),
+        ("about 0.1\n0.2\n0.3", "line 1"),
         ("0.1\nhalf\n", "line 2"),
         ("0;0.1\n1;0.2\n", "table"),
         ("0,0.1\n1,0.2", "table"),

@@ -48,6 +48,17 @@ def test_pjreddies_batch_norm_adds_its_epsilon_to_the_root():
     assert found.item() == pytest.approx(2 / 1.1e-5 + 1)
 
 
+def test_pjreddies_batch_norm_has_a_finite_gradient_on_a_zero_state():
+    layer, inputs = GRU(3, norm=lambda: BatchNorm(epsilon=0, std_epsilon=1e-6)), sequence(3)
+    variables = randomised(layer, inputs)
+
+    def total(params):
+        found = layer.apply(variables | {"params": params}, inputs, train=True, mutable=True)
+        return found[0][1].sum()
+
+    assert all(np.isfinite(g).all() for g in jax.tree.leaves(jax.grad(total)(variables["params"])))
+
+
 def randomised(layer, inputs):
     rng, shapes = np.random.default_rng(0), jax.eval_shape(layer.init, KEY, inputs)
     variables = jax.tree.map(lambda x: np.float32(rng.normal(0, 0.4, x.shape)), shapes)

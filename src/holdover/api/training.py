@@ -108,6 +108,8 @@ def carry_on(
             if config.epochs * built.task.stretches_per_epoch < position.stretches:
                 least = -(-position.stretches // built.task.stretches_per_epoch)
                 raise UserError(f"epochs: the run is past {config.epochs}; give {least} or more")
+            if config.epochs > saved["epochs"] and _plan(built).is_met(position.confirmed):
+                raise UserError("epochs: the run has met its stop_at; add stop_at=null to train on")
             _note_changes(folder, machine, built.config, saved)
             _fit(built, state, position, folder, clock, machine["device"])
     return folder
@@ -147,11 +149,14 @@ def _fit(
     config = built.config
     verb = f"Resuming after epoch {position.epochs}:" if position.stretches else "Training"
     say(f"{verb} {built.description}, seed {config.seed}, device {device}")
-    plan = Plan(
-        config.epochs, config.eval.every, config.checkpoint.every, config.profile, built.goal
-    )
     with summarized(folder, trust=any(user_code.references(config.plain()))):
-        fit(built.task, state, position, plan=plan, folder=folder, clock=clock)
+        fit(built.task, state, position, plan=_plan(built), folder=folder, clock=clock)
+
+
+def _plan(built: Built) -> Plan:
+    config = built.config
+    every = config.eval.every, config.checkpoint.every
+    return Plan(config.epochs, *every, config.profile, built.goal)
 
 
 def _check_unchanged(kind: Kind, built: Built, folder: RunFolder) -> None:

@@ -19,7 +19,9 @@ _READ_AT_ONCE = 2048
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("images", metavar="IMAGE_OR_FOLDER", nargs="+")
-    parser.add_argument("--json", action="store_true", help="print one JSON object an image")
+    parser.add_argument(
+        "--json", action="store_true", help="print a JSON list, with an object an image"
+    )
     parser.add_argument("--draw", metavar="DIR", help="write each photo with a detector's boxes")
     parser.add_argument(
         "--threshold", type=float, metavar="P", help="a box's least score (default: 0.25)"
@@ -65,9 +67,16 @@ def _detect(loaded: Any, paths: Sequence[Path], threshold: float | None, draw: s
     from holdover.data import open_image
     from holdover.data.fitting import as_rgb
     from holdover.report.boxes import drawn
-    from holdover.report.pictures import save_picture
+    from holdover.report.pictures import is_ours, save_picture
 
-    pictures = _picture_paths(paths, Path(draw).expanduser()) if draw else []
+    pictures = []
+    if draw:  # its folder may lie among the photos, with the pictures of an earlier call
+        folder = Path(draw).expanduser()
+        is_inside = (path.resolve().is_relative_to(folder.resolve()) for path in paths)
+        paths = [
+            p for p, inside in zip(paths, is_inside, strict=True) if not (inside and is_ours(p))
+        ] or paths
+        pictures = _picture_paths(paths, folder)
     found = loaded.predict(paths, **({} if threshold is None else {"threshold": threshold}))
     for path, boxes, picture in zip(paths, found, pictures, strict=False):
         save_picture(drawn(as_rgb(open_image(path)), boxes, loaded.classes), picture)
@@ -82,14 +91,15 @@ def _detect(loaded: Any, paths: Sequence[Path], threshold: float | None, draw: s
 
 def _picture_paths(paths: Sequence[Path], folder: Path) -> list[Path]:
     """The photos' own names and subfolders, so that no two pictures share one."""
-    from holdover.report.pictures import check_writable
+    from holdover.report.pictures import check_writable, is_ours
 
     photos = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 (keeps links' names)
     top = os.path.commonpath([photo.parent for photo in photos])
     pictures = [folder / photo.relative_to(top).with_suffix(".png") for photo in photos]
     if len(set(pictures)) < len(set(photos)):
         pictures = [folder / f"{photo.relative_to(top)}.png" for photo in photos]
-    if folder.resolve() == Path(top).resolve() or {*map(Path.resolve, pictures)} & {*photos}:
-        raise UserError(f"--draw: {folder} holds the photos themselves; choose another folder")
+    for picture in pictures:
+        if picture.exists() and not is_ours(picture):
+            raise UserError(f"--draw: it would replace {picture}; choose another folder")
     check_writable(pictures[0], "--draw")
     return pictures

@@ -27,13 +27,14 @@ _NAMES = ("classes.txt", "classes.names", "obj.names")
 
 
 def read_names(path: PathLike, key: str) -> tuple[str, ...]:
-    """Class names, one a line."""
+    """Class names, one a line. A repeated one gets its number: ImageNet has two cranes."""
     file = existing(path, key)
-    lines = read_text(file, key).strip().splitlines()
-    names = tuple(" ".join(line.split()) for line in lines if line.strip())
-    if not names:
-        raise UserError(f"{key}: {file} is empty; write one class name a line")
-    return names
+    names = [" ".join(line.split()) for line in read_text(file, key).rstrip().splitlines()]
+    if not names or "" in names:
+        line = names.index("") + 1 if names else 1
+        raise UserError(f"{key}: {file}, line {line}, is empty; write one class name on each line")
+    first: dict[str, int] = {}
+    return tuple(n if first.setdefault(n, i) == i else f"{n} ({i})" for i, n in enumerate(names))
 
 
 def labelled_photos(

@@ -1,6 +1,7 @@
 """A list of numbers from a user's file."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from holdover.data.text import read_text
 from holdover.errors import UserError, blame
 
 _DECIMAL_COMMA = re.compile(r"(?<![\d.])(\d),(?=\d+(?:[eE][-+]?\d+)?(?![\d.]))")
+_LIST = re.compile(r"[^\[\d]*\[([^\]]*)\][^\[\d]*")  # JSON, YAML or Python, named or not
+_NO_HEADING = re.compile(r"\d*\.\d|\de-\d|^\W*(#|n/?a\b|null\b|none\b|-+\W*$)", re.IGNORECASE)
 
 
 def read_numbers(path: PathLike, key: str) -> list[float]:
-    """From a .npy file, a JSON list, or text: one row or one column, perhaps under a heading."""
+    """From a .npy file, a list in brackets, or one row or column of text under any heading."""
     file = existing(path, key)
     if file.suffix.lower() == ".npy":
         with blame(f"{key}: cannot read {file}"):
@@ -27,13 +30,18 @@ def read_numbers(path: PathLike, key: str) -> list[float]:
 
 
 def _rows(text: str, where: str) -> list[list[float]]:
-    is_list, rows = text.lstrip().startswith("["), []
+    if bracketed := _LIST.fullmatch(text):
+        with suppress(ValueError):
+            return [[float(cell) for cell in re.findall(r"[^\s,]+", bracketed[1])]]
+    rows: list[list[float]] = []
     for number, line in enumerate(text.splitlines(), start=1):
-        line = _DECIMAL_COMMA.sub(r"\1.", line.partition("#")[0])
-        cells = re.findall(r"""[^\s,;|\[\]"']+""", line)
+        content = _DECIMAL_COMMA.sub(r"\1.", re.sub(r"#(?![A-Z/]+[!?0]|N/A).*", "", line))
+        cells = re.findall(r"""[^\s,;|"']+""", content)
         try:
             rows += [[float(cell) for cell in cells]] if cells else []
         except ValueError:
-            if rows:  # words above the first number are a title or a heading
-                raise UserError(f"{where}, line {number}: {line.strip()} is no number") from None
-    return [[value for row in rows for value in row]] if is_list and rows else rows
+            if rows or _NO_HEADING.search(content):  # else a title or a heading
+                raise UserError(
+                    f"{where}, line {number}: expected only numbers, not {line.strip()[:40]}"
+                ) from None
+    return rows

@@ -44,9 +44,14 @@ class BatchNorm(nn.Module):
             var.value = self.momentum * var.value + (1 - self.momentum) * unbiased
         gain = lax.rsqrt(spread + self.epsilon)
         if self.std_epsilon:
-            gain = 1 / (jnp.sqrt(spread + self.epsilon) + self.std_epsilon)
+            gain = 1 / (_root(spread + self.epsilon) + self.std_epsilon)
         rows = rows * (scale * gain)[None] + bias[None]
         return rows.reshape(x.shape).astype(x.dtype)
+
+
+def _root(x: Array) -> Array:
+    """With a gradient of 0 at 0, which the variance of a recurrent layer's first state is."""
+    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
 
 
 def _mean(rows: Float[Array, "rows channels"]) -> Float[Array, "channels"]:

@@ -1,13 +1,16 @@
 """Writing a picture, whole or not at all."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from holdover.errors import UserError
 
+_SOFTWARE = "Holdover"
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 
 
@@ -22,9 +25,17 @@ def check_writable(path: Path, option: str, suffixes: tuple[str, ...] = _SUFFIXE
         raise UserError(f"{option}: cannot write in {folder}; choose another folder")
 
 
+def is_ours(path: Path) -> bool:
+    """Whether `save_picture` wrote this PNG, so that nothing is lost if it is drawn again."""
+    with suppress(OSError), Image.open(path) as image:
+        return image.info.get("Software") == _SOFTWARE
+    return False
+
+
 def save_picture(pixels: np.ndarray, path: Path) -> None:
     """`pixels` is [height, width, 1 or 3] in uint8."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    (mark := PngInfo()).add_text("Software", _SOFTWARE)
     draft = path.with_name(f".{path.name}")
-    Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(draft)
+    Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(draft, pnginfo=mark)
     draft.replace(path)

@@ -1,5 +1,6 @@
 """The closing words of a run: how it went, where it is, and what to type next."""
 
+import math
 import shlex
 import shutil
 import sys
@@ -46,9 +47,11 @@ def summarized(folder: RunFolder, *, trust: bool) -> Iterator[None]:
     epochs = folder.config()["epochs"]
     is_early = bool(rows) and rows[-1]["epoch"] < epochs
     if rows:
-        say(f"\nFinished {rows[-1]['epoch']} epochs in {duration(rows[-1]['total_time'])}.")
+        done = f"{rows[-1]['epoch']} epoch{'s' * (rows[-1]['epoch'] > 1)}"
+        say(f"\nFinished {done} in {duration(rows[-1]['total_time'])}.")
     if is_early:
-        say(f"It held stop_at={folder.config()['stop_at']} on fresh test episodes.")
+        fresh = next((v for name, v in rows[-1].items() if name.startswith("fresh_")), math.nan)
+        say(f"It met stop_at={folder.config().get('stop_at')}, with {fresh:.4g} on fresh episodes.")
     for name in folder.info()["main_metrics"]:
         if scored := [row for row in rows if name in row]:
             best = max(reversed(scored), key=lambda row: merit(name, row[name]))

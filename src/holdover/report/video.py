@@ -1,8 +1,10 @@
-"""Frames to a GIF or an MP4."""
+"""Frames to a GIF or an MP4, in bounded memory."""
 
+import math
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,11 @@ from PIL import Image
 
 from holdover.errors import RunError, UserError
 from holdover.report.pictures import check_writable
+
+Sink = Callable[[np.ndarray], object]  # takes the next frame, RGB in uint8
+
+_FASTEST = 30  # frames a second
+_GIF_FRAMES = 600  # a GIF is put together in memory
 
 
 def check_video(path: Path) -> None:
@@ -19,19 +26,49 @@ def check_video(path: Path) -> None:
         raise UserError("--video: an MP4 needs ffmpeg (apt-get install ffmpeg); or write a .gif")
 
 
-def save_video(frames: Sequence[np.ndarray], per_second: float, path: Path) -> None:
-    """`frames` are RGB in uint8."""
+def pace(steps_per_second: float) -> tuple[int, float]:
+    """Every how many steps to take a frame, and how many a second then play in real time."""
+    every = math.ceil(steps_per_second / _FASTEST)
+    return every, steps_per_second / every
+
+
+@contextmanager
+def video(path: Path, per_second: float) -> Iterator[Sink]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.absolute().with_name(f".{path.name}")
-    if path.suffix.lower() == ".gif":
-        first, *rest = map(Image.fromarray, frames)
-        first.save(draft, save_all=True, append_images=rest, duration=1000 / per_second, loop=0)
-    else:
-        height, width, _ = frames[0].shape
-        source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {per_second} -i -"
-        playable = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p"  # H.264 needs even sides
-        command = ["ffmpeg", "-y", "-loglevel", "error", *f"{source} {playable}".split(), draft]
-        done = subprocess.run(command, input=np.stack(frames).tobytes(), capture_output=True)
-        if done.returncode:
-            raise RunError(f"ffmpeg could not write {path}: {done.stderr.decode(errors='replace')}")
-    draft.replace(path)
+    try:
+        with (_gif if path.suffix.lower() == ".gif" else _mp4)(draft, per_second) as sink:
+            yield sink
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _gif(path: Path, per_second: float) -> Iterator[Sink]:
+    frames: list[Image.Image] = []
+
+    def add(frame: np.ndarray) -> None:
+        if len(frames) < _GIF_FRAMES:
+            frames.append(Image.fromarray(frame).quantize(method=Image.Quantize.FASTOCTREE))
+
+    yield add
+    frames[0].save(
+        path, save_all=True, append_images=frames[1:], duration=1000 / per_second, loop=0
+    )
+
+
+@contextmanager
+def _mp4(path: Path, per_second: float) -> Iterator[Sink]:
+    source = f"-loglevel error -f image2pipe -c:v ppm -framerate {per_second} -i -"
+    playable = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p"  # H.264 needs even sides
+    command = ["ffmpeg", "-y", *source.split(), *playable.split(), str(path)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as ffmpeg:
+
+        def add(frame: np.ndarray) -> None:
+            with suppress(BrokenPipeError):  # its exit status tells
+                Image.fromarray(frame).save(ffmpeg.stdin, "PPM")  # type: ignore[arg-type]
+
+        yield add
+    if ffmpeg.returncode:
+        raise RunError(f"ffmpeg ended with {ffmpeg.returncode}; write a .gif instead")

@@ -1,6 +1,7 @@
 """Pictures of an environment, without a screen."""
 
 import ctypes.util
+import itertools
 import os
 import sys
 from typing import Any
@@ -9,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from holdover.errors import UserError, blame
+from holdover.report.video import Sink
 
 _PACKAGES = "apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri"
 
@@ -20,11 +22,11 @@ def render_without_a_screen() -> None:
 
 
 class Filmed(gym.Wrapper):
-    """Keeps a frame of every state. The environment has `render_mode="rgb_array"`."""
+    """Hands `sink` a picture of every so many states, from `render_mode="rgb_array"`."""
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: gym.Env, sink: Sink, every: int) -> None:
         super().__init__(env)
-        self.frames: list[np.ndarray] = []
+        self._sink, self._is_due = sink, itertools.cycle([True] + [False] * (every - 1))
         is_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
         if (
             is_mujoco
@@ -46,5 +48,6 @@ class Filmed(gym.Wrapper):
         return self._after(self.env.step(action))
 
     def _after(self, result: Any) -> Any:
-        self.frames.append(np.array(self.env.render(), np.uint8))
+        if next(self._is_due):
+            self._sink(np.ascontiguousarray(self.env.render(), np.uint8))
         return result

@@ -1,5 +1,6 @@
 """Where a run came from: what must match before two runs count as seeds of one experiment."""
 
+import functools
 import os
 import platform
 import subprocess
@@ -26,7 +27,7 @@ _PACKAGES = (
 def provenance(*, device: str, threads: int, jobs: int) -> dict[str, Any]:
     return {
         "versions": versions(),
-        "commit": _commit(),
+        "commit": _commit(Path.cwd()),
         "device": device,
         "cpu": cpu_model(),
         "threads": threads,
@@ -56,9 +57,22 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def _commit() -> str | None:
-    """The commit of the working folder's repository, marked if it has uncommitted changes."""
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+@functools.cache
+def _commit(folder: Path) -> str | None:
+    """The commit of the folder's repository, marked if it has uncommitted changes.
+
+    It is read once: a process keeps the code that it has imported, whatever is edited later.
+    """
+    command = [
+        "git",
+        "-C",
+        str(folder),
+        "describe",
+        "--always",
+        "--dirty",
+        "--abbrev=40",
+        "--exclude=*",
+    ]
     try:
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
     except (OSError, subprocess.CalledProcessError):

@@ -1,7 +1,9 @@
+import json
 import math
 
 import pytest
 
+import holdover
 from holdover.errors import UserError
 from holdover.report.compare import compare
 
@@ -42,7 +44,7 @@ def test_reach_counts_only_the_runs_that_got_there(add_run, tmp_path):
     table = compare(tmp_path, reach="success_rate=0.9").table.set_index("value")
     columns = ["mean", "runs", "left_out"]
     assert list(table.loc["env_steps to success_rate>=0.9", columns]) == [200, 2, 1]
-    assert list(table.loc["total_time to success_rate>=0.9", columns]) == [20, 2, 1]
+    assert list(table.loc["time to success_rate>=0.9", columns]) == [20, 2, 1]
     assert means(tmp_path, reach="val_loss=2")["env_steps to val_loss<=2"] == 200
     assert "0 of 3" in compare(tmp_path, reach="success_rate=2").text()
 
@@ -75,3 +77,41 @@ def test_no_ratio_to_zero_or_across_it(add_run, tmp_path, base, other):
 def test_mistakes_say_what_to_do(add_run, options, message):
     with pytest.raises(UserError, match=message):
         compare(add_run(), **options)
+
+
+def test_time_to_a_threshold_charges_no_job_for_compiling(add_run, tmp_path):
+    for compiled in (9, 0):
+        times = {"epoch_time": [2, 2], "eval_time": [1, 1], "compile_time": [compiled, 0]}
+        add_run(success_rate=[0, 1], total_time=[3 + compiled, 6 + compiled], **times)
+    row = holdover.compare(tmp_path, reach="success_rate=1").table.iloc[-1]
+    assert (row["value"], row["low"], row["high"]) == ("time to success_rate>=1", 6, 6)
+
+
+def test_a_job_that_failed_before_its_first_line_still_counts(add_run, tmp_path):
+    for rate in (1, 0.1):
+        add_run({"schedule.base_lr": rate}, {"status": "failed"}, success_rate=[])
+    add_run({"schedule.base_lr": 0.1, "seed": 1})
+    result = holdover.compare(tmp_path)
+    columns = ["runs", "left_out", "unfinished"]
+    assert result.table[columns].to_numpy().tolist() == [[0, 1, 1], [1, 1, 1]]
+    assert "0 of 1" in result.text()
+    assert result.plot().axes
+
+
+def test_folds_are_compared_on_their_test_sets(add_run, tmp_path):
+    info = {"main_metrics": ["val_accuracy", "test_accuracy"]}
+    for fold in range(2):
+        add_run({"data.fold": fold}, info, val_accuracy=[1], test_accuracy=[0.5 * fold])
+    first = holdover.compare(tmp_path).table.iloc[0]
+    assert (first["value"], first["mean"]) == ("test_accuracy", 0.25)
+
+
+def test_a_run_that_was_resumed_elsewhere_is_not_pooled(add_run, tmp_path):
+    here = json.loads((add_run() / "run.json").read_text())
+    add_run({"seed": 1}, {"resumed_on": [here | {"jobs": 2}]})
+    add_run({"seed": 2}, {"resumed_on": [here | {"device": "gpu"}]})
+    table = holdover.compare(tmp_path).table
+    assert dict(zip(table.group, table.runs, strict=True)) == {
+        "device=cpu": 2,
+        "device=cpu then gpu": 1,
+    }

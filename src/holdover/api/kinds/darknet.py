@@ -1,6 +1,5 @@
 """`task: darknet`: a model that was imported from a cfg and its weights, as a run."""
 
-import logging
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, NoReturn
@@ -27,8 +26,6 @@ from holdover.models.darknet.weights import read_header, read_weights
 from holdover.report.progress import say
 from holdover.runs.folder import RunFolder
 from holdover.runs.provenance import provenance
-
-_log = logging.getLogger(__name__)
 
 
 def import_darknet(
@@ -69,9 +66,7 @@ def _classes(layers: tuple[Layer, ...], names: str | None) -> tuple[str, ...]:
     classes = read_names(names, "--names") if names else tuple(map(str, range(count)))
     if len(classes) != count:
         raise UserError(f"--names: the model has {count} classes, and {names} has {len(classes)}")
-    # ImageNet has two cranes, and a name is a key in `predict --json`.
-    seen: dict[str, int] = {}
-    return tuple(n if seen.setdefault(n, i) == i else f"{n} ({i})" for i, n in enumerate(classes))
+    return classes
 
 
 def _head(layers: tuple[Layer, ...]) -> Layer | None:
@@ -95,6 +90,11 @@ class ImportedRun(ImageRun):
 
     def evaluate(self, *overrides: str, trust: bool = False) -> NoReturn:
         _refuse()
+
+    def features(self, images: Any) -> NoReturn:
+        raise UserError(
+            "for an imported model's layers, use run.model.apply(..., method='outputs')"
+        )
 
     def _fitted(self, photo: np.ndarray) -> tuple[np.ndarray, Frame]:
         height, width, channels = self.model.layers[0].shape

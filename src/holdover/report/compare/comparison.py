@@ -87,7 +87,8 @@ def compare(
         raise UserError("name at least one run, sweep or log to compare")
     runs = filter_runs(read_runs(map(Path, paths)), _many(select), _many(exclude))
     groups, grouping_notes = group_runs(runs, _many(by))
-    base = groups[0] if baseline is None else find_baseline(groups, baseline)
+    logging = (group for group in groups if any(run.rows for run in group.runs))
+    base = next(logging, groups[0]) if baseline is None else find_baseline(groups, baseline)
     measures = logged_measures(runs, _many(value), reduce)
     for goal in _many(reach):
         measures += reach_measures(runs, goal)
@@ -95,6 +96,8 @@ def compare(
     notes = [f"Ratios are to {base.label}."] if len(groups) > 1 else []
     if any(r.ratio and r.ratio != 1 and (r.mean or 0) < 0 for s in sections for r in s.results):
         notes.append("Between negative means, a ratio under 1 marks the higher one.")
+    if _many(reach) and any("compile_time" in run.names for run in runs):
+        notes.append("Time to a threshold is training and evaluation, without compilation.")
     notes += _marks(sections) + _caveats(sections, groups) + grouping_notes
     return Comparison(groups, sections, iqm, notes)
 

@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from holdover.errors import UserError
 from holdover.report.compare.foreign import monitor_prefix, read_monitors, read_progress
-from holdover.report.compare.run import Run, buckets, flatten
+from holdover.report.compare.run import Run, Settings, buckets, flatten
 from holdover.runs.folder import Row, RunFolder
 
 _log = logging.getLogger(__name__)
@@ -30,9 +31,12 @@ def read_runs(paths: Iterable[Path]) -> list[Run]:
         except UserError as error:
             faults.append(error)
         else:
-            (runs if run.rows else empty).append(run)
-    if not runs:
-        raise faults[0] if faults else UserError(f"{empty[0].path} has logged nothing yet")
+            # Leaving out a job that failed at once would flatter its group.
+            (runs if run.rows or run.failed else empty).append(run)
+    if not any(run.rows for run in runs):
+        raise (
+            faults[0] if faults else UserError(f"{[*empty, *runs][0].path} has logged nothing yet")
+        )
     for fault in faults:
         _log.warning("a run was left out: %s", fault)
     if empty:
@@ -98,17 +102,27 @@ def _read(sources: list[Path]) -> Run:
 def _read_own(path: Path) -> Run:
     folder = RunFolder.open(path)
     info = folder.info()
-    machine = {key: info.get(key) for key in ("device", "cpu", "threads", "commit")}
+    machines = [_machine(each) for each in (info, *info.get("resumed_on", ()))]
+    machine = {
+        key: " then ".join(dict.fromkeys(each.get(key, "null") for each in machines))
+        for key in machines[0]
+    }
     return Run(
         path,
         rows=[_numbers(row) for row in folder.rows()],
         settings=flatten(folder.config()),
-        machine=flatten(machine | (info.get("versions") or {})),
+        machine=machine,
         main_metrics=tuple(info.get("main_metrics") or ()),
         fingerprint=info.get("fingerprint"),
         finished=info.get("status") == "finished",
+        failed=info.get("status") == "failed",
         shared=(info.get("jobs") or 1) > 1,
     )
+
+
+def _machine(info: dict[str, Any]) -> Settings:
+    hardware = {key: info.get(key) for key in ("device", "cpu", "threads", "commit")}
+    return flatten(hardware | (info.get("versions") or {}))
 
 
 def _numbers(row: Row) -> Row:

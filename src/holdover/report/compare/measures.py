@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from statistics import fmean
 
 from holdover.errors import UserError
@@ -50,7 +51,10 @@ def logged_measures(runs: list[Run], names: Sequence[str], reduce: str | None) -
     known = _known(runs)
     if not names:
         main = (next((name for name in run.main_metrics if name in run.names), "") for run in runs)
-        names = [name for name in (*main, "epoch_time") if name in known]
+        # A fold's point is its test set.
+        folds = (run for run in runs if run.settings.get("data.fold", "null") != "null")
+        tests = (name for run in folds for name in run.main_metrics if name.startswith("test_"))
+        names = [name for name in (*tests, *main, "epoch_time") if name in known]
     if not names:
         raise UserError(f"name a value to compare with --value; choose from {', '.join(known)}")
     for name in names:
@@ -72,10 +76,16 @@ def reach_measures(runs: list[Run], goal: str) -> list[Measure]:
 
     def until(axis: str) -> Measure:
         def of_run(run: Run) -> float | None:
-            passed = (row for row in run.rows if sign * row.get(name, math.nan) >= sign * threshold)
-            return next(passed, {}).get(axis)
+            passed = (sign * row.get(name, math.nan) >= sign * threshold for row in run.rows)
+            return next(compress(run.along(axis), passed), None)
 
-        return Measure(f"{axis} to {name}{relation}{number}", "reach", name, axis, of_run)
+        return Measure(
+            f"{axis.removeprefix('total_')} to {name}{relation}{number}",
+            "reach",
+            name,
+            axis,
+            of_run,
+        )
 
     logging_it = [run for run in runs if name in run.names]
     axes = (step_axis(logging_it), "total_time")
@@ -88,6 +98,7 @@ def pool(measure: Measure, groups: list[Group], baseline: Group, *, iqm: bool) -
         group: _result(measure, group, iqm)
         for group in groups
         if any({measure.source, measure.unit} <= run.names for run in group.runs)
+        or not any(run.rows for run in group.runs)
     }
     base = results[baseline].mean if baseline in results else None
     return [replace(result, ratio=_ratio(result.mean, base)) for result in results.values()]

@@ -104,7 +104,11 @@ def band(runs: list[Run], name: str, axis: str, *, iqm: bool = False) -> Array:
 
 
 def _curve(run: Run, name: str, axis: str) -> Array:
-    pairs = [(row[axis], row[name]) for row in run.rows if name in row and axis in row]
+    pairs = [
+        (x, row[name])
+        for x, row in zip(run.along(axis), run.rows, strict=True)
+        if name in row and x is not None
+    ]
     points = np.array(pairs, dtype=float).reshape(-1, 2)
     points = points[np.isfinite(points).all(axis=1)]
     points = points[points[:, 0].argsort(kind="stable")]

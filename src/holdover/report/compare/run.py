@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ class Run:
     main_metrics: tuple[str, ...] = ("success_rate", "return")
     fingerprint: str | None = None
     finished: bool = True
+    failed: bool = False
     shared: bool = False  # other jobs used the machine at the same time
     named_by_path: bool = False  # so which runs are its seeds is a guess
     caveats: Mapping[str, str] = field(default_factory=dict)  # value -> how it was obtained
@@ -35,6 +37,15 @@ class Run:
     @cached_property
     def names(self) -> set[str]:
         return set().union(*self.rows)
+
+    def along(self, axis: str) -> list[float | None]:
+        """Each row's place on an axis. Time leaves out starting up and compiling where the log
+        allows it, since only the first job of a sweep pays for them.
+        """
+        if axis == "total_time" and "compile_time" in self.names:
+            spent = (row.get("epoch_time", 0) + row.get("eval_time", 0) for row in self.rows)
+            return list(accumulate(spent))
+        return [row.get(axis) for row in self.rows]
 
     def values(self, name: str) -> list[float]:
         return [row[name] for row in self.rows if name in row]

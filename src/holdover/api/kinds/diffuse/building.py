@@ -1,5 +1,6 @@
 """From a diffusion model's config to its Task."""
 
+import logging
 from functools import lru_cache, partial
 from typing import Any
 
@@ -25,6 +26,8 @@ from holdover.tasks.diffuse import DenoisingLoss, Diffuse
 from holdover.tasks.gradient import Descent
 from holdover.tasks.sampling import Sampling
 
+_log = logging.getLogger(__name__)
+_NEARLY_NOISE = 0.02  # the lowest level of the validation loss
 _LABEL_DROPOUT = 0.1
 _SAMPLER_STEPS = {"ddpm": None, "ddim": 50, "dpm_solver": 20}  # None: all of them
 
@@ -35,6 +38,11 @@ def build(config: DiffuseConfig, objects: Objects, restoring: bool) -> Built:
     if not restoring:
         levels = noise.tables()["alphas_cumprod"]
         check_prediction(settings.prediction, levels)
+        if levels[-1] > _NEARLY_NOISE:
+            _log.warning(
+                f"noise: after its {len(levels)} steps alphas_cumprod is still {levels[-1]:.2g}, "
+                "and sampling starts from pure noise; raise the betas or the steps"
+            )
         config = config.model_copy(update={"noise": _resolved(config.noise, len(levels))})
     sampling = sampling_of(config.sample, config.noise)
     data = config.data.prepare(labelled=settings.conditional)

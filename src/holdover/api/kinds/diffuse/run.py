@@ -1,5 +1,6 @@
 """A trained diffusion model."""
 
+import logging
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -20,6 +21,8 @@ from holdover.tasks.diffuse import loss_at_fixed_levels
 from holdover.tasks.sampling import draw, labels_in_turn
 
 _JUDGED = 1000
+_GRID_PIXELS = 2**28
+_log = logging.getLogger(__name__)
 
 
 class DiffusionRun(ImageRun):
@@ -43,6 +46,12 @@ class DiffusionRun(ImageRun):
         self, count: int, *, seed: int = 0, label: str | int | None = None, **how: Any
     ) -> np.ndarray:
         """The same images as one picture in uint8, without holding them all as floats."""
+        if count > (
+            most := _GRID_PIXELS
+            // (self._preprocessing.height + 2)
+            // (self._preprocessing.width + 2)
+        ):
+            raise UserError(f"count: one picture holds up to {most:,}; draw more with other seeds")
         batches = self._batches(count, seed, label, how)
         in_turn = self.model.num_classes if label is None else 0
         return grid(batches, count, columns_for(count, in_turn))
@@ -54,7 +63,7 @@ class DiffusionRun(ImageRun):
             raise UserError(f"count: must be a whole number from 1, not {count!r}")
         changes = {key: np.asarray(value).item() for key, value in how.items() if value is not None}
         entries = {"seed": np.asarray(seed).item(), "sample": self._saved["sample"] | changes}
-        config = self._settled(DiffuseConfig, self._saved | entries)
+        config = self._settled(DiffuseConfig, self._saved | entries, keeps_eta="eta" in changes)
         labels = labels_in_turn(count, self.model.num_classes)
         if label is not None:
             labels[:] = self._index_of(label)
@@ -81,15 +90,16 @@ class DiffusionRun(ImageRun):
             return int(label)
         raise UserError(f"label: no class is {label}; {suggest(label, self.classes)}")
 
-    def _settled(self, schema: Any, entries: dict[str, Any]) -> Any:
+    def _settled(self, schema: Any, entries: dict[str, Any], *, keeps_eta: bool) -> Any:
         """The run's own eta belongs to its own sampler, so it does not follow to another."""
         sample, saved = entries["sample"], self._saved["sample"]
-        if sample["sampler"] != saved["sampler"] and sample["eta"] == saved["eta"]:
+        if sample["sampler"] != saved["sampler"] and not keeps_eta:
             entries = entries | {"sample": sample | {"eta": 0.0}}
         return validate(schema, entries)
 
     def _for_eval(self, entries: dict[str, Any]) -> EvalConfig:
-        config = self._settled(EvalConfig, entries)
+        is_new = entries["sample"]["eta"] != self._saved["sample"]["eta"]
+        config = self._settled(EvalConfig, entries, keeps_eta=is_new)
         drawing = any(entries[key] != self._saved[key] for key in ("sample", "seed"))
         if not config.judge and (drawing or config.eval.samples):
             raise UserError(
@@ -106,7 +116,13 @@ class DiffusionRun(ImageRun):
         results = {"split": side, "images": len(split), "loss": loss}
         if classifier is None:
             return results
-        labels = labels_in_turn(config.eval.samples or _JUDGED, self.model.num_classes)
+        count = config.eval.samples or min(_JUDGED, len(split))
+        if count > len(split):
+            _log.warning(
+                f"eval.samples: the real_ figures are of {len(split)} images, not {count}, and do "
+                "not compare with the samples' own: all of them change with the count"
+            )
+        labels = labels_in_turn(count, self.model.num_classes)
         samples = np.concatenate(list(self._draw(config, variables, labels)))
         asked = labels if self.model.num_classes else None
         return results | judge(classifier, samples, asked, data, split)

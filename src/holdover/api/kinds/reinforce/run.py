@@ -17,7 +17,7 @@ from holdover.api.run import Run
 from holdover.core.buffers import Tree
 from holdover.core.task import Variables
 from holdover.errors import UserError
-from holdover.report.video import check_video, save_video
+from holdover.report.video import check_video, pace, video
 from holdover.rl.filming import Filmed, render_without_a_screen
 from holdover.rl.networks import ActorCritic, greedy_action
 from holdover.rl.simulators import Simulators
@@ -52,9 +52,10 @@ class AgentRun(Run):
         with closing(
             make_env(config.env.model_copy(update={"kwargs": kwargs}), self._objects)
         ) as env:
-            filmed = Filmed(env)
-            self._score(config, self.variables, filmed, min(config.eval.episodes, _FILMED))
-        save_video(filmed.frames, env.metadata.get("render_fps") or 25, path)
+            every, per_second = pace(env.metadata.get("render_fps") or 25)
+            with video(path, per_second) as sink:
+                episodes = min(config.eval.episodes, _FILMED)
+                self._score(config, self.variables, Filmed(env, sink, every), episodes)
 
     def _evaluate(
         self, config: ReinforceConfig, variables: Variables, trust: bool
