@@ -1,7 +1,7 @@
 """Flax's convolution, with the algorithm chosen by shape on the CPU."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import product
 from typing import Any
 
@@ -57,7 +57,7 @@ def _convolve(
 
     def plain(x: Images, w: Kernel) -> Images:
         return lax.conv_general_dilated(
-            x, w, strides, padding, dimension_numbers=NHWC, precision=precision
+            x, w, strides, padding, None, None, NHWC, x.shape[-1] // w.shape[2], precision=precision
         )
 
     return on_cpu(fast, plain, images, kernel)
@@ -73,10 +73,11 @@ def _is_ordinary(
     feature_group_count: int,
     **others: Any,
 ) -> bool:
-    """Two dimensions, no dilation, no groups, and a type that float32 can hold."""
+    """Two dimensions, no dilation, no groups but one a channel, and a type that float32 can hold."""
     return (
         dimension_numbers == NHWC
-        and {*lhs_dilation, *rhs_dilation, feature_group_count} == {1}
+        and {*lhs_dilation, *rhs_dilation} == {1}
+        and (feature_group_count == 1 or kernel.shape[2:] == (1, feature_group_count))
         and all(value is None for value in others.values())
         and images.dtype == kernel.dtype
         and images.dtype in (jnp.float32, jnp.bfloat16, jnp.float16)
@@ -92,6 +93,8 @@ def _algorithm(
     fits = all(n + sum(pads) >= size for n, pads in zip(images[1:3], padding, strict=True))
     if size != width or not fits or not all(0 <= pad < size for pads in padding for pad in pads):
         return None
+    if inputs < images[-1]:
+        return partial(_depthwise, strides=strides, padding=padding) if size <= 7 else None
     if (size, strides) in {(1, (1, 1)), (1, (2, 2)), (3, (2, 2))}:
         return partial(_by_patches, stride=strides[0], padding=padding)
     if (size, strides, inputs) == (5, (1, 1), 1):
@@ -125,3 +128,18 @@ def _by_planes(images: Images, kernel: Kernel, padding: Padding) -> Images:
     stacked = jnp.stack(planes, axis=1).reshape(batch, size**2, -1)
     weights = jnp.broadcast_to(kernel.reshape(size**2, -1), (batch, size**2, outputs))
     return jnp.einsum("nkp,nko->npo", stacked, weights).reshape(batch, rows, columns, outputs)
+
+
+def _depthwise(
+    images: Images, kernel: Kernel, strides: tuple[int, ...], padding: Padding
+) -> Images:
+    """Each channel by its own kernel: a sum of shifted copies, which XLA fuses into one loop."""
+    x, size = jnp.pad(images, ((0, 0), *padding, (0, 0))), len(kernel)
+    rows, columns = (side - size + 1 for side in x.shape[1:3])
+    return reduce(
+        jnp.add,
+        (
+            x[:, i : i + rows : strides[0], j : j + columns : strides[1]] * kernel[i, j][None, None]
+            for i, j in product(range(size), repeat=2)
+        ),
+    )

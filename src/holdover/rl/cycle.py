@@ -126,7 +126,8 @@ class Cycle:
                 state.model["params"], trainer.learning, batch, key_for(seed, "update", step)
             )
             if per := self.prioritized:
-                priority = per.priority(errors)
+                # Tying the write to the weights, which read the tree, spares XLA a copy of it.
+                priority = per.priority(errors + 0 * batch.weight)
                 replay = replay.with_masses(slots, per.mass(priority))
                 largest = jnp.maximum(trainer.largest_priority, priority.max())
                 trainer = trainer.replace(largest_priority=largest)

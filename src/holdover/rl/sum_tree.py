@@ -32,14 +32,11 @@ class SumTree(struct.PyTreeNode):
 
     def set(self, slots: Int[Array, " n"], masses: Float[Array, " n"]) -> Self:
         """A slot of -1 is passed over. One that is named twice keeps the larger mass."""
+        masses = jnp.where(slots[:, None] == slots[None], masses[None], 0).max(1)
         levels, nodes = [], slots
         for level in self.levels:
             rows, columns = jnp.where(slots < 0, len(level), nodes // FAN), nodes % FAN
-            if not levels:  # above the leaves, a node that is named twice has one sum
-                level = level.at[rows, columns].set(0, mode="drop")
-                level = level.at[rows, columns].max(masses, mode="drop")
-            else:
-                level = level.at[rows, columns].set(masses, mode="drop")
+            level = level.at[rows, columns].set(masses, mode="drop")
             levels.append(level)
             nodes, masses = rows, level[rows].sum(1)
         return self.replace(levels=tuple(levels))

@@ -1,21 +1,25 @@
-"""Stable-Baselines3's side of rl_speed.py: TD3 with HER under the classic protocol.
+"""The peers' side of rl_speed.py: an agent with HER under the classic protocol.
+
+    python fetch_epochs.py stable_baselines3|sbx TD3|SAC EPOCHS
 
 It does without the observation normaliser and the random actions, which only saves it time.
 """
 
+import importlib
 import json
 import sys
 import time
+from importlib.metadata import version
 
 import gymnasium as gym
 import gymnasium_robotics
 import numpy as np
-import stable_baselines3 as sb3
-import torch
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.noise import NormalActionNoise
 
+library, name, epochs = sys.argv[1:]
 gym.register_envs(gymnasium_robotics)
-agent = sb3.TD3(
+agent = getattr(importlib.import_module(library), name)(
     "MultiInputPolicy",
     gym.make("FetchPush-v4"),
     learning_rate=1e-3,
@@ -27,17 +31,18 @@ agent = sb3.TD3(
     train_freq=(1, "episode"),
     gradient_steps=40,
     action_noise=NormalActionNoise(np.zeros(4), np.full(4, 0.2)),
-    replay_buffer_class=sb3.HerReplayBuffer,
+    replay_buffer_class=HerReplayBuffer,
     replay_buffer_kwargs={"n_sampled_goal": 4, "goal_selection_strategy": "future"},
     policy_kwargs={"net_arch": [256, 256]},
     device="cpu",
     seed=0,
+    **({"ent_coef": 0.2} if name == "SAC" else {}),
 )
 seconds = []
-for _ in range(int(sys.argv[1])):
+for _ in range(int(epochs)):
     start = time.perf_counter()
     agent.learn(50 * 50, reset_num_timesteps=False)
     seconds.append(time.perf_counter() - start)
 work = {"step": agent._n_updates, "env_steps": agent.num_timesteps}
-versions = {"stable-baselines3": sb3.__version__, "torch": torch.__version__}
-print(json.dumps({"seconds": seconds, "work": work, "versions": versions}))
+packages = ("sbx-rl", "jax") if library == "sbx" else ("stable-baselines3", "torch")
+print(json.dumps({"seconds": seconds, "work": work, "versions": {p: version(p) for p in packages}}))

@@ -1,0 +1,94 @@
+"""What priorities and a large replay cost `fetch_classic`, with the replay full. Sides take turns.
+
+.venv/bin/python experiments/replay_speed.py
+"""
+
+import json
+import time
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import cache, partial
+from multiprocessing import get_context
+from resource import RUSAGE_SELF, getrusage
+from statistics import median
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from recording import record
+from step_timing import task_of
+
+from holdover.core.clock import Clock
+from holdover.tasks.collecting import Played
+
+SIDES = {
+    "uniform, 1e6": ("replay.capacity=1e6",),
+    "prioritized, 1e6": ("replay.capacity=1e6", "replay.prioritized=true"),
+    "prioritized, 1e7": ("replay.capacity=1e7", "replay.prioritized=true"),
+}
+ROUNDS, CYCLES = 10, 5
+
+
+@partial(jax.jit, donate_argnums=0)
+def with_a_copy(replay: Any, block: Any) -> Any:
+    return replay.add(block, len(block.reward))
+
+
+@cache
+def full(side: str) -> dict[str, Any]:
+    """A task whose replay holds its first episode over and over."""
+    task = task_of("experiment=fetch_classic", *SIDES[side])
+    state, _ = task.advance(task.init(), Clock())
+    replay, block = state.replay, state.replay.take(jnp.arange(5_000) % 50)
+    while replay.size < replay.capacity:
+        replay = with_a_copy(replay, block)
+    episodes = task.collector.collect(state.model, Played(0, 0), 1)
+    return {"task": task, "state": state.replace(replay=replay), "episodes": episodes}
+
+
+def turn(side: str) -> dict[str, float]:
+    """Seconds a cycle, and megabytes."""
+    held, clock = full(side), Clock()
+    for _ in range(CYCLES):
+        with clock.measure("epoch_time"):
+            held["state"], _ = held["task"].advance(held["state"], clock)
+    trainer = jax.tree.map(jnp.copy, jax.block_until_ready(held["state"].trainer))
+    start = time.perf_counter()
+    for _ in range(CYCLES):
+        stored = held["task"].collector.store(held["state"], held["episodes"])
+        held["state"] = jax.block_until_ready(stored)
+    times = clock.read() | {"insert_time": time.perf_counter() - start}
+    held["state"] = held["state"].replace(trainer=trainer)  # or the next cycles would play nothing
+    return {
+        "cycle_ms": 1e3 * times["epoch_time"] / CYCLES,
+        "updates_ms": 1e3 * times["update_time"] / CYCLES,
+        "insert_ms": 1e3 * times["insert_time"] / CYCLES,
+        "stored_mb": sum(leaf.nbytes for leaf in jax.tree.leaves(held["state"].replay)) / 1e6,
+        "peak_mb": getrusage(RUSAGE_SELF).ru_maxrss * 1024 / 1e6,
+    }
+
+
+def main() -> None:
+    turns = defaultdict(list)
+    with ExitStack() as stack:  # a process each, for its own peak
+        pools = {
+            s: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for s in SIDES
+        }
+        for side in [*SIDES] * (1 + ROUNDS):
+            turns[side].append(pools[side].submit(turn, side).result())
+    results: dict[str, Any] = {
+        side: {name: round(median(t[name] for t in each[1:]), 2) for name in each[0]}
+        for side, each in turns.items()
+    }
+    uniform, small, large = results.values()
+    results["prioritized over uniform"] = round(small["cycle_ms"] / uniform["cycle_ms"], 3)
+    results["1e7 over 1e6"] = {
+        n: round(large[n] / small[n], 2) for n in ("updates_ms", "insert_ms")
+    }
+    print(json.dumps(results, indent=2))
+    record("replay_speed", results)
+
+
+if __name__ == "__main__":
+    main()
