@@ -1,62 +1,87 @@
-"""`fetch_classic` epochs beside Stable-Baselines3's and SBX's, in turns; and two whole commands.
+"""`fetch_classic` beside Stable-Baselines3 and SBX; and three whole commands.
 
     .venv/bin/python experiments/rl_speed.py .venv-peers/bin/python
 
-Each side's first epoch is a warm-up and is not counted. No side's time includes evaluation.
+The sides take turns of ten cycles, a fifth of an epoch, so that a change in the machine's load
+meets them all. Each side's first turn is a warm-up. No side's time includes evaluation.
 """
 
 import argparse
 import json
 import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
 from statistics import median
 from typing import Any
 
-from commands import HOLDOVER, PEERS, measure
+from commands import HOLDOVER, Peer, measure
 from recording import record
+from step_timing import task_of
 
-from holdover.runs.folder import RunFolder
+from holdover.core.clock import Clock
 
 PEERS_OF = {"td3": ("stable_baselines3", "sbx"), "sac": ("sbx",)}
-TIMES = ("epoch_time", "collect_time", "update_time")
+CYCLES, TURNS_PER_EPOCH = 10, 5
 
 
-def holdover_epochs(agent: str, epochs: int, *overrides: str) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        settings = ("experiment=fetch_classic", f"agent={agent}", f"epochs={epochs}", *overrides)
-        peak_mb = measure(HOLDOVER, "train", *settings, "device=cpu", f"run_dir={folder}").peak_mb
-        rows = RunFolder.open(folder).rows()[1:]
-    return {name: round(median(row[name] for row in rows), 2) for name in TIMES} | {
-        "peak_mb": peak_mb
+def holdover_turn(*overrides: str) -> Callable[[], dict[str, float]]:
+    task = task_of("experiment=fetch_classic", *overrides)
+    state = task.init()
+
+    def turn() -> dict[str, float]:
+        nonlocal state
+        clock = Clock()
+        for _ in range(CYCLES):
+            with clock.measure("epoch_time"):
+                state, _ = task.advance(state, clock)
+        return {name: clock.read()[name] for name in ("epoch_time", "collect_time", "update_time")}
+
+    return turn
+
+
+def compare(python: str, agent: str, rounds: int) -> dict[str, Any]:
+    ours = {"serial": "rl.overlap=false", "overlap": "rl.overlap=true"}
+    turns = {side: holdover_turn(f"agent={agent}", choice) for side, choice in ours.items()}
+    with ExitStack() as stack:
+        for library in PEERS_OF[agent]:
+            peer = stack.enter_context(closing(Peer(python, "fetch_cycles.py")))
+            turns[library] = partial(peer.ask, library, agent.upper(), CYCLES)
+        first, *timed = ({side: turn() for side, turn in turns.items()} for _ in range(1 + rounds))
+    results: dict[str, Any] = {
+        side: {n: round(TURNS_PER_EPOCH * median(t[side][n] for t in timed), 2) for n in names}
+        for side, names in first.items()
     }
+    for side in ours:
+        results[side]["speedup"] = {
+            library: round(
+                median(t[library]["epoch_time"] / t[side]["epoch_time"] for t in timed), 2
+            )
+            for library in PEERS_OF[agent]
+        }
+    return results
 
 
-def peer_epochs(python: str, library: str, agent: str, epochs: int) -> dict[str, Any]:
-    found = json.loads(
-        measure(python, PEERS / "fetch_epochs.py", library, agent.upper(), epochs).out
-    )
-    assert found["work"] == {"step": 2000 * epochs, "env_steps": 2500 * epochs}, found["work"]
-    return {"epoch_time": round(median(found["seconds"][1:]), 2), "versions": found["versions"]}
+def whole_commands() -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        train = (HOLDOVER, "train", "device=cpu")
+        classic = measure(*train, "experiment=fetch_classic", "epochs=1", f"run_dir={folder}/a")
+        return {
+            "fetch_classic_peak_mb": classic.peak_mb,
+            "default_run_seconds": measure(*train, f"run_dir={folder}/b").seconds,
+            "help_seconds": median(measure(HOLDOVER, "--help").seconds for _ in range(5)),
+        }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", help="an interpreter that has the peers")
-    parser.add_argument("--epochs", type=int, default=3)
-    python, epochs = vars(parser.parse_args()).values()
-    results: dict[str, Any] = {}
-    for agent, libraries in PEERS_OF.items():
-        serial = holdover_epochs(agent, epochs)
-        peers = {library: peer_epochs(python, library, agent, epochs) for library in libraries}
-        ours = {"serial": serial, "overlap": holdover_epochs(agent, epochs, "rl.overlap=true")}
-        for own in ours.values():
-            own["speedup"] = {
-                n: round(p["epoch_time"] / own["epoch_time"], 2) for n, p in peers.items()
-            }
-        results[agent] = ours | peers
-    with tempfile.TemporaryDirectory() as folder:
-        results["default_run_seconds"] = measure(HOLDOVER, "train", f"run_dir={folder}").seconds
-    results["help_seconds"] = median(measure(HOLDOVER, "--help").seconds for _ in range(5))
-    print(json.dumps(results, indent=2))
+    parser.add_argument("--rounds", type=int, default=5)
+    python, rounds = vars(parser.parse_args()).values()
+    results: dict[str, Any] = whole_commands()
+    for agent in PEERS_OF:
+        results[agent] = compare(python, agent, rounds)
+        print(json.dumps(results, indent=2), flush=True)
     record("rl_speed", results)
 
 

@@ -10,6 +10,8 @@ import nbclient
 import nbformat
 import pytest
 
+import holdover
+
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 
@@ -68,3 +70,30 @@ def test_a_notebook_runs_and_draws(path):
     nbclient.execute(notebook, kernel_name="python3")
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert any("image/png" in output.get("data", {}) for output in outputs)
+
+
+COMMANDS = ("train", "resume", "eval", "predict", "sample", "inspect", "compare")
+COMMANDS += ("import-darknet", "bench", "doctor")
+
+
+def test_help_lists_every_command_and_each_has_its_own(cli, capsys):
+    listed = cli("--help").out
+    for command in COMMANDS:
+        assert f"\n    {command}" in listed
+        with pytest.raises(SystemExit, match="0"):
+            cli(command, "--help")
+        assert f"usage: holdover {command}" in capsys.readouterr().out
+
+
+def test_the_public_names_stay():
+    """Programs are written against these. Add to them, and never take one away."""
+    public = {
+        holdover: "RunError UserError buffers compare diffusion layers load resume rl schedules train",
+        holdover.diffusion: "NoiseSchedule ddim ddpm dpm_solver",
+        holdover.layers: "CRNN GRU BatchNorm Conv Detection Normalizer activate max_pool strided_copy",
+        holdover.rl: "Agent Batch Networks ddpg sac sac_auto td3",
+        holdover.schedules: "cosine exp fixed inv multistep piecewise poly sigmoid step",
+    }
+    for module, names in public.items():
+        assert module.__all__ == names.split()
+        assert all(hasattr(module, name) for name in module.__all__)

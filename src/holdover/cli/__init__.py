@@ -77,7 +77,7 @@ def _dispatch(argv: Sequence[str]) -> None:
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(
             name,
-            help=summary,
+            help=summary.replace("%", "%%"),  # argparse formats it
             description=module.__doc__,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )

@@ -73,7 +73,7 @@ def _is_ordinary(
     feature_group_count: int,
     **others: Any,
 ) -> bool:
-    """Two dimensions, no dilation, no groups but one a channel, and a type that float32 can hold."""
+    """Two dimensions, no dilation, one group or one a channel, and a type that fits float32."""
     return (
         dimension_numbers == NHWC
         and {*lhs_dilation, *rhs_dilation} == {1}
