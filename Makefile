@@ -10,7 +10,7 @@ run: $(READY)  ## train on FetchReach; ARGS='agent=sac' passes overrides
 setup: $(READY)
 
 test: $(READY)
-	$(BIN)/pytest --numprocesses=2 $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow $(ARGS)

@@ -88,9 +88,11 @@ def test_help_lists_every_command_and_each_has_its_own(cli, capsys):
 def test_the_public_names_stay():
     """Programs are written against these. Add to them, and never take one away."""
     public = {
-        holdover: "RunError UserError buffers compare diffusion layers load resume rl schedules train",
+        holdover: "RunError UserError buffers compare diffusion layers load resume rl schedules "
+        "train",
         holdover.diffusion: "NoiseSchedule ddim ddpm dpm_solver",
-        holdover.layers: "CRNN GRU BatchNorm Conv Detection Normalizer activate max_pool strided_copy",
+        holdover.layers: "CRNN GRU BatchNorm Conv Detection Normalizer activate max_pool "
+        "strided_copy",
         holdover.rl: "Agent Batch Networks ddpg sac sac_auto td3",
         holdover.schedules: "cosine exp fixed inv multistep piecewise poly sigmoid step",
     }

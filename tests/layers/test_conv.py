@@ -16,10 +16,10 @@ FAST = {
     "planes": ((3, 9, 8, 1), {"kernel_size": (5, 5), "padding": ((0, 1), (2, 2))}),
     "patches 3, symmetric": ((2, 7, 8, 3), {"kernel_size": (3, 3), "strides": 2, "padding": 1}),
     "patches 3, same": ((2, 8, 5, 3), {"kernel_size": (3, 3), "strides": 2}),
-    "depthwise": ((2, 7, 8, 32), {"kernel_size": (5, 5), "feature_group_count": 32}),
+    "depthwise": ((2, 7, 8, 18), {"kernel_size": (5, 5), "feature_group_count": 18}),
     "depthwise, strided": (
-        (2, 7, 8, 32),
-        {"kernel_size": (3, 3), "strides": 2, "feature_group_count": 32},
+        (2, 7, 8, 18),
+        {"kernel_size": (3, 3), "strides": 2, "feature_group_count": 18},
     ),
     "patches 1, strided": ((2, 7, 8, 3), {"kernel_size": (1, 1), "strides": 2}),
 }

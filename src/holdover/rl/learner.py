@@ -76,15 +76,10 @@ class Learner:
 
     def update(
         self, params: Params, learning: Learning, batch: Batch, key: PRNGKeyArray
-    ) -> tuple[Params, Learning, Totals, Array]:
-        """One step of the critics; and of the actor, alpha and the targets when they are due.
-
-        Also gives each sample's absolute TD error before the step, as a mean over the critics.
-        """
+    ) -> tuple[Params, Learning, Totals]:
+        """One step of the critics; and of the actor, alpha and the targets when they are due."""
         critic_key, actor_key = jax.random.split(key)
-        nets = self._nets(params, learning)  # XLA computes these once, with the critic's loss
-        q = nets.q(batch.observation, batch.action)
-        errors = abs(q - nets.td_target(batch, critic_key)[None]).mean(0)
+        q = self._nets(params, learning).q(batch.observation, batch.action)
         params, learning, totals = self._descend(
             "critic", self.agent.critic_loss, params, learning, batch, critic_key
         )
@@ -99,7 +94,15 @@ class Learner:
                 due, lambda: self._improve_policy(*operands), lambda: skipped
             )
         totals = _join(totals, more, {"q_mean": _total(q)})
-        return params, learning.replace(step=learning.step + 1), totals, errors
+        return params, learning.replace(step=learning.step + 1), totals
+
+    def td_errors(
+        self, params: Params, learning: Learning, batch: Batch, key: PRNGKeyArray
+    ) -> Array:
+        """Absolute, and a mean over the critics. XLA shares the work with a like `update`."""
+        nets, (critic_key, _) = self._nets(params, learning), jax.random.split(key)
+        errors = nets.q(batch.observation, batch.action) - nets.td_target(batch, critic_key)[None]
+        return abs(errors).mean(0)
 
     def _improve_policy(
         self, params: Params, learning: Learning, batch: Batch, key: PRNGKeyArray
