@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 HOLDOVER = Path(sys.executable).with_name("holdover")
 PEERS = Path(__file__).parent / "peers"
+_CACHE = tempfile.TemporaryDirectory()
 
 
 class Measured(NamedTuple):
@@ -20,9 +21,11 @@ class Measured(NamedTuple):
 
 
 def measure(*command: object) -> Measured:
+    """A script starts with an empty cache of data and compiled code, as a new installation does."""
     with tempfile.TemporaryFile("w+") as out:
+        env = os.environ | {"HOLDOVER_CACHE": _CACHE.name}
         start = time.perf_counter()
-        process = subprocess.Popen([str(word) for word in command], stdout=out)
+        process = subprocess.Popen([str(word) for word in command], stdout=out, env=env)
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
         if process.returncode:

@@ -2,7 +2,8 @@
 
     .venv/bin/python experiments/lenet_mnist.py .venv-peers/bin/python MNIST_FOLDER
 
-It also trains on a tenth of the images, to show how the time grows with their number.
+The first run finds the cache empty. It also trains on a tenth of the images, to show how
+the time grows with their number.
 """
 
 import argparse
@@ -38,12 +39,15 @@ def main() -> None:
             arguments.python, PEERS / "torch_lenet_mnist.py", arguments.mnist
         )
         theirs.append({"seconds": seconds, "peak_mb": peak_mb, "accuracy": float(out)})
-    our_time, their_time = (median(job["seconds"] for job in side) for side in (ours, theirs))
+    later_time, their_time = (median(job["seconds"] for job in side) for side in (ours[1:], theirs))
     results = {
         "holdover": ours,
         "torch": theirs,
         "mean_accuracy": round(mean(job["accuracy"] for job in ours), 4),
-        "speedup": round(their_time / our_time, 2),
+        "speedup": {
+            "first run": round(their_time / ours[0]["seconds"], 2),
+            "later runs": round(their_time / later_time, 2),
+        },
         "a_tenth_of_the_images": holdover_job(data, "data.val_fraction=0.9"),
     }
     print(json.dumps(results, indent=2))

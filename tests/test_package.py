@@ -99,3 +99,11 @@ def test_the_public_names_stay():
     for module, names in public.items():
         assert module.__all__ == names.split()
         assert all(hasattr(module, name) for name in module.__all__)
+
+
+def test_a_second_command_finds_the_compiled_code(spawn, tiny, tmp_path):
+    env = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    env |= {"HOLDOVER_CACHE": str(tmp_path / "cache"), "JAX_LOG_COMPILES": "1"}
+    first, second = (spawn("train", *tiny, "epochs=1", env=env).communicate()[1] for _ in range(2))
+    hit = "cache hit for 'jit_learn'"
+    assert (hit in first, hit in second) == (False, True)

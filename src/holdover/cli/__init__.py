@@ -23,6 +23,7 @@ from holdover.cli import (
     sample,
     train,
 )
+from holdover.cli.compiled_code import keep_compiled_code
 from holdover.errors import Interrupted, RunError, UserError, suggest
 from holdover.report.memory import advice_on_memory
 
@@ -38,6 +39,7 @@ _COMMANDS = {
     "bench": bench,
     "doctor": doctor,
 }
+_COMPILING = ("train", "resume", "eval", "predict", "sample")  # not bench, which times it
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -86,7 +88,10 @@ def _dispatch(argv: Sequence[str]) -> None:
         parser.print_help()
     elif argv[0] in _COMMANDS:
         # Intermixed, so that a flag may stand between two overrides.
-        _COMMANDS[argv[0]].run(commands.choices[argv[0]].parse_intermixed_args(argv[1:]))
+        arguments = commands.choices[argv[0]].parse_intermixed_args(argv[1:])
+        if argv[0] in _COMPILING:
+            keep_compiled_code()
+        _COMMANDS[argv[0]].run(arguments)
     else:
         raise UserError(f"there is no command {argv[0]}; {suggest(argv[0], _COMMANDS)}")
 

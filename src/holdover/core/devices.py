@@ -23,6 +23,8 @@ def choose_device(name: DeviceName, *, deterministic: bool = False) -> Device:
         # Or JAX takes most of a GPU's memory on sight, even for a run on the CPU.
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         keep_freed_memory()
+        # Handing a small call to another thread costs more than the call, at each step of an agent.
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
         if deterministic:
             os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISTIC}"
     gpus = [] if name == "cpu" else _gpus()

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
-from sklearn import metrics
 
 from holdover.report.tables import table
 
@@ -39,7 +38,7 @@ def details(
             name: {"precision": p, "recall": r, "f1": f1, "images": int(count)}
             for name, p, r, f1, count in figures
         },
-        "confusion": metrics.confusion_matrix(labels, predicted, labels=every).tolist(),
+        "confusion": _confusion(labels, predicted, every).tolist(),
         "mistakes": [
             {"name": names[i], "label": classes[labels[i]], "predicted": classes[predicted[i]]}
             for i in np.flatnonzero(labels != predicted).tolist()
@@ -83,7 +82,22 @@ def draw_confusion(results: Mapping[str, Any], path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
-def _by_class(labels: np.ndarray, predicted: np.ndarray, classes: np.ndarray) -> Any:
-    return metrics.precision_recall_fscore_support(
-        labels, predicted, labels=classes, average=None, zero_division=0
+def _confusion(labels: np.ndarray, predicted: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """scikit-learn has it, but takes over a second to import."""
+    counts = np.zeros((len(classes), len(classes)), int)
+    np.add.at(counts, (classes.searchsorted(labels), classes.searchsorted(predicted)), 1)
+    return counts
+
+
+def _by_class(
+    labels: np.ndarray, predicted: np.ndarray, classes: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Precision, recall, F1 and the number of images."""
+    counts = _confusion(labels, predicted, classes)
+    right, said, present = np.diag(counts), counts.sum(0), counts.sum(1)
+    return (
+        right / said.clip(1),
+        right / present.clip(1),
+        2 * right / (said + present).clip(1),
+        present,
     )

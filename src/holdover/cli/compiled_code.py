@@ -1,0 +1,25 @@
+"""Keeps compiled code on the disk, so that the next command need not compile it again."""
+
+import os
+import re
+
+from holdover.runs.provenance import cpu_model
+
+_MOST_BYTES = 2**30  # past this, JAX drops what was used longest ago
+
+
+def keep_compiled_code() -> None:
+    """Call it before JAX is imported. It yields to a cache that the user has set up."""
+    from holdover.data.files import cache_folder
+
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    folder = cache_folder() / "compiled" / re.sub(r"\W+", "-", cpu_model())
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return
+    if os.access(folder, os.W_OK):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder.absolute())
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
