@@ -62,14 +62,16 @@ class Replay(struct.PyTreeNode):
         """Adds the first `count` rows. The rest are padding, so that one shape serves all."""
         offsets = jnp.arange(len(chunk.reward))
         slots = jnp.where(offsets < count, (self.cursor + offsets) % self.capacity, self.capacity)
+        tree = self.tree
+        if tree is not None:
+            tree = tree.set(jnp.where(offsets < count, slots, -1), _favour(chunk) * mass)
         return self.replace(
             rows=jax.tree.map(
                 lambda old, new: old.at[slots].set(new, mode="drop"), self.rows, chunk
             ),
             cursor=(self.cursor + count) % self.capacity,
             size=jnp.minimum(self.size + count, self.capacity),
-            tree=self.tree
-            and self.tree.set(jnp.where(offsets < count, slots, -1), mass * chunk.favour),  # type: ignore[operator]
+            tree=tree,
         )
 
     def draw(self, key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
@@ -80,11 +82,11 @@ class Replay(struct.PyTreeNode):
     def masses(self, slots: Int[Array, " count"]) -> Float[Array, " count"]:
         """As they were given: without each row's `favour`, which the tree has multiplied in."""
         assert self.tree is not None
-        return self.tree.masses(slots) / self.take(slots).favour
+        return self.tree.masses(slots) / _favour(self.take(slots))
 
     def with_masses(self, slots: Int[Array, " count"], masses: Float[Array, " count"]) -> Self:
         assert self.tree is not None
-        return self.replace(tree=self.tree.set(slots, masses * self.take(slots).favour))
+        return self.replace(tree=self.tree.set(slots, masses * _favour(self.take(slots))))
 
     def take(self, slots: Int[Array, " count"]) -> Transitions:
         return jax.tree.map(lambda column: column[slots], self.rows)
@@ -92,3 +94,8 @@ class Replay(struct.PyTreeNode):
     def older(self, slots: Int[Array, " count"]) -> Int[Array, " count"]:
         """How many rows still in the ring were added before each of these."""
         return (slots - self.cursor + self.size) % self.capacity
+
+
+def _favour(rows: Transitions) -> Array:
+    assert rows.favour is not None
+    return rows.favour

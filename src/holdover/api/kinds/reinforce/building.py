@@ -60,7 +60,8 @@ def build(config: ReinforceConfig, objects: Objects, restoring: bool) -> Built:
             info_bytes=replay.info_bytes,
         )
 
-    network = {key: getattr(agent, key) for key in _NETWORK_KEYS} | {"dtype": config.dtype}
+    network = {key: getattr(agent, key) for key in _NETWORK_KEYS}
+    network["dtype"] = config.dtype
     per = Prioritized(config.schedule.horizon, **replay.priority_settings())
     cycle = Cycle(
         Learner(agent, ActorCritic(spaces, **network), optimizer, config.schedule.base_lr),
