@@ -1,5 +1,5 @@
 # @package _global_
-# FetchPush, tuned for the time to 90% success on two cores.
+# A starting point for FetchPush. It is not tuned, and its success has not been measured.
 defaults:
   - override /task: reinforce
   - override /agent: ddpg
