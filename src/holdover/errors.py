@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+NO_GPU = "device: JAX sees no GPU; install the `cuda` extra and check the driver, or use device=cpu"
+
 
 class UserError(ValueError):
     """A mistake found before training starts. The message names the key or file, and the fix."""

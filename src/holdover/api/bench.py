@@ -23,8 +23,7 @@ def bench(overrides: Sequence[str], config_dir: Path | None) -> tuple[Roofline, 
             raise UserError(f"{key}: bench writes no files; use it with `holdover train`")
     kind = kind_of(entries)
     config = validate(kind.schema, entries)
-    if any(user_code.references(entries)):
-        user_code.allow_imports_from([str(path) for path in (config_dir, Path.cwd()) if path])
+    user_code.allow_imports_for(entries, config_dir)
     with building(kind, config, {}, jobs=1, restoring=False) as (built, machine):
         say(f"Timing {built.description}, batch {config.batch_size}, device {machine['device']}")
         work = built.task.workload(built.task.init())

@@ -64,10 +64,7 @@ def start(
     config = validate(kind.schema, entries)
     if config.run_dir:
         _folder_at(config.run_dir).refuse_if_taken()
-    import_paths = [str(path) for path in (config_dir, Path.cwd()) if path]
-    if not any(user_code.references(entries)):
-        import_paths = []
-    user_code.allow_imports_from(import_paths)
+    import_paths = user_code.allow_imports_for(entries, config_dir)
     with building(kind, config, objects, jobs, restoring=False) as (built, machine):
         state = built.task.init()
         folder = _folder_at(config.run_dir or claim_folder(config.experiment or config.task))
@@ -98,7 +95,7 @@ def carry_on(
         if not kind.trains:
             raise UserError(f"{path} was imported, so it has no training to resume; use predict")
         check_objects(kind, saved, objects)
-        entries = amend(saved, overrides, (*_RESUME_KEYS, *kind.resume_keys), "resume")
+        entries = for_resume(kind, saved, overrides)
         config = validate(kind.schema, entries)
         devices.restore_thread_count(info["threads"])
         restoring = bool(Checkpoints(folder.checkpoints).newest_first())
@@ -113,6 +110,11 @@ def carry_on(
             _note_changes(folder, machine, built.config, saved)
             _fit(built, state, position, folder, clock, machine["device"])
     return folder
+
+
+def for_resume(kind: Kind, saved: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """A saved config with `overrides`, each of which must be one that a resume may make."""
+    return amend(saved, overrides, (*_RESUME_KEYS, *kind.resume_keys), "resume")
 
 
 def claim_folder(label: str) -> Path:

@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 import argparse
+from pathlib import Path
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
@@ -16,4 +17,14 @@ def add_run(parser: argparse.ArgumentParser) -> None:
 def add_overrides(parser: argparse.ArgumentParser, examples: str) -> None:
     parser.add_argument(
         "overrides", metavar="KEY=VALUE", nargs="*", default=[], help=f"such as {examples}"
+    )
+
+
+def add_config_dir(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config-dir",
+        "-cd",
+        type=lambda text: Path(text).resolve() if text else None,
+        metavar="DIR",
+        help="a folder of your own config groups and modules",
     )

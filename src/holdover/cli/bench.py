@@ -9,16 +9,13 @@ examples:
 
 import argparse
 import json
-from pathlib import Path
 
-from holdover.cli.arguments import add_overrides
+from holdover.cli.arguments import add_config_dir, add_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_overrides(parser, "experiment=lenet_mnist or batch_size=128")
-    parser.add_argument(
-        "--config-dir", "-cd", metavar="DIR", help="a folder of your own config groups and modules"
-    )
+    add_config_dir(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -26,8 +23,7 @@ def run(arguments: argparse.Namespace) -> None:
     from holdover.api.bench import bench
     from holdover.report.roofline import describe
 
-    config_dir = Path(arguments.config_dir).resolve() if arguments.config_dir else None
-    roofline, machine = bench(arguments.overrides, config_dir)
+    roofline, machine = bench(arguments.overrides, arguments.config_dir)
     if arguments.json:
         print(json.dumps(roofline.to_json() | {"machine": machine}))
     else:

@@ -12,7 +12,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from holdover.cli.arguments import add_overrides
+from holdover.cli.arguments import add_config_dir, add_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,15 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--multirun", "-m", action="store_true", help="one run for each combination of key=a,b,c"
     )
-    parser.add_argument(
-        "--config-dir", "-cd", metavar="DIR", help="a folder of your own config groups and modules"
-    )
+    add_config_dir(parser)
     parser.add_argument("--cfg", "-c", choices=("job",), help="print the config, and do not train")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    config_dir = Path(arguments.config_dir).resolve() if arguments.config_dir else None
-    (_sweep if arguments.multirun else _single)(arguments, config_dir)
+    (_sweep if arguments.multirun else _single)(arguments, arguments.config_dir)
 
 
 def _single(arguments: argparse.Namespace, config_dir: Path | None) -> None:

@@ -8,7 +8,7 @@ import jax
 from jax._src.xla_bridge import backends_are_initialized
 
 from holdover.core.allocator import keep_freed_memory
-from holdover.errors import UserError
+from holdover.errors import NO_GPU, UserError
 from holdover.runs.provenance import usable_cores
 
 Device = Any  # jax.Device, which is not usable as an annotation in every supported release
@@ -29,10 +29,7 @@ def choose_device(name: DeviceName, *, deterministic: bool = False) -> Device:
             os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISTIC}"
     gpus = [] if name == "cpu" else _gpus()
     if name == "gpu" and not gpus:
-        raise UserError(
-            "device: JAX sees no GPU; install the `cuda` extra and check the driver, "
-            "or use device=cpu"
-        )
+        raise UserError(NO_GPU)
     if gpus and deterministic and _DETERMINISTIC not in os.environ.get("XLA_FLAGS", ""):
         raise UserError(
             f"deterministic: JAX has already started; set XLA_FLAGS={_DETERMINISTIC} and restart"

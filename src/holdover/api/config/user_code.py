@@ -39,6 +39,13 @@ def allow_imports_from(folders: Iterable[str | Path]) -> None:
     sys.path.extend(str(folder) for folder in folders if str(folder) not in sys.path)
 
 
+def allow_imports_for(config: Any, config_dir: Path | None) -> list[str]:
+    """Makes a new config's own folder and the working one importable, if it names code at all."""
+    folders = [str(path) for path in (config_dir, Path.cwd()) if path and any(references(config))]
+    allow_imports_from(folders)
+    return folders
+
+
 def function(own: Own, key: str) -> Callable[..., Any]:
     """The function or class that `own` names, with the section's other keys as its arguments."""
     arguments = {

@@ -10,9 +10,8 @@ from holdover.api.config.detect import DetectConfig, EvalConfig
 from holdover.api.config.schema import validate
 from holdover.api.kinds.backbones import Backbone, make_model
 from holdover.api.kinds.detectors import DetectorRun
-from holdover.api.kinds.images import built, feed_for, placement_for, refuse_new_data, side_of
-from holdover.api.kinds.networks import record_model
-from holdover.api.run import Built, Kind, Objects
+from holdover.api.kinds.images import built, feed_for, image_kind, placement_for, side_of
+from holdover.api.run import Built, Objects
 from holdover.core.task import Variables
 from holdover.data.preprocessing import convert
 from holdover.layers import Detection
@@ -65,12 +64,10 @@ def build(config: DetectConfig, objects: Objects, restoring: bool) -> Built:
     return built(task, net.config, net.model.network, net.shapes, data)
 
 
-KIND = Kind(
+KIND = image_kind(
     DetectConfig,
     build,
-    record={"model": record_model},
     run=TrainedDetector,
-    on_new_fingerprint=refuse_new_data,
     resume_keys=("data.path", "data.names", "devices"),
     eval_keys=("eval.split", "data.path", "data.names", "batch_size"),
 )

@@ -1,5 +1,6 @@
 """What the image tasks share: steps of building a Task, and of reading a run."""
 
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -7,7 +8,8 @@ import jax
 import numpy as np
 
 from holdover.api.config.images import ImageConfig
-from holdover.api.run import Built, Run
+from holdover.api.kinds.networks import record_model
+from holdover.api.run import Built, Kind, Run
 from holdover.core import devices
 from holdover.core.task import Variables
 from holdover.data import ImageData, Preprocessing, Split
@@ -84,8 +86,11 @@ def built(
     )
 
 
-def refuse_new_data() -> None:
+def _refuse_new_data() -> None:
     raise UserError(
         "data.path: the images, labels or split are not those that the run began with; "
         "point data.path at the original data, or train a new run"
     )
+
+
+image_kind = partial(Kind, record={"model": record_model}, on_new_fingerprint=_refuse_new_data)

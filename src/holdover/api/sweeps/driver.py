@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from holdover.api.config import user_code
-from holdover.api.config.compose import amend, parse
+from holdover.api.config.compose import parse
 from holdover.api.config.schema import validate
 from holdover.api.kinds import kind_of
 from holdover.api.sweeps import summary
@@ -21,7 +21,7 @@ from holdover.api.sweeps.launchers import check_launcher, commands_in, launch, r
 from holdover.api.sweeps.plan import Job, Plan, SweepFolder, folder_fault
 from holdover.api.sweeps.proposals import Batch, no_jobs, propose
 from holdover.api.sweeps.slots import handling, interrupt
-from holdover.api.training import _RESUME_KEYS, claim_folder
+from holdover.api.training import claim_folder, for_resume
 from holdover.errors import RunError, UserError
 from holdover.report.progress import say
 from holdover.report.summary import typed
@@ -163,8 +163,7 @@ def _amended(plan: Plan, overrides: Sequence[str]) -> Plan:
     jobs = []
     for job in plan.jobs:
         kind = kind_of(job.config)
-        allowed = (*_RESUME_KEYS, *kind.resume_keys)
-        config = amend(job.config, list(amendments.values()), allowed, "resume")
+        config = for_resume(kind, job.config, list(amendments.values()))
         jobs.append(job.model_copy(update={"config": validate(kind.schema, config).plain()}))
     launcher = relaunched(plan.launcher, for_launcher)
     changes = {"jobs": jobs, "amendments": list(amendments.values()), "launcher": launcher}

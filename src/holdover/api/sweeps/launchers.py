@@ -28,7 +28,7 @@ from holdover.api.sweeps import shares
 from holdover.api.sweeps.job import Order, attempt
 from holdover.api.sweeps.plan import Launcher, Plan
 from holdover.api.sweeps.slots import Ended
-from holdover.errors import UserError, blame
+from holdover.errors import NO_GPU, UserError, blame
 
 _NAMES = {
     "BasicLauncher": "basic",
@@ -150,10 +150,7 @@ def _machine(launcher: Launcher, configs: Sequence[dict[str, Any]]) -> tuple[lis
         [] if devices == {"cpu"} or options.get("gpus_per_node") == 0 else shares.visible_cards()
     )
     if "gpu" in devices and not cards:
-        raise UserError(
-            "device: JAX sees no GPU; install the `cuda` extra and check the driver, "
-            "or use device=cpu"
-        )
+        raise UserError(NO_GPU)
     for key, found in (("cpus_per_task", len(cores)), ("gpus_per_node", len(cards))):
         if options.get(key, 0) > found:
             raise UserError(f"hydra.launcher.{key}: jobs here can use {found}; ask for no more")
