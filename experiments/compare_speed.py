@@ -85,7 +85,7 @@ def main() -> None:
             (seconds(HOLDOVER, sweep), seconds(PANDAS, sweep)) for _ in range(arguments.repeats)
         ]
     ours, peer = map(statistics.median, zip(*pairs, strict=True))
-    machine = f"{cpu_model()}, {usable_cores()} cores"
+    machine = f"{cpu_model()}, {len(usable_cores())} cores"
     print(f"{arguments.runs} runs of {arguments.epochs} epochs on {machine}")
     print(f"holdover compare {ours:.2f} s, PyYAML and pandas {peer:.2f} s")
     print(f"ratio {ours / peer:.2f} (medians of {arguments.repeats})")

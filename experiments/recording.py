@@ -11,7 +11,7 @@ RESULTS = Path(__file__).parent / "results"
 
 def record(name: str, results: dict[str, Any]) -> None:
     """Writes results/NAME.json, with the machine that the figures belong to."""
-    machine = {"cpu": cpu_model(), "cores": usable_cores(), "versions": versions()}
+    machine = {"cpu": cpu_model(), "cores": len(usable_cores()), "versions": versions()}
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.json").write_text(json.dumps(machine | results, indent=2) + "\n")
 

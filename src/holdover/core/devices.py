@@ -50,7 +50,7 @@ def describe(device: Device, count: int = 1) -> str:
 
 def thread_count() -> int:
     """The size of XLA's pool of CPU threads."""
-    return int(os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or usable_cores())
+    return int(os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or len(usable_cores()))
 
 
 def restore_thread_count(threads: int) -> None:

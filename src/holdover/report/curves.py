@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from holdover.runs.files import replacing
 from holdover.runs.folder import Row
 
 _COLUMNS = 3
@@ -24,6 +25,5 @@ def draw_curves(rows: Sequence[Row], main_metrics: Sequence[str], path: Path) ->
         axes.xaxis.set_major_locator(MaxNLocator(nbins=6, integer=True, min_n_ticks=1))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.3)
-    draft = path.with_name(f".{path.name}")
-    figure.savefig(draft, dpi=100)
-    draft.replace(path)
+    with replacing(path) as draft:
+        figure.savefig(draft, dpi=100)

@@ -9,6 +9,7 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from holdover.errors import UserError
+from holdover.runs.files import replacing
 
 _SOFTWARE = "Holdover"
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
@@ -34,8 +35,7 @@ def is_ours(path: Path) -> bool:
 
 def save_picture(pixels: np.ndarray, path: Path) -> None:
     """`pixels` is [height, width, 1 or 3] in uint8."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     (mark := PngInfo()).add_text("Software", _SOFTWARE)
-    draft = path.with_name(f".{path.name}")
-    Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(draft, pnginfo=mark)
-    draft.replace(path)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    with replacing(path) as draft:
+        image.save(draft, pnginfo=mark)

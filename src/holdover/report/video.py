@@ -12,6 +12,7 @@ from PIL import Image
 
 from holdover.errors import RunError, UserError
 from holdover.report.pictures import check_writable
+from holdover.runs.files import replacing
 
 Sink = Callable[[np.ndarray], object]  # takes the next frame, RGB in uint8
 
@@ -34,14 +35,9 @@ def pace(steps_per_second: float) -> tuple[int, float]:
 
 @contextmanager
 def video(path: Path, per_second: float) -> Iterator[Sink]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.absolute().with_name(f".{path.name}")
-    try:
-        with (_gif if path.suffix.lower() == ".gif" else _mp4)(draft, per_second) as sink:
-            yield sink
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    encode = _gif if path.suffix.lower() == ".gif" else _mp4
+    with replacing(path) as draft, encode(draft, per_second) as sink:
+        yield sink
 
 
 @contextmanager

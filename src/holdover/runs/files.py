@@ -1,15 +1,32 @@
 """Writes that survive a kill at any moment."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
+def draft_of(path: Path) -> Path:
+    """It keeps the suffix, from which writers of pictures take their format."""
+    return path.absolute().with_name(f".draft-{path.name}")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives the file to write. Readers of `path` see the old one or the new one, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = draft_of(path)
+    try:
+        yield draft
+        sync(draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def write_atomically(path: Path, text: str) -> None:
-    """Readers see the old text or the new one, never a part."""
-    draft = path.with_name(f".{path.name}.tmp")
-    draft.write_text(text, encoding="utf-8")
-    sync(draft)
-    draft.replace(path)
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def append_line(path: Path, line: str) -> None:

@@ -12,7 +12,7 @@ import filelock
 import yaml
 
 from holdover.errors import UserError
-from holdover.runs.files import append_line, write_atomically
+from holdover.runs.files import append_line, draft_of, write_atomically
 
 FORMAT = 1
 
@@ -162,7 +162,7 @@ class RunFolder:
     def _is_vacant(self) -> bool:
         """Empty, or holding only what a job wrote that was killed inside `create`."""
         names = {entry.name for entry in self.path.iterdir()}
-        drafts = {f".{name}.tmp" for name in (_CONFIG, _SPEC, _INFO)}
+        drafts = {draft_of(self.path / name).name for name in (_CONFIG, _SPEC, _INFO)}
         return not names or (_LOCK in names and names <= {_LOCK, _CONFIG, _SPEC, *drafts})
 
     def _why_not_a_run(self) -> str:

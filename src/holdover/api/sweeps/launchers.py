@@ -29,6 +29,7 @@ from holdover.api.sweeps.job import Order, attempt
 from holdover.api.sweeps.plan import Launcher, Plan
 from holdover.api.sweeps.slots import Ended
 from holdover.errors import NO_GPU, UserError, blame
+from holdover.runs.provenance import usable_cores
 
 _NAMES = {
     "BasicLauncher": "basic",
@@ -145,7 +146,7 @@ def launch(plan: Plan, orders: Sequence[Order], sweep: Path, ended: Ended) -> No
 def _machine(launcher: Launcher, configs: Sequence[dict[str, Any]]) -> tuple[list[int], list[str]]:
     """The cores and GPUs to share out, if they are enough for one job."""
     devices, options = {config["device"] for config in configs}, launcher.options
-    cores = shares.visible_cores()
+    cores = usable_cores()
     cards = (
         [] if devices == {"cpu"} or options.get("gpus_per_node") == 0 else shares.visible_cards()
     )

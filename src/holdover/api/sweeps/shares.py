@@ -36,12 +36,6 @@ def share_out(cores: Sequence[int], cards: Sequence[str], at_most: int) -> list[
     return [Share(tuple(cores[i * n :][:n]), tuple(cards[i * m :][:m])) for i in range(count)]
 
 
-def visible_cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
-
-
 def visible_cards() -> list[str]:
     """The GPUs that JAX can use here, as CUDA_VISIBLE_DEVICES names them."""
     count = _count_cards()

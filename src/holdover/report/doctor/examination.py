@@ -101,7 +101,7 @@ def describe(machine: Machine) -> str:
     rows = [
         *machine.versions.items(),
         ("system", f"{machine.system} {platform.machine()}"),
-        ("cpu", f"{cpu_model()}, {usable_cores()} usable cores"),
+        ("cpu", f"{cpu_model()}, {len(usable_cores())} usable cores"),
         *(gpus or [("gpu", "none that nvidia-smi lists")]),
         *((name, value or "(empty)") for name, value in machine.settings.items()),
         ("JAX sees", devices or "nothing"),
