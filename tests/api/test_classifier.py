@@ -15,6 +15,7 @@ from PIL import Image
 import holdover
 from holdover.api.config.compose import compose
 from holdover.tasks.feed import Feed
+from holdover.tasks.gradient import Descent
 
 COLOURS = {"bleu é": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 
@@ -66,7 +67,7 @@ def test_buffers_are_read_by_name_and_the_model_is_plain_flax(run):
     np.testing.assert_allclose(run.buffers.normalizer.mean, [(200 + 80) / 3 / 255] * 3, atol=0.01)
     assert run.buffers.bn1.mean.shape == (32,)
     images = np.random.default_rng(0).integers(0, 256, (3, 8, 8, 3), np.uint8)
-    logits = run.model.apply(run.variables, images / 255)
+    logits = jax.jit(run.model.apply)(run.variables, images / 255)
     np.testing.assert_allclose(run.predict(images), jax.nn.softmax(logits), atol=1e-5)
     head = run.params["head"]
     np.testing.assert_allclose(
@@ -153,6 +154,33 @@ def test_bf16_learns_and_stores_float32(settings):
     assert {leaf.dtype for leaf in jax.tree.leaves(run.variables)} == {np.dtype("float32")}
     assert run.model.network.dtype == "bfloat16"
     assert run.metrics.test_accuracy.iloc[-1] == 1
+
+
+class Linear(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(3)(x.mean((1, 2)))
+
+
+def test_the_step_is_traced_once_and_a_further_seed_compiles_nothing(settings, monkeypatch):
+    step, traces, events = Descent.step, [], []
+
+    def counted(descent, state, batch, seed):
+        traces.append(descent)
+        return step(descent, state, batch, seed)
+
+    def listen(event, _seconds, **_):
+        events.append(event)
+
+    monkeypatch.setattr(Descent, "step", counted)
+    holdover.train(*settings, "epochs=1", model=Linear())
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        holdover.train(*settings, "epochs=1", "seed=1", model=Linear())
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert len(traces) == 1
+    assert [event for event in events if "backend_compile" in event] == []
 
 
 class WrongHead(nn.Module):

@@ -159,7 +159,7 @@ def test_group_norm_is_flaxs():
     x = 5 + jax.random.normal(jax.random.key(0), (2, 3, 5, 24))
     ours, theirs = GroupNorm(), nn.GroupNorm(8, epsilon=1e-5, use_fast_variance=False)
     variables = {"params": {"scale": jnp.arange(24.0) / 9, "bias": jnp.arange(24.0)}}
-    assert_allclose(ours.apply(variables, x), theirs.apply(variables, x), atol=2e-5)
+    assert_allclose(*(jax.jit(norm.apply)(variables, x) for norm in (ours, theirs)), atol=2e-5)
 
 
 def test_the_unet_takes_any_size():

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import flax.linen as nn
 import jax
@@ -49,7 +49,15 @@ class Kind:
     on_new_fingerprint: Callable[[], None]  # warns or refuses, when a resume finds other data
     resume_keys: tuple[str, ...] = ()  # what these commands may change, beside the common keys
     eval_keys: tuple[str, ...] = ()
-    trains: bool = True
+
+    @property
+    def trains(self) -> bool:
+        return self.build is not refuse_imported
+
+
+def refuse_imported(*_: Any) -> NoReturn:
+    """The `build` of a kind whose runs are made by an importer."""
+    raise UserError("this model was imported, so it has no data to train or score; use predict")
 
 
 class Run:

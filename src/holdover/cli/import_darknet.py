@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from holdover.api.kinds.darknet import import_darknet
+    from holdover.api.kinds.darknet.importing import import_darknet
     from holdover.report.progress import say
     from holdover.report.summary import program, typed
 

@@ -1,7 +1,6 @@
 """Object detection with YOLOv1's layer, as a Task."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +13,7 @@ from holdover.layers import Detection
 from holdover.models.normalized import Normalized
 from holdover.report.boxes import average_precision
 from holdover.tasks.augment import Augmentation
-from holdover.tasks.classify import logits_of
+from holdover.tasks.forward import in_step, outputs_of
 from holdover.tasks.images import ImageTask, as_loaded
 
 decode = jax.jit(Detection.decode, static_argnums=0)
@@ -36,10 +35,9 @@ class DetectorLoss:
         images = self.augment(pixels.astype(jnp.float32) / self.peak, augment_key)
         boxes, in_view = self.augment.boxes(rows[..., 1:], images.shape, augment_key)
         labels = jnp.where(in_view, rows[..., 0].astype(int), -1)
-        outputs: Any = self.model.apply(
-            variables, images, not self.frozen, rngs={"dropout": dropout_key}, mutable="batch_stats"
+        found, statistics = in_step(
+            self.model, variables, images, train=not self.frozen, key=dropout_key
         )
-        found, statistics = outputs
         return self.layer.loss(found.astype(jnp.float32), boxes, labels).mean(), statistics
 
 
@@ -56,7 +54,7 @@ class Detect(ImageTask):
         variables, peak = as_loaded(model), self.data.preprocessing.peak
         results: Results = {}
         for side, split in self.data.held_out(final=final).items():
-            outputs = logits_of(self.model, variables, split, peak, self.batch_size)
+            outputs = outputs_of(self.model, variables, split, peak, self.batch_size)
             results |= {f"{side}_{n}": v for n, v in scores(self.layer, outputs, split).items()}
         return results
 

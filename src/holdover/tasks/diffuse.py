@@ -1,7 +1,7 @@
 """Training a diffusion model as a Task."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from holdover.diffusion.samplers import normal_like
 from holdover.models.denoising import Denoising, levels_of
 from holdover.report.grids import columns_for, grid
 from holdover.tasks.augment import Augmentation
+from holdover.tasks.forward import in_step
 from holdover.tasks.images import ImageTask, as_loaded
 from holdover.tasks.sampling import Sampling, at_once, draw, labels_in_turn
 
@@ -44,10 +45,7 @@ class DenoisingLoss:
         noise = jax.random.normal(noise_key, clean.shape)
         dropped = jax.random.bernoulli(label_key, self.label_dropout, labels.shape)
         inputs = mix(clean, noise, levels[t]), t, jnp.where(dropped, model.num_classes, labels)
-        outputs: Any = model.apply(
-            variables, *inputs, True, rngs={"dropout": dropout_key}, mutable="batch_stats"
-        )
-        output, statistics = outputs
+        output, statistics = in_step(model, variables, *inputs, train=True, key=dropout_key)
         errors = _mean_square(output - target(model.prediction, clean, noise, levels[t]))
         if self.min_snr is not None:
             errors *= min_snr_weight(model.prediction, levels[t], self.min_snr)
@@ -93,11 +91,15 @@ def loss_at_fixed_levels(model: Denoising, variables: Variables, split: Split, p
         numbers = np.arange(start, start + size)
         turns, rows = np.divmod(numbers, count)
         t, clean = nearest[(rows + turns) % len(nearest)], split.take(rows) * (2 / peak) - 1
-        errors.append(_v_errors(model, variables, clean, t, split.labels[rows], numbers))
+        errors.append(_compiled_errors(model)(variables, clean, t, split.labels[rows], numbers))
     return float(np.concatenate(errors)[:pairs].mean(dtype=float))
 
 
-@partial(jax.jit, static_argnums=0)
+@lru_cache(maxsize=4)  # as a static argument, every model of a sweep would keep its code
+def _compiled_errors(model: Denoising) -> Any:
+    return jax.jit(partial(_v_errors, model))
+
+
 def _v_errors(
     model: Denoising, variables: Variables, clean: Array, t: Array, labels: Array, numbers: Array
 ) -> Array:

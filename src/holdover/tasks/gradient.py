@@ -72,6 +72,11 @@ class Descent:
         return params if self.only is None else {name: params[name] for name in self.only}
 
 
+@lru_cache(maxsize=4)
+def compiled_start(descent: Descent) -> Any:
+    return jax.jit(descent.start)
+
+
 @lru_cache(maxsize=4)  # bounded, so that a long sweep lets go of old code
 def compiled_step(descent: Descent) -> Any:
     """One call a step: on the CPU, a convolution inside `lax.scan` runs many times slower."""

@@ -2,16 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from holdover.core.clock import Clock
 from holdover.core.task import State, Stretch, Variables, Workload
 from holdover.tasks.feed import Feed
-from holdover.tasks.gradient import Descent, compiled_step
+from holdover.tasks.gradient import Descent, compiled_start, compiled_step
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class ImageTask:
         return self.feed.stretches_per_epoch
 
     def init(self) -> State:
-        return jax.jit(self.descent.start)(self.first_variables())
+        return compiled_start(self.descent)(self.first_variables())
 
     def advance(self, state: State, clock: Clock) -> tuple[State, Stretch]:
         step, losses = compiled_step(self.descent), []
@@ -51,19 +49,3 @@ class ImageTask:
 def as_loaded(model: Variables) -> Variables:
     """What `load` will give: the EMA if there is one, and on one device, so that the log agrees."""
     return jax.device_put(jax.device_get(model.get("ema", model)))
-
-
-def in_batches(
-    forward: Callable[[Variables, Any], Array],
-    variables: Variables,
-    take: Callable[[slice], np.ndarray],
-    count: int,
-    batch_size: int,
-) -> np.ndarray:
-    """`forward` of `count` images. The last batch is padded, so that nothing recompiles."""
-    outputs = []
-    for start in range(0, max(count, 1), batch_size):
-        pixels = take(slice(start, start + batch_size))
-        padded = np.pad(pixels, [(0, batch_size - len(pixels)), (0, 0), (0, 0), (0, 0)])
-        outputs.append(np.asarray(forward(variables, padded))[: len(pixels)])
-    return np.concatenate(outputs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import jax
@@ -48,7 +48,7 @@ def draw(
         wanted = labels[start : start + size]
         keys = _keys(np.uint32(seed), np.arange(start, start + size))
         weight = None if how.guidance == 1 else how.guidance
-        denoiser = partial(_denoise, model, variables, np.resize(wanted, size), weight)
+        denoiser = partial(_compiled_denoiser(model), variables, np.resize(wanted, size), weight)
         sampler: Any = {
             "ddpm": partial(ddpm, key=keys),
             "ddim": partial(ddim, key=keys, eta=how.eta),
@@ -73,7 +73,11 @@ def _keys(seed: Array, indices: Array) -> Array:
     return jax.vmap(partial(key_for, seed, "sample"))(indices)
 
 
-@partial(jax.jit, static_argnums=0)
+@lru_cache(maxsize=4)  # as a static argument, every model of a sweep would keep its code
+def _compiled_denoiser(model: Denoising) -> Any:
+    return jax.jit(partial(_denoise, model))
+
+
 def _denoise(
     model: Denoising, variables: Variables, labels: Array, weight: Array | None, x: Array, t: Array
 ) -> Any:

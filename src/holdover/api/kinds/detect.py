@@ -17,8 +17,8 @@ from holdover.data.preprocessing import convert
 from holdover.layers import Detection
 from holdover.models.normalized import Normalized
 from holdover.tasks.augment import Augmentation
-from holdover.tasks.classify import compiled_forward, logits_of
 from holdover.tasks.detect import Detect, DetectorLoss, decode, mean_box_score, scores
+from holdover.tasks.forward import compiled_forward, outputs_of
 
 
 class TrainedDetector(DetectorRun):
@@ -44,7 +44,7 @@ class TrainedDetector(DetectorRun):
         data = config.data.prepare(self._preprocessing)
         self._check_same_data(data)
         side, split = side_of(data, config.eval.split)
-        outputs = logits_of(
+        outputs = outputs_of(
             self.model, variables, split, data.preprocessing.peak, config.batch_size
         )
         found = scores(self.detection, outputs, split)

@@ -1,13 +1,10 @@
 """What trained and imported detectors share: photos in, boxes out."""
 
-import os
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from holdover.api.kinds.images import ImageRun
-from holdover.data import find_images
+from holdover.api.kinds.images import ImageRun, expanded
 from holdover.data.preprocessing import as_pictures
 from holdover.errors import UserError
 from holdover.report.boxes import Box, report
@@ -25,13 +22,9 @@ class DetectorRun(ImageRun):
             raise UserError(f"threshold: must be from 0 to 1, not {threshold}")
         return [
             report(*self._candidates(photo), self.classes, photo.shape, threshold, self._nms_power)
-            for photo in photos_of(images)
+            for photo in as_pictures(expanded(images))
         ]
 
     def _candidates(self, photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Boxes as (x, y, w, h) in shares of the photo, and their scores for each class."""
         raise NotImplementedError
-
-
-def photos_of(images: Any) -> Iterator[np.ndarray]:
-    return as_pictures(find_images(images) if isinstance(images, str | os.PathLike) else images)

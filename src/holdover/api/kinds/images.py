@@ -1,5 +1,6 @@
 """What the image tasks share: steps of building a Task, and of reading a run."""
 
+import os
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from holdover.api.kinds.networks import record_model
 from holdover.api.run import Built, Kind, Run
 from holdover.core import devices
 from holdover.core.task import Variables
-from holdover.data import ImageData, Preprocessing, Split
+from holdover.data import ImageData, Preprocessing, Split, find_images
 from holdover.errors import UserError
 from holdover.tasks.feed import Feed, fits_on_device
 from holdover.tasks.gradient import Descent, Placement, compiled_step
@@ -35,6 +36,11 @@ class ImageRun(Run):
                 "data.path: this is not the data that the run was trained on, so its split "
                 f"would be no honest test; {advice}"
             )
+
+
+def expanded(images: Any) -> Any:
+    """The image files at a path, which may be a folder's. Anything else stays as it is."""
+    return find_images(images) if isinstance(images, str | os.PathLike) else images
 
 
 def side_of(data: ImageData, wanted: str | None) -> tuple[str, Split]:
@@ -64,7 +70,11 @@ def feed_for(config: ImageConfig, train: Split, placement: Placement) -> Feed:
 
 def try_out(descent: Descent, variables: Variables, feed: Feed) -> None:
     """Traces a step on shapes alone, so that a faulty model is found before a run exists."""
-    state = jax.eval_shape(descent.start, variables)
+
+    def placed(leaf: Any) -> Any:  # as in training, which then reuses this trace
+        return leaf.update(sharding=descent.placement.state)
+
+    state = jax.tree.map(placed, jax.eval_shape(descent.start, variables))
     compiled_step(descent).eval_shape(state, feed.batch(0), np.uint32(0))
 
 

@@ -1,6 +1,5 @@
 """A trained classifier."""
 
-import os
 from functools import cached_property
 from typing import Any
 
@@ -11,14 +10,13 @@ from holdover import data
 from holdover.api.config.classify import ClassifyConfig, EvalConfig
 from holdover.api.config.schema import validate
 from holdover.api.kinds.backbones import make_model
-from holdover.api.kinds.images import ImageRun, side_of
+from holdover.api.kinds.images import ImageRun, expanded, side_of
 from holdover.core.task import Variables
 from holdover.data.files import some
 from holdover.errors import UserError
 from holdover.models.normalized import Normalized
 from holdover.report import classification
-from holdover.tasks.classify import compiled_forward, logits_of
-from holdover.tasks.images import in_batches
+from holdover.tasks.forward import compiled_forward, in_batches, outputs_of
 
 _PREDICTED_AT_ONCE = 32
 
@@ -41,9 +39,7 @@ class ClassifierRun(ImageRun):
         return self._forward("features", images)
 
     def _forward(self, method: str, images: Any) -> np.ndarray:
-        if isinstance(images, str | os.PathLike):
-            images = data.find_images(images)
-        pixels = data.convert_arrays(images, self._preprocessing)
+        pixels = data.convert_arrays(expanded(images), self._preprocessing)
         forward = compiled_forward(self.model, method, self._preprocessing.peak)
         return in_batches(
             forward, self.variables, pixels.__getitem__, len(pixels), _PREDICTED_AT_ONCE
@@ -60,7 +56,7 @@ class ClassifierRun(ImageRun):
         labels = own_index[np.concatenate([split.labels for split in splits])]
         peak, names = self._preprocessing.peak, [name for split in splits for name in split.names]
         logits = np.concatenate(
-            [logits_of(self.model, variables, split, peak, config.batch_size) for split in splits]
+            [outputs_of(self.model, variables, split, peak, config.batch_size) for split in splits]
         )
         return {
             "split": side,

@@ -1,0 +1,58 @@
+"""Running a network forward: in a training step, and over any number of stored images."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from holdover.core.task import Variables
+from holdover.data import Split
+from holdover.models.normalized import Normalized
+
+
+def in_step(
+    model: nn.Module, variables: Variables, *inputs: Array, train: bool, key: PRNGKeyArray
+) -> tuple[Array, Variables]:
+    """The output, and the collections that the pass changed."""
+    both: Any = model.apply(variables, *inputs, train, rngs={"dropout": key}, mutable="batch_stats")
+    return both
+
+
+def outputs_of(
+    model: Normalized, variables: Variables, split: Split, peak: int, batch_size: int
+) -> np.ndarray:
+    return in_batches(
+        compiled_forward(model, "__call__", peak), variables, split.take, len(split), batch_size
+    )
+
+
+@lru_cache(maxsize=8)
+def compiled_forward(model: Normalized, method: str, peak: int) -> Any:
+    """A method of the model, on stored pixel values."""
+
+    def forward(variables: Variables, pixels: Array) -> Array:
+        result: Any = model.apply(variables, pixels.astype(jnp.float32) / peak, method=method)
+        return result.astype(jnp.float32)
+
+    return jax.jit(forward)
+
+
+def in_batches(
+    forward: Callable[[Variables, Any], Array],
+    variables: Variables,
+    take: Callable[[slice], np.ndarray],
+    count: int,
+    batch_size: int,
+) -> np.ndarray:
+    """`forward` of `count` images. The last batch is padded, so that nothing recompiles."""
+    outputs = []
+    for start in range(0, max(count, 1), batch_size):
+        pixels = take(slice(start, start + batch_size))
+        padded = np.pad(pixels, [(0, batch_size - len(pixels)), (0, 0), (0, 0), (0, 0)])
+        outputs.append(np.asarray(forward(variables, padded))[: len(pixels)])
+    return np.concatenate(outputs)
