@@ -1,3 +1,4 @@
+import gc
 import json
 import time
 from pathlib import Path
@@ -8,6 +9,14 @@ from holdover.api.config.compose import compose
 from holdover.api.training import start
 
 OWN = Path(__file__).parent / "own"
+
+
+@pytest.fixture(autouse=True)
+def quick_collections():
+    """Each job ends with a collection, which need not go through all that earlier tests keep."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

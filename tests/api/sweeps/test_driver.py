@@ -1,9 +1,11 @@
+import gc
 import shutil
 import signal
 from pathlib import Path
 
 import jax
 import pytest
+from matplotlib.figure import Figure
 
 from holdover.api.sweeps.plan import SweepFolder
 from holdover.cli import main
@@ -36,6 +38,7 @@ def test_a_sweep_is_a_folder_of_ordinary_runs(cli, job, unbroken, assert_same_ru
     (sweep,) = Path("runs").iterdir()
     assert (outcome.code, statuses(sweep)) == (0, {"0": "finished", "1": "finished"})
     assert_same_run(sweep / "1", unbroken)
+    assert not [thing for thing in gc.get_objects() if type(thing) is Figure]
     assert outcome.err.count("Next:") == 1
     assert f"holdover compare {sweep}\n" in outcome.err
     assert f"holdover resume {sweep} --trust epochs=4\n" in outcome.err
@@ -65,7 +68,15 @@ def test_failed_jobs_are_listed_and_end_no_others(cli, job):
     assert "job 0 (env.kwargs.act=raise)" in listed[0]
     assert "the rope broke" in listed[0]
     assert "sys.exit(3)" in listed[1]
-    assert listed[-1] == "error: 2 of 3 jobs failed"
+    assert listed[-2:] == ["  holdover resume s --trust", "error: 2 of 3 jobs failed"]
+
+
+def test_a_resume_is_not_offered_where_it_would_only_diverge_again(cli, job, monkeypatch):
+    monkeypatch.setattr("gymnasium.envs.classic_control.pendulum.angle_normalize", lambda _: 1e18)
+    outcome = cli("train", "-m", *job, "run_dir=s")
+    assert "job 0: training diverged" in outcome.err
+    assert "train it anew" in outcome.err
+    assert "holdover resume" not in outcome.err
 
 
 def test_a_moved_sweep_is_finished_exactly(cli, stopped, unbroken, assert_same_run):

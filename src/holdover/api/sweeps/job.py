@@ -1,5 +1,6 @@
 """What a worker does. JAX is imported late, after the worker has taken its share of the machine."""
 
+import gc
 import os
 import traceback
 from dataclasses import dataclass
@@ -39,4 +40,7 @@ def attempt(order: Order, jobs: int = 1) -> str | None:
         return " ".join(str(error).split())
     except SystemExit as error:
         return f"the job called sys.exit({error.code!r})"
+    finally:
+        # A job's figures are cycles of few objects and many bytes, which Python is slow to collect.
+        gc.collect()
     return None

@@ -41,8 +41,14 @@ def say_closing(sweep: SweepFolder, plan: Plan, finished: int, failed: Mapping[s
     configs = [job.config for job in plan.jobs]
     code = [*commands_in(plan.launcher), *(r for c in configs for r in user_code.references(c))]
     trust = " --trust" if code else ""
-    say("Next:")
+    diverged = sum(cause.startswith("training diverged") for cause in failed.values())
+    if diverged:
+        say("A job that diverged would do so again in a resume; train it anew with other settings.")
+    can_go_on = finished == total or finished + diverged < total
+    if finished or can_go_on:
+        say("Next:")
     if finished:
         say(f"  {program()} compare {where}")
-    longer = f" epochs={2 * max(c['epochs'] for c in configs)}" if finished == total else ""
-    say(f"  {program()} resume {where}{trust}{longer}")
+    if can_go_on:
+        longer = f" epochs={2 * max(c['epochs'] for c in configs)}" if finished == total else ""
+        say(f"  {program()} resume {where}{trust}{longer}")
