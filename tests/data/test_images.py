@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from holdover.data import find_images, open_image, open_mask
+from holdover.data import find_images, open_image
 from holdover.data.images import peek, pixels_of
 from holdover.errors import UserError
 
@@ -55,13 +55,12 @@ def test_a_cmyk_jpeg_is_not_inverted(save):
     np.testing.assert_allclose(open_image(path)[0, 0], [255, 0, 0], atol=2)
 
 
-def test_a_palette_photo_keeps_its_colours_and_a_mask_its_indices(save, noise):
+def test_a_palette_photo_keeps_its_colours(save, noise):
     indices, palette = noise((8, 10), top=3), noise((3, 3))
     image = Image.fromarray(indices)
     image.putpalette(palette.tobytes())
     path = save("a.png", image)
     assert_array_equal(open_image(path), palette[indices])
-    assert_array_equal(open_mask(path), indices)
 
 
 def test_white_lies_behind_what_is_transparent(save):

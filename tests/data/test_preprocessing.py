@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from holdover.data import Preprocessing, convert_arrays, folder, read_images
+from holdover.data import Preprocessing, convert_arrays, folder
 from holdover.errors import UserError
 
 
@@ -25,7 +25,7 @@ def test_prediction_sees_what_training_saw(tmp_path, save, noise, unsplit, seed)
     size, channels = [None, 7, (6, 12)][seed % 3], [None, 1, 3][seed // 3]
     data = unsplit(folder(tmp_path, labelled=False), size=size, channels=channels)
     seen = data.train.take(range(len(paths)))
-    assert_array_equal(read_images(paths, data.preprocessing), seen, strict=True)
+    assert_array_equal(convert_arrays(paths, data.preprocessing), seen, strict=True)
     assert_array_equal(convert_arrays(pictures, data.preprocessing), seen, strict=True)
     assert_array_equal(convert_arrays(map(Image.open, paths), data.preprocessing), seen)
 

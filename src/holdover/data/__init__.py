@@ -4,8 +4,8 @@ from holdover.data.archives import npz
 from holdover.data.dataset import ImageData, Split, prepare
 from holdover.data.files import find_images
 from holdover.data.folders import folder
-from holdover.data.images import open_image, open_mask
-from holdover.data.preprocessing import Preprocessing, convert_arrays, read_images
+from holdover.data.images import open_image
+from holdover.data.preprocessing import Preprocessing, convert_arrays
 from holdover.data.source import Source
 from holdover.data.standard import cifar10, digits, fashion_mnist, mnist
 from holdover.data.tables import table
@@ -24,8 +24,6 @@ __all__ = [
     "mnist",
     "npz",
     "open_image",
-    "open_mask",
     "prepare",
-    "read_images",
     "table",
 ]

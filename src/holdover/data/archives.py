@@ -2,7 +2,6 @@
 
 import math
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -47,10 +46,19 @@ def _archive(file: Path, key: str = "") -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(file) as archive:
             yield archive
+    except MemoryError:
+        raise
     except UserError as error:
         raise UserError(f"{file}, {key}: {error}") from error
-    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(f"{file} is not a whole .npz file: {error}") from error
+    except Exception as error:  # zipfile, its codecs and NumPy's header parser raise many kinds
+        reason = str(error).partition("\n")[0]
+        raise UserError(f"{file} is not a whole .npz file: {reason}") from error
+
+
+@contextmanager
+def _array(file: Path, key: str) -> Iterator[IO[bytes]]:
+    with _archive(file, key) as archive, archive.open(f"{key}.npy") as stream:
+        yield stream
 
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
@@ -64,16 +72,14 @@ def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 
 def _labels(file: Path, side: str) -> list[str]:
-    key = f"{side}_images"
-    with _archive(file, key) as archive, archive.open(f"{key}.npy") as stream:
+    with _array(file, f"{side}_images") as stream:
         shape = _header(stream)[0]
         if len(shape) not in (3, 4) or (len(shape) == 4 and shape[-1] > 4) or 0 in shape[1:]:
             raise UserError(
                 f"the shape {shape} is not (n, height, width) or (n, height, width, channels); "
                 "volumes and channels-first arrays are not supported"
             )
-    key = f"{side}_labels"
-    with _archive(file, key) as archive, archive.open(f"{key}.npy") as stream:
+    with _array(file, f"{side}_labels") as stream:
         _header(stream)
         stream.seek(0)
         labels = npy.read_array(stream, allow_pickle=False)
@@ -90,7 +96,7 @@ def _labels(file: Path, side: str) -> list[str]:
 
 
 def _blocks(file: Path, key: str) -> Iterator[np.ndarray]:
-    with _archive(file, key) as archive, archive.open(f"{key}.npy") as stream:
+    with _array(file, key) as stream:
         (count, *shape), fortran, dtype = _header(stream)
         row_bytes = math.prod(shape) * dtype.itemsize
         step = max(count, 1) if fortran else rows_per_block(row_bytes)  # Fortran's rows interleave
@@ -98,3 +104,4 @@ def _blocks(file: Path, key: str) -> Iterator[np.ndarray]:
             rows = min(step, count - start)
             values = np.frombuffer(stream.read(rows * row_bytes), dtype)
             yield standardize(values.reshape((rows, *shape), order="F" if fortran else "C"))
+        stream.read()  # the checksum is tested at the end, which a damaged shape stops short of

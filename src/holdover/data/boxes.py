@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from holdover.data.dataset import ImageData, Split
+from holdover.data.faults import refuse
 from holdover.data.files import (
     LABEL_FILES,
     PathLike,
     existing,
     images_under,
-    refuse,
     some,
     stamp_of,
+    with_extension,
 )
 from holdover.data.folders import groups_of, sides_of
 from holdover.data.source import TRAIN, Source
@@ -87,12 +88,7 @@ def with_boxes(data: ImageData, boxes: dict[str, np.ndarray]) -> ImageData:
 
 
 def _photos(root: Path, extension: str | None) -> dict[str, Path]:
-    files = images_under(root, beside=LABEL_FILES)
-    if extension:
-        suffix = f".{extension.lstrip('.').lower()}"
-        files = {name: file for name, file in files.items() if file.suffix.lower() == suffix}
-        if not files:
-            raise UserError(f"data.extension: {root} has no {suffix} images")
+    files = with_extension(images_under(root, beside=LABEL_FILES), extension)
     owners = {file.with_suffix(""): name for name, file in files.items()}
     if twins := [name for name, file in files.items() if owners[file.with_suffix("")] != name]:
         raise UserError(
@@ -107,7 +103,8 @@ def _read_boxes(path: Path, classes: int) -> np.ndarray:
         raise UserError(f"{path.with_suffix('.txt')} is missing (an empty one means no object)")
     rows = []
     for number, line in enumerate(read_text(path, "data.path").splitlines(), start=1):
-        cells = re.findall(r'[^\s;"]+', line)
+        # A comma at a cell's end separates, and one inside it marks decimals.
+        cells = re.findall(r'[^\s;"]*[^\s,;"]', line)
         try:
             row = [float(cell.replace(",", ".")) for cell in cells] if len(cells) > 1 else None
             row = row or [float(cell) for cell in re.findall(r'[^\s,;"]+', line)]

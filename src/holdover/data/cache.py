@@ -18,9 +18,10 @@ import numpy as np
 import PIL
 from filelock import FileLock, Timeout
 
+from holdover.data.faults import each
 from holdover.data.files import cache_folder
 from holdover.data.images import open_image, peek
-from holdover.data.preprocessing import Preprocessing, convert, each, full_scale
+from holdover.data.preprocessing import Preprocessing, convert, full_scale
 from holdover.data.source import Pictures, Source, in_blocks
 from holdover.errors import UserError
 from holdover.report.progress import progress_bar

@@ -35,6 +35,7 @@ def find_columns(
 ) -> tuple[Columns, list[Row]]:
     """The columns, and the rows below the header."""
     headings, body = _cut_header(rows, index)
+    headings = [" ".join(heading.splitlines()) for heading in headings]  # a cell may be wrapped
     if not body:
         raise UserError(f"data.labels: {sheet} has no rows below its header")
 

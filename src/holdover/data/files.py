@@ -10,7 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
-from holdover.errors import UserError
+from holdover.errors import UserError, suggest
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,11 @@ def natural(text: str) -> tuple[list[str | int], str]:
 def composed(text: str) -> str:
     """macOS spells é as two characters, and other systems as one."""
     return unicodedata.normalize("NFC", text)
+
+
+def unpadded(text: str) -> str:
+    """P01 and p1 are one name."""
+    return re.sub(r"(?<!\d)0+(?=\d)", "", text.casefold())
 
 
 def some(items: Iterable[object], most: int = 5) -> str:
@@ -80,6 +85,18 @@ def images_under(
     return images
 
 
+def with_extension(files: dict[str, Path], extension: str | None) -> dict[str, Path]:
+    """Those that `data.extension` chooses: all of them, where it is not set."""
+    if not extension:
+        return files
+    wanted = extension.lower().lstrip("*.")
+    endings = {name: name.rpartition(".")[2].lower() for name in files}
+    if wanted not in endings.values():
+        hint = suggest(wanted, set(endings.values()))
+        raise UserError(f"data.extension: no image in data.path ends in .{wanted}; {hint}")
+    return {name: file for name, file in files.items() if endings[name] == wanted}
+
+
 def find_images(files_and_folders: PathLike | Iterable[PathLike]) -> list[Path]:
     """Each file as given, and each folder's images in natural order."""
     if isinstance(files_and_folders, str | os.PathLike):
@@ -101,24 +118,6 @@ def stamp_of(paths: Sequence[Path]) -> str:
             facts = "unreadable"  # decoding names it, along with every other broken file
         digest.update(os.fsencode(f"{path.name} {facts}\n"))
     return digest.hexdigest()
-
-
-def refuse(faults: Sequence[str], most: int = 50) -> None:
-    """Raises one error for all faults, if any. A list too long for a line also goes to a file."""
-    if not faults:
-        return
-    count = "1 sample" if len(faults) == 1 else f"{len(faults)} samples"
-    message = f"{count} cannot be used; fix or remove: {'; '.join(faults[:most])}"
-    if len(faults) > most:
-        text = "\n".join(faults).encode(errors="replace") + b"\n"
-        report = cache_folder() / "faults" / f"{hashlib.sha256(text).hexdigest()[:12]}.txt"
-        try:
-            report.parent.mkdir(parents=True, exist_ok=True)
-            report.write_bytes(text)
-            message += f"; the whole list is in {report}"
-        except OSError:
-            message += f"; {'; '.join(faults[most:])}"
-    raise UserError(message)
 
 
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:

@@ -32,12 +32,6 @@ def open_image(path: PathLike) -> np.ndarray:
         return pixels_of(image)
 
 
-def open_mask(path: PathLike) -> np.ndarray:
-    """The upright picture's stored values: for a palette, its indices and not its colours."""
-    with _opened(path) as image:
-        return np.asarray(ImageOps.exif_transpose(image))
-
-
 def peek(path: Path) -> tuple[int, int, int, bool]:
     """Upright height and width, channels, and whether it has over 8 bits: from the header."""
     with _opened(path) as image:

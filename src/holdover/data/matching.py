@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from holdover.data.files import EXTENSIONS, some
+from holdover.data.files import EXTENSIONS, some, unpadded
 from holdover.data.images import open_image
 from holdover.errors import UserError
 
@@ -81,8 +81,7 @@ def _cut(name: str) -> tuple[str, str]:
 
 
 def _loose(stem: str) -> tuple[str, ...]:
-    unpadded = re.sub(r"(?<!\d)0+(?=\d)", "", stem.casefold())
-    return tuple(part.strip() for part in unpadded.split("/") if part not in ("", "."))
+    return tuple(part.strip() for part in unpadded(stem).split("/") if part not in ("", "."))
 
 
 def _kind(name: str) -> _Kind:

@@ -19,7 +19,8 @@ def read_numbers(path: PathLike, key: str) -> list[float]:
     file = existing(path, key)
     if file.suffix.lower() == ".npy":
         with blame(f"{key}: cannot read {file}"):
-            rows = [np.atleast_1d(row).tolist() for row in np.load(file).astype(float).squeeze()]
+            array = np.atleast_1d(np.load(file).astype(float).squeeze())
+        rows = [np.atleast_1d(row).tolist() for row in array]
     else:
         rows = _rows(read_text(file, key), f"{key}: {file}")
     if not rows:

@@ -3,23 +3,17 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from pathlib import Path
-from typing import Any, Self, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
-from holdover.data.files import PathLike, refuse
+from holdover.data.faults import each
 from holdover.data.images import open_image, pixels_of, standardize
 from holdover.errors import UserError
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _FULL_SCALES = (255, 1023, 4095, 16383, 65535)
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
@@ -58,13 +52,11 @@ class Preprocessing:
         return cls(**saved)
 
 
-def read_images(paths: Iterable[PathLike], preprocessing: Preprocessing) -> np.ndarray:
-    """Files as training would have seen them: [n, height, width, channels]."""
-    return convert_arrays([Path(path) for path in paths], preprocessing)
-
-
 def convert_arrays(images: Any, preprocessing: Preprocessing) -> np.ndarray:
-    """The same for arrays or PIL images: a batch, a list or just one. Floats run from 0 to 1."""
+    """Files, arrays or PIL images as training would have seen them: [n, height, width, channels].
+
+    It takes a batch, a list or just one. Floats run from 0 to 1.
+    """
 
     def one(numbered: tuple[int, Any]) -> tuple[np.ndarray, bool]:
         block = _block_of(*numbered)
@@ -114,27 +106,6 @@ def white_of(picture: np.ndarray) -> float:
 def full_scale(brightest: int) -> int:
     """The largest value of the smallest usual bit depth that holds `brightest`."""
     return next(scale for scale in _FULL_SCALES if scale >= brightest)
-
-
-def each(work: Callable[[T], R], items: Iterable[T], ahead: int = 64) -> Iterator[R]:
-    """Maps in order, on threads and in bounded memory. Faults are raised together, at the end."""
-
-    def attempt(item: T) -> R | UserError:
-        try:
-            return work(item)
-        except UserError as error:
-            return UserError(str(error))  # without the traceback, which holds the pixels
-
-    faults: list[str] = []
-    items = iter(items)
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        while chunk := list(islice(items, ahead)):
-            for result in pool.map(attempt, chunk):
-                if isinstance(result, UserError):
-                    faults.append(str(result))
-                else:
-                    yield result
-    refuse(faults)
 
 
 def _numbered(images: Any) -> Iterator[tuple[int, Any]]:

@@ -161,6 +161,8 @@ def _cifar_batches(root: Path) -> dict[str, bytes]:
                 name = member.name.rpartition("/")[2]
                 if name in wanted and member.isfile() and (stream := archive.extractfile(member)):
                     batches[name] = stream.read()
+            while archive.fileobj and archive.fileobj.read(2**20):
+                pass  # gzip's checksum lies past the last member, where tarfile stops
     return batches
 
 

@@ -10,13 +10,21 @@ from pathlib import Path
 import numpy as np
 
 from holdover.data.columns import Columns, find_columns
-from holdover.data.files import PathLike, existing, images_under, refuse, some, stamp_of
+from holdover.data.faults import each, refuse
+from holdover.data.files import (
+    PathLike,
+    existing,
+    images_under,
+    some,
+    stamp_of,
+    unpadded,
+    with_extension,
+)
 from holdover.data.images import open_image
 from holdover.data.matching import Index, closest, find_masks
-from holdover.data.preprocessing import each
 from holdover.data.sheets import Row, read_rows
 from holdover.data.source import TRAIN, Source, encode, require_two
-from holdover.errors import UserError, suggest
+from holdover.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +40,7 @@ def table(
     """`group` is a column. `extension` chooses among files that share a name."""
     root, sheet = existing(path, "data.path"), existing(labels, "data.labels")
     rows = read_rows(sheet)
-    files = _with_extension(images_under(root, expected=sheet), extension)
+    files = with_extension(images_under(root, expected=sheet), extension)
     index = Index(files)
     columns, rows = find_columns(sheet, rows, index, id_column, label_column, group)
     candidates = [index.find(row.cell(columns.id)) for row in rows]
@@ -54,7 +62,8 @@ def table(
     require_two(classes, sheet, "is data.label_column right?")
     groups = None
     if columns.group is not None:
-        groups = tuple(_group(row_of[name], columns.group) for name in names)
+        # Merging two spellings of a patient is harmless, and keeping them apart is a leak.
+        groups = tuple(unpadded(_value(row_of[name], columns.group)) for name in names)
     return Source(
         origin=f"table {root.resolve()} {sheet.resolve()} {extension}",
         pictures=lambda: paths,
@@ -65,17 +74,6 @@ def table(
         sides=np.full(len(names), TRAIN),
         groups=groups,
     )
-
-
-def _with_extension(files: dict[str, Path], extension: str | None) -> dict[str, Path]:
-    if extension is None:
-        return files
-    wanted = extension.lower().lstrip("*.")
-    endings = {name: name.rpartition(".")[2].lower() for name in files}
-    if wanted not in endings.values():
-        hint = suggest(wanted, set(endings.values()))
-        raise UserError(f"data.extension: no image in data.path ends in .{wanted}; {hint}")
-    return {name: file for name, file in files.items() if endings[name] == wanted}
 
 
 def _refuse_ambiguity(
@@ -131,11 +129,6 @@ def _value(row: Row, column: int) -> str:
     cell = " ".join(row.cell(column).split())
     whole = re.fullmatch(r"(-?\d+)(?:[.,]0{1,2})?", cell)
     return unicodedata.normalize("NFKC", whole[1]) if whole else cell
-
-
-def _group(row: Row, column: int) -> str:
-    """Merging two spellings of a patient is harmless, and keeping them apart is a leak."""
-    return re.sub(r"(?<!\d)0+(?=\d)", "", _value(row, column).casefold())
 
 
 def _broken(paths: Sequence[Path]) -> list[str]:

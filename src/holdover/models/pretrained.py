@@ -1,7 +1,7 @@
 """PyTorch's ResNet weights, by torchvision's names, as Flax variables."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from holdover.core.task import Variables
+from holdover.data.files import some
 from holdover.errors import UserError
 from holdover.models.resnet import BLOCKS, ResNet
 from holdover.models.weights_file import read_weights, refusal
 
-Variables = dict[str, Any]
 Tensors = dict[str, np.ndarray]
 Key = tuple[str, ...]  # collection, layers, leaf
 
@@ -99,8 +100,8 @@ def _architecture(tensors: Tensors, source: str | Path) -> tuple[ResNet, int]:
     if not _names(depth) & tensors.keys():
         raise refusal(
             source,
-            f"its tensors ({_some(tensors) or 'none'}) do not have the names of a torchvision "
-            "ResNet (conv1.weight, layer1.0.bn1.running_mean, ...)",
+            f"its tensors ({some(sorted(tensors), 3) or 'none'}) do not have the names of a "
+            "torchvision ResNet (conv1.weight, layer1.0.bn1.running_mean, ...)",
         )
     model = ResNet(
         num_classes=length("fc.weight", 0, default=length("fc.bias", 0, default=0)),
@@ -129,10 +130,11 @@ def _check(
             if not jnp.issubdtype(tensor.dtype, jnp.floating) or not np.isfinite(tensor).all()
         ],
     }
-    if listed := "; ".join(f"{kind}: {_some(names)}" for kind, names in faults.items() if names):
+    if listed := [f"{kind}: {some(sorted(names), 3)}" for kind, names in faults.items() if names]:
         raise refusal(
             source,
-            f"the tensors do not make a ResNet-{model.depth} of width {model.width}; {listed}",
+            f"the tensors do not make a ResNet-{model.depth} of width {model.width}; "
+            + "; ".join(listed),
         )
 
 
@@ -181,9 +183,3 @@ def _input_statistics(
     if len(mean) != channels:
         mean, std = np.full(channels, mean.mean()), np.full(channels, std.mean())
     return [tuple(mean.tolist()), tuple(std.tolist())]
-
-
-def _some(names: Iterable[str], shown: int = 3) -> str:
-    names = sorted(names)
-    rest = f" and {len(names) - shown} more" if len(names) > shown else ""
-    return ", ".join(names[:shown]) + rest
