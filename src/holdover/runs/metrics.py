@@ -5,9 +5,18 @@ from collections.abc import Sequence
 from holdover.runs.folder import Row
 
 
+def is_time(name: str) -> bool:
+    return name.endswith("_time")
+
+
+def lower_is_better(name: str) -> bool:
+    # Other tools write LossQ or train/loss.
+    return is_time(name) or "loss" in name.lower()
+
+
 def merit(name: str, value: float) -> float:
     """The value with the sign that makes higher better."""
-    return -value if name.endswith(("_loss", "_time")) else value
+    return -value if lower_is_better(name) else value
 
 
 def main_metric(preferred: Sequence[str], rows: Sequence[Row]) -> str | None:

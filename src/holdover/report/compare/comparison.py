@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Literal
 from holdover.errors import UserError
 from holdover.report.compare import tables
 from holdover.report.compare.discovery import read_runs
-from holdover.report.compare.groups import Group, filter_runs, find_baseline, group_runs
+from holdover.report.compare.groups import Group, group_runs
 from holdover.report.compare.measures import Result, logged_measures, pool, reach_measures
+from holdover.report.compare.selection import filter_runs, find_baseline
 from holdover.report.compare.tables import Section
 
 if TYPE_CHECKING:  # each takes longer to import than a table takes to print

@@ -82,7 +82,7 @@ def read_progress(path: Path) -> Run:
     if name in ("", "null"):
         name = _name(path.parent if path.stem.lower() == "progress" else path.with_suffix(""))
     planned = config.get("epochs", "")
-    cut_short = bool(rows) and planned.isdigit() and rows[-1]["epoch"] < int(planned)
+    cut_short = bool(rows) and planned.isdecimal() and rows[-1]["epoch"] < int(planned)
     return Run(path, rows, choices | {"name": name}, finished=not cut_short, caveats=caveats)
 
 

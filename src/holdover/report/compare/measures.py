@@ -9,8 +9,9 @@ from statistics import fmean
 
 from holdover.errors import UserError
 from holdover.report.compare.groups import Group
-from holdover.report.compare.run import Run, is_time, lower_is_better, step_axis
+from holdover.report.compare.run import Run, step_axis
 from holdover.report.compare.statistics import estimate
+from holdover.runs.metrics import is_time, lower_is_better, main_metric, merit
 
 _log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def logged_measures(runs: list[Run], names: Sequence[str], reduce: str | None) -
         raise UserError(f"--reduce {reduce} is unknown; choose from {', '.join(REDUCTIONS)}")
     known = _known(runs)
     if not names:
-        main = (next((name for name in run.main_metrics if name in run.names), "") for run in runs)
+        main = (main_metric(run.main_metrics, run.rows) or "" for run in runs)
         # A fold's point is its test set.
         folds = (run for run in runs if run.settings.get("data.fold", "null") != "null")
         tests = (name for run in folds for name in run.main_metrics if name.startswith("test_"))
@@ -72,11 +73,11 @@ def reach_measures(runs: list[Run], goal: str) -> list[Measure]:
     if not name or not math.isfinite(threshold):
         raise UserError(f"--reach {goal}: write NAME=VALUE, such as success_rate=0.9")
     _require(f"--reach {goal}", name, _known(runs))
-    sign, relation = (-1, "<=") if lower_is_better(name) else (1, ">=")
+    relation, bar = "<=" if lower_is_better(name) else ">=", merit(name, threshold)
 
     def until(axis: str) -> Measure:
         def of_run(run: Run) -> float | None:
-            passed = (sign * row.get(name, math.nan) >= sign * threshold for row in run.rows)
+            passed = (merit(name, row.get(name, math.nan)) >= bar for row in run.rows)
             return next(compress(run.along(axis), passed), None)
 
         return Measure(

@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 
 from holdover.errors import UserError, suggest
 from holdover.report.compare.groups import Group
-from holdover.report.compare.run import Run, is_time, step_axis
+from holdover.report.compare.run import Run, step_axis
 from holdover.report.compare.statistics import estimate
 from holdover.report.compare.tables import SHARED, UNFINISHED
+from holdover.runs.metrics import is_time
 
 Array = NDArray[np.float64]
 

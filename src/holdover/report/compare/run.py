@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
+from os.path import commonpath
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -56,15 +57,6 @@ def step_axis(runs: list[Run]) -> str:
     return max(STEP_AXES, key=lambda axis: sum(axis in run.names for run in runs))
 
 
-def is_time(name: str) -> bool:
-    return name.endswith("_time")
-
-
-def lower_is_better(name: str) -> bool:
-    # Other tools write LossQ or train/loss.
-    return is_time(name) or "loss" in name.lower()
-
-
 def flatten(config: Mapping[str, Any], prefix: str = "") -> Settings:
     """Dotted keys and values as an override spells them: {agent: {name: sac}} is agent=sac."""
     settings: Settings = {}
@@ -76,6 +68,17 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> Settings:
         else:
             settings[f"{prefix}{key}"] = _spell(value)
     return settings
+
+
+def setting_key(key: str) -> str:
+    """The key under which `flatten` files an option: agent.name is agent."""
+    return key.removesuffix(".name").removesuffix("._target_")
+
+
+def places(runs: list[Run]) -> dict[Run, str]:
+    """Each run's path, from the folder that holds them all."""
+    root = Path(commonpath([run.path.parent for run in runs]))
+    return {run: run.path.relative_to(root).as_posix() for run in runs}
 
 
 def buckets(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from holdover.report.compare.measures import REDUCTIONS, Measure, Result
-from holdover.report.compare.run import is_time, lower_is_better
+from holdover.runs.metrics import is_time, lower_is_better
 
 UNFINISHED, SHARED = "*", "~"
 _BAR_WIDTH = 20
