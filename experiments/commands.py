@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,19 +21,28 @@ class Measured(NamedTuple):
     out: str
 
 
-def measure(*command: object) -> Measured:
+def measure(*command: object, stop_after: float = 1e6) -> Measured:
     """A script starts with an empty cache of data and compiled code, as a new installation does."""
     with tempfile.TemporaryFile("w+") as out:
         env = os.environ | {"HOLDOVER_CACHE": _CACHE.name}
         start = time.perf_counter()
         process = subprocess.Popen([str(word) for word in command], stdout=out, env=env)
+        timer = threading.Timer(stop_after, process.terminate)
+        timer.daemon = True
+        timer.start()
         _, status, usage = os.wait4(process.pid, 0)
+        timer.cancel()
         seconds, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
-        if process.returncode:
+        if process.returncode and seconds < stop_after:
             raise SystemExit(f"{' '.join(map(str, command))} ended with {process.returncode}")
         out.seek(0)
         unit = 1 if sys.platform == "darwin" else 1024
         return Measured(round(seconds, 2), round(usage.ru_maxrss * unit / 1e6), out.read())
+
+
+def resident_mb(pid: int) -> float:
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return round(pages * os.sysconf("SC_PAGE_SIZE") / 1e6, 1)
 
 
 class Peer:

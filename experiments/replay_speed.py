@@ -43,7 +43,7 @@ def full(side: str) -> dict[str, Any]:
     replay, block = state.replay, state.replay.take(jnp.arange(5_000) % 50)
     while replay.size < replay.capacity:
         replay = with_a_copy(replay, block)
-    episodes = task.collector.collect(state.model, Played(0, 0), 1)
+    episodes = task.collector.collect(task.collector.explorer(state.model), Played(0, 0), 1)
     return {"task": task, "state": state.replace(replay=replay), "episodes": episodes}
 
 

@@ -9,7 +9,6 @@ meets them all. Each side's first turn is a warm-up. No side's time includes eva
 import argparse
 import json
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 from statistics import median
@@ -17,39 +16,22 @@ from typing import Any
 
 from commands import HOLDOVER, Peer, measure
 from recording import record
-from step_timing import task_of
-
-from holdover.core.clock import Clock
+from step_timing import cycles_turn
 
 PEERS_OF = {"td3": ("stable_baselines3", "sbx"), "sac": ("sbx",)}
-CYCLES, TURNS_PER_EPOCH = 10, 5
-
-
-def holdover_turn(*overrides: str) -> Callable[[], dict[str, float]]:
-    task = task_of("experiment=fetch_classic", *overrides)
-    state = task.init()
-
-    def turn() -> dict[str, float]:
-        nonlocal state
-        clock = Clock()
-        for _ in range(CYCLES):
-            with clock.measure("epoch_time"):
-                state, _ = task.advance(state, clock)
-        return {name: clock.read()[name] for name in ("epoch_time", "collect_time", "update_time")}
-
-    return turn
+CYCLES = 10
 
 
 def compare(python: str, agent: str, rounds: int) -> dict[str, Any]:
     ours = {"serial": "rl.overlap=false", "overlap": "rl.overlap=true"}
-    turns = {side: holdover_turn(f"agent={agent}", choice) for side, choice in ours.items()}
+    turns = {side: cycles_turn(CYCLES, f"agent={agent}", choice) for side, choice in ours.items()}
     with ExitStack() as stack:
         for library in PEERS_OF[agent]:
             peer = stack.enter_context(closing(Peer(python, "fetch_cycles.py")))
             turns[library] = partial(peer.ask, library, agent.upper(), CYCLES)
         first, *timed = ({side: turn() for side, turn in turns.items()} for _ in range(1 + rounds))
     results: dict[str, Any] = {
-        side: {n: round(TURNS_PER_EPOCH * median(t[side][n] for t in timed), 2) for n in names}
+        side: {n: round(median(t[side][n] for t in timed), 2) for n in names}
         for side, names in first.items()
     }
     for side in ours:

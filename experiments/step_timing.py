@@ -15,6 +15,7 @@ from holdover.api.config.schema import validate
 from holdover.api.kinds import kind_of
 from holdover.api.training import building
 from holdover.core.allocator import LARGEST_KEPT
+from holdover.core.clock import Clock
 
 STEPS, WARM_UP = 12, 2  # a turn; the first steps refill the caches and are not counted
 MALLOC = {
@@ -30,10 +31,27 @@ Turn = Callable[[], dict[str, Any]]
 
 
 def task_of(*overrides: str) -> Any:
-    entries = compose([*overrides, "device=cpu"])
+    entries = compose(["device=cpu", *overrides])
     kind = kind_of(entries)
     with building(kind, validate(kind.schema, entries), {}, 1, restoring=False) as (built, _):
         return built.task
+
+
+def cycles_turn(cycles: int, *overrides: str) -> Turn:
+    """So many `fetch_classic` cycles. Their times are scaled to an epoch."""
+    task = task_of("experiment=fetch_classic", *overrides)
+    state = task.init()
+
+    def turn() -> dict[str, float]:
+        nonlocal state
+        clock = Clock()
+        for _ in range(cycles):
+            with clock.measure("epoch_time"):
+                state, _ = task.advance(state, clock)
+        names = ("epoch_time", "collect_time", "update_time")
+        return {name: clock.read()[name] * task.stretches_per_epoch / cycles for name in names}
+
+    return turn
 
 
 def training_turn(task: Any) -> Turn:

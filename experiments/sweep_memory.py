@@ -9,11 +9,11 @@ import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+from commands import resident_mb
 from recording import record
 
 JOB = [
@@ -30,11 +30,6 @@ SWEEPS = {
 SETTLED = 10  # jobs after which every bounded cache is full
 
 
-def resident_mb() -> float:
-    pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return round(pages * os.sysconf("SC_PAGE_SIZE") / 1e6, 1)
-
-
 def measure(swept: str) -> dict[str, Any]:
     import jax
 
@@ -45,7 +40,7 @@ def measure(swept: str) -> dict[str, Any]:
     memory, compiled = [], []
 
     def after_job(*_: object) -> None:
-        memory.append(resident_mb())
+        memory.append(resident_mb(os.getpid()))
         compiled.append(sum("backend_compile" in event for event in events))
         events.clear()
 

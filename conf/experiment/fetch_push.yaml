@@ -1,12 +1,12 @@
 # @package _global_
-# A starting point for FetchPush. It is not tuned, and its success has not been measured.
+# FetchPush to 90% in the least time on two cores. docs/rl.md says what each option is worth.
 defaults:
   - override /task: reinforce
   - override /agent: ddpg
 
 stop_at: 0.9
-epochs: 80
-batch_size: 256
+epochs: 60
+batch_size: 128
 env:
   id: FetchPush-v4
 agent:
@@ -17,18 +17,22 @@ agent:
   tau: 0.05
   policy_delay: 2
   target_clip: [-20, 0]
+  value_floor: true
   action_l2: 0.05
   action_noise: 0.2
-  random_actions: 0.3
-  random_hold: 4
+  random_actions: 0.2
+  random_hold: 3
+  imitate_for: 22_000
 replay:
+  capacity: 300_000
   her: future
-  moved_weight: 50
+  moved_weight: 10
 rl:
-  cycles_per_epoch: 50
-  steps_per_cycle: 100
-  updates_per_cycle: 50
-  random_steps: 5000
+  cycles_per_epoch: 25
+  steps_per_cycle: 200
+  updates_per_cycle: 200
+  random_steps: 7000
+  patience: 20
   overlap: true
 eval:
   episodes: 10

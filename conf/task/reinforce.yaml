@@ -23,6 +23,7 @@ rl:
   steps_per_cycle: 200  # on average, since episodes are played whole
   updates_per_cycle: 200
   random_steps: 1000    # the first steps take uniform random actions
+  patience: null        # cut an exploring episode whose achieved goal has stood still for this long
   envs: 1               # simulators that play side by side
   overlap: false        # collect the next cycle's episodes while this one's updates run
 

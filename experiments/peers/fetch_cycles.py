@@ -1,6 +1,6 @@
-"""The peers' side of rl_speed.py: an agent with HER under the classic protocol.
+"""The peers' side of the RL benchmarks: an agent with HER under the classic protocol.
 
-Each line of input is `stable_baselines3|sbx TD3|SAC CYCLES`.
+Each line of input is `stable_baselines3|sbx TD3|SAC CYCLES`, and its answer is scaled to an epoch.
 It does without the observation normaliser and the random actions, which only saves it time.
 """
 
@@ -48,4 +48,4 @@ for line in sys.stdin:
     agent, start = make(library, name), time.perf_counter()
     agent.learn(50 * int(cycles), reset_num_timesteps=False)
     assert agent._n_updates == agent.num_timesteps // 50 * 40, "the peer did other work"
-    print(json.dumps({"epoch_time": time.perf_counter() - start}), flush=True)
+    print(json.dumps({"epoch_time": (time.perf_counter() - start) * 50 / int(cycles)}), flush=True)

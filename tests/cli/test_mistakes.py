@@ -55,6 +55,8 @@ MISTAKES = {
     "agent=ddpg agent.alpha=0.1": "agent.alpha is not a key of agent=ddpg",
     "optimizer.momentum=0.9": "not a key of optimizer=adam",
     "replay.k=8": "no effect",
+    "agent.imitate_for=9": "no effect",
+    "rl.patience=5": "has no goals",
     "hydra.run.dir=out": "run_dir",
 }
 
@@ -97,7 +99,7 @@ def test_cfg_job_prints_the_classic_protocol_and_trains_nothing(cli):
         cli("train", "experiment=fetch_classic", "--cfg", "job", "agent=sac").out
     )
     assert (config["epochs"], config["batch_size"], config["eval"]["episodes"]) == (20, 256, 10)
-    assert list(config["rl"].values()) == [50, 50, 40, 0, 1, False]  # one simulator, no overlap
+    assert list(config["rl"].values()) == [50, 50, 40, 0, None, 1, False]
     assert config["agent"].items() >= {
         "hidden": [256, 256], "gamma": 0.98, "tau": 0.01, "alpha": 0.2, "action_noise": 0.2,
         "random_actions": 0.3, "target_clip": [-50, 0],

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from holdover.rl.hindsight import goal_sources
+from holdover.rl.hindsight import goal_offsets
 from holdover.rl.replay import Replay
 from holdover.rl.sum_tree import SumTree
 
@@ -65,7 +65,8 @@ ALLOWED = {
 
 @jax.jit
 def sources_by_strategy(replay, slots):
-    return {name: goal_sources(name, replay, slots, jax.random.key(0)) for name in ALLOWED}
+    offsets = {name: goal_offsets(name, replay, slots, jax.random.key(0)) for name in ALLOWED}
+    return {name: (slots + offset) % replay.capacity for name, offset in offsets.items()}
 
 
 def test_goals_come_from_exactly_the_steps_that_a_strategy_allows(cases, empty):

@@ -12,7 +12,7 @@ HER = ("replay.her=future", "rl.steps_per_cycle=300")
 
 def relabelled(task, state, count=2000):
     her, slots = task.cycle.hindsight, state.replay.draw(jax.random.key(0), count)
-    rows = jax.jit(her.sample)(state.replay, slots, state.trainer.endings, jax.random.key(1))
+    rows, _ = jax.jit(her.sample)(state.replay, slots, state.trainer.endings, jax.random.key(1))
     goals = rows.observation[:, her.spaces.locate("desired_goal")[1]]
     return jax.device_get((rows, her.achieved(rows), goals, state.replay.take(slots)))
 

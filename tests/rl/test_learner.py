@@ -72,18 +72,6 @@ def test_target_smoothing_differs_by_row_and_is_clipped():
     assert (abs(noise) > 0.2).mean() == pytest.approx(2 * stats.norm.sf(1), abs=0.03)
 
 
-def test_with_bounds_1_to_5_exploration_is_centred_scaled_and_differs_by_row():
-    def tried(agent):
-        learner, variables = learner_of(agent), {"params": {"actor": linear([[0]], [0])}}
-        action = learner.explore(variables, jnp.zeros((8000, 1)), KEY, KEY, jnp.array(False))
-        return np.asarray(learner.model.apply(variables, action, method="rescale"))[:, 0]
-
-    assert stats.kstest(tried(rl.ddpg(action_noise=0.1)), stats.norm(3, 0.2).cdf).pvalue > 0.01
-    mixed = tried(rl.ddpg(action_noise=0.0, random_actions=0.3))
-    assert (mixed != 3).mean() == pytest.approx(0.3, abs=0.02)
-    assert stats.kstest(mixed[mixed != 3], stats.uniform(1, 4).cdf).pvalue > 0.01
-
-
 def test_the_squashed_density_is_the_change_of_variables_and_survives_saturation():
     action, log_prob = squashed_gaussian(jnp.full((5, 2), 0.3), jnp.full((5, 2), -0.5), KEY)
     action = np.asarray(action, float)
@@ -168,3 +156,8 @@ def test_each_agent_learns_the_true_values_of_a_probe_environment(agent, tiny, m
     for critic in values:
         np.testing.assert_allclose(critic, [1, 0.5 + bonus, (1 + bonus) / 0.5, -1], atol=0.04)
     assert run.act(states[3]) == pytest.approx(4, abs=0.25)
+
+
+def test_a_floor_raises_the_td_target_and_never_lowers_it():
+    batch = batch_of([1.0, 1.0, 1.0])._replace(floor=jnp.array([-jnp.inf, 2, 7]))
+    assert literal_nets(rl.ddpg(gamma=0.5)).td_target(batch, KEY).tolist() == [6, 6, 7]

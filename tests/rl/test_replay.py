@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from holdover.rl.environments import Episode
-from holdover.rl.hindsight import goal_sources
+from holdover.rl.hindsight import goal_offsets
 from holdover.rl.replay import Replay
 from holdover.tasks.collecting import chunks, transitions
 
@@ -24,7 +24,7 @@ def ring(capacity, lengths):
 def pairs(replay, strategy, draws=4000):
     """The distinct (state, relabelled goal) that sampling gives."""
     slots = replay.draw(KEY, draws)
-    sources = goal_sources(strategy, replay, slots, jax.random.key(1))
+    sources = slots + goal_offsets(strategy, replay, slots, jax.random.key(1))
     states, goals = replay.take(slots).observation, replay.take(sources).next_observation
     return set(map(tuple, np.hstack([states, goals]).astype(int).tolist()))
 

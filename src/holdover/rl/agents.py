@@ -24,6 +24,7 @@ class Agent:
     tau: float = 0.005
     policy_delay: int = 1
     target_clip: tuple[float, float] | None = None
+    value_floor: bool = False
     target_noise: float = 0.0
     target_noise_clip: float = 0.5
     action_l2: float = 0.0
@@ -35,6 +36,7 @@ class Agent:
     action_noise: float = 0.1
     random_actions: float = 0.0
     random_hold: float = 1.0
+    imitate_for: int = 0
 
     actor_lr: float | None = None
     critic_lr: float | None = None

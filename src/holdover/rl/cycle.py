@@ -1,7 +1,8 @@
-"""The compiled parts of a cycle: choosing an action, storing steps, and learning from replay."""
+"""The compiled parts of a cycle: storing steps, and learning from replay."""
 
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -11,12 +12,15 @@ from jaxtyping import Array, PRNGKeyArray
 
 from holdover.core.compiling import jit_for_one_use
 from holdover.core.randomness import key_for
-from holdover.core.task import State, Variables
+from holdover.core.task import State
+from holdover.rl import imitation
 from holdover.rl.hindsight import Hindsight
 from holdover.rl.learner import Learner, Learning, Totals
 from holdover.rl.losses import Batch
 from holdover.rl.priorities import Prioritized
 from holdover.rl.replay import Replay, Transitions
+
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits even with AVX-512
 
 
 class Trainer(struct.PyTreeNode):
@@ -54,20 +58,6 @@ class Cycle:
             Replay.empty(*sizes, weighted=bool(self.prioritized or self.moved_weight)),
         )
 
-    def explore(
-        self,
-        variables: Variables,
-        observation: Array,
-        seed: Array,
-        env_step: Array,
-        drawn_at: Array,
-        at_random: Array,
-    ) -> tuple[Array, Any]:
-        """`drawn_at` is the step whose choice, of a random action or none, still holds."""
-        key, held = (key_for(seed, "explore", step) for step in (env_step, drawn_at))
-        action = self.learner.explore(variables, observation, key, held, at_random)
-        return action, self.learner.model.apply(variables, action, method="rescale")
-
     def store(self, state: State, rows: Transitions, count: Array, ends: Transitions) -> State:
         """Adds the first `count` rows to the replay and to the normaliser's statistics.
 
@@ -101,8 +91,10 @@ class Cycle:
             weight = self.prioritized.weights(
                 state.replay.masses(slots), state.trainer.learning.step
             )
-        if self.hindsight:
-            rows = self.hindsight.sample(state.replay, slots, state.trainer.endings, goal_key)
+        agent, floor = self.learner.agent, None
+        if her := self.hindsight:
+            rows, wait = her.sample(state.replay, slots, state.trainer.endings, goal_key)
+            floor = her.value_floor(rows, wait, agent.gamma) if agent.value_floor else None
         else:
             rows = state.replay.take(slots)
         inputs = self.learner.model.bind(state.model).inputs
@@ -113,6 +105,8 @@ class Cycle:
             next_observation=inputs(rows.next_observation),
             terminated=rows.terminated,
             weight=weight,
+            imitation=self._imitation(state, slots),
+            floor=floor,
         )
         return batch, slots
 
@@ -140,12 +134,18 @@ class Cycle:
     def _favour(self, ends: Transitions) -> Any:
         if not (self.hindsight and self.moved_weight):
             return 1.0
-        return jnp.where(self.hindsight.has_moved(ends), self.moved_weight, 1.0)
+        first, last = (jax.tree.map(itemgetter(jnp.array([row])), ends) for row in (0, 1))
+        return jnp.where(self.hindsight.has_moved(first, last)[0], self.moved_weight, 1.0)
+
+    def _imitation(self, state: State, slots: Array) -> Array | None:
+        if not (self.hindsight and (updates := self.learner.agent.imitate_for)):
+            return None
+        weight = imitation.weight_at(state.trainer.learning.step, updates)
+        return weight * self.hindsight.leads_to_a_move(state.replay, slots)
 
 
 class Compiled(NamedTuple):
     init: Any
-    explore: Any
     store: Any
     learn: Any
 
@@ -154,7 +154,6 @@ class Compiled(NamedTuple):
 def compiled(cycle: Cycle) -> Compiled:
     return Compiled(
         init=jit_for_one_use(cycle.init),
-        explore=jax.jit(cycle.explore),
         store=jax.jit(cycle.store, donate_argnums=0),
-        learn=jax.jit(cycle.learn, donate_argnums=0),
+        learn=jax.jit(cycle.learn, donate_argnums=0, compiler_options=_WIDE_VECTORS),
     )

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import math
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stderr
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from holdover.rl.spaces import Spaces
 # (flat observation, step of the episode) -> (action in [-1, 1], action for the environment)
 Policy = Callable[[np.ndarray, int], tuple[Any, Any]]
 
+_STILL = 0.01  # of the way to the desired goal
 _ENDLESS = 100_000  # where no time limit is known, an episode this long will never end
 
 
@@ -50,8 +52,12 @@ def play(
     seed: int,
     limit: int | None,
     keep_infos: bool = False,
+    patience: int | None = None,
 ) -> Episode:
-    """One episode from a seeded reset, or its first `limit` steps. Nothing resets by itself."""
+    """One episode from a seeded reset, or its first `limit` steps. Nothing resets by itself.
+
+    It is also cut short once its achieved goal has stood still for `patience` steps.
+    """
     actions: list[np.ndarray] = []
     rewards, packed = [], []
     terminated = truncated = False
@@ -62,6 +68,8 @@ def play(
             if limit is None and len(actions) == _ENDLESS:
                 raise RunError(f"an episode is {_ENDLESS} steps long; set env.max_episode_steps")
             if not np.isfinite(observations[-1]).all():
+                break
+            if patience and _has_stood_still(observations, patience, spaces):
                 break
             action, command = policy(observations[-1], len(actions))
             command = np.array(command, env.action_space.dtype)
@@ -102,6 +110,14 @@ def probe(env: gym.Env, spaces: Spaces) -> Episode:
         return play(env, spaces, at_random, seed=0, limit=50, keep_infos=True)
     except RunError as error:
         raise UserError(f"env.id: {error}") from error
+
+
+def _has_stood_still(observations: list[np.ndarray], steps: int, spaces: Spaces) -> bool:
+    """The move is set against the way that was left, since goals come in any unit."""
+    if len(observations) <= steps:
+        return False
+    before, now = (spaces.way_to_goal(observations[index]) for index in (-1 - steps, -1))
+    return math.dist(before, now) < _STILL * math.hypot(*before)
 
 
 def _nearest(name: str) -> str:

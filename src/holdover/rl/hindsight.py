@@ -31,14 +31,30 @@ class Hindsight:
 
     def sample(
         self, replay: Replay, slots: Int[Array, " n"], endings: Array, key: PRNGKeyArray
-    ) -> Transitions:
-        """The rows in `slots`, `share` of them with a goal that their own episode achieved."""
+    ) -> tuple[Transitions, Int[Array, " n"]]:
+        """The rows in `slots`, `share` of them with a goal that their own episode achieved.
+
+        Also gives how many steps after each row that was; it is negative for any other goal.
+        """
         source_key, coin_key = jax.random.split(key)
-        real = replay.take(slots)
-        sources = goal_sources(self.strategy, replay, slots, source_key)
-        relabelled = self._relabel(real, self.achieved(replay.take(sources)), endings)
+        real, offsets = replay.take(slots), goal_offsets(self.strategy, replay, slots, source_key)
+        relabelled = self._relabel(real, self.achieved(replay.take(slots + offsets)), endings)
         chosen = jax.random.bernoulli(coin_key, self.share, slots.shape)
-        return jax.tree.map(lambda a, b: jax.vmap(jnp.where)(chosen, a, b), relabelled, real)
+        rows = jax.tree.map(lambda a, b: jax.vmap(jnp.where)(chosen, a, b), relabelled, real)
+        return rows, jnp.where(chosen, offsets, -1)
+
+    def value_floor(self, rows: Transitions, wait: Array, gamma: float) -> Float[Array, " n"]:
+        """The return of doing as the episode did for `wait` steps, and then staying at the goal.
+
+        A step on the way counts as the batch's worst. After Zhao and Xu 2022, "Faster
+        reinforcement learning with value target lower bounding".
+        """
+        goal = self.desired(rows)
+        success = self.reward(goal, goal, rows.info)
+        arrived = jnp.minimum(success, success / (1 - gamma))  # whether or not it ends the episode
+        discount = gamma ** wait.astype(jnp.float32)
+        floor = (1 - discount) / (1 - gamma) * rows.reward.min() + discount * arrived
+        return jnp.where(wait < 0, -jnp.inf, floor)
 
     def judge(self, rows: Transitions, counted: Array) -> tuple[Transitions, Array]:
         """Marks the new rows that ended for a reason other than their goal.
@@ -46,22 +62,30 @@ class Hindsight:
         Also counts the successes that went on and those that ended, which is how an
         environment without `compute_terminated` shows whether success ends an episode.
         """
-        desired = rows.observation[:, self.spaces.locate("desired_goal")[1]]
+        desired = self.desired(rows)
         won = self._ends(rows, desired, self.reward(self.achieved(rows), desired, rows.info))
         endings = jnp.stack([won & ~rows.terminated & counted, won & rows.terminated & counted])
         return rows._replace(failed=rows.terminated & ~won), endings.sum(1)
 
-    def has_moved(self, ends: Transitions) -> Array:
-        """From an episode's first and last rows: would its start be a failure as its end's goal?
+    def has_moved(self, first: Transitions, last: Transitions) -> Array:
+        """Would the start of `first` be a failure, with the outcome of `last` as its goal?
 
-        If not, relabelling makes every step a success, and the episode teaches little.
+        If not, relabelling makes every step between them a success, which teaches little.
         """
-        start = ends.observation[:1, self.spaces.locate("achieved_goal")[1]]
-        end, info = self.achieved(ends)[1:], None if ends.info is None else ends.info[1:]
-        return (self.reward(start, end, info) < self.reward(end, end, info))[0]
+        start = first.observation[:, self.spaces.locate("achieved_goal")[1]]
+        end = self.achieved(last)
+        return self.reward(start, end, last.info) < self.reward(end, end, last.info)
+
+    def leads_to_a_move(self, replay: Replay, slots: Int[Array, " n"]) -> Array:
+        """Whether the achieved goal is still at its start after these rows, but ends elsewhere."""
+        first, last = (replay.take(slots + way) for way in replay.episode_around(slots))
+        return self.has_moved(first, last) & ~self.has_moved(first, replay.take(slots))
 
     def achieved(self, rows: Transitions) -> Goals:
         return rows.next_observation[:, self.spaces.locate("achieved_goal")[1]]
+
+    def desired(self, rows: Transitions) -> Goals:
+        return rows.observation[:, self.spaces.locate("desired_goal")[1]]
 
     def with_goal(self, observation: Array, goal: Goals) -> Array:
         return observation.at[:, self.spaces.locate("desired_goal")[1]].set(goal)
@@ -86,14 +110,10 @@ class Hindsight:
         return self.terminated(self.achieved(rows), goal, rows.info) != 0
 
 
-def goal_sources(
+def goal_offsets(
     strategy: Strategy, replay: Replay, slots: Int[Array, " n"], key: PRNGKeyArray
 ) -> Int[Array, " n"]:
-    """For each slot, the row of the same episode whose outcome becomes its goal.
-
-    Later steps are newer, so they are always still in the ring; earlier ones may be gone.
-    """
-    later = replay.rows.later[slots]
-    earlier = jnp.minimum(replay.rows.earlier[slots], replay.older(slots))
-    first = {"future": jnp.zeros_like(later), "final": later, "episode": -earlier}[strategy]
-    return (slots + jax.random.randint(key, slots.shape, first, later + 1)) % replay.capacity
+    """From each slot to the row of the same episode whose outcome becomes its goal."""
+    back, on = replay.episode_around(slots)
+    first = {"future": jnp.zeros_like(on), "final": on, "episode": back}[strategy]
+    return jax.random.randint(key, slots.shape, first, on + 1)

@@ -12,8 +12,9 @@ from jaxtyping import Array, PRNGKeyArray
 from holdover.core.task import Variables
 from holdover.errors import UserError
 from holdover.optimizers import Optimizer
+from holdover.rl import imitation
 from holdover.rl.agents import Agent
-from holdover.rl.losses import Batch, Loss, Networks, add_noise, alpha_loss
+from holdover.rl.losses import Batch, Loss, Networks, alpha_loss
 from holdover.rl.networks import ActorCritic
 
 Params = dict[str, Any]
@@ -54,26 +55,6 @@ class Learner:
         rate = {"actor": agent.actor_lr, "critic": agent.critic_lr, "log_alpha": agent.alpha_lr}
         return self.optimizer.scaled((rate[part] or self.base_lr) / self.base_lr)
 
-    def explore(
-        self,
-        variables: Variables,
-        observation: Array,
-        key: PRNGKeyArray,
-        held: PRNGKeyArray,
-        at_random: Array,
-    ) -> Array:
-        """The action to try, in [-1, 1]. While `held` stays the same, so does a random action."""
-        act_key, noise_key, _, _ = jax.random.split(key, 4)
-        _, _, coin_key, uniform_key = jax.random.split(held, 4)
-        inputs: Any = self.model.apply(variables, observation, method="inputs")
-        action, _ = Networks(self.agent, self.model, variables["params"], {}).act(inputs, act_key)
-        at_random |= jax.random.bernoulli(coin_key, self.agent.random_actions, action.shape[:-1])
-        return jnp.where(
-            at_random[..., None],
-            jax.random.uniform(uniform_key, action.shape, minval=-1),
-            add_noise(action, noise_key, self.agent.action_noise),
-        )
-
     def update(
         self, params: Params, learning: Learning, batch: Batch, key: PRNGKeyArray
     ) -> tuple[Params, Learning, Totals]:
@@ -108,7 +89,7 @@ class Learner:
         self, params: Params, learning: Learning, batch: Batch, key: PRNGKeyArray
     ) -> tuple[Params, Learning, Totals]:
         new, learning, totals = self._descend(
-            "actor", self.agent.actor_loss, params, learning, batch, key
+            "actor", self._actor_loss, params, learning, batch, key
         )
         if self.agent.learn_alpha:
             # From the old actor and the same key, so that XLA computes the draw once for both.
@@ -122,6 +103,16 @@ class Learner:
         live = {part: new[part] for part in learning.targets}
         targets = optax.incremental_update(live, learning.targets, self.agent.tau)
         return new, learning.replace(targets=targets), totals
+
+    def _actor_loss(
+        self, nets: Networks, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[Array, dict[str, Array]]:
+        result = self.agent.actor_loss(nets, batch, key)
+        losses, extras = _checked(result, "actor", batch.weight.shape)
+        if batch.imitation is not None:
+            action, _ = nets.act(batch.observation, key)
+            losses += batch.imitation * imitation.error(action, batch.action)
+        return losses, extras
 
     def _descend(
         self,

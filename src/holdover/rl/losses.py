@@ -30,6 +30,8 @@ class Batch(NamedTuple):
     next_observation: Observations
     terminated: Bool[Array, " batch"]  # false at a time limit, which must still bootstrap
     weight: PerSample  # the learner applies it; a loss need not
+    imitation: PerSample | None = None  # likewise: how much the actor is to repeat this action
+    floor: PerSample | None = None  # a return that is known to be within reach
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Networks:
             action = add_noise(action, noise_key, agent.target_noise, agent.target_noise_clip)
         value = self.target.q(batch.next_observation, action).min(0) - self.alpha * log_prob
         target = batch.reward + agent.gamma * jnp.where(batch.terminated, 0.0, value)
+        if batch.floor is not None:
+            target = jnp.maximum(target, batch.floor)
         if agent.target_clip is not None:
             target = jnp.clip(target, *agent.target_clip)
         return jax.lax.stop_gradient(target)

@@ -1,4 +1,7 @@
-"""An agent's networks, as one Flax model. Inside it, actions lie in [-1, 1]."""
+"""An agent's networks, as one Flax model. Inside it, actions lie in [-1, 1].
+
+exploring.py has the actor again in NumPy, and a test holds the two together.
+"""
 
 from functools import partial
 from typing import Any
@@ -13,7 +16,9 @@ from holdover.core.task import Variables
 from holdover.layers import Normalizer
 from holdover.rl.spaces import Spaces
 
-_LOG_STD_RANGE = (-20.0, 2.0)
+LOG_STD_RANGE = (-20.0, 2.0)
+MIN_STD, CLIP = 0.01, 5.0  # of the normaliser
+NORM_EPSILON = 1e-6
 
 
 class MLP(nn.Module):
@@ -29,7 +34,7 @@ class MLP(nn.Module):
         for index, width in enumerate(self.hidden):
             x = nn.Dense(width, kernel_init=init, dtype=self.dtype, name=f"hidden{index}")(x)
             if self.layer_norm:
-                x = nn.LayerNorm(dtype=self.dtype, name=f"norm{index}")(x)
+                x = nn.LayerNorm(NORM_EPSILON, dtype=self.dtype, name=f"norm{index}")(x)
             x = nn.relu(x)
         x = nn.Dense(self.outputs, kernel_init=init, dtype=self.dtype, name="output")(x)
         return x.astype(jnp.float32)
@@ -63,7 +68,7 @@ class ActorCritic(nn.Module):
 
     def setup(self) -> None:
         outputs = self.spaces.action_size * (2 if self.stochastic else 1)
-        self.normalizer = Normalizer(min_std=0.01, clip=5.0)
+        self.normalizer = Normalizer(min_std=MIN_STD, clip=CLIP)
         self.actor = MLP(self.hidden, outputs, self.dtype, self.layer_norm)
         self.critic = Critics(self.hidden, self.critics, self.dtype, self.layer_norm)
 
@@ -84,7 +89,7 @@ class ActorCritic(nn.Module):
         if not self.stochastic:
             return self.actor(inputs), None
         mean, log_std = jnp.split(self.actor(inputs), 2, axis=-1)
-        return mean, jnp.clip(log_std, *_LOG_STD_RANGE)
+        return mean, jnp.clip(log_std, *LOG_STD_RANGE)
 
     def q(self, inputs: Array, action: Array, count: int | None = None) -> Array:
         """The values of the first `count` critics, or of all: [critics, *batch]."""
@@ -105,11 +110,7 @@ class ActorCritic(nn.Module):
     def _extended(self, observation: Array) -> Array:
         if not self.relative_goal:
             return observation
-        achieved, desired = (
-            self.spaces.locate(f"{key}_goal")[1] for key in ("achieved", "desired")
-        )
-        way = observation[..., desired] - observation[..., achieved]
-        return jnp.concatenate([observation, way], axis=-1)
+        return jnp.concatenate([observation, self.spaces.way_to_goal(observation)], axis=-1)
 
 
 @partial(jax.jit, static_argnums=0)

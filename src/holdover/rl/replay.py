@@ -89,7 +89,14 @@ class Replay(struct.PyTreeNode):
         return self.replace(tree=self.tree.set(slots, masses * _favour(self.take(slots))))
 
     def take(self, slots: Int[Array, " count"]) -> Transitions:
-        return jax.tree.map(lambda column: column[slots], self.rows)
+        return jax.tree.map(lambda column: column[slots % self.capacity], self.rows)
+
+    def episode_around(self, slots: Int[Array, " count"]) -> tuple[Array, Array]:
+        """The offsets from each row to its episode's first and last rows that the ring holds.
+
+        Later steps are newer, so they are always still there; earlier ones may be gone.
+        """
+        return -jnp.minimum(self.rows.earlier[slots], self.older(slots)), self.rows.later[slots]
 
     def older(self, slots: Int[Array, " count"]) -> Int[Array, " count"]:
         """How many rows still in the ring were added before each of these."""

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -93,6 +93,15 @@ class Spaces:
         index = [part.path for part in self.parts].index((key,))
         start = sum(part.size for part in self.parts[:index])
         return self.parts[index], slice(start, start + self.parts[index].size)
+
+    def way_to_goal(self, flat: Any) -> Any:
+        """Desired minus achieved goal, of NumPy's arrays or JAX's."""
+        achieved, desired = self._goal_places
+        return flat[..., desired] - flat[..., achieved]
+
+    @cached_property
+    def _goal_places(self) -> tuple[slice, slice]:
+        return self.locate("achieved_goal")[1], self.locate("desired_goal")[1]
 
     def flatten(self, observation: Any) -> Float[np.ndarray, "*batch observation"]:
         return np.concatenate([part.flatten(observation) for part in self.parts], axis=-1)

@@ -14,6 +14,7 @@ from holdover.errors import RunError
 from holdover.rl import infos
 from holdover.rl.cycle import Cycle, compiled
 from holdover.rl.environments import Episode, play
+from holdover.rl.exploring import Explorer
 from holdover.rl.networks import ActorCritic, greedy_action
 from holdover.rl.replay import Transitions
 from holdover.rl.simulators import Simulators
@@ -36,12 +37,18 @@ class Collector:
     simulators: Simulators
     seed: int
     time_limit: int | None
+    patience: int | None = None
 
-    def collect(self, model: Variables, played: Played, quota: int) -> list[Episode]:
+    def explorer(self, model: Variables) -> Explorer:
+        return Explorer(self.cycle.learner.agent, self.cycle.learner.model, model)
+
+    def collect(self, explorer: Explorer, played: Played, quota: int) -> list[Episode]:
         """Rounds of one whole episode a simulator, until the run has taken `quota` steps."""
         episodes: list[Episode] = []
         while played.steps < quota:
-            new = self.simulators.play(partial(self._explore, model, played), len(self.simulators))
+            new = self.simulators.play(
+                partial(self._explore, explorer, played), len(self.simulators)
+            )
             steps = sum(len(episode.rewards) for episode in new)
             episodes, played = (
                 episodes + new,
@@ -60,21 +67,19 @@ class Collector:
                 state = code.store(state, chunk, count, ends)
         return state
 
-    def _explore(self, model: Variables, played: Played, env: gym.Env, lane: int) -> Episode:
-        explore, learner = compiled(self.cycle).explore, self.cycle.learner
+    def _explore(self, explorer: Explorer, played: Played, env: gym.Env, lane: int) -> Episode:
         reset_seed = seed_for(self.seed, "train episode", played.episodes + lane)
-        noise_seed = np.uint32(seed_for(self.seed, "lane", lane) if lane else self.seed)
-        rng, drawn_at = np.random.default_rng([reset_seed, 1]), played.steps
-
-        def policy(observation: np.ndarray, step: int) -> tuple[Any, Any]:
-            nonlocal drawn_at
-            if rng.random() * learner.agent.random_hold < 1:
-                drawn_at = played.steps + step
-            is_early = played.steps + step * len(self.simulators) < self.cycle.random_steps
-            return explore(model, observation, noise_seed, played.steps + step, drawn_at, is_early)
-
-        options = {"limit": self.time_limit, "keep_infos": bool(self.cycle.info_bytes)}
-        return play(env, learner.model.spaces, policy, seed=reset_seed, **options)  # type: ignore[arg-type]
+        random_steps = (self.cycle.random_steps - played.steps) / len(self.simulators)
+        policy = explorer.policy(np.random.default_rng([reset_seed, 1]), random_steps)
+        return play(
+            env,
+            self.cycle.learner.model.spaces,
+            policy,
+            seed=reset_seed,
+            limit=self.time_limit,
+            keep_infos=bool(self.cycle.info_bytes),
+            patience=self.patience,
+        )
 
 
 def score_policy(

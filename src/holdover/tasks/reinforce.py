@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from holdover.core.clock import Clock
@@ -16,8 +15,6 @@ from holdover.rl.simulators import Simulators, submit
 from holdover.tasks.collecting import CHUNK, Collector, Played, score_policy, seeds_for_tests
 
 FRESH_EPISODES = 100
-
-_copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree))
 
 
 @dataclass(frozen=True)
@@ -51,11 +48,13 @@ class Reinforce:
             state, totals, rate = self._learn(state, clock)
         else:
             # The next cycle's episodes, by the policy as it is now: a lag of exactly one cycle.
-            model, played = _copy(state.model), Played.of(state)
+            explorer, played = self.collector.explorer(state.model), Played.of(state)
             with ThreadPoolExecutor(1) as pool:
                 learning = submit(pool, self._learn, state, clock)
                 with clock.measure("collect_time"):
-                    episodes = self.collector.collect(model, played, quota + self.steps_per_cycle)
+                    episodes = self.collector.collect(
+                        explorer, played, quota + self.steps_per_cycle
+                    )
                 state, totals, rate = learning.result()
             state = self.collector.store(state, episodes)
         trainer = state.trainer
@@ -90,7 +89,9 @@ class Reinforce:
         self.testers.close()
 
     def _fill(self, state: State, quota: int) -> State:
-        episodes = self.collector.collect(state.model, Played.of(state), quota)
+        if (played := Played.of(state)).steps >= quota:
+            return state
+        episodes = self.collector.collect(self.collector.explorer(state.model), played, quota)
         return self.collector.store(state, episodes)
 
     def _learn(self, state: State, clock: Clock) -> tuple[State, Totals, jax.Array]:

@@ -18,6 +18,7 @@ from holdover.api.run import Built, Objects
 from holdover.core.loop import Goal
 from holdover.errors import UserError, blame
 from holdover.rl import environments
+from holdover.rl.agents import Agent
 from holdover.rl.cycle import Cycle, compiled
 from holdover.rl.goal_rules import hindsight_for
 from holdover.rl.learner import Learner
@@ -38,15 +39,15 @@ def build(config: ReinforceConfig, objects: Objects, restoring: bool) -> Built:
     optimizer = build_optimizer(config.optimizer, config.schedule)
     agent = make_agent(config.agent, objects)
 
-    envs = [make_env(config.env, objects) for _ in range(2 * rl.envs)]
+    testers = rl.envs + rl.overlap  # one takes the learner's core, which is idle in a test
+    envs = [make_env(config.env, objects) for _ in range(rl.envs + testers)]
     test_env = envs[-1]
     spaces = Spaces.of(test_env.observation_space, test_env.action_space)
     probe = environments.probe(test_env, spaces)
     time_limit = time_limit_of(test_env, config.env)
     if replay.capacity < (longest := time_limit or len(probe.rewards)):
         raise UserError(f"replay.capacity: must hold a whole episode, so at least {longest}")
-    if agent.relative_goal and not spaces.has_goals:
-        raise UserError("agent.relative_goal: the environment has no goals; set it to false")
+    _refuse_idle_options(config, agent, spaces)
     if config.stop_at is not None and probe.success is not None and not 0 < config.stop_at <= 1:
         raise UserError(f"stop_at: a success rate lies above 0 and up to 1, not {config.stop_at}")
     hindsight = None
@@ -75,7 +76,7 @@ def build(config: ReinforceConfig, objects: Objects, restoring: bool) -> Built:
     )
     _try_out(cycle)
     task = Reinforce(
-        Collector(cycle, Simulators(envs[: rl.envs]), config.seed, time_limit),
+        Collector(cycle, Simulators(envs[: rl.envs]), config.seed, time_limit, rl.patience),
         testers=Simulators(envs[rl.envs :]),
         stretches_per_epoch=rl.cycles_per_epoch,
         steps_per_cycle=rl.steps_per_cycle,
@@ -94,6 +95,18 @@ def build(config: ReinforceConfig, objects: Objects, restoring: bool) -> Built:
         f"{' with hindsight' if hindsight else ''} on {env.id or env.target or env.given}",
         goal=None if config.stop_at is None else Goal(config.stop_at, task.confirm),
     )
+
+
+def _refuse_idle_options(config: ReinforceConfig, agent: Agent, spaces: Spaces) -> None:
+    if agent.relative_goal and not spaces.has_goals:
+        raise UserError("agent.relative_goal: the environment has no goals; set it to false")
+    if config.rl.patience and not spaces.has_goals:
+        raise UserError("rl.patience: the environment has no goals; set it to null")
+    for key, off in ("imitate_for", "0"), ("value_floor", "false"):
+        if getattr(agent, key) and config.replay.her == "none":
+            raise UserError(f"agent.{key} has no effect with replay.her=none; set it to {off}")
+    if agent.value_floor and agent.gamma == 1:
+        raise UserError("agent.value_floor needs agent.gamma below 1; change one of them")
 
 
 def _try_out(cycle: Cycle) -> None:

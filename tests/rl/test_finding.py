@@ -1,0 +1,74 @@
+"""The options that help an agent to find the object: imitation, the value floor and patience."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from holdover.rl.environments import Episode, play
+
+KEY = jax.random.key(0)
+LINE = ("env.id=Line-v0", "replay.her=future", "agent.gamma=0.5", "agent.normalize=false")
+LINE += ("agent.imitate_for=100", "agent.value_floor=true", "batch_size=500")
+
+
+def holding(task, *walks):
+    """A state whose replay holds these walks along the line, each towards the goal 9."""
+    episodes = [
+        Episode(
+            np.float32([[x, 9, x] for x in walk]),
+            np.full((len(walk) - 1, 1), 0.2, np.float32),
+            -np.ones(len(walk) - 1),
+            terminated=False,
+            success=None,
+            infos=[],
+        )
+        for walk in walks
+    ]
+    return task.collector.store(task.init(), episodes)
+
+
+def test_only_the_steps_before_a_move_are_imitated_and_ever_less(task_of):
+    task = task_of(*LINE)
+    state = holding(task, [0, 0, 0.1, 0.5, 0.5], [3, 3, 3.1], [5, 5, 5, 6])
+    leads = np.array([1, 1, 0, 0, 0, 0, 1, 1, 0])
+    for step, weight in (0, 100), (50, 100 / 4), (100, 0), (300, 0):
+        learning = state.trainer.learning.replace(step=jnp.int32(step))
+        later = state.replace(trainer=state.trainer.replace(learning=learning))
+        batch, slots = jax.jit(task.cycle.sample)(later, KEY)
+        assert_allclose(batch.imitation, weight * leads[slots])
+
+
+def test_imitation_aims_at_three_times_the_action_beside_any_actor_loss(task_of):
+    task = task_of(*LINE, "agent=ddpg", "schedule.base_lr=0.02", "agent.imitate_for=1e6")
+    learner = task.cycle.learner
+    indifferent = replace(learner.agent, actor_loss=lambda nets, batch, key: (0 * batch.reward, {}))
+    cycle = replace(task.cycle, learner=replace(learner, agent=indifferent), updates=300)
+    state, *_ = jax.jit(cycle.learn)(holding(task, [0, 0, 1]), np.uint32(0))
+    at_the_start = jnp.float32([0, 9, 0])
+    assert learner.model.apply(state.model, at_the_start)[0] == pytest.approx(0.6, abs=0.03)
+
+
+def test_the_floor_is_the_return_of_the_walk_to_a_relabelled_goal(task_of):
+    task = task_of(*LINE)
+    state = holding(task, [0, 1, 2, 3, 4])
+    batch, _ = jax.device_get(jax.jit(task.cycle.sample)(state, KEY))
+    way = batch.observation[:, 1] - batch.observation[:, 0]
+    returns = {1: 0, 2: -1, 3: -1 - 0.5, 4: -1 - 0.5 - 0.25}  # the step that arrives pays 0
+    assert set(way) > set(returns)
+    assert_allclose(batch.floor, [returns.get(steps, -np.inf) for steps in way])
+
+
+@pytest.mark.parametrize(("pushes", "length"), [(0, 3), (2, 5), (8, 8)])
+def test_patience_cuts_an_episode_once_the_goal_has_stood_still(pushes, length, task_of):
+    task = task_of("env.id=Line-v0")
+    env, spaces = task.testers._envs[0], task.cycle.learner.model.spaces
+
+    def policy(_, step):
+        return (np.float32([step < pushes]),) * 2
+
+    episode = play(env, spaces, policy, seed=0, limit=None, patience=3)
+    assert (len(episode.rewards), episode.terminated) == (length, False)
