@@ -2,6 +2,8 @@
 
 import os
 import re
+from contextlib import suppress
+from pathlib import Path
 
 from holdover.runs.provenance import cpu_model
 
@@ -20,6 +22,17 @@ def keep_compiled_code() -> None:
     except OSError:
         return
     if os.access(folder, os.W_OK):
+        _drop_torn_entries(folder)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder.absolute())
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+
+
+def _drop_torn_entries(folder: Path) -> None:
+    """JAX writes an entry in place and then its time. A kill between means endless warnings."""
+    import filelock
+
+    with suppress(OSError), filelock.FileLock(folder / ".lockfile", timeout=1):
+        for entry in folder.glob("*-cache"):
+            if not entry.with_name(entry.name.removesuffix("cache") + "atime").exists():
+                entry.unlink()

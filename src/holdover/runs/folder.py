@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import filelock
 import yaml
@@ -19,13 +19,33 @@ FORMAT = 1
 Row = dict[str, float]
 
 _LOCK, _CONFIG, _SPEC, _INFO = ".lock", "config.yaml", "spec.json", "run.json"
+_INFO_TYPES = {
+    **dict.fromkeys(("format", "threads", "jobs"), int),
+    **dict.fromkeys(("main_metrics", "import_paths", "resumed_on"), list),
+    "versions": dict,
+}
 _log = logging.getLogger(__name__)
 # libyaml, where PyYAML has it: parsing in Python would be most of the time to read a sweep.
 _SafeLoader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
 def _is_row(parsed: object) -> bool:
-    return isinstance(parsed, dict) and "epoch" in parsed
+    return isinstance(parsed, dict) and type(parsed.get("epoch")) in (int, float)
+
+
+def _damaged(path: Path, how: str) -> UserError:
+    return UserError(f"{path} is damaged: {how}; restore it from a copy")
+
+
+class _Entries(dict[str, Any]):
+    """A file's mapping, which blames the file for a key that is missing."""
+
+    def __init__(self, entries: Mapping[str, Any], path: Path) -> None:
+        super().__init__(entries)
+        self._path = path
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise _damaged(self._path, f"it has no {key}")
 
 
 @dataclass(frozen=True)
@@ -38,7 +58,7 @@ class RunFolder:
         folder = cls(Path(path).expanduser().resolve())
         if not folder.is_run():
             raise UserError(f"{path} is not a run: {folder._why_not_a_run()}")
-        found = folder.info().get("format")
+        found = folder.info()["format"]
         if found != FORMAT:
             raise UserError(
                 f"{path} is in run format {found}, and this release reads format {FORMAT}; "
@@ -70,10 +90,14 @@ class RunFolder:
         return self._read(_CONFIG, lambda text: yaml.load(text, _SafeLoader))
 
     def spec(self) -> dict[str, Any]:
-        return self._read(_SPEC, json.loads)
+        return _Entries(self._read(_SPEC, json.loads), self.path / _SPEC)
 
     def info(self) -> dict[str, Any]:
-        return self._read(_INFO, json.loads)
+        info = self._read(_INFO, json.loads)
+        for key, kind in _INFO_TYPES.items():
+            if key in info and not isinstance(info[key], kind):
+                raise _damaged(self.path / _INFO, f"its {key} is {info[key]!r}")
+        return _Entries(info, self.path / _INFO)
 
     def rows(self) -> list[Row]:
         """The log, one row an epoch. A line that a kill has torn is passed over."""
@@ -180,7 +204,7 @@ class RunFolder:
             reason = " ".join(str(error).split())
             raise UserError(f"cannot read {path} ({reason}); restore it from a copy") from error
         if not isinstance(content, dict):
-            raise UserError(f"{path} is damaged; restore it from a copy")
+            raise _damaged(path, "it holds no mapping")
         return content
 
     def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
