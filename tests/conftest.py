@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
-import numpy as np
 import pytest
 
 from holdover.cli import main
@@ -78,8 +77,8 @@ def spawn():
     """Starts `holdover ARGUMENTS...` as a process of its own, and ends it after the test."""
     started = []
 
-    def start(*arguments, **options):
-        command = [Path(sys.executable).with_name("holdover"), *map(str, arguments)]
+    def start(*arguments, under=(), **options):
+        command = [*under, Path(sys.executable).with_name("holdover"), *map(str, arguments)]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         started.append(subprocess.Popen(command, **pipes | options))
         return started[-1]
@@ -122,21 +121,10 @@ def real_data():
 @pytest.fixture(scope="session")
 def assert_same_run():
     """Asserts that two runs have the same log, times aside, and the same bits in every item."""
-    from holdover.core.checkpoints import Checkpoints
-    from holdover.runs.folder import RunFolder
-
-    def contents(path):
-        folder = RunFolder.open(path)
-        log = [{k: v for k, v in row.items() if not k.endswith("_time")} for row in folder.rows()]
-        last = Checkpoints(folder.checkpoints).newest_first()[0]
-        items = {item.name: last.read(item.name) for item in last.path.iterdir() if item.is_dir()}
-        return log, jax.tree.map(lambda x: (x.dtype, x.shape, np.asarray(x).tobytes()), items)
+    from crashes import differences
 
     def check(one, other):
-        (log, items), (other_log, other_items) = contents(one), contents(other)
-        assert log == other_log
-        assert {"model", "trainer"} <= set(items) == set(other_items)
-        assert [name for name in items if items[name] != other_items[name]] == []
+        assert differences(one, other) == []
 
     return check
 

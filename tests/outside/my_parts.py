@@ -47,3 +47,9 @@ class SmallNet(nn.Module):
         for width in self.widths:
             x = nn.relu(nn.BatchNorm(not training, momentum=0.9, name="bn")(nn.Dense(width)(x)))
         return nn.Dense(self.num_classes)(nn.Dropout(0.1, deterministic=not training)(x))
+
+
+class Denoiser(nn.Module):
+    @nn.compact
+    def __call__(self, noisy, t, labels=None):
+        return nn.Dense(noisy.shape[-1])(noisy) * (1 - t / 1000)[:, None, None, None]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ def keep_compiled_code() -> None:
     """Call it before JAX is imported. It yields to a cache that the user has set up."""
     from holdover.data.files import cache_folder
 
+    warnings.filterwarnings("ignore", "Error writing persistent compilation")  # a run needs none
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
     folder = cache_folder() / "compiled" / re.sub(r"\W+", "-", cpu_model())

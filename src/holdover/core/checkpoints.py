@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import jax
-import orbax.checkpoint as ocp
 from flax import serialization
 
+from holdover.core.items import read_item, write_item
 from holdover.core.task import State
 from holdover.errors import RunError, UserError, blame
 from holdover.runs.checksums import is_intact, seal
@@ -49,8 +49,7 @@ class Checkpoint:
         """One item as nested dicts of NumPy arrays, whatever devices it was saved from."""
         if not self.holds(item):
             raise UserError(f"{self.path} has no intact {item}; load the run again")
-        with ocp.PyTreeCheckpointer() as checkpointer:
-            return checkpointer.restore(self.path / item)
+        return read_item(self.path / item)
 
     def restore(self, like: State) -> State:
         """The whole state. `like` gives its structure, and needs to hold no data."""
@@ -128,9 +127,8 @@ def items_of(state: State) -> dict[str, Any]:
 def _write(folder: Path, state: State, position: Position) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
-    with ocp.PyTreeCheckpointer() as checkpointer:
-        for name, item in items_of(state).items():
-            checkpointer.save(folder / name, jax.device_get(serialization.to_state_dict(item)))
+    for name, item in items_of(state).items():
+        write_item(folder / name, jax.device_get(serialization.to_state_dict(item)))
     (folder / _POSITION).write_text(json.dumps(asdict(position)))
     seal(folder)
 

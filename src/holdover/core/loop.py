@@ -15,6 +15,7 @@ from holdover.core.signals import deferred_signals
 from holdover.core.task import Results, State, Stretch, Task, Variables
 from holdover.errors import Interrupted, RunError
 from holdover.report.training import Reporter, reporting
+from holdover.runs.files import naming
 from holdover.runs.folder import RunFolder
 from holdover.runs.metrics import main_metric, merit
 
@@ -62,6 +63,7 @@ def fit(
     traces = folder.path / "profile" if plan.profile else None
     with (
         deferred_signals() as signals,
+        naming(folder.path),
         folder.running(),
         reporting(
             folder, rows, plan.epochs, task.stretches_per_epoch, position.stretches

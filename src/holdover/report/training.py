@@ -1,14 +1,13 @@
 """What a run shows while it trains: its log, TensorBoard events, progress and learning curves."""
 
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
 import numpy as np
-from tensorboardX import SummaryWriter
 
 from holdover.report.curves import draw_curves
+from holdover.report.events import Events
 from holdover.report.pictures import save_picture
 from holdover.report.progress import duration, progress_bar, say
 from holdover.runs.folder import Row, RunFolder
@@ -22,7 +21,7 @@ class Reporter:
         folder: RunFolder,
         rows: list[Row],
         epochs: int,
-        events: SummaryWriter,
+        events: Events,
         move_bar: Callable[[float], None],
     ) -> None:
         self._folder, self._rows, self._epochs = folder, rows, epochs
@@ -30,7 +29,7 @@ class Reporter:
         self._main_metrics = folder.info()["main_metrics"]
         self._drawn = time.monotonic()
         for row in rows:
-            self._add_events(row)
+            events.add(row)
 
     def advance(self) -> None:
         self._move_bar(1)
@@ -38,7 +37,7 @@ class Reporter:
     def log(self, row: Row) -> None:
         self._folder.append_row(row)
         self._rows.append(row)
-        self._add_events(row)
+        self._events.add(row)
         say(self._line(row))
         if time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
             self.draw()
@@ -52,11 +51,6 @@ class Reporter:
         if self._rows:
             draw_curves(self._rows, self._main_metrics, self._folder.curves)
         self._drawn = time.monotonic()
-
-    def _add_events(self, row: Row) -> None:
-        for name, value in row.items():
-            self._events.add_scalar(name, value, global_step=int(row["step"]))
-        self._events.flush()
 
     def _line(self, row: Row) -> str:
         shown = [
@@ -78,10 +72,8 @@ class Reporter:
 def reporting(
     folder: RunFolder, rows: list[Row], epochs: int, stretches_per_epoch: int, stretches_done: int
 ) -> Iterator[Reporter]:
-    # Events are written anew from the log, so that a resumed run shows each epoch once.
-    shutil.rmtree(folder.events, ignore_errors=True)
     with (
-        closing(SummaryWriter(str(folder.events))) as events,
+        closing(Events(folder.events)) as events,
         progress_bar("training", epochs * stretches_per_epoch, stretches_done) as move_bar,
     ):
         reporter = Reporter(folder, rows, epochs, events, move_bar)

@@ -6,6 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """A failed write, unlike a failed `open`, does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
+
+
 def draft_of(path: Path) -> Path:
     """It keeps the suffix, from which writers of pictures take their format."""
     return path.absolute().with_name(f".draft-{path.name}")
@@ -17,8 +28,9 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = draft_of(path)
     try:
-        yield draft
-        sync(draft)
+        with naming(path):
+            yield draft
+            sync(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

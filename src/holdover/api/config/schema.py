@@ -11,6 +11,8 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from holdover.core.buffers import named_leaves
 from holdover.errors import UserError, suggest
 
+_SECTIONS_OF_SOME_TASKS = ("agent", "data", "model", "noise")
+
 
 def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value  # 1e6
@@ -80,7 +82,8 @@ def one_of(built_in: Mapping[str, type[Section]], own: type[Own] | None = Own) -
             return Given.model_validate(entries)
         name = entries.get("name")
         if not (isinstance(name, str) and name in built_in):
-            raise ValueError(f"no option has the name {name}; {suggest(name, built_in)}")
+            about = {"name": str(name), "hint": suggest(name, built_in)}
+            raise PydanticCustomError("no_option", "no option", about)
         for key in entries:
             owners = [other for other, schema in built_in.items() if key in schema.model_fields]
             if owners and name not in owners:
@@ -105,7 +108,14 @@ def validate(schema: type[S], entries: Mapping[str, Any]) -> S:
 def _explain(error: ErrorDetails, entries: Mapping[str, Any]) -> str:
     path, context, value = [str(p) for p in error["loc"]], error.get("ctx", {}), error["input"]
     key = ".".join(path)
+    task = f"task={entries.get('task')}"
     match error["type"]:
+        case "unknown_key" if not path and context["key"] in _SECTIONS_OF_SOME_TASKS:
+            return f"{context['key']} is not a key of {task}; start from a fitting experiment=..."
+        case "missing" if key in _SECTIONS_OF_SOME_TASKS:
+            return f"{key} is missing, and {task} needs it; add {key}=..."
+        case "no_option":
+            return f"{key}: {task} has no option {context['name']}; {context['hint']}"
         case "unknown_key":
             owner = f" of {key}={context['name']}" if context["name"] else ""
             hint = _nearest_key(path, context["key"], context["known"], entries)

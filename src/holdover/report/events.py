@@ -1,0 +1,32 @@
+"""The log again, for TensorBoard."""
+
+import shutil
+import time
+from pathlib import Path
+
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.summary import scalar
+
+from holdover.runs.folder import Row
+
+
+class Events:
+    """Writes in the caller's thread: SummaryWriter's own dies on a full disk, and then it hangs."""
+
+    def __init__(self, folder: Path) -> None:
+        """Starts anew, so that a resumed run shows each epoch once."""
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        self._writer = EventsWriter(str(folder / "events"))
+
+    def add(self, row: Row) -> None:
+        for name, value in row.items():
+            summary = scalar(name, value)
+            self._writer.write_event(
+                Event(wall_time=time.time(), step=int(row["step"]), summary=summary)
+            )
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()

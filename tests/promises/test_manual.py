@@ -1,0 +1,71 @@
+"""Every `holdover` command that the manual shows, in its page's order, with training cut short."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import holdover
+
+ROOT = Path(__file__).parents[2]
+YOLO = "[net] height=8 width=8 channels=3 [conv] filters=6 size=1 [yolo] classes=1 anchors=4,4"
+SHORT_RL = "rl.cycles_per_epoch=1 rl.updates_per_cycle=2 eval.episodes=1 agent.hidden=[8]"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("holdover ")]
+
+
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if commands(page)]
+
+
+@pytest.fixture
+def a_users_files(outside):
+    for name in "photos", "new-photos", "labelled-photos":
+        shutil.copytree(ROOT / "tests/promises/stored/format1/photos", name)
+    Image.new("RGB", (20, 10)).save("dog.jpg")
+    Path("yolo.cfg").write_text(YOLO.replace(" ", "\n"))
+    Path("yolo.weights").write_bytes(np.int32([0, 2, 0, 0, 0]).tobytes() + bytes(4 * 6 * 4))
+    Path("coco.names").write_text("dog\n")
+    page = ROOT / "docs/extending.md"
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/my_parts.py").write_text(blocks(page, "python")[0])
+    Path("mine/experiment/reach_huber.yaml").write_text(blocks(page, "yaml")[0])
+    shutil.copy(outside / "my_envs.py", "mine")
+
+
+def filled_in(word):
+    if word == "judge=CLASSIFIER_RUN":
+        judge = holdover.train("experiment=digits", "epochs=1", "run_dir=judge")
+        return f"judge={judge.path}"
+    if word in ("RUN", "SWEEP"):
+        return max(Path("runs").iterdir(), key=lambda path: path.stat().st_mtime)
+    return word
+
+
+def shortened(words):
+    if words[0] != "train" or "--cfg" in words:
+        return words
+    on_images = re.search("digits|images|wbc", " ".join(words))
+    return [*words, "epochs=1", *["batch_size=4"] * ("photos" in " ".join(words))] + (
+        [] if on_images else SHORT_RL.split()
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("a_users_files")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_commands_of_a_page_run(page, spawn):
+    for words in commands(page):
+        job = spawn(*map(filled_in, shortened(words)))
+        said = job.communicate()[1]
+        assert job.returncode == 0, f"{words}: {said}"
