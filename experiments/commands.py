@@ -21,10 +21,10 @@ class Measured(NamedTuple):
     out: str
 
 
-def measure(*command: object, stop_after: float = 1e6) -> Measured:
+def measure(*command: object, stop_after: float = 1e6, cache: str = _CACHE.name) -> Measured:
     """A script starts with an empty cache of data and compiled code, as a new installation does."""
     with tempfile.TemporaryFile("w+") as out:
-        env = os.environ | {"HOLDOVER_CACHE": _CACHE.name}
+        env = os.environ | {"HOLDOVER_CACHE": cache}
         start = time.perf_counter()
         process = subprocess.Popen([str(word) for word in command], stdout=out, env=env)
         timer = threading.Timer(stop_after, process.terminate)

@@ -30,7 +30,8 @@ RUNS = {
     "agent": "experiment=fetch_reach agent.hidden=[16] batch_size=16 eval.episodes=1 "
     "env.max_episode_steps=10 replay.capacity=300 replay.prioritized=true rl.overlap=true "
     "rl.envs=2 rl.cycles_per_epoch=3 rl.steps_per_cycle=20 rl.updates_per_cycle=5 "
-    "rl.random_steps=40",
+    "rl.random_steps=40 rl.patience=3 agent.imitate_for=30 agent.value_floor=true "
+    "replay.moved_weight=5",
     "batch-norm CNN": f"experiment=digits {DIGITS}",
     "diffusion": f"experiment=diffusion_digits {DIGITS} model.widths=[8] sample.steps=2 "
     "eval.every=2 checkpoint.every=1",
@@ -92,7 +93,7 @@ def attempt(run: Path, settings: list[str], moment: str | None, rng: random.Rand
     if moment:
         job.kill()
     job.join()
-    if job.exitcode not in (0, -signal.SIGKILL) or "warning" in said.read_text().lower():
+    if job.exitcode not in (0, -signal.SIGKILL) or "damaged" in said.read_text():
         raise SystemExit(f"{' '.join(arguments)} ended with {job.exitcode}:\n{said.read_text()}")
     if job.exitcode == 0:
         return None

@@ -3,7 +3,7 @@
     .venv/bin/python experiments/fetch_recipes.py .venv-peers/bin/python [push] [pick] [slide]
 
 The peer plays a fifth of a `fetch_classic` TD3 epoch before and after each run. Push and pick run
-until `stop_at` ends them. Slide is stopped after 30 minutes.
+until `stop_at` ends them. Slide is stopped after 30 minutes. Every run compiles anew.
 """
 
 import argparse
@@ -25,9 +25,9 @@ LONGEST = 30 * 60  # seconds
 
 
 def train(task: str, seed: int) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as cache:
         choice = (f"experiment=fetch_{task}", f"seed={seed}", "device=cpu", f"run_dir={folder}")
-        seconds = measure(HOLDOVER, "train", *choice, stop_after=LONGEST).seconds
+        seconds = measure(HOLDOVER, "train", *choice, stop_after=LONGEST, cache=cache).seconds
         rows = RunFolder(Path(folder)).rows()
     return {
         "seed": seed,
@@ -49,6 +49,7 @@ def measure_task(task: str, peer: Peer) -> dict[str, Any]:
         print(task, runs[-1], epochs[-1], flush=True)
     seconds = median(run["seconds"] for run in runs)
     return {
+        "failed": sum((run["fresh_success_rate"] or 0) < 0.9 for run in runs),
         "median seconds": seconds,
         "median steps": median(run["steps"] for run in runs),
         "in peer epochs": round(seconds / median(epochs), 1),

@@ -45,7 +45,7 @@ def long_run(experiment: str) -> dict[str, Any]:
                     memory.append(resident_mb(job.pid))
                 time.sleep(0.2)
         rows = folder.rows()
-    assert job.returncode == 0
+    assert job.returncode == 0, f"{command} failed"
 
     def ends(values: list[float]) -> list[float]:
         tenth = len(values) // 10

@@ -7,7 +7,6 @@ Run it once for each new format. What it stored for an older one must never chan
 
 import json
 import os
-import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -17,6 +16,7 @@ from PIL import Image
 
 import holdover
 from holdover.cli import main as command
+from holdover.runs.checksums import seal
 from holdover.runs.folder import FORMAT
 
 STORED = Path(__file__).parent / "stored"
@@ -73,8 +73,17 @@ def keep(name, folder):
     for path in (folder / name).rglob("*"):
         if path.suffix == ".png" and name != "photos":
             path.unlink()
-        elif path.name in ("config.yaml", "run.json", "spec.json", "sweep.json"):
-            path.write_text(re.sub(re.escape(str(Path.cwd())), "/elsewhere", path.read_text()))
+        elif path.name in (
+            "config.yaml",
+            "run.json",
+            "spec.json",
+            "sweep.json",
+            "commit_success.txt",
+        ):
+            path.write_text(path.read_text().replace(str(Path.cwd()), "/elsewhere"))
+    for manifest in (folder / name).rglob("SHA256SUMS"):
+        manifest.unlink()
+        seal(manifest.parent)
 
 
 def store(folder):

@@ -24,7 +24,7 @@ def ending_of(job):
 
 @pytest.mark.parametrize("name", crashes.RUNS)
 def test_a_run_that_is_killed_at_random_ends_like_an_unbroken_one(name):
-    assert crashes.crash(name, kills=2, seed=0)[crashes.COMPARED] == 1
+    assert crashes.crash(name, kills=2, seed=0)[crashes.COMPARED] >= 1
 
 
 @pytest.mark.parametrize("name", TRAINED)

@@ -33,8 +33,6 @@ def test_a_stored_run_trains_on_as_it_would_have(name, stored, moved):
     path, data = moved(name, stored)
     log = holdover.resume(path, "epochs=2", *data).metrics
     wanted = expected(stored, name)["next_epoch"]
-    if name == "reinforce":  # its losses follow the simulator, which is not ours to hold still
-        wanted = {key: wanted[key] for key in ("step", "env_steps", "lr")}
     assert log.epoch.tolist() == [1, 2]
     assert log.iloc[-1][list(wanted)].to_dict() == pytest.approx(wanted, rel=1e-2)
 

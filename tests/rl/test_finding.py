@@ -62,6 +62,15 @@ def test_the_floor_is_the_return_of_the_walk_to_a_relabelled_goal(task_of):
     assert_allclose(batch.floor, [returns.get(steps, -np.inf) for steps in way])
 
 
+def test_with_a_dense_reward_jitter_is_no_move_and_no_floor_outlasts_an_episode(task_of):
+    task = task_of(*LINE)
+    replay = holding(task, [0, 1e-6, 1e-6, 4], [3, 3, 3.00001]).replay
+    her = replace(task.cycle.hindsight, reward=lambda a, b, _: jnp.exp(-abs(a - b)[:, 0]))
+    assert her.leads_to_a_move(replay, jnp.arange(5)).tolist() == [1, 1, 0, 0, 0]
+    rows = replay.take(jnp.arange(2))._replace(reward=jnp.ones(2), terminated=jnp.arange(2) > 0)
+    assert her.value_floor(rows, jnp.array([2, 2]), gamma=0.5).tolist() == [0.25, -np.inf]
+
+
 @pytest.mark.parametrize(("pushes", "length"), [(0, 3), (2, 5), (8, 8)])
 def test_patience_cuts_an_episode_once_the_goal_has_stood_still(pushes, length, task_of):
     task = task_of("env.id=Line-v0")

@@ -24,9 +24,9 @@ def keep_compiled_code() -> None:
     except OSError:
         return
     if os.access(folder, os.W_OK):
-        _drop_torn_entries(folder)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder.absolute())
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES))
+        if os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_MOST_BYTES)) != "-1":
+            _drop_torn_entries(folder)
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
 
 

@@ -17,7 +17,7 @@ from holdover.rl.spaces import Spaces
 # (flat observation, step of the episode) -> (action in [-1, 1], action for the environment)
 Policy = Callable[[np.ndarray, int], tuple[Any, Any]]
 
-_STILL = 0.01  # of the way to the desired goal
+STILL = 0.01  # an achieved goal stands still if it moves by less than this share of its way
 _ENDLESS = 100_000  # where no time limit is known, an episode this long will never end
 
 
@@ -117,7 +117,7 @@ def _has_stood_still(observations: list[np.ndarray], steps: int, spaces: Spaces)
     if len(observations) <= steps:
         return False
     before, now = (spaces.way_to_goal(observations[index]) for index in (-1 - steps, -1))
-    return math.dist(before, now) < _STILL * math.hypot(*before)
+    return math.dist(before, now) < STILL * math.hypot(*before)
 
 
 def _nearest(name: str) -> str:

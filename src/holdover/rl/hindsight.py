@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from holdover.rl.environments import STILL
 from holdover.rl.replay import Replay, Transitions
 from holdover.rl.spaces import Spaces
 
@@ -52,9 +53,10 @@ class Hindsight:
         goal = self.desired(rows)
         success = self.reward(goal, goal, rows.info)
         arrived = jnp.minimum(success, success / (1 - gamma))  # whether or not it ends the episode
+        on_the_way = jnp.minimum(rows.reward.min(), 0)  # likewise
         discount = gamma ** wait.astype(jnp.float32)
-        floor = (1 - discount) / (1 - gamma) * rows.reward.min() + discount * arrived
-        return jnp.where(wait < 0, -jnp.inf, floor)
+        floor = (1 - discount) / (1 - gamma) * on_the_way + discount * arrived
+        return jnp.where((wait < 0) | rows.terminated, -jnp.inf, floor)
 
     def judge(self, rows: Transitions, counted: Array) -> tuple[Transitions, Array]:
         """Marks the new rows that ended for a reason other than their goal.
@@ -74,7 +76,11 @@ class Hindsight:
         """
         start = first.observation[:, self.spaces.locate("achieved_goal")[1]]
         end = self.achieved(last)
-        return self.reward(start, end, last.info) < self.reward(end, end, last.info)
+        best = self.reward(end, end, last.info)
+        missed, at_stake = (
+            best - self.reward(start, goal, last.info) for goal in (end, self.desired(first))
+        )
+        return missed > STILL * at_stake  # a dense reward notices the least jitter
 
     def leads_to_a_move(self, replay: Replay, slots: Int[Array, " n"]) -> Array:
         """Whether the achieved goal is still at its start after these rows, but ends elsewhere."""

@@ -1,7 +1,8 @@
 """Early in training, the actor repeats whatever led up to a move of the achieved goal.
 
 Until the agent finds the object, every value is the same and the critic cannot show the way. The
-few episodes that found it by chance can: their random actions lean towards it.
+few episodes that found it by chance can: their random actions lean towards it. The actor's own
+actions are repeated too, with the same gain, so it grows bolder for as long as that pays.
 """
 
 import jax.numpy as jnp

@@ -30,12 +30,12 @@ class Ddpg(Section):
     tau: Annotated[Probability, Field(gt=0)]
     policy_delay: Count
     target_clip: tuple[Real, ...] | None
-    value_floor: Flag
+    value_floor: Flag = False
     action_l2: NonNegative
     action_noise: NonNegative
     random_actions: Probability
     random_hold: Annotated[Real, Field(ge=1)]
-    imitate_for: Natural
+    imitate_for: Natural = 0
     actor_lr: Positive | None
     critic_lr: Positive | None
     critic_loss: Own | None
@@ -113,7 +113,7 @@ class Rhythm(Section):
     steps_per_cycle: Count
     updates_per_cycle: Count
     random_steps: Natural
-    patience: Count | None
+    patience: Count | None = None
     envs: Annotated[Count, Field(le=256)]
     overlap: Flag
 

@@ -60,6 +60,10 @@ def build(config: ReinforceConfig, objects: Objects, restoring: bool) -> Built:
             k=replay.k or _DEFAULT_K,
             info_bytes=replay.info_bytes,
         )
+        if agent.value_floor and hindsight.info_bytes:
+            raise UserError(
+                "agent.value_floor cannot bound a reward that reads info; set it to false"
+            )
 
     network = {key: getattr(agent, key) for key in _NETWORK_KEYS}
     network["dtype"] = config.dtype

@@ -1,0 +1,5 @@
+task: darknet
+dialect: pjreddie
+fit: letterbox
+cfg: net.cfg
+weights: net.weights
