@@ -88,3 +88,14 @@ def test_episodes_whose_goal_moved_are_favoured_and_not_corrected_for(task_of):
     assert 0 < moved.sum() < 240
     assert_allclose(state.replay.tree.masses(jnp.arange(240)), np.where(moved, 50, 1))
     assert_allclose(task.cycle.sample(state, KEY)[0].weight, 1)
+
+
+def test_priorities_run_no_network_again(task_of):
+    def products(prioritized):
+        wide = ("agent.hidden=[256,256]", "rl.updates_per_cycle=1", "agent.policy_delay=1")
+        cycle = task_of("agent=td3", f"replay.prioritized={prioritized}", *wide).cycle
+        lowered = jax.jit(cycle.learn).lower(jax.eval_shape(cycle.init, 0), 0)
+        return lowered.compile({"xla_backend_optimization_level": 0}).as_text().count(" dot(")
+
+    levels_of_the_tree = 2
+    assert products(True) == products(False) + levels_of_the_tree

@@ -116,11 +116,12 @@ class Cycle:
         def update(state: State, _: None) -> tuple[State, Totals]:
             trainer, replay, step = state.trainer, state.replay, state.trainer.learning.step
             batch, slots = self.sample(state, key_for(seed, "sample", step))
-            given = state.model["params"], trainer.learning, batch, key_for(seed, "update", step)
-            params, learning, totals = self.learner.update(*given)
+            params, learning, totals, errors = self.learner.update(
+                state.model["params"], trainer.learning, batch, key_for(seed, "update", step)
+            )
             if per := self.prioritized:
                 # Tying the write to the weights, which read the tree, spares XLA a copy of it.
-                priority = per.priority(self.learner.td_errors(*given) + 0 * batch.weight)
+                priority = per.priority(errors + 0 * batch.weight)
                 replay = replay.with_masses(slots, per.mass(priority))
                 largest = jnp.maximum(trainer.largest_priority, priority.max())
                 trainer = trainer.replace(largest_priority=largest)

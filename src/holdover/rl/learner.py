@@ -1,6 +1,6 @@
 """The one update that every agent uses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -57,12 +57,21 @@ class Learner:
 
     def update(
         self, params: Params, learning: Learning, batch: Batch, key: PRNGKeyArray
-    ) -> tuple[Params, Learning, Totals]:
-        """One step of the critics; and of the actor, alpha and the targets when they are due."""
+    ) -> tuple[Params, Learning, Totals, Array]:
+        """One step of the critics; and of the actor, alpha and the targets when they are due.
+
+        Also gives each sample's absolute TD error before it, as a mean over the critics.
+        """
         critic_key, actor_key = jax.random.split(key)
-        q = self._nets(params, learning).q(batch.observation, batch.action)
+        before = self._nets(params, learning)
+        q, target = before.q(batch.observation, batch.action), before.td_target(batch, critic_key)
+
+        def critic_loss(nets: Networks, batch: Batch, key: PRNGKeyArray) -> Any:
+            # XLA merges the loss's `q` with ours, but no work that follows a random draw.
+            return self.agent.critic_loss(replace(nets, _known=(batch, key, target)), batch, key)
+
         params, learning, totals = self._descend(
-            "critic", self.agent.critic_loss, params, learning, batch, critic_key
+            "critic", critic_loss, params, learning, batch, critic_key
         )
         operands = (params, learning, batch, actor_key)
         if self.agent.policy_delay == 1:
@@ -75,15 +84,12 @@ class Learner:
                 due, lambda: self._improve_policy(*operands), lambda: skipped
             )
         totals = _join(totals, more, {"q_mean": _total(q)})
-        return params, learning.replace(step=learning.step + 1), totals
-
-    def td_errors(
-        self, params: Params, learning: Learning, batch: Batch, key: PRNGKeyArray
-    ) -> Array:
-        """Absolute, and a mean over the critics. XLA shares the work with a like `update`."""
-        nets, (critic_key, _) = self._nets(params, learning), jax.random.split(key)
-        errors = nets.q(batch.observation, batch.action) - nets.td_target(batch, critic_key)[None]
-        return abs(errors).mean(0)
+        return (
+            params,
+            learning.replace(step=learning.step + 1),
+            totals,
+            abs(q - target[None]).mean(0),
+        )
 
     def _improve_policy(
         self, params: Params, learning: Learning, batch: Batch, key: PRNGKeyArray
@@ -92,7 +98,7 @@ class Learner:
             "actor", self._actor_loss, params, learning, batch, key
         )
         if self.agent.learn_alpha:
-            # From the old actor and the same key, so that XLA computes the draw once for both.
+            # From the old actor and the same key, so that XLA runs the actor once for both.
             tuned, learning, more = self._descend(
                 "log_alpha", alpha_loss, params, learning, batch, key
             )

@@ -42,6 +42,7 @@ class Networks:
     _model: ActorCritic
     params: Mapping[str, Any]
     target_params: Mapping[str, Any]
+    _known: tuple[Batch, PRNGKeyArray, PerSample] | None = None  # a `td_target`, and its arguments
 
     @property
     def alpha(self) -> Array | float:
@@ -51,7 +52,7 @@ class Networks:
     @property
     def target(self) -> "Networks":
         """The same with the slow copies: of the critics, and of a deterministic actor."""
-        return replace(self, params={**self.params, **self.target_params})
+        return replace(self, params={**self.params, **self.target_params}, _known=None)
 
     def q(
         self, observation: Observations, action: Actions, count: int | None = None
@@ -71,6 +72,8 @@ class Networks:
         With one critic and no entropy it is DDPG's (Lillicrap et al. 2016), with smoothing
         TD3's (Fujimoto et al. 2018), and with entropy SAC's (Haarnoja et al. 2018).
         """
+        if self._known and self._known[0] is batch and self._known[1] is key:
+            return self._known[2]
         agent, (action_key, noise_key) = self.agent, jax.random.split(key)
         action, log_prob = self.target.act(batch.next_observation, action_key)
         if agent.target_noise:
