@@ -33,11 +33,12 @@ def success(seed: int, *overrides: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[2])
-    seeds, results = parser.parse_args().seeds, {}
-    for change in ("", *WITHOUT):
+    parser.add_argument("--without", nargs="+", default=WITHOUT, help="only these overrides")
+    (seeds, without), results = vars(parser.parse_args()).values(), {}
+    for change in ("", *without):
         results[change or "all"] = [success(seed, *change.split()) for seed in seeds]
         print(results, flush=True)
-    record("fetch_options", {"seeds": seeds, "success_rate": results})
+    record(f"fetch_options_{seeds[0]}", {"seeds": seeds, "success_rate": results})
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ defaults:
 
 stop_at: 0.9
 epochs: 60
+threads: 1  # the other core is the simulator's, and networks this small gain nothing from two
 batch_size: 128
 env:
   id: FetchPush-v4

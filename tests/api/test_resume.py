@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import jax
 import pytest
 
 import holdover
@@ -192,6 +193,14 @@ def test_two_jobs_cannot_write_one_run(tiny, spawn, cli):
     assert "another job" in cli("resume", "run").refusal()
     assert "already holds a run" in cli("train", *tiny, "run_dir=run").refusal()
     assert job.poll() is None
+
+
+def test_threads_are_set_before_jax_starts_and_warn_after(tiny, spawn, caplog):
+    assert "warning" not in spawn("train", *tiny, "threads=5", "run_dir=run").communicate()[1]
+    assert RunFolder.open("run").info()["threads"] == 5
+    jax.devices()
+    holdover.resume("run")
+    assert "asks for 5 and JAX has already started" in caplog.text
 
 
 def test_a_resume_takes_back_the_runs_thread_count_before_jax_starts(tiny):

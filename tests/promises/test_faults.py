@@ -22,12 +22,16 @@ def ending_of(job):
     return job.returncode, said.splitlines()[-1]
 
 
-@pytest.mark.parametrize("name", crashes.RUNS)
+@pytest.mark.parametrize(
+    "name", ["agent", "batch-norm CNN", pytest.param("diffusion", marks=pytest.mark.slow)]
+)
 def test_a_run_that_is_killed_at_random_ends_like_an_unbroken_one(name):
     assert crashes.crash(name, kills=2, seed=0)[crashes.COMPARED] >= 1
 
 
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize(
+    "name", ["classify", "detect", "reinforce", pytest.param("diffuse", marks=pytest.mark.slow)]
+)
 def test_a_flipped_bit_and_a_truncation_cost_one_epoch(name, moved, cli, assert_same_run):
     path, data = moved(name)
     holdover.resume(path, "epochs=2", *data)

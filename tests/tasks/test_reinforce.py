@@ -4,6 +4,9 @@ import pytest
 from PIL import Image
 
 import holdover
+from holdover.api.config.compose import compose
+from holdover.api.config.schema import validate
+from holdover.api.kinds.reinforce import KIND
 
 
 def test_the_default_run_solves_fetch_reach():
@@ -71,6 +74,24 @@ def test_stop_at_ends_a_run_only_on_fresh_episodes_and_a_resume_can_lift_it(line
     assert "add stop_at=null" in cli("resume", run.path, "--trust", "epochs=9").refusal()
     more = ("stop_at=null", f"epochs={run.epoch + 1}")
     assert holdover.resume(run.path, *more, trust=True).epoch == run.epoch + 1
+
+
+@pytest.mark.parametrize(("value", "episodes"), [(50, 20), (1, 100)])
+def test_a_goal_is_confirmed_on_100_episodes_unless_the_first_20_fall_short(
+    value, episodes, tiny, my_envs
+):
+    resets = []
+
+    class Tallied(my_envs.Counting):
+        def reset(self, *, seed=None, options=None):
+            resets.append(seed)
+            return super().reset(seed=seed)
+
+    entries = compose([*tiny, "env.id=null", "+env.given=Tallied"])
+    task = KIND.build(validate(KIND.schema, entries), {"env": Tallied}, False).task
+    resets.clear()
+    task.confirm(task.init().model, 1, value)
+    assert len(set(resets)) == len(resets) == episodes
 
 
 def test_eval_films_the_test_episodes(line, cli, monkeypatch):

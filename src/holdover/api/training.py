@@ -97,9 +97,11 @@ def carry_on(
         check_objects(kind, saved, objects)
         entries = for_resume(kind, saved, overrides)
         config = validate(kind.schema, entries)
-        devices.restore_thread_count(info["threads"])
         restoring = bool(Checkpoints(folder.checkpoints).newest_first())
-        with building(kind, config, objects, jobs, restoring=restoring) as (built, machine):
+        as_it_began = building(
+            kind, config, objects, jobs, restoring=restoring, threads=info["threads"]
+        )
+        with as_it_began as (built, machine):
             _check_unchanged(kind, built, folder)
             state, position = starting_point(built.task, folder)
             if config.epochs * built.task.stretches_per_epoch < position.stretches:
@@ -134,9 +136,17 @@ def claim_folder(label: str) -> Path:
 
 @contextmanager
 def building(
-    kind: Kind, config: RunConfig, objects: Objects, jobs: int, *, restoring: bool
+    kind: Kind,
+    config: RunConfig,
+    objects: Objects,
+    jobs: int,
+    *,
+    restoring: bool,
+    threads: int | None = None,
 ) -> Iterator[tuple[Built, dict[str, Any]]]:
     """The task on its device, and a description of that machine."""
+    if threads := threads or config.threads:
+        devices.use_threads(threads)
     device = devices.choose_device(config.device, deterministic=config.deterministic)
     with jax.default_device(device):
         built = kind.build(config, objects, restoring)

@@ -53,14 +53,14 @@ def thread_count() -> int:
     return int(os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or len(usable_cores()))
 
 
-def restore_thread_count(threads: int) -> None:
-    """The order of a sum on the CPU can follow the thread count, so a resume asks for its own."""
+def use_threads(threads: int) -> None:
+    """For the whole process, and only before JAX starts. The order of a sum can follow it."""
     if thread_count() == threads:
         return
     if backends_are_initialized():
         _log.warning(
-            "the run used %d threads and JAX has already started with %d, so the last bits may "
-            "differ from an unbroken run's; resume in a new process to avoid that",
+            "threads: the run asks for %d and JAX has already started with %d, which can change "
+            "its speed and its last bits; use a new process to avoid that",
             threads,
             thread_count(),
         )

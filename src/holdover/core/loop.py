@@ -25,7 +25,9 @@ class Goal:
     """The run ends once its main metric has reached `value`, and holds it when scored afresh."""
 
     value: float
-    confirm: Callable[[Variables, int], Mapping[str, float]]  # (model, epoch) -> scores
+    confirm: Callable[
+        [Variables, int, float], Mapping[str, float]
+    ]  # (model, epoch, value) -> scores
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,8 @@ def _end_epoch(
             results = task.evaluate(state.model, final=epoch == plan.epochs)
             main = main_metric(task.main_metrics, [results])
             if plan.goal and main and plan.is_met(results[main]):
-                confirmed = results[f"fresh_{main}"] = plan.goal.confirm(state.model, epoch)[main]
+                fresh = plan.goal.confirm(state.model, epoch, plan.goal.value)
+                confirmed = results[f"fresh_{main}"] = fresh[main]
     for name in [name for name, value in results.items() if np.ndim(value)]:
         report.show(name, results.pop(name), epoch)
     counters = {name: np.asarray(value).item() for name, value in last.counters.items()}

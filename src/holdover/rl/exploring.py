@@ -27,6 +27,7 @@ class Explorer:
     def policy(self, rng: np.random.Generator, random_steps: float) -> Policy:
         """For one episode, whose first `random_steps` are all at random."""
         agent, size = self._agent, len(self._low)
+        middle, reach = (self._low + self._high) / 2, (self._high - self._low) / 2
         held: Any = None
 
         def act(observation: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
@@ -37,9 +38,7 @@ class Explorer:
             if not (at_random or step < random_steps):
                 action = self._draw(observation, rng) + rng.normal(0, agent.action_noise, size)
             action = action.clip(-1, 1).astype(np.float32)
-            command = (self._low + (action + 1) / 2 * (self._high - self._low)).clip(
-                self._low, self._high
-            )
+            command = np.clip(middle + action * reach, self._low, self._high)
             return action, command.reshape(self._model.spaces.action_shape)
 
         return act

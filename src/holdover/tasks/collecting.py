@@ -19,6 +19,8 @@ from holdover.rl.networks import ActorCritic, greedy_action
 from holdover.rl.replay import Transitions
 from holdover.rl.simulators import Simulators
 
+Outcome = tuple[float, float | None]  # an episode's return and success
+
 CHUNK = 256  # episodes are stored in padded pieces of this many steps, so nothing recompiles
 
 
@@ -82,23 +84,28 @@ class Collector:
         )
 
 
-def score_policy(
+def play_greedily(
     model: ActorCritic,
     variables: Variables,
     simulators: Simulators,
     seeds: Sequence[int],
     time_limit: int | None,
-) -> dict[str, float]:
+) -> list[Outcome]:
     """One greedy episode from each seed."""
 
     def greedy(observation: np.ndarray, _step: int) -> tuple[Any, Any]:
         return (greedy_action(model, variables, observation),) * 2
 
-    def outcome(env: gym.Env, index: int) -> tuple[float, float | None]:
+    def outcome(env: gym.Env, index: int) -> Outcome:
         episode = play(env, model.spaces, greedy, seed=seeds[index], limit=time_limit)
         return episode.rewards.sum(), episode.success
 
-    returns, successes = zip(*simulators.play(outcome, len(seeds)), strict=True)
+    return simulators.play(outcome, len(seeds))
+
+
+def scores_of(outcomes: Sequence[Outcome]) -> dict[str, float]:
+    """The main metric comes first."""
+    returns, successes = zip(*outcomes, strict=True)
     results = {"return": float(np.mean(returns))}
     if any(success is not None for success in successes):
         return {"success_rate": float(np.mean([s or 0.0 for s in successes]))} | results

@@ -12,9 +12,17 @@ from holdover.errors import RunError, blame
 from holdover.rl.cycle import Cycle, compiled
 from holdover.rl.learner import Totals
 from holdover.rl.simulators import Simulators, submit
-from holdover.tasks.collecting import CHUNK, Collector, Played, score_policy, seeds_for_tests
+from holdover.tasks.collecting import (
+    CHUNK,
+    Collector,
+    Outcome,
+    Played,
+    play_greedily,
+    scores_of,
+    seeds_for_tests,
+)
 
-FRESH_EPISODES = 100
+FRESH_EPISODES, TRIAL_EPISODES = 100, 20
 
 
 @dataclass(frozen=True)
@@ -63,11 +71,15 @@ class Reinforce:
 
     def evaluate(self, model: Variables, *, final: bool) -> dict[str, float]:
         """On the same episodes every time."""
-        return self._score(model, seeds_for_tests(self.seed, self.test_episodes))
+        return scores_of(self._play(model, seeds_for_tests(self.seed, self.test_episodes)))
 
-    def confirm(self, model: Variables, epoch: int) -> dict[str, float]:
-        """On episodes that no other evaluation has seen."""
-        return self._score(model, seeds_for_tests(self.seed, FRESH_EPISODES, f"fresh {epoch}"))
+    def confirm(self, model: Variables, epoch: int, value: float) -> dict[str, float]:
+        """On episodes that no other evaluation has seen. It ends if the first few fall short."""
+        seeds = seeds_for_tests(self.seed, FRESH_EPISODES, f"fresh {epoch}")
+        outcomes = self._play(model, seeds[:TRIAL_EPISODES])
+        if next(iter(scores_of(outcomes).values())) >= value:
+            outcomes += self._play(model, seeds[TRIAL_EPISODES:])
+        return scores_of(outcomes)
 
     def workload(self, state: State) -> Workload:
         cycle, seed = self.cycle, np.uint32(self.seed)
@@ -98,6 +110,6 @@ class Reinforce:
         with clock.measure("update_time"), blame("an update failed", RunError):
             return jax.block_until_ready(compiled(self.cycle).learn(state, np.uint32(self.seed)))
 
-    def _score(self, model: Variables, seeds: list[int]) -> dict[str, float]:
+    def _play(self, model: Variables, seeds: list[int]) -> list[Outcome]:
         network, limit = self.cycle.learner.model, self.collector.time_limit
-        return score_policy(network, model, self.testers, seeds, limit)
+        return play_greedily(network, model, self.testers, seeds, limit)

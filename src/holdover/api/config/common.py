@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import SerializeAsAny
+from pydantic import Field, SerializeAsAny
 
 from holdover.api.config.optimization import (
     ANY_OPTIMIZER,
@@ -29,6 +29,7 @@ class RunConfig(Section):
     batch_size: Count
     run_dir: str | None
     device: DeviceName
+    threads: Annotated[Count, Field(le=1024)] | None = None
     precision: Literal["fp32", "bf16"]
     deterministic: Flag
     profile: Flag = False

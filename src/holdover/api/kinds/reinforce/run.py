@@ -22,7 +22,7 @@ from holdover.rl.filming import Filmed, render_without_a_screen
 from holdover.rl.networks import ActorCritic, greedy_action
 from holdover.rl.simulators import Simulators
 from holdover.rl.spaces import Spaces
-from holdover.tasks.collecting import score_policy, seeds_for_tests
+from holdover.tasks.collecting import play_greedily, scores_of, seeds_for_tests
 
 _FILMED = 4  # episodes
 
@@ -69,4 +69,4 @@ class AgentRun(Run):
         if Spaces.of(env.observation_space, env.action_space) != self.model.spaces:
             raise UserError("env: its observations or actions are not those of this run's")
         seeds, limit = seeds_for_tests(config.seed, episodes), time_limit_of(env, config.env)
-        return score_policy(self.model, variables, Simulators([env]), seeds, limit)
+        return scores_of(play_greedily(self.model, variables, Simulators([env]), seeds, limit))
