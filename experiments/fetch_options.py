@@ -1,6 +1,6 @@
 """What each option of `fetch_push` is worth: success after 40,000 steps, with that option off.
 
-.venv/bin/python experiments/fetch_options.py [--seeds 0 1]
+.venv/bin/python experiments/fetch_options.py [--seeds 4] [--without agent.value_floor=false]
 """
 
 import argparse
