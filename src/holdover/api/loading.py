@@ -52,7 +52,10 @@ def record_objects(kind: Kind, config: dict[str, Any], objects: Objects) -> dict
 
 
 def check_objects(kind: Kind, saved: dict[str, Any], objects: Objects) -> None:
+    """Only what the run put on record is compared: a later release may give an object more."""
     recorded = record_objects(kind, saved, objects)
     for section in objects:
-        if recorded[section] != saved.get(section):
+        if any(
+            recorded[section].get(k) != saved[section].get(k) for k in ("given", *saved[section])
+        ):
             raise UserError(f"{section}=... is not the one that this run's config.yaml describes")

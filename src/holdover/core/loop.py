@@ -25,9 +25,7 @@ class Goal:
     """The run ends once its main metric has reached `value`, and holds it when scored afresh."""
 
     value: float
-    confirm: Callable[
-        [Variables, int, float], Mapping[str, float]
-    ]  # (model, epoch, value) -> scores
+    confirm: Callable[[Variables, int, float], Mapping[str, float]]  # of (model, epoch, value)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,10 @@ class Explorer:
     def __init__(self, agent: Agent, model: ActorCritic, variables: Variables) -> None:
         self._agent, self._model = agent, model
         self._layers = jax.tree.map(np.array, variables["params"]["actor"])
-        self._statistics = jax.tree.map(np.array, variables["batch_stats"].get("normalizer"))
+        if model.normalize:
+            statistics = variables["batch_stats"]["normalizer"]
+            self._mean = np.array(statistics["mean"])
+            self._std = np.maximum(np.sqrt(np.asarray(statistics["var"])), MIN_STD)
         self._low, self._high = np.array([model.spaces.action_low, model.spaces.action_high])
 
     def policy(self, rng: np.random.Generator, random_steps: float) -> Policy:
@@ -53,10 +56,7 @@ class Explorer:
     def _inputs(self, x: np.ndarray) -> np.ndarray:
         if self._model.relative_goal:
             x = np.concatenate([x, self._model.spaces.way_to_goal(x)])
-        if not self._model.normalize:
-            return x
-        std = np.maximum(np.sqrt(self._statistics["var"]), MIN_STD)
-        return ((x - self._statistics["mean"]) / std).clip(-CLIP, CLIP)
+        return ((x - self._mean) / self._std).clip(-CLIP, CLIP) if self._model.normalize else x
 
     def _actor(self, x: np.ndarray) -> np.ndarray:
         for index in range(len(self._model.hidden)):

@@ -1,5 +1,6 @@
 """The one update that every agent uses."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -68,7 +69,8 @@ class Learner:
 
         def critic_loss(nets: Networks, batch: Batch, key: PRNGKeyArray) -> Any:
             # XLA merges the loss's `q` with ours, but no work that follows a random draw.
-            return self.agent.critic_loss(replace(nets, _known=(batch, key, target)), batch, key)
+            nets = replace(nets, _known=(batch, key, target))
+            return _checked(self.agent.critic_loss(nets, batch, key), "critic", batch)
 
         params, learning, totals = self._descend(
             "critic", critic_loss, params, learning, batch, critic_key
@@ -113,8 +115,7 @@ class Learner:
     def _actor_loss(
         self, nets: Networks, batch: Batch, key: PRNGKeyArray
     ) -> tuple[Array, dict[str, Array]]:
-        result = self.agent.actor_loss(nets, batch, key)
-        losses, extras = _checked(result, "actor", batch.weight.shape)
+        losses, extras = _checked(self.agent.actor_loss(nets, batch, key), "actor", batch)
         if batch.imitation is not None:
             action, _ = nets.act(batch.observation, key)
             losses += batch.imitation * imitation.error(action, batch.action)
@@ -131,9 +132,8 @@ class Learner:
     ) -> tuple[Params, Learning, Totals]:
         """One optimiser step on `params[part]`."""
 
-        def objective(own: Any) -> tuple[Array, dict[str, Array]]:
-            result = loss(self._nets({**params, part: own}, learning), batch, key)
-            losses, extras = _checked(result, part, batch.weight.shape)
+        def objective(own: Any) -> tuple[Array, Mapping[str, Array]]:
+            losses, extras = loss(self._nets({**params, part: own}, learning), batch, key)
             return jnp.mean(batch.weight * losses), extras
 
         (value, extras), grads = jax.value_and_grad(objective, has_aux=True)(params[part])
@@ -150,8 +150,9 @@ class Learner:
         return Networks(self.agent, self.model, params, learning.targets)
 
 
-def _checked(result: Any, part: str, shape: tuple[int, ...]) -> tuple[Array, dict[str, Array]]:
+def _checked(result: Any, part: str, batch: Batch) -> tuple[Array, dict[str, Array]]:
     """A wrong shape would broadcast against the weights in silence."""
+    shape = batch.weight.shape
     match result:
         case (losses, dict() as extras) if jnp.shape(losses) == shape:
             return losses, extras
