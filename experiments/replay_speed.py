@@ -4,12 +4,14 @@
 """
 
 import json
+import tempfile
 import time
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
 from multiprocessing import get_context
+from pathlib import Path
 from resource import RUSAGE_SELF, getrusage
 from statistics import median
 from typing import Any
@@ -19,6 +21,7 @@ import jax.numpy as jnp
 from recording import record
 from step_timing import task_of
 
+from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
 from holdover.tasks.collecting import Played
 
@@ -69,6 +72,15 @@ def turn(side: str) -> dict[str, float]:
     }
 
 
+def peak_with_checkpoints(side: str) -> float:
+    """Megabytes, after two saves with a cycle after each."""
+    with tempfile.TemporaryDirectory(dir=".") as scratch:  # the system's may be in memory
+        for stretch in 1, 2:
+            Checkpoints(Path(scratch).absolute()).save(full(side)["state"], Position(stretch))
+            peak = turn(side)["peak_mb"]
+    return round(peak)
+
+
 def main() -> None:
     turns = defaultdict(list)
     with ExitStack() as stack:  # a process each, for its own peak
@@ -77,6 +89,7 @@ def main() -> None:
         }
         for side in [*SIDES] * (1 + ROUNDS):
             turns[side].append(pools[side].submit(turn, side).result())
+        peaks = {side: pools[side].submit(peak_with_checkpoints, side).result() for side in SIDES}
     results: dict[str, Any] = {
         side: {name: round(median(t[name] for t in each[1:]), 2) for name in each[0]}
         for side, each in turns.items()
@@ -86,6 +99,7 @@ def main() -> None:
     results["1e7 over 1e6"] = {
         n: round(large[n] / small[n], 2) for n in ("updates_ms", "insert_ms")
     }
+    results["peak_mb with checkpoints"] = peaks
     print(json.dumps(results, indent=2))
     record("replay_speed", results)
 

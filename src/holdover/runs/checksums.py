@@ -1,6 +1,8 @@
 """Checksums for a checkpoint's files: Orbax restores a flipped bit in silence."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from holdover.runs.files import sync
@@ -10,9 +12,9 @@ _MANIFEST = "SHA256SUMS"
 
 def seal(folder: Path) -> None:
     """Records every file below `folder`, as `sha256sum` would, and waits for the disk."""
-    (folder / _MANIFEST).write_text(
-        "".join(_line(folder, path) for path in sorted(folder.rglob("*")) if path.is_file())
-    )
+    files = [path for path in sorted(folder.rglob("*")) if path.is_file()]
+    with ThreadPoolExecutor(4) as pool:  # hashing lets go of the interpreter
+        (folder / _MANIFEST).write_text("".join(pool.map(partial(_line, folder), files)))
     for path in [*folder.rglob("*"), folder]:
         sync(path)
 

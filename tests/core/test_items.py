@@ -1,0 +1,32 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from holdover.core.items import read_item, write_item
+
+VALUES = 5_000_000
+
+
+def filled(share):
+    column = np.zeros(VALUES, np.float32)
+    column[: int(share * VALUES)] = np.random.default_rng(0).random(int(share * VALUES))
+    return column
+
+
+def test_a_write_makes_no_copy_of_an_array(tmp_path):
+    column = filled(1)
+    tracemalloc.start()
+    write_item(tmp_path / "item", {"column": column})
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < column.nbytes / 2
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 1])
+def test_the_empty_part_of_a_replay_takes_no_room_and_all_comes_back(share, tmp_path):
+    column = filled(share)
+    write_item(tmp_path / "item", {"column": column})
+    stored = sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
+    assert stored < (share + 0.01) * column.nbytes
+    np.testing.assert_array_equal(read_item(tmp_path / "item")["column"], column)
