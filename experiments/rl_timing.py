@@ -2,11 +2,15 @@
 
     .venv/bin/python experiments/rl_timing.py [--short] [OVERRIDE...]
 
-An agent's four settings take turns, after one that compiles. The two update counts give the fit
+All sixteen settings take turns, after one that compiles. The two update counts give the fit
 epoch = collection + updates x cost; the clock's own reading of collection stands beside it.
 """
 
 import itertools
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import cache
+from multiprocessing import get_context
 from statistics import median
 
 import jax
@@ -18,45 +22,57 @@ from studies import Study
 from holdover.core.devices import choose_device, describe
 
 AGENTS = ("ddpg", "td3", "sac", "sac_auto")
+REPLAYS = {"uniform": False, "prioritized": True}
 UPDATES = (40, 250)
 CYCLES_AN_EPOCH, CYCLES_A_TURN = 50, 2
 
+Times = dict[str, float]
+kept_turn = cache(cycles_turn)
 
-def time_agent(rounds: int, *overrides: str) -> dict[str, dict[str, float]]:
-    turns = {
-        (per, updates): cycles_turn(
-            CYCLES_A_TURN,
-            *overrides,
-            f"replay.prioritized={per}",
-            f"rl.updates_per_cycle={updates}",
-        )
-        for per, updates in itertools.product((False, True), UPDATES)
+
+def turns(platform: str, *overrides: str) -> list[Times]:
+    """One at each count of updates."""
+    with jax.default_device(choose_device(platform)):
+        settings = (f"device={platform}", *overrides)
+        return [kept_turn(CYCLES_A_TURN, *settings, f"rl.updates_per_cycle={n}")() for n in UPDATES]
+
+
+def fitted(pair: list[Times]) -> Times:
+    epochs = [times["epoch_time"] for times in pair]
+    cost, collection = np.polyfit(CYCLES_AN_EPOCH * np.array(UPDATES), epochs, 1)
+    return {
+        **{f"epoch at {n}": time for n, time in zip(UPDATES, epochs, strict=True)},
+        "collection": collection,
+        "collection by the clock": median(times["collect_time"] for times in pair),
+        "ms an update": 1e3 * cost,
     }
-    _, *timed = ({side: turn() for side, turn in turns.items()} for _ in range(1 + rounds))
 
-    def fitted(per: bool) -> dict[str, float]:
-        epochs = [median(t[per, updates]["epoch_time"] for t in timed) for updates in UPDATES]
-        cost, collection = np.polyfit(CYCLES_AN_EPOCH * np.array(UPDATES), epochs, 1)
-        clocked = median(t[per, updates]["collect_time"] for t in timed for updates in UPDATES)
-        return {
-            **{f"epoch at {n}": round(time, 2) for n, time in zip(UPDATES, epochs, strict=True)},
-            "collection": round(float(collection), 2),
-            "collection by the clock": round(clocked, 2),
-            "ms an update": round(1e3 * float(cost), 2),
+
+def time_device(platform: str, rounds: int, overrides: list[str]) -> dict[str, Times]:
+    """The median of the rounds' own fits, since the machine's speed may move between rounds."""
+    fits: dict[tuple[str, str], list[Times]] = {s: [] for s in itertools.product(AGENTS, REPLAYS)}
+    with ExitStack() as stack:  # a process for each agent, or they would evict each other's code
+        pools = {
+            agent: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
+            for agent in AGENTS
         }
-
-    return {"uniform": fitted(False), "prioritized": fitted(True)}
+        for agent, replay in [*fits] * (1 + rounds):
+            choice = (f"agent={agent}", f"replay.prioritized={REPLAYS[replay]}", *overrides)
+            fits[agent, replay].append(
+                fitted(pools[agent].submit(turns, platform, *choice).result())
+            )
+    return {
+        ", ".join(side): {name: round(median(fit[name] for fit in timed), 2) for name in first}
+        for side, (first, *timed) in fits.items()
+    }
 
 
 def main() -> None:
     study, results = Study.from_arguments(__doc__), {}
     for device in dict.fromkeys(map(choose_device, ("cpu", "auto"))):
-        for agent in AGENTS:
-            choice = (f"agent={agent}", f"device={device.platform}", *study.overrides)
-            with jax.default_device(device):
-                times = time_agent(1 if study.short else 5, *choice)
-            results.setdefault(describe(device), {})[agent] = times
-            print(describe(device), agent, times, flush=True)
+        times = time_device(device.platform, 1 if study.short else 7, study.overrides)
+        results[describe(device)] = times
+        print(describe(device), *times.items(), sep="\n", flush=True)
     record(study.named("rl_timing"), {"seconds": results})
 
 
