@@ -16,7 +16,6 @@ WITHOUT = (
     "agent.imitate_for=0",
     "agent.value_floor=false",
     "agent.random_hold=1",
-    "agent.relative_goal=false",
     "agent.layer_norm=false",
     "replay.moved_weight=null",
     "rl.patience=null",

@@ -1,7 +1,6 @@
 hidden: [256, 256]
 normalize: true      # standardise observations by their running statistics
 layer_norm: false    # after each hidden layer
-relative_goal: false # desired minus achieved goal, as a further input
 gamma: 0.99
 tau: 0.005           # how far the targets move in an update: 1 - polyak
 policy_delay: 1      # critic updates for each update of the actor and the targets

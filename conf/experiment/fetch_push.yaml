@@ -1,5 +1,5 @@
 # @package _global_
-# FetchPush to 90% in the least time on two cores. docs/rl.md says what each option is worth.
+# FetchPush to 90% in the least time on two cores. docs/fetch.md says what each option is worth.
 defaults:
   - override /task: reinforce
   - override /agent: ddpg
@@ -13,7 +13,6 @@ env:
 agent:
   hidden: [128, 128, 128]
   layer_norm: true
-  relative_goal: true
   gamma: 0.95
   tau: 0.05
   policy_delay: 2

@@ -80,6 +80,9 @@ def test_objects_from_python_train_load_and_resume(tiny, my_envs, assert_same_ru
         holdover.resume(half.path)
     with pytest.raises(holdover.UserError, match="not the one"):
         holdover.resume(half.path, **objects | {"agent": agent(2)})
+    config = half.path / "config.yaml"  # as from a release whose agents had no such field
+    config.write_text(config.read_text().replace("  imitate_for: 0\n", ""))
+    assert "imitate_for" not in config.read_text()
     assert_same_run(holdover.resume(half.path, "epochs=2", **objects).path, whole.path)
     with pytest.raises(holdover.UserError, match="would have no effect"):
         holdover.train(*settings, "agent.gamma=0.5", **objects)

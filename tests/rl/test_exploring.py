@@ -26,7 +26,7 @@ def constant(bias, stochastic=False):
 
 @pytest.mark.parametrize("extras", [False, True])
 def test_without_noise_it_acts_as_the_flax_model_does(extras):
-    rng, options = np.random.default_rng(0), ("normalize", "layer_norm", "relative_goal")
+    rng, options = np.random.default_rng(0), ("normalize", "layer_norm")
     model = ActorCritic(SPACES, (5, 7), 1, stochastic=False, **dict.fromkeys(options, extras))
     shapes = jax.eval_shape(lambda: model.init(jax.random.key(0), np.zeros(6)))
     variables = {

@@ -45,7 +45,7 @@ SIDE_BY_SIDE = ("rl.envs=3", "rl.overlap=true", "replay.prioritized=true", "agen
 
 
 def test_simulators_overlap_and_priorities_learn_and_resume_exactly(line, assert_same_run):
-    settings = (*SIDE_BY_SIDE, "agent.layer_norm=true", "agent.relative_goal=true")
+    settings = (*SIDE_BY_SIDE, "agent.layer_norm=true")
     settings += ("schedule.horizon=2epochs", "replay.capacity=500")
     unbroken, first = line(*settings), line(*settings, "epochs=1")
     assert unbroken.metrics.success_rate.iloc[-1] >= 0.9

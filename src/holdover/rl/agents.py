@@ -18,7 +18,6 @@ class Agent:
     stochastic: bool = False
     normalize: bool = True
     layer_norm: bool = False
-    relative_goal: bool = False
 
     gamma: float = 0.99
     tau: float = 0.005

@@ -54,8 +54,6 @@ class Explorer:
         return np.tanh(mean + np.exp(log_std.clip(*LOG_STD_RANGE)) * rng.normal(size=len(mean)))
 
     def _inputs(self, x: np.ndarray) -> np.ndarray:
-        if self._model.relative_goal:
-            x = np.concatenate([x, self._model.spaces.way_to_goal(x)])
         return ((x - self._mean) / self._std).clip(-CLIP, CLIP) if self._model.normalize else x
 
     def _actor(self, x: np.ndarray) -> np.ndarray:

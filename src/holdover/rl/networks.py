@@ -63,7 +63,6 @@ class ActorCritic(nn.Module):
     stochastic: bool
     normalize: bool
     layer_norm: bool = False
-    relative_goal: bool = False
     dtype: DTypeLike = "float32"
 
     def setup(self) -> None:
@@ -77,12 +76,11 @@ class ActorCritic(nn.Module):
         return self.rescale(jnp.tanh(mean))
 
     def inputs(self, observation: Float[Array, "*batch observation"]) -> Array:
-        x = self._extended(observation)
-        return self.normalizer(x) if self.normalize else x
+        return self.normalizer(observation) if self.normalize else observation
 
     def observe(self, observation: Array, weights: Array) -> None:
         if self.normalize:
-            self.normalizer.update(self._extended(observation), weights)
+            self.normalizer.update(observation, weights)
 
     def policy(self, inputs: Array) -> tuple[Array, Array | None]:
         """The mean before tanh and, for a stochastic actor, the log of its deviation."""
@@ -106,11 +104,6 @@ class ActorCritic(nn.Module):
         """Uses every part once, for `init`."""
         inputs = self.inputs(observation)
         return self.q(inputs, self.policy(inputs)[0])
-
-    def _extended(self, observation: Array) -> Array:
-        if not self.relative_goal:
-            return observation
-        return jnp.concatenate([observation, self.spaces.way_to_goal(observation)], axis=-1)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -94,8 +94,8 @@ class Spaces:
         start = sum(part.size for part in self.parts[:index])
         return self.parts[index], slice(start, start + self.parts[index].size)
 
-    def way_to_goal(self, flat: Any) -> Any:
-        """Desired minus achieved goal, of NumPy's arrays or JAX's."""
+    def way_to_goal(self, flat: np.ndarray) -> np.ndarray:
+        """Desired minus achieved goal."""
         achieved, desired = self._goal_places
         return flat[..., desired] - flat[..., achieved]
 

@@ -25,7 +25,6 @@ class Ddpg(Section):
     hidden: tuple[Count, ...]
     normalize: Flag
     layer_norm: Flag
-    relative_goal: Flag
     gamma: Probability
     tau: Annotated[Probability, Field(gt=0)]
     policy_delay: Count

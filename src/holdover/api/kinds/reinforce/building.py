@@ -29,7 +29,7 @@ from holdover.rl.spaces import Spaces
 from holdover.tasks.collecting import Collector
 from holdover.tasks.reinforce import Reinforce
 
-_NETWORK_KEYS = ("hidden", "critics", "stochastic", "normalize", "layer_norm", "relative_goal")
+_NETWORK_KEYS = ("hidden", "critics", "stochastic", "normalize", "layer_norm")
 _DEFAULT_K = 4.0
 
 
@@ -102,8 +102,6 @@ def build(config: ReinforceConfig, objects: Objects, restoring: bool) -> Built:
 
 
 def _refuse_idle_options(config: ReinforceConfig, agent: Agent, spaces: Spaces) -> None:
-    if agent.relative_goal and not spaces.has_goals:
-        raise UserError("agent.relative_goal: the environment has no goals; set it to false")
     if config.rl.patience and not spaces.has_goals:
         raise UserError("rl.patience: the environment has no goals; set it to null")
     for key, off in ("imitate_for", "0"), ("value_floor", "false"):

@@ -5,6 +5,7 @@ epochs: 1
 batch_size: 4
 run_dir: /elsewhere/classify
 device: auto
+threads: null
 precision: fp32
 deterministic: false
 profile: false

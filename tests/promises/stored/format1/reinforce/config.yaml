@@ -5,6 +5,7 @@ epochs: 1
 batch_size: 8
 run_dir: /elsewhere/reinforce
 device: auto
+threads: 1
 precision: fp32
 deterministic: false
 profile: false
@@ -32,7 +33,6 @@ agent:
   - 8
   normalize: true
   layer_norm: true
-  relative_goal: true
   gamma: 0.95
   tau: 0.05
   policy_delay: 2
