@@ -68,28 +68,45 @@ def turn(side: str) -> dict[str, float]:
         "updates_ms": 1e3 * times["update_time"] / CYCLES,
         "insert_ms": 1e3 * times["insert_time"] / CYCLES,
         "stored_mb": sum(leaf.nbytes for leaf in jax.tree.leaves(held["state"].replay)) / 1e6,
-        "peak_mb": getrusage(RUSAGE_SELF).ru_maxrss * 1024 / 1e6,
+        "peak_mb": peak_mb(),
     }
 
 
-def peak_with_checkpoints(side: str) -> float:
-    """Megabytes, after two saves with a cycle after each."""
-    with tempfile.TemporaryDirectory(dir=".") as scratch:  # the system's may be in memory
-        for stretch in 1, 2:
-            Checkpoints(Path(scratch).absolute()).save(full(side)["state"], Position(stretch))
-            peak = turn(side)["peak_mb"]
-    return round(peak)
+def peak_mb() -> int:
+    return round(getrusage(RUSAGE_SELF).ru_maxrss * 1024 / 1e6)
+
+
+def peak_with_saves(side: str, checkpoints: Checkpoints) -> int:
+    for stretch in 1, 2:
+        checkpoints.save(full(side)["state"], Position(stretch))
+        turn(side)
+    return peak_mb()
+
+
+def peak_of_a_resume(side: str, checkpoints: Checkpoints) -> int:
+    task = task_of("experiment=fetch_classic", *SIDES[side])
+    task.advance(checkpoints.newest_first()[0].restore(jax.eval_shape(task.init)), Clock())
+    return peak_mb()
+
+
+def process() -> ProcessPoolExecutor:
+    """Each side has its own, and so its own peak."""
+    return ProcessPoolExecutor(1, get_context("spawn"))
 
 
 def main() -> None:
     turns = defaultdict(list)
-    with ExitStack() as stack:  # a process each, for its own peak
-        pools = {
-            s: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for s in SIDES
-        }
+    with ExitStack() as stack:
+        pools = {side: stack.enter_context(process()) for side in SIDES}
         for side in [*SIDES] * (1 + ROUNDS):
             turns[side].append(pools[side].submit(turn, side).result())
-        peaks = {side: pools[side].submit(peak_with_checkpoints, side).result() for side in SIDES}
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(dir="."))  # on a real disk
+        largest = side, Checkpoints(Path(scratch).absolute())
+        peaks = {"with saves": pools[side].submit(peak_with_saves, *largest).result()}
+        pools[side].shutdown()
+        peaks["of a resume"] = (
+            stack.enter_context(process()).submit(peak_of_a_resume, *largest).result()
+        )
     results: dict[str, Any] = {
         side: {name: round(median(t[name] for t in each[1:]), 2) for name in each[0]}
         for side, each in turns.items()
@@ -99,7 +116,7 @@ def main() -> None:
     results["1e7 over 1e6"] = {
         n: round(large[n] / small[n], 2) for n in ("updates_ms", "insert_ms")
     }
-    results["peak_mb with checkpoints"] = peaks
+    results["peak_mb at 1e7"] = peaks
     print(json.dumps(results, indent=2))
     record("replay_speed", results)
 

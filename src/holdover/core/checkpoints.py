@@ -32,7 +32,7 @@ class Position:
     score: list[float] | None = None  # higher is better; None where there was no evaluation
     totals: dict[str, list[float]] = field(default_factory=dict)  # [sum, count] by name
     times: dict[str, float] = field(default_factory=dict)
-    confirmed: float | None = None  # the main metric, where it was scored again on fresh cases
+    confirmed: float | None = None  # the main metric, where fresh cases confirmed the goal
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,15 @@ class Checkpoint:
     def restore(self, like: State) -> State:
         """The whole state. `like` gives its structure, and needs to hold no data."""
         with blame(f"{self.path} does not fit the run's config.yaml"):
-            restored = {
-                name: serialization.from_state_dict(item, self.read(name))
-                for name, item in items_of(like).items()
-            }
-            return jax.tree.map(_to_device, State(**restored), like)
+            return State(
+                **{name: self._restore(name, item) for name, item in items_of(like).items()}
+            )
+
+    def _restore(self, name: str, like: Any) -> Any:
+        """Lets go of each array as it reaches the device: a replay may not fit in memory twice."""
+        wanted, structure = jax.tree.flatten(like)
+        saved = structure.flatten_up_to(serialization.from_state_dict(like, self.read(name)))
+        return structure.unflatten([_to_device(saved.pop(0), leaf) for leaf in wanted])
 
 
 @dataclass(frozen=True)
@@ -136,4 +140,4 @@ def _write(folder: Path, state: State, position: Position) -> None:
 def _to_device(saved: Any, like: Any) -> jax.Array:
     if saved.shape != like.shape:
         raise ValueError(f"an array has shape {saved.shape} where {like.shape} is expected")
-    return jax.device_put(saved)
+    return jax.device_put(saved, may_alias=False).block_until_ready()
