@@ -12,7 +12,7 @@ import pytest
 
 from holdover.core.checkpoints import Checkpoints
 from holdover.core.clock import Clock
-from holdover.core.loop import Plan, fit, starting_point
+from holdover.core.loop import Goal, Plan, fit, starting_point
 from holdover.core.task import State, Stretch
 from holdover.runs.folder import RunFolder
 
@@ -56,6 +56,14 @@ def test_the_last_two_checkpoints_and_the_best_are_kept(tmp_path):
 
 def test_the_best_is_saved_even_where_no_checkpoint_is_due(tmp_path):
     assert epochs_kept(fitted(tmp_path, [5, 1, 4, 3, 2, 6, 7], checkpoint_every=3)) == [2, 6, 7]
+
+
+def test_only_a_score_that_met_the_goal_is_kept_as_confirmed(tmp_path):
+    goal = Goal(5, lambda model, epoch, metric, value: {2: 4, 3: 6}[epoch])
+    folder = fitted(tmp_path, [1, 5, 5, 5], goal=goal)
+    assert [row.get("fresh_val_loss") for row in folder.rows()] == [None, 4, 6]
+    saved = Checkpoints(folder.checkpoints).newest_first()
+    assert [checkpoint.position().confirmed for checkpoint in saved] == [6, None, None]
 
 
 def test_an_epochs_mean_is_weighted_by_its_counts(tmp_path):

@@ -90,8 +90,10 @@ def test_a_goal_is_confirmed_on_100_episodes_unless_the_first_20_fall_short(
     entries = compose([*tiny, "env.id=null", "+env.given=Tallied"])
     task = KIND.build(validate(KIND.schema, entries), {"env": Tallied}, False).task
     resets.clear()
-    task.confirm(task.init().model, 1, value)
+    model = task.init().model
+    task.confirm(model, 1, "return", value)
     assert len(set(resets)) == len(resets) == episodes
+    assert task.confirm(model, 1, "success_rate", 0.9) == 0  # no episode spoke of success
 
 
 def test_eval_films_the_test_episodes(line, cli, monkeypatch):

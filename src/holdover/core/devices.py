@@ -1,5 +1,6 @@
 """Choosing the device, and the process-wide settings on which exact results depend."""
 
+import functools
 import logging
 import os
 from typing import Any, Literal
@@ -53,8 +54,10 @@ def thread_count() -> int:
     return int(os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or len(usable_cores()))
 
 
-def use_threads(threads: int) -> None:
+def use_threads(threads: int | None) -> None:
     """For the whole process, and only before JAX starts. The order of a sum can follow it."""
+    usual = _threads_at_first()
+    threads = threads or usual
     if thread_count() == threads:
         return
     if backends_are_initialized():
@@ -66,6 +69,12 @@ def use_threads(threads: int) -> None:
         )
     else:
         os.environ["PJRT_NPROC"] = str(threads)
+
+
+@functools.cache
+def _threads_at_first() -> int:
+    """What a run gets that asks for no count, and not what an earlier run has asked for."""
+    return thread_count()
 
 
 def _gpus() -> list[Device]:

@@ -25,7 +25,7 @@ class Goal:
     """The run ends once its main metric has reached `value`, and holds it when scored afresh."""
 
     value: float
-    confirm: Callable[[Variables, int, float], Mapping[str, float]]  # of (model, epoch, value)
+    confirm: Callable[[Variables, int, str, float], float]  # of (model, epoch, metric, value)
 
 
 @dataclass(frozen=True)
@@ -114,10 +114,11 @@ def _end_epoch(
     if _is_due(epoch, plan.eval_every, plan):
         with clock.measure("eval_time"):
             results = task.evaluate(state.model, final=epoch == plan.epochs)
-            main = main_metric(task.main_metrics, [results])
-            if plan.goal and main and plan.is_met(results[main]):
-                fresh = plan.goal.confirm(state.model, epoch, plan.goal.value)
-                confirmed = results[f"fresh_{main}"] = fresh[main]
+            main = main_metric(task.main_metrics, [*report.rows, results])
+            if plan.goal and main and plan.is_met(results.get(main)):
+                fresh = plan.goal.confirm(state.model, epoch, main, plan.goal.value)
+                results[f"fresh_{main}"] = fresh
+                confirmed = fresh if plan.is_met(fresh) else None  # a miss may rest on few cases
     for name in [name for name, value in results.items() if np.ndim(value)]:
         report.show(name, results.pop(name), epoch)
     counters = {name: np.asarray(value).item() for name, value in last.counters.items()}

@@ -24,7 +24,7 @@ class Reporter:
         events: Events,
         move_bar: Callable[[float], None],
     ) -> None:
-        self._folder, self._rows, self._epochs = folder, rows, epochs
+        self._folder, self.rows, self._epochs = folder, rows, epochs
         self._events, self._move_bar = events, move_bar
         self._main_metrics = folder.info()["main_metrics"]
         self._drawn = time.monotonic()
@@ -36,7 +36,7 @@ class Reporter:
 
     def log(self, row: Row) -> None:
         self._folder.append_row(row)
-        self._rows.append(row)
+        self.rows.append(row)
         self._events.add(row)
         say(self._line(row))
         if time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
@@ -48,15 +48,15 @@ class Reporter:
             save_picture(picture, self._folder.path / path)
 
     def draw(self) -> None:
-        if self._rows:
-            draw_curves(self._rows, self._main_metrics, self._folder.curves)
+        if self.rows:
+            draw_curves(self.rows, self._main_metrics, self._folder.curves)
         self._drawn = time.monotonic()
 
     def _line(self, row: Row) -> str:
         shown = [
             n for n in row if n.removeprefix("fresh_") in self._main_metrics or n.endswith("_loss")
         ]
-        seconds = sum(r["epoch_time"] + r["eval_time"] for r in self._rows) / len(self._rows)
+        seconds = sum(r["epoch_time"] + r["eval_time"] for r in self.rows) / len(self.rows)
         left = self._epochs - row["epoch"]
         return "  ".join(
             [

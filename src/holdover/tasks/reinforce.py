@@ -73,13 +73,14 @@ class Reinforce:
         """On the same episodes every time."""
         return scores_of(self._play(model, seeds_for_tests(self.seed, self.test_episodes)))
 
-    def confirm(self, model: Variables, epoch: int, value: float) -> dict[str, float]:
+    def confirm(self, model: Variables, epoch: int, metric: str, value: float) -> float:
         """On episodes that no other evaluation has seen. It ends if the first few fall short."""
         seeds = seeds_for_tests(self.seed, FRESH_EPISODES, f"fresh {epoch}")
         outcomes = self._play(model, seeds[:TRIAL_EPISODES])
-        if next(iter(scores_of(outcomes).values())) >= value:
-            outcomes += self._play(model, seeds[TRIAL_EPISODES:])
-        return scores_of(outcomes)
+        # Some environments speak of success only when there is one.
+        if (trial := scores_of(outcomes).get(metric, 0.0)) < value:
+            return trial
+        return scores_of(outcomes + self._play(model, seeds[TRIAL_EPISODES:]))[metric]
 
     def workload(self, state: State) -> Workload:
         cycle, seed = self.cycle, np.uint32(self.seed)

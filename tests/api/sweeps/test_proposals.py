@@ -74,6 +74,7 @@ def test_own_launcher_builds_on_the_ready_settings(own):
         ("+hydra.job.env_set.A=1", "hydra.job.env_set.A would have no effect"),
         ("hydra.sweeper.max_batch_size=1", "max_batch_size"),
         ("deterministic=true,false", "whole process"),
+        ("threads=1,2", "whole process"),
     ],
 )
 def test_a_mistake_costs_one_line_and_leaves_nothing(cli, tiny, mistake, named):

@@ -12,7 +12,7 @@ from holdover.api.config.schema import validate
 from holdover.api.kinds import kind_of
 from holdover.api.sweeps.launchers import check_launcher
 from holdover.api.sweeps.plan import Job, Launcher
-from holdover.core.devices import choose_device
+from holdover.core.devices import choose_device, use_threads
 from holdover.errors import UserError
 
 
@@ -54,6 +54,8 @@ def _build(entries: dict[str, Any], *, here: bool) -> dict[str, Any]:
     """Only building a task finds a missing environment or data set, or a faulty loss."""
     kind = kind_of(entries)
     config = validate(kind.schema, entries)
+    if here:
+        use_threads(config.threads)
     device = choose_device(config.device if here else "cpu", deterministic=config.deterministic)
     with jax.default_device(device):
         built = kind.build(config, {}, False)

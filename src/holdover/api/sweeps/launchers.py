@@ -104,10 +104,12 @@ def check_launcher(launcher: Launcher, configs: Sequence[dict[str, Any]]) -> Non
         value = options.get(key, 1)
         if not isinstance(value, int) or value == 0 or (value < 0 and key != "n_jobs"):
             raise UserError(f"hydra.launcher.{key}: must be a whole number from 1, not {value!r}")
-    if name in ("basic", "joblib") and len({config["deterministic"] for config in configs}) > 1:
-        raise UserError(
-            "deterministic holds for a whole process; sweep it with hydra/launcher=submitit_local"
-        )
+    for key in ("deterministic", "threads"):
+        if name in ("basic", "joblib") and len({config.get(key) for config in configs}) > 1:
+            raise UserError(
+                f"{key} holds for a whole process; give every job the same, "
+                "or use hydra/launcher=submitit_local"
+            )
     if name == "submitit_slurm" and not (shutil.which("sbatch") and shutil.which("srun")):
         raise UserError(
             "hydra/launcher=submitit_slurm: there is no sbatch and srun here; "
