@@ -86,6 +86,14 @@ def test_predict_takes_files_and_folders_with_the_runs_own_classes(run, photos, 
     assert "not an image classifier" in cli("predict", holdover.train(*tiny).path, ".").refusal()
 
 
+def test_eval_names_the_first_mistakes(run, photos, cli):
+    shutil.copytree(photos / "red", "swapped/green")
+    shutil.copytree(photos / "bleu é", "swapped/bleu é")
+    printed = cli("eval", run.path, "eval.split=all", "data.path=swapped").out
+    assert ["green/0.png", "green", "red"] in map(str.split, printed.splitlines())
+    assert "and 15 more" in printed
+
+
 def test_eval_prints_the_figures_and_draws_the_confusion_matrix(run, cli):
     printed = cli("eval", run.path).out
     assert all(word in printed for word in ("accuracy", "macro_recall", "macro_f1", "bleu é"))

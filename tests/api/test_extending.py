@@ -9,6 +9,9 @@ import pytest
 import yaml
 
 import holdover
+from holdover.api.config.compose import compose
+from holdover.api.config.schema import validate
+from holdover.api.kinds import kind_of
 
 
 def test_own_experiment_environment_and_critic_loss_from_a_folder_outside(outside, spawn):
@@ -133,3 +136,39 @@ def test_a_saved_config_is_plain_data(edited, cli):
     path.write_text("task: !!python/object/apply:importlib.import_module [marker]")
     assert "config.yaml" in cli("inspect", "run").refusal()
     assert not Path("imported").exists()
+
+
+@pytest.fixture
+def on_photos(root):
+    """Four red and four blue pictures, which are one batch."""
+    stored = root / "tests/promises/stored/format1/photos"
+    shutil.copytree(stored, "photos", ignore=shutil.ignore_patterns("*.txt"))
+    data = ["data.path=photos", "data.val_fraction=0"]
+    small = ["model=small", "data.test_fraction=0", "data.size=8", "batch_size=8", "epochs=1"]
+    return ["experiment=images", *data, *small]
+
+
+def test_a_classifiers_own_loss_gets_its_arguments_and_the_class_weights(on_photos, outside):
+    loss = ("loss._target_=my_parts.label_plus", "loss.value=2", "loss.class_weights=[1,3]")
+    run = holdover.train(*on_photos, *loss, config_dir=outside)
+    assert run.metrics.train_loss[0] == pytest.approx((1 * 2 + 3 * 3) / 4)
+    assert holdover.resume(run, "epochs=2", trust=True).epoch == 2
+
+
+@pytest.mark.parametrize(
+    ("mistake", "said"),
+    [
+        ("loss._target_=my_parts.one_number", "one value an image"),
+        ("loss._target_=my_parts.label_plus", "value"),
+        ("loss._target_=my_parts.one_number loss.label_smoothing=0.1", "has no effect"),
+    ],
+)
+def test_a_mistake_in_a_classifiers_own_loss_costs_one_line(mistake, said, on_photos, outside, cli):
+    assert said in cli("train", "--config-dir", outside, *on_photos, *mistake.split()).refusal()
+
+
+def test_a_target_of_null_is_the_built_in_loss(tiny, on_photos, outside):
+    agent = compose([*tiny, "agent.critic_loss._target_=null"])
+    assert validate(kind_of(agent).schema, agent).agent.critic_loss is None
+    images = compose([*on_photos, "loss._target_=null"], outside)
+    assert "_target_" not in validate(kind_of(images).schema, images).plain()["loss"]

@@ -196,15 +196,32 @@ def test_two_jobs_cannot_write_one_run(tiny, spawn, cli):
 
 
 def test_threads_are_set_before_jax_starts_and_warn_after(tiny, spawn, caplog):
-    assert "warning" not in spawn("train", *tiny, "threads=5", "run_dir=run").communicate()[1]
-    assert RunFolder.open("run").info()["threads"] == 5
+    sweep = spawn("train", "-m", *tiny, "threads=5", "run_dir=sweep")
+    assert "warning" not in sweep.communicate()[1]
+    assert RunFolder.open("sweep/0").info()["threads"] == 5
     jax.devices()
-    holdover.resume("run")
+    holdover.resume("sweep/0")
     assert "asks for 5 and JAX has already started" in caplog.text
 
 
 def test_a_resume_takes_back_the_runs_thread_count_before_jax_starts(tiny):
     holdover.train(*tiny, "run_dir=run")
-    RunFolder.open("run").update_info(threads=3)
-    code = "import holdover, os; holdover.resume('run'); print(os.environ['PJRT_NPROC'])"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "3\n"
+    RunFolder.open("run").update_info(threads=37)
+    code = "import holdover, os; holdover.resume('run'); print(os.environ['PJRT_NPROC']); "
+    code += "holdover.core.devices.use_threads(None)"  # as a later run does that asks for none
+    done = subprocess.run([sys.executable, "-c", code], text=True, capture_output=True)
+    assert done.stdout == "37\n"
+    assert "already started with 37" in done.stderr
+
+
+def test_more_epochs_are_not_advised_once_the_rate_has_run_down(tiny, cli, caplog):
+    assert "epochs=4" in cli("train", *tiny).err
+    falling = (
+        "schedule=step",
+        "schedule.base_lr=0.01",
+        "schedule.gamma=0.5",
+        "schedule.stepsize=1epochs",
+    )
+    assert "resume" not in cli("train", *tiny, *falling, "run_dir=run").err
+    holdover.resume("run", "epochs=3")
+    assert "its rate stays at 0.005" in caplog.text  # as in the last planned epoch

@@ -67,7 +67,8 @@ def test_a_loaded_run_needs_no_simulator_and_acts_as_the_live_one_did(run, monke
 
 
 def test_the_model_is_plain_flax_and_every_carried_value_has_a_name(run):
-    observations = run.replay.rows.observation[: run.replay.size]
+    observations = run.replay.rows.observation
+    assert len(observations) == run.replay.size == run.metrics.env_steps.iloc[-1]
     actions = run.model.apply(run.variables, observations)
     np.testing.assert_allclose(run.act(observations), actions, atol=1e-6)
     assert actions.shape == (90, 1)

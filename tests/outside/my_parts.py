@@ -28,6 +28,14 @@ def broken(nets, batch, key):
     return batch.rewards, {}
 
 
+def label_plus(logits, labels, value):
+    return 0 * logits[:, 0] + labels + value
+
+
+def one_number(logits, labels):
+    return logits.mean()
+
+
 def three_critics(**settings):
     return holdover.rl.td3(critics=3, **settings)
 

@@ -14,7 +14,7 @@ import holdover
 from holdover import data
 from holdover.api.kinds.classify.building import class_weights
 from holdover.report.classification import details, scores
-from holdover.tasks.classify import cross_entropy
+from holdover.tasks.classify import CrossEntropy, mean_by_class
 from holdover.tasks.feed import Feed, pixel_statistics
 from holdover.tasks.gradient import Placement, moving_average
 
@@ -27,10 +27,11 @@ def split():
 def test_cross_entropy_with_smoothing_and_class_weights_on_literal_values():
     logits, labels = jnp.log(jnp.array([[0.8, 0.2], [0.6, 0.4]])), jnp.array([0, 1])
     first, second = -np.log([0.8, 0.4])
-    assert cross_entropy(logits, labels, 0, None) == pytest.approx((first + second) / 2)
-    assert cross_entropy(logits, labels, 0, (1, 3)) == pytest.approx((first + 3 * second) / 4)
+    losses = CrossEntropy()(logits, labels)
+    assert mean_by_class(losses, labels, None) == pytest.approx((first + second) / 2)
+    assert mean_by_class(losses, labels, (1, 3)) == pytest.approx((first + 3 * second) / 4)
     smoothed = -(0.9 * np.log(0.8) + 0.1 * np.log(0.2))
-    assert cross_entropy(logits[:1], labels[:1], 0.2, None) == pytest.approx(smoothed)
+    assert CrossEntropy(0.2)(logits, labels)[0] == pytest.approx(smoothed)
 
 
 def test_class_weights_balance_the_classes_or_come_by_name():

@@ -1,5 +1,6 @@
 """Opening a run."""
 
+from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,7 +13,7 @@ from holdover.runs.folder import RunFolder
 
 
 def load(
-    path: str | Path, *, checkpoint: Which = "last", trust: bool = False, **objects: Any
+    path: str | PathLike[str], *, checkpoint: Which = "last", trust: bool = False, **objects: Any
 ) -> Run:
     """Opens the `last` or `best` checkpoint of a run, on any device and without its data.
 
@@ -30,7 +31,7 @@ def load(
     return kind.run(folder, kind, found, objects)
 
 
-def open_run(path: str | Path, *, trust: bool) -> tuple[RunFolder, dict[str, Any]]:
+def open_run(path: str | PathLike[str], *, trust: bool) -> tuple[RunFolder, dict[str, Any]]:
     """A run's folder and plain config. With trust, the folders on record become importable."""
     folder = RunFolder.open(path)
     config = folder.config()
@@ -42,11 +43,15 @@ def open_run(path: str | Path, *, trust: bool) -> tuple[RunFolder, dict[str, Any
 
 def record_objects(kind: Kind, config: dict[str, Any], objects: Objects) -> dict[str, Any]:
     """The config, with a description of each object in place of the section that it replaces."""
-    for section in objects:
+    for section, thing in objects.items():
         if section not in kind.record:
+            value = thing if isinstance(thing, int | float | str) else "..."
+            objects_taken = f" (only {' and '.join(kind.record)} can be an object)" * bool(
+                kind.record
+            )
             raise UserError(
-                f"{section}=... is no argument for task={config['task']}; "
-                f"pass {' or '.join(kind.record)}, and other settings as strings like 'seed=1'"
+                f"{section}=... is no argument for task={config['task']}{objects_taken}; "
+                f"write a setting as a string: '{section}={value}'"
             )
     return config | {s: kind.record[s](thing, config.get(s, {})) for s, thing in objects.items()}
 

@@ -75,6 +75,10 @@ class Run:
     def __repr__(self) -> str:
         return f"<holdover run {self.path}, after epoch {self.epoch}>"
 
+    def __fspath__(self) -> str:
+        """So that `resume`, `load` and `compare` take a run as they take its path."""
+        return str(self.path)
+
     @property
     def path(self) -> Path:
         return self._folder.path

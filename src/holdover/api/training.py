@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import jax
 from holdover.api.config import user_code
 from holdover.api.config.common import RunConfig
 from holdover.api.config.compose import amend, compose, parse
+from holdover.api.config.optimization import build_optimizer
 from holdover.api.config.schema import validate
 from holdover.api.kinds import kind_of
 from holdover.api.loading import check_objects, load, open_run, record_objects
@@ -26,7 +28,7 @@ from holdover.core.task import State
 from holdover.errors import UserError
 from holdover.report.memory import advice_on_memory
 from holdover.report.progress import say
-from holdover.report.summary import summarized
+from holdover.report.summary import gains_from_more_epochs, summarized
 from holdover.runs.folder import RunFolder
 from holdover.runs.provenance import provenance
 
@@ -47,7 +49,7 @@ def train(*overrides: str, config_dir: str | Path | None = None, **objects: Any)
     return load(start(entries, objects, config_dir=folder).path, trust=True, **objects)
 
 
-def resume(path: str | Path, *overrides: str, trust: bool = False, **objects: Any) -> Run:
+def resume(path: str | PathLike[str], *overrides: str, trust: bool = False, **objects: Any) -> Run:
     """Carries a run on from its last checkpoint. `"epochs=N"` extends it.
 
     Objects that were passed to `train` must be passed again.
@@ -85,7 +87,12 @@ def start(
 
 @advice_on_memory()
 def carry_on(
-    path: str | Path, overrides: Sequence[str], objects: Objects, *, trust: bool, jobs: int = 1
+    path: str | PathLike[str],
+    overrides: Sequence[str],
+    objects: Objects,
+    *,
+    trust: bool,
+    jobs: int = 1,
 ) -> RunFolder:
     clock = Clock()
     folder, _ = open_run(path, trust=trust)
@@ -145,8 +152,7 @@ def building(
     threads: int | None = None,
 ) -> Iterator[tuple[Built, dict[str, Any]]]:
     """The task on its device, and a description of that machine."""
-    if threads := threads or config.threads:
-        devices.use_threads(threads)
+    devices.use_threads(threads or config.threads)
     device = devices.choose_device(config.device, deterministic=config.deterministic)
     with jax.default_device(device):
         built = kind.build(config, objects, restoring)
@@ -197,10 +203,13 @@ def _note_changes(
         jobs=max(info["jobs"], machine["jobs"]),
         resumed_on=[*info.get("resumed_on", []), *moved],
     )
-    if config.epochs > saved["epochs"] and saved["schedule"].get("name") != "fixed":
+    if config.epochs > saved["epochs"] and not gains_from_more_epochs(saved):
         _log.warning(
-            "the schedule keeps its lengths: past update %d its rate stays as it is there",
+            "the schedule keeps its lengths: past update %d its rate stays at %.2g; "
+            "to stretch it, train a new run with epochs=%d",
             config.schedule.horizon,
+            build_optimizer(config.optimizer, config.schedule).rate(config.schedule.horizon),
+            config.epochs,
         )
     folder.write_config(config.plain())
 

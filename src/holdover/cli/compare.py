@@ -57,3 +57,5 @@ def run(arguments: argparse.Namespace) -> None:
     sys.stdout.write(text)
     if arguments.format in ("csv", "json"):
         sys.stderr.writelines(f"{note}\n" for note in comparison.notes)
+    if arguments.plot:
+        print(f"The curves are drawn in {arguments.plot}.", file=sys.stderr)

@@ -12,6 +12,7 @@ from holdover.cli.arguments import add_overrides, add_run
 from holdover.errors import UserError
 from holdover.report.tables import table
 
+_MISTAKES_SHOWN = 5
 _log = logging.getLogger(__name__)
 
 
@@ -51,6 +52,11 @@ def _show_confusion(results: dict[str, Any], folder: Path) -> None:
     from holdover.report.classification import describe, draw_confusion
 
     print(f"\n{describe(results)}")
+    if mistakes := results["mistakes"]:
+        rows = [tuple(mistake.values()) for mistake in mistakes[:_MISTAKES_SHOWN]]
+        print(f"\n{table([('mistake', 'true', 'predicted'), *rows], '<<<')}")
+        if (more := len(mistakes) - len(rows)) > 0:
+            print(f"and {more:,} more, which --json lists")
     picture = folder / f"confusion-{results['split']}.png"
     try:
         draw_confusion(results, picture)

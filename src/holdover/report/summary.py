@@ -4,10 +4,11 @@ import math
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from holdover.report.progress import duration, say
 from holdover.runs.folder import RunFolder
@@ -65,7 +66,15 @@ def summarized(folder: RunFolder, *, trust: bool) -> Iterator[None]:
         say(f"  {program()} {command.format(run)}")
     say(f"  {program()} eval {run}")
     say(f"  {program()} inspect {run}")
-    say(f"  {program()} resume {run} {'stop_at=null' if is_early else f'epochs={2 * epochs}'}")
+    if is_early:
+        say(f"  {program()} resume {run} stop_at=null")
+    elif gains_from_more_epochs(folder.config()):
+        say(f"  {program()} resume {run} epochs={2 * epochs}")
+
+
+def gains_from_more_epochs(config: Mapping[str, Any]) -> bool:
+    """Any schedule but a fixed one has run its course by the last epoch."""
+    return config["schedule"].get("name") == "fixed"
 
 
 def program() -> str:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -53,7 +54,7 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def open(cls, path: str | Path) -> Self:
+    def open(cls, path: str | PathLike[str]) -> Self:
         """An existing run, in a format that this release can read."""
         folder = cls(Path(path).expanduser().resolve())
         if not folder.is_run():
@@ -193,7 +194,9 @@ class RunFolder:
         if not self.path.is_dir():
             return "there is no such folder"
         if inner := min(self.path.glob(f"*/{_INFO}"), default=None):
-            return f"name one of the runs in it, such as {inner.parent}"
+            whole = "; the command `holdover resume` takes a whole sweep"
+            is_sweep = (self.path / "sweep.json").exists()
+            return f"name one of the runs in it, such as {inner.parent}{whole * is_sweep}"
         return f"it has no {_INFO}"
 
     def _read(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Image classification as a Task."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
@@ -15,13 +16,26 @@ from holdover.tasks.augment import Augmentation
 from holdover.tasks.forward import in_step, outputs_of
 from holdover.tasks.images import ImageTask, as_loaded
 
+Logits = Float[Array, "batch classes"]
+Labels = Int[Array, " batch"]
+Criterion = Callable[[Logits, Labels], Float[Array, " batch"]]
+
+
+@dataclass(frozen=True)
+class CrossEntropy:
+    smoothing: float = 0.0
+
+    def __call__(self, logits: Logits, labels: Labels) -> Float[Array, " batch"]:
+        targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), self.smoothing)
+        return optax.softmax_cross_entropy(logits, targets)
+
 
 @dataclass(frozen=True)
 class ClassifierLoss:
     model: Normalized
     peak: int
     augment: Augmentation
-    label_smoothing: float = 0.0
+    criterion: Criterion
     class_weights: tuple[float, ...] | None = None
     frozen: bool = False  # a frozen backbone keeps its batch statistics too
 
@@ -33,18 +47,12 @@ class ClassifierLoss:
         logits, statistics = in_step(
             self.model, variables, images, train=not self.frozen, key=dropout_key
         )
-        return cross_entropy(logits, labels, self.label_smoothing, self.class_weights), statistics
+        losses = self.criterion(logits.astype(jnp.float32), labels)
+        return mean_by_class(losses, labels, self.class_weights), statistics
 
 
-def cross_entropy(
-    logits: Float[Array, "batch classes"],
-    labels: Int[Array, " batch"],
-    smoothing: float,
-    class_weights: tuple[float, ...] | None,
-) -> Array:
+def mean_by_class(losses: Array, labels: Labels, class_weights: tuple[float, ...] | None) -> Array:
     """The mean over the batch, each image weighted by its own class."""
-    targets = optax.smooth_labels(jax.nn.one_hot(labels, logits.shape[-1]), smoothing)
-    losses = optax.softmax_cross_entropy(logits.astype(jnp.float32), targets)
     if class_weights is None:
         return losses.mean()
     return jnp.average(losses, weights=jnp.array(class_weights)[labels])

@@ -42,3 +42,11 @@ def test_a_figure_has_a_row_a_value_against_steps_and_time(add_run, tmp_path):
     assert [panel.get_xlabel() for panel in comparison.plot("time").axes] == ["wall time (s)"] * 2
     with pytest.raises(UserError, match="did you mean steps"):
         comparison.plot("step")
+
+
+@pytest.mark.parametrize(("runs", "lines", "bands"), [(2, 3, 0), (3, 1, 1)])
+def test_two_runs_are_drawn_themselves_and_more_get_a_band(runs, lines, bands, add_run, tmp_path):
+    for seed in range(runs):
+        add_run({"seed": seed}, success_rate=[0.1, 0.2 * seed])
+    (panel,) = compare(tmp_path, value="success_rate").plot("steps").axes
+    assert (len(panel.lines), len(panel.collections)) == (lines, bands)

@@ -4,11 +4,17 @@ import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainValidator,
+    SerializeAsAny,
+    model_validator,
+)
 
 from holdover.api.config.common import Every
 from holdover.api.config.images import ImageConfig
-from holdover.api.config.schema import AnySection, Count, Decay, Flag, Section, one_of
+from holdover.api.config.schema import AnySection, Count, Decay, Flag, Own, Section, one_of
 
 
 def _class_weights(value: Any) -> Any:
@@ -59,9 +65,29 @@ class Loss(Section):
     class_weights: Annotated[Any, PlainValidator(_class_weights)]
 
 
+class OwnLoss(Loss, Own):
+    model_config = Own.model_config
+
+    @model_validator(mode="after")
+    def _gets_plain_labels(self) -> Self:
+        if self.label_smoothing:
+            raise ValueError(
+                "loss.label_smoothing has no effect on a loss of your own; set it to 0"
+            )
+        return self
+
+
+def _either_loss(entries: Any) -> Any:
+    if not isinstance(entries, dict):
+        return Loss.model_validate(entries)
+    if entries.get("_target_") is not None:
+        return OwnLoss.model_validate(entries)
+    return Loss.model_validate({key: value for key, value in entries.items() if key != "_target_"})
+
+
 class ClassifyConfig(ImageConfig):
     model: Annotated[AnySection, ANY_MODEL]
-    loss: Loss
+    loss: Annotated[SerializeAsAny[Loss], BeforeValidator(_either_loss)]
 
 
 class Scoring(Every):

@@ -40,6 +40,12 @@ class Ddpg(Section):
     critic_loss: Own | None
     actor_loss: Own | None
 
+    @field_validator("critic_loss", "actor_loss", mode="before")
+    @classmethod
+    def _is_built_in_without_a_target(cls, loss: object) -> object:
+        """So that one sweep can hold both: `agent.critic_loss._target_=null,module.name`."""
+        return None if loss == {"_target_": None} else loss
+
     @field_validator("target_clip")
     @classmethod
     def _is_a_range(cls, bounds: tuple[float, ...] | None) -> tuple[float, ...] | None:

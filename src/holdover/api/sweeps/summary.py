@@ -7,7 +7,7 @@ from holdover.api.config import user_code
 from holdover.api.sweeps.launchers import commands_in
 from holdover.api.sweeps.plan import Job, Plan, SweepFolder
 from holdover.report.progress import say
-from holdover.report.summary import program, typed
+from holdover.report.summary import gains_from_more_epochs, program, typed
 from holdover.runs.folder import RunFolder
 from holdover.runs.metrics import main_metric
 
@@ -44,7 +44,8 @@ def say_closing(sweep: SweepFolder, plan: Plan, finished: int, failed: Mapping[s
     diverged = sum(cause.startswith("training diverged") for cause in failed.values())
     if diverged:
         say("A job that diverged would do so again in a resume; train it anew with other settings.")
-    can_go_on = finished == total or finished + diverged < total
+    can_extend = finished == total and all(map(gains_from_more_epochs, configs))
+    can_go_on = can_extend or finished + diverged < total
     if finished or can_go_on:
         say("Next:")
     if finished:

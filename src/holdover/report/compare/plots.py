@@ -58,8 +58,7 @@ def draw(groups: list[Group], names: Sequence[str], against: str | None, *, iqm:
     for row, name in zip(panels, names, strict=True):
         for panel, axis in zip(row, columns, strict=True):
             for index, group in enumerate(groups):
-                if len(points := band(group.runs, name, axis, iqm=iqm)):
-                    _draw_band(panel, points, _style(index))
+                _draw_group(panel, group.runs, name, axis, iqm, _style(index))
             _dress(panel, axis)
         _frame(row[0], runs, name)
         row[0].set_ylabel(f"{name} (s)" if is_time(name) else name, parse_math=False)
@@ -69,7 +68,9 @@ def draw(groups: list[Group], names: Sequence[str], against: str | None, *, iqm:
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
-    figure.supxlabel(textwrap.fill(_caption(runs, iqm), int(width * 16)), fontsize=8, color="0.35")
+    figure.supxlabel(
+        textwrap.fill(_caption(groups, iqm), int(width * 16)), fontsize=8, color="0.35"
+    )
     return figure
 
 
@@ -118,11 +119,18 @@ def _curve(run: Run, name: str, axis: str) -> Array:
     return np.array([part.mean(axis=0) for part in np.array_split(points, _POINTS)])
 
 
-def _draw_band(panel: Axes, points: Array, style: dict[str, Any]) -> None:
+def _draw_group(
+    panel: Axes, runs: list[Run], name: str, axis: str, iqm: bool, style: dict[str, Any]
+) -> None:
+    if not len(points := band(runs, name, axis, iqm=iqm)):
+        return
     x, mean, low, high = points.T
     panel.plot(x, mean, marker="o" if len(x) < 12 else "", markersize=3.5, **style)
     if len(x) == 1:
         panel.vlines(x, low, high, color=style["color"], alpha=0.5)
+    elif len(runs) == 2:  # their band would be 13 times as wide as the gap between them
+        for run in runs:
+            panel.plot(*_curve(run, name, axis).T, linewidth=0.7, alpha=0.5, **style)
     else:
         panel.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
 
@@ -156,8 +164,11 @@ def _label(group: Group) -> str:
     return textwrap.fill(f"{group.label} (n={len(group.runs)}) {marks}".rstrip(), 75)
 
 
-def _caption(runs: list[Run], iqm: bool) -> str:
+def _caption(groups: list[Group], iqm: bool) -> str:
+    runs = [run for group in groups for run in group.runs]
     parts = [f"{'IQM' if iqm else 'Mean'} over runs, with a 95% interval."]
+    if any(len(group.runs) == 2 for group in groups):
+        parts.append("A group of two shows both runs in place of a band.")
     if any(len(run.rows) > _POINTS for run in runs):
         parts.append(f"Long curves are averaged down to {_POINTS} points.")
     if any(not run.finished for run in runs):

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
-from holdover.api.config.classify import ClassifyConfig
+from holdover.api.config import user_code
+from holdover.api.config.classify import ClassifyConfig, Loss, OwnLoss
 from holdover.api.kinds.backbones import Backbone
 from holdover.api.kinds.images import built, feed_for, placement_for
 from holdover.api.run import Built, Objects
-from holdover.errors import UserError, suggest
+from holdover.errors import UserError, blame, suggest
 from holdover.tasks.augment import Augmentation
-from holdover.tasks.classify import ClassifierLoss, Classify
+from holdover.tasks.classify import ClassifierLoss, Classify, Criterion, CrossEntropy
 
 
 def build(config: ClassifyConfig, objects: Objects, restoring: bool) -> Built:
@@ -28,13 +30,27 @@ def build(config: ClassifyConfig, objects: Objects, restoring: bool) -> Built:
         net.model,
         data.preprocessing.peak,
         Augmentation(**config.augment.settings()),
-        config.loss.label_smoothing,
+        criterion(config.loss, config.batch_size, len(data.classes)),
         class_weights(config.loss.class_weights, data.train.labels, data.classes),
         net.frozen,
     )
     descent = net.descent(loss, placement, feed)
     task = Classify(descent, net.first, feed, config.seed, net.model, data, config.batch_size)
     return built(task, net.config, net.model.network, net.shapes, data)
+
+
+def criterion(loss: Loss, images: int, classes: int) -> Criterion:
+    if not isinstance(loss, OwnLoss):
+        return CrossEntropy(loss.label_smoothing)
+    own = user_code.function(loss, "loss")
+    with blame(f"loss._target_: {loss.target}"):
+        found = jax.eval_shape(own, np.zeros((images, classes), "f4"), np.zeros(images, "i4"))
+    if getattr(found, "shape", None) != (images,):
+        raise UserError(
+            f"loss._target_: {loss.target}(logits, labels) must return one value an image, "
+            f"of shape ({images},), not {jax.tree.map(np.shape, found)}"
+        )
+    return own
 
 
 def class_weights(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import jax
 import numpy as np
 
 from holdover.api.config.reinforce import ReinforceConfig
@@ -35,8 +36,9 @@ class AgentRun(Run):
 
     @cached_property
     def replay(self) -> Tree:
-        """The replay ring: `rows`, of which the first `size` are filled, and `cursor`."""
-        return Tree(self._checkpoint.read("replay"))
+        """The `size` filled `rows` of the replay ring. The next one would go to `cursor`."""
+        ring = self._checkpoint.read("replay")
+        return Tree(ring | {"rows": jax.tree.map(lambda x: x[: ring["size"]], ring["rows"])})
 
     def act(self, observation: Any) -> np.ndarray:
         """The greedy action for an observation as the environment gives it, or for a batch."""
