@@ -90,6 +90,10 @@ def attempt(run: Path, settings: list[str], moment: str | None, rng: random.Rand
         while job.is_alive() and not has_logged():  # a save follows that line
             time.sleep(0.005)
         job.join(rng.uniform(0, 0.1 if moment == "in a save" else 0.6))
+        if moment == "in training":  # these runs are so small that they spend most time saving
+            while job.is_alive() and draft.exists():
+                time.sleep(0.002)
+            job.join(rng.uniform(0, 0.03))
     if moment:
         job.kill()
     job.join()

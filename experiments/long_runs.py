@@ -7,6 +7,7 @@ import json
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -25,6 +26,7 @@ LONG = {
     "digits": ["epochs=100"],
     "diffusion_digits": ["epochs=800", "model.widths=[8]", "data.test_fraction=0.6"],
 }
+GROWTH = {"mb": 1.1, "epoch_time": 1.25}  # what still counts as flat, on a shared machine
 SAVED = {
     "fetch_reach": ["experiment=fetch_reach"],
     "fetch_classic, a full replay of 1e6": ["experiment=fetch_classic", "replay.prioritized=true"],
@@ -55,6 +57,7 @@ def long_run(experiment: str) -> dict[str, Any]:
         "mb": ends(memory),
         "epoch_time": ends([row["epoch_time"] for row in rows]),
         "epochs that compiled": [row["epoch"] for row in rows if row["compile_time"] > 0],
+        "epochs with new work": sorted({1, next(row["epoch"] for row in rows if row["eval_time"])}),
     }
 
 
@@ -74,12 +77,30 @@ def seconds_a_save(overrides: list[str]) -> float:
     return round(median(seconds), 2)
 
 
+def broken_limits(results: dict[str, Any]) -> Iterator[str]:
+    for name, seconds in results["seconds a save"].items():
+        if seconds >= (2 if "full replay" in name else 0.5):
+            yield f"a save of {name}"
+    for experiment in LONG:
+        for name, growth in GROWTH.items():
+            early, late = results[experiment][name]
+            if late > growth * early:
+                yield f"{name} of {experiment}"
+        if (
+            results[experiment]["epochs that compiled"]
+            != results[experiment]["epochs with new work"]
+        ):
+            yield f"compilations of {experiment}"
+
+
 def main() -> None:
     results: dict[str, Any] = {"seconds a save": {n: seconds_a_save(o) for n, o in SAVED.items()}}
     for experiment in LONG:
         results[experiment] = long_run(experiment)
         print(json.dumps(results), flush=True)
     record("long_runs", results)
+    if broken := list(broken_limits(results)):
+        raise SystemExit(f"past the limit: {', '.join(broken)}")
 
 
 if __name__ == "__main__":

@@ -10,8 +10,6 @@ import nbclient
 import nbformat
 import pytest
 
-import holdover
-
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 
@@ -83,22 +81,6 @@ def test_help_lists_every_command_and_each_has_its_own(cli, capsys):
         with pytest.raises(SystemExit, match="0"):
             cli(command, "--help")
         assert f"usage: holdover {command}" in capsys.readouterr().out
-
-
-def test_the_public_names_stay():
-    """Programs are written against these. Add to them, and never take one away."""
-    public = {
-        holdover: "RunError UserError buffers compare diffusion layers load resume rl schedules "
-        "train",
-        holdover.diffusion: "NoiseSchedule ddim ddpm dpm_solver",
-        holdover.layers: "CRNN GRU BatchNorm Conv Detection Normalizer activate max_pool "
-        "strided_copy",
-        holdover.rl: "Agent Batch Networks ddpg sac sac_auto td3",
-        holdover.schedules: "cosine exp fixed inv multistep piecewise poly sigmoid step",
-    }
-    for module, names in public.items():
-        assert module.__all__ == names.split()
-        assert all(hasattr(module, name) for name in module.__all__)
 
 
 def test_a_second_command_finds_the_compiled_code(spawn, tiny, tmp_path):

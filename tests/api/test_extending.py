@@ -9,8 +9,9 @@ import pytest
 import yaml
 
 import holdover
+from holdover.api.config import user_code
 from holdover.api.config.compose import compose
-from holdover.api.config.schema import validate
+from holdover.api.config.schema import Own, validate
 from holdover.api.kinds import kind_of
 
 
@@ -168,7 +169,16 @@ def test_a_mistake_in_a_classifiers_own_loss_costs_one_line(mistake, said, on_ph
 
 
 def test_a_target_of_null_is_the_built_in_loss(tiny, on_photos, outside):
-    agent = compose([*tiny, "agent.critic_loss._target_=null"])
+    agent = compose([*tiny, "agent.critic_loss._target_=null", "agent.critic_loss.delta=2"])
     assert validate(kind_of(agent).schema, agent).agent.critic_loss is None
-    images = compose([*on_photos, "loss._target_=null"], outside)
-    assert "_target_" not in validate(kind_of(images).schema, images).plain()["loss"]
+    images = compose([*on_photos, "loss._target_=null", "loss.value=2"], outside)
+    assert len(validate(kind_of(images).schema, images).plain()["loss"]) == 2
+
+
+def test_equal_sections_give_equal_functions_so_that_seeds_share_compiled_code():
+    def huber(delta):
+        return user_code.function(Own(_target_="optax.huber_loss", delta=delta), "loss")
+
+    assert len({huber(2.0), huber(2.0), huber(3.0)}) == 2
+    made_anew = {"_target_": "numpy.random.rand"}
+    assert huber(made_anew) != huber(made_anew)

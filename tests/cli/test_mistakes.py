@@ -105,3 +105,16 @@ def test_cfg_job_prints_the_classic_protocol_and_trains_nothing(cli):
         "random_actions": 0.3, "target_clip": [-50, 0],
     }.items()  # fmt: skip
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("size", "data.size"),
+        ("image_size", "data.size"),
+        ("eval_every", "eval.every"),
+        ("bath_size", "batch_size"),
+    ],
+)
+def test_a_misplaced_key_leads_to_the_one_that_was_meant(typed, meant, cli):
+    assert f"did you mean {meant}?" in cli("train", "experiment=digits", f"{typed}=8").refusal()

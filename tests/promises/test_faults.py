@@ -1,6 +1,6 @@
-"""Each fault gets a clear message, in every task, and the last good checkpoint survives it.
+"""Each fault gets a clear message, and the last good checkpoint survives it.
 
-A faulty environment and a second job are in api/test_resume.py, with the details of damage.
+A faulty environment, a diverging agent and a second job are in api/test_resume.py.
 """
 
 import os
@@ -15,6 +15,12 @@ from store_runs import TRAINED
 import holdover
 
 
+def slow(*cases):
+    """The loop that handles a fault is the same for all tasks, so `make test` tries only some."""
+    values = (case if isinstance(case, tuple) else (case,) for case in cases)
+    return [pytest.param(*each, marks=pytest.mark.slow) for each in values]
+
+
 def ending_of(job):
     """The exit status and the last line of a process that must show no traceback."""
     said = job.communicate()[1]
@@ -22,16 +28,12 @@ def ending_of(job):
     return job.returncode, said.splitlines()[-1]
 
 
-@pytest.mark.parametrize(
-    "name", ["agent", "batch-norm CNN", pytest.param("diffusion", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["agent", "batch-norm CNN", *slow("diffusion")])
 def test_a_run_that_is_killed_at_random_ends_like_an_unbroken_one(name):
     assert crashes.crash(name, kills=2, seed=0)[crashes.COMPARED] >= 1
 
 
-@pytest.mark.parametrize(
-    "name", ["classify", "detect", "reinforce", pytest.param("diffuse", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["classify", "detect", "reinforce", *slow("diffuse")])
 def test_a_flipped_bit_and_a_truncation_cost_one_epoch(name, moved, cli, assert_same_run):
     path, data = moved(name)
     holdover.resume(path, "epochs=2", *data)
@@ -55,34 +57,43 @@ def test_one_changed_pixel_is_refused(name, moved, cli):
     assert holdover.load(path).epoch == 1
 
 
-@pytest.mark.parametrize("room", [100, 2500])
-def test_a_disk_that_fills_up(room, moved, spawn):
+@pytest.mark.parametrize(
+    ("name", "room"),
+    [
+        ("reinforce", 100),
+        ("reinforce", 2500),
+        *slow(("classify", 2500), ("detect", 2500), ("diffuse", 2500)),
+    ],
+)
+def test_a_disk_that_fills_up(name, room, moved, spawn):
     """The kernel refuses each file's bytes past `room`: run.json's, or else a checkpoint's."""
-
-    path, _ = moved("reinforce")
+    path, data = moved(name)
     limit = ("prlimit", f"--fsize={room}")
     env = os.environ | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "1000"}
-    code, line = ending_of(spawn("resume", path, "epochs=2", under=limit, env=env))
+    code, line = ending_of(spawn("resume", path, "epochs=2", *data, under=limit, env=env))
     assert (code, "File too large" in line, path.name in line) == (1, True, True), line
     assert holdover.load(path).epoch == 1
-    assert holdover.resume(path, "epochs=2").metrics.epoch.tolist() == [1, 2]
+    assert holdover.resume(path, "epochs=2", *data).metrics.epoch.tolist() == [1, 2]
 
 
-def test_a_read_only_run_can_be_read_and_not_resumed(moved, spawn):
+@pytest.mark.parametrize("name", ["reinforce", *slow("classify", "detect", "diffuse")])
+def test_a_read_only_run_can_be_read_and_not_resumed(name, moved, spawn):
     obeying = ("setpriv", "--bounding-set=-dac_override") * (os.getuid() == 0)  # root would not
-    path, _ = moved("reinforce")
+    path, _ = moved(name)
     subprocess.run(["chmod", "-R", "a-w", path], check=True)
     resuming, reading = (spawn(c, path, under=obeying) for c in ("resume", "inspect"))
     code, line = ending_of(resuming)
     assert (code, "cannot write to" in line) == (2, True), line
-    assert "normalizer" in reading.communicate()[0]
+    assert "kernel" in reading.communicate()[0]
 
 
-def test_a_diverging_loss_leaves_the_epoch_before(moved, cli):
-    moved("classify")
+@pytest.mark.parametrize("name", ["classify", *slow("detect", "diffuse")])
+def test_a_diverging_loss_leaves_the_epoch_before(name, moved, cli):
+    moved(name)
     (photos,) = Path().glob("*/photos")
     sudden = ("schedule=multistep", "schedule.stepvalues=[1epochs]", "schedule.gamma=1e38")
-    settings = (*TRAINED["classify"].split(), f"data.path={photos}", *sudden, "schedule.warmup=0")
+    settings = (*TRAINED[name].split(), f"data.path={photos}", *sudden, "schedule.warmup=0")
+    settings += ("checkpoint.every=1",)
     failed = cli("train", *settings, "run_dir=run")
     assert (failed.code, "diverged in epoch 2" in failed.err) == (1, True), failed.err
     assert holdover.load("run").epoch == 1

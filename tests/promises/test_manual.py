@@ -1,10 +1,12 @@
-"""Every `holdover` command that the manual shows, in its page's order, with training cut short."""
+"""Every `holdover` command that the manual shows, with training cut short, and its Python."""
 
 import re
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 from PIL import Image
@@ -13,7 +15,7 @@ import holdover
 
 ROOT = Path(__file__).parents[2]
 YOLO = "[net] height=8 width=8 channels=3 [conv] filters=6 size=1 [yolo] classes=1 anchors=4,4"
-SHORT_RL = "rl.cycles_per_epoch=1 rl.updates_per_cycle=2 eval.episodes=1 agent.hidden=[8]"
+SHORT_RL = ["epochs=1", "rl.cycles_per_epoch=1", "rl.updates_per_cycle=2", "eval.episodes=1"]
 
 
 def blocks(page, language):
@@ -25,7 +27,7 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("holdover ")]
 
 
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if commands(page)]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.fixture
@@ -55,17 +57,48 @@ def filled_in(word):
 def shortened(words):
     if words[0] != "train" or "--cfg" in words:
         return words
-    on_images = re.search("digits|images|wbc", " ".join(words))
-    return [*words, "epochs=1", *["batch_size=4"] * ("photos" in " ".join(words))] + (
-        [] if on_images else SHORT_RL.split()
-    )
+    line = " ".join(words)
+    if re.search("digits|images|wbc", line):
+        return [*words, "epochs=1", *["batch_size=4"] * ("photos" in line)]
+    return [*words, *SHORT_RL, "agent.hidden=[8]"]
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("a_users_files")
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*filter(commands, PAGES)], ids=lambda page: page.stem)
 def test_the_commands_of_a_page_run(page, spawn):
     for words in commands(page):
         job = spawn(*map(filled_in, shortened(words)))
         said = job.communicate()[1]
         assert job.returncode == 0, f"{words}: {said}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem
+)
+def test_the_python_of_a_page_runs(page, tiny, my_envs, my_parts, cli):
+    Image.new("L", (8, 8)).save("seven.png")
+    if page.stem == "compare":
+        assert (
+            cli(
+                "train",
+                "-m",
+                *tiny,
+                "experiment=fetch_reach",
+                "env.id=FetchReach-v4",
+                "agent=ddpg,td3",
+                "run_dir=sweep",
+            ).code
+            == 0
+        )
+        Path("old-logs").mkdir()
+        Path("old-logs/progress.csv").write_text("time/total_timesteps,eval/success_rate\n50,0.5\n")
+    readers_own = {
+        "holdover": holdover,
+        "MyNet": partial(my_parts.SmallNet, 10),
+        "MyEnv": partial(gymnasium.make, "Pendulum-v1"),
+        "my_denoiser": lambda noisy, t: 0 * noisy,
+    }
+    for block in blocks(page, "python"):
+        exec(block.replace('"experiment=gym"', f'"experiment=gym", *{SHORT_RL}'), readers_own)

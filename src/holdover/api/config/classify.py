@@ -77,12 +77,13 @@ class OwnLoss(Loss, Own):
         return self
 
 
-def _either_loss(entries: Any) -> Any:
-    if not isinstance(entries, dict):
+def _either_loss(entries: Any) -> Loss:
+    """A target of null is the built-in loss, so that one sweep can hold both."""
+    if not (isinstance(entries, dict) and "_target_" in entries):
         return Loss.model_validate(entries)
-    if entries.get("_target_") is not None:
-        return OwnLoss.model_validate(entries)
-    return Loss.model_validate({key: value for key, value in entries.items() if key != "_target_"})
+    if entries["_target_"] is None:
+        return Loss.model_validate({k: v for k, v in entries.items() if k in Loss.model_fields})
+    return OwnLoss.model_validate(entries)
 
 
 class ClassifyConfig(ImageConfig):

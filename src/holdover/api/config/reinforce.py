@@ -44,7 +44,7 @@ class Ddpg(Section):
     @classmethod
     def _is_built_in_without_a_target(cls, loss: object) -> object:
         """So that one sweep can hold both: `agent.critic_loss._target_=null,module.name`."""
-        return None if loss == {"_target_": None} else loss
+        return None if isinstance(loss, dict) and loss.get("_target_", "") is None else loss
 
     @field_validator("target_clip")
     @classmethod

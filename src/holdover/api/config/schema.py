@@ -1,14 +1,13 @@
 """The building blocks of a typed config, and one line for each way to get one wrong."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 import pydantic
 from pydantic import BeforeValidator, ConfigDict, Field, SerializeAsAny, Strict
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-from holdover.core.buffers import named_leaves
 from holdover.errors import UserError, suggest
 
 _SECTIONS_OF_SOME_TASKS = ("agent", "data", "model", "noise")
@@ -140,12 +139,25 @@ def _explain(error: ErrorDetails, entries: Mapping[str, Any]) -> str:
     return f"{key}: {rule}, not {value!r}"
 
 
+def dotted_keys(entries: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in entries.items():
+        if isinstance(value, Mapping) and value:
+            yield from dotted_keys(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}"
+
+
 def _nearest_key(path: list[str], key: str, known: list[str], entries: Mapping[str, Any]) -> str:
     """A neighbour with a like name, or else a key of that name in another section."""
-    near = [".".join([*path, name]) for name in difflib.get_close_matches(key, known, n=1)]
-    exact = [name for name, _ in named_leaves(entries) if name.endswith(f".{key}")]
-    partial = [name for name, _ in named_leaves(entries) if name.endswith(f"_{key}")]
+    like, near = (
+        [".".join([*path, name]) for name in difflib.get_close_matches(key, known, 1, cutoff)]
+        for cutoff in (0.8, 0.6)
+    )
+    keys = list(dotted_keys(entries))
+    exact = [name for name in keys if name.endswith(f".{key}") or name.replace(".", "_") == key]
+    shorter = [name for name in keys if key.endswith(f"_{name.rpartition('.')[2]}")]
+    longer = [name for name in keys if name.endswith(f"_{key}")]
     wrong = ".".join([*path, key])
-    if candidates := [name for name in (*exact, *near, *partial) if name != wrong]:
+    if candidates := [name for name in (*exact, *like, *shorter, *near, *longer) if name != wrong]:
         return f"did you mean {candidates[0]}?"
     return f"choose from {', '.join(name for name in known if name not in ('name', 'given'))}"

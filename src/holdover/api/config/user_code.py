@@ -46,6 +46,21 @@ def allow_imports_for(config: Any, config_dir: Path | None) -> list[str]:
     return folders
 
 
+class _Bound(partial):
+    """Equal for equal config, so that the seeds of a sweep share what was compiled around it."""
+
+    written: object
+
+    def __hash__(self) -> int:
+        return hash((id(self.func), self.written))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Bound) and (self.func, self.written) == (
+            other.func,
+            other.written,
+        )
+
+
 def function(own: Own, key: str) -> Callable[..., Any]:
     """The function or class that `own` names, with the section's other keys as its arguments."""
     arguments = {
@@ -55,7 +70,12 @@ def function(own: Own, key: str) -> Callable[..., Any]:
         target = pkgutil.resolve_name(own.target)
         arguments = instantiate(arguments, _convert_="all") if arguments else {}
         inspect.signature(target).bind_partial(**arguments)
-    return partial(target, **arguments) if arguments else target
+    if not arguments:
+        return target
+    bound = _Bound(target, **arguments)
+    # An argument that is an object of its own is made anew each time, and may differ.
+    bound.written = id(bound) if any(references(own.model_extra)) else repr(arguments)
+    return bound
 
 
 def name_of(thing: Any) -> str:

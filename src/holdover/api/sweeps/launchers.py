@@ -4,6 +4,7 @@ Their plugins supply the options. The plugins' own loops cannot run a stored pla
 killed worker or stop a queued job, so the engines are driven from here.
 """
 
+import json
 import logging
 import shutil
 import tempfile
@@ -105,10 +106,11 @@ def check_launcher(launcher: Launcher, configs: Sequence[dict[str, Any]]) -> Non
         if not isinstance(value, int) or value == 0 or (value < 0 and key != "n_jobs"):
             raise UserError(f"hydra.launcher.{key}: must be a whole number from 1, not {value!r}")
     for key in ("deterministic", "threads"):
-        if name in ("basic", "joblib") and len({config.get(key) for config in configs}) > 1:
+        values = sorted({json.dumps(config.get(key)) for config in configs})
+        if name in ("basic", "joblib") and len(values) > 1:
             raise UserError(
-                f"{key} holds for a whole process; give every job the same, "
-                "or use hydra/launcher=submitit_local"
+                f"{key} holds for a whole process, and these jobs have {' and '.join(values)}; "
+                f"add {key}={values[0]}, or hydra/launcher=submitit_local"
             )
     if name == "submitit_slurm" and not (shutil.which("sbatch") and shutil.which("srun")):
         raise UserError(
