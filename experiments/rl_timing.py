@@ -70,7 +70,7 @@ def time_device(platform: str, rounds: int, overrides: list[str]) -> dict[str, T
 def main() -> None:
     study, results = Study.from_arguments(__doc__), {}
     for device in dict.fromkeys(map(choose_device, ("cpu", "auto"))):
-        times = time_device(device.platform, 1 if study.short else 7, study.overrides)
+        times = time_device(device.platform, 1 if study.short else 5, study.overrides)
         results[describe(device)] = times
         print(describe(device), *times.items(), sep="\n", flush=True)
     record(study.named("rl_timing"), {"seconds": results})

@@ -39,7 +39,7 @@ def data(root, tmp_path_factory):
     """For each `data` option, the overrides that lead to a tiny set of that kind."""
     folder, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
     photos = root / "tests/promises/stored/format1/photos"
-    images, labels = rng.integers(256, size=(20, 28, 28), dtype="u1"), np.uint8([*range(10)] * 2)
+    images, labels = rng.integers(256, size=(40, 28, 28), dtype="u1"), np.uint8([*range(10)] * 4)
     np.savez(folder / "set.npz", train_images=images, train_labels=labels)
     for side in "train", "t10k":
         for kind, array in ("images", images), ("labels", labels):
