@@ -60,9 +60,11 @@ class Checkpoint:
 
     def _restore(self, name: str, like: Any) -> Any:
         """Lets go of each array as it reaches the device: a replay may not fit in memory twice."""
-        wanted, structure = jax.tree.flatten(like)
+        structure: Any = jax.tree.structure(like)
         saved = structure.flatten_up_to(serialization.from_state_dict(like, self.read(name)))
-        return structure.unflatten([_to_device(saved.pop(0), leaf) for leaf in wanted])
+        return structure.unflatten(
+            [_to_device(saved.pop(0), leaf) for leaf in jax.tree.leaves(like)]
+        )
 
 
 @dataclass(frozen=True)
