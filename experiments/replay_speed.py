@@ -30,7 +30,9 @@ SIDES = {
     "prioritized, 1e6": ("replay.capacity=1e6", "replay.prioritized=true"),
     "prioritized, 1e7": ("replay.capacity=1e7", "replay.prioritized=true"),
 }
-ROUNDS, CYCLES = 10, 5
+ROUNDS, CYCLES = 100, 2  # short turns, since the machine's speed moves within seconds
+
+Times = dict[str, float]
 
 
 @partial(jax.jit, donate_argnums=0)
@@ -50,7 +52,7 @@ def full(side: str) -> dict[str, Any]:
     return {"task": task, "state": state.replace(replay=replay), "episodes": episodes}
 
 
-def turn(side: str) -> dict[str, float]:
+def turn(side: str) -> Times:
     """Seconds a cycle, and megabytes."""
     held, clock = full(side), Clock()
     for _ in range(CYCLES):
@@ -94,6 +96,12 @@ def process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, get_context("spawn"))
 
 
+def ratios(over: list[Times], under: list[Times], *names: str) -> Times:
+    """The median of each round's own ratio."""
+    rounds = list(zip(over, under, strict=True))
+    return {name: round(median(a[name] / b[name] for a, b in rounds), 3) for name in names}
+
+
 def main() -> None:
     turns = defaultdict(list)
     with ExitStack() as stack:
@@ -111,11 +119,9 @@ def main() -> None:
         side: {name: round(median(t[name] for t in each[1:]), 2) for name in each[0]}
         for side, each in turns.items()
     }
-    uniform, small, large = results.values()
-    results["prioritized over uniform"] = round(small["cycle_ms"] / uniform["cycle_ms"], 3)
-    results["1e7 over 1e6"] = {
-        n: round(large[n] / small[n], 2) for n in ("updates_ms", "insert_ms")
-    }
+    uniform, small, large = (each[1:] for each in turns.values())
+    results["prioritized over uniform"] = ratios(small, uniform, "cycle_ms", "updates_ms")
+    results["1e7 over 1e6"] = ratios(large, small, "updates_ms", "insert_ms")
     results["peak_mb at 1e7"] = peaks
     print(json.dumps(results, indent=2))
     record("replay_speed", results)

@@ -2,7 +2,7 @@
 
     .venv/bin/python experiments/rl_speed.py .venv-peers/bin/python
 
-The sides take turns of ten cycles, a fifth of an epoch, so that a change in the machine's load
+The sides take turns of five cycles, a tenth of an epoch, so that a change in the machine's load
 meets them all. Each side's first turn is a warm-up. No side's time includes evaluation.
 """
 
@@ -19,7 +19,7 @@ from recording import record
 from step_timing import cycles_turn
 
 PEERS_OF = {"td3": ("stable_baselines3", "sbx"), "sac": ("sbx",)}
-CYCLES = 10
+CYCLES = 5
 
 
 def compare(python: str, agent: str, rounds: int) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def whole_commands() -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", help="an interpreter that has the peers")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=20)
     python, rounds = vars(parser.parse_args()).values()
     results: dict[str, Any] = whole_commands()
     for agent in PEERS_OF:

@@ -46,11 +46,9 @@ def record_objects(kind: Kind, config: dict[str, Any], objects: Objects) -> dict
     for section, thing in objects.items():
         if section not in kind.record:
             value = thing if isinstance(thing, int | float | str) else "..."
-            objects_taken = f" (only {' and '.join(kind.record)} can be an object)" * bool(
-                kind.record
-            )
+            taken = f" (only {' and '.join(kind.record)} can be an object)" if kind.record else ""
             raise UserError(
-                f"{section}=... is no argument for task={config['task']}{objects_taken}; "
+                f"{section}=... is no argument for task={config['task']}{taken}; "
                 f"write a setting as a string: '{section}={value}'"
             )
     return config | {s: kind.record[s](thing, config.get(s, {})) for s, thing in objects.items()}
