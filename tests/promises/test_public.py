@@ -9,7 +9,7 @@ import yaml
 
 import holdover
 from holdover.api.config.compose import conf_folder
-from holdover.api.config.schema import dotted_keys
+from holdover.api.config.schema import dotted_items
 from holdover.api.kinds.classify.run import ClassifierRun
 from holdover.api.kinds.darknet.run import ImportedClassifier, ImportedDetector
 from holdover.api.kinds.detect import TrainedDetector
@@ -53,7 +53,7 @@ def config_keys():
     """An experiment only sets keys that other files define."""
     for path in sorted(conf_folder().rglob("*.yaml")):
         entries = {} if path.parent.name == "experiment" else yaml.safe_load(path.read_text()) or {}
-        keys = [key for key in dotted_keys(entries) if key != "defaults"]
+        keys = [key for key, _ in dotted_items(entries) if key != "defaults"]
         yield " ".join([path.relative_to(conf_folder()).as_posix(), *keys])
 
 

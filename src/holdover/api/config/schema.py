@@ -139,12 +139,12 @@ def _explain(error: ErrorDetails, entries: Mapping[str, Any]) -> str:
     return f"{key}: {rule}, not {value!r}"
 
 
-def dotted_keys(entries: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def dotted_items(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in entries.items():
         if isinstance(value, Mapping) and value:
-            yield from dotted_keys(value, f"{prefix}{key}.")
+            yield from dotted_items(value, f"{prefix}{key}.")
         else:
-            yield f"{prefix}{key}"
+            yield f"{prefix}{key}", value
 
 
 def _nearest_key(path: list[str], key: str, known: list[str], entries: Mapping[str, Any]) -> str:
@@ -153,7 +153,8 @@ def _nearest_key(path: list[str], key: str, known: list[str], entries: Mapping[s
         [".".join([*path, name]) for name in difflib.get_close_matches(key, known, 1, cutoff)]
         for cutoff in (0.8, 0.6)
     )
-    keys = list(dotted_keys(entries))
+    # Keys in use come first: `lr` means schedule.base_lr sooner than a null agent.actor_lr.
+    keys = [name for name, _ in sorted(dotted_items(entries), key=lambda item: item[1] is None)]
     exact = [name for name in keys if name.endswith(f".{key}") or name.replace(".", "_") == key]
     shorter = [name for name in keys if key.endswith(f"_{name.rpartition('.')[2]}")]
     longer = [name for name in keys if name.endswith(f"_{key}")]
