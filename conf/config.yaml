@@ -18,7 +18,7 @@ device: auto          # auto, cpu or gpu
 threads: null         # of XLA on the CPU, for the whole process; null: one a core
 precision: fp32       # or bf16; parameters and buffers stay float32
 deterministic: false  # true makes a GPU repeat its bits; a CPU always does
-profile: false        # true writes a trace of three warm stretches into the run's profile/
+profile: false        # true writes a trace of three warm iterations into the run's profile/
 
 checkpoint:
   every: 1  # epochs

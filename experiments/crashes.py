@@ -44,7 +44,7 @@ COMPARED = "runs, each equal to the unbroken one"
 _jobs = multiprocessing.get_context("forkserver")
 _jobs.set_forkserver_preload(
     ["holdover.api.training", "sklearn.datasets", "matplotlib.figure"]
-    + [f"holdover.api.kinds.{task}" for task in ("reinforce", "classify", "diffuse")]
+    + [f"holdover.tasks.lookup.{task}" for task in ("reinforce", "classify", "diffuse")]
 )
 
 

@@ -70,9 +70,9 @@ def seconds_a_save(overrides: list[str]) -> float:
     task, seconds = task_of(*overrides), []
     state = jax.block_until_ready(jax.tree.map(noise_like, task.init()))
     with tempfile.TemporaryDirectory(dir=".") as scratch:  # the system's may be in memory
-        for stretch in range(1, 6):
+        for iteration in range(1, 6):
             start = time.perf_counter()
-            Checkpoints(Path(scratch).absolute()).save(state, Position(stretch))
+            Checkpoints(Path(scratch).absolute()).save(state, Position(iteration))
             seconds.append(time.perf_counter() - start)
     return round(median(seconds), 2)
 

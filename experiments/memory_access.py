@@ -17,9 +17,9 @@ from matplotlib.figure import Figure
 from recording import picture, record
 from studies import Study
 
-from holdover.core.devices import choose_device, describe
-from holdover.core.limits import best_time
 from holdover.layers import strided_copy
+from holdover.machine.bench.limits import best_time
+from holdover.machine.devices import choose_device, describe
 
 STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)
 

@@ -23,7 +23,7 @@ from step_timing import task_of
 
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
-from holdover.tasks.collecting import Played
+from holdover.tasks.reinforce.collecting import Played
 
 SIDES = {
     "uniform, 1e6": ("replay.capacity=1e6",),
@@ -79,8 +79,8 @@ def peak_mb() -> int:
 
 
 def peak_with_saves(side: str, checkpoints: Checkpoints) -> int:
-    for stretch in 1, 2:
-        checkpoints.save(full(side)["state"], Position(stretch))
+    for iteration in 1, 2:
+        checkpoints.save(full(side)["state"], Position(iteration))
         turn(side)
     return peak_mb()
 

@@ -19,7 +19,7 @@ from recording import record
 from step_timing import cycles_turn
 from studies import Study
 
-from holdover.core.devices import choose_device, describe
+from holdover.machine.devices import choose_device, describe
 
 AGENTS = ("ddpg", "td3", "sac", "sac_auto")
 REPLAYS = {"uniform": False, "prioritized": True}

@@ -10,12 +10,12 @@ from typing import Any
 import jax
 from commands import Peer
 
-from holdover.api.config.compose import compose
-from holdover.api.config.schema import validate
-from holdover.api.kinds import kind_of
 from holdover.api.training import building
-from holdover.core.allocator import LARGEST_KEPT
+from holdover.config.compose import compose
+from holdover.config.schema import validate
 from holdover.core.clock import Clock
+from holdover.machine.allocator import LARGEST_KEPT
+from holdover.tasks.lookup import spec_of
 
 STEPS, WARM_UP = 12, 2  # a turn; the first steps refill the caches and are not counted
 MALLOC = {
@@ -32,7 +32,7 @@ Turn = Callable[[], dict[str, Any]]
 
 def task_of(*overrides: str) -> Any:
     entries = compose(["device=cpu", *overrides])
-    kind = kind_of(entries)
+    kind = spec_of(entries)
     with building(kind, validate(kind.schema, entries), {}, 1, restoring=False) as (built, _):
         return built.task
 
@@ -49,7 +49,7 @@ def cycles_turn(cycles: int, *overrides: str) -> Turn:
             with clock.measure("epoch_time"):
                 state, _ = task.advance(state, clock)
         names = ("epoch_time", "collect_time", "update_time")
-        return {name: clock.read()[name] * task.stretches_per_epoch / cycles for name in names}
+        return {name: clock.read()[name] * task.iterations_per_epoch / cycles for name in names}
 
     return turn
 

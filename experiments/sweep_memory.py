@@ -33,8 +33,8 @@ SETTLED = 10  # jobs after which every bounded cache is full
 def measure(swept: str) -> dict[str, Any]:
     import jax
 
-    from holdover.api.sweeps import summary
-    from holdover.api.sweeps.driver import start_sweep
+    from holdover.sweeps import summary
+    from holdover.sweeps.driver import start_sweep
 
     events: list[str] = []
     memory, compiled = [], []

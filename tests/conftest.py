@@ -36,9 +36,10 @@ def pytest_configure(config):
         scratch = tempfile.TemporaryDirectory(prefix="holdover-tests-")
         config.add_cleanup(scratch.cleanup)
         os.environ["HOLDOVER_CACHE"] = f"{scratch.name}/data"
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{scratch.name}/jax"
+        compiled = os.environ.get("HOLDOVER_TEST_COMPILED", f"{scratch.name}/jax")
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = compiled
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
-        jax.config.update("jax_compilation_cache_dir", f"{scratch.name}/jax")
+        jax.config.update("jax_compilation_cache_dir", compiled)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     os.environ.pop("HYDRA_FULL_ERROR", None)
 

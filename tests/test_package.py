@@ -57,7 +57,7 @@ def test_an_installed_copy_trains_from_any_folder(form, source, tiny, tmp_path):
     offline = ("--no-deps", "--no-index", "--no-build-isolation", "--no-compile")
     python("-m", "pip", "install", *offline, "--target", "site", package)
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    where = "from holdover.api.config.compose import conf_folder; print(conf_folder())"
+    where = "from holdover.config.compose import conf_folder; print(conf_folder())"
     code = f"import holdover; print(holdover.train(*{tiny}).epoch); {where}"
     assert python("-c", code, env=env).splitlines() == ["2", str(tmp_path / "site/holdover/conf")]
 

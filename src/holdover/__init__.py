@@ -7,9 +7,9 @@ if TYPE_CHECKING:
     from holdover import diffusion, layers, rl, schedules
     from holdover.api.loading import load
     from holdover.api.training import resume, train
+    from holdover.comparison import compare
     from holdover.core.buffers import buffers
     from holdover.errors import RunError, UserError
-    from holdover.report.compare import compare
 
 __all__ = [
     "RunError",
@@ -30,7 +30,7 @@ _HOMES = {
     "RunError": "errors",
     "UserError": "errors",
     "buffers": "core.buffers",
-    "compare": "report.compare",
+    "compare": "comparison",
     "load": "api.loading",
     "resume": "api.training",
     "train": "api.training",

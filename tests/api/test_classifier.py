@@ -13,9 +13,9 @@ import pytest
 from PIL import Image
 
 import holdover
-from holdover.api.config.compose import compose
-from holdover.tasks.feed import Feed
+from holdover.config.compose import compose
 from holdover.tasks.gradient import Descent
+from holdover.tasks.vision.feed import Feed
 
 COLOURS = {"bleu é": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 
@@ -124,8 +124,8 @@ def test_a_run_stopped_in_mid_epoch_resumes_exactly_after_its_data_has_moved(
             os.kill(os.getpid(), signal.SIGINT)
         return map(feed.batch, range(first_step, first_step + 2))
 
-    monkeypatch.setattr(Feed, "stretch", two_batches)
-    monkeypatch.setattr("holdover.tasks.feed._VALUES_PER_STRETCH", 2 * 8 * 8 * 8 * 3)
+    monkeypatch.setattr(Feed, "iteration", two_batches)
+    monkeypatch.setattr("holdover.tasks.vision.feed._VALUES_PER_STRETCH", 2 * 8 * 8 * 8 * 3)
     shutil.copytree(photos, "here")
     with pytest.raises(KeyboardInterrupt):
         holdover.train(*rich, "data.path=here", "run_dir=stopped")

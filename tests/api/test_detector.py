@@ -14,7 +14,7 @@ from PIL import Image
 import holdover
 from holdover.data.boxes import labelled_photos
 from holdover.report.boxes import average_precision, suppress
-from holdover.tasks.augment import Augmentation
+from holdover.tasks.vision.augment import Augmentation
 
 
 def paint(folder, count=120):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from holdover import schedules
-from holdover.api.config.compose import compose
-from holdover.api.config.optimization import build_optimizer
-from holdover.api.config.reinforce import ReinforceConfig
-from holdover.api.config.schema import validate
+from holdover.config.compose import compose
+from holdover.config.optimization import build_optimizer
+from holdover.config.schema import validate
+from holdover.tasks.reinforce.config import ReinforceConfig
 
 PARAMS = {
     "dense": {"kernel": jnp.full((2, 2), 2.0), "bias": jnp.full(2, 2.0)},

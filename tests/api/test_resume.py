@@ -208,7 +208,7 @@ def test_a_resume_takes_back_the_runs_thread_count_before_jax_starts(tiny):
     holdover.train(*tiny, "run_dir=run")
     RunFolder.open("run").update_info(threads=37)
     code = "import holdover, os; holdover.resume('run'); print(os.environ['PJRT_NPROC']); "
-    code += "holdover.core.devices.use_threads(None)"  # as a later run does that asks for none
+    code += "holdover.machine.devices.use_threads(None)"  # as a later run does that asks for none
     done = subprocess.run([sys.executable, "-c", code], text=True, capture_output=True)
     assert done.stdout == "37\n"
     assert "already started with 37" in done.stderr

@@ -13,14 +13,14 @@ import pytest
 from holdover.core.checkpoints import Checkpoints
 from holdover.core.clock import Clock
 from holdover.core.loop import Goal, Plan, fit, starting_point
-from holdover.core.task import State, Stretch
+from holdover.core.task import IterationLog, State
 from holdover.runs.folder import RunFolder
 
 
 @dataclass
 class Counter:
     losses: list[float]
-    stretches_per_epoch = 2
+    iterations_per_epoch = 2
     main_metrics = ("val_loss",)
 
     def init(self):
@@ -29,7 +29,7 @@ class Counter:
     def advance(self, state, clock):
         n = state.model["params"]["n"] + 1
         totals = {"train_loss": (n * n, n), "never": (0, 0)}
-        return state.replace(model={"params": {"n": n}}), Stretch({"step": n}, totals)
+        return state.replace(model={"params": {"n": n}}), IterationLog({"step": n}, totals)
 
     def evaluate(self, model, *, final):
         return {"val_loss": self.losses[model["params"]["n"] // 2 - 1]}

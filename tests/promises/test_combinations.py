@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import holdover
-from holdover.api.config.compose import compose, conf_folder
-from holdover.api.config.schema import validate
-from holdover.api.kinds import kind_of
+from holdover.config.compose import compose, conf_folder
+from holdover.config.schema import validate
+from holdover.tasks.lookup import spec_of
 
 GROUPS = ("agent", "model", "data", "noise", "schedule", "optimizer", "task")
 TASKS = ("classify", "detect", "diffuse", "reinforce")
@@ -91,7 +91,7 @@ def test_an_option_that_a_task_cannot_use_is_refused(task, group, option, overri
 @pytest.mark.parametrize(("task", "group", "option"), ACCEPTED)
 def test_every_other_option_composes(task, group, option, overrides, outside):
     entries = compose(overrides(task, group, option), outside)
-    config = validate(kind_of(entries).schema, entries)
+    config = validate(spec_of(entries).schema, entries)
     assert (config.task if group == "task" else getattr(config, group).name) == option
 
 

@@ -8,15 +8,15 @@ import flax.linen as nn
 import yaml
 
 import holdover
-from holdover.api.config.compose import conf_folder
-from holdover.api.config.schema import dotted_items
-from holdover.api.kinds.classify.run import ClassifierRun
-from holdover.api.kinds.darknet.run import ImportedClassifier, ImportedDetector
-from holdover.api.kinds.detect import TrainedDetector
-from holdover.api.kinds.diffuse.run import DiffusionRun
-from holdover.api.kinds.reinforce.run import AgentRun
 from holdover.cli import _COMMANDS
-from holdover.report.compare.comparison import Comparison
+from holdover.comparison.comparison import Comparison
+from holdover.config.compose import conf_folder
+from holdover.config.schema import dotted_items
+from holdover.tasks.classify.run import ClassifierRun
+from holdover.tasks.darknet.run import ImportedClassifier, ImportedDetector
+from holdover.tasks.detect import TrainedDetector
+from holdover.tasks.diffuse.run import DiffusionRun
+from holdover.tasks.reinforce.run import AgentRun
 
 MODULES = holdover, holdover.diffusion, holdover.layers, holdover.rl, holdover.schedules
 RUNS = AgentRun, ClassifierRun, DiffusionRun, ImportedClassifier, ImportedDetector, TrainedDetector
@@ -60,3 +60,7 @@ def config_keys():
 def test_the_public_surface_is_the_one_on_record():
     recorded = Path(__file__).with_name("public.txt").read_text().splitlines()
     assert [*python_names(), *flags(), *config_keys()] == recorded
+
+
+if __name__ == "__main__":
+    print(*python_names(), *flags(), *config_keys(), sep="\n")

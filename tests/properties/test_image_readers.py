@@ -75,7 +75,7 @@ def samples(source):
     data = prepare(source, val_fraction=0, test_fraction=0)
     return [
         (data.classes[label], picture.tobytes())
-        for split in data.sides.values()
+        for split in data.splits.values()
         for label, picture in zip(split.labels, split.take(slice(None)), strict=True)
     ]
 

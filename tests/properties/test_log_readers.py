@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from holdover.report.compare import compare
-from holdover.report.compare.discovery import read_runs
+from holdover.comparison import compare
+from holdover.comparison.discovery import read_runs
 from holdover.runs.folder import RunFolder
 
 RUN = Path("essai é")
@@ -101,7 +101,7 @@ def write_run(rng):
 
 def read_run():
     folder = RunFolder.open(RUN)
-    return folder.config(), folder.spec(), folder.info(), folder.rows()
+    return folder.config(), folder.metadata(), folder.info(), folder.rows()
 
 
 FILES = ["config.yaml", "spec.json", "run.json", "metrics.jsonl"]

@@ -1,9 +1,9 @@
 import pytest
 
-from holdover.api.config.compose import compose
-from holdover.api.config.schema import validate
-from holdover.api.kinds.reinforce import KIND
+from holdover.config.compose import compose
+from holdover.config.schema import validate
 from holdover.core.clock import Clock
+from holdover.tasks.reinforce import SPEC
 
 
 @pytest.fixture
@@ -11,8 +11,8 @@ def task_of(tiny, my_envs):
     """Builds the Task of the tiny run, with more overrides."""
 
     def build(*overrides):
-        config = validate(KIND.schema, compose([*tiny, "env.max_episode_steps=null", *overrides]))
-        return KIND.build(config, {}, False).task
+        config = validate(SPEC.schema, compose([*tiny, "env.max_episode_steps=null", *overrides]))
+        return SPEC.build(config, {}, False).task
 
     return build
 

@@ -9,7 +9,7 @@ from scipy.stats import chisquare
 
 from holdover.rl.priorities import Prioritized
 from holdover.rl.sum_tree import SumTree
-from holdover.tasks.collecting import Played
+from holdover.tasks.reinforce.collecting import Played
 
 KEY = jax.random.key(0)
 

@@ -5,7 +5,7 @@ import pytest
 from holdover.rl.environments import Episode
 from holdover.rl.hindsight import goal_offsets
 from holdover.rl.replay import Replay
-from holdover.tasks.collecting import chunks, transitions
+from holdover.tasks.reinforce.collecting import chunks, transitions
 
 KEY = jax.random.key(0)
 

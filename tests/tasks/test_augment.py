@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from holdover.tasks.augment import Augmentation
+from holdover.tasks.vision.augment import Augmentation
 
 IMAGE = np.arange(16, dtype=np.float32).reshape(4, 4, 1) / 40 + 0.2
 

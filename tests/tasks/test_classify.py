@@ -12,11 +12,11 @@ import pytest
 
 import holdover
 from holdover import data
-from holdover.api.kinds.classify.building import class_weights
 from holdover.report.classification import details, scores
-from holdover.tasks.classify import CrossEntropy, mean_by_class
-from holdover.tasks.feed import Feed, pixel_statistics
+from holdover.tasks.classify.building import class_weights
+from holdover.tasks.classify.task import CrossEntropy, mean_by_class
 from holdover.tasks.gradient import Placement, moving_average
+from holdover.tasks.vision.feed import Feed, pixel_statistics
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_an_epoch_holds_every_image_and_a_batch_follows_from_seed_and_step(split
     first = np.concatenate([feed().rows(step) for step in range(4)])
     assert sorted(first[: len(split)]) == list(range(len(split)))
     assert len({tuple(f.rows(t)) for f, t in [(feed(), 0), (feed(), 4), (feed(1), 0)]}) == 3
-    assert [len(list(feed().stretch(step))) for step in (0, 7)] == [4, 1]
+    assert [len(list(feed().iteration(step))) for step in (0, 7)] == [4, 1]
     for streamed, resident in zip(feed().batch(5), feed(resident=True).batch(5), strict=True):
         np.testing.assert_array_equal(streamed, resident)
 

@@ -4,9 +4,9 @@ import pytest
 from PIL import Image
 
 import holdover
-from holdover.api.config.compose import compose
-from holdover.api.config.schema import validate
-from holdover.api.kinds.reinforce import KIND
+from holdover.config.compose import compose
+from holdover.config.schema import validate
+from holdover.tasks.reinforce import SPEC
 
 
 def test_the_default_run_solves_fetch_reach():
@@ -88,7 +88,7 @@ def test_a_goal_is_confirmed_on_100_episodes_unless_the_first_20_fall_short(
             return super().reset(seed=seed)
 
     entries = compose([*tiny, "env.id=null", "+env.given=Tallied"])
-    task = KIND.build(validate(KIND.schema, entries), {"env": Tallied}, False).task
+    task = SPEC.build(validate(SPEC.schema, entries), {"env": Tallied}, False).task
     resets.clear()
     model = task.init().model
     task.confirm(model, 1, "return", value)

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from holdover.api.config import user_code
-from holdover.api.config.compose import compose, parse
-from holdover.api.config.schema import validate
-from holdover.api.kinds import kind_of
 from holdover.api.training import building
-from holdover.core.roofline import measure
+from holdover.config import user_code
+from holdover.config.compose import compose, parse
+from holdover.config.schema import validate
 from holdover.errors import UserError
+from holdover.machine.bench.measure import measure
+from holdover.machine.bench.roofline import Roofline
 from holdover.report.progress import say
-from holdover.report.roofline import Roofline
+from holdover.tasks.lookup import spec_of
 
 
 def bench(overrides: Sequence[str], config_dir: Path | None) -> tuple[Roofline, dict[str, Any]]:
@@ -21,7 +21,7 @@ def bench(overrides: Sequence[str], config_dir: Path | None) -> tuple[Roofline, 
     for key in (parse(text).key_or_group for text in overrides):
         if key in ("run_dir", "profile"):
             raise UserError(f"{key}: bench writes no files; use it with `holdover train`")
-    kind = kind_of(entries)
+    kind = spec_of(entries)
     config = validate(kind.schema, entries)
     user_code.allow_imports_for(entries, config_dir)
     with building(kind, config, {}, jobs=1, restoring=False) as (built, machine):

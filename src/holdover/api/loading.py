@@ -4,12 +4,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
 
-from holdover.api.config import user_code
-from holdover.api.kinds import kind_of
-from holdover.api.run import Kind, Objects, Run
+from holdover.config import user_code
 from holdover.core.checkpoints import Checkpoints, Which
 from holdover.errors import UserError, suggest
 from holdover.runs.folder import RunFolder
+from holdover.tasks.lookup import spec_of
+from holdover.tasks.spec import Objects, Run, TaskSpec
 
 
 def load(
@@ -23,7 +23,7 @@ def load(
     if checkpoint not in get_args(Which):
         raise UserError(f"checkpoint: not {checkpoint!r}; {suggest(checkpoint, get_args(Which))}")
     folder, config = open_run(path, trust=trust)
-    kind = kind_of(config)
+    kind = spec_of(config)
     check_objects(kind, config, objects)
     found = Checkpoints(folder.checkpoints).find(checkpoint, ["model"])
     if found is None:
@@ -41,7 +41,7 @@ def open_run(path: str | PathLike[str], *, trust: bool) -> tuple[RunFolder, dict
     return folder, config
 
 
-def record_objects(kind: Kind, config: dict[str, Any], objects: Objects) -> dict[str, Any]:
+def record_objects(kind: TaskSpec, config: dict[str, Any], objects: Objects) -> dict[str, Any]:
     """The config, with a description of each object in place of the section that it replaces."""
     for section, thing in objects.items():
         if section not in kind.record:
@@ -54,7 +54,7 @@ def record_objects(kind: Kind, config: dict[str, Any], objects: Objects) -> dict
     return config | {s: kind.record[s](thing, config.get(s, {})) for s, thing in objects.items()}
 
 
-def check_objects(kind: Kind, saved: dict[str, Any], objects: Objects) -> None:
+def check_objects(kind: TaskSpec, saved: dict[str, Any], objects: Objects) -> None:
     """Only what the run put on record is compared: a later release may give an object more."""
     recorded = record_objects(kind, saved, objects)
     for section in objects:

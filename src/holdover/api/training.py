@@ -12,25 +12,25 @@ from typing import Any
 
 import jax
 
-from holdover.api.config import user_code
-from holdover.api.config.common import RunConfig
-from holdover.api.config.compose import amend, compose, parse
-from holdover.api.config.optimization import build_optimizer
-from holdover.api.config.schema import validate
-from holdover.api.kinds import kind_of
 from holdover.api.loading import check_objects, load, open_run, record_objects
-from holdover.api.run import Built, Kind, Objects, Run
-from holdover.core import devices
+from holdover.config import user_code
+from holdover.config.common import RunConfig
+from holdover.config.compose import amend, compose, parse
+from holdover.config.optimization import build_optimizer
+from holdover.config.schema import validate
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
 from holdover.core.loop import Plan, fit, starting_point
 from holdover.core.task import State
 from holdover.errors import UserError
+from holdover.machine import devices
 from holdover.report.memory import advice_on_memory
 from holdover.report.progress import say
 from holdover.report.summary import gains_from_more_epochs, summarized
 from holdover.runs.folder import RunFolder
 from holdover.runs.provenance import provenance
+from holdover.tasks.lookup import spec_of
+from holdover.tasks.spec import Built, Objects, Run, TaskSpec
 
 _RESUME_KEYS = ("epochs", "device", "checkpoint.every", "eval.every", "profile")
 _log = logging.getLogger(__name__)
@@ -45,8 +45,8 @@ def train(*overrides: str, config_dir: str | Path | None = None, **objects: Any)
     folder = None if config_dir is None else Path(config_dir).expanduser().resolve()
     entries = compose(overrides, folder)
     _refuse_replaced(overrides, objects)
-    entries = record_objects(kind_of(entries), entries, objects)
-    return load(start(entries, objects, config_dir=folder).path, trust=True, **objects)
+    entries = record_objects(spec_of(entries), entries, objects)
+    return load(start_run(entries, objects, config_dir=folder).path, trust=True, **objects)
 
 
 def resume(path: str | PathLike[str], *overrides: str, trust: bool = False, **objects: Any) -> Run:
@@ -54,15 +54,15 @@ def resume(path: str | PathLike[str], *overrides: str, trust: bool = False, **ob
 
     Objects that were passed to `train` must be passed again.
     """
-    return load(carry_on(path, overrides, objects, trust=trust).path, trust=trust, **objects)
+    return load(resume_run(path, overrides, objects, trust=trust).path, trust=trust, **objects)
 
 
 @advice_on_memory()
-def start(
+def start_run(
     entries: dict[str, Any], objects: Objects, *, config_dir: Path | None = None, jobs: int = 1
 ) -> RunFolder:
     """Trains a new run from a plain config. Its folder appears only once all checks have passed."""
-    clock, kind = Clock(), kind_of(entries)
+    clock, kind = Clock(), spec_of(entries)
     config = validate(kind.schema, entries)
     if config.run_dir:
         _folder_at(config.run_dir).refuse_if_taken()
@@ -73,7 +73,7 @@ def start(
         with folder.lock():
             folder.create(
                 built.config.plain() | {"run_dir": str(folder.path)},
-                built.spec,
+                built.metadata,
                 info={
                     **machine,
                     "fingerprint": built.fingerprint,
@@ -86,7 +86,7 @@ def start(
 
 
 @advice_on_memory()
-def carry_on(
+def resume_run(
     path: str | PathLike[str],
     overrides: Sequence[str],
     objects: Objects,
@@ -98,7 +98,7 @@ def carry_on(
     folder, _ = open_run(path, trust=trust)
     with folder.lock():
         saved, info = folder.config(), folder.info()
-        kind = kind_of(saved)
+        kind = spec_of(saved)
         if not kind.trains:
             raise UserError(f"{path} was imported, so it has no training to resume; use predict")
         check_objects(kind, saved, objects)
@@ -111,8 +111,8 @@ def carry_on(
         with as_it_began as (built, machine):
             _check_unchanged(kind, built, folder)
             state, position = starting_point(built.task, folder)
-            if config.epochs * built.task.stretches_per_epoch < position.stretches:
-                least = -(-position.stretches // built.task.stretches_per_epoch)
+            if config.epochs * built.task.iterations_per_epoch < position.iterations:
+                least = -(-position.iterations // built.task.iterations_per_epoch)
                 raise UserError(f"epochs: the run is past {config.epochs}; give {least} or more")
             if config.epochs > saved["epochs"] and _plan(built).is_met(position.confirmed):
                 raise UserError("epochs: the run has met its stop_at; add stop_at=null to train on")
@@ -121,7 +121,7 @@ def carry_on(
     return folder
 
 
-def for_resume(kind: Kind, saved: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+def for_resume(kind: TaskSpec, saved: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """A saved config with `overrides`, each of which must be one that a resume may make."""
     return amend(saved, overrides, (*_RESUME_KEYS, *kind.resume_keys), "resume")
 
@@ -143,7 +143,7 @@ def claim_folder(label: str) -> Path:
 
 @contextmanager
 def building(
-    kind: Kind,
+    kind: TaskSpec,
     config: RunConfig,
     objects: Objects,
     jobs: int,
@@ -165,7 +165,7 @@ def _fit(
     built: Built, state: State, position: Position, folder: RunFolder, clock: Clock, device: str
 ) -> None:
     config = built.config
-    verb = f"Resuming after epoch {position.epochs}:" if position.stretches else "Training"
+    verb = f"Resuming after epoch {position.epochs}:" if position.iterations else "Training"
     say(f"{verb} {built.description}, seed {config.seed}, device {device}")
     with summarized(folder, trust=any(user_code.references(config.plain()))):
         fit(built.task, state, position, plan=_plan(built), folder=folder, clock=clock)
@@ -177,8 +177,8 @@ def _plan(built: Built) -> Plan:
     return Plan(config.epochs, *every, config.profile, built.goal)
 
 
-def _check_unchanged(kind: Kind, built: Built, folder: RunFolder) -> None:
-    if json.loads(json.dumps(built.spec)) != folder.spec():
+def _check_unchanged(kind: TaskSpec, built: Built, folder: RunFolder) -> None:
+    if json.loads(json.dumps(built.metadata)) != folder.metadata():
         raise UserError(
             f"the data or environment no longer fits {folder.path / 'spec.json'}; "
             "bring back the one that the run began with"

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from holdover.api.bench import bench
-    from holdover.report.roofline import describe
+    from holdover.machine.bench.roofline import describe
 
     roofline, machine = bench(arguments.overrides, arguments.config_dir)
     if arguments.json:

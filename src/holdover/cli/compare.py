@@ -40,12 +40,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from holdover.report.compare import compare
+    from holdover.comparison import compare
 
     options = ("value", "reduce", "by", "select", "exclude", "baseline", "reach", "iqm")
     comparison = compare(*arguments.paths, **{name: getattr(arguments, name) for name in options})
     if arguments.plot:
-        from holdover.report.compare.plots import save
+        from holdover.comparison.plots import save
 
         save(comparison.plot(), arguments.plot.expanduser())
     # A pipe gets each row on one line, for grep.

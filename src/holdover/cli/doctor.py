@@ -13,8 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from holdover.report.doctor.diagnosis import diagnose, good_news
-    from holdover.report.doctor.examination import describe, examine
+    from holdover.machine.doctor.diagnosis import diagnose, good_news
+    from holdover.machine.doctor.examination import describe, examine
 
     machine = examine()
     print(describe(machine))

@@ -20,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from holdover.api.kinds.darknet.importing import import_darknet
     from holdover.report.progress import say
     from holdover.report.summary import program, typed
+    from holdover.tasks.darknet.importing import import_darknet
 
     a = arguments
     where = typed(import_darknet(a.cfg, a.weights, a.out, a.names, a.dialect).path)

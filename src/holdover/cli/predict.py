@@ -29,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from holdover.api.kinds.detectors import DetectorRun
     from holdover.api.loading import load
     from holdover.data import find_images
+    from holdover.tasks.vision.detector_run import DetectorRun
 
     loaded = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
     if not hasattr(loaded, "predict"):

@@ -15,11 +15,11 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.checkpoint != "last":
         raise UserError("--checkpoint: going back to the best would lose later epochs; use last")
 
-    from holdover.api.sweeps.driver import resume_sweep
-    from holdover.api.sweeps.plan import SweepFolder
-    from holdover.api.training import carry_on
+    from holdover.api.training import resume_run
+    from holdover.sweeps.driver import resume_sweep
+    from holdover.sweeps.plan import SweepFolder
 
     if SweepFolder.at(arguments.run).is_sweep():
         resume_sweep(arguments.run, arguments.overrides, trust=arguments.trust)
     else:
-        carry_on(arguments.run, arguments.overrides, {}, trust=arguments.trust)
+        resume_run(arguments.run, arguments.overrides, {}, trust=arguments.trust)

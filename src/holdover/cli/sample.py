@@ -31,9 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from holdover.api.kinds.diffuse import DiffusionRun
     from holdover.api.loading import load
     from holdover.report.pictures import check_writable, save_picture
+    from holdover.tasks.diffuse import DiffusionRun
 
     out = Path(arguments.out).expanduser()
     check_writable(out, "--out")

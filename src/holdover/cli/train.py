@@ -29,19 +29,19 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _single(arguments: argparse.Namespace, config_dir: Path | None) -> None:
-    from holdover.api.config.compose import compose
-    from holdover.api.training import start
+    from holdover.api.training import start_run
+    from holdover.config.compose import compose
 
     entries = compose(arguments.overrides, config_dir)
     if arguments.cfg:
         print(_as_yaml(entries), end="")
     else:
-        start(entries, {}, config_dir=config_dir)
+        start_run(entries, {}, config_dir=config_dir)
 
 
 def _sweep(arguments: argparse.Namespace, config_dir: Path | None) -> None:
-    from holdover.api.sweeps.driver import start_sweep
-    from holdover.api.sweeps.proposals import first_batch
+    from holdover.sweeps.driver import start_sweep
+    from holdover.sweeps.proposals import first_batch
 
     if arguments.cfg:
         jobs = first_batch(arguments.overrides, config_dir).jobs
@@ -53,8 +53,8 @@ def _sweep(arguments: argparse.Namespace, config_dir: Path | None) -> None:
 def _as_yaml(entries: dict[str, Any]) -> str:
     import yaml
 
-    from holdover.api.config.schema import validate
-    from holdover.api.kinds import kind_of
+    from holdover.config.schema import validate
+    from holdover.tasks.lookup import spec_of
 
-    config = validate(kind_of(entries).schema, entries)
+    config = validate(spec_of(entries).schema, entries)
     return yaml.safe_dump(config.plain(), sort_keys=False, allow_unicode=True)

@@ -1,4 +1,4 @@
-"""Checkpoints: one folder each, named by the stretches done, which appears whole or not at all."""
+"""Checkpoints: one folder each, named by the iterations done, which appears whole or not at all."""
 
 import json
 import logging
@@ -20,6 +20,7 @@ from holdover.runs.files import sync
 Which = Literal["last", "best"]
 
 _POSITION = "position.json"
+_STORED_ITERATIONS = "stretches"  # Format 1 stores the count of iterations under this key.
 _log = logging.getLogger(__name__)
 
 
@@ -27,7 +28,7 @@ _log = logging.getLogger(__name__)
 class Position:
     """Where the loop stood. A checkpoint from mid-epoch holds that epoch's unfinished row."""
 
-    stretches: int = 0
+    iterations: int = 0
     epochs: int = 0
     score: list[float] | None = None  # higher is better; None where there was no evaluation
     totals: dict[str, list[float]] = field(default_factory=dict)  # [sum, count] by name
@@ -40,7 +41,8 @@ class Checkpoint:
     path: Path
 
     def position(self) -> Position:
-        return Position(**json.loads((self.path / _POSITION).read_text()))
+        stored = json.loads((self.path / _POSITION).read_text())
+        return Position(iterations=stored.pop(_STORED_ITERATIONS), **stored)
 
     def holds(self, *items: str) -> bool:
         return all(is_intact(self.path, part) for part in (_POSITION, *items))
@@ -103,16 +105,16 @@ class Checkpoints:
         try:
             with blame(f"cannot save a checkpoint in {self.path}", RunError):
                 _write(draft, state, position)
-                draft.rename(self.path / str(position.stretches))
+                draft.rename(self.path / str(position.iterations))
                 sync(self.path)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
         keep = self.newest_first()[:2] + self._best_first()[:1]
         self._remove([c for c in self.newest_first() if c not in keep])
 
-    def rewind(self, stretches: int) -> None:
-        """Drops the damaged checkpoints past `stretches`: a resumed run will write them again."""
-        self._remove([c for c in self.newest_first() if int(c.path.name) > stretches])
+    def rewind(self, iterations: int) -> None:
+        """Drops the damaged checkpoints past `iterations`: a resumed run will write them again."""
+        self._remove([c for c in self.newest_first() if int(c.path.name) > iterations])
 
     def _best_first(self) -> list[Checkpoint]:
         scores = {c: c.position().score for c in self.newest_first() if c.holds()}
@@ -135,7 +137,9 @@ def _write(folder: Path, state: State, position: Position) -> None:
     folder.mkdir(parents=True)
     for name, item in items_of(state).items():
         write_item(folder / name, jax.device_get(serialization.to_state_dict(item)))
-    (folder / _POSITION).write_text(json.dumps(asdict(position)))
+    stored = asdict(position)
+    stored[_STORED_ITERATIONS] = stored.pop("iterations")
+    (folder / _POSITION).write_text(json.dumps(stored))
     seal(folder)
 
 

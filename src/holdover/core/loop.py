@@ -12,7 +12,7 @@ from holdover.core.checkpoints import Checkpoints, Position, items_of
 from holdover.core.clock import Clock
 from holdover.core.profiling import Profiler
 from holdover.core.signals import deferred_signals
-from holdover.core.task import Results, State, Stretch, Task, Variables
+from holdover.core.task import IterationLog, Results, State, Task, Variables
 from holdover.errors import Interrupted, RunError
 from holdover.report.training import Reporter, reporting
 from holdover.runs.files import naming
@@ -55,32 +55,32 @@ def fit(
 ) -> None:
     """Trains on from `position` to the end of the plan. The caller holds the folder's lock."""
     checkpoints = Checkpoints(folder.checkpoints)
-    checkpoints.rewind(position.stretches)
+    checkpoints.rewind(position.iterations)
     rows = folder.rewind_log(position.epochs)
     if position.times:
         clock.add(position.times)
-    total = plan.epochs * task.stretches_per_epoch
+    total = plan.epochs * task.iterations_per_epoch
     traces = folder.path / "profile" if plan.profile else None
     with (
         deferred_signals() as signals,
         naming(folder.path),
         folder.running(),
         reporting(
-            folder, rows, plan.epochs, task.stretches_per_epoch, position.stretches
+            folder, rows, plan.epochs, task.iterations_per_epoch, position.iterations
         ) as report,
-        closing(Profiler(traces, range(position.stretches, total))) as profiler,
+        closing(Profiler(traces, range(position.iterations, total))) as profiler,
     ):
-        while position.stretches < total and not plan.is_met(position.confirmed):
-            with profiler.stretch(position.stretches), clock.measure("epoch_time"):
-                state, stretch = jax.block_until_ready(task.advance(state, clock))
-            position = _tally(position, stretch)
+        while position.iterations < total and not plan.is_met(position.confirmed):
+            with profiler.iteration(position.iterations), clock.measure("epoch_time"):
+                state, iteration = jax.block_until_ready(task.advance(state, clock))
+            position = _tally(position, iteration)
             due = False
-            if position.stretches % task.stretches_per_epoch == 0:
-                position = _end_epoch(task, state, position, stretch, plan, clock, report)
+            if position.iterations % task.iterations_per_epoch == 0:
+                position = _end_epoch(task, state, position, iteration, plan, clock, report)
                 is_best = position.score is not None and checkpoints.is_best(position.score)
                 due = is_best or _is_due(position.epochs, plan.checkpoint_every, plan)
                 due |= plan.is_met(position.confirmed)
-            stopping = bool(signals) and position.stretches < total
+            stopping = bool(signals) and position.iterations < total
             if due or stopping:
                 _refuse_non_finite({"the model": state.model}, position.epochs)
                 checkpoints.save(state, replace(position, times=clock.read()))
@@ -91,18 +91,18 @@ def fit(
         raise Interrupted(signals[0])
 
 
-def _tally(position: Position, stretch: Stretch) -> Position:
-    added = {name: np.array(pair, float) for name, pair in jax.device_get(stretch.totals).items()}
+def _tally(position: Position, iteration: IterationLog) -> Position:
+    added = {name: np.array(pair, float) for name, pair in jax.device_get(iteration.totals).items()}
     _refuse_non_finite(added, position.epochs + 1)
     totals = {name: (pair + position.totals.get(name, 0)).tolist() for name, pair in added.items()}
-    return Position(position.stretches + 1, position.epochs, totals=position.totals | totals)
+    return Position(position.iterations + 1, position.epochs, totals=position.totals | totals)
 
 
 def _end_epoch(
     task: Task,
     state: State,
     position: Position,
-    last: Stretch,
+    last: IterationLog,
     plan: Plan,
     clock: Clock,
     report: Reporter,
@@ -128,7 +128,7 @@ def _end_epoch(
     judges = [name for name in task.main_metrics if not name.startswith("test_")]
     score = [merit(name, results[name]) for name in judges if name in results]
     usable = bool(score) and all(map(math.isfinite, score))
-    return Position(position.stretches, epoch, score if usable else None, confirmed=confirmed)
+    return Position(position.iterations, epoch, score if usable else None, confirmed=confirmed)
 
 
 def _is_due(epoch: int, every: int, plan: Plan) -> bool:

@@ -1,4 +1,4 @@
-"""A profiler's trace of a few warm stretches."""
+"""A profiler's trace of a few warm iterations."""
 
 import logging
 from collections.abc import Iterator
@@ -10,25 +10,25 @@ import jax
 from holdover.report.progress import say
 from holdover.report.summary import typed
 
-_STRETCHES = 3
+_ITERATIONS = 3
 _log = logging.getLogger(__name__)
 
 
 class Profiler:
-    """Traces into `folder` the stretches that follow the first, which compiles."""
+    """Traces into `folder` the iterations that follow the first, which compiles."""
 
-    def __init__(self, folder: Path | None, stretches_left: range) -> None:
+    def __init__(self, folder: Path | None, iterations_left: range) -> None:
         self._folder, self._is_tracing = folder or Path(), False
-        warm = stretches_left[1 : 1 + _STRETCHES]
-        self._chosen = (warm or stretches_left) if folder else range(0)
+        warm = iterations_left[1 : 1 + _ITERATIONS]
+        self._chosen = (warm or iterations_left) if folder else range(0)
         if self._chosen and not warm:
             _log.warning("profile: the trace will include compilation; train for more epochs")
 
     @contextmanager
-    def stretch(self, number: int) -> Iterator[None]:
+    def iteration(self, number: int) -> Iterator[None]:
         if number in self._chosen[:1]:
             self._start()
-        with jax.profiler.StepTraceAnnotation("stretch", step_num=number):
+        with jax.profiler.StepTraceAnnotation("iteration", step_num=number):
             yield
         if number in self._chosen[-1:]:
             self.close()

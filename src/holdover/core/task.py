@@ -20,7 +20,7 @@ class State(struct.PyTreeNode):
     replay: Any = None
 
 
-class Stretch(NamedTuple):
+class IterationLog(NamedTuple):
     """What one call of `Task.advance` has to tell."""
 
     counters: Mapping[str, ArrayLike]  # the log shows their last value, such as `step`
@@ -40,7 +40,7 @@ class Workload(NamedTuple):
 
 class Task(Protocol):
     @property
-    def stretches_per_epoch(self) -> int: ...
+    def iterations_per_epoch(self) -> int: ...
 
     @property
     def main_metrics(self) -> tuple[str, ...]:
@@ -49,8 +49,8 @@ class Task(Protocol):
     def init(self) -> State:
         """The first state. Traceable, so that a resume can learn its shape without building it."""
 
-    def advance(self, state: State, clock: Clock) -> tuple[State, Stretch]:
-        """Trains for a short while, and may donate `state`. A run can stop after any stretch."""
+    def advance(self, state: State, clock: Clock) -> tuple[State, IterationLog]:
+        """Trains for a short while, and may donate `state`. A run can stop after any iteration."""
 
     def evaluate(self, model: Variables, *, final: bool) -> Results:
         """Scores the model, with no effect on training. `test_` values come only when `final`."""

@@ -83,7 +83,7 @@ def with_boxes(data: ImageData, boxes: dict[str, np.ndarray]) -> ImageData:
         return replace(split, labels=np.stack([padded[name] for name in split.names]))
 
     digest = hashlib.sha256(data.fingerprint.encode() + np.stack([*padded.values()]).tobytes())
-    sides: dict = {side: boxed(split) for side, split in data.sides.items()}
+    sides: dict = {side: boxed(split) for side, split in data.splits.items()}
     return replace(data, **sides, fingerprint=digest.hexdigest())
 
 

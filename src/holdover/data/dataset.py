@@ -49,14 +49,14 @@ class ImageData:
     fingerprint: str  # of the pictures, their labels and the split
 
     @property
-    def sides(self) -> dict[str, Split]:
+    def splits(self) -> dict[str, Split]:
         """Those that are not empty."""
         named = {"train": self.train, "val": self.val, "test": self.test}
         return {name: split for name, split in named.items() if split}
 
     def held_out(self, *, final: bool) -> dict[str, Split]:
         """What an evaluation in training may see: the test set only at the very end."""
-        return {n: s for n, s in self.sides.items() if n == "val" or (final and n == "test")}
+        return {n: s for n, s in self.splits.items() if n == "val" or (final and n == "test")}
 
 
 def prepare(

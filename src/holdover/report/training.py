@@ -70,11 +70,11 @@ class Reporter:
 
 @contextmanager
 def reporting(
-    folder: RunFolder, rows: list[Row], epochs: int, stretches_per_epoch: int, stretches_done: int
+    folder: RunFolder, rows: list[Row], epochs: int, iterations_per_epoch: int, iterations_done: int
 ) -> Iterator[Reporter]:
     with (
         closing(Events(folder.events)) as events,
-        progress_bar("training", epochs * stretches_per_epoch, stretches_done) as move_bar,
+        progress_bar("training", epochs * iterations_per_epoch, iterations_done) as move_bar,
     ):
         reporter = Reporter(folder, rows, epochs, events, move_bar)
         try:

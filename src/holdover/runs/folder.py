@@ -19,7 +19,7 @@ FORMAT = 1
 
 Row = dict[str, float]
 
-_LOCK, _CONFIG, _SPEC, _INFO = ".lock", "config.yaml", "spec.json", "run.json"
+_LOCK, _CONFIG, _METADATA, _INFO = ".lock", "config.yaml", "spec.json", "run.json"
 _INFO_TYPES = {
     **dict.fromkeys(("format", "threads", "jobs"), int),
     **dict.fromkeys(("main_metrics", "import_paths", "resumed_on"), list),
@@ -90,8 +90,8 @@ class RunFolder:
         """Plain data: no tag is constructed and no `${...}` is resolved."""
         return self._read(_CONFIG, lambda text: yaml.load(text, _SafeLoader))
 
-    def spec(self) -> dict[str, Any]:
-        return _Entries(self._read(_SPEC, json.loads), self.path / _SPEC)
+    def metadata(self) -> dict[str, Any]:
+        return _Entries(self._read(_METADATA, json.loads), self.path / _METADATA)
 
     def info(self) -> dict[str, Any]:
         info = self._read(_INFO, json.loads)
@@ -148,12 +148,12 @@ class RunFolder:
             lock.release()
 
     def create(
-        self, config: Mapping[str, Any], spec: Mapping[str, Any], info: Mapping[str, Any]
+        self, config: Mapping[str, Any], metadata: Mapping[str, Any], info: Mapping[str, Any]
     ) -> None:
         """Call it under the lock. run.json comes last, since it makes the folder a run."""
         self.refuse_if_taken()
         self.write_config(config)
-        self._write_json(_SPEC, spec)
+        self._write_json(_METADATA, metadata)
         self._write_json(_INFO, {"format": FORMAT, "status": "running", **info})
 
     def write_config(self, config: Mapping[str, Any]) -> None:
@@ -187,8 +187,8 @@ class RunFolder:
     def _is_vacant(self) -> bool:
         """Empty, or holding only what a job wrote that was killed inside `create`."""
         names = {entry.name for entry in self.path.iterdir()}
-        drafts = {draft_of(self.path / name).name for name in (_CONFIG, _SPEC, _INFO)}
-        return not names or (_LOCK in names and names <= {_LOCK, _CONFIG, _SPEC, *drafts})
+        drafts = {draft_of(self.path / name).name for name in (_CONFIG, _METADATA, _INFO)}
+        return not names or (_LOCK in names and names <= {_LOCK, _CONFIG, _METADATA, *drafts})
 
     def _why_not_a_run(self) -> str:
         if not self.path.is_dir():

@@ -11,9 +11,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
-from holdover.core.devices import Device
 from holdover.core.randomness import key_for
 from holdover.core.task import State, Variables
+from holdover.machine.devices import Device
 from holdover.optimizers import Optimizer
 
 # (variables, batch, key) -> (the mean loss, the collections that the forward pass changed)

@@ -1,0 +1,202 @@
+"""From overrides in Hydra's grammar to a plain dict. The schema, not Hydra, judges the keys."""
+
+import copy
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import create_config_search_path
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from holdover.core.buffers import named_leaves
+from holdover.errors import UserError, suggest
+
+PRIMARY = "config"
+_PATH_KEYS = (
+    "run_dir",
+    "data.path",
+    "data.labels",
+    "data.group",
+    "data.names",
+    "model.pretrained",
+    "noise.betas",
+    "judge",
+    "hydra.sweep.dir",
+)
+_EXTRAS = {  # Hydra offers these options only once a plugin is installed
+    "hydra/launcher/joblib": "joblib",
+    "hydra/launcher/submitit_local": "slurm",
+    "hydra/launcher/submitit_slurm": "slurm",
+}
+
+
+def conf_folder() -> Path:
+    """The copy inside an installed package, or else the checkout's own."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
+
+
+def make_hydra(config_dir: Path | None) -> Hydra:
+    """A Hydra of our own, so that the caller may have initialised the global one, or call twice."""
+    search_path = create_config_search_path(f"file://{conf_folder()}")
+    if config_dir is not None:
+        if not config_dir.is_dir():
+            raise UserError(f"--config-dir: there is no folder {config_dir}")
+        # In front, so that a built-in option added later cannot hide the user's of that name.
+        search_path.prepend("command-line", f"file://{config_dir}")
+    if version.getbase() is None:
+        version.setbase("1.3")
+    return Hydra("holdover", ConfigLoaderImpl(search_path))
+
+
+def compose(overrides: Sequence[str], config_dir: Path | None = None) -> dict[str, Any]:
+    """The config of one run, with every `${...}` resolved."""
+    hydra = make_hydra(config_dir)
+    for override in map(parse, overrides):
+        if override.is_sweep_override():
+            raise UserError(
+                f"{override.input_line} lists several values; sweep them with `holdover train -m`, "
+                "or write a list as [a,b]"
+            )
+        if override.is_hydra_override():
+            raise UserError(
+                f"{override.input_line} is only for sweeps; add -m, or name a folder by run_dir="
+            )
+    with one_line_errors():
+        composed = hydra.compose_config(PRIMARY, for_hydra(overrides, hydra), RunMode.RUN)
+        if composed.hydra.mode == RunMode.MULTIRUN or composed.hydra.sweeper.get("params"):
+            raise UserError(
+                "hydra.sweeper: this config is a sweep; run it with `holdover train -m`"
+            )
+    return plain(composed)
+
+
+def plain(composed: DictConfig) -> dict[str, Any]:
+    """All but the `hydra` section, resolved."""
+    with resolving(composed):
+        own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+        entries: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+    return {"experiment": composed.hydra.runtime.choices.get("experiment"), **entries}
+
+
+@contextmanager
+def resolving(composed: DictConfig) -> Iterator[None]:
+    """Makes `${hydra:...}` refer to this config, and a faulty `${...}` cost one line."""
+    outer = HydraConfig.instance().cfg
+    try:
+        with one_line_errors():
+            HydraConfig.instance().set_config(composed)
+            yield
+    finally:
+        HydraConfig.instance().cfg = outer
+
+
+def for_hydra(overrides: Sequence[str], hydra: Hydra, *, sweep: bool = False) -> list[str]:
+    """Checks each choice of a group, and lets every other key through to the schema."""
+    lines = []
+    for override in (parse(text, sweep=sweep) for text in overrides):
+        line, key = str(override.input_line), override.key_or_group
+        if options := hydra.config_loader.get_group_options(key) if "." not in key else []:
+            _check_choice(override, options)
+            glob: Any = override.value()
+            if isinstance(glob, Glob):
+                if not (matches := glob.filter(_public(options))):
+                    raise UserError(f"{line} matches nothing; {suggest('', _public(options))}")
+                line = f"{override.get_key_element()}={','.join(matches)}"
+        elif not (override.is_delete() or override.is_hydra_override()):
+            line = "++" + line.lstrip("+")
+        lines.append(line)
+    return lines
+
+
+def parse(text: str, *, sweep: bool = False) -> Override:
+    """Reads one override. A path, or other text that Hydra's grammar refuses, is quoted first."""
+    key, equals, value = text.partition("=")
+    quoted = f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    is_text = equals and value != "null" and not value.startswith(("'", '"', "[", "{"))
+    if sweep and "," in value:
+        attempts = [text]
+    elif is_text and key.lstrip("+") in _PATH_KEYS:
+        attempts = [quoted]
+    else:
+        attempts = [text, quoted] if is_text else [text]
+    for attempt in attempts:
+        try:
+            return OverridesParser.create().parse_overrides([attempt])[0]
+        except HydraException as error:
+            cause = error
+    raise UserError(
+        f"cannot read `{text}`; write key=value, with a list as [a,b] and odd text as \"'text'\""
+    ) from cause
+
+
+def amend(
+    saved: dict[str, Any], overrides: Sequence[str], allowed: Sequence[str], command: str
+) -> dict[str, Any]:
+    """A saved config with some overrides. No part of it passes through Hydra."""
+    amended = copy.deepcopy(saved)
+    for override in map(parse, overrides):
+        key = override.key_or_group
+        if not any(fnmatch(key, pattern) for pattern in allowed):
+            known = key in saved or key in dict(named_leaves(saved))
+            hint = f"it can change {', '.join(allowed)}" if known else suggest(key, allowed)
+            raise UserError(f"{command} cannot change {key}; {hint}")
+        if override.is_sweep_override() or override.is_delete():
+            raise UserError(f"{command} needs one value for {key}")
+        *sections, last = key.split(".")
+        section = amended
+        for name in sections:
+            if not isinstance(section.get(name), dict):
+                section[name] = {}
+            section = section[name]
+        section[last] = override.value()
+    return amended
+
+
+@contextmanager
+def one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, UnicodeError) as error:
+        _refuse_missing_extra(getattr(error, "missing_cfg_file", None))
+        message = " ".join(
+            re.split(r"Config search path|\n +(?:full_key|object_type)", str(error))[0].split()
+        )
+        key = getattr(error, "full_key", None)
+        raise UserError(f"{key or 'config'}: {message}") from error
+
+
+def _check_choice(override: Override, options: list[str]) -> None:
+    if override.is_delete() or (override.is_sweep_override() and not override.is_discrete_sweep()):
+        return
+    value = override.value()
+    for choice in getattr(value, "list", [value] if isinstance(value, str | int | float) else []):
+        if (name := getattr(choice, "text", str(choice))) not in options:
+            _refuse_missing_extra(f"{override.key_or_group}/{name}")
+            hint = suggest(name, _public(options))
+            raise UserError(f"{override.key_or_group}: there is no option {name}; {hint}")
+
+
+def _public(options: list[str]) -> list[str]:
+    return [option for option in options if not option.startswith("_")]
+
+
+def _refuse_missing_extra(option: str | None) -> None:
+    if option in _EXTRAS:
+        raise UserError(
+            f"{'='.join(option.rsplit('/', 1))} needs the `{_EXTRAS[option]}` extra; "
+            f"install holdover[{_EXTRAS[option]}]"
+        )

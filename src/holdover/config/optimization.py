@@ -1,0 +1,207 @@
+"""The `schedule` and `optimizer` groups, which every task shares."""
+
+import re
+from functools import lru_cache
+from typing import Annotated, Any
+
+import jax
+import optax
+from pydantic import PlainValidator
+
+from holdover import schedules
+from holdover.config import user_code
+from holdover.config.schema import (
+    Decay,
+    NonNegative,
+    Own,
+    Positive,
+    Real,
+    Section,
+    one_of,
+)
+from holdover.errors import UserError, blame
+from holdover.optimizers import Optimizer, kernels, regularized
+
+_LENGTH = re.compile(r"(\d+\.?\d*|\.\d+) ?(%|epochs?|ep)")
+_LENGTH_KEYS = ("warmup", "stepsize", "max_iter", "stepvalues")
+
+
+def _length(value: Any) -> int | str:
+    if isinstance(value, str) and _LENGTH.fullmatch(value):
+        return value
+    if type(value) in (int, float) and 0 <= value < 2**31 and value == int(value):
+        return int(value)
+    raise ValueError(f"{value!r} is not a length; give updates (500), epochs (2epochs) or 10%")
+
+
+Length = Annotated[Any, PlainValidator(_length)]
+
+
+class Schedule(Section):
+    name: str
+    base_lr: Positive
+    warmup: Length
+    horizon: Length
+
+    def derived(self) -> dict[str, Any]:
+        """Values for the keys left null, chosen so that the rate decays over the horizon."""
+        return {}
+
+
+class Step(Schedule):
+    gamma: Positive
+    stepsize: Length
+
+
+class Exp(Schedule):
+    gamma: Positive | None
+
+    def derived(self) -> dict[str, Any]:
+        return {"gamma": 0.1 ** (1 / self.horizon)}
+
+
+class Inv(Schedule):
+    gamma: NonNegative | None
+    power: Positive
+
+    def derived(self) -> dict[str, Any]:
+        return {"gamma": 10 / self.horizon}
+
+
+class Multistep(Schedule):
+    gamma: Positive
+    stepvalues: tuple[Length, ...]
+
+
+class Poly(Schedule):
+    power: Positive
+    max_iter: Length
+
+
+class Sigmoid(Schedule):
+    gamma: Real | None
+    stepsize: Length
+
+    def derived(self) -> dict[str, Any]:
+        return {"gamma": -10 / self.horizon}
+
+
+class Cosine(Schedule):
+    max_iter: Length
+    min_lr: NonNegative
+
+
+class Piecewise(Schedule):
+    stepvalues: tuple[Length, ...]
+    rates: tuple[NonNegative, ...] | None
+
+    def derived(self) -> dict[str, Any]:
+        return {"rates": tuple(self.base_lr / 10 ** (k + 1) for k in range(len(self.stepvalues)))}
+
+
+class OwnSchedule(Own):
+    base_lr: Positive
+    warmup: Length = 0
+    horizon: Length = "100%"
+
+
+class Descent(Section):
+    name: str
+    weight_decay: NonNegative
+    clip_norm: Positive | None
+
+
+class Sgd(Descent):
+    momentum: Decay
+
+
+class Adam(Descent):
+    b1: Decay
+    b2: Decay
+    eps: Positive
+
+
+class OwnDescent(Own):
+    clip_norm: Positive | None = None
+
+
+ANY_SCHEDULE = one_of(
+    {
+        "fixed": Schedule,
+        "step": Step,
+        "exp": Exp,
+        "inv": Inv,
+        "multistep": Multistep,
+        "poly": Poly,
+        "sigmoid": Sigmoid,
+        "cosine": Cosine,
+        "piecewise": Piecewise,
+    },
+    OwnSchedule,
+)
+ANY_OPTIMIZER = one_of({"sgd": Sgd, "nesterov": Sgd, "adam": Adam, "adamw": Adam}, OwnDescent)
+
+
+def resolve_lengths(
+    schedule: Schedule | OwnSchedule, epochs: int, updates_per_epoch: int
+) -> Schedule | OwnSchedule:
+    """The same schedule in plain numbers. They are saved, so an extended run keeps them."""
+
+    def updates(length: Any, whole: int) -> Any:
+        if isinstance(length, tuple):
+            return tuple(updates(entry, whole) for entry in length)
+        if not (match := _LENGTH.fullmatch(str(length))):
+            return length
+        amount, unit = float(match[1]), whole / 100 if match[2] == "%" else updates_per_epoch
+        return max(round(amount * unit), 1) if amount else 0
+
+    horizon = updates(schedule.horizon, epochs * updates_per_epoch)
+    if not 0 < horizon < 2**31:
+        raise UserError(f"schedule.horizon: must be 1 to 2**31 - 1 updates, not {horizon}")
+    lengths = {key: updates(value, horizon) for key, value in schedule if key in _LENGTH_KEYS}
+    schedule = schedule.model_copy(update={"horizon": horizon, **lengths})
+    derived = schedule.derived() if isinstance(schedule, Schedule) else {}
+    return schedule.model_copy(
+        update={key: value for key, value in derived.items() if getattr(schedule, key) is None}
+    )
+
+
+def build_optimizer(descent: Descent | OwnDescent, schedule: Schedule | OwnSchedule) -> Optimizer:
+    """`schedule` has its lengths resolved."""
+    return Optimizer(
+        _own_transform(descent) if isinstance(descent, Own) else _transform(descent),
+        _own_schedule(schedule) if isinstance(schedule, Own) else _schedule(schedule),
+        schedule.horizon,
+    )
+
+
+# Equal sections give the very same functions, so that runs of one config share compiled code.
+@lru_cache(maxsize=16)
+def _schedule(schedule: Schedule) -> optax.Schedule:
+    return getattr(schedules, schedule.name)(**schedule.settings(without=("horizon",)))
+
+
+@lru_cache(maxsize=16)
+def _transform(descent: Descent) -> optax.GradientTransformation:
+    settings, l2 = descent.settings(without=("weight_decay", "clip_norm")), descent.weight_decay
+    match descent.name:
+        case "adamw":
+            transform, l2 = optax.adamw(1.0, **settings, weight_decay=l2, mask=kernels), 0.0
+        case "adam":
+            transform = optax.adam(1.0, **settings)
+        case name:
+            transform = optax.sgd(1.0, settings["momentum"] or None, nesterov=name == "nesterov")
+    return regularized(transform, clip_norm=descent.clip_norm, l2=l2)
+
+
+def _own_schedule(own: OwnSchedule) -> optax.Schedule:
+    with blame(f"schedule._target_: {own.target}"):
+        schedule = user_code.function(own, "schedule")(own.base_lr)
+        jax.eval_shape(schedule, 0)
+    ramp = schedules.fixed(1.0, warmup=own.warmup)
+    return lambda step: ramp(step) * schedule(step)
+
+
+def _own_transform(own: OwnDescent) -> optax.GradientTransformation:
+    with blame(f"optimizer._target_: {own.target}"):
+        return regularized(user_code.function(own, "optimizer")(1.0), clip_norm=own.clip_norm, l2=0)

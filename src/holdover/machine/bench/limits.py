@@ -1,0 +1,89 @@
+"""What the default device can do at best, measured with XLA's own code."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from holdover.machine.bench.cost import kernel_count
+
+SECONDS = 0.4  # spent on each measurement
+MAIN_MEMORY = 2**28  # bytes: more than a cache holds
+_ROUNDS = 5
+
+
+class Limits(NamedTuple):
+    flops_per_second: float
+    bytes_per_second: float  # over as much memory as the step works in, which a cache may hold
+    main_bytes_per_second: float
+    launch_time: float  # of one kernel inside a compiled function
+
+
+def measure_limits(dtype: str, footprint: int) -> Limits:
+    main = bandwidth(MAIN_MEMORY)
+    return Limits(
+        max(arithmetic_rate(each) for each in {"float32", dtype}),
+        max(main, bandwidth(max(footprint, 2**16))) if footprint < MAIN_MEMORY else main,
+        main,
+        launch_time(),
+    )
+
+
+def timings(step: Callable[[Any], Any], carry: Any, seconds: float) -> tuple[list[float], Any]:
+    """Seconds a call of `carry = step(carry)`, in each of several warm rounds, and the last carry.
+
+    As in training, calls are queued one behind the other, and only a round's last is waited for.
+    """
+
+    def one_round(calls: int) -> float:
+        nonlocal carry
+        start = time.perf_counter()
+        for _ in range(calls):
+            carry = step(carry)
+        jax.block_until_ready(carry)
+        return (time.perf_counter() - start) / calls
+
+    one_round(1)
+    calls = max(int(seconds / _ROUNDS / one_round(1)), 1)
+    return [one_round(calls) for _ in range(_ROUNDS)], carry
+
+
+def best_time(step: Callable[[Any], Any], carry: Any) -> float:
+    return min(timings(step, carry, SECONDS)[0])
+
+
+def arithmetic_rate(dtype: str) -> float:
+    """FLOP/s of a square product, large enough to keep the device busy."""
+    (device,) = jax.device_put(0).devices()
+    size = 1024 if device.platform == "cpu" else 8192
+    # Not a constant: a chip that multiplies equal numbers draws less power, and may clock higher.
+    matrix = jax.random.normal(jax.random.key(0), (size, size), dtype)
+    product = jax.jit(jnp.matmul)
+    return 2 * size**3 / best_time(lambda _: product(matrix, matrix), None)
+
+
+def bandwidth(size: int) -> float:
+    """Bytes read and written a second, by adding to an array of `size` bytes in place."""
+    passes = max(MAIN_MEMORY // 4 // size, 1)  # in one call, so that the call costs nothing
+
+    @partial(jax.jit, donate_argnums=0)
+    def add(values: jax.Array) -> jax.Array:
+        return jax.lax.fori_loop(0, passes, lambda _, x: x + 1, values)
+
+    return 2 * size * passes / best_time(add, jnp.zeros(size // 4, jnp.float32))
+
+
+def launch_time() -> float:
+    """From a chain of kernels that are too small to take any time of their own."""
+
+    def chain(x: jax.Array) -> jax.Array:
+        for _ in range(64):
+            x = jnp.abs(x @ x)  # a product is fused with no other
+        return x
+
+    identity = jnp.eye(8)
+    compiled = jax.jit(chain).lower(identity).compile()
+    return best_time(compiled, identity) / max(kernel_count(compiled.as_text() or ""), 1)

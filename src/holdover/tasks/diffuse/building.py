@@ -1,0 +1,117 @@
+"""From a diffusion model's config to its Task."""
+
+import logging
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from holdover.config.optimization import build_optimizer
+from holdover.core.compiling import jit_for_one_use
+from holdover.core.randomness import key_for
+from holdover.data.numbers import read_numbers
+from holdover.diffusion import NoiseSchedule
+from holdover.diffusion.predictions import check_prediction
+from holdover.errors import UserError, blame
+from holdover.models.denoising import Denoising
+from holdover.models.unet import UNet
+from holdover.tasks.diffuse.config import DiffuseConfig, Noise, Sample
+from holdover.tasks.diffuse.sampling import Sampling
+from holdover.tasks.diffuse.task import DenoisingLoss, Diffuse
+from holdover.tasks.gradient import Descent
+from holdover.tasks.networks import network_for
+from holdover.tasks.spec import Built, Objects
+from holdover.tasks.vision.augment import Augmentation
+from holdover.tasks.vision.building import built, feed_for, placement_for, try_out
+
+_log = logging.getLogger(__name__)
+_NEARLY_NOISE = 0.02  # the lowest level of the validation loss
+_LABEL_DROPOUT = 0.1
+_SAMPLER_STEPS = {"ddpm": None, "ddim": 50, "dpm_solver": 20}  # None: all of them
+
+
+def build(config: DiffuseConfig, objects: Objects, restoring: bool) -> Built:
+    placement, settings = placement_for(config), config.diffusion
+    noise = stand_in(config.noise) if restoring else _schedule(config.noise)
+    if not restoring:
+        levels = noise.tables()["alphas_cumprod"]
+        check_prediction(settings.prediction, levels)
+        if levels[-1] > _NEARLY_NOISE:
+            _log.warning(
+                f"noise: after its {len(levels)} steps alphas_cumprod is still {levels[-1]:.2g}, "
+                "and sampling starts from pure noise; raise the betas or the steps"
+            )
+        config = config.model_copy(update={"noise": _resolved(config.noise, len(levels))})
+    sampling = sampling_of(config.sample, config.noise)
+    data = config.data.prepare(labelled=settings.conditional)
+    model = make_model(config, objects, len(data.classes), noise)
+    feed = feed_for(config, data.train, placement)
+    config = config.with_lengths(feed.steps_per_epoch)
+    loss = DenoisingLoss(
+        model,
+        data.preprocessing.peak,
+        Augmentation(**config.augment.settings()),
+        _LABEL_DROPOUT if settings.label_dropout is None else settings.label_dropout,
+        settings.min_snr,
+    )
+    descent = Descent(
+        loss, build_optimizer(config.optimizer, config.schedule), placement, config.ema
+    )
+    init = _compiled_init(model, data.preprocessing.shape)
+    with blame("model"):
+        variables = jax.eval_shape(init, np.uint32(0))
+        images, t = jnp.zeros((2, *data.preprocessing.shape)), jnp.zeros(2, int)
+        found = jax.tree.map(jnp.shape, jax.eval_shape(model.apply, variables, images, t))
+        if found != images.shape:
+            raise UserError(f"model: must keep the images' shape {images.shape}, not give {found}")
+        try_out(descent, variables, feed)
+    first = partial(init, np.uint32(config.seed))
+    task = Diffuse(descent, first, feed, config.seed, model, data, sampling)
+    return built(task, config, model.network, variables, data)
+
+
+def make_model(
+    config: DiffuseConfig, objects: Objects, classes: int, noise: NoiseSchedule
+) -> Denoising:
+    classes = classes if config.diffusion.conditional else 0
+    network = network_for(
+        config, objects, lambda: UNet(classes, **config.model.settings()), classes
+    )
+    return Denoising(network, noise, config.diffusion.prediction, classes)
+
+
+def stand_in(section: Noise) -> NoiseSchedule:
+    """For a run whose checkpoint has the tables: it needs no file of betas."""
+    return _schedule(section.model_copy(update={"betas": None, "name": "linear"}))
+
+
+def sampling_of(section: Sample, noise: Noise) -> Sampling:
+    total: Any = noise.steps
+    steps = section.steps or min(_SAMPLER_STEPS[section.sampler] or total, total)
+    if steps > total:
+        raise UserError(f"steps: a sampler can take up to the schedule's {total}, not {steps}")
+    return Sampling(**section.settings(without=("steps",)), steps=steps)
+
+
+def _schedule(section: Noise) -> NoiseSchedule:
+    chosen = {key: value for key, value in section.settings().items() if value is not None}
+    if section.betas:
+        chosen["betas"] = tuple(read_numbers(section.betas, "noise.betas"))
+    return NoiseSchedule(section.name, **chosen)  # type: ignore[arg-type]
+
+
+def _resolved(section: Noise, steps: int) -> Noise:
+    if section.steps not in (None, steps):
+        raise UserError(f"noise.steps: {section.betas} has {steps} betas; leave it null")
+    if section.betas:
+        zero = section.zero_terminal_snr
+        return Noise(name="own", steps=steps, zero_terminal_snr=zero, betas=section.betas)
+    return section.model_copy(update={"steps": steps})
+
+
+@lru_cache(maxsize=4)
+def _compiled_init(model: Denoising, shape: tuple[int, ...]) -> Any:
+    blank = np.zeros((1, *shape), np.float32), np.zeros(1, np.int32)
+    return jit_for_one_use(lambda seed: model.init(key_for(seed, "init"), *map(jnp.asarray, blank)))

@@ -1,0 +1,36 @@
+"""`task: reinforce`."""
+
+import logging
+
+from holdover.tasks.reinforce.building import build
+from holdover.tasks.reinforce.config import ReinforceConfig
+from holdover.tasks.reinforce.parts import record_agent, record_env
+from holdover.tasks.reinforce.run import AgentRun
+from holdover.tasks.spec import TaskSpec
+
+_log = logging.getLogger(__name__)
+
+
+def _warn_of_new_env() -> None:
+    _log.warning(
+        "the environment answers one seed differently than when the run began: it has changed, "
+        "or is not repeatable, so this resume will not be exact"
+    )
+
+
+SPEC = TaskSpec(
+    ReinforceConfig,
+    build,
+    record={"agent": record_agent, "env": record_env},
+    run=AgentRun,
+    on_new_fingerprint=_warn_of_new_env,
+    resume_keys=("stop_at",),
+    eval_keys=(
+        "seed",
+        "eval.episodes",
+        "env.id",
+        "env.kwargs",
+        "env.kwargs.*",
+        "env.max_episode_steps",
+    ),
+)

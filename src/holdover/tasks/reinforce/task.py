@@ -1,0 +1,116 @@
+"""Off-policy RL as a Task. An iteration is one cycle: collect whole episodes, and update."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import jax
+import numpy as np
+
+from holdover.core.clock import Clock
+from holdover.core.task import IterationLog, State, Variables, Workload
+from holdover.errors import RunError, blame
+from holdover.rl.cycle import Cycle, compiled
+from holdover.rl.learner import Totals
+from holdover.rl.simulators import Simulators, submit
+from holdover.tasks.reinforce.collecting import (
+    CHUNK,
+    Collector,
+    Outcome,
+    Played,
+    play_greedily,
+    scores_of,
+    seeds_for_tests,
+)
+
+FRESH_EPISODES, TRIAL_EPISODES = 100, 20
+
+
+@dataclass(frozen=True)
+class Reinforce:
+    collector: Collector
+    testers: Simulators
+    iterations_per_epoch: int
+    steps_per_cycle: int
+    test_episodes: int
+    overlap: bool = False
+
+    main_metrics = ("success_rate", "return")
+
+    @property
+    def cycle(self) -> Cycle:
+        return self.collector.cycle
+
+    @property
+    def seed(self) -> int:
+        return self.collector.seed
+
+    def init(self) -> State:
+        return compiled(self.cycle).init(np.uint32(self.seed))
+
+    def advance(self, state: State, clock: Clock) -> tuple[State, IterationLog]:
+        # A running quota keeps the ratio of updates to steps, however long the episodes are.
+        quota = (int(state.trainer.learning.step) // self.cycle.updates + 1) * self.steps_per_cycle
+        with clock.measure("collect_time"):
+            state = jax.block_until_ready(self._fill(state, quota))
+        if not self.overlap:
+            state, totals, rate = self._learn(state, clock)
+        else:
+            # The next cycle's episodes, by the policy as it is now: a lag of exactly one cycle.
+            explorer, played = self.collector.explorer(state.model), Played.of(state)
+            with ThreadPoolExecutor(1) as pool:
+                learning = submit(pool, self._learn, state, clock)
+                with clock.measure("collect_time"):
+                    episodes = self.collector.collect(
+                        explorer, played, quota + self.steps_per_cycle
+                    )
+                state, totals, rate = learning.result()
+            state = self.collector.store(state, episodes)
+        trainer = state.trainer
+        counters = {"step": trainer.learning.step, "env_steps": trainer.env_steps, "lr": rate}
+        return state, IterationLog(counters, totals)
+
+    def evaluate(self, model: Variables, *, final: bool) -> dict[str, float]:
+        """On the same episodes every time."""
+        return scores_of(self._play(model, seeds_for_tests(self.seed, self.test_episodes)))
+
+    def confirm(self, model: Variables, epoch: int, metric: str, value: float) -> float:
+        """On episodes that no other evaluation has seen. It ends if the first few fall short."""
+        seeds = seeds_for_tests(self.seed, FRESH_EPISODES, f"fresh {epoch}")
+        outcomes = self._play(model, seeds[:TRIAL_EPISODES])
+        # Some environments speak of success only when there is one.
+        if (trial := scores_of(outcomes).get(metric, 0.0)) < value:
+            return trial
+        return scores_of(outcomes + self._play(model, seeds[TRIAL_EPISODES:]))[metric]
+
+    def workload(self, state: State) -> Workload:
+        cycle, seed = self.cycle, np.uint32(self.seed)
+        state = self._fill(state, max(self.steps_per_cycle, cycle.batch_size))
+        # XLA counts a gather as reading the whole replay, so it gets one the size of a batch.
+        small = replace(cycle, capacity=cycle.batch_size, updates=1)
+        shapes = jax.eval_shape(small.init, seed)
+        return Workload(
+            compiled(cycle).learn,
+            (state, seed),
+            from_host=jax.tree.map(lambda column: np.array(column[:CHUNK]), state.replay.rows),
+            updates=cycle.updates,
+            stand_in=jax.jit(small.learn, donate_argnums=0).trace(shapes, seed),
+            branch_share=1 / cycle.learner.agent.policy_delay,
+        )
+
+    def close(self) -> None:
+        self.collector.simulators.close()
+        self.testers.close()
+
+    def _fill(self, state: State, quota: int) -> State:
+        if (played := Played.of(state)).steps >= quota:
+            return state
+        episodes = self.collector.collect(self.collector.explorer(state.model), played, quota)
+        return self.collector.store(state, episodes)
+
+    def _learn(self, state: State, clock: Clock) -> tuple[State, Totals, jax.Array]:
+        with clock.measure("update_time"), blame("an update failed", RunError):
+            return jax.block_until_ready(compiled(self.cycle).learn(state, np.uint32(self.seed)))
+
+    def _play(self, model: Variables, seeds: list[int]) -> list[Outcome]:
+        network, limit = self.cycle.learner.model, self.collector.time_limit
+        return play_greedily(network, model, self.testers, seeds, limit)

@@ -1,0 +1,1 @@
+"""What the image tasks share: data, augmentation, backbones and the forward pass."""

@@ -1,0 +1,165 @@
+import pytest
+
+from holdover.comparison import compare
+from holdover.errors import UserError
+
+TD3 = {"name": "td3", "gamma": 0.99, "target_noise": 0.2}
+
+
+@pytest.fixture
+def groups(tmp_path):
+    def counted(**options):
+        table = compare(tmp_path, value="success_rate", **options).table
+        assert table["group"].is_unique
+        return dict(zip(table["group"], table["runs"], strict=True))
+
+    return counted
+
+
+def fold(index, path="/data/cells", **more):
+    data = {"name": "folder", "path": path, "fold": index, "folds": 3, "split_seed": 0}
+    return {"data": data, **more}
+
+
+def test_seeds_are_pooled_and_a_part_is_named_without_its_keys(add_run, groups):
+    for seed in range(2):
+        add_run({"seed": seed, "checkpoint.every": seed + 1, "profile": bool(seed)})
+        add_run({"seed": seed, "agent": TD3, "device": ["auto", "cpu"][seed]})
+    add_run({"agent": {"_target_": "mine.Agent", "width": 3}})
+    assert groups() == {"agent=ddpg": 2, "agent=td3": 2, "agent=mine.Agent": 1}
+
+
+def test_a_key_is_shown_where_it_varies_within_its_part(add_run, groups):
+    add_run()
+    add_run({"agent": TD3})
+    add_run({"agent": TD3, "agent.gamma": 0.9})
+    assert list(groups()) == [
+        "agent=ddpg",
+        "agent=td3 agent.gamma=0.99",
+        "agent=td3 agent.gamma=0.9",
+    ]
+
+
+def test_a_second_difference_is_not_hidden_behind_the_first(add_run, groups):
+    add_run({"batch_size": 128})
+    add_run({"batch_size": 256, "agent": TD3}, {"device": "gpu"})
+    assert list(groups()) == [
+        "agent=ddpg batch_size=128 device=cpu",
+        "agent=td3 batch_size=256 device=gpu",
+    ]
+
+
+def test_what_follows_from_a_choice_stays_out_of_labels(add_run, groups):
+    add_run()
+    add_run({"epochs": 6, "schedule.horizon": 1800, "schedule.stepsize": 600})
+    add_run({"experiment": "fetch_push", "epochs": 50, "agent": TD3})
+    assert list(groups()) == [
+        "experiment=fetch_reach epochs=3",
+        "experiment=fetch_reach epochs=6",
+        "experiment=fetch_push",
+    ]
+
+
+def test_a_key_that_one_run_lacks_splits_groups(add_run, groups):
+    add_run({"env": {"kwargs": {}}})
+    add_run({"env": {"kwargs": {"g": 9.0}}})
+    assert list(groups()) == ["env.kwargs.g=unset", "env.kwargs.g=9"]
+
+
+@pytest.mark.parametrize("by", [(), "agent"])
+@pytest.mark.parametrize(
+    ("info", "shown"),
+    [
+        ({"device": "gpu (NVIDIA H100)"}, "device=gpu (NVIDIA H100)"),
+        ({"cpu": "EPYC"}, "cpu=EPYC"),
+        ({"threads": 8}, "threads=8"),
+        ({"commit": "b" * 40}, "commit=bbbbbbbb"),
+        ({"commit": "a" * 40 + "-dirty"}, "commit=aaaaaaaa-dirty"),
+        ({"versions": {"jax": "0.11.0", "jaxlib": "0.11.0"}}, "jax=0.11.0"),
+    ],
+)
+def test_machines_versions_and_commits_are_never_pooled(add_run, groups, info, shown, by):
+    add_run()
+    add_run({"seed": 1}, info)
+    _, second = groups(by=by)
+    assert second.endswith(shown)
+
+
+def test_folds_of_different_sizes_are_pooled_wherever_the_data_lies(add_run, groups):
+    for warmup in (0, 10):
+        for index, horizon in enumerate([900, 930, 900]):
+            schedule = {"name": "exp", "gamma": 0.01 ** (1 / (horizon - warmup))}
+            schedule |= {"warmup": warmup, "horizon": horizon}
+            config = fold(index, f"/node{index}/cells", schedule=schedule)
+            add_run(config, {"fingerprint": f"f{index}"})
+    assert groups() == {"schedule.warmup=0": 3, "schedule.warmup=10": 3}
+
+
+def test_chosen_lengths_split_groups_even_across_folds(add_run, groups):
+    for stepsize in (100, 200):
+        for index, horizon in enumerate([900, 930]):
+            lengths = {"schedule.stepsize": stepsize, "schedule.horizon": horizon}
+            add_run(fold(index) | lengths, {"fingerprint": f"f{index}"})
+    assert groups() == {"schedule.stepsize=100": 2, "schedule.stepsize=200": 2}
+
+
+def test_a_chosen_horizon_splits_groups(add_run, groups):
+    add_run()
+    add_run({"seed": 1, "schedule.horizon": 90, "schedule.stepsize": 30})
+    assert list(groups()) == ["schedule.horizon=900", "schedule.horizon=90"]
+
+
+def test_other_data_splits_groups_and_a_copy_does_not(add_run, groups):
+    for index in range(2):
+        add_run(fold(index, "/cats"), {"fingerprint": f"cats{index}"})
+        add_run(fold(index, "/dogs"), {"fingerprint": f"dogs{index}"})
+    add_run(fold(0, "/copy-of-cats", seed=1), {"fingerprint": "cats0"})
+    assert groups() == {"data.path=/cats": 3, "data.path=/dogs": 2}
+
+
+def test_data_that_changed_in_place_splits_groups(add_run, groups):
+    add_run(fold(0), {"fingerprint": "old"})
+    add_run(fold(0, seed=1), {"fingerprint": "new"})
+    assert list(groups()) == ["fingerprint=old", "fingerprint=new"]
+
+
+def test_by_pools_the_rest_and_says_so(add_run, groups, tmp_path):
+    for seed in range(2):
+        add_run({"seed": seed})
+        add_run({"seed": seed, "agent": TD3})
+    assert groups(by="seed") == {"seed=0": 2, "seed=1": 2}
+    assert groups(by="agent.name") == {"agent=ddpg": 2, "agent=td3": 2}
+    assert list(groups(by="run")) == ["run=0", "run=1", "run=2", "run=3"]
+    assert "--by pools runs that differ in agent." in compare(tmp_path, by="seed").notes
+    with pytest.raises(UserError, match="did you mean agent"):
+        groups(by="agnet")
+
+
+def test_a_repeated_seed_is_noted(add_run, tmp_path):
+    add_run()
+    add_run()
+    assert "repeat a seed" in compare(tmp_path).notes[0]
+
+
+def test_select_and_exclude(add_run, groups):
+    for name in ("ddpg", "sac", "sac_auto"):
+        for seed in range(2):
+            add_run({"agent.name": name, "seed": seed})
+    assert groups(select="SAC") == {"agent=sac": 2, "agent=sac_auto": 2}
+    assert groups(exclude=["agent=sac", "seed=1"]) == {"agent=ddpg": 1, "agent=sac_auto": 1}
+    assert groups(select=["ddpg", "auto seed=0"]) == {"agent=ddpg": 2, "agent=sac_auto": 1}
+    with pytest.raises(UserError, match=r"matches no run.*'agent=ddpg'"):
+        groups(exclude="ppo")
+    with pytest.raises(UserError, match="leaves no run"):
+        groups(exclude="agent")
+
+
+def test_baseline_names_one_group(add_run, tmp_path):
+    for name, score in [("ddpg", 0.2), ("sac", 0.4), ("sac_auto", 0.8)]:
+        add_run({"agent.name": name}, success_rate=[score])
+    assert list(compare(tmp_path).table["ratio"]) == [1, 2, 4]
+    assert list(compare(tmp_path, baseline="sac").table["ratio"]) == [0.5, 1, 2]
+    with pytest.raises(UserError, match="several groups; choose from 'agent=sac', 'agent=sac_a"):
+        compare(tmp_path, baseline="sa")
+    with pytest.raises(UserError, match="no group"):
+        compare(tmp_path, baseline="ppo")

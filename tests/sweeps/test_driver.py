@@ -1,0 +1,149 @@
+import gc
+import shutil
+import signal
+from pathlib import Path
+
+import jax
+import pytest
+from matplotlib.figure import Figure
+
+from holdover.cli import main
+from holdover.runs.folder import RunFolder
+from holdover.sweeps.plan import SweepFolder
+
+
+def statuses(sweep):
+    return {p.parent.name: RunFolder(p.parent).info()["status"] for p in sweep.glob("*/run.json")}
+
+
+@pytest.fixture(scope="module")
+def original(job, tmp_path_factory):
+    """Job 0 was stopped by SIGTERM in its second epoch, and job 1 never started."""
+    home = tmp_path_factory.mktemp("stopped")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(home)
+        arguments = [*job, "env.kwargs.act=SIGTERM,nothing", "run_dir=s"]
+        assert main(["train", "-m", *map(str, arguments)]) == 128 + signal.SIGTERM
+    return home
+
+
+@pytest.fixture
+def stopped(original):
+    shutil.copy(original / "SIGTERM.json", ".")
+    return Path(shutil.copytree(original / "s", "moved"))
+
+
+def test_a_sweep_is_a_folder_of_ordinary_runs(cli, job, unbroken, assert_same_run):
+    outcome = cli("train", *job, "-m", "seed=1,0")
+    (sweep,) = Path("runs").iterdir()
+    assert (outcome.code, statuses(sweep)) == (0, {"0": "finished", "1": "finished"})
+    assert_same_run(sweep / "1", unbroken)
+    assert not [thing for thing in gc.get_objects() if type(thing) is Figure]
+    assert outcome.err.count("Next:") == 1
+    assert f"holdover compare {sweep}\n" in outcome.err
+    assert f"holdover resume {sweep} --trust epochs=4\n" in outcome.err
+
+
+def test_further_seeds_compile_nothing(cli, job, unbroken):
+    events = []
+
+    def listen(event, _seconds, **_):
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        assert cli("train", "-m", *job, "seed=7,8").code == 0
+        in_sweep = [event for event in events if "backend_compile" in event]
+        jax.jit(lambda x: x + 1)(0)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert in_sweep == []
+    assert any("backend_compile" in event for event in events)
+
+
+def test_failed_jobs_are_listed_and_end_no_others(cli, job):
+    outcome = cli("train", "-m", *job, "env.kwargs.act=raise,exit,nothing", "run_dir=s")
+    listed = outcome.err.partition("Failed:\n")[2].splitlines()
+    assert (outcome.code, statuses(Path("s"))["2"]) == (1, "finished")
+    assert "job 0 (env.kwargs.act=raise)" in listed[0]
+    assert "the rope broke" in listed[0]
+    assert "sys.exit(3)" in listed[1]
+    assert listed[-2:] == ["  holdover resume s --trust", "error: 2 of 3 jobs failed"]
+
+
+def test_a_resume_is_not_offered_where_it_would_only_diverge_again(cli, job, monkeypatch):
+    monkeypatch.setattr("gymnasium.envs.classic_control.pendulum.angle_normalize", lambda _: 1e18)
+    outcome = cli("train", "-m", *job, "run_dir=s")
+    assert "job 0: training diverged" in outcome.err
+    assert "train it anew" in outcome.err
+    assert "holdover resume" not in outcome.err
+
+
+def test_a_moved_sweep_is_finished_exactly(cli, stopped, unbroken, assert_same_run):
+    assert statuses(stopped) == {"0": "interrupted"}
+    assert cli("resume", stopped, "--trust").code == 0
+    for number in "01":
+        assert_same_run(stopped / number, unbroken)
+    assert "Running" not in cli("resume", stopped, "--trust").err
+    assert "give 2 or more" in cli("resume", stopped, "--trust", "epochs=1").refusal()
+
+
+def test_more_epochs_hold_for_a_job_that_never_started(cli, stopped, assert_same_run):
+    assert cli("resume", stopped, "--trust", "epochs=3").code == 0
+    first, second = (RunFolder.open(stopped / number) for number in "01")
+    assert len(first.rows()) == len(second.rows()) == 3
+    assert first.config()["schedule"] == second.config()["schedule"]
+
+
+def test_nothing_is_overwritten(cli, job, stopped):
+    before = (stopped / "sweep.json").read_text()
+    for taken, named in ((stopped, "holds a sweep"), (stopped / "0", "holds a run")):
+        assert named in cli("train", "-m", *job, f"run_dir={taken}").refusal()
+    assert "not an empty" in cli("train", *job, f"run_dir={stopped}").refusal()
+    assert "cannot change seed" in cli("resume", stopped, "--trust", "seed=3").refusal()
+    with SweepFolder.at(stopped).lock():
+        assert "another job" in cli("resume", stopped, "--trust", "epochs=9").refusal()
+    assert (stopped / "sweep.json").read_text() == before
+
+
+def test_code_in_a_plan_needs_trust(cli, stopped):
+    assert "env.id=tripwire:Tripwire-v0" in cli("resume", stopped).refusal()
+
+
+@pytest.mark.parametrize("options", [{"setup": ["true"]}, {"comment": "a\ntrue"}, {"a\nb": 1}])
+def test_commands_in_a_plan_need_trust(cli, stopped, edit_plan, options):
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+
+    def change(plan):
+        plan["launcher"] = {"name": "submitit_slurm", "options": options}
+        for job in plan["jobs"]:
+            job["config"]["env"]["id"] = "Pendulum-v1"
+
+    edit_plan(stopped, change)
+    assert "add --trust" in cli("resume", stopped).refusal()
+
+
+def test_a_plan_is_not_interpolated(cli, stopped, edit_plan):
+    def change(plan):
+        del plan["jobs"][0]
+        plan["jobs"][0]["config"]["experiment"] = "${oc.env:PATH}"
+
+    edit_plan(stopped, change)
+    assert cli("resume", stopped, "--trust").code == 0
+    assert RunFolder.open(stopped / "1").config()["experiment"] == "${oc.env:PATH}"
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda plan: plan.update(format=2), "upgrade Holdover"),
+        (lambda plan: plan.pop("jobs"), "jobs is missing"),
+        (lambda plan: plan["jobs"].clear(), "jobs"),
+        (lambda plan: plan["jobs"][1].update(folder="../out"), "no place for a run"),
+        (lambda plan: plan["jobs"][1]["config"].pop("seed"), "seed is missing"),
+        (lambda plan: plan["launcher"].update(name="own.Launcher"), "launcher.name"),
+    ],
+)
+def test_a_damaged_plan_costs_one_line(cli, stopped, edit_plan, change, named):
+    edit_plan(stopped, change)
+    assert named in cli("resume", stopped, "--trust").refusal()
