@@ -34,6 +34,8 @@ class Position:
     totals: dict[str, list[float]] = field(default_factory=dict)  # [sum, count] by name
     times: dict[str, float] = field(default_factory=dict)
     confirmed: float | None = None  # the main metric, where fresh cases confirmed the goal
+    stopped: str | None = None  # why the run ended early, if it did
+    best: list[Any] | None = None  # the state of early stopping
 
 
 @dataclass(frozen=True)

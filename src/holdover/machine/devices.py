@@ -49,6 +49,15 @@ def describe(device: Device, count: int = 1) -> str:
     return name if count == 1 else f"{count} x {name}"
 
 
+def memory_bytes(device: Device) -> int | None:
+    """How much memory arrays on `device` can take, or None where the system does not say."""
+    if limit := (device.memory_stats() or {}).get("bytes_limit"):
+        return int(limit)
+    if device.platform == "cpu" and hasattr(os, "sysconf"):  # Windows has no sysconf.
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return None
+
+
 def thread_count() -> int:
     """The size of XLA's pool of CPU threads."""
     return int(os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or len(usable_cores()))
