@@ -1,0 +1,99 @@
+import pytest
+
+from holdover.errors import UserError
+from holdover.formats.numbers import numbers_in
+from holdover.formats.tables import fold, is_missing, read_table
+from holdover.formats.text import read_text
+
+ROWS = [{"Epoch": 0, "Ret": -4.5, "Steps": 2500}, {"Epoch": 1, "Ret": 0.25, "Steps": 1250000}]
+PLAIN = "Epoch,Ret,Steps\n0,-4.5,2500\n1,0.25,1250000\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def table(text, encoding="utf-8"):
+        (tmp_path / "log.csv").write_bytes(text.encode(encoding))
+        return read_table(tmp_path / "log.csv", lambda cell: fold(cell) in {"epoch", "steps"})
+
+    return table
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN.rstrip(),
+        PLAIN.replace(",", "\t").replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r"),
+        PLAIN.replace("\n", "\r\r\n"),
+        PLAIN.replace("\n", ",\n") + ",,,\n\n",
+        "sep=;\nMy results;;\n\n" + PLAIN.replace(",", ";").replace(".", ","),
+        "Runs, first\nRuns, second\n" + PLAIN.replace(",", ";").replace(".", ","),
+        '"Epoch", "Ret", "Steps"\n"0","-4,5","2500"\n"1","0,25","1250000"\n',
+        'Epoch,Ret,Steps\n0,(4.5),"2,500"\n1,25%,"1,250,000"\n',
+        "Epoch;Ret;Steps\n0;\u22124,5;2.500\n1;2,5E-01;1.250.000\n",
+        "Epoch;Ret;Steps\n0;4,5-;2\u00a0500\n\uff11;0,25;1 250 000\n",
+    ],
+)
+def test_a_table_saved_again_reads_the_same(read, text):
+    assert read(text).numbers() == ROWS
+
+
+def test_text_stays_in_the_rows(read, caplog):
+    table = read("Mine\nWhen,Epoch,Ret,Steps\n1.2.2024,0,-4.5,2500\n2.2.2024,1,0.25,1.25E+06\n")
+    assert table.numbers() == ROWS
+    assert [row.cell(0) for row in table.titles + table.rows] == ["Mine", "1.2.2024", "2.2.2024"]
+    assert table.numbers(["Ret"]) == [{"Ret": -4.5}, {"Ret": 0.25}]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    "row",
+    ["2,0.", "2,0.5,3,4,5", '2,"0.5,3', "\0" * 200_000],
+    ids=["torn", "long", "quote", "zeroed"],
+)
+def test_a_torn_or_overlong_row_is_passed_over(read, caplog, row):
+    header, first, second = PLAIN.splitlines()
+    assert read("\n".join([header, first, row, second])).numbers() == [ROWS[0], {}, ROWS[1]]
+    assert "line 3: a row without 3 cells" in caplog.text
+
+
+def test_a_cell_that_is_no_number_is_passed_over(read, caplog):
+    assert read(PLAIN.replace("-4.5", "#NAME?")).numbers()[0] == {"Epoch": 0, "Steps": 2500}
+    assert "line 2: a cell that is not a number" in caplog.text
+
+
+def test_an_ambiguous_comma_is_an_error(read):
+    with pytest.raises(UserError, match="line 2: the comma in 2,500"):
+        read('Epoch,Steps\n0,"2,500"\n').numbers()
+
+
+def test_a_table_without_a_known_heading_has_no_header(read):
+    table = read("name,age\nAda,36\n")
+    assert (table.header, len(table.rows)) == (None, 2)
+    assert read("").rows == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("text", ["", "é", "°C\n°F\n", "ÄÖÜ\nßßß\n", "1,€\n", "# coding: é\x1b"])
+def test_short_text_is_not_mistaken_for_another_encoding(tmp_path, text, encoding):
+    (tmp_path / "names").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "names") == text
+
+
+@pytest.mark.parametrize("raw", [b"PK\3\4", b"\x81\x8d", "œuf\n".encode("utf-16-le")])
+def test_what_is_not_text_is_refused(tmp_path, raw):
+    (tmp_path / "names").write_bytes(raw)
+    with pytest.raises(UserError, match=r"data\.names: .* save it as plain text in UTF-8"):
+        read_text(tmp_path / "names", "data.names")
+
+
+@pytest.mark.parametrize(
+    "line", ["1 0.5 0.25", "1,0.5,0.25", "1, 0.5, 0.25,", "1;0,5;2,5E-1", '"1","0,5","0,25"']
+)
+def test_numbers_on_a_line(line):
+    assert numbers_in(line) == [1, 0.5, 0.25]
+
+
+def test_missing_value_markers():
+    assert all(map(is_missing, ["", "NA", "n/a", "#N/A", "NaN", "NULL", "<NA>", "#DIV/0!", "?"]))
+    assert not any(map(is_missing, ["0", "nano", "#1", "N", "A-"]))
