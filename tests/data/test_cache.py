@@ -74,6 +74,16 @@ prepare(folder(sys.argv[1], labelled=False))
     assert not list(cache.rglob("draft"))
 
 
+def test_any_job_removes_a_dead_jobs_draft_and_spares_a_live_ones(save, load, cache):
+    save("0.png")
+    dead, live = (cache / "decoded" / origin / "version" / "draft" for origin in ("a", "b"))
+    dead.mkdir(parents=True)
+    live.mkdir(parents=True)
+    with cache_module.locked(cache / "decoded" / "b"):
+        load()
+    assert (dead.exists(), live.exists()) == (False, True)
+
+
 def test_a_large_set_is_never_whole_in_memory(tmp_path, unsplit):
     images = np.zeros((400, 8, 8), np.uint8)
     np.savez(tmp_path / "a.npz", train_images=images, train_labels=np.arange(400) % 2)

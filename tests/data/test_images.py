@@ -3,6 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from numpy.testing import assert_array_equal
 from PIL import Image
 
@@ -20,13 +21,13 @@ def png(width, height, depth, colour_type, rows):
     return b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(data) + chunk(b"IEND")
 
 
-def tiff(picture, order, deflate, planar=1):
+def tiff(picture, order, deflate):
     """16-bit RGB, which Pillow cannot write."""
     data = picture.astype(f"{order}u2").tobytes()
     data = zlib.compress(data) if deflate else data
     height, width, _ = picture.shape
     tags = {256: width, 257: height, 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 8, 277: 3}
-    tags |= {278: height, 279: len(data), 284: planar}
+    tags |= {278: height, 279: len(data), 284: 1}
     entries = b"".join(struct.pack(f"{order}HHIHxx", tag, 3, 1, v) for tag, v in tags.items())
     header = (b"II" if order == "<" else b"MM") + struct.pack(f"{order}HI", 42, 8 + len(data))
     return header + data + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
@@ -100,6 +101,8 @@ def test_a_16_bit_png_keeps_its_lower_bits(tmp_path, noise, colour_type, stored,
     path.write_bytes(png(5, 4, 16, colour_type, [row.astype(">u2").tobytes() for row in counts]))
     assert_array_equal(open_image(path), counts[..., :kept])
     assert peek(path) == (4, 5, kept, True)
+    with Image.open(path) as image:
+        assert_array_equal(pixels_of(image), counts[..., :kept])
 
 
 @pytest.mark.parametrize("order", "<>")
@@ -110,10 +113,16 @@ def test_a_16_bit_colour_tiff_keeps_its_lower_bits(tmp_path, noise, order, defla
     assert_array_equal(open_image(tmp_path / "a.tif"), counts)
 
 
-def test_planes_of_16_bit_colour_are_refused_and_not_misread(tmp_path, noise):
-    (tmp_path / "a.tif").write_bytes(tiff(noise(top=4096), "<", deflate=False, planar=2))
-    with pytest.raises(UserError, match=r"a\.tif: this layout of 16-bit colour"):
-        open_image(tmp_path / "a.tif")
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_planes_of_16_bit_colour_are_turned_as_8_bit_pictures_are(tmp_path, noise, orientation):
+    picture, tag = noise(), [(274, "H", 1, orientation)]
+    tifffile.imwrite(tmp_path / "8.tif", picture, extratags=tag)
+    planes = np.moveaxis(picture, -1, 0) * np.uint16(9)
+    options = {"photometric": "rgb", "planarconfig": "separate", "compression": "lzw"}
+    tifffile.imwrite(tmp_path / "16.tif", planes, extratags=tag, **options)
+    assert_array_equal(
+        open_image(tmp_path / "16.tif"), open_image(tmp_path / "8.tif") * np.uint16(9)
+    )
 
 
 @pytest.mark.parametrize("side", [9000, 11000, 60000])

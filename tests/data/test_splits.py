@@ -44,11 +44,11 @@ def test_twins_and_groups_stay_together_and_folds_cover_each_image_once(seed):
     source, folds = source_of(labels, pictures, groups), int(rng.integers(2, 6))
     tested = []
     for fold in [None, *range(folds)]:
-        sides = rows(prepare(source, folds=folds, fold=fold, split_seed=seed))
-        assert sorted(np.concatenate(sides)) == list(range(200))
+        splits = rows(prepare(source, folds=folds, fold=fold, split_seed=seed))
+        assert sorted(np.concatenate(splits)) == list(range(200))
         for keys in (pictures, pictures if groups is None else groups):
-            assert sum(len(set(keys[side])) for side in sides) == len(set(keys))
-        tested += sides[2] if fold is not None else []
+            assert sum(len(set(keys[split])) for split in splits) == len(set(keys))
+        tested += splits[2] if fold is not None else []
     assert sorted(tested) == list(range(200))
 
 
@@ -88,7 +88,7 @@ def test_small_classes_fill_train_then_test_then_val(caplog):
 
 
 def test_folds_pool_a_sources_own_test_set(caplog):
-    source = dataclasses.replace(source_of([0, 1] * 10), sides=np.repeat([TRAIN, TEST], [14, 6]))
+    source = dataclasses.replace(source_of([0, 1] * 10), splits=np.repeat([TRAIN, TEST], [14, 6]))
     assert rows(prepare(source, test_fraction=0.5))[2] == list(range(14, 20))
     tested = [row for k in range(2) for row in rows(prepare(source, folds=2, fold=k))[2]]
     assert sorted(tested) == list(range(20))
@@ -103,6 +103,7 @@ def test_folds_pool_a_sources_own_test_set(caplog):
         ({"val_fraction": 0.5, "test_fraction": 0.5}, "nothing to train on"),
         ({"fold": 5}, "from 0 to 4"),
         ({"fold": 0, "folds": 1}, "data.folds must"),
+        ({"fold": 0, "folds": 10**9}, "limit of 1,000"),
         ({"fold": 0}, "use fewer folds"),
         ({}, "data.val_fraction: too few"),
         ({"size": 0}, "data.size"),

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from holdover.data import prepare, table
+from holdover.data.labels import warn_unless_categorical
 from holdover.errors import UserError
 
 EXPECTED = {"001.png": "café", "002.png": "None", "003.png": "café", "010.png": "a, b"}
@@ -52,7 +53,7 @@ def test_any_mix_of_untidiness_reads_the_same(read, seed):
         lineterminator=pick("\n", "\r\n", "\r"),
         quoting=pick(csv.QUOTE_MINIMAL, csv.QUOTE_ALL),
     ).writerows(title + rows)
-    encoding = pick("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+    encoding = pick("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
     assert labels_of(read(text.getvalue(), encoding)) == EXPECTED
 
 
@@ -121,6 +122,49 @@ def test_bad_rows_and_broken_images_are_listed_at_once(tmp_path, read):
         read("id,label\n1,a\n2,\n3,b\n4,b\n")
 
 
+@pytest.mark.parametrize("marker", ["NA", "#N/A", "n/a", "NaN", "NULL", "?", "None", "-"])
+def test_a_marker_is_a_missing_label_or_group(read, marker):
+    with pytest.raises(UserError, match=r"line 3: no label for '2' \(it says .*data\.missing"):
+        read(f"id,label\n1,1\n2,{marker}\n3,2\n")
+    with pytest.raises(UserError, match="line 3: no group for '2'"):
+        read(f"id,label,p\n1,a,x\n2,b,{marker}\n", group="p")
+
+
+def test_a_class_may_really_be_called_na_or_none(read, caplog):
+    text = "id,label\n1,EU\n2,NA\n3,None\n10,unknown\n"
+    assert read(text, missing=[]).classes == ("EU", "NA", "None", "unknown")
+    assert not caplog.text
+    with pytest.raises(UserError, match=r"1 sample .*line 5: no label"):
+        read(text, missing=["unknown"])
+    assert "None" in read(ROWS).classes
+    assert "'None' counts as a class" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("labels", "warning"),
+    [
+        ("0.22 0.24 0.3 1", "continuous"),
+        ("0,22 0,24 0,3 1e-3", "continuous"),
+        ("big|lobed small big big", "several labels"),
+        ("cat,dog cat,bird ant ant", "several labels"),
+        ("cat dog cat+dog cat/dog", "several labels"),
+        ("1 2 3 5", ""),
+        ("CD4+ CD8+ T-shirt/top a,b", ""),
+    ],
+)
+def test_labels_that_are_no_classes_get_a_warning(read, caplog, labels, warning):
+    rows = zip((1, 2, 3, 10), labels.split(), strict=True)
+    read("id;label\n" + "".join(f"{id_};{label}\n" for id_, label in rows))
+    assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+
+
+def test_ages_are_continuous_and_class_numbers_are_not(caplog):
+    warn_unless_categorical([str(number) for number in range(100)], "a.csv")
+    assert not caplog.text
+    warn_unless_categorical([str(age) for age in range(18, 90)], "a.csv")
+    assert "continuous" in caplog.text
+
+
 def test_a_long_list_of_faults_goes_to_a_file(read):
     with pytest.raises(UserError, match="200 samples") as caught:
         read("id,label\n" + "".join(f"x{i},a\n" for i in range(200)))
@@ -137,7 +181,7 @@ def test_images_without_a_row_get_a_warning(read, caplog):
 def test_masks_are_set_aside_and_never_stand_in(tmp_path, read, save, noise, caplog, mask):
     for name in EXPECTED:
         save("images/" + mask.format(int(name[:3])), noise((8, 10), top=3))
-    assert labels_of(read(ROWS)) == EXPECTED
+    assert labels_of(read(ROWS, missing=[])) == EXPECTED
     assert "using *.png, and not " in caplog.messages[0]
     assert len(caplog.messages) == 1
     (tmp_path / "images/002.png").unlink()

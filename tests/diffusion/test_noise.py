@@ -113,6 +113,12 @@ def test_betas_read_the_same_however_they_were_saved(text, encoding, tmp_path):
         ("beta\n#DIV/0!\n0.1\n0.2", "line 2"),
         ("about 0.1\n0.2\n0.3", "line 1"),
         ("0.1\nhalf\n", "line 2"),
+        ('beta\n""\n0.002\n0.0125\n', "line 2: a cell is empty"),
+        ('0.1\n0.2\n""\n', "line 3: a cell is empty"),
+        ("0.1,,0.3", "line 1: a cell is empty"),
+        ("0,1;;0,3", "line 1: a cell is empty"),
+        ("[0.1, , 0.3]", "line 1"),
+        ("beta\nNA\n0.1", "line 2"),
         ("0;0.1\n1;0.2\n", "table"),
         ("0,0.1\n1,0.2", "table"),
     ],
@@ -121,3 +127,9 @@ def test_a_file_that_is_no_list_of_numbers_is_refused(text, cause, tmp_path):
     (tmp_path / "betas.txt").write_text(text)
     with pytest.raises(holdover.UserError, match=cause):
         read_numbers("betas.txt", "noise.betas")
+
+
+def test_a_blank_line_among_betas_gets_a_warning(tmp_path, caplog):
+    (tmp_path / "betas.csv").write_text("beta\n\n0.1\n\n0.3\n\n")
+    assert read_numbers("betas.csv", "noise.betas") == [0.1, 0.3]
+    assert "blank lines (4)" in caplog.text

@@ -11,7 +11,8 @@ from PIL import Image
 
 from holdover import UserError
 from holdover.data import table
-from holdover.data.boxes import labelled_photos, read_names
+from holdover.data.boxes import labelled_photos
+from holdover.data.names import read_names
 from holdover.data.numbers import read_numbers
 
 CLASSES = ["cat", "Zèbre", "naïve, mature", 'the "other"', "grade 2", "a;b"]

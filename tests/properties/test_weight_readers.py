@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from holdover.data.text import read_text
+from holdover.formats.text import read_text
 from holdover.models import weights_file
 from holdover.models.darknet.cfg import guess_dialect, read_sections
 from holdover.models.darknet.plan import plan_layers

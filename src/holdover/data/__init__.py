@@ -5,6 +5,7 @@ from holdover.data.dataset import ImageData, Split, prepare
 from holdover.data.files import find_images
 from holdover.data.folders import folder
 from holdover.data.images import open_image
+from holdover.data.memory import arrays
 from holdover.data.preprocessing import Preprocessing, convert_arrays
 from holdover.data.source import Source
 from holdover.data.standard import cifar10, digits, fashion_mnist, mnist
@@ -15,6 +16,7 @@ __all__ = [
     "Preprocessing",
     "Source",
     "Split",
+    "arrays",
     "cifar10",
     "convert_arrays",
     "digits",

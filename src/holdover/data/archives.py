@@ -12,7 +12,8 @@ from numpy.lib import format as npy
 
 from holdover.data.files import PathLike, existing, some, stamp_of
 from holdover.data.images import standardize
-from holdover.data.source import SIDES, TRAIN, Source, encode, numbered, rows_per_block
+from holdover.data.labels import as_text, encode, warn_of_markers, warn_unless_categorical
+from holdover.data.source import SPLITS, TRAIN, Source, numbered, rows_per_block
 from holdover.errors import UserError
 
 
@@ -22,23 +23,25 @@ def npz(path: PathLike) -> Source:
     with _archive(file) as archive:
         keys = [name.removesuffix(".npy") for name in archive.namelist()]
     labels = {}
-    for side, name in enumerate(SIDES):
+    for split, name in enumerate(SPLITS):
         pair = {f"{name}_images", f"{name}_labels"}
-        if side == TRAIN or pair & set(keys):
+        if split == TRAIN or pair & set(keys):
             if missing := sorted(pair - set(keys)):
                 raise UserError(f"{file} lacks {' and '.join(missing)}; it has {some(keys, 8)}")
-            labels[side] = _labels(file, name)
+            labels[split] = _labels(file, name)
     if not labels[TRAIN]:
         raise UserError(f"{file}: train_images is empty")
 
     def pictures() -> Iterator[np.ndarray]:
-        for side in labels:
-            yield from _blocks(file, f"{SIDES[side]}_images")
+        for split in labels:
+            yield from _blocks(file, f"{SPLITS[split]}_images")
 
     numbers, classes = encode([label for part in labels.values() for label in part], file)
-    names, sides = numbered({side: len(part) for side, part in labels.items()})
+    warn_of_markers(classes, file, "leave those images out")
+    warn_unless_categorical(classes, file)
+    names, splits = numbered({split: len(part) for split, part in labels.items()})
     origin = f"npz {file.resolve()}"
-    return Source(origin, pictures, lambda: stamp_of([file]), names, numbers, classes, sides)
+    return Source(origin, pictures, lambda: stamp_of([file]), names, numbers, classes, splits)
 
 
 @contextmanager
@@ -71,28 +74,18 @@ def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return shape, fortran, dtype
 
 
-def _labels(file: Path, side: str) -> list[str]:
-    with _array(file, f"{side}_images") as stream:
+def _labels(file: Path, split: str) -> list[str]:
+    with _array(file, f"{split}_images") as stream:
         shape = _header(stream)[0]
         if len(shape) not in (3, 4) or (len(shape) == 4 and shape[-1] > 4) or 0 in shape[1:]:
             raise UserError(
                 f"the shape {shape} is not (n, height, width) or (n, height, width, channels); "
                 "volumes and channels-first arrays are not supported"
             )
-    with _array(file, f"{side}_labels") as stream:
+    with _array(file, f"{split}_labels") as stream:
         _header(stream)
         stream.seek(0)
-        labels = npy.read_array(stream, allow_pickle=False)
-        if labels.shape not in ((shape[0],), (shape[0], 1)):
-            raise UserError(
-                f"the shape {labels.shape} is not one label for each of {shape[0]} images; "
-                "one-hot and multi-label targets are not supported"
-            )
-        if labels.dtype.kind == "f":
-            if not (np.isfinite(labels) & (labels == labels.round())).all():
-                raise UserError("labels must be whole numbers or text")
-            labels = labels.astype(int)
-        return labels.ravel().astype(str).tolist()
+        return as_text(npy.read_array(stream, allow_pickle=False), shape[0])
 
 
 def _blocks(file: Path, key: str) -> Iterator[np.ndarray]:
@@ -104,4 +97,4 @@ def _blocks(file: Path, key: str) -> Iterator[np.ndarray]:
             rows = min(step, count - start)
             values = np.frombuffer(stream.read(rows * row_bytes), dtype)
             yield standardize(values.reshape((rows, *shape), order="F" if fortran else "C"))
-        stream.read()  # the checksum is tested at the end, which a damaged shape stops short of
+        stream.read()  # The checksum is tested at the end, which a damaged shape would not reach.

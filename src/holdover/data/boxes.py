@@ -1,9 +1,10 @@
 """Photos with Darknet's label files: beside each one, a .txt with `class x y w h` a line."""
 
 import hashlib
-import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,30 +19,27 @@ from holdover.data.files import (
     stamp_of,
     with_extension,
 )
-from holdover.data.folders import groups_of, sides_of
-from holdover.data.source import TRAIN, Source
-from holdover.data.text import read_text
+from holdover.data.folders import groups_of, splits_of
+from holdover.data.memory import unpack
+from holdover.data.names import read_names
+from holdover.data.source import SPLITS, TRAIN, Source, count, from_pictures
 from holdover.errors import UserError
+from holdover.formats.numbers import numbers_in
+from holdover.formats.text import read_text
 
 _MAX_CLASSES = 10_000
 _NAMES = ("classes.txt", "classes.names", "obj.names")
-
-
-def read_names(path: PathLike, key: str) -> tuple[str, ...]:
-    """Class names, one a line. A repeated one gets its number: ImageNet has two cranes."""
-    file = existing(path, key)
-    names = [" ".join(line.split()) for line in read_text(file, key).rstrip().splitlines()]
-    if not names or "" in names:
-        line = names.index("") + 1 if names else 1
-        raise UserError(f"{key}: {file}, line {line}, is empty; write one class name on each line")
-    first: dict[str, int] = {}
-    return tuple(n if first.setdefault(n, i) == i else f"{n} ({i})" for i, n in enumerate(names))
+_FIVE_NUMBERS = "expected five numbers, class x y w h"
 
 
 def labelled_photos(
-    path: PathLike, names: PathLike | None, extension: str | None, group: str | None
+    path: PathLike,
+    names: PathLike | None,
+    extension: str | None,
+    group: str | None,
+    stratify: Literal["all_boxes", "first_box"] = "all_boxes",
 ) -> tuple[Source, dict[str, np.ndarray]]:
-    """The photos, and by name their boxes: rows of (class, x, y, w, h), in shares of the sides."""
+    """The photos, and by name their boxes: rows of (class, x, y, w, h), relative to the photo."""
     root = existing(path, "data.path")
     files = _photos(root, extension)
     names = names or next((root / name for name in _NAMES if (root / name).is_file()), None)
@@ -53,22 +51,53 @@ def labelled_photos(
         except UserError as error:
             faults.append(str(error))
     refuse(faults)
-    numbers = np.concatenate([rows[:, 0] for rows in boxes.values()])
-    if not len(numbers):
+    if not any(map(len, boxes.values())):
         raise UserError(f"data.path: every label file in {root} is empty")
-    sides, paths = sides_of(root, files), tuple(files.values())
+    splits, paths = splits_of(root, files), tuple(files.values())
     source = Source(
         origin=f"boxes {root.resolve()} {extension}",
         pictures=lambda: paths,
         stamp=lambda: stamp_of(paths),
         names=tuple(files),
-        # For the split to stratify by: each photo's first object.
-        labels=np.array([rows[0, 0] if len(rows) else numbers[0] for rows in boxes.values()], "i4"),
-        classes=classes or tuple(map(str, range(int(numbers.max()) + 1))),
-        sides=np.array([sides.get(name, TRAIN) for name in files]),
+        labels=np.zeros(len(files)),
+        classes=classes,
+        splits=np.array([splits.get(name, TRAIN) for name in files]),
         groups=None if group is None else groups_of(files, group),
     )
-    return source, boxes
+    return _with_objects(source, boxes, stratify == "all_boxes"), boxes
+
+
+def boxed_arrays(given: Any, origin: str) -> tuple[Source, dict[str, np.ndarray]]:
+    """Like `labelled_photos`, for what `arrays` takes. A label is an image's rows of boxes."""
+    pictures, labels = unpack(given, labelled=True)
+    for split, part in labels.items():
+        if not hasattr(part, "__len__") or len(part) != count(pictures[split]):
+            raise UserError(f"data: {SPLITS[split]} needs one list of boxes for each image")
+    source, boxes = from_pictures(origin, pictures, None, ()), {}
+    each_image = (rows for part in labels.values() for rows in part)
+    for name, rows in zip(source.names, each_image, strict=True):
+        try:
+            checked = [_checked([float(value) for value in row], _MAX_CLASSES) for row in rows]
+        except (TypeError, ValueError) as error:
+            reason = error if isinstance(error, UserError) else _FIVE_NUMBERS
+            raise UserError(f"data: the boxes of image {name}: {reason}") from error
+        boxes[name] = np.array(checked, np.float32).reshape(-1, 5)
+    if not any(map(len, boxes.values())):
+        raise UserError("data: no image has a box")
+    return _with_objects(source, boxes, stratify=True), boxes
+
+
+def _with_objects(source: Source, boxes: Mapping[str, np.ndarray], stratify: bool) -> Source:
+    numbers = [rows[:, 0].astype(int).tolist() for rows in boxes.values()]
+    first = next(own[0] for own in numbers if own)
+    return replace(
+        source,
+        labels=np.array([own[0] if own else first for own in numbers], np.int32),
+        classes=source.classes
+        or tuple(map(str, range(max(max(own, default=0) for own in numbers) + 1))),
+        objects=tuple(tuple(sorted(set(own))) for own in numbers),
+        stratify_by_objects=stratify,
+    )
 
 
 def with_boxes(data: ImageData, boxes: dict[str, np.ndarray]) -> ImageData:
@@ -83,8 +112,8 @@ def with_boxes(data: ImageData, boxes: dict[str, np.ndarray]) -> ImageData:
         return replace(split, labels=np.stack([padded[name] for name in split.names]))
 
     digest = hashlib.sha256(data.fingerprint.encode() + np.stack([*padded.values()]).tobytes())
-    sides: dict = {side: boxed(split) for side, split in data.splits.items()}
-    return replace(data, **sides, fingerprint=digest.hexdigest())
+    splits: dict = {name: boxed(split) for name, split in data.splits.items()}
+    return replace(data, **splits, fingerprint=digest.hexdigest())
 
 
 def _photos(root: Path, extension: str | None) -> dict[str, Path]:
@@ -100,27 +129,26 @@ def _photos(root: Path, extension: str | None) -> dict[str, Path]:
 
 def _read_boxes(path: Path, classes: int) -> np.ndarray:
     if not path.is_file() and not (path := path.with_suffix(".TXT")).is_file():
-        raise UserError(f"{path.with_suffix('.txt')} is missing (an empty one means no object)")
+        raise UserError(
+            f"{path.with_suffix('.txt')} is missing (a photo with no object needs an empty one)"
+        )
     rows = []
     for number, line in enumerate(read_text(path, "data.path").splitlines(), start=1):
-        # A comma at a cell's end separates, and one inside it marks decimals.
-        cells = re.findall(r'[^\s;"]*[^\s,;"]', line)
         try:
-            row = [float(cell.replace(",", ".")) for cell in cells] if len(cells) > 1 else None
-            row = row or [float(cell) for cell in re.findall(r'[^\s,;"]+', line)]
-        except ValueError:
-            row = [np.nan]
-        if row and (fault := _fault(row, classes)):
-            raise UserError(f"{path}, line {number}: {fault}")
-        rows += [row] if row else []
+            rows += [_checked(row, classes)] if (row := numbers_in(line)) else []
+        except ValueError as error:
+            reason = error if isinstance(error, UserError) else _FIVE_NUMBERS
+            raise UserError(f"{path}, line {number}: {reason}") from error
     return np.array(rows, np.float32).reshape(-1, 5)
 
 
-def _fault(row: list[float], classes: int) -> str | None:
+def _checked(row: Sequence[float], classes: int) -> Sequence[float]:
     if len(row) != 5:
-        return "expected five numbers, class x y w h"
+        raise UserError(_FIVE_NUMBERS)
     if not (row[0].is_integer() and 0 <= row[0] < classes):
-        return f"the class must be a whole number from 0 to {classes - 1}"
+        raise UserError(f"the class must be a whole number from 0 to {classes - 1}")
     if not (all(0 <= value <= 1.001 for value in row[1:]) and min(row[3:]) > 0):
-        return "x y w h must be shares of the image's sides, from 0 to 1, and not pixels"
-    return None
+        raise UserError(
+            "x y w h must be fractions of the image's size, from 0 to 1, and not pixels"
+        )
+    return row

@@ -1,7 +1,7 @@
 """Decodes a source once, into a file that is then mapped into memory.
 
 Each origin has a folder and a lock. An entry is written under another name and renamed when it is
-whole, so a kill leaves only a draft, which the next job removes along with outdated entries.
+whole, so a kill leaves only a draft. The next job removes it, whatever data that job reads.
 """
 
 import hashlib
@@ -10,7 +10,7 @@ import logging
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ from holdover.runs.files import sync, write_atomically
 
 log = logging.getLogger(__name__)
 
-_VERSION = 1  # raise it whenever the same files would decode to other bytes
+_VERSION = 1  # Raise this whenever the same files would decode to other bytes.
 _DIGEST = np.dtype("V16")
 
 
@@ -50,10 +50,11 @@ class Decoded(NamedTuple):
 
 def decode(source: Source, choose: Callable[[Survey], Preprocessing]) -> Decoded:
     home = cache_folder() / "decoded" / _key(source.origin)
+    _remove_abandoned_drafts(home.parent)
     with locked(home):
         version = home / _key(_VERSION, PIL.__version__, source.stamp())
         for outdated in set(home.iterdir()) - {version}:
-            shutil.rmtree(outdated, ignore_errors=True)  # a job that has it mapped keeps its copy
+            shutil.rmtree(outdated, ignore_errors=True)  # A job that has it mapped keeps its copy.
         version.mkdir(exist_ok=True)
         preprocessing = choose(_saved_survey(source, version / "survey.json"))
         entry = version / _key(preprocessing)
@@ -85,6 +86,14 @@ def locked(folder: Path) -> Iterator[None]:
             f"cannot write the cache in {cache_folder()} ({error.strerror or error}); "
             "set HOLDOVER_CACHE to another folder"
         ) from error
+
+
+def _remove_abandoned_drafts(decoded: Path) -> None:
+    """A job holds its origin's lock while it writes a draft, so a free lock means that it died."""
+    with suppress(OSError):  # `locked` explains a cache that cannot be used.
+        for draft in list(decoded.glob("*/*/draft")):
+            with suppress(OSError), FileLock(draft.parents[1].with_suffix(".lock"), timeout=0):
+                shutil.rmtree(draft)
 
 
 def _key(*facts: object) -> str:

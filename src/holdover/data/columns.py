@@ -1,14 +1,15 @@
 """Finds a label table's header and columns, and refuses where it would have to guess."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from holdover.data.files import EXTENSIONS, composed, some
+from holdover.data.files import EXTENSIONS, some
 from holdover.data.matching import Index
-from holdover.data.sheets import Row, words
 from holdover.errors import UserError, suggest
+from holdover.formats.tables import Row, Table, fold
 
 _ID_WORDS = {"id", "image", "img", "file", "filename", "filepath", "path", "name", "photo"}
 _LABEL_WORDS = {"label", "labels", "class", "category", "target", "diagnosis"}
@@ -25,17 +26,21 @@ class Columns(NamedTuple):
         return (self.label,) if self.group is None else (self.label, self.group)
 
 
+def is_heading(cell: str) -> bool:
+    return set(_words(cell) or "-") <= _ID_WORDS | _LABEL_WORDS
+
+
 def find_columns(
-    sheet: Path,
-    rows: Sequence[Row],
+    table: Table,
     index: Index,
     id_column: str | None,
     label_column: str | None,
     group: str | None,
 ) -> tuple[Columns, list[Row]]:
     """The columns, and the rows below the header."""
-    headings, body = _cut_header(rows, index)
-    headings = [" ".join(heading.splitlines()) for heading in headings]  # a cell may be wrapped
+    sheet = table.path
+    headings, body = _cut_header(table, index)
+    headings = [" ".join(heading.splitlines()) for heading in headings]  # A cell may be wrapped.
     if not body:
         raise UserError(f"data.labels: {sheet} has no rows below its header")
 
@@ -44,7 +49,7 @@ def find_columns(
 
     id_, label = named("id_column", id_column), named("label_column", label_column)
     grouping = named("group", group)
-    labelling = [i for i, heading in enumerate(headings) if _LABEL_WORDS & set(words(heading))]
+    labelling = [i for i, heading in enumerate(headings) if _LABEL_WORDS & set(_words(heading))]
     others = [i for i in range(len(headings)) if i not in (*labelling, id_, label)]
     others = [i for i in others if any(row.cell(i) for row in body)]
     if id_ is None:
@@ -60,32 +65,38 @@ def find_columns(
     return Columns(id_, label, grouping, len(headings)), body
 
 
-def _cut_header(rows: Sequence[Row], index: Index) -> tuple[Sequence[str], list[Row]]:
+def _cut_header(table: Table, index: Index) -> tuple[Sequence[str], list[Row]]:
     """The header lies above the first row that names an image. Without one, columns are 1, 2..."""
-    usual = Counter(len(row.cells) for row in rows if row.filled > 1).most_common(1)[0][0]
+    rows = [*table.titles, *filter(None, [table.header]), *table.rows]
+    widths = Counter(row.width for row in rows if row.filled > 1)
+    if not widths:
+        raise UserError(
+            f"data.labels: {table.path} needs a column of images and one of labels, "
+            "separated by commas, semicolons or tabs"
+        )
+    usual = widths.most_common(1)[0][0]
     naming = (i for i, row in enumerate(rows) if any(map(index.find, row.cells)))
     first = next((i for i in naming if rows[i].filled > 1), len(rows))
-    above = [i for i in range(first) if rows[i].filled > 1]
-    wide = [i for i in above if len(rows[i].cells) >= usual] or above
-    # A row whose image is missing must not pass for the header, and so vanish.
-    below = {cell for row in rows[first:] for cell in row.cells if cell}
-    titled = [i for i, row in enumerate(rows[:10]) if _is_titled(row) > 1]
-    titled = titled or [i for i in wide if _is_titled(rows[i])]
-    plain = [i for i in wide if not _is_data(rows[i], below)]
-    if titled or plain:
-        at = max(titled, key=lambda i: (_is_titled(rows[i]), -i)) if titled else plain[0]
-        header = rows[at].cells
-        return header, [row for row in rows[at + 1 :] if row.cells != header]
-    start = above[0] if above else first
-    while start and any(map(index.find, rows[start - 1].cells)):  # rows that lack their label
+    above = [row for row in rows[:first] if row.filled > 1]
+    wide = [row for row in above if row.width >= usual] or above
+    header = table.header
+    if header not in wide and sum(map(is_heading, table.headings)) < 2:
+        # A row whose image is missing must not pass for the header, and so vanish.
+        below = {cell for row in rows[first:] for cell in row.cells if cell}
+        header = next((row for row in wide if not _is_data(row, below)), None)
+    if header:
+        headings = header.cells[: header.width]
+        body = rows[rows.index(header) + 1 :]
+        return headings, [row for row in body if row.cells[: row.width] != headings]
+    start = rows.index(above[0]) if above else first
+    while start and any(map(index.find, rows[start - 1].cells)):  # These rows lack their label.
         start -= 1
-    return [str(number + 1) for number in range(usual)], list(rows[start:])
+    return [str(number + 1) for number in range(usual)], rows[start:]
 
 
-def _is_titled(row: Row) -> int:
-    """How many of the cells are usual headings."""
-    known = _ID_WORDS | _LABEL_WORDS
-    return sum(bool(cell) and set(words(cell) or "-") <= known for cell in row.cells)
+def _words(heading: str) -> list[str]:
+    """Image ID, image_id and imageId have the same words."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold())
 
 
 def _is_data(row: Row, below: set[str]) -> bool:
@@ -96,11 +107,8 @@ def _is_data(row: Row, below: set[str]) -> bool:
 
 
 def _named(sheet: Path, headings: Sequence[str], key: str, name: str) -> int:
-    def plain(heading: str) -> str:
-        return "".join(words(composed(heading)))
-
     found = [i for i, heading in enumerate(headings) if heading == name]
-    found = found or [i for i, heading in enumerate(headings) if plain(heading) == plain(name)]
+    found = found or [i for i, heading in enumerate(headings) if fold(heading) == fold(name)]
     if not found:
         hint = suggest(name, filter(None, headings))
         raise UserError(f"data.{key}: {sheet.name} has no column '{name}'; {hint}")
@@ -122,13 +130,13 @@ def _id_choices(
     return (
         [i for i in fitting if not _is_row_number(headings[i])]
         or fitting
-        or [i for i in free if set(words(headings[i]) or "-") <= _ID_WORDS]
+        or [i for i in free if set(_words(headings[i]) or "-") <= _ID_WORDS]
     )
 
 
 def _is_row_number(heading: str) -> bool:
     """pandas and R write their index under no heading."""
-    return words(heading)[:1] in ([], ["unnamed"])
+    return _words(heading)[:1] in ([], ["unnamed"])
 
 
 def _only(sheet: Path, headings: Sequence[str], key: str, role: str, choices: Sequence[int]) -> int:

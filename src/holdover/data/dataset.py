@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from holdover.data.cache import Survey, decode
 from holdover.data.preprocessing import Preprocessing
 from holdover.data.source import TEST, TRAIN, VAL, Source
-from holdover.data.splits import assign_sides, check_options
+from holdover.data.splits import assign_splits, check_options
 from holdover.errors import UserError
 
 LONGEST_SIDE = 224  # of a size that is chosen from the data
@@ -19,7 +19,7 @@ LONGEST_SIDE = 224  # of a size that is chosen from the data
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """The samples of one side. Their pixels stay on the disk until they are taken."""
+    """The training, validation or test set. Its pixels stay on the disk until they are taken."""
 
     labels: np.ndarray
     names: tuple[str, ...] = field(repr=False)
@@ -73,11 +73,11 @@ def prepare(
 ) -> ImageData:
     """Decodes and splits a source. A saved `preprocessing` takes the place of size and channels."""
     check_options(val_fraction, test_fraction, folds, fold)
-    _choose(Survey(1, 1, 1, 255), size, channels)  # a bad option fails before the slow part
+    _choose(Survey(1, 1, 1, 255), size, channels)  # A bad option fails before the slow part.
     pixels, digests, chosen = decode(
         source, lambda survey: preprocessing or _choose(survey, size, channels)
     )
-    sides = assign_sides(
+    assigned = assign_splits(
         source,
         digests,
         val_fraction=val_fraction,
@@ -87,12 +87,13 @@ def prepare(
         seed=split_seed,
     )
 
-    def split(side: int) -> Split:
-        rows = np.flatnonzero(sides == side)
+    def split(which: int) -> Split:
+        rows = np.flatnonzero(assigned == which)
         return Split(source.labels[rows], tuple(source.names[i] for i in rows), pixels, rows)
 
-    facts = [digests.tobytes(), source.labels.astype("<i4").tobytes(), sides.astype("u1").tobytes()]
-    fingerprint = hashlib.sha256(b"".join(facts) + json.dumps(source.classes).encode()).hexdigest()
+    facts = [digests, source.labels.astype("<i4"), assigned.astype("u1")]
+    content = b"".join(array.tobytes() for array in facts) + json.dumps(source.classes).encode()
+    fingerprint = hashlib.sha256(content).hexdigest()
     val, test = split(VAL) or None, split(TEST) or None
     return ImageData(split(TRAIN), val, test, source.classes, chosen, fingerprint)
 

@@ -21,7 +21,7 @@ def each(work: Callable[[T], R], items: Iterable[T], ahead: int = 64) -> Iterato
         try:
             return work(item)
         except UserError as error:
-            return UserError(str(error))  # without the traceback, which holds the pixels
+            return UserError(str(error))  # This drops the traceback, which holds the pixels.
 
     faults: list[str] = []
     items = iter(items)
@@ -35,7 +35,7 @@ def each(work: Callable[[T], R], items: Iterable[T], ahead: int = 64) -> Iterato
     refuse(faults)
 
 
-def refuse(faults: Sequence[str], most: int = 50) -> None:
+def refuse(faults: Sequence[str], advice: str = "", most: int = 50) -> None:
     """Raises one error for all faults, if any. A list too long for a line also goes to a file."""
     if not faults:
         return
@@ -50,4 +50,4 @@ def refuse(faults: Sequence[str], most: int = 50) -> None:
             message += f"; the whole list is in {report}"
         except OSError:
             message += f"; {'; '.join(faults[most:])}"
-    raise UserError(message)
+    raise UserError(message + advice)

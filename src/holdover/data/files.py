@@ -11,6 +11,7 @@ from pathlib import Path
 import platformdirs
 
 from holdover.errors import UserError, suggest
+from holdover.formats.order import natural
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +34,6 @@ def existing(path: PathLike, key: str) -> Path:
     if not os.fspath(path) or not os.path.exists(found):  # noqa: PTH110 (never raises)
         raise UserError(f"{key}: '{found.absolute() if path else ''}' does not exist")
     return found
-
-
-def natural(text: str) -> tuple[list[str | int], str]:
-    """A sort key that puts 2 before 10, and apple before Zebra."""
-    pieces = re.split(r"(\d+)", text.casefold())
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], text
 
 
 def composed(text: str) -> str:
@@ -67,7 +62,7 @@ def images_under(
 ) -> dict[str, Path]:
     """The images below a folder, by relative name. Warns of other files.
 
-    It knows of the file `expected`, and of those with an extension in `beside`.
+    It does not warn of the file `expected`, or of those with an extension in `beside`.
     """
     if not root.is_dir():
         raise UserError(f"data.path: {root} is a file; give the folder that holds the images")
@@ -115,7 +110,7 @@ def stamp_of(paths: Sequence[Path]) -> str:
             stat = path.stat()
             facts = f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns} {stat.st_ino}"
         except OSError:
-            facts = "unreadable"  # decoding names it, along with every other broken file
+            facts = "unreadable"  # Decoding will name it, along with every other broken file.
         digest.update(os.fsencode(f"{path.name} {facts}\n"))
     return digest.hexdigest()
 

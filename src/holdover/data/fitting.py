@@ -37,7 +37,7 @@ class Frame:
         return np.pad(photo / np.float32(white), margins, constant_values=0.5)
 
     def restore(self, boxes: np.ndarray) -> np.ndarray:
-        """(x, y, w, h) in shares of the network's input, as shares of the photo."""
+        """(x, y, w, h) relative to the network's input, made relative to the photo."""
         zoom = np.divide(self.outer, self.inner)[::-1]
         return np.concatenate([(boxes[:, :2] - 0.5) * zoom + 0.5, boxes[:, 2:] * zoom], axis=1)
 
@@ -49,5 +49,7 @@ def as_rgb(photo: np.ndarray) -> np.ndarray:
 
 def _sampled(photo: np.ndarray, places: np.ndarray, axis: int) -> np.ndarray:
     below = places.astype(int)
-    share = np.expand_dims((places - below).astype(np.float32), (1 - axis, 2))
-    return photo.take(below, axis) * (1 - share) + photo.take(below + 1, axis, mode="clip") * share
+    weight = np.expand_dims((places - below).astype(np.float32), (1 - axis, 2))
+    return (
+        photo.take(below, axis) * (1 - weight) + photo.take(below + 1, axis, mode="clip") * weight
+    )

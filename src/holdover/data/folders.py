@@ -17,12 +17,13 @@ from holdover.data.files import (
     some,
     stamp_of,
 )
-from holdover.data.source import TEST, TRAIN, VAL, Source, encode, require_two
+from holdover.data.labels import encode, require_two
+from holdover.data.source import TEST, TRAIN, VAL, Source
 from holdover.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_SIDE_OF = {
+_SPLIT_OF = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation"), VAL),
     **dict.fromkeys(("test", "testing"), TEST),
@@ -36,19 +37,19 @@ def folder(path: PathLike, group: str | None = None, *, labelled: bool = True) -
     """
     root = existing(path, "data.path")
     files = images_under(root)
-    sides = sides_of(root, files)
-    depth = 1 if sides else 0
-    sides = sides or dict.fromkeys(files, TRAIN)
+    splits = splits_of(root, files)
+    depth = 1 if splits else 0
+    splits = splits or dict.fromkeys(files, TRAIN)
     class_of = {name: name.split("/")[depth] for name in files if name.count("/") > depth}
     if labelled:
-        files = _in_classes(root, files, sides, class_of)
+        files = _in_classes(root, files, splits, class_of)
     names, paths = tuple(files), tuple(files.values())
     labels, classes = np.zeros(len(names), np.int32), tuple[str, ...]()
     if all(name in class_of for name in names):
         labels, classes = encode([class_of[name] for name in names], root)
     if labelled:
         require_two(classes, root, "data.path must be the folder that holds the class folders")
-        _check_classes(root, depth, classes, {class_of[n] for n in names if sides[n] == TRAIN})
+        _check_classes(root, depth, classes, {class_of[n] for n in names if splits[n] == TRAIN})
     _warn_of_namesakes(root, names)
     return Source(
         origin=f"folder {root.resolve()} {labelled}",
@@ -57,35 +58,37 @@ def folder(path: PathLike, group: str | None = None, *, labelled: bool = True) -
         names=names,
         labels=labels,
         classes=classes,
-        sides=np.array([sides[name] for name in names]),
+        splits=np.array([splits[name] for name in names]),
         groups=None if group is None else groups_of(names, group),
     )
 
 
-def sides_of(root: Path, names: Collection[str]) -> dict[str, int]:
-    """Each file's side, or nothing where there is no train folder."""
+def splits_of(root: Path, names: Collection[str]) -> dict[str, int]:
+    """Each file's split, or nothing where there is no train folder."""
     tops = {name: name.partition("/")[0] for name in names}
-    sides = {name: _SIDE_OF[top.lower()] for name, top in tops.items() if top.lower() in _SIDE_OF}
-    if len(sides) == len(names) and TRAIN not in sides.values():
+    splits = {
+        name: _SPLIT_OF[top.lower()] for name, top in tops.items() if top.lower() in _SPLIT_OF
+    }
+    if len(splits) == len(names) and TRAIN not in splits.values():
         raise UserError(f"{root} has {some(dict.fromkeys(tops.values()))}, but no train folder")
-    if TRAIN not in sides.values():
+    if TRAIN not in splits.values():
         return {}
-    if strays := [name for name in names if name not in sides]:
+    if strays := [name for name in names if name not in splits]:
         # Beside airplane/ and truck/, a train/ with no folders of its own is a class.
-        if all(name.count("/") == 1 and side == TRAIN for name, side in sides.items()):
+        if all(name.count("/") == 1 and split == TRAIN for name, split in splits.items()):
             return {}
         raise UserError(
             f"{root} has a train folder, and images outside train, val and test: "
             f"{some(strays)}; move them in, or out of data.path"
         )
-    return sides
+    return splits
 
 
 def _in_classes(
-    root: Path, files: dict[str, Path], sides: dict[str, int], class_of: dict[str, str]
+    root: Path, files: dict[str, Path], splits: dict[str, int], class_of: dict[str, str]
 ) -> dict[str, Path]:
     loose = [name for name in files if name not in class_of]
-    if loose and loose == [name for name in files if sides[name] == TEST]:
+    if loose and loose == [name for name in files if splits[name] == TEST]:
         log.warning(f"{root}: the test folder has no classes, so its {len(loose)} images go unused")
     elif loose:
         raise UserError(
@@ -109,10 +112,10 @@ def _check_classes(root: Path, depth: int, classes: Collection[str], trained: se
 
 def _warn_of_namesakes(root: Path, names: Collection[str]) -> None:
     stems = Counter(name.rpartition(".")[0] for name in names)
-    if shared := [name for name in names if stems[name.rpartition(".")[0]] > 1]:
+    if namesakes := [name for name in names if stems[name.rpartition(".")[0]] > 1]:
         log.warning(
             f"{root}: files that differ only in extension are all used as samples, "
-            f"so move any masks or copies away: {some(shared, 4)}"
+            f"so move any masks or copies away: {some(namesakes, 4)}"
         )
 
 

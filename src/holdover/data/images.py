@@ -4,7 +4,7 @@ The array's type says what its values mean: uint8 is full at 255, float32 at 1, 
 sensor's counts, whose full scale only the whole data set can tell.
 """
 
-import sys
+import io
 import threading
 import warnings
 from collections.abc import Iterator
@@ -22,7 +22,6 @@ MAX_PIXELS = 80_000_000
 
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels, so shrink or tile it"
-_OTHER_BYTE = {"16B": "16L", "16L": "16B", "16N": "16B" if sys.byteorder == "little" else "16L"}
 _warning_filters = threading.Lock()
 
 
@@ -45,10 +44,10 @@ def peek(path: Path) -> tuple[int, int, int, bool]:
 
 def pixels_of(image: Image.Image) -> np.ndarray:
     if _is_cut(image):
-        return standardize(_both_bytes(image)[None])[0]
+        return standardize(_deep_colour(image)[None])[0]
     if image.format == "TIFF" and _raw_mode(image) and getattr(image, "filename", ""):
         image = _reopened(image)
-    image.load()  # first, so that Pillow has turned a TIFF before its orientation is read
+    image.load()  # Pillow turns a TIFF as it loads, so the orientation must be read afterwards.
     image = ImageOps.exif_transpose(image)
     if _is_deep(image):
         values = np.asarray(image)
@@ -159,7 +158,7 @@ def _is_cut(image: Image.Image) -> bool:
     if image.mode not in ("RGB", "RGBA"):
         return False
     bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, ())
-    return bool(_raw_mode(image)) and (16 in bits or _raw_mode(image)[-3:] in _OTHER_BYTE)
+    return bool(_raw_mode(image)) and (16 in bits or _raw_mode(image).endswith(";16B"))
 
 
 def _raw_mode(image: Image.Image) -> str:
@@ -169,23 +168,20 @@ def _raw_mode(image: Image.Image) -> str:
     return str(arguments[0] if isinstance(arguments, tuple) else arguments)
 
 
-def _both_bytes(image: Image.Image) -> np.ndarray:
-    """Decodes twice, the second time with the byte order swapped, to get the lower 8 bits too."""
-    raw = _raw_mode(image)
-    if raw == "LA;16B":
-        return _decode_as(image, "RGBA").view(">u2").astype(np.uint16)
-    planar = getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2
-    if planar or raw[:-3] not in ("RGB;", "RGBA;", "RGBX;"):
-        raise UserError("this layout of 16-bit colour cannot be read, so save it as a PNG")
-    upper, lower = _decode_as(image, raw), _decode_as(image, raw[:-3] + _OTHER_BYTE[raw[-3:]])
-    return upper.astype(np.uint16) << 8 | lower
+def _deep_colour(image: Any) -> np.ndarray:
+    """A PNG or TIFF of 16 bits a colour, upright."""
+    import imagecodecs
+    import tifffile
 
-
-def _decode_as(image: Image.Image, raw: str) -> np.ndarray:
-    def swapped(arguments: Any) -> Any:
-        return (raw, *arguments[1:]) if isinstance(arguments, tuple) else raw
-
-    with _reopened(image) as copy:
-        copy.tile = [tile._replace(args=swapped(tile.args)) for tile in copy.tile]
-        copy.load()
-        return np.array(ImageOps.exif_transpose(copy))
+    image.fp.seek(0)
+    raw = image.fp.read()
+    if image.format == "TIFF":
+        with tifffile.TiffFile(io.BytesIO(raw)) as tiff:
+            page = tiff.pages[image.tell()]
+            values = np.moveaxis(page.asarray(), page.axes.index("S"), -1)[..., :4]
+        exif = image.tag_v2
+    else:
+        values, exif = imagecodecs.png_decode(raw), _open(io.BytesIO(raw)).getexif()
+    turn = exif.get(ExifTags.Base.Orientation)
+    values = values.swapaxes(0, 1) if turn in (5, 6, 7, 8) else values
+    return values[:: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]

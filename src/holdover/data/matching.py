@@ -11,9 +11,9 @@ from holdover.errors import UserError
 
 log = logging.getLogger(__name__)
 
-MASK_VALUES = 32  # a picture with no more colours than this may be a mask
+MASK_VALUES = 32  # A picture with no more colours than this may be a mask.
 
-_Kind = tuple[str, str]  # a folder and an extension
+_Series = tuple[str, str]  # the files of one folder with one extension
 
 
 class Index:
@@ -40,33 +40,33 @@ class Index:
 
 
 def find_masks(candidates: Iterable[Sequence[str]], files: Mapping[str, Path]) -> set[str]:
-    """The files of each folder and extension that shares ids with photos and looks like masks.
+    """The files of each folder and extension that have the photos' ids and look like masks.
 
-    The whole kind is set aside, so that a mask never stands in for a photo that is missing.
+    The whole series is set aside, so that a mask never stands in for a photo that is missing.
     """
     clashes = [names for names in candidates if len(names) > 1]
-    rivals: dict[_Kind, list[str]] = {}
+    rivals: dict[_Series, list[str]] = {}
     for names in clashes:
         for name in names:
-            rivals.setdefault(_kind(name), []).append(name)
-    plain = {kind for kind, names in rivals.items() if _look_like_masks(names, files)}
-    masks: set[_Kind] = set()
-    photos: set[_Kind] = set()
-    for kinds in ({_kind(name) for name in names} for names in clashes):
-        if kinds & plain and kinds - plain:
-            masks |= kinds & plain
-            photos |= kinds - plain
+            rivals.setdefault(_series(name), []).append(name)
+    plain = {series for series, names in rivals.items() if _look_like_masks(names, files)}
+    masks: set[_Series] = set()
+    photos: set[_Series] = set()
+    for found in ({_series(name) for name in names} for names in clashes):
+        if found & plain and found - plain:
+            masks |= found & plain
+            photos |= found - plain
     if masks:
         log.warning(
             f"ids match several files: using {_patterns(photos)}, and not {_patterns(masks)}, "
             f"which look like masks ({MASK_VALUES} colours at most); data.extension overrides this"
         )
-    return {name for name in files if _kind(name) in masks}
+    return {name for name in files if _series(name) in masks}
 
 
 def closest(id_: str, names: Sequence[str]) -> Sequence[str]:
     """Of 1.png and 01.png, the id 01 means the second."""
-    if len({_kind(name) for name in names}) > 1:
+    if len({_series(name) for name in names}) > 1:
         return names
     stem = _cut(id_)[0].rpartition("/")[2]
     return [name for name in names if _cut(name)[0].rpartition("/")[2] == stem] or names
@@ -84,12 +84,12 @@ def _loose(stem: str) -> tuple[str, ...]:
     return tuple(part.strip() for part in unpadded(stem).split("/") if part not in ("", "."))
 
 
-def _kind(name: str) -> _Kind:
+def _series(name: str) -> _Series:
     return name.rpartition("/")[0], _cut(name)[1]
 
 
-def _patterns(kinds: Iterable[_Kind]) -> str:
-    return some(sorted(f"{folder}/*{extension}".lstrip("/") for folder, extension in kinds), 3)
+def _patterns(found: Iterable[_Series]) -> str:
+    return some(sorted(f"{folder}/*{extension}".lstrip("/") for folder, extension in found), 3)
 
 
 def _look_like_masks(names: Sequence[str], files: Mapping[str, Path]) -> bool:
@@ -99,7 +99,7 @@ def _look_like_masks(names: Sequence[str], files: Mapping[str, Path]) -> bool:
         try:
             picture = open_image(files[name])
         except UserError:
-            continue  # if it turns out to be needed, decoding names it
+            continue  # If the file turns out to be needed, decoding will name it.
         pixels = picture.reshape(-1, picture.shape[-1])
         sample = pixels[:: len(pixels) // 20_000 + 1]
         verdicts.append(len(set(map(tuple, sample.tolist()))) <= MASK_VALUES)

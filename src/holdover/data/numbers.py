@@ -1,17 +1,23 @@
 """A list of numbers from a user's file."""
 
+import logging
 import re
 from contextlib import suppress
 
 import numpy as np
 
-from holdover.data.files import PathLike, existing
-from holdover.data.text import read_text
+from holdover.data.files import PathLike, existing, some
 from holdover.errors import UserError, blame
+from holdover.formats.numbers import numbers_in
+from holdover.formats.tables import is_missing
+from holdover.formats.text import read_text
 
-_DECIMAL_COMMA = re.compile(r"(?<![\d.])(\d),(?=\d+(?:[eE][-+]?\d+)?(?![\d.]))")
+log = logging.getLogger(__name__)
+
 _LIST = re.compile(r"[^\[\d]*\[([^\]]*)\][^\[\d]*")  # JSON, YAML or Python, named or not
-_NO_HEADING = re.compile(r"\d*\.\d|\de-\d|^\W*(#|n/?a\b|null\b|none\b|-+\W*$)", re.IGNORECASE)
+_COMMENT = re.compile(r"#(?![A-Z/]+[!?0]|N/A).*")  # A spreadsheet's #DIV/0! is no comment.
+_FRACTION = re.compile(r"\.\d|\de-\d")
+_EMPTY_CELL = re.compile(r"""\d["']? *[,;|\t][ "']*[,;|\t]\W*\d""")  # between two numbers
 
 
 def read_numbers(path: PathLike, key: str) -> list[float]:
@@ -33,16 +39,29 @@ def read_numbers(path: PathLike, key: str) -> list[float]:
 def _rows(text: str, where: str) -> list[list[float]]:
     if bracketed := _LIST.fullmatch(text):
         with suppress(ValueError):
-            return [[float(cell) for cell in re.findall(r"[^\s,]+", bracketed[1])]]
-    rows: list[list[float]] = []
+            return [[float(n) for n in re.split(r"\s*,\s*|\s+", bracketed[1].strip(", \t\r\n"))]]
+    rows: dict[int, list[float]] = {}
+    gaps, blanks = [], []
     for number, line in enumerate(text.splitlines(), start=1):
-        content = _DECIMAL_COMMA.sub(r"\1.", re.sub(r"#(?![A-Z/]+[!?0]|N/A).*", "", line))
-        cells = re.findall(r"""[^\s,;|"']+""", content)
+        content = _COMMENT.sub("", line).strip()
         try:
-            rows += [[float(cell) for cell in cells]] if cells else []
+            numbers = numbers_in(content)
         except ValueError:
-            if rows or _NO_HEADING.search(content):  # else a title or a heading
+            if rows or _FRACTION.search(content) or is_missing(content.strip("\"',;|")):
                 raise UserError(
                     f"{where}, line {number}: expected only numbers, not {line.strip()[:40]}"
                 ) from None
-    return rows
+            gaps = []  # This line is a title or a heading, and the numbers have yet to begin.
+            continue
+        if content in ('""', "''") or _EMPTY_CELL.search(content):
+            gaps.append(number)
+        if numbers:
+            rows[number] = numbers
+        elif rows and "#" not in line:
+            blanks.append(number)
+    if rows and gaps:
+        raise UserError(f"{where}, line {gaps[0]}: a cell is empty; write its number there")
+    # A spreadsheet saves an empty cell of a lone column as a blank line, which is also mere layout.
+    if inner := [number for number in blanks[:99] if number < max(rows)]:
+        log.warning(f"{where}: blank lines ({some(inner)}) were passed over; is a number missing?")
+    return list(rows.values())

@@ -29,7 +29,7 @@ class Preprocessing:
     peak: int = 255
 
     def __post_init__(self) -> None:
-        if not all(type(side) is int and side > 0 for side in (self.height, self.width)):
+        if not all(type(n) is int and n > 0 for n in (self.height, self.width)):
             raise UserError(f"data.size must be positive, not {self.height} x {self.width}")
         if self.channels not in (1, 3):
             raise UserError(f"data.channels must be 1 (grey) or 3 (colour), not {self.channels}")
@@ -59,7 +59,7 @@ def convert_arrays(images: Any, preprocessing: Preprocessing) -> np.ndarray:
     """
 
     def one(numbered: tuple[int, Any]) -> tuple[np.ndarray, bool]:
-        block = _block_of(*numbered)
+        block = block_of(*numbered)
         return convert(block, preprocessing), _is_past_peak(block, preprocessing.peak)
 
     results = list(each(one, _numbered(images)))
@@ -78,7 +78,8 @@ def convert(block: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     height, width, channels = preprocessing.shape
     gain = preprocessing.peak / _white(block, preprocessing.peak)
     if block.dtype != np.uint8 and preprocessing.peak == 255:
-        block, gain = (block * gain).round().astype(np.uint8), 1  # now as its 8-bit twin
+        # Rounding first gives a deep picture the same result as its 8-bit copy.
+        block, gain = (block * gain).round().astype(np.uint8), 1
     if block.shape[1:3] != (height, width):
         block = np.stack([_resize(picture, height, width) for picture in block])
     block = with_channels(block, channels)
@@ -95,7 +96,7 @@ def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
 
 def as_pictures(images: Any) -> Iterator[np.ndarray]:
     """What `convert_arrays` takes, each at its own size. Faults are raised together, at the end."""
-    return each(lambda numbered: _block_of(*numbered)[0], _numbered(images), ahead=4)
+    return each(lambda numbered: block_of(*numbered)[0], _numbered(images), ahead=4)
 
 
 def white_of(picture: np.ndarray) -> float:
@@ -118,7 +119,8 @@ def _is_one_array(images: Any) -> bool:
     return len(shape) == 2 or (len(shape) == 3 and shape[-1] <= 4)
 
 
-def _block_of(number: int, image: Any) -> np.ndarray:
+def block_of(number: int, image: Any) -> np.ndarray:
+    """A path, PIL image or array as a standardized block of one. Messages give its `number`."""
     if isinstance(image, str | os.PathLike):
         return open_image(image)[None]
     try:

@@ -1,19 +1,16 @@
-"""What every source of images hands to `prepare`."""
+"""What every source of images gives to `prepare`."""
 
 import hashlib
-import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from holdover.data.files import natural, some
-from holdover.errors import UserError
+from holdover.data.files import stamp_of
 
-log = logging.getLogger(__name__)
-
-SIDES = ("train", "val", "test")
+SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST = range(3)
 
 Pictures = Path | np.ndarray  # one file, or a standardized block [n, h, w, c]
@@ -23,14 +20,20 @@ Pictures = Path | np.ndarray  # one file, or a standardized block [n, h, w, c]
 class Source:
     """Samples in a fixed order, not yet decoded. Without `classes`, every label is 0."""
 
-    origin: str  # where it lies; the cache keeps one version of each origin
+    origin: str  # Where it lies. The cache keeps one version of each origin.
     pictures: Callable[[], Iterable[Pictures]]
-    stamp: Callable[[], str]  # changes whenever the pictures do
+    stamp: Callable[[], str]  # It changes whenever the pictures do.
     names: tuple[str, ...]
     labels: np.ndarray
     classes: tuple[str, ...]
-    sides: np.ndarray  # TRAIN, VAL or TEST as the source has it; TRAIN where it has no split
+    splits: np.ndarray  # TRAIN, VAL or TEST as the source has it, and TRAIN where it has no split
     groups: tuple[str, ...] | None = None
+    objects: tuple[tuple[int, ...], ...] | None = None  # the classes of each photo's boxes
+    stratify_by_objects: bool = False  # If false, the split balances `labels`.
+
+    @property
+    def sides(self) -> np.ndarray:
+        return self.splits
 
     def __len__(self) -> int:
         return len(self.names)
@@ -39,21 +42,40 @@ class Source:
 def from_arrays(
     origin: str, parts: Mapping[int, tuple[np.ndarray, np.ndarray]], classes: Sequence[str]
 ) -> Source:
-    """A source from the uint8 images [n, h, w, c] and the labels of each side."""
+    """A source from the uint8 images [n, h, w, c] and the class numbers of each split."""
+    labels = np.concatenate([labels for _, labels in parts.values()])
+    pictures = {split: [images] for split, (images, _) in parts.items()}
+    return from_pictures(origin, pictures, labels, classes)
 
-    def pictures() -> Iterator[np.ndarray]:
-        for images, _ in parts.values():
-            yield from in_blocks(images, images[0].nbytes)
+
+def from_pictures(
+    origin: str,
+    parts: Mapping[int, Sequence[Pictures]],
+    labels: np.ndarray | None,
+    classes: Sequence[str],
+) -> Source:
+    """A source from the files and blocks of each split, and the class numbers of them all."""
+
+    def pictures() -> Iterator[Pictures]:
+        for item in chain(*parts.values()):
+            yield from [item] if isinstance(item, Path) else in_blocks(item, item[0].nbytes)
 
     def stamp() -> str:
         digest = hashlib.sha256()
-        for block in pictures():
-            digest.update(str(block.shape).encode() + block.tobytes())
+        for item in pictures():
+            if isinstance(item, Path):
+                digest.update(stamp_of([item]).encode())
+            else:
+                digest.update(str(item.shape).encode() + item.tobytes())
         return digest.hexdigest()
 
-    labels = np.concatenate([labels for _, labels in parts.values()]).astype(np.int32)
-    names, sides = numbered({side: len(labels) for side, (_, labels) in parts.items()})
-    return Source(origin, pictures, stamp, names, labels, tuple(classes), sides)
+    names, splits = numbered({split: count(part) for split, part in parts.items()})
+    labels = (np.zeros(len(names)) if labels is None else labels).astype(np.int32)
+    return Source(origin, pictures, stamp, names, labels, tuple(classes), splits)
+
+
+def count(pictures: Sequence[Pictures]) -> int:
+    return sum(1 if isinstance(item, Path) else len(item) for item in pictures)
 
 
 def rows_per_block(row_bytes: int) -> int:
@@ -66,24 +88,7 @@ def in_blocks(images: np.ndarray, row_bytes: int) -> Iterator[np.ndarray]:
 
 
 def numbered(counts: Mapping[int, int]) -> tuple[tuple[str, ...], np.ndarray]:
-    """Names such as test/17, and sides, for samples that are rows of arrays."""
-    prefix = {side: f"{SIDES[side]}/" if len(counts) > 1 else "" for side in counts}
-    names = tuple(f"{prefix[side]}{row}" for side, count in counts.items() for row in range(count))
+    """Names such as test/17, and splits, for samples that are rows of arrays."""
+    prefix = {split: f"{SPLITS[split]}/" if len(counts) > 1 else "" for split in counts}
+    names = tuple(f"{prefix[split]}{row}" for split, size in counts.items() for row in range(size))
     return names, np.repeat(list(counts), list(counts.values()))
-
-
-def encode(labels: Sequence[str], where: object) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Each label's number, and the classes in natural order."""
-    classes = tuple(sorted(set(labels), key=natural))
-    spellings: dict[str, list[str]] = {}
-    for name in classes:
-        spellings.setdefault(name.casefold(), []).append(name)
-    if twins := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
-        log.warning(f"{where}: these differ only in case, and are separate classes: {some(twins)}")
-    number = {name: i for i, name in enumerate(classes)}
-    return np.array([number[label] for label in labels], np.int32), classes
-
-
-def require_two(classes: Sequence[str], where: object, advice: str) -> None:
-    if len(classes) < 2:
-        raise UserError(f"{where} has only the class '{classes[0]}'; {advice}")

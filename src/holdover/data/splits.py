@@ -1,35 +1,39 @@
-"""Stratified splits that keep identical pictures, and each group, on one side.
+"""Stratified splits that keep identical pictures, and each group, in one set.
 
 Samples that must stay together form a unit. scikit-learn's StratifiedGroupKFold cuts only equal
-folds, so units are dealt here, in an order hashed from the seed and their content: a split depends
-on no library's random numbers, and on no file's name or place.
+folds, so units are assigned here, in an order hashed from the seed and their content. A split thus
+depends on no library's random numbers, and on no file's name or place.
 """
 
 import hashlib
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from holdover.data.files import some
-from holdover.data.source import SIDES, TEST, TRAIN, VAL, Source
+from holdover.data.source import SPLITS, TEST, TRAIN, VAL, Source
 from holdover.errors import UserError
 
 log = logging.getLogger(__name__)
+
+MAX_FOLDS = 1000
+_BACKGROUND = -1  # the stratum of photos without a box
 
 
 def check_options(val_fraction: float, test_fraction: float, folds: int, fold: int | None) -> None:
     for key, fraction in (("val_fraction", val_fraction), ("test_fraction", test_fraction)):
         if not 0 <= fraction < 1:
             raise UserError(f"data.{key} must be at least 0 and under 1, not {fraction}")
-    if fold is not None and folds < 2:
-        raise UserError(f"data.folds must be 2 or more, not {folds}")
+    if fold is not None and not 2 <= folds <= MAX_FOLDS:
+        raise UserError(f"data.folds must be from 2 to the limit of {MAX_FOLDS:,}, not {folds:,}")
     if fold is not None and not 0 <= fold < folds:
         raise UserError(f"data.fold must be from 0 to {folds - 1} with {folds} folds, not {fold}")
 
 
-def assign_sides(
+def assign_splits(
     source: Source,
     digests: np.ndarray,
     *,
@@ -42,77 +46,93 @@ def assign_sides(
     """TRAIN, VAL or TEST for each sample. The test set is cut first, so val cannot move it."""
     pictures = np.unique(digests, return_inverse=True)[1]
     units = _units(pictures, source.groups)
-    sides = source.sides.copy()
-    if fold is not None and sides.any():
+    splits = source.splits.copy()
+    if fold is not None and splits.any():
         log.warning("data.fold pools all images: the data's own val and test sets are not kept")
-        sides[:] = TRAIN
-    _check_overlap(source, pictures, sides)
-    pool = np.count_nonzero(sides == TRAIN)
+        splits[:] = TRAIN
+    _check_overlap(source, pictures, splits)
+    strata: Sequence[Sequence[int]] = source.labels[:, None].tolist()
+    if source.objects and source.stratify_by_objects:
+        strata = [own or (_BACKGROUND,) for own in source.objects]
+    pool = np.count_nonzero(splits == TRAIN)
 
-    def cut(side: int, key: str, shares: Sequence[float], fold: int | None = None) -> None:
-        """Moves one fold, or else the second of two shares, from the training set to `side`."""
-        rows = np.flatnonzero(sides == TRAIN)
-        rows = rows[_shuffled(digests[rows], f"{seed} {SIDES[side]}")]
-        hands = deal(source.labels[rows], units[rows], shares, keep_first=fold is None)
-        if len(set(hands)) < len(shares):
+    def cut(split: int, key: str, fractions: Sequence[float], fold: int | None = None) -> None:
+        """Moves one fold, or else the second of two fractions, from the training set to `split`."""
+        rows = np.flatnonzero(splits == TRAIN)
+        rows = rows[_shuffled(digests[rows], f"{seed} {SPLITS[split]}")]
+        own = [strata[row] for row in rows]
+        parts = stratify(own, units[rows], fractions, fill_first=fold is None)
+        if len(set(parts)) < len(fractions):
             raise UserError(
                 f"data.{key}: too few separate images or groups to split "
-                f"({len(set(units[rows]))} for {len(set(source.labels[rows]))} classes); "
+                f"({len(set(units[rows]))} for {len(set(chain(*own)) - {_BACKGROUND})} classes); "
                 f"add more, or {'set it to 0' if fold is None else 'use fewer folds'}"
             )
-        sides[rows[hands == (1 if fold is None else fold)]] = side
+        splits[rows[parts == (1 if fold is None else fold)]] = split
 
     if fold is not None:
         cut(TEST, "folds", [1 / folds] * folds, fold)
-    elif test_fraction and TEST not in sides:
+    elif test_fraction and TEST not in splits:
         cut(TEST, "test_fraction", [1 - test_fraction, test_fraction])
-    if val_fraction and VAL not in sides:
-        share = val_fraction * pool / np.count_nonzero(sides == TRAIN)
-        if share >= 1:
+    if val_fraction and VAL not in splits:
+        fraction = val_fraction * pool / np.count_nonzero(splits == TRAIN)
+        if fraction >= 1:
             raise UserError(
                 f"data.val_fraction={val_fraction} and the test set leave nothing to train on"
             )
-        cut(VAL, "val_fraction", [1 - share, share])
-    _warn_of_small_classes(source, sides)
-    return sides
+        cut(VAL, "val_fraction", [1 - fraction, fraction])
+    _warn_of_small_classes(source, splits)
+    return splits
 
 
-def deal(
-    labels: np.ndarray, units: np.ndarray, shares: Sequence[float], *, keep_first: bool
+def stratify(
+    strata: Sequence[Sequence[int]],
+    units: np.ndarray,
+    fractions: Sequence[float],
+    *,
+    fill_first: bool,
 ) -> np.ndarray:
-    """Deals whole units, in their order, to hands that each want a share of every class.
+    """Assigns whole units, in their order, to parts that each want a fraction of every stratum.
 
-    A unit goes to the hand that lacks most of its classes, and else to the one furthest below its
-    share (Sainte-Laguë's rule). With `keep_first`, hand 0 gets every class before any other does.
+    A unit goes to the part that lacks most of its strata, and else to the one furthest below its
+    fraction (Sainte-Laguë's rule).
+
+    Args:
+        strata: For each sample, the strata that it belongs to, such as its class.
+        units: Each sample's unit.
+        fractions: The size of each part.
+        fill_first: Whether part 0 gets every stratum before any other part does.
+
+    Returns:
+        Each sample's part.
     """
     members: dict[int, Counter[int]] = {}
-    for unit, label in zip(units.tolist(), labels.tolist(), strict=True):
-        members.setdefault(unit, Counter())[label] += 1
-    totals = np.bincount(labels).tolist()
-    held = [[0] * len(totals) for _ in shares]
-    sizes = [0] * len(shares)
+    for unit, own in zip(units.tolist(), strata, strict=True):
+        members.setdefault(unit, Counter()).update(own)
+    totals, unit_sizes = Counter(chain(*strata)), np.bincount(units).tolist()
+    held = [Counter[int]() for _ in fractions]
+    sizes = [0] * len(fractions)
 
-    def claim(hand: int, counts: Counter[int]) -> tuple[int, float, float]:
+    def priority(part: int, counts: Counter[int]) -> tuple[int, float, float, int]:
         lacking, fullness = 0, 0.0
-        for label, count in counts.items():
-            lacking += not held[hand][label]
-            fullness += count * (held[hand][label] + count / 2) / totals[label]
-        return -lacking, fullness / shares[hand], sizes[hand] / shares[hand]
+        for stratum, count in counts.items():
+            lacking += not held[part][stratum]
+            fullness += count * (held[part][stratum] + count / 2) / totals[stratum]
+        return -lacking, fullness / fractions[part], sizes[part] / fractions[part], part
 
-    # A unit that would overfill a hand goes early, while the others can still make up for it.
-    room = min(shares) * len(labels)
-    hand_of = np.zeros(units.max() + 1, int)
-    for unit in sorted(members, key=lambda unit: -max(members[unit].total(), room)):
+    # A unit that would overfill a part goes early, while the others can still make up for it.
+    room = min(fractions) * len(strata)
+    part_of = np.zeros(units.max() + 1, int)
+    for unit in sorted(members, key=lambda unit: -max(unit_sizes[unit], room)):
         counts = members[unit]
-        if keep_first and not all(held[0][label] for label in counts):
-            hand = 0
+        if fill_first and not all(held[0][stratum] for stratum in counts):
+            part = 0
         else:
-            hand = min((claim(hand, counts), hand) for hand in range(len(shares)))[1]
-        hand_of[unit] = hand
-        for label, count in counts.items():
-            held[hand][label] += count
-            sizes[hand] += count
-    return hand_of[units]
+            part = min(priority(part, counts) for part in range(len(fractions)))[-1]
+        part_of[unit] = part
+        held[part].update(counts)
+        sizes[part] += unit_sizes[unit]
+    return part_of[units]
 
 
 def _shuffled(digests: np.ndarray, salt: str) -> np.ndarray:
@@ -121,7 +141,7 @@ def _shuffled(digests: np.ndarray, salt: str) -> np.ndarray:
 
 
 def _units(pictures: np.ndarray, groups: Sequence[str] | None) -> np.ndarray:
-    """A picture that two groups share ties those groups together."""
+    """A picture that occurs in two groups ties those groups together."""
     if groups is None:
         return pictures
     from scipy.sparse import coo_array
@@ -140,33 +160,39 @@ def _disagreeing(keys: np.ndarray, values: np.ndarray) -> list[tuple[int, int]]:
     return [(first[row], row) for row in np.flatnonzero(values != values[first]).tolist()]
 
 
-def _check_overlap(source: Source, pictures: np.ndarray, sides: np.ndarray) -> None:
+def _check_overlap(source: Source, pictures: np.ndarray, splits: np.ndarray) -> None:
     def named(pairs: list[tuple[int, int]]) -> str:
         return some((f"{source.names[a]} = {source.names[b]}" for a, b in pairs), 3)
 
-    if source.groups and (pairs := _disagreeing(np.array(source.groups), sides)):
+    if source.groups and (pairs := _disagreeing(np.array(source.groups), splits)):
         torn = dict.fromkeys(source.groups[row] for row, _ in pairs)
         raise UserError(
             f"data.group: the data's own train, val and test sets share the groups {some(torn)}; "
-            "move each to one side, or set data.fold to split anew"
+            "move each into one set, or set data.fold to split anew"
         )
-    if pairs := _disagreeing(pictures, sides):
+    if pairs := _disagreeing(pictures, splits):
         log.warning(
             "the data's own train, val and test sets share identical pictures, "
             f"which flatters the scores: {named(pairs)}"
         )
-    if pairs := _disagreeing(pictures, source.labels):
+    labels = source.labels if source.objects is None else np.array(list(map(str, source.objects)))
+    if pairs := _disagreeing(pictures, labels):
         log.warning(f"identical pictures have different labels: {named(pairs)}")
 
 
-def _warn_of_small_classes(source: Source, sides: np.ndarray) -> None:
-    counts = np.zeros((len(source.classes) or 1, len(SIDES)), int)
-    np.add.at(counts, (source.labels, sides), 1)
+def _warn_of_small_classes(source: Source, splits: np.ndarray) -> None:
+    counts = np.zeros((len(source.classes) or 1, len(SPLITS)), int)
+    for own, split in zip(
+        source.objects or source.labels[:, None].tolist(), splits.tolist(), strict=True
+    ):
+        for label in own:
+            counts[label, split] += 1
+    present = np.bincount(splits, minlength=len(SPLITS)) > 0
     fates: dict[str, list[str]] = {}
     for name, row in zip(source.classes, counts, strict=False):
-        if absent := [SIDES[side] for side in np.flatnonzero(counts.any(axis=0) & (row == 0))]:
+        if absent := [SPLITS[split] for split in np.flatnonzero(present & (row == 0))]:
             fate = f"none is in {' or '.join(absent)}"
-            if not row[TRAIN]:
+            if row.any() and not row[TRAIN]:
                 fate += ", so the model cannot learn it, and its images count as errors"
             size = "1 image" if row.sum() == 1 else f"{row.sum()} images"
             fates.setdefault(fate, []).append(f"'{name}' ({size})")

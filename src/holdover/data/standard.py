@@ -76,10 +76,10 @@ def cifar10(path: PathLike | None = None) -> Source:
     root = _locate(path, CIFAR10)
     batches = _cifar_batches(root)
     parts = {}
-    for side, names in _BATCHES.items():
+    for split, names in _BATCHES.items():
         records = np.concatenate([_records(batches.pop(name, b""), name, root) for name in names])
         images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-        parts[side] = images, records[:, 0]
+        parts[split] = images, records[:, 0]
     return from_arrays(f"cifar10 {root.resolve()}", parts, _OBJECTS)
 
 
@@ -110,7 +110,7 @@ def _reading(file: Path) -> Iterator[None]:
 
 def _idx_set(root: Path, classes: Sequence[str]) -> Source:
     parts = {}
-    for side, prefix in ((TRAIN, "train"), (TEST, "t10k")):
+    for split, prefix in ((TRAIN, "train"), (TEST, "t10k")):
         images, labels = _idx(root, f"{prefix}-images", 3), _idx(root, f"{prefix}-labels", 1)
         if len(images) != len(labels):
             raise UserError(
@@ -119,7 +119,7 @@ def _idx_set(root: Path, classes: Sequence[str]) -> Source:
             )
         if labels.max() >= len(classes):
             raise UserError(f"{root}: {prefix}-labels goes up to {labels.max()}, past 9")
-        parts[side] = images[..., None], labels
+        parts[split] = images[..., None], labels
     return from_arrays(f"idx {root.resolve()}", parts, classes)
 
 

@@ -4,12 +4,12 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from holdover.data.columns import Columns, find_columns
+from holdover.data.columns import Columns, find_columns, is_heading
 from holdover.data.faults import each, refuse
 from holdover.data.files import (
     PathLike,
@@ -21,12 +21,23 @@ from holdover.data.files import (
     with_extension,
 )
 from holdover.data.images import open_image
+from holdover.data.labels import (
+    encode,
+    missing_labels,
+    require_two,
+    warn_of_markers,
+    warn_unless_categorical,
+)
 from holdover.data.matching import Index, closest, find_masks
-from holdover.data.sheets import Row, read_rows
-from holdover.data.source import TRAIN, Source, encode, require_two
+from holdover.data.source import TRAIN, Source
 from holdover.errors import UserError
+from holdover.formats.tables import Row, is_missing, read_table
 
 log = logging.getLogger(__name__)
+
+_MARKER_ADVICE = (
+    "; if one of these is a real name, set data.missing to a list of only the true markers, or []"
+)
 
 
 def table(
@@ -36,13 +47,24 @@ def table(
     label_column: str | None = None,
     group: str | None = None,
     extension: str | None = None,
+    missing: Collection[str] | None = None,
 ) -> Source:
-    """`group` is a column. `extension` chooses among files that share a name."""
+    """A source from a folder of images and a CSV file.
+
+    Args:
+        path: The folder.
+        labels: The CSV file.
+        id_column: The column that names the images. It is found if not given.
+        label_column: The column of labels. It is found if not given.
+        group: The column of patients or slides, each of which stays in one split.
+        extension: Chooses among files with the same name.
+        missing: The cells that mean no value, besides empty ones. By default, the usual markers.
+    """
     root, sheet = existing(path, "data.path"), existing(labels, "data.labels")
-    rows = read_rows(sheet)
+    parsed = read_table(sheet, is_heading, key="data.labels", multiline=True)
     files = with_extension(images_under(root, expected=sheet), extension)
     index = Index(files)
-    columns, rows = find_columns(sheet, rows, index, id_column, label_column, group)
+    columns, rows = find_columns(parsed, index, id_column, label_column, group)
     candidates = [index.find(row.cell(columns.id)) for row in rows]
     masks = find_masks(candidates, files)
     matches = [
@@ -50,16 +72,21 @@ def table(
         for row, names in zip(rows, candidates, strict=True)
     ]
     _refuse_ambiguity(sheet, rows, matches, columns)
-    row_of, faults = _pair(sheet, rows, matches, columns)
+    markers = _markers(rows, columns, missing)
+    row_of, faults = _pair(sheet, rows, matches, columns, markers)
     if faults:
-        refuse(faults + _broken([files[name] for name in row_of]))
+        advice = _MARKER_ADVICE if set().union(*markers.values()) - {""} and missing is None else ""
+        refuse(faults + _broken([files[name] for name in row_of]), advice)
     if unlisted := [name for name in files if name not in row_of and name not in masks]:
         log.warning(f"{sheet.name} has no row for these images, which go unused: {some(unlisted)}")
 
-    names = tuple(name for name in files if name in row_of)  # whatever the order of the rows
+    names = tuple(name for name in files if name in row_of)  # The rows' order has no effect.
     paths = tuple(files[name] for name in names)
     numbers, classes = encode([_value(row_of[name], columns.label) for name in names], sheet)
     require_two(classes, sheet, "is data.label_column right?")
+    if missing is None:
+        warn_of_markers(classes, sheet.name, "list it in data.missing")
+    warn_unless_categorical(classes, sheet.name)
     groups = None
     if columns.group is not None:
         # Merging two spellings of a patient is harmless, and keeping them apart is a leak.
@@ -71,7 +98,7 @@ def table(
         names=names,
         labels=numbers,
         classes=classes,
-        sides=np.full(len(names), TRAIN),
+        splits=np.full(len(names), TRAIN),
         groups=groups,
     )
 
@@ -89,14 +116,28 @@ def _refuse_ambiguity(
         )
 
 
+def _markers(
+    rows: Sequence[Row], columns: Columns, missing: Collection[str] | None
+) -> dict[int, set[str]]:
+    """For the label's column and the group's, the cells that mean no value."""
+    if missing is not None:
+        return {column: {"", *map(str, missing)} for column in columns.values}
+    markers = {i: {row.cell(i) for row in rows if is_missing(row.cell(i))} for i in columns.values}
+    return markers | {columns.label: missing_labels({row.cell(columns.label) for row in rows})}
+
+
 def _pair(
-    sheet: Path, rows: Sequence[Row], matches: Sequence[Sequence[str]], columns: Columns
+    sheet: Path,
+    rows: Sequence[Row],
+    matches: Sequence[Sequence[str]],
+    columns: Columns,
+    markers: Mapping[int, set[str]],
 ) -> tuple[dict[str, Row], list[str]]:
     """Each file's row, and what is wrong with the other rows."""
     row_of: dict[str, Row] = {}
     faults, repeats = [], Counter[str]()
     for row, names in zip(rows, matches, strict=True):
-        fault = _fault(row, names, columns)
+        fault = _fault(row, names, columns, markers)
         first = row_of.setdefault(names[0], row) if names else row
         if not fault and first is not row:
             repeats[names[0]] += 1
@@ -109,18 +150,19 @@ def _pair(
     return row_of, faults
 
 
-def _fault(row: Row, names: Sequence[str], columns: Columns) -> str | None:
+def _fault(
+    row: Row, names: Sequence[str], columns: Columns, markers: Mapping[int, set[str]]
+) -> str | None:
     id_ = row.cell(columns.id)
-    if len(row.cells) > columns.width:
-        return f"{len(row.cells)} cells under {columns.width} headings"
+    if row.width > columns.width:
+        return f"{row.width} cells under {columns.width} headings"
     if any("\n" in row.cell(column) for column in (columns.id, *columns.values)):
         return "a cell runs over several lines"
     if not names:
         return f"no image for '{id_}'" if id_ else "no image id"
-    if not row.cell(columns.label):
-        return f"no label for '{id_}'"
-    if columns.group is not None and not row.cell(columns.group):
-        return f"no group for '{id_}'"
+    for column, role in zip(columns.values, ("label", "group"), strict=False):
+        if (cell := row.cell(column)) in markers[column]:
+            return f"no {role} for '{id_}'" + (f" (it says {cell})" if cell else "")
     return None
 
 

@@ -1,0 +1,101 @@
+"""From the labels that a user gives to numbered classes."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from holdover.data.files import some
+from holdover.errors import UserError
+from holdover.formats.order import natural
+from holdover.formats.tables import is_missing
+
+log = logging.getLogger(__name__)
+
+_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?%?")
+_LIKELY_NAMES = re.compile(r"none|-+", re.IGNORECASE)  # as in mild and none, or in + and -
+
+
+def encode(labels: Sequence[str], where: object) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Each label's number, and the classes in natural order."""
+    classes = tuple(sorted(set(labels), key=natural))
+    spellings: dict[str, list[str]] = {}
+    for name in classes:
+        spellings.setdefault(name.casefold(), []).append(name)
+    if twins := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
+        log.warning(f"{where}: these differ only in case, and are separate classes: {some(twins)}")
+    number = {name: i for i, name in enumerate(classes)}
+    return np.array([number[label] for label in labels], np.int32), classes
+
+
+def require_two(classes: Sequence[str], where: object, advice: str) -> None:
+    if len(classes) < 2:
+        raise UserError(f"{where} has only the class '{classes[0]}'; {advice}")
+
+
+def as_text(labels: np.ndarray, count: int) -> list[str]:
+    """An array with a whole number or a name for each of `count` images, as class names."""
+    if labels.shape not in ((count,), (count, 1)):
+        raise UserError(
+            f"the shape {labels.shape} is not one label for each of {count} images; "
+            "one-hot and multi-label targets are not supported"
+        )
+    if labels.dtype.kind == "f":
+        if not (np.isfinite(labels) & (labels == labels.round())).all():
+            raise UserError("labels must be whole numbers or text, not continuous or missing")
+        labels = labels.astype(int)
+    if labels.dtype == object and not all(isinstance(n, str | int) for n in labels.ravel()):
+        raise UserError("labels must be whole numbers or text, and none may be missing")
+    return labels.ravel().astype(str).tolist()
+
+
+def missing_labels(labels: Collection[str]) -> set[str]:
+    """The labels that stand for no value. `None` and `-` do so only among numbers."""
+    markers = set(filter(is_missing, labels))
+    if all(_NUMBER.fullmatch(label) for label in set(labels) - markers):
+        return markers
+    return {label for label in markers if not _LIKELY_NAMES.fullmatch(label)}
+
+
+def warn_of_markers(classes: Sequence[str], where: object, advice: str) -> None:
+    if markers := [f"'{name}'" for name in classes if is_missing(name)]:
+        log.warning(f"{where}: {some(markers)} counts as a class; if it means no label, {advice}")
+
+
+def warn_unless_categorical(classes: Sequence[str], where: object) -> None:
+    """Measurements and lists of labels train without an error, but not as their author meant."""
+    if _look_continuous(classes):
+        log.warning(
+            f"{where}: the labels look like continuous values ({some(classes, 3)}), but each of "
+            f"the {len(classes)} counts as a separate class, with no order; bin them to classify"
+        )
+    elif lists := _lists_of_labels(classes):
+        log.warning(
+            f"{where}: {some(lists, 3)} looks like several labels in one, but counts as a class "
+            "of its own; multi-label targets are not supported"
+        )
+
+
+def _look_continuous(classes: Sequence[str]) -> bool:
+    """Class numbers are whole, and count up from 0 or 1 with few gaps."""
+    if len(classes) < 3 or not all(map(_NUMBER.fullmatch, classes)):
+        return False
+    if not all(re.fullmatch(r"-?\d{1,18}", name) for name in classes):
+        return True
+    values = list(map(int, classes))
+    return len(values) > 10 and (min(values) not in (0, 1) or max(values) > 1.1 * len(values))
+
+
+def _lists_of_labels(classes: Sequence[str]) -> list[str]:
+    """Names with a bar, or made of other classes, or that list an item which another one has."""
+    items = {name: set(re.split(r"\s*[;,+&]\s*", name.strip("[]()"))) - {""} for name in classes}
+    uses = Counter(item for own in items.values() for item in own)
+    return [
+        f"'{name}'"
+        for name in classes
+        if "|" in name
+        or (len(items[name]) > 1 and any(uses[item] > 1 for item in items[name]))
+        or (len(words := re.split("[ /]", name)) > 1 and all(word in items for word in words))
+    ]

@@ -1,0 +1,80 @@
+"""Images and labels that a user's own code gives, in place of files in a known layout."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from holdover.data.images import standardize
+from holdover.data.labels import (
+    as_text,
+    encode,
+    require_two,
+    warn_of_markers,
+    warn_unless_categorical,
+)
+from holdover.data.preprocessing import block_of
+from holdover.data.source import SPLITS, TRAIN, Pictures, Source, count, from_pictures
+from holdover.errors import UserError, suggest
+
+
+def arrays(given: Any, origin: str, *, labelled: bool = True) -> Source:
+    """A source from data in memory.
+
+    Args:
+        given: `(images, labels)`, or a mapping from `train`, `val` and `test` to such pairs. The
+            images are one array, or a sequence of arrays, PIL images or paths. The labels are whole
+            numbers or names.
+        origin: A name for the data. The decode cache keeps one version of each.
+        labelled: If false, images may also come without labels.
+    """
+    pictures, labels = unpack(given, labelled=labelled)
+    if not labelled and any(part is None for part in labels.values()):
+        return from_pictures(origin, pictures, None, ())
+    names = []
+    for split, part in labels.items():
+        try:
+            names += as_text(np.asarray(part), count(pictures[split]))
+        except ValueError as error:
+            raise UserError(f"data: {SPLITS[split]} labels: {error}") from error
+    numbers, classes = encode(names, "data")
+    if labelled:
+        require_two(classes, "data: it", "a classifier needs two or more")
+    warn_of_markers(classes, "data", "leave those images out")
+    warn_unless_categorical(classes, "data")
+    return from_pictures(origin, pictures, numbers, classes)
+
+
+def unpack(given: Any, *, labelled: bool) -> tuple[dict[int, list[Pictures]], dict[int, Any]]:
+    """The pictures and the labels of each split that `given` has."""
+    parts = given if isinstance(given, Mapping) else {SPLITS[TRAIN]: given}
+    if unknown := [name for name in parts if name not in SPLITS]:
+        raise UserError(f"data: {unknown[0]!r} is not a split; {suggest(unknown[0], SPLITS)}")
+    if SPLITS[TRAIN] not in parts:
+        raise UserError("data: there is no train split")
+    pictures, labels = {}, {}
+    for split, name in enumerate(SPLITS):
+        if name in parts:
+            is_pair = isinstance(parts[name], tuple) and len(parts[name]) == 2
+            if labelled and not is_pair:
+                found = type(parts[name]).__name__
+                raise UserError(f"data: expected a tuple (images, labels) for {name}, not {found}")
+            images, labels[split] = parts[name] if is_pair else (parts[name], None)
+            try:
+                pictures[split] = _pictures(images)
+            except (ValueError, TypeError) as error:
+                raise UserError(f"data: {name} images: {error}") from error
+    return pictures, labels
+
+
+def _pictures(images: Any) -> list[Pictures]:
+    if isinstance(images, str | os.PathLike) or not len(images):
+        raise UserError("expected one or more images, in an array or a sequence")
+    if getattr(images, "ndim", 1) > 1:
+        return [standardize(np.asarray(images))]
+    return [
+        Path(image) if isinstance(image, str | os.PathLike) else block_of(number, image)
+        for number, image in enumerate(images)
+    ]

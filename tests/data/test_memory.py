@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from PIL import Image
+
+from holdover.data import arrays
+from holdover.errors import UserError
+
+IMAGES = np.zeros((2, 4, 4), np.uint8)
+
+
+def test_arrays_pil_images_and_paths_give_the_same_pixels(noise, save, unsplit):
+    images = noise((3, 8, 10, 3))
+    mixed = [images[0], Image.fromarray(images[1]), save("a.png", images[2])]
+    data = unsplit(arrays({"test": (mixed, [10, 2, 2]), "train": (images, [2, 2, 10])}, "mine"))
+    assert (data.classes, data.test.labels.tolist()) == (("2", "10"), [1, 0, 0])
+    assert_array_equal(data.train.take(range(3)), images)
+    assert_array_equal(data.test.take(range(3)), images)
+
+
+def test_other_images_under_one_origin_are_decoded_anew(noise, unsplit):
+    for images in noise((2, 3, 4, 4, 1)):
+        data = unsplit(arrays(images, "mine", labelled=False))
+        assert_array_equal(data.train.take(range(3)), images)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (IMAGES, r"expected a tuple \(images, labels\)"),
+        (None, "not NoneType"),
+        ((IMAGES, None), "train labels"),
+        ({"train": (IMAGES, [0, 1]), "vall": ()}, "did you mean val"),
+        ({"test": (IMAGES, [0, 1])}, "no train split"),
+        ((IMAGES, [0, 1, 2]), "one label for each of 2"),
+        ((IMAGES, [0.5, 1]), "whole numbers"),
+        ((IMAGES, ["a", None]), "missing"),
+        ((IMAGES, [0, 0]), "only the class"),
+        ((IMAGES - 1.0, [0, 1]), "rescale"),
+        (([], []), "one or more images"),
+    ],
+)
+def test_a_mistake_gets_one_line(given, message):
+    with pytest.raises(UserError, match=f"^data: .*{message}"):
+        arrays(given, "mine")
