@@ -2,8 +2,9 @@
 
 import json
 import logging
-import shutil
+import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -11,16 +12,19 @@ from typing import Any, Literal
 import jax
 from flax import serialization
 
-from holdover.core.items import read_item, write_item
+from holdover.core.items import read_item, verify_item, write_item
 from holdover.core.task import State
-from holdover.errors import RunError, UserError, blame
-from holdover.runs.checksums import is_intact, seal
-from holdover.runs.files import sync
+from holdover.errors import RunError, UserError, blame, suggest
+from holdover.runs.checksums import MANIFEST, is_intact, seal
+from holdover.runs.files import remove_folder, sync
+from holdover.runs.folder import owner_mark
+from holdover.runs.parsing import read_mapping
 
-Which = Literal["last", "best"]
+Which = Literal["last", "best"] | int  # A number means the checkpoint at the end of that epoch.
 
 _POSITION = "position.json"
 _STORED_ITERATIONS = "stretches"  # Format 1 stores the count of iterations under this key.
+_INTERIM = "interim"  # An empty file in a checkpoint that was saved only because of a signal.
 _log = logging.getLogger(__name__)
 
 
@@ -35,25 +39,34 @@ class Position:
     times: dict[str, float] = field(default_factory=dict)
     confirmed: float | None = None  # the main metric, where fresh cases confirmed the goal
     stopped: str | None = None  # why the run ended early, if it did
-    best: list[Any] | None = None  # the state of early stopping
+    stopped_of: int | None = None  # the epochs that were planned when it did
+
+    @property
+    def is_mid_epoch(self) -> bool:
+        return bool(self.totals or self.times.get("epoch_time"))
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """One saved state, with the position of the loop."""
+
     path: Path
 
     def position(self) -> Position:
-        stored = json.loads((self.path / _POSITION).read_text())
-        return Position(iterations=stored.pop(_STORED_ITERATIONS), **stored)
+        stored = read_mapping(self.path / _POSITION)
+        with blame(f"{self.path / _POSITION} is damaged"):
+            return Position(iterations=stored.pop(_STORED_ITERATIONS), **stored)
 
     def holds(self, *items: str) -> bool:
+        """Whether the position and each of `items` match their checksums."""
         return all(is_intact(self.path, part) for part in (_POSITION, *items))
 
     def read(self, item: str) -> dict[str, Any]:
         """One item as nested dicts of NumPy arrays, whatever devices it was saved from."""
         if not self.holds(item):
             raise UserError(f"{self.path} has no intact {item}; load the run again")
-        return read_item(self.path / item)
+        with blame(f"cannot read {self.path / item}"):
+            return read_item(self.path / item)
 
     def restore(self, like: State) -> State:
         """The whole state. `like` gives its structure, and needs to hold no data."""
@@ -63,7 +76,7 @@ class Checkpoint:
             )
 
     def _restore(self, name: str, like: Any) -> Any:
-        """Lets go of each array as it reaches the device: a replay may not fit in memory twice."""
+        """Frees each array once it is on the device, since a replay may not fit in memory twice."""
         structure: Any = jax.tree.structure(like)
         saved = structure.flatten_up_to(serialization.from_state_dict(like, self.read(name)))
         return structure.unflatten(
@@ -73,20 +86,35 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """A run's checkpoints.
+
+    Attributes:
+        path: Their folder, directly inside the run's. It may be a link to another disk.
+        keep: How many of the last ones are kept beside the best, or "all".
+    """
+
     path: Path
+    keep: int | Literal["all"] = 2
 
     def newest_first(self) -> list[Checkpoint]:
-        folders = [path for path in self.path.glob("*") if path.name.isdigit()]
+        folders = filter(_is_checkpoint, self.path.glob("*"))
         return [Checkpoint(path) for path in sorted(folders, key=lambda path: -int(path.name))]
 
     def find(self, which: Which, items: Sequence[str]) -> Checkpoint | None:
-        """The last or best checkpoint whose `items` are intact; None if none was ever saved."""
-        candidates = self.newest_first()
-        if not candidates:
+        """The checkpoint `which`, with `items` intact, or None if none was ever saved.
+
+        A damaged last or best one gives way to the next in line, with a warning.
+        """
+        if which not in ("last", "best") and type(which) is not int:
+            advice = suggest(which, ("last", "best", "the number of an epoch"))
+            raise UserError(f"checkpoint: not {which!r}; {advice}")
+        if not (candidates := self.newest_first()):
             return None
+        if isinstance(which, int):
+            return self._after_epoch(which, items)
         if which == "best":
             # One whose score is unreadable may have been the best, so it gets its warning.
-            candidates = [c for c in candidates if not c.holds()] + self._best_first()
+            candidates = [c for c in candidates if not c.holds()] + _best_first(self._positions())
             if not candidates:
                 raise UserError(f"no checkpoint in {self.path} was evaluated; use the last one")
         for candidate in candidates:
@@ -94,55 +122,127 @@ class Checkpoints:
                 return candidate
             _log.warning("checkpoint %s is damaged; falling back to the one before", candidate.path)
         raise UserError(
-            f"every checkpoint in {self.path} is damaged; restore them from a copy, "
-            "or move that folder away and resume to train from the start"
+            f"every checkpoint in {self.path} is damaged; "
+            "restore them from a copy, or train a new run in another folder"
         )
 
     def is_best(self, score: list[float]) -> bool:
-        return all(score >= (c.position().score or []) for c in self._best_first())
+        return all(_rank(score) >= _rank(p.score or []) for p in self._positions().values())
 
-    def save(self, state: State, position: Position) -> None:
-        """Adds a checkpoint, then drops all but the last two and the best."""
-        draft = self.path / ".draft"
-        try:
-            with blame(f"cannot save a checkpoint in {self.path}", RunError):
-                _write(draft, state, position)
+    def save(self, state: State, position: Position, *, due: bool = True) -> None:
+        """Adds a checkpoint. Only once it has read back are older ones removed.
+
+        Args:
+            state: What to save.
+            position: Where the loop stands.
+            due: False for a save that an unbroken run would not make. It displaces no other
+                checkpoint, and the next save removes it.
+        """
+        draft = self._scratch(".draft")
+        with blame(f"cannot save a checkpoint in {self.path}", RunError):
+            try:
+                _write(draft, state, position, [self._mark] + [_INTERIM] * (not due))
                 draft.rename(self.path / str(position.iterations))
                 sync(self.path)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-        keep = self.newest_first()[:2] + self._best_first()[:1]
-        self._remove([c for c in self.newest_first() if c not in keep])
+            except UserError as error:  # It comes from reading back, and is not the user's fault.
+                raise ValueError("what was written does not read back") from error
+            finally:
+                remove_folder(draft)
+        self._prune()
 
     def rewind(self, iterations: int) -> None:
         """Drops the damaged checkpoints past `iterations`: a resumed run will write them again."""
         self._remove([c for c in self.newest_first() if int(c.path.name) > iterations])
+        self._prune()  # A kill may have come between the last save and its pruning.
 
-    def _best_first(self) -> list[Checkpoint]:
-        scores = {c: c.position().score for c in self.newest_first() if c.holds()}
-        ranked = {checkpoint: score for checkpoint, score in scores.items() if score}
-        return sorted(ranked, key=ranked.__getitem__, reverse=True)
+    def _after_epoch(self, epoch: int, items: Sequence[str]) -> Checkpoint:
+        kept = {p.epochs: c for c, p in self._positions().items() if not p.is_mid_epoch}
+        if epoch in kept and kept[epoch].holds(*items):
+            return kept[epoch]
+        fault = "is damaged" if kept.pop(epoch, None) else "is not kept"
+        raise UserError(
+            f"checkpoint: epoch {epoch} {fault}; the run has {_spans(sorted(kept)) or 'no other'} "
+            "(a run with checkpoint.keep=all keeps each one that it saves)"
+        )
+
+    def _positions(self) -> dict[Checkpoint, Position]:
+        """Of the checkpoints whose position is intact, newest first."""
+        return {c: c.position() for c in self.newest_first() if c.holds()}
+
+    def _prune(self) -> None:
+        present = self.newest_first()
+        regular = [c for c in present if not (c.path / _INTERIM).exists()]
+        if self.keep != "all":
+            regular = regular[: self.keep] + _best_first(self._positions())[:1]
+        kept = {*present[:1], *regular}
+        self._remove([c for c in present if c not in kept])
 
     def _remove(self, checkpoints: list[Checkpoint]) -> None:
-        trash = self.path / ".trash"  # renamed first, so that no half-deleted one stays listed
+        trash = self._scratch(".trash")
+        remove_folder(trash)
         for checkpoint in checkpoints:
-            shutil.rmtree(trash, ignore_errors=True)
-            shutil.rmtree(checkpoint.path.rename(trash))
+            # Behind a link there may be checkpoints of other runs, or of a copy of this one.
+            if not self.path.is_symlink() or (checkpoint.path / self._mark).exists():
+                # It is renamed first, so that no half-deleted checkpoint stays listed.
+                remove_folder(checkpoint.path.rename(trash))
+
+    def _scratch(self, name: str) -> Path:
+        """Behind a link, a name as common as .trash may belong to someone else."""
+        return self.path / (f"{name}-{self._mark}" if self.path.is_symlink() else name)
+
+    @property
+    def _mark(self) -> str:
+        return owner_mark(self.path.parent)
 
 
 def items_of(state: State) -> dict[str, Any]:
     return {name: item for name, item in vars(state).items() if item is not None}
 
 
-def _write(folder: Path, state: State, position: Position) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+def _is_checkpoint(path: Path) -> bool:
+    """A folder that merely has a number for its name is someone else's, and is left alone."""
+    signs = (MANIFEST, _POSITION, "model/_METADATA")
+    return bool(re.fullmatch("[0-9]+", path.name)) and any((path / s).exists() for s in signs)
+
+
+def _best_first(positions: dict[Checkpoint, Position]) -> list[Checkpoint]:
+    scores = {checkpoint: _rank(p.score) for checkpoint, p in positions.items() if p.score}
+    return sorted(scores, key=scores.__getitem__, reverse=True)
+
+
+def _rank(score: list[float]) -> tuple[int, list[float]]:
+    """A score grows when a metric first appears, and then outranks the scores that lack it."""
+    return len(score), score
+
+
+def _spans(epochs: list[int]) -> str:
+    """Such as "epochs 3, 7 to 20", so that a long list still fits one line."""
+    present = set(epochs)
+    starts = [epoch for epoch in epochs if epoch - 1 not in present]
+    ends = [epoch for epoch in epochs if epoch + 1 not in present]
+    spans = [
+        f"{start} to {end}" if end > start + 1 else ", ".join(map(str, range(start, end + 1)))
+        for start, end in zip(starts, ends, strict=True)
+    ]
+    return f"epoch{'s' * (len(epochs) > 1)} {', '.join(spans)}" if spans else ""
+
+
+def _write(folder: Path, state: State, position: Position, marks: list[str]) -> None:
+    remove_folder(folder)
     folder.mkdir(parents=True)
-    for name, item in items_of(state).items():
-        write_item(folder / name, jax.device_get(serialization.to_state_dict(item)))
+    items = jax.device_get(serialization.to_state_dict(items_of(state)))
+    for name, arrays in items.items():
+        write_item(folder / name, arrays)
     stored = asdict(position)
     stored[_STORED_ITERATIONS] = stored.pop("iterations")
     (folder / _POSITION).write_text(json.dumps(stored))
-    seal(folder)
+    for mark in marks:
+        (folder / mark).touch()
+    with ThreadPoolExecutor(1) as pool:  # Sealing mostly waits for the disk, so read meanwhile.
+        sealed = pool.submit(seal, folder)
+        for name, arrays in items.items():
+            verify_item(folder / name, arrays)
+        sealed.result()
 
 
 def _to_device(saved: Any, like: Any) -> jax.Array:

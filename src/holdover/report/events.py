@@ -1,6 +1,5 @@
-"""The log again, for TensorBoard."""
+"""A copy of the log as TensorBoard events."""
 
-import shutil
 import time
 from pathlib import Path
 
@@ -8,15 +7,16 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.summary import scalar
 
-from holdover.runs.folder import Row
+from holdover.runs.files import remove_folder
+from holdover.runs.log import Row
 
 
 class Events:
-    """Writes in the caller's thread: SummaryWriter's own dies on a full disk, and then it hangs."""
+    """Writes in the caller's thread, since SummaryWriter hangs once a full disk ends its own."""
 
     def __init__(self, folder: Path) -> None:
         """Starts anew, so that a resumed run shows each epoch once."""
-        shutil.rmtree(folder, ignore_errors=True)
+        remove_folder(folder)
         folder.mkdir()
         self._writer = EventsWriter(str(folder / "events"))
 

@@ -1,6 +1,9 @@
 """Writes that survive a kill at any moment."""
 
+import errno
 import os
+import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +11,7 @@ from pathlib import Path
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """A failed write, unlike a failed `open`, does not say which file it was."""
+    """Adds `path` to an OSError that names no file, as a failed write does not."""
     try:
         yield
     except OSError as error:
@@ -18,15 +21,19 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def draft_of(path: Path) -> Path:
-    """It keeps the suffix, from which writers of pictures take their format."""
+    """Where `path` is written first. The suffix stays, since it tells a picture's format."""
     return path.absolute().with_name(f".draft-{path.name}")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives the file to write. Readers of `path` see the old one or the new one, never a part."""
+    """Gives the file to write. Readers of `path` see the old one or the new one, never a part.
+
+    A link at `path` or at its draft is replaced, and what it led to stays as it was.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = draft_of(path)
+    draft.unlink(missing_ok=True)
     try:
         with naming(path):
             yield draft
@@ -47,10 +54,26 @@ def append_line(path: Path, line: str) -> None:
     sync(path)
 
 
+def remove_folder(path: Path) -> None:
+    """Removes a folder, if there is one. Of a link, it removes only the link."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+    else:
+        shutil.rmtree(path, ignore_errors=True)
+
+
 def sync(path: Path) -> None:
     """Waits until a file, or a folder's list of names, is on the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
+    # Windows cannot open a folder, and flushes only a file that is open for writing.
+    is_windows = sys.platform == "win32"
+    if is_windows and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if is_windows else os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems cannot sync a folder either.
+        if not (error.errno in (errno.EINVAL, errno.ENOTSUP) and path.is_dir()):
+            raise
     finally:
         os.close(descriptor)

@@ -1,10 +1,13 @@
 """The run folder: plain files that can be moved, copied and read without Holdover."""
 
+import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping
+import math
+import os
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn, Self
@@ -14,28 +17,25 @@ import yaml
 
 from holdover.errors import UserError
 from holdover.runs.files import append_line, draft_of, write_atomically
+from holdover.runs.links import leads_outside, refuse_links, refuse_outside
+from holdover.runs.log import Row, read_lines, read_rows
+from holdover.runs.parsing import damaged, parse_yaml, read_mapping
 
 FORMAT = 1
 
-Row = dict[str, float]
-
 _LOCK, _CONFIG, _METADATA, _INFO = ".lock", "config.yaml", "spec.json", "run.json"
+_CHECKPOINTS, _LOG = "checkpoints", "metrics.jsonl"
 _INFO_TYPES = {
     **dict.fromkeys(("format", "threads", "jobs"), int),
     **dict.fromkeys(("main_metrics", "import_paths", "resumed_on"), list),
     "versions": dict,
 }
 _log = logging.getLogger(__name__)
-# libyaml, where PyYAML has it: parsing in Python would be most of the time to read a sweep.
-_SafeLoader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
-def _is_row(parsed: object) -> bool:
-    return isinstance(parsed, dict) and type(parsed.get("epoch")) in (int, float)
-
-
-def _damaged(path: Path, how: str) -> UserError:
-    return UserError(f"{path} is damaged: {how}; restore it from a copy")
+def owner_mark(run: Path) -> str:
+    """The name of an empty file in each checkpoint, which tells the folder that saved it."""
+    return f"run-{hashlib.sha256(os.fsencode(os.path.realpath(run))).hexdigest()[:16]}"
 
 
 class _Entries(dict[str, Any]):
@@ -46,17 +46,20 @@ class _Entries(dict[str, Any]):
         self._path = path
 
     def __missing__(self, key: str) -> NoReturn:
-        raise _damaged(self._path, f"it has no {key}")
+        raise damaged(self._path, f"it has no {key}")
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The files of one run. Without `trust`, no link that leads out of the folder is followed."""
+
     path: Path
+    trust: bool = field(default=False, compare=False)
 
     @classmethod
-    def open(cls, path: str | PathLike[str]) -> Self:
+    def open(cls, path: str | PathLike[str], *, trust: bool = False) -> Self:
         """An existing run, in a format that this release can read."""
-        folder = cls(Path(path).expanduser().resolve())
+        folder = cls(Path(path).expanduser().resolve(), trust)
         if not folder.is_run():
             raise UserError(f"{path} is not a run: {folder._why_not_a_run()}")
         found = folder.info()["format"]
@@ -68,15 +71,21 @@ class RunFolder:
         return folder
 
     def is_run(self) -> bool:
-        return (self.path / _INFO).is_file()
+        return os.path.lexists(self.path / _INFO)
 
     @property
     def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
+        """It may be a link to another disk, which needs no trust once this run has saved there."""
+        path = self.path / _CHECKPOINTS
+        if not self.trust:
+            if leads_outside(path, self.path) and not any(path.glob(f"*/{owner_mark(self.path)}")):
+                refuse_outside(path, self.path)
+            refuse_links(path, path)
+        return path
 
     @property
     def log(self) -> Path:
-        return self.path / "metrics.jsonl"
+        return self.path / _LOG
 
     @property
     def events(self) -> Path:
@@ -88,39 +97,30 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         """Plain data: no tag is constructed and no `${...}` is resolved."""
-        return self._read(_CONFIG, lambda text: yaml.load(text, _SafeLoader))
+        return read_mapping(self._readable(_CONFIG))
 
     def metadata(self) -> dict[str, Any]:
-        return _Entries(self._read(_METADATA, json.loads), self.path / _METADATA)
+        return _Entries(read_mapping(self._readable(_METADATA)), self.path / _METADATA)
 
     def info(self) -> dict[str, Any]:
-        info = self._read(_INFO, json.loads)
+        info = read_mapping(self._readable(_INFO))
         for key, kind in _INFO_TYPES.items():
             if key in info and not isinstance(info[key], kind):
-                raise _damaged(self.path / _INFO, f"its {key} is {info[key]!r}")
+                raise damaged(self.path / _INFO, f"its {key} is {info[key]!r}")
         return _Entries(info, self.path / _INFO)
 
     def rows(self) -> list[Row]:
         """The log, one row an epoch. A line that a kill has torn is passed over."""
-        if not self.log.exists():
-            return []
-        lines = self.log.read_bytes().splitlines()
-        with suppress(ValueError):  # a sound log is parsed in one call, which is much faster
-            rows = json.loads(b"[%b]" % b",".join(lines))
-            if len(rows) == len(lines) and all(map(_is_row, rows)):
-                return rows
-        rows = []
-        for number, line in enumerate(lines, start=1):
-            row = None
-            with suppress(ValueError):
-                row = json.loads(line)
-            if _is_row(row):
-                rows.append(row)
-            elif line.strip():
-                _log.warning("%s, line %d, is damaged and was passed over", self.log, number)
-        return rows
+        return read_rows(self._readable(_LOG))
 
     def refuse_if_taken(self, key: str = "run_dir") -> None:
+        try:
+            str(self.path).encode()  # The config, which names the folder, is UTF-8.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                self.path.stat()
+        except (OSError, ValueError) as error:
+            reason = error.strerror if isinstance(error, OSError) else "its name is not text"
+            raise UserError(f"{key}: cannot use {str(self.path)!a}: {reason}") from error
         if self.is_run():
             raise UserError(
                 f"{key}: {self.path} already holds a run; "
@@ -132,9 +132,13 @@ class RunFolder:
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Makes this job the folder's only writer. The lock ends with the process."""
-        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        if self.is_run() and not self.trust:  # A task may write anywhere in its run.
+            refuse_links(self.path, self.path, skip=self.checkpoints)
+        lock = filelock.FileLock(path := self.path / _LOCK, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
+            if path.is_symlink():
+                path.unlink()
             lock.acquire()
         except filelock.Timeout as error:
             raise UserError(f"another job is writing {self.path}; wait for it or end it") from error
@@ -158,6 +162,10 @@ class RunFolder:
 
     def write_config(self, config: Mapping[str, Any]) -> None:
         text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
+        try:
+            parse_yaml(text)
+        except ValueError as error:
+            raise UserError(f"the run's config could not be read back: {error}") from error
         write_atomically(self.path / _CONFIG, text)
 
     def update_info(self, **changes: Any) -> None:
@@ -178,11 +186,51 @@ class RunFolder:
     def append_row(self, row: Row) -> None:
         append_line(self.log, json.dumps(row))
 
+    def check_resumable(self, epochs: int | None) -> None:
+        """Refuses a resume that would erase the log, or leave a gap in it.
+
+        Args:
+            epochs: Those finished at the checkpoint to resume from, or None if there is none.
+        """
+        if epochs is None and self._has_saved():
+            raise UserError(
+                f"the checkpoints in {self.path / _CHECKPOINTS} are gone, so the run cannot go "
+                "on; restore them from a copy, or train a new run in another folder"
+            )
+        if epochs and (lines := len(read_lines(self._readable(_LOG)))) < epochs:
+            state = f"has only {lines} of {epochs} epochs" if self.log.exists() else "is gone"
+            raise UserError(
+                f"{self.log} {state}; restore it from a copy, "
+                "or start a new run from these weights with init_from"
+            )
+
     def rewind_log(self, epochs: int) -> list[Row]:
         """Keeps the rows of the first `epochs`: a resumed run will write the later ones again."""
-        rows = [row for row in self.rows() if row["epoch"] <= epochs]
-        write_atomically(self.log, "".join(json.dumps(row) + "\n" for row in rows))
+        logged = self.rows()
+        rows = [row for row in logged if row["epoch"] <= epochs]
+        if (dropped := len(logged) - len(rows)) and dropped > self._epochs_between_saves():
+            # A kill cannot cost this many epochs, so checkpoints were damaged or deleted.
+            copy = self.log.with_name(f"{_LOG}.until-{len(logged)}")
+            write_atomically(copy, _as_lines(logged))
+            _log.warning("the run goes back to epoch %d; its log so far is in %s", epochs, copy)
+        elif dropped and not rows:
+            _log.warning("the run has no checkpoint of a whole epoch, so its log begins anew")
+        write_atomically(self.log, _as_lines(rows))
         return rows
+
+    def _has_saved(self) -> bool:
+        """Whether the run got past a checkpoint. An epoch's row is written before its save."""
+        info, earlier = self.info(), self.rows()[:-1]
+        scores = [row.get(str(name)) for row in earlier for name in info.get("main_metrics", [])]
+        had_a_best = any(isinstance(score, float) and math.isfinite(score) for score in scores)
+        was_due = len(earlier) >= self._epochs_between_saves()
+        return info.get("status") == "finished" or had_a_best or was_due
+
+    def _epochs_between_saves(self) -> int:
+        match self.config():
+            case {"checkpoint": {"every": int(every)}}:
+                return every
+        return 1
 
     def _is_vacant(self) -> bool:
         """Empty, or holding only what a job wrote that was killed inside `create`."""
@@ -199,16 +247,15 @@ class RunFolder:
             return f"name one of the runs in it, such as {inner.parent}{whole * is_sweep}"
         return f"it has no {_INFO}"
 
-    def _read(self, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+    def _readable(self, name: str) -> Path:
         path = self.path / name
-        try:
-            content = parse(path.read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError, yaml.YAMLError) as error:
-            reason = " ".join(str(error).split())
-            raise UserError(f"cannot read {path} ({reason}); restore it from a copy") from error
-        if not isinstance(content, dict):
-            raise _damaged(path, "it holds no mapping")
-        return content
+        if not self.trust:
+            refuse_outside(path, self.path)
+        return path
 
     def _write_json(self, name: str, content: Mapping[str, Any]) -> None:
         write_atomically(self.path / name, json.dumps(content, indent=2) + "\n")
+
+
+def _as_lines(rows: list[Row]) -> str:
+    return "".join(json.dumps(row) + "\n" for row in rows)

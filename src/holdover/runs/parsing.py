@@ -1,0 +1,103 @@
+"""Reads YAML and JSON as plain data, within limits that keep a small file from costing much."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from holdover.errors import UserError
+
+MOST_BYTES = 2**24
+MOST_LEVELS = 50
+MOST_YAML_VALUES = 200_000
+
+_TOO_DEEP = f"it is nested more than {MOST_LEVELS} levels deep"
+# libyaml, where PyYAML has it: parsing in Python would be most of the time to read a sweep.
+_SafeLoader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+
+
+def read_mapping(path: Path, most_bytes: int = MOST_BYTES) -> dict[str, Any]:
+    """The mapping in a .json or .yaml file. No tag is constructed and no `${...}` is resolved."""
+    try:
+        if path.stat().st_size > most_bytes:
+            raise ValueError(f"it is larger than {most_bytes // 2**20} MB")
+        text = path.read_text(encoding="utf-8-sig")
+        content = parse_json(text) if path.suffix == ".json" else parse_yaml(text)
+    except (OSError, ValueError) as error:
+        reason = " ".join(str(error).split())
+        raise UserError(f"cannot read {path} ({reason}); restore it from a copy") from error
+    if not isinstance(content, dict):
+        raise damaged(path, "it holds no mapping")
+    return content
+
+
+def damaged(path: Path, how: str) -> UserError:
+    return UserError(f"{path} is damaged: {how}; restore it from a copy")
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Raises ValueError for what is not JSON, or is nested too deeply."""
+    try:
+        content = json.loads(text)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    _check_depth(content)
+    return content
+
+
+def parse_yaml(text: str) -> Any:
+    """Raises ValueError for what is not plain YAML, or is past the limits."""
+    check_yaml(text)
+    try:
+        content = yaml.load(text, _SafeLoader)
+    except yaml.YAMLError as error:
+        raise ValueError(str(error)) from error
+    _check_depth(content)  # Aliases can nest values more deeply than the text does.
+    return content
+
+
+def check_yaml(text: str) -> None:
+    """Raises ValueError if `text`, with each alias written out, would be past the limits.
+
+    It builds nothing, since a loader would overflow its stack or run for ever on such a text.
+    Errors of syntax are left for the loader to report.
+    """
+    values = characters = 0
+    unclosed: list[tuple[str | None, int, int]] = []  # an anchor, and both counts where it began
+    sizes: dict[str | None, tuple[int, int]] = {}
+    try:
+        for event in yaml.parse(text, _SafeLoader):
+            if isinstance(event, yaml.ScalarEvent):
+                sizes[event.anchor] = 1, len(event.value)
+                values, characters = values + 1, characters + len(event.value)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                unclosed.append((event.anchor, values, characters))
+                values += 1
+                if len(unclosed) > MOST_LEVELS:
+                    raise ValueError(_TOO_DEEP)
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, values_before, characters_before = unclosed.pop()
+                sizes[anchor] = values - values_before, characters - characters_before
+            elif isinstance(event, yaml.AliasEvent):
+                if any(anchor == event.anchor for anchor, _, _ in unclosed):
+                    raise ValueError(f"the alias *{event.anchor} contains itself")
+                more_values, more_characters = sizes.get(event.anchor, (0, 0))
+                values, characters = values + more_values, characters + more_characters
+            if values > MOST_YAML_VALUES or characters > MOST_BYTES:
+                raise ValueError(
+                    f"it holds more than {MOST_YAML_VALUES:,} values or "
+                    f"{MOST_BYTES // 2**20} MB, counting each alias as what it stands for"
+                )
+    except yaml.YAMLError as error:
+        if "nesting depth" in str(error):  # libyaml looks ahead, and may reach its own limit first.
+            raise ValueError(_TOO_DEEP) from error
+
+
+def _check_depth(content: Any) -> None:
+    level = [content]
+    for _ in range(MOST_LEVELS + 1):
+        if not (nested := [value for value in level if isinstance(value, dict | list | tuple)]):
+            return
+        level = [v for each in nested for v in (each.values() if isinstance(each, dict) else each)]
+    raise ValueError(_TOO_DEEP)
