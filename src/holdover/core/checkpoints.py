@@ -20,7 +20,7 @@ from holdover.runs.files import remove_folder, sync
 from holdover.runs.folder import owner_mark
 from holdover.runs.parsing import read_mapping
 
-Which = Literal["last", "best"] | int  # A number means the checkpoint at the end of that epoch.
+Which = Literal["last", "best"]
 
 _POSITION = "position.json"
 _STORED_ITERATIONS = "stretches"  # Format 1 stores the count of iterations under this key.
@@ -100,10 +100,11 @@ class Checkpoints:
         folders = filter(_is_checkpoint, self.path.glob("*"))
         return [Checkpoint(path) for path in sorted(folders, key=lambda path: -int(path.name))]
 
-    def find(self, which: Which, items: Sequence[str]) -> Checkpoint | None:
+    def find(self, which: Which | int, items: Sequence[str]) -> Checkpoint | None:
         """The checkpoint `which`, with `items` intact, or None if none was ever saved.
 
-        A damaged last or best one gives way to the next in line, with a warning.
+        A number means the one at the end of that epoch. A damaged last or best one gives way
+        to the next in line, with a warning.
         """
         if which not in ("last", "best") and type(which) is not int:
             advice = suggest(which, ("last", "best", "the number of an epoch"))
@@ -230,19 +231,21 @@ def _spans(epochs: list[int]) -> str:
 def _write(folder: Path, state: State, position: Position, marks: list[str]) -> None:
     remove_folder(folder)
     folder.mkdir(parents=True)
-    items = jax.device_get(serialization.to_state_dict(items_of(state)))
-    for name, arrays in items.items():
-        write_item(folder / name, arrays)
     stored = asdict(position)
     stored[_STORED_ITERATIONS] = stored.pop("iterations")
     (folder / _POSITION).write_text(json.dumps(stored))
     for mark in marks:
         (folder / mark).touch()
-    with ThreadPoolExecutor(1) as pool:  # Sealing mostly waits for the disk, so read meanwhile.
-        sealed = pool.submit(seal, folder)
-        for name, arrays in items.items():
-            verify_item(folder / name, arrays)
-        sealed.result()
+    # Each item is read back while the next is written. The model, which is smallest, comes last.
+    with ThreadPoolExecutor(2) as pool:
+        checks = []
+        for name, item in reversed(items_of(state).items()):
+            arrays = jax.device_get(serialization.to_state_dict(item))
+            write_item(folder / name, arrays)
+            checks.append(pool.submit(verify_item, folder / name, arrays))
+        seal(folder)
+        for check in checks:
+            check.result()
 
 
 def _to_device(saved: Any, like: Any) -> jax.Array:
