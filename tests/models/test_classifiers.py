@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,9 @@ from scipy import stats
 from holdover.errors import UserError
 from holdover.models import ConvNet, LeNet, ResNet
 
+# The programs are tiny, so optimising their machine code would take longer than running them.
+jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
 KEY = jax.random.key(0)
 
 
@@ -18,7 +23,7 @@ def shapes(model, *image):
 
 @pytest.fixture(scope="module")
 def lenet():
-    return jax.jit(LeNet(10).init)(KEY, jnp.zeros((1, 28, 28, 1)))
+    return jit(LeNet(10).init)(KEY, jnp.zeros((1, 28, 28, 1)))
 
 
 @pytest.mark.parametrize(
@@ -35,16 +40,16 @@ def test_parameter_counts(model, image, count):
 
 
 def test_lenet_is_two_linear_convolutions_and_two_dense_layers(lenet):
-    params = jax.tree.map(lambda leaf: np.float64(leaf) + 0.01, lenet["params"])
+    params = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64) + 0.01, lenet["params"])
     x = images = np.random.default_rng(0).random((2, 28, 28, 1))
     for layer in params["conv1"], params["conv2"]:
         windows = sliding_window_view(x, (5, 5), axis=(1, 2))
-        x = np.einsum("nhwcij,ijco->nhwo", windows, layer["kernel"]) + layer["bias"]
+        x = np.einsum("nhwcij,ijco->nhwo", windows, layer["kernel"], optimize=True) + layer["bias"]
         x = sliding_window_view(x, (2, 2), axis=(1, 2))[:, ::2, ::2].max(axis=(4, 5))
     x = np.maximum(x.reshape(2, -1) @ params["dense"]["kernel"] + params["dense"]["bias"], 0)
     logits = x @ params["head"]["kernel"] + params["head"]["bias"]
 
-    apply = jax.jit(LeNet(10).apply, static_argnames="method")
+    apply = jit(LeNet(10).apply, static_argnames="method")
     for method, expected in ("features", x), (None, logits):
         found = apply({"params": params}, images, method=method)
         assert_allclose(found, expected, atol=1e-5 * abs(expected).max())
@@ -91,7 +96,7 @@ def test_gradient_steps_fit_a_batch():
     model, labels = ConvNet(4), np.arange(8) % 4
     x = np.random.default_rng(0).normal(size=(8, 8, 8, 1)).astype(np.float32)
 
-    @jax.jit
+    @jit
     def step(variables):
         def loss(params):
             logits, new = model.apply(
@@ -103,10 +108,10 @@ def test_gradient_steps_fit_a_batch():
         params = jax.tree.map(lambda p, g: p - 0.02 * g, variables["params"], gradients)
         return new | {"params": params}
 
-    variables = jax.jit(model.init)(KEY, x)
+    variables = jit(model.init)(KEY, x)
     for _ in range(30):
         variables = step(variables)
-    assert jax.jit(model.apply)(variables, x).argmax(-1).tolist() == labels.tolist()
+    assert jit(model.apply)(variables, x).argmax(-1).tolist() == labels.tolist()
 
 
 @pytest.mark.parametrize(("model", "side"), [(LeNet(2), 16), (ConvNet(2), 4), (ResNet(2), 8)])

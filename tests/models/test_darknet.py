@@ -160,9 +160,37 @@ def test_the_forks_route_groups_and_scale_x_y():
     assert guess_dialect(read_sections(text, "cfg"), (0, 2, 0))[0] == "alexeyab"
     x = np.zeros((1, 1, 2, 12))
     x[0, 0, 1, 6:] = np.log([3, 1, 2, 1, 1, 3])
-    boxes, scores = Darknet(layers_of(text, "alexeyab"), "alexeyab").apply({}, x, method="boxes")
+    model = Darknet(layers_of(text, "alexeyab"), "alexeyab")
+    boxes, scores = jax.device_get(jax.jit(lambda x: model.apply({}, x, method="boxes"))(x))
     assert_allclose(boxes[0, 1], [(1 + 0.75 * 1.2 - 0.1) / 2, 0.5, 1, 0.5], rtol=1e-6)
     assert_allclose(scores[0, 1], [0.5 * 0.75], rtol=1e-6)
+
+
+def test_new_coords_takes_the_layer_before_as_it_is():
+    text = """[net] height=1 width=2 channels=6 [activation] activation=logistic
+    [yolo] classes=1 num=1 anchors=1,0.5 scale_x_y=2 new_coords=1""".replace(" ", "\n")
+    x = np.zeros((1, 1, 2, 6))
+    x[0, 0, :, 4], x[0, 0, 1, :3] = [-20, 0], np.log([3, 1, 3])
+    model = Darknet(layers_of(text, "alexeyab"), "alexeyab")
+    boxes, scores = jax.device_get(jax.jit(lambda x: model.apply({}, x, method="boxes"))(x))
+    assert_allclose(boxes[0, 1], [(1 + 2 * 0.75 - 0.5) / 2, 0.5, 4 * 0.75**2 / 2, 0.5], rtol=1e-6)
+    assert_allclose(scores[0, :, 0], [0, 0.25], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "xnor=1",
+        "dilation=2",
+        "stride_x=2",
+        "share_index=0",
+        "activation=hard_mish",
+        "activation=gelu",
+    ],
+)
+def test_no_refusal_advises_a_change_to_the_model(option):
+    with pytest.raises(holdover.UserError, match=r"not supported; [^;?]* cannot be imported$"):
+        layers_of(f"{NET}[conv]\n{option}", "alexeyab")
 
 
 def test_each_fit_places_the_photo_and_finds_the_way_back():

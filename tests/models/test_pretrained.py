@@ -3,12 +3,14 @@ import pickle
 import sys
 import types
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from huggingface_hub import errors
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import save_file
@@ -16,6 +18,9 @@ from safetensors.numpy import save_file
 import holdover
 from holdover.errors import UserError
 from holdover.models import ResNet, graft, load_pretrained
+
+# The programs are tiny, so optimising their machine code would take longer than running them.
+jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def state_dict(blocks=(2, 2, 2, 2), bottleneck=False, width=4, classes=5):
@@ -102,7 +107,7 @@ def test_logits_are_the_sources(depth, options):
     found = load(tensors)
     assert found.model == ResNet(5, depth=depth, width=4, stem="full")
     x = np.random.default_rng(1).normal(size=(2, 3, 64, 37))  # an even side shows uneven padding
-    logits = jax.jit(found.model.apply)(found.variables, x.transpose(0, 2, 3, 1))
+    logits = jit(found.model.apply)(found.variables, x.transpose(0, 2, 3, 1))
     assert_allclose(logits, reference_logits(tensors, x), rtol=0, atol=1e-4)
 
 
@@ -185,11 +190,11 @@ def hub(monkeypatch):
 
     def download(hub_id, name):
         if not Path("hub", hub_id, name).exists():
-            raise FileNotFoundError("404 Client Error.\nMore lines")
+            raise client.failure("404 Client Error.\nMore lines")
         return f"hub/{hub_id}/{name}"
 
-    errors = types.SimpleNamespace(EntryNotFoundError=FileNotFoundError)
     client = types.SimpleNamespace(hf_hub_download=download, errors=errors)
+    client.failure, client.try_to_load_from_cache = errors.EntryNotFoundError, lambda *_: None
     monkeypatch.setitem(sys.modules, "huggingface_hub", client)
     Path("hub/lab/net").mkdir(parents=True)
     save_file(state_dict(), "hub/lab/net/model.safetensors")
@@ -205,6 +210,19 @@ def test_the_config_gives_the_inputs_statistics_and_the_architecture(hub, source
     assert (found.mean, found.std) == ((0.5, 0.5, 0.5), (2, 2, 2))
     (hub / "config.json").write_text(json.dumps({"architecture": "resnetblur18"}))
     assert "this is a resnetblur18" in refusal(load_pretrained, source)
+
+
+@pytest.mark.parametrize("failure", [errors.LocalEntryNotFoundError, ConnectionError])
+def test_an_unreachable_config_is_not_taken_for_an_absent_one(hub, failure):
+    sys.modules["huggingface_hub"].failure = failure
+    assert "config.json, which says how to normalise" in refusal(load_pretrained, "lab/net")
+
+
+def test_a_config_that_is_known_to_be_absent_needs_no_network(hub):
+    client = sys.modules["huggingface_hub"]
+    client.failure = errors.LocalEntryNotFoundError
+    client.try_to_load_from_cache = lambda *_: object()
+    assert load_pretrained("lab/net").std == (0.229, 0.224, 0.225)
 
 
 @pytest.mark.parametrize(

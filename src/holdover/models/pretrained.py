@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ WRAPPERS = re.compile(r"^((module|_orig_mod|model)\.)+")  # DataParallel, compil
 class Pretrained:
     """Weights, the network that they fit, and the input that they expect.
 
-    Attributes:
+    Args:
         model: Has the `depth`, `width`, `stem` and `num_classes` found in the file. Without `fc`
             tensors, `num_classes` is 0 and `variables` has no head.
         variables: `params`, and PyTorch's running statistics in `batch_stats`; all float32.
@@ -143,6 +143,7 @@ def _names(depth: int) -> set[str]:
     return {_torch_name(key) for key in _shapes(ResNet(1, depth=depth, width=1), channels=3)}
 
 
+@lru_cache(maxsize=16)
 def _shapes(model: ResNet, channels: int) -> dict[Key, tuple[int, ...]]:
     images = jax.ShapeDtypeStruct((1, 32, 32, channels), jnp.float32)
     method = None if model.num_classes else "features"

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from holdover.errors import UserError
+from holdover.formats.text import read_text
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
 PICKLE_SUFFIXES = {".pt", ".pth", ".bin", ".ckpt", ".pkl", ".tar"}
@@ -50,22 +51,38 @@ def _is_hub_id(source: str | Path) -> bool:
 
 def _download(hub_id: str) -> tuple[Path, Path]:
     try:
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
     except ImportError:
         raise refusal(
             hub_id, "a hub id needs the hub client: pip install 'holdover[hub]', or name a file"
         ) from None
     try:
         weights = Path(hf_hub_download(hub_id, WEIGHTS))
-    except Exception as error:  # the client's own, its HTTP library's and the system's
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
+    except Exception as error:  # It may be the client's, its HTTP library's or the system's.
         raise refusal(
-            hub_id, f"it is no local file, and the hub gave no {WEIGHTS} for this id ({reason})"
+            hub_id,
+            f"it is no local file, and the hub gave no {WEIGHTS} for this id ({_reason(error)})",
         ) from error
     try:
         return weights, Path(hf_hub_download(hub_id, CONFIG))
-    except errors.EntryNotFoundError:
-        return weights, weights.with_name(CONFIG)
+    except Exception as error:
+        # The client raises a kind of EntryNotFoundError also when it is offline. Its cache then
+        # tells whether the hub has ever answered that there is no such file.
+        if isinstance(error, errors.LocalEntryNotFoundError):
+            is_absent = try_to_load_from_cache(hub_id, CONFIG) is not None
+        else:
+            is_absent = isinstance(error, errors.EntryNotFoundError)
+        if is_absent:
+            return weights, weights.with_name(CONFIG)
+        raise refusal(
+            hub_id,
+            f"its {CONFIG}, which says how to normalise the input, is not cached and cannot be "
+            f"fetched ({_reason(error)}); run this once where the hub can be reached",
+        ) from error
+
+
+def _reason(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".")
 
 
 def _tensors(path: Path, source: str | Path) -> dict[str, np.ndarray]:
@@ -87,6 +104,6 @@ def _tensors(path: Path, source: str | Path) -> dict[str, np.ndarray]:
 
 def _config(path: Path, source: str | Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_bytes()))
+        return dict(json.loads(read_text(path)))
     except (ValueError, TypeError) as error:
         raise refusal(source, f"its {CONFIG} is not a JSON object ({error})") from error

@@ -2,10 +2,12 @@
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any, Literal, NoReturn
 
-from holdover.errors import UserError, suggest
+from holdover.errors import UserError
 
 Dialect = Literal["pjreddie", "alexeyab"]
 
@@ -34,22 +36,25 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     | _UNIT,
     "detection": {"classes": 1, "coords": 1, "side": 7, "num": 1, "softmax": 0, "sqrt": 0},
     "yolo": {"classes": 20, "num": 1, "mask": (), "anchors": (), "scale_x_y": 1.0}
-    | {"nms_kind": "default", "beta_nms": 0.6},
+    | {"new_coords": 0, "nms_kind": "default", "beta_nms": 0.6},
 }
 _ALIASES = {"network": "net", "conv": "convolutional", "conn": "connected", "max": "maxpool"}
 _ALIASES |= {"avg": "avgpool", "soft": "softmax"}
-# What only one of the two programs reads. The other would pass over it, and compute something else.
+# Only one of the two programs reads these. The other would ignore them, and compute something else.
 _ONLY_IN: dict[Dialect, set[str]] = {
     "pjreddie": {"shortcut.alpha", "shortcut.beta", "gru.tanh"}
     | {"crnn.output_filters", "crnn.hidden_filters"},
     "alexeyab": {"net.letter_box", "route.groups", "route.group_id", "yolo.scale_x_y"}
-    | {"crnn.output", "crnn.hidden"},
+    | {"yolo.new_coords", "crnn.output", "crnn.hidden"},
 }
 _FORK_ACTIVATIONS = ("mish", "swish")
 # Unsupported options, at the one value at which they change nothing.
 _NEUTRAL = dict.fromkeys(("binary", "xnor", "flipped", "antialiasing", "dontload"), "0")
 _NEUTRAL |= dict.fromkeys(("dontloadscales", "maxpool_depth", "new_coords", "spatial"), "0")
 _NEUTRAL |= {"dilation": "1", "weights_type": "none", "crnn.size": "3", "crnn.stride": "1"}
+# These are options in their own right, so they must not be taken for misspellings of ours.
+_LOOKALIKES = ("stride_x", "stride_y", "scale_wh")
+NO_WORKAROUND = "it changes what the model computes, so this model cannot be imported"
 _FOR_TRAINING = re.compile(
     r"learning_rate|stopbackward|onlyforward|smooth|dontsave|dont_update|burnin_update|train_only_bn"
     r"|probability|dropblock\w*|jitter|random|resize|max|max_delta|forced|rescore|focal_loss"
@@ -76,11 +81,16 @@ class Section:
             neutral = _NEUTRAL.get(key, _NEUTRAL.get(f"{self.kind}.{key}"))
             is_idle = self.kind == "net" or text == neutral or _FOR_TRAINING.fullmatch(key)
             if key not in defaults and not is_idle:
-                hint = suggest(key, defaults) if defaults and neutral is None else "leave it out"
+                is_real = neutral is not None or key in _LOOKALIKES
+                hint = NO_WORKAROUND if is_real else _if_misspelt(key, defaults)
                 self.refuse(f"{key}={text} is not supported; {hint}", key)
         other: Dialect = "alexeyab" if dialect == "pjreddie" else "pjreddie"
         if foreign := self.needs(other):
-            self.refuse(f"{foreign}={self.given[foreign][0]} needs --dialect {other}", foreign)
+            self.refuse(
+                f"{foreign}={self.given[foreign][0]} needs --dialect {other}; "
+                "choose that only if the weights were trained with that Darknet",
+                foreign,
+            )
         return {key: self._value(key, default) for key, default in defaults.items()}
 
     def needs(self, dialect: Dialect) -> str | None:
@@ -145,6 +155,15 @@ def guess_dialect(sections: list[Section], version: tuple[int, ...]) -> tuple[Di
     if version >= (0, 2, 5) and version < (1000,):  # pjreddie's Darknet never got past 0.2.0
         return "alexeyab", f"the fork wrote these weights, of version {written}"
     return "pjreddie", f"nothing in the cfg or in weights of version {written} points to the fork"
+
+
+def _if_misspelt(key: str, options: Iterable[str]) -> str:
+    if not (nearest := get_close_matches(key, options, n=1, cutoff=0.8)):
+        return "it may change what the model computes, so this model cannot be imported"
+    return (
+        f"did you mean {nearest[0]}? Darknet ignores a misspelt option, "
+        "so correct it only if the weights were trained with it spelt right"
+    )
 
 
 def _check_place(section: Section, position: int) -> None:

@@ -52,7 +52,7 @@ class Darknet(nn.Module):
         return outputs[1:], states
 
     def boxes(self, x: Array) -> tuple[Float[Array, "batch n 4"], Float[Array, "batch n classes"]]:
-        """Every candidate of a detector, as (x, y, w, h) in shares of the input, and its scores."""
+        """Every candidate of a detector, as (x, y, w, h) relative to the input, and its scores."""
         outputs = [x, *self.outputs(x)[0]]
         found = []
         for index, layer in enumerate(self.layers):
@@ -104,7 +104,7 @@ class Darknet(nn.Module):
                 return _detection(layer)(flat(x))
             case "yolo":
                 return _yolo(x, o)
-        return x  # dropout, too, does nothing outside training
+        return x  # Dropout does nothing outside training.
 
 
 def flat(x: Float[Array, "batch height width channels"]) -> Float[Array, "batch values"]:
@@ -113,15 +113,15 @@ def flat(x: Float[Array, "batch height width channels"]) -> Float[Array, "batch 
 
 
 def _shortcut(x: Array, other: Array, alpha: float, beta: float) -> Array:
-    """Where sizes differ, the larger is strided to the smaller, and only shared channels add."""
+    """Where sizes differ, the larger is strided to the smaller, and only common channels add."""
     height, width, channels = np.minimum(x.shape[1:], other.shape[1:])
 
-    def shared(array: Array) -> tuple[slice, ...]:
+    def common(array: Array) -> tuple[slice, ...]:
         step = array.shape[2] // width
         return np.s_[:, : height * step : step, : width * step : step, :channels]
 
-    added = alpha * x[shared(x)] + beta * other[shared(other)]
-    return added if added.shape == x.shape else x.at[shared(x)].set(added)
+    added = alpha * x[common(x)] + beta * other[common(other)]
+    return added if added.shape == x.shape else x.at[common(x)].set(added)
 
 
 def _detection(layer: Layer) -> Detection:
@@ -129,10 +129,11 @@ def _detection(layer: Layer) -> Detection:
 
 
 def _yolo(x: Array, options: Mapping[str, Any]) -> Array:
-    """For each anchor: the centre within its cell, the log of the size, and probabilities."""
+    """For each anchor: the centre within its cell, the encoded size, and probabilities."""
     centre, size, chances = jnp.split(x.reshape(*x.shape[:3], len(options["mask"]), -1), [2, 4], -1)
-    centre = (jax.nn.sigmoid(centre) - 0.5) * options["scale_x_y"] + 0.5
-    return jnp.concatenate([centre, size, jax.nn.sigmoid(chances)], -1)
+    if not options["new_coords"]:  # With new_coords, the layer before applies the sigmoid.
+        centre, chances = jax.nn.sigmoid(centre), jax.nn.sigmoid(chances)
+    return jnp.concatenate([(centre - 0.5) * options["scale_x_y"] + 0.5, size, chances], -1)
 
 
 def _decode_yolo(
@@ -143,6 +144,7 @@ def _decode_yolo(
     cells = np.stack(np.meshgrid(range(columns), range(rows)), -1)[None, :, :, None]
     anchors = np.reshape(options["anchors"], (-1, 2))[list(options["mask"])] / image[::-1]
     centre = (x[..., :2] + cells) / np.array([columns, rows])
-    boxes = jnp.concatenate([centre, jnp.exp(x[..., 2:4]) * anchors], -1)
+    size = jnp.square(2 * x[..., 2:4]) if options["new_coords"] else jnp.exp(x[..., 2:4])
+    boxes = jnp.concatenate([centre, size * anchors], -1)
     scores = x[..., 4:5] * x[..., 5:]
     return boxes.reshape(batch, -1, 4), scores.reshape(batch, -1, options["classes"])

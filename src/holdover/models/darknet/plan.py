@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from flax.core import FrozenDict
 
-from holdover.errors import suggest
 from holdover.layers.activations import ACTIVATIONS
-from holdover.models.darknet.cfg import Dialect, Section
+from holdover.models.darknet.cfg import NO_WORKAROUND, Dialect, Section
 
 Shape = tuple[int, int, int]  # height, width, channels; a vector is 1 x 1 x n
 
@@ -17,6 +17,7 @@ MAX_WEIGHTS = 2**29
 MAX_VALUES = 2**30  # that the layers compute for one image
 
 _FROM_ONE = ("filters", "size", "stride", "groups", "output", "hidden", "classes", "side", "num")
+_UNSUPPORTED_ACTIVATIONS = ("gelu", "hard_mish", "normalize_channels", "relu6", "revleaky")
 _NMS_POWERS = {"default": None, "greedynms": 0.6}
 
 
@@ -79,10 +80,20 @@ def _checked(section: Section, options: dict[str, Any]) -> dict[str, Any]:
     for key in options.keys() & section.given.keys():
         value, least = options[key], int(key.removesuffix("_filters") in _FROM_ONE)
         if key == "activation" and value not in ACTIVATIONS:
-            section.refuse(f"has no activation {value}; {suggest(value, ACTIVATIONS)}", key)
+            section.refuse(f"activation={value} is not supported; {_activation_hint(value)}", key)
         if isinstance(value, int) and value < least:
             section.refuse(f"{key} must be {least} or more, not {value}", key)
     return options
+
+
+def _activation_hint(name: str) -> str:
+    nearest = get_close_matches(name, ACTIVATIONS, n=1)
+    if name.startswith(_UNSUPPORTED_ACTIVATIONS) or not nearest:
+        return NO_WORKAROUND
+    return (
+        f"did you mean {nearest[0]}? Darknet takes an unknown name for relu, "
+        "so write the one that the weights were trained with"
+    )
 
 
 def _spelt(shape: Sequence[int]) -> str:
@@ -125,7 +136,7 @@ class _Planner:
         o["size"] = o["stride"] if o["size"] < 0 else o["size"]
         o["padding"] = o["size"] - 1 if o["padding"] < 0 else o["padding"]
         if (o["padding"] + 1) // 2 >= o["size"]:
-            self.refuse("has windows of nothing but padding; lower it", "padding")
+            self.refuse("windows that hold nothing but padding are not supported", "padding")
         return *self._windows(o["padding"]), self.given[2]
 
     def avgpool(self) -> Shape:
@@ -168,9 +179,9 @@ class _Planner:
     def gru(self) -> Shape:
         size = self.options["output"]
         inputs = {"state": size, "input": math.prod(self.given)}
-        for side in ("input", "state") if self.is_fork else ("state", "input"):
+        for source in ("input", "state") if self.is_fork else ("state", "input"):
             for gate in "zrh":
-                self._store((f"{side}_{gate}",), size, inputs[side])
+                self._store((f"{source}_{gate}",), size, inputs[source])
         return 1, 1, size
 
     def crnn(self) -> Shape:
@@ -178,7 +189,7 @@ class _Planner:
         if not self.is_fork:
             o["hidden"], o["output"] = o["hidden_filters"], o["output_filters"]
         elif not o["pad"]:
-            self.refuse("is supported only with pad=1", "pad")
+            self.refuse(f"pad=0 is not supported; {NO_WORKAROUND}", "pad")
         self._store(("input",), o["hidden"], self.given[2], 3, 3)
         self._store(("state",), o["hidden"], o["hidden"], 3, 3)
         self._store(("output",), o["output"], o["hidden"], 3, 3)
@@ -188,7 +199,7 @@ class _Planner:
     def detection(self) -> Shape:
         o = self.options
         if o["coords"] != 4:
-            self.refuse("is supported only with coords=4", "coords")
+            self.refuse(f"coords={o['coords']} is not supported; {NO_WORKAROUND}", "coords")
         if (wanted := o["side"] ** 2 * (o["classes"] + 5 * o["num"])) != math.prod(self.given):
             self.refuse(f"needs {wanted} inputs, and gets {math.prod(self.given)}")
         return 1, 1, wanted
@@ -204,7 +215,7 @@ class _Planner:
             self.refuse(f"needs filters={wanted} in the layer before it, not {self.given[2]}")
         powers = _NMS_POWERS | {"diounms": o["beta_nms"]}
         if self.is_fork and o["nms_kind"] not in powers:
-            self.refuse(f"nms_kind is supported as {', '.join(powers)}", "nms_kind")
+            self.refuse(f"nms_kind={o['nms_kind']} is not supported; {NO_WORKAROUND}", "nms_kind")
         o["nms_power"] = powers[o["nms_kind"]] if self.is_fork else None
         return self.given
 
