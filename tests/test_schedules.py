@@ -90,6 +90,11 @@ def test_a_schedule_drives_a_plain_optax_optimizer():
     [
         (lambda: schedules.step(0.1, 0.5, 0), "stepsize"),
         (lambda: schedules.exp(0.1, 0), "gamma"),
+        (lambda: schedules.fixed(-0.1), "base_lr"),
+        (lambda: schedules.fixed("1e-3"), "base_lr"),
+        (lambda: schedules.sigmoid(0.1, np.nan, 5), "gamma"),
+        (lambda: schedules.multistep(0.1, 0.5, [-1]), "stepvalues"),
+        (lambda: schedules.piecewise(0.1, [5], [-1]), "rates"),
         (lambda: schedules.poly(0.1, 1, 0), "max_iter"),
         (lambda: schedules.cosine(0.1, 10, warmup=11), "warmup"),
         (lambda: schedules.cosine(0.1, 10, min_lr=1), "min_lr"),

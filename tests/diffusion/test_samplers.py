@@ -1,6 +1,6 @@
 """Samplers, against diffusers' published values and a denoiser that is exactly right."""
 
-from functools import partial
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -22,13 +22,14 @@ SAMPLERS = {
 }
 SPACINGS = ("leading", "trailing", "linspace")
 RAMP = jnp.arange(768.0).reshape(4, 3, 8, 8) / 768
-MEANS, SHARES, STD = np.array([-1.0, 2.0]), np.array([0.25, 0.75]), 0.5
+MEANS, WEIGHTS, STD = np.array([-1.0, 2.0]), np.array([0.25, 0.75]), 0.5
 
 
 def levels(*arguments, **options):
-    return jnp.float32(NoiseSchedule(*arguments, **options).tables()["alphas_cumprod"])
+    return jnp.asarray(np.float32(NoiseSchedule(*arguments, **options).tables()["alphas_cumprod"]))
 
 
+@jax.jit
 def toy(x, t):
     return x * (t / (t + 1))[:, None, None, None]
 
@@ -68,14 +69,16 @@ def test_timesteps_are_distinct_and_inside_the_table_for_every_count(choose, spa
         assert visited == sorted(set(visited) & set(range(total)), reverse=True)
 
 
-def mixture_denoiser(table, prediction):
+@cache
+def mixture_denoiser(kind, zero, prediction):
     """The posterior mean under a mixture of two Gaussians, in the form that is asked for."""
+    table = levels(kind, zero_terminal_snr=zero)
 
     @jax.jit
     def denoise(x, t):
         level = table[t][:, None]
         offsets, variance = x[:, None] - jnp.sqrt(level) * MEANS, level * STD**2 + 1 - level
-        chances = jax.nn.softmax(np.log(SHARES) - offsets**2 / (2 * variance))
+        chances = jax.nn.softmax(np.log(WEIGHTS) - offsets**2 / (2 * variance))
         clean = (chances * (MEANS + jnp.sqrt(level) * STD**2 * offsets / variance)).sum(1)
         noise = (chances * jnp.sqrt(1 - level) * offsets / variance).sum(1)
         return target(prediction, clean, noise, table[t])
@@ -98,16 +101,16 @@ def test_an_exact_denoiser_recovers_a_mixtures_moments(sampler, kind, zero, pred
         jax.random.normal(jax.random.key(0), 20_000),
     )
     options = {"steps": 40 if sampler == "dpm_solver" else 250, "spacing": spacing}
-    denoiser = mixture_denoiser(table, prediction)
+    denoiser = mixture_denoiser(kind, zero, prediction)
     x = np.asarray(SAMPLERS[sampler](denoiser, table, start, prediction=prediction, **options))
-    mean = SHARES @ MEANS
+    mean = WEIGHTS @ MEANS
     assert x.mean() == pytest.approx(mean, abs=0.04)  # four standard errors
-    assert x.var() == pytest.approx(SHARES @ (MEANS - mean) ** 2 + STD**2, rel=0.05)
-    assert np.mean(x > 0.5) == pytest.approx(SHARES[1], abs=0.015)
+    assert x.var() == pytest.approx(WEIGHTS @ (MEANS - mean) ** 2 + STD**2, rel=0.05)
+    assert np.mean(x > 0.5) == pytest.approx(WEIGHTS[1], abs=0.015)
 
 
 def test_ddim_at_eta_one_is_ddpm():
-    denoiser, x = mixture_denoiser(levels(), "epsilon"), jnp.linspace(-2, 2, 9)
+    denoiser, x = mixture_denoiser("linear", False, "epsilon"), jnp.linspace(-2, 2, 9)
     both = [f(denoiser, levels(), x, steps=13, key=KEY) for f in (ddpm, partial(ddim, eta=1))]
     assert_allclose(*both, atol=1e-4)
 
@@ -136,6 +139,10 @@ def test_with_a_key_each_a_sample_is_the_same_in_any_batch_and_under_jit():
         (levels(), {"spacing": "trailng"}, "did you mean trailing"),
         (levels(), {"prediction": "x0"}, "epsilon, sample, v"),
         (levels(), {"eta": 0.5}, "key="),
+        (levels(), {"eta": 2}, "eta must be from 0 to 1"),
+        (levels(), {"clip": -1}, "clip must be a number above 0"),
+        (levels(), {"steps": 2.5}, "steps: must be"),
+        (np.array([2.0, 0.5]), {}, "alphas_cumprod must be from 0 to 1"),
     ],
 )
 def test_impossible_settings_are_refused(table, options, cause):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,13 +9,19 @@ from numpy.testing import assert_allclose
 
 from holdover.layers import BatchNorm
 
+# The programs are tiny, so optimising their machine code would take longer than running them.
+jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
 
 def train_once(layer, x):
-    y, new = layer.apply(layer.init(jax.random.key(0), x, True), x, True, mutable="batch_stats")
+    def step(x):
+        return layer.apply(layer.init(jax.random.key(0), x, True), x, True, mutable="batch_stats")
+
+    y, new = jit(step)(x)
     return y, new["batch_stats"]
 
 
-def test_momentum_is_the_share_that_is_kept():
+def test_momentum_is_the_weight_of_the_old_value():
     _, stats = train_once(BatchNorm(momentum=0.99), jnp.ones((4, 1)))
     assert_allclose(stats["mean"], [0.01], rtol=1e-6)
     assert_allclose(stats["var"], [0.99], rtol=1e-6)
@@ -69,7 +77,7 @@ def test_gradients_are_flaxs(train):
             y, _ = layer.apply(variables | {"params": params}, x, mode, mutable="batch_stats")
             return (weights * y).sum()
 
-        return jax.tree.leaves(jax.jit(jax.grad(loss, (0, 1)))(variables["params"], x))
+        return jax.tree.leaves(jit(jax.grad(loss, (0, 1)))(variables["params"], x))
 
     expected = gradients(nn.BatchNorm(), not train)
     for ours, flaxs in zip(gradients(BatchNorm(), train), expected, strict=True):

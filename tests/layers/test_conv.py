@@ -1,3 +1,5 @@
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -5,7 +7,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from holdover.layers import Conv, max_pool
+from holdover.layers import Conv, max_pool, winograd
+from holdover.models import ConvNet, LeNet
+
+# The programs are tiny, so optimising their machine code would take longer than running them.
+jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 FAST = {
     "winograd 3, odd sides": ((3, 7, 10, 16), {"kernel_size": (3, 3)}),
@@ -49,7 +55,7 @@ def results(layer, x):
         y, pull_back = jax.vjp(layer.apply, variables, x)
         return y, pull_back(normal(y.shape, seed=2).astype(y.dtype))
 
-    return jax.tree.leaves(jax.jit(both)(variables_of(layer, x), x))
+    return jax.tree.leaves(jit(both)(variables_of(layer, x), x))
 
 
 def assert_close(ours, flaxs, tolerance):
@@ -78,7 +84,7 @@ def test_gradients_of_gradients_are_flaxs():
             slope = jax.grad(lambda x: (pool(layer.apply(variables, x), (2, 2)) ** 2).sum())(x)
             return (slope**2).sum()
 
-        return jax.tree.leaves(jax.jit(jax.grad(penalty))(variables_of(layer, x)))
+        return jax.tree.leaves(jit(jax.grad(penalty))(variables_of(layer, x)))
 
     x = normal((1, 4, 4, 16))
     expected = penalty_gradient(nn.Conv(16, (3, 3)), nn.max_pool)
@@ -88,7 +94,7 @@ def test_gradients_of_gradients_are_flaxs():
 def test_gradients_by_example_are_flaxs():
     def by_example(layer):
         gradient = jax.grad(lambda variables, x: (layer.apply(variables, x) ** 2).sum())
-        return jax.tree.leaves(jax.jit(jax.vmap(gradient, (None, 0)))(variables_of(layer, x), x))
+        return jax.tree.leaves(jit(jax.vmap(gradient, (None, 0)))(variables_of(layer, x), x))
 
     x = normal((3, 4, 4, 16))
     assert_close(by_example(Conv(16, (3, 3))), by_example(nn.Conv(16, (3, 3))), tolerance=2e-5)
@@ -98,8 +104,33 @@ def test_gradients_by_example_are_flaxs():
 def test_a_gpu_gets_the_plain_operations(case):
     shape, options = FAST[case]
     layer, x = Conv(16, **options), normal(shape)
-    gradient = jax.jit(jax.grad(lambda v, x: max_pool(layer.apply(v, x), (2, 2)).sum()))
+    gradient = jit(jax.grad(lambda v, x: max_pool(layer.apply(v, x), (2, 2)).sum()))
     code = gradient.trace(variables_of(layer, x), x).lower(lowering_platforms=("cuda",)).as_text()
     assert "stablehlo.convolution" in code
     assert "select_and_scatter" in code
     assert "dot_general" not in code
+
+
+def cpu_code(function, *arguments):
+    return jax.jit(function).trace(*arguments).lower(lowering_platforms=("cpu",)).as_text()
+
+
+@pytest.mark.parametrize("case", FAST | OTHERS)
+def test_the_cpu_takes_the_fast_path_for_exactly_these_shapes(case):
+    shape, options = (FAST | OTHERS)[case]
+    layer, x = Conv(18, **options), normal(shape)
+    code = cpu_code(layer.apply, variables_of(layer, x), x)
+    is_fast = case in FAST and (winograd.IS_FAST or "winograd" not in case)
+    is_fast |= case == "circular" and winograd.IS_FAST  # Flax pads first, and then convolves.
+    assert ("stablehlo.convolution" not in code) == is_fast
+
+
+@pytest.mark.skipif(not winograd.IS_FAST, reason="Winograd needs JAX 0.12")
+@pytest.mark.parametrize(("model", "plain"), [(LeNet(10), 0), (ConvNet(10), 2)])
+def test_a_training_step_on_mnist_takes_the_fast_paths(model, plain):
+    """Only ConvNet's first layer, 3x3 on one channel, is XLA's own: forward and for its kernel."""
+    x = normal((2, 28, 28, 1))
+    variables = jax.eval_shape(model.init, jax.random.key(0), x)
+    code = cpu_code(jax.value_and_grad(lambda v: model.apply(v, x).sum()), variables)
+    assert code.count("stablehlo.convolution") == plain
+    assert "select_and_scatter" not in code

@@ -1,5 +1,7 @@
 """Darknet's layers, against their formulas in NumPy and against finite differences."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +13,9 @@ from scipy.special import expit
 
 from holdover import UserError
 from holdover.layers import CRNN, GRU, BatchNorm, Detection, activate, strided_copy
+
+# The programs are tiny, so optimising their machine code would take longer than running them.
+jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 KEY = jax.random.key(0)
 X = np.array([-5.5, -2.25, -0.5, 0.25, 1.5, 2.75, 5.5], np.float32)
@@ -36,8 +41,10 @@ FORMULAS = {
 
 @pytest.mark.parametrize("name", FORMULAS)
 def test_an_activation_and_its_gradient(name):
-    assert_allclose(activate(X, name), FORMULAS[name], rtol=1e-5, atol=1e-6)
-    check_grads(lambda x: activate(jnp.asarray(x), name), (X,), 1, ["rev"], eps=1e-2)
+    each = jit(jax.vmap(jax.value_and_grad(lambda x: activate(x, name))))
+    (found, slope), (above, _), (below, _) = jax.device_get([each(X + h) for h in (0, 0.01, -0.01)])
+    assert_allclose(found, FORMULAS[name], rtol=1e-5, atol=1e-6)
+    assert_allclose(slope, (above - below) / 2e-2, rtol=2e-3, atol=2e-3)
 
 
 def test_pjreddies_batch_norm_adds_its_epsilon_to_the_root():
@@ -56,7 +63,8 @@ def test_pjreddies_batch_norm_has_a_finite_gradient_on_a_zero_state():
         found = layer.apply(variables | {"params": params}, inputs, train=True, mutable=True)
         return found[0][1].sum()
 
-    assert all(np.isfinite(g).all() for g in jax.tree.leaves(jax.grad(total)(variables["params"])))
+    gradients = jit(jax.grad(total))(variables["params"])
+    assert all(np.isfinite(g).all() for g in jax.tree.leaves(gradients))
 
 
 def randomised(layer, inputs):
@@ -77,7 +85,7 @@ def test_the_gru_follows_its_formula(tanh):
     def linear(name, x):
         return x @ variables["params"][name]["kernel"] + variables["params"][name]["bias"]
 
-    outputs, state = layer.apply(variables, inputs)
+    outputs, state = jit(layer.apply)(variables, inputs)
     for t, x in enumerate(inputs.swapaxes(0, 1)):
         z, r = (expit(linear(f"input_{g}", x) + linear(f"state_{g}", h)) for g in "zr")
         new = (np.tanh if tanh else expit)(linear("input_h", x) + linear("state_h", r * h))
@@ -96,7 +104,7 @@ def test_the_crnn_follows_its_formula(shortcut):
         planes = [correlate(x, k[None], "valid") for k in np.moveaxis(weights["kernel"], -1, 0)]
         return np.tanh(np.concatenate(planes, -1) + weights["bias"])
 
-    outputs, _ = layer.apply(variables, inputs)
+    outputs, _ = jit(layer.apply)(variables, inputs)
     for t, x in enumerate(inputs.swapaxes(0, 1)):
         h = unit("input", x) + unit("state", h) + shortcut * h
         assert_allclose(outputs[:, t], unit("output", h), atol=1e-5)
@@ -111,7 +119,7 @@ RECURRENT = {
 @pytest.mark.parametrize("name", RECURRENT)
 def test_a_sequence_in_two_pieces_is_the_sequence_whole_and_has_its_gradient(name):
     layer, inputs = RECURRENT[name]
-    variables, apply = randomised(layer, inputs), jax.jit(layer.apply)
+    variables, apply = randomised(layer, inputs), jit(layer.apply)
     first, state = apply(variables, inputs[:, :2])
     second, last = apply(variables, inputs[:, 2:], state)
     whole, wanted = apply(variables, inputs)
@@ -119,16 +127,26 @@ def test_a_sequence_in_two_pieces_is_the_sequence_whole_and_has_its_gradient(nam
     assert_allclose(last, wanted, atol=1e-6)
 
     def outputs(params, inputs, state):
-        return apply(variables | {"params": params}, inputs, state)[0]
+        return layer.apply(variables | {"params": params}, inputs, state)[0]
 
-    check_grads(outputs, (variables["params"], inputs[:, 2:], state), 1, ["rev"], 1e-2, 1e-2, 1e-3)
+    point, rng = (variables["params"], inputs[:, 2:], np.asarray(state)), np.random.default_rng(2)
+    direction = jax.tree.map(lambda x: np.float32(rng.normal(size=x.shape)), point)
+    weights = np.float32(rng.normal(size=second.shape))
+    total = jit(jax.value_and_grad(lambda point: (weights * outputs(*point)).sum()))
+    above, below = (
+        total(jax.tree.map(lambda x, d, h=h: x + h * d, point, direction))[0].item()
+        for h in (1e-3, -1e-3)
+    )
+    slope = sum(jax.tree.leaves(jax.tree.map(np.vdot, total(point)[1], direction)))
+    assert slope == pytest.approx((above - below) / 2e-3, rel=1e-2, abs=1e-2)
 
 
 @pytest.mark.parametrize(("name", "unit"), [("gru", "input_z"), ("crnn", "input")])
 def test_in_training_a_recurrent_batch_norm_moves_at_every_step(name, unit):
     layer, inputs = RECURRENT[name]
     variables = randomised(layer, inputs)
-    _, changed = layer.apply(variables, 0 * inputs, train=True, mutable="batch_stats")
+    train = jit(partial(layer.apply, train=True, mutable="batch_stats"))
+    _, changed = train(variables, 0 * inputs)
     before, after = (v["batch_stats"][unit]["mean"] for v in (variables, changed))
     assert_allclose(after, 0.9**5 * before, rtol=1e-5)
 
@@ -142,14 +160,14 @@ def detection_input():
 
 
 def test_detection_decodes_boxes_from_their_cells():
-    boxes, confidence, scores = Detection(2, side=2).decode(detection_input())
+    boxes, confidence, scores = jax.device_get(jit(Detection(2, side=2).decode)(detection_input()))
     assert_allclose(boxes[0, 3], [0.75, 0.25, 0.16, 0.09], rtol=1e-6)
     assert_allclose([confidence[0, 3], *scores[0, 3]], [0.7, 0.3, 0.6], rtol=1e-6)
 
 
 @pytest.mark.parametrize(("rescore", "wanted"), [(False, 1), (True, 0.09 / 0.16)])
 def test_the_detection_loss_by_hand(rescore, wanted):
-    """The second object shares the first one's cell, and the third is padding: neither counts."""
+    """The second object is in the first one's cell, and the third is padding: neither counts."""
     truth = jnp.array([[[0.75, 0.25, 0.16, 0.16], [0.6, 0.1, 0.5, 0.5], [-1, -1, -1, -1]]])
     layer, x = Detection(2, side=2, rescore=rescore), detection_input()
     absent = 0.5 * (6 * 0.1**2 + 0.2**2)
@@ -158,16 +176,21 @@ def test_the_detection_loss_by_hand(rescore, wanted):
     def total(x):
         return layer.loss(jnp.asarray(x), truth, jnp.array([[1, 0, -1]])).sum()
 
-    assert total(x) == pytest.approx(loss, rel=1e-5)
+    both = jit(jax.value_and_grad(total))
+    found, gradient = jax.device_get(both(x))
+    assert found == pytest.approx(loss, rel=1e-5)
     # The IoU is held constant, so the box's gradient is that of its own error alone.
-    assert_allclose(jax.grad(total)(x)[0, 28:32], [0, 0, 0, 5 * -0.1], atol=1e-6)
+    assert_allclose(gradient[0, 28:32], [0, 0, 0, 5 * -0.1], atol=1e-6)
     if not rescore:
-        check_grads(total, (x,), 1, ["rev"], eps=1e-3)
+        nudges = np.eye(x.size, dtype="f") * 1e-2
+        slopes = [(both(x + h)[0].item() - both(x - h)[0].item()) / 2e-2 for h in nudges]
+        assert_allclose(gradient[0], slopes, rtol=2e-3, atol=2e-3)
 
 
 def test_where_no_box_overlaps_the_nearest_is_responsible():
     truth, x = jnp.array([[[0.52, 0.4, 0.01, 0.01]]]), detection_input()
-    gradient = jax.grad(lambda x: Detection(2, side=2).loss(x, truth, jnp.array([[0]])).sum())(x)
+    slope = jax.grad(lambda x: Detection(2, side=2).loss(x, truth, jnp.array([[0]])).sum())
+    gradient = np.asarray(jit(slope)(x))
     assert_allclose(gradient[0, 24:32], [5 * 0.06, 5 * 0.1, 0, 0, 0, 0, 0, 0], atol=1e-5)
 
 
@@ -182,7 +205,7 @@ def test_strided_copy_is_the_loop(incx, incy):
         return strided_copy(3, x, y, offx=offx, incx=incx, offy=1, incy=incy)
 
     assert_array_equal(copy(x, y.reshape(3, 4)), wanted.reshape(3, 4))
-    assert_array_equal(jax.jit(copy)(x, y, 4), wanted)
+    assert_array_equal(jit(copy)(x, y, 4), wanted)
     assert_array_equal(jax.vmap(copy, (None, None, 0))(x, y, jnp.array([3, 4]))[1], wanted)
     check_grads(copy, (np.float32(x), np.float32(y)), 1, eps=0.5)
 
@@ -192,4 +215,4 @@ def test_strided_copy_refuses_a_range_out_of_bounds(where):
     with pytest.raises(UserError, match="the range runs"):
         strided_copy(3, jnp.zeros(10), jnp.zeros(12), **where)
     with pytest.raises(Exception, match="the range runs"):
-        jax.jit(lambda w: strided_copy(3, jnp.zeros(10), jnp.zeros(12), **w))(where).tolist()
+        jit(lambda w: strided_copy(3, jnp.zeros(10), jnp.zeros(12), **w))(where).tolist()

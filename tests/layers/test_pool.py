@@ -1,3 +1,5 @@
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,6 +9,9 @@ from numpy.testing import assert_array_equal
 
 from holdover.layers import max_pool
 
+# The programs are tiny, so optimising their machine code would take longer than running them.
+jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
 
 def results(pool, x, *arguments):
     def both(x):
@@ -14,7 +19,7 @@ def results(pool, x, *arguments):
         weights = 1 + np.arange(y.size).reshape(y.shape) % 7  # whole numbers add up exactly
         return y, *pull_back(weights.astype(y.dtype))
 
-    return jax.jit(both)(x)
+    return jit(both)(x)
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def cosine(t, p):
     return floor + (1 - floor) * (1 + np.cos(np.pi * progress(t, p))) / 2
 
 
-SHARES_OF_BASE_LR = {
+FRACTIONS_OF_BASE_LR = {
     "fixed": lambda t, p: np.ones(len(t)),
     "step": lambda t, p: p["gamma"] ** (t // p["stepsize"]),
     "exp": lambda t, p: p["gamma"] ** t,
@@ -62,8 +62,8 @@ def test_a_schedule_follows_its_formula_and_stays_between_0_and_base_lr(name, ca
         t = np.append(around, rng.integers(2 * p["max_iter"], size=40))
         ramp = np.minimum(t / p["warmup"], 1) if p["warmup"] else 1
         schedule = make(**{key: p[key] for key in inspect.signature(make).parameters})
-        shares = np.asarray(schedule(t.astype(np.int32)), float) / p["base_lr"]
+        fractions = np.asarray(schedule(t.astype(np.int32)), float) / p["base_lr"]
         # float32 keeps few digits of 1 - t / max_iter near the end, and a root magnifies the loss.
         slack = 5e-5 if name == "poly" else 1e-6
-        np.testing.assert_allclose(shares, ramp * SHARES_OF_BASE_LR[name](t, p), 2e-5, slack)
-        assert ((shares >= 0) & (shares <= 1 + 1e-6)).all()
+        np.testing.assert_allclose(fractions, ramp * FRACTIONS_OF_BASE_LR[name](t, p), 2e-5, slack)
+        assert ((fractions >= 0) & (fractions <= 1 + 1e-6)).all()

@@ -44,6 +44,6 @@ def _listed(text: str, where: str) -> list[str]:
         names = [names.get(str(number)) for number in range(len(names))]
     if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
         raise UserError(f"{where} needs `names`: a list, or a name for each number from 0")
-    if entries.get("nc", str(len(names))) != str(len(names)):
+    if entries.get("nc", "") not in ("", str(len(names))):
         raise UserError(f"{where} has {len(names)} names, and its `nc` is another number")
     return names

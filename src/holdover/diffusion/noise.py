@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.special import expit
 
+from holdover.core.ranges import COUNT, FRACTION
 from holdover.diffusion.predictions import mix
 from holdover.errors import UserError, suggest
 
-Kind = Literal["linear", "scaled_linear", "cosine", "sigmoid"]
+Curve = Literal["linear", "scaled_linear", "cosine", "sigmoid"]
 
 _TABLES = ("betas", "alphas_cumprod", "posterior_variance")
 
@@ -22,14 +23,17 @@ class NoiseSchedule(nn.Module):
 
     The fields matter only to `init`: from then on, the tables in `batch_stats` are the schedule.
 
-    Attributes:
-        kind: The curve of the betas. `cosine` has no use for `beta_start` and `beta_end`.
+    Args:
+        kind: The curve of the betas: `linear`, `scaled_linear`, `sigmoid`, or `cosine`, which
+            ignores `beta_start` and `beta_end`.
         steps: T, the length of the tables.
+        beta_start: The first beta.
+        beta_end: The last beta.
         zero_terminal_snr: Leaves no trace of the image at the last step (Lin et al. 2024).
         betas: Your own, in place of `kind`, `steps`, `beta_start` and `beta_end`.
     """
 
-    kind: Kind = "linear"
+    kind: Curve = "linear"
     steps: int = 1000
     beta_start: float = 1e-4
     beta_end: float = 0.02
@@ -44,7 +48,13 @@ class NoiseSchedule(nn.Module):
     def __call__(
         self, clean: Float[Array, "batch *shape"], noise: Array, t: Int[Array, " batch"]
     ) -> Array:
-        """Each sample as it is after step `t`, counted from 0."""
+        """Each sample as it is after step `t`.
+
+        Args:
+            clean: A batch of samples.
+            noise: Standard normal noise of the same shape.
+            t: A timestep for each sample, counted from 0.
+        """
         return mix(clean, noise, self.alphas_cumprod[t])
 
     @property
@@ -55,6 +65,8 @@ class NoiseSchedule(nn.Module):
     def tables(self) -> dict[str, np.ndarray]:
         """What `init` will store, in float64. It needs no variables."""
         if self.betas is None:
+            COUNT.check("noise.", steps=self.steps)
+            FRACTION.check("noise.", beta_start=self.beta_start, beta_end=self.beta_end)
             betas = _curve(self.kind, self.steps, self.beta_start, self.beta_end)
         else:
             betas = np.asarray(self.betas, np.float64)
@@ -69,7 +81,7 @@ class NoiseSchedule(nn.Module):
         return jnp.asarray(self.tables()[name], jnp.float32)
 
 
-def _curve(kind: Kind, steps: int, start: float, end: float) -> np.ndarray:
+def _curve(kind: Curve, steps: int, start: float, end: float) -> np.ndarray:
     match kind:
         case "linear":  # Ho et al. 2020
             return np.linspace(start, end, steps)
@@ -80,7 +92,7 @@ def _curve(kind: Kind, steps: int, start: float, end: float) -> np.ndarray:
             return np.minimum(1 - left[1:] / left[:-1], 0.999)
         case "sigmoid":  # Xu et al. 2022
             return start + (end - start) * expit(np.linspace(-6, 6, steps))
-    raise UserError(f"noise: there is no schedule {kind}; {suggest(kind, get_args(Kind))}")
+    raise UserError(f"noise: there is no schedule {kind}; {suggest(kind, get_args(Curve))}")
 
 
 def _check(betas: np.ndarray) -> None:

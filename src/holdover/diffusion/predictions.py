@@ -1,6 +1,6 @@
 """What a denoiser may predict, and how each choice relates to the others.
 
-`level` is alphas_cumprod at a sample's timestep: the share of its variance that is signal.
+`level` is alphas_cumprod at a sample's timestep: the fraction of its variance that is signal.
 """
 
 from typing import Literal, get_args
@@ -22,7 +22,7 @@ def mix(clean: Samples, noise: Samples, level: ArrayLike) -> Samples:
 
 
 def target(prediction: Prediction, clean: Samples, noise: Samples, level: ArrayLike) -> Samples:
-    """What a perfect denoiser would say. v is from Salimans and Ho 2022."""
+    """The output of a perfect denoiser. v is from Salimans and Ho 2022."""
     signal, sigma = _scales(level, clean)
     return {"epsilon": noise, "v": signal * noise - sigma * clean, "sample": clean}[prediction]
 
@@ -40,7 +40,7 @@ def unmix(
 
 
 def min_snr_weight(prediction: Prediction, level: Array, gamma: float) -> Array:
-    """Hang et al. 2023. No form divides by the SNR's zero."""
+    """The loss weight of Hang et al. 2023, written so that it is finite at an SNR of zero."""
     snr = level / (1 - level)
     if prediction == "epsilon":
         return gamma / jnp.maximum(snr, gamma)

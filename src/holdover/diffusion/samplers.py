@@ -1,14 +1,6 @@
-"""Samplers, as pure functions of a denoiser. They all take:
+"""Samplers, as pure functions of a denoiser.
 
-    denoiser        (noisy samples, a timestep for each) -> the model's output. Jit it yourself.
-    alphas_cumprod  the table that the model was trained with
-    x               standard normal noise, in the shape of the samples
-    steps, spacing  how many calls of the denoiser, at leading, trailing or linspace timesteps
-    prediction      what the output is: epsilon, v or sample
-    clip            bounds each estimate of the clean sample; give 1 for pixels in [-1, 1]
-    key             one key, or one for each sample, whose noise is then its own in any batch
-
-They loop in Python: on the CPU, a convolution inside a compiled loop runs many times slower.
+They loop in Python, because on the CPU a convolution inside a compiled loop is many times slower.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,6 +11,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from holdover.core.ranges import FRACTION, POSITIVE
 from holdover.diffusion.predictions import Prediction, Samples, check_prediction, unmix
 from holdover.diffusion.spacing import Spacing, solver_timesteps, timesteps
 from holdover.errors import UserError
@@ -37,8 +30,19 @@ def ddpm(
     prediction: Prediction = "epsilon",
     clip: float | None = None,
 ) -> Samples:
-    """Ancestral sampling with the posterior variance (Ho et al. 2020), by default at every step."""
-    levels = _checked(alphas_cumprod, prediction)
+    """Ancestral sampling with the posterior variance (Ho et al. 2020).
+
+    Args:
+        denoiser: Maps noisy samples and a timestep for each to the model's output. Jit it yourself.
+        alphas_cumprod: The table that the model was trained with.
+        x: Standard normal noise, in the shape of the samples.
+        key: One key, or one for each sample, which then gets the same noise in any batch.
+        steps: The number of calls of the denoiser. By default, every timestep is visited.
+        spacing: Which timesteps are visited: `leading`, `trailing` or `linspace`.
+        prediction: What the denoiser's output is: `epsilon`, `v` or `sample`.
+        clip: A bound on each estimate of the clean sample. Give 1 for pixels in [-1, 1].
+    """
+    levels = _checked(alphas_cumprod, prediction, clip)
     visited = timesteps(len(levels), len(levels) if steps is None else steps, spacing)
     for t, level, next_level in _path(levels, visited):
         clean, _ = _estimate(denoiser, x, t, level, prediction, clip)
@@ -58,12 +62,23 @@ def ddim(
     prediction: Prediction = "epsilon",
     clip: float | None = None,
 ) -> Samples:
-    """Song et al. 2021. `eta` runs from 0, deterministic, to 1, with the variance of `ddpm`."""
-    if not 0 <= eta <= 1:
-        raise UserError(f"eta: must be from 0 to 1, not {eta}")
+    """Denoising diffusion implicit models (Song et al. 2021).
+
+    Args:
+        denoiser: Maps noisy samples and a timestep for each to the model's output. Jit it yourself.
+        alphas_cumprod: The table that the model was trained with.
+        x: Standard normal noise, in the shape of the samples.
+        steps: The number of calls of the denoiser.
+        eta: From 0, which is deterministic, to 1, which has the variance of `ddpm`.
+        key: For `eta` above 0: one key, or one for each sample.
+        spacing: Which timesteps are visited: `leading`, `trailing` or `linspace`.
+        prediction: What the denoiser's output is: `epsilon`, `v` or `sample`.
+        clip: A bound on each estimate of the clean sample. Give 1 for pixels in [-1, 1].
+    """
+    FRACTION.check("", eta=eta)
     if eta and key is None:
         raise UserError("eta: above 0 it draws noise; pass key=")
-    levels = _checked(alphas_cumprod, prediction)
+    levels = _checked(alphas_cumprod, prediction, clip)
     for t, level, next_level in _path(levels, timesteps(len(levels), steps, spacing)):
         clean, noise = _estimate(denoiser, x, t, level, prediction, clip)
         fresh = 0.0 if key is None or not eta else normal_like(x, key, t)
@@ -82,8 +97,19 @@ def dpm_solver(
     clip: float | None = None,
     to_clean: bool = True,
 ) -> Samples:
-    """DPM-Solver++ 2M (Lu et al. 2022). Unless `to_clean`, it ends at the noise of timestep 0."""
-    levels = _checked(alphas_cumprod, prediction)
+    """DPM-Solver++ 2M, a deterministic solver of second order (Lu et al. 2022).
+
+    Args:
+        denoiser: Maps noisy samples and a timestep for each to the model's output. Jit it yourself.
+        alphas_cumprod: The table that the model was trained with.
+        x: Standard normal noise, in the shape of the samples.
+        steps: The number of calls of the denoiser.
+        spacing: Which timesteps are visited: `leading`, `trailing` or `linspace`.
+        prediction: What the denoiser's output is: `epsilon`, `v` or `sample`.
+        clip: A bound on each estimate of the clean sample. Give 1 for pixels in [-1, 1].
+        to_clean: Whether the last step removes all noise, or stops at that of timestep 0.
+    """
+    levels = _checked(alphas_cumprod, prediction, clip)
     visited = solver_timesteps(len(levels), steps, spacing)
     earlier = None
     for t, level, next_level in _path(levels, visited, end=1.0 if to_clean else levels[0]):
@@ -104,7 +130,10 @@ def normal_like(x: Samples, key: PRNGKeyArray, t: int) -> Samples:
     return jax.vmap(draw)(key) if key.ndim else draw(key)
 
 
-def _checked(alphas_cumprod: ArrayLike, prediction: Prediction) -> Array:
+def _checked(alphas_cumprod: ArrayLike, prediction: Prediction, clip: float | None) -> Array:
+    if clip is not None and not (isinstance(clip, float) and clip == jnp.inf):
+        POSITIVE.check("", clip=clip)
+    FRACTION.check("", alphas_cumprod=jnp.asarray(alphas_cumprod))
     is_known = not isinstance(alphas_cumprod, jax.core.Tracer)
     check_prediction(prediction, jax.device_get(alphas_cumprod) if is_known else 1.0)
     return jnp.asarray(alphas_cumprod)
@@ -168,7 +197,7 @@ def _solver_step(
     earlier_clean: Samples,
     earlier_level: Array,
 ) -> Samples:
-    """First order where a stride is infinite in log-SNR: out of pure noise, or into none."""
+    """A step from pure noise or to a clean sample is infinite in log-SNR, so it is first order."""
     before, now, after = map(jax.scipy.special.logit, (earlier_level, level, next_level))
     ratio = (after - now) / (now - before)
     clean += jnp.where(jnp.isfinite(ratio), ratio / 2, 0) * (clean - earlier_clean)

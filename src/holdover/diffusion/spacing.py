@@ -1,5 +1,6 @@
 """Which timesteps a sampler visits. The names are those of Lin et al. 2024, table 2."""
 
+from numbers import Integral
 from typing import Literal, get_args
 
 import numpy as np
@@ -11,8 +12,8 @@ Spacing = Literal["leading", "trailing", "linspace"]
 
 def timesteps(total: int, steps: int, spacing: Spacing) -> list[int]:
     """`steps` distinct indices below `total`, from the noisiest down."""
-    if not 1 <= steps <= total:
-        raise UserError(f"steps: must be from 1 to the schedule's {total}, not {steps}")
+    if not (isinstance(steps, Integral) and 1 <= steps <= total):
+        raise UserError(f"steps: must be from 1 to the schedule's {total}, not {steps!r}")
     match spacing:
         case "leading":
             return [index * (total // steps) for index in reversed(range(steps))]
@@ -26,6 +27,6 @@ def timesteps(total: int, steps: int, spacing: Spacing) -> list[int]:
 
 def solver_timesteps(total: int, steps: int, spacing: Spacing) -> list[int]:
     """DPM-Solver++ takes timestep 0 for the end of its last step, and spends no call there."""
-    if spacing == "trailing" or not 1 <= steps < total:
+    if spacing == "trailing" or steps not in range(1, total):
         return timesteps(total, steps, spacing)
     return timesteps(total, steps + 1, spacing)[:-1]

@@ -41,7 +41,12 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 
 
 def activate(x: Array, name: str) -> Array:
-    """The activation that a Darknet cfg calls `name`, such as `leaky` or `mish`."""
+    """Applies one of Darknet's activations to each element.
+
+    Args:
+        x: An array of any shape.
+        name: The activation's name in a Darknet cfg, such as `leaky` or `mish`.
+    """
     if name not in ACTIVATIONS:
         raise UserError(f"there is no activation {name}; {suggest(name, ACTIVATIONS)}")
     return ACTIVATIONS[name](x)

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
+from holdover.core.ranges import FRACTION, NON_NEGATIVE
+
 
 class BatchNorm(nn.Module):
     """Normalises the last axis: by the batch's statistics in training, else by their running means.
@@ -12,13 +14,13 @@ class BatchNorm(nn.Module):
     The running `mean` and `var` are in `batch_stats`, in float32 whatever the input's type. The
     output has the input's type.
 
-    Attributes:
-        momentum: The share of the old value that an update keeps, as in Flax. PyTorch's momentum
-            is one minus this. The running variance divides by n - 1 as in PyTorch; the batch itself
-            is normalised with n.
+    Args:
+        momentum: The weight of the old value in an update, as in Flax. PyTorch's momentum is one
+            minus this. The running variance divides by n - 1, as in PyTorch, and the batch's own
+            by n.
         epsilon: Added to the variance, under the root.
         std_epsilon: Added to the root. pjreddie's Darknet has 1e-6 here, and no `epsilon`.
-        scale_init: Zeros make a residual branch start as the identity.
+        scale_init: Initialises the scale. Zeros make a residual branch start as the identity.
     """
 
     momentum: float = 0.9
@@ -26,8 +28,20 @@ class BatchNorm(nn.Module):
     std_epsilon: float = 0.0
     scale_init: nn.initializers.Initializer = nn.initializers.ones
 
+    def __post_init__(self) -> None:
+        FRACTION.check("BatchNorm: ", momentum=self.momentum)
+        NON_NEGATIVE.check("BatchNorm: ", epsilon=self.epsilon, std_epsilon=self.std_epsilon)
+        super().__post_init__()
+
     @nn.compact
     def __call__(self, x: Float[Array, "*batch channels"], train: bool) -> Array:
+        """Normalises `x`, and then scales and shifts it.
+
+        Args:
+            x: The input, with its channels last.
+            train: Whether to use the batch's statistics and update the running ones, for which
+                `batch_stats` must be mutable.
+        """
         shape = x.shape[-1:]
         scale = self.param("scale", self.scale_init, shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
@@ -36,7 +50,7 @@ class BatchNorm(nn.Module):
         rows = x.reshape(-1, *shape).astype(jnp.float32)
         centre = _mean(rows) if train else mean.value
         rows -= centre[None]
-        # Squares of the centred values: E[x²] - E[x]² cancels to noise, or to less than zero.
+        # The values are centred first, because E[x²] - E[x]² can cancel to noise or go negative.
         spread = jnp.square(rows).mean(axis=0) if train else var.value
         if train and not self.is_initializing():
             unbiased = spread * (len(rows) / max(len(rows) - 1, 1))
@@ -50,11 +64,11 @@ class BatchNorm(nn.Module):
 
 
 def _root(x: Array) -> Array:
-    """With a gradient of 0 at 0, which the variance of a recurrent layer's first state is."""
+    """A square root whose gradient is finite at 0, as a recurrent layer's zero state needs."""
     return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
 
 
 def _mean(rows: Float[Array, "rows channels"]) -> Float[Array, "channels"]:
-    """In two passes: a float32 sum of values with a large offset is only roughly right."""
+    """Takes two passes, because a float32 sum of values with a large offset is imprecise."""
     rough = lax.stop_gradient(rows.mean(axis=0))
     return rough + (rows - rough[None]).mean(axis=0)

@@ -15,7 +15,7 @@ from holdover.layers.dispatch import Padding, explicit_padding, on_cpu
 from holdover.layers.winograd import Images, Kernel
 
 NHWC = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
-WINOGRAD_CHANNELS = 16  # with fewer, the transforms cost as much as the products save
+WINOGRAD_CHANNELS = 16  # With fewer, the transforms cost as much as the products save.
 
 
 def conv_general_dilated(
@@ -41,6 +41,13 @@ class Conv(nn.Conv):
     """`nn.Conv` with the same fields, parameters and results, and faster on the CPU.
 
     It has reverse-mode gradients of any order. For `jax.jvp` and `jax.hessian`, use `nn.Conv`.
+
+    Args:
+        features: The number of output channels.
+        kernel_size: The size of the kernel along each spatial axis. `strides`, `padding` and the
+            other arguments are also those of `nn.Conv`.
+        conv_general_dilated: The function that convolves. The default chooses an algorithm by
+            shape.
     """
 
     conv_general_dilated: Callable[..., Array] | None = conv_general_dilated
@@ -73,7 +80,7 @@ def _is_ordinary(
     feature_group_count: int,
     **others: Any,
 ) -> bool:
-    """Two dimensions, no dilation, one group or one a channel, and a type that fits float32."""
+    """Whether it is 2D, undilated, ungrouped or depthwise, and of a type that fits float32."""
     return (
         dimension_numbers == NHWC
         and {*lhs_dilation, *rhs_dilation} == {1}
@@ -120,7 +127,7 @@ def _by_patches(images: Images, kernel: Kernel, stride: int, padding: Padding) -
 
 
 def _by_planes(images: Images, kernel: Kernel, padding: Padding) -> Images:
-    """For grey images: one product an image, with a shifted copy of it for each weight."""
+    """For grey images: one product for each image, with a shifted copy of it for each weight."""
     size, outputs = len(kernel), kernel.shape[-1]
     x = jnp.pad(images[..., 0], ((0, 0), *padding))
     batch, rows, columns = len(x), x.shape[1] - size + 1, x.shape[2] - size + 1

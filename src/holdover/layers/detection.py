@@ -1,6 +1,6 @@
 """The detection layer of YOLOv1 (Redmon et al. 2016), and its loss.
 
-A box is (x, y, w, h): its centre and size, as shares of the image's sides.
+A box is (x, y, w, h): its centre and size, as fractions of the image's width and height.
 """
 
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from holdover.core.ranges import COUNT, NON_NEGATIVE
+
 Outputs = Float[Array, "batch size"]
 
 
@@ -16,12 +18,17 @@ Outputs = Float[Array, "batch size"]
 class Detection:
     """It has no weights. Its input holds all class scores, then all confidences, then all boxes.
 
-    Attributes:
-        side: The image is cut into side x side cells. A cell answers for one object at most.
-        num: Boxes a cell.
-        softmax: Passes each cell's class scores through a softmax.
-        sqrt: Regresses the roots of w and h.
-        rescore: Makes a responsible box's IoU its confidence target, in place of 1.
+    Args:
+        classes: The number of classes.
+        side: The image is cut into side x side cells, each of which predicts one object at most.
+        num: The number of boxes that each cell predicts.
+        softmax: Whether each cell's class scores pass through a softmax.
+        sqrt: Whether the square roots of w and h are regressed, in place of w and h.
+        rescore: Whether the confidence target of a responsible box is its IoU, in place of 1.
+        object_scale: The loss weight of a responsible box's confidence.
+        noobject_scale: The loss weight of the other boxes' confidence.
+        class_scale: The loss weight of the class scores.
+        coord_scale: The loss weight of a responsible box's coordinates.
     """
 
     classes: int
@@ -35,18 +42,32 @@ class Detection:
     class_scale: float = 1.0
     coord_scale: float = 5.0
 
+    def __post_init__(self) -> None:
+        COUNT.check("Detection: ", classes=self.classes, side=self.side, num=self.num)
+        scales = {name: value for name, value in vars(self).items() if name.endswith("_scale")}
+        NON_NEGATIVE.check("Detection: ", **scales)
+
     @property
     def size(self) -> int:
+        """The number of inputs for one image."""
         return self.side**2 * (self.classes + 5 * self.num)
 
     def __call__(self, x: Outputs) -> Outputs:
-        """The layer's own output: `x`, after the softmax if there is one."""
+        """The layer's own output: `x`, after the softmax if there is one.
+
+        Args:
+            x: The output of the layer before, of shape (batch, size).
+        """
         return jnp.concatenate([part.reshape(len(x), -1) for part in self._split(x)], axis=1)
 
     def decode(
         self, x: Outputs
     ) -> tuple[Float[Array, "batch boxes 4"], Float[Array, "batch boxes"], Array]:
-        """Every box, its confidence, and its cell's score for each class."""
+        """Every box, its confidence, and its cell's score for each class.
+
+        Args:
+            x: The output of the layer before, of shape (batch, size).
+        """
         scores, confidence, coded = self._split(x)
         boxes = self._boxes(coded).reshape(len(x), -1, 4)
         return boxes, confidence.reshape(len(x), -1), scores.repeat(self.num, axis=1)
@@ -54,7 +75,13 @@ class Detection:
     def loss(
         self, x: Outputs, boxes: Float[Array, "batch n 4"], labels: Int[Array, "batch n"]
     ) -> Float[Array, " batch"]:
-        """Half the sum of scale * error^2, for each image. A label of -1 marks padding."""
+        """Half the sum of scale * error^2, for each image.
+
+        Args:
+            x: The output of the layer before, of shape (batch, size).
+            boxes: The true boxes of each image.
+            labels: The class of each true box, or -1 for padding.
+        """
         scores, confidence, coded = self._split(x)
         present, truth, label = self._by_cell(boxes, labels)
         guesses = jax.lax.stop_gradient(self._boxes(coded))
@@ -101,8 +128,8 @@ class Detection:
 
 def iou(one: Float[Array, "*shape 4"], other: Float[Array, "*shape 4"]) -> Float[Array, " *shape"]:
     (a, a_size), (b, b_size) = jnp.split(one, 2, -1), jnp.split(other, 2, -1)
-    sides = jnp.minimum(a + a_size / 2, b + b_size / 2) - jnp.maximum(
+    extent = jnp.minimum(a + a_size / 2, b + b_size / 2) - jnp.maximum(
         a - a_size / 2, b - b_size / 2
     )
-    shared = jnp.maximum(sides, 0).prod(-1)
-    return shared / jnp.maximum(a_size.prod(-1) + b_size.prod(-1) - shared, 1e-12)
+    overlap = jnp.maximum(extent, 0).prod(-1)
+    return overlap / jnp.maximum(a_size.prod(-1) + b_size.prod(-1) - overlap, 1e-12)

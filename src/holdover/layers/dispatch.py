@@ -1,4 +1,4 @@
-"""What the fast paths of convolution and pooling share."""
+"""Helpers for the fast paths of convolution and pooling."""
 
 from collections.abc import Callable, Sequence
 

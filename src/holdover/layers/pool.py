@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from holdover.core.ranges import COUNT
 from holdover.layers.dispatch import Padding, explicit_padding, on_cpu
 
 Pair = tuple[int, ...]  # for the rows and for the columns
 
-LARGEST_WINDOW = 16  # pixels; the loop is unrolled over them
+LARGEST_WINDOW = 16  # The loop is unrolled over this many pixels at most.
 
 
 def max_pool(
@@ -27,8 +28,16 @@ def max_pool(
     """`nn.max_pool` with the same arguments and results, and faster on the CPU.
 
     Of equal maxima, the first gets the gradient. For `jax.jvp`, use `nn.max_pool`.
+
+    Args:
+        inputs: An array of shape (batch, *spatial axes, channels).
+        window_shape: The size of the window along each spatial axis.
+        strides: The step along each spatial axis, which is 1 by default.
+        padding: `"VALID"`, `"SAME"`, or the amounts before and after each spatial axis.
     """
     window, strides = tuple(window_shape), tuple(strides or (1,) * len(window_shape))
+    for size, stride in zip(window, strides, strict=False):
+        COUNT.check("max_pool: ", window_shape=size, strides=stride)
     plain = partial(nn.max_pool, window_shape=window, strides=strides, padding=padding)
     if (
         (inputs.ndim, len(window)) == (4, 2)

@@ -5,20 +5,26 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from holdover.core.ranges import COUNT
 from holdover.layers.unit import Norm, Unit
 
 
 class GRU(nn.Module):
     """h' = z h + (1 - z) f(U x + W (r h)), where the gates z and r are sigmoid(U x + W h).
 
-    Attributes:
+    Args:
+        features: The size of the state h, which is also the output.
         tanh: Makes f the usual tanh. Darknet's default is the sigmoid.
-        norm: Such as `BatchNorm`: follows each of the six linear maps.
+        norm: Makes a layer, such as `BatchNorm`, to follow each of the six linear maps.
     """
 
     features: int
     tanh: bool = False
     norm: Norm | None = None
+
+    def __post_init__(self) -> None:
+        COUNT.check("GRU: ", features=self.features)
+        super().__post_init__()
 
     def __call__(
         self,
@@ -26,6 +32,13 @@ class GRU(nn.Module):
         state: Float[Array, "batch features"] | None = None,
         train: bool = False,
     ) -> tuple[Float[Array, "batch time features"], Float[Array, "batch features"]]:
+        """Runs over a sequence, and returns the output of each step and the last state.
+
+        Args:
+            inputs: The sequences, with time as the second axis.
+            state: The state after the previous piece of the sequence, or None for zeros.
+            train: Whether `norm` is in training mode.
+        """
         if state is None:
             state = jnp.zeros((len(inputs), self.features), inputs.dtype)
         carried = ["batch_stats"] if train and self.norm and not self.is_initializing() else []
@@ -44,8 +57,8 @@ class GRU(nn.Module):
     def _step(self, h: Array, x: Array, train: bool) -> Array:
         def both(gate: str, state: Array) -> Array:
             return sum(  # type: ignore[return-value]
-                Unit(self.features, norm=self.norm, name=f"{side}_{gate}")(value, train)
-                for side, value in (("input", x), ("state", state))
+                Unit(self.features, norm=self.norm, name=f"{source}_{gate}")(value, train)
+                for source, value in (("input", x), ("state", state))
             )
 
         z, r = (jax.nn.sigmoid(both(gate, h)) for gate in "zr")
@@ -56,12 +69,12 @@ class GRU(nn.Module):
 class CRNN(nn.Module):
     """h' = A(conv x) + A(conv h), and y = A(conv h'), with 3x3 convolutions that keep the size.
 
-    Attributes:
+    Args:
         hidden: The channels of the state.
         features: The channels of the output.
         activation: A, by its Darknet name.
         shortcut: Adds h to h'.
-        norm: Such as `BatchNorm`: follows each convolution.
+        norm: Makes a layer, such as `BatchNorm`, to follow each convolution.
     """
 
     hidden: int
@@ -70,6 +83,10 @@ class CRNN(nn.Module):
     shortcut: bool = False
     norm: Norm | None = None
 
+    def __post_init__(self) -> None:
+        COUNT.check("CRNN: ", hidden=self.hidden, features=self.features)
+        super().__post_init__()
+
     @nn.compact
     def __call__(
         self,
@@ -77,6 +94,13 @@ class CRNN(nn.Module):
         state: Float[Array, "batch height width hidden"] | None = None,
         train: bool = False,
     ) -> tuple[Float[Array, "batch time height width features"], Array]:
+        """Runs over a sequence, and returns the output of each step and the last state.
+
+        Args:
+            inputs: The sequences, with time as the second axis.
+            state: The state after the previous piece of the sequence, or None for zeros.
+            train: Whether `norm` is in training mode.
+        """
         widths = {"input": self.hidden, "state": self.hidden, "output": self.features}
         from_input, from_state, to_output = (
             Unit(width, self.activation, self.norm, size=3, padding=1, name=name)
@@ -85,7 +109,8 @@ class CRNN(nn.Module):
         if state is None:
             state = jnp.zeros((len(inputs), *inputs.shape[2:4], self.hidden), inputs.dtype)
         outputs = []
-        for x in jnp.unstack(inputs, axis=1):  # unrolled: on the CPU, convolutions crawl in a scan
+        # The loop is unrolled, because convolutions inside a scan are very slow on the CPU.
+        for x in jnp.unstack(inputs, axis=1):
             change = from_input(x, train) + from_state(state, train)
             state = state + change if self.shortcut else change
             outputs.append(to_output(state, train))

@@ -26,7 +26,15 @@ def strided_copy(
     """`y` with y[offy + i * incy] = x[offx + i * incx] for each i < n. Both count as flat.
 
     A range that leaves its array is an error: at once, or for traced offsets when the code runs.
-    `n` sets a shape, so under `jit` it must be static.
+
+    Args:
+        n: The number of values to copy. It sets a shape, so under `jit` it must be static.
+        x: The source.
+        y: The destination, which is left unchanged.
+        offx: The index of the first value in `x`.
+        incx: The step in `x`, which may be 0 or negative.
+        offy: The index of the first value in `y`.
+        incy: The step in `y`, which may be 0 or negative.
     """
     if _is_traced(n) or operator.index(n) < 0:
         raise UserError(f"strided_copy: n must be a static whole number from 0, not {n}")
@@ -38,7 +46,7 @@ def strided_copy(
         return y.ravel().at[target].set(x.ravel()[source].astype(y.dtype)).reshape(y.shape)
     values = x.ravel()[_indices("x", n, x.size, offx, incx)].astype(y.dtype)
     targets = _indices("y", n, y.size, offy, incy)
-    if n > 1:  # with no stride, the last write wins, as in a loop
+    if n > 1:  # With a step of 0 the last write must win, as it does in a loop.
         targets = jnp.where((incy == 0) & (jnp.arange(n) < n - 1), y.size, targets)
     return y.ravel().at[targets].set(values, mode="drop").reshape(y.shape)
 

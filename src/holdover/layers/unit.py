@@ -12,12 +12,12 @@ Norm = Callable[[], nn.Module]  # makes a batch norm, such as `BatchNorm` itself
 
 
 class Unit(nn.Module):
-    """A linear map, a bias or a batch norm, and an activation, whose variables share one name."""
+    """A linear map, a bias or a batch norm, and an activation, whose variables have one name."""
 
     features: int
     activation: str = "linear"
     norm: Norm | None = None
-    size: int | None = None  # of a convolution's window; None connects everything
+    size: int | None = None  # The size of a convolution's window. None makes a dense layer.
     stride: int = 1
     padding: int = 0
     groups: int = 1

@@ -2,7 +2,7 @@
 
 Each 4x4 tile of the output is Aᵀ[(G w Gᵀ) ⊙ (Bᵀ x B)]A. Summed over channels, the ⊙ is a batch of
 matrix products with a quarter of the arithmetic of a 3x3 convolution, or a sixth of a 5x5 one.
-The gradients run the same three linear maps backwards and share their intermediate results.
+The gradients run the same three linear maps backwards and reuse their intermediate results.
 """
 
 from collections.abc import Sequence
@@ -73,7 +73,7 @@ def _matrices(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     def evaluate(terms: int) -> np.ndarray:
         return np.vstack([np.vander(POINTS[size], terms, increasing=True), np.eye(terms)[-1]])
 
-    interpolate = np.linalg.inv(evaluate(TILE + size - 1)).round(12)  # keeps its zeros exact
+    interpolate = np.linalg.inv(evaluate(TILE + size - 1)).round(12)  # This keeps zeros exact.
     return evaluate(TILE).astype("f"), evaluate(size).astype("f"), interpolate.astype("f")
 
 

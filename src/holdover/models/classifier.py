@@ -18,8 +18,8 @@ gaussian_xavier = nn.initializers.variance_scaling(1.0, "fan_avg", "normal")
 class Classifier(nn.Module):
     """A backbone, `features`, under one dense layer, `head`.
 
-    Attributes:
-        num_classes: How many logits.
+    Args:
+        num_classes: The number of logits.
         dtype: The type that the backbone computes in. Parameters, statistics, features and logits
             are float32.
     """

@@ -25,7 +25,7 @@ class ConvNet(Classifier):
             x = BatchNorm(name=f"bn{i}")(x, train)
             if i % 2 == 0:
                 x = max_pool(x, (2, 2), strides=(2, 2))
-            x = nn.relu(x)  # it commutes with the pooling, and is cheaper after it
+            x = nn.relu(x)  # The ReLU commutes with the pooling, and is cheaper after it.
         batch, height, width, channels = x.shape
         grid = (batch, min(height, GRID), min(width, GRID), channels)
         return jax.image.resize(x.astype(jnp.float32), grid, "linear").reshape(batch, -1)

@@ -18,7 +18,7 @@ STEMS = {"small": (3, 1), "full": (7, 2)}  # the first convolution's size and st
 class ResNet(Classifier):
     """Four stages of residual blocks, then the mean over the image.
 
-    Attributes:
+    Args:
         depth: 18, 34 or 50 layers.
         width: The channels of the first stage; each later stage doubles them.
         stem: `full` is a 7x7 convolution and a max-pool, which shrink the image four times.

@@ -8,11 +8,11 @@ from holdover.layers import CRNN, GRU
 from holdover.models.classifier import Classifier, Features, Images
 
 
-class StripGRU(Classifier):
+class StripGRU(Classifier, kw_only=True):
     """The features are the last state."""
 
-    hidden: int = 128
-    strips: int = 28
+    hidden: int
+    strips: int
 
     @nn.compact
     def features(self, images: Images, train: bool = False) -> Features:
@@ -21,11 +21,11 @@ class StripGRU(Classifier):
         return state.astype(jnp.float32)
 
 
-class StripCRNN(Classifier):
+class StripCRNN(Classifier, kw_only=True):
     """The features are the output for the last strip."""
 
-    hidden: int = 32
-    strips: int = 7
+    hidden: int
+    strips: int
 
     @nn.compact
     def features(self, images: Images, train: bool = False) -> Features:

@@ -18,15 +18,15 @@ HEAD_WIDTH = 32
 class UNet(nn.Module):
     """Maps noisy images of any size, their timesteps and perhaps their labels to images.
 
-    Attributes:
+    Args:
         num_classes: 0 for no conditioning. The label `num_classes` itself stands for "any class".
         widths: The channels of each level. Every level after the first halves the sides.
-        blocks: Residual blocks a level on the way down. The way up has one more.
+        blocks: The residual blocks of each level on the way down. The way up has one more.
         attention: The levels, from 0, whose blocks end in self-attention. The middle always does.
     """
 
-    num_classes: int = 0
-    widths: tuple[int, ...] = (32, 64, 64)
+    num_classes: int
+    widths: tuple[int, ...]
     blocks: int = 1
     attention: tuple[int, ...] = ()
     dtype: DTypeLike = jnp.float32
@@ -120,7 +120,7 @@ def sinusoids(t: Int[Array, " batch"], width: int) -> Float[Array, "batch width"
 
 
 def _conv(width: int, name: str, x: Images, *, strides: int = 1, zero: bool = False) -> Images:
-    """With `zero`, the branch that it ends starts as nothing."""
+    """With `zero`, the kernel starts at zero, and so does the output of its branch."""
     init = nn.initializers.zeros if zero else nn.initializers.lecun_normal()
     return Conv(width, (3, 3), strides, 1, kernel_init=init, dtype=x.dtype, name=name)(x)
 
