@@ -1,5 +1,5 @@
 # @package _global_
-# Finds the white blood cell. experiments/wbc_boxes.py makes the folder for data.path.
+# Finds the white blood cell. experiments/studies/wbc_boxes.py makes the folder for data.path.
 defaults:
   - override /task: detect
   - override /model: lenet

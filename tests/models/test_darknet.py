@@ -92,7 +92,7 @@ def test_yolo_fastest_finds_darknets_six_boxes_after_a_move(real_data, cli):
 @pytest.mark.skipif(not Path("/usr/lib/darknet").is_dir(), reason="needs Debian's darknet")
 def test_every_layer_matches_the_oracle(root):
     Path("mixed.cfg").write_text(MIXED)
-    script = root / "experiments" / "darknet_parity.py"
+    script = root / "experiments" / "benchmarks" / "darknet_parity.py"
     done = subprocess.run([sys.executable, script, "mixed.cfg"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

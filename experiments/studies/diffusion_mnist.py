@@ -1,14 +1,14 @@
 """Trains `diffusion_mnist`, and has `lenet_mnist` judge 1,000 of its samples.
 
-.venv/bin/python experiments/diffusion_mnist.py OUT [data.path=MNIST_FOLDER]
+.venv/bin/python experiments/studies/diffusion_mnist.py OUT [data.path=MNIST_FOLDER]
 """
 
 import argparse
 import json
 from pathlib import Path
 
-from commands import HOLDOVER, measure
-from recording import picture, record
+from harness.commands import HOLDOVER, measure
+from harness.recording import picture, record
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Five folds of `wbc`, scored on their pooled predictions: every cell is tested exactly once.
 
-.venv/bin/python experiments/wbc_folds.py data.path=IMAGES data.labels=TABLE.csv
+.venv/bin/python experiments/studies/wbc_folds.py data.path=IMAGES data.labels=TABLE.csv
 """
 
 import json
@@ -8,7 +8,7 @@ import sys
 import tempfile
 
 import numpy as np
-from recording import record
+from harness.recording import record
 
 import holdover
 

@@ -1,6 +1,6 @@
 """Do memory and epoch time stay flat over ten times a run's length, and how long is a save?
 
-.venv/bin/python experiments/long_runs.py    (Linux)
+.venv/bin/python experiments/benchmarks/long_runs.py    (Linux)
 """
 
 import json
@@ -14,9 +14,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from commands import HOLDOVER, resident_mb
-from recording import record
-from step_timing import task_of
+from harness.commands import HOLDOVER, resident_mb
+from harness.recording import record
+from harness.step_timing import task_of
 
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.runs.folder import RunFolder

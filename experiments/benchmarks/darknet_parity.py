@@ -1,6 +1,6 @@
 """Debian's sample cfg files on random weights, beside Debian's darknet (apt-get install darknet).
 
-    .venv/bin/python experiments/darknet_parity.py [CFG...]
+    .venv/bin/python experiments/benchmarks/darknet_parity.py [CFG...]
 
 The error is the largest difference over the largest value. The oracle gives only its last layer,
 so it also runs on each cfg cut after every [yolo] and before a [softmax], which would hide a fault.
@@ -16,8 +16,8 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from commands import PEERS
-from recording import record
+from harness.commands import PEERS
+from harness.recording import record
 
 from holdover.models.darknet.cfg import read_sections
 from holdover.models.darknet.network import Darknet, flat

@@ -1,4 +1,4 @@
-"""The command line that the studies share."""
+"""The command line of the studies."""
 
 import argparse
 from typing import NamedTuple, Self

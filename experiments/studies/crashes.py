@@ -1,6 +1,6 @@
 """Kills its own runs with SIGKILL at random moments. Each must end like an unbroken run.
 
-    .venv/bin/python experiments/crashes.py [--kills 100] [--seed 0]
+    .venv/bin/python experiments/studies/crashes.py [--kills 100] [--seed 0]
 
 A run is killed and resumed several times over, and then left to finish. Its log, times aside, and
 every bit of its last checkpoint are set against those of a run that was never stopped.
@@ -19,7 +19,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from recording import record
+from harness.recording import record
 
 from holdover.cli import main as holdover_command
 from holdover.cli.compiled_code import keep_compiled_code

@@ -1,6 +1,6 @@
 """The bandwidth that XLA reaches on seven access patterns, and on a copy as its stride grows.
 
-    .venv/bin/python experiments/memory_access.py [--short]
+    .venv/bin/python experiments/studies/memory_access.py [--short]
 
 It counts the bytes that a pattern must read and write, indices included, not those that the
 hardware moves. Outputs are written into donated arrays, so no time goes on allocating them.
@@ -13,9 +13,9 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from harness.recording import picture, record
+from harness.study import Study
 from matplotlib.figure import Figure
-from recording import picture, record
-from studies import Study
 
 from holdover.layers import strided_copy
 from holdover.machine.bench.limits import best_time

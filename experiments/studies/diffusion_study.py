@@ -1,15 +1,15 @@
 """Noise schedule x sampler x steps on the 8x8 digits, by the Fréchet distance under a classifier.
 
-.venv/bin/python experiments/diffusion_study.py [--short] [OVERRIDE...]
+.venv/bin/python experiments/studies/diffusion_study.py [--short] [OVERRIDE...]
 """
 
 import itertools
 import tempfile
 from typing import Any
 
+from harness.recording import picture, record
+from harness.study import Study
 from matplotlib.figure import Figure
-from recording import picture, record
-from studies import Study
 
 import holdover
 

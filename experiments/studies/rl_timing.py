@@ -1,6 +1,6 @@
 """DRLib's timing study: 4 agents, with and without priorities, 40 and 250 updates, each device.
 
-    .venv/bin/python experiments/rl_timing.py [--short] [OVERRIDE...]
+    .venv/bin/python experiments/studies/rl_timing.py [--short] [OVERRIDE...]
 
 All sixteen settings take turns, after one that compiles. The two update counts give the fit
 epoch = collection + updates x cost; the clock's own reading of collection stands beside it.
@@ -15,9 +15,9 @@ from statistics import median
 
 import jax
 import numpy as np
-from recording import record
-from step_timing import cycles_turn
-from studies import Study
+from harness.recording import record
+from harness.step_timing import cycles_turn
+from harness.study import Study
 
 from holdover.machine.devices import choose_device, describe
 

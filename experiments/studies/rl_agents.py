@@ -1,13 +1,13 @@
 """Does every agent solve FetchReach and Pendulum? Three seeds, 100 unseen test episodes each.
 
-.venv/bin/python experiments/rl_agents.py
+.venv/bin/python experiments/studies/rl_agents.py
 """
 
 import argparse
 import itertools
 import tempfile
 
-from recording import record
+from harness.recording import record
 
 import holdover
 

@@ -1,6 +1,6 @@
 """LeNet's epoch on each device at hand, at three batch sizes. Nothing is estimated.
 
-.venv/bin/python experiments/lenet_devices.py [--short] [data.path=MNIST_FOLDER]
+.venv/bin/python experiments/studies/lenet_devices.py [--short] [data.path=MNIST_FOLDER]
 """
 
 import json
@@ -8,10 +8,10 @@ import os
 import tempfile
 
 import jax
-from commands import HOLDOVER, measure
+from harness.commands import HOLDOVER, measure
+from harness.recording import picture, record
+from harness.study import Study
 from matplotlib.figure import Figure
-from recording import picture, record
-from studies import Study
 
 from holdover.runs.folder import RunFolder
 

@@ -1,6 +1,6 @@
 """Noise tables and deterministic sampler trajectories beside diffusers'.
 
-    .venv/bin/python experiments/diffusers_parity.py .venv-peers/bin/python
+    .venv/bin/python experiments/benchmarks/diffusers_parity.py .venv-peers/bin/python
 
 A trajectory's error is the largest difference at any step, over that step's largest value where
 that exceeds 1. DDIM is compared only where its steps are even: elsewhere diffusers steps to a
@@ -15,8 +15,8 @@ from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
-from commands import Peer
-from recording import record
+from harness.commands import Peer
+from harness.recording import record
 
 from holdover.diffusion import NoiseSchedule, ddim, dpm_solver
 

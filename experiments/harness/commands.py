@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 HOLDOVER = Path(sys.executable).with_name("holdover")
-PEERS = Path(__file__).parent / "peers"
+PEERS = Path(__file__).parents[1] / "benchmarks" / "peers"
 _CACHE = tempfile.TemporaryDirectory()
 
 

@@ -1,6 +1,6 @@
 """Compares the logits of imported ResNets with PyTorch's, on photographs and on noise.
 
-python experiments/pretrained_parity.py PYTHON_WITH_TORCH [HUB_ID_OR_FILE...]
+python experiments/benchmarks/pretrained_parity.py PYTHON_WITH_TORCH [HUB_ID_OR_FILE...]
 """
 
 import argparse
@@ -11,8 +11,8 @@ from typing import Any
 
 import jax
 import numpy as np
+from harness.recording import record
 from PIL import Image
-from recording import record
 from sklearn.datasets import load_sample_images
 
 from holdover.models import load_pretrained

@@ -1,6 +1,6 @@
 """`fetch_classic` beside Stable-Baselines3 and SBX; and three whole commands.
 
-    .venv/bin/python experiments/rl_speed.py .venv-peers/bin/python
+    .venv/bin/python experiments/benchmarks/rl_speed.py .venv-peers/bin/python
 
 The sides take turns of five cycles, a tenth of an epoch, so that a change in the machine's load
 meets them all. Each side's first turn is a warm-up. No side's time includes evaluation.
@@ -14,9 +14,9 @@ from functools import partial
 from statistics import median
 from typing import Any
 
-from commands import HOLDOVER, Peer, measure
-from recording import record
-from step_timing import cycles_turn
+from harness.commands import HOLDOVER, Peer, measure
+from harness.recording import record
+from harness.step_timing import cycles_turn
 
 PEERS_OF = {"td3": ("stable_baselines3", "sbx"), "sac": ("sbx",)}
 CYCLES = 5

@@ -1,6 +1,6 @@
 """Makes a detection set from the white blood cells: photos with Darknet label files.
 
-    .venv/bin/python experiments/wbc_boxes.py IMAGES TABLE.csv OUT
+    .venv/bin/python experiments/studies/wbc_boxes.py IMAGES TABLE.csv OUT
     .venv/bin/holdover train experiment=wbc_detect data.path=OUT
 
 A box is the extent of the cell's mask. The photos are cropped around their cells, where the mean

@@ -1,6 +1,6 @@
 """Caffe's seven learning-rate policies on LeNet and MNIST: one epoch, three seeds.
 
-    .venv/bin/python experiments/lr_policies.py [--short] [data.path=MNIST_FOLDER]
+    .venv/bin/python experiments/studies/lr_policies.py [--short] [data.path=MNIST_FOLDER]
 
 Each policy has its defaults, and the experiment's base rate of 0.06.
 """
@@ -9,10 +9,10 @@ import json
 import tempfile
 
 import numpy as np
-from commands import HOLDOVER, measure
+from harness.commands import HOLDOVER, measure
+from harness.recording import picture, record
+from harness.study import Study
 from matplotlib.figure import Figure
-from recording import picture, record
-from studies import Study
 
 import holdover
 from holdover.runs.folder import RunFolder

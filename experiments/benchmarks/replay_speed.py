@@ -1,6 +1,6 @@
 """What priorities and a large replay cost `fetch_classic`, with the replay full. Sides take turns.
 
-.venv/bin/python experiments/replay_speed.py
+.venv/bin/python experiments/benchmarks/replay_speed.py
 """
 
 import json
@@ -18,8 +18,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from recording import record
-from step_timing import task_of
+from harness.recording import record
+from harness.step_timing import task_of
 
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock

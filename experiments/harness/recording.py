@@ -1,4 +1,4 @@
-"""Where the scripts in this folder keep their results."""
+"""Where the studies and benchmarks keep their results."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 from holdover.runs.provenance import cpu_model, usable_cores, versions
 
-RESULTS = Path(__file__).parent / "results"
+RESULTS = Path(__file__).parents[1] / "results"
 
 
 def record(name: str, results: dict[str, Any]) -> None:
@@ -18,6 +18,6 @@ def record(name: str, results: dict[str, Any]) -> None:
 
 def picture(name: str) -> Path:
     """Where the manual looks for it."""
-    path = Path(__file__).parents[1] / "docs" / "pictures" / f"{name}.png"
+    path = Path(__file__).parents[2] / "docs" / "pictures" / f"{name}.png"
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

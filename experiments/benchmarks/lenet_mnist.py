@@ -1,6 +1,6 @@
 """The whole `lenet_mnist` command beside the same job in PyTorch, in turns, over three seeds.
 
-    .venv/bin/python experiments/lenet_mnist.py .venv-peers/bin/python MNIST_FOLDER
+    .venv/bin/python experiments/benchmarks/lenet_mnist.py .venv-peers/bin/python MNIST_FOLDER
 
 The first run finds the cache empty. It also trains on a tenth of the images, to show how
 the time grows with their number.
@@ -12,8 +12,8 @@ import tempfile
 from statistics import mean, median
 from typing import Any
 
-from commands import HOLDOVER, PEERS, measure
-from recording import record
+from harness.commands import HOLDOVER, PEERS, measure
+from harness.recording import record
 
 from holdover.runs.folder import RunFolder
 

@@ -1,6 +1,6 @@
 """The whole `holdover train` command of each Fetch recipe, beside Stable-Baselines3's epoch.
 
-    .venv/bin/python experiments/fetch_recipes.py .venv-peers/bin/python [push] [pick] [slide]
+.venv/bin/python experiments/studies/fetch_recipes.py .venv-peers/bin/python [push] [pick] [slide]
 
 The peer plays a fifth of a `fetch_classic` TD3 epoch before and after each run. Push and pick run
 until `stop_at` ends them. Slide is stopped after 30 minutes. Every run compiles anew.
@@ -14,9 +14,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from commands import HOLDOVER, Peer, measure
+from harness.commands import HOLDOVER, Peer, measure
+from harness.recording import RESULTS, picture, record
 from matplotlib.figure import Figure
-from recording import RESULTS, picture, record
 
 from holdover.runs.folder import RunFolder
 

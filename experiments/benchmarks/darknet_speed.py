@@ -1,6 +1,6 @@
 """One warm forward pass of a detector, beside Debian's darknet and OpenCV's DNN module, in turns.
 
-.venv/bin/python experiments/darknet_speed.py .venv-peers/bin/python CFG WEIGHTS PHOTO
+.venv/bin/python experiments/benchmarks/darknet_speed.py .venv-peers/bin/python CFG WEIGHTS PHOTO
 """
 
 import argparse
@@ -13,8 +13,8 @@ from statistics import median
 
 import jax
 import numpy as np
-from commands import HOLDOVER, PEERS, measure
-from recording import record
+from harness.commands import HOLDOVER, PEERS, measure
+from harness.recording import record
 
 import holdover
 

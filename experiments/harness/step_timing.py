@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 import jax
-from commands import Peer
+from harness.commands import Peer
 
 from holdover.api.training import building
 from holdover.config.compose import compose

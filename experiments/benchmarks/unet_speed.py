@@ -1,6 +1,6 @@
 """`diffusion_mnist`'s training and sampling steps beside diffusers' UNet2DModel on the CPU.
 
-    .venv/bin/python experiments/unet_speed.py .venv-peers/bin/python
+    .venv/bin/python experiments/benchmarks/unet_speed.py .venv-peers/bin/python
 
 Both networks have the same layers and parameter count. A training step is noising, the loss,
 clipping, Adam and the EMA at batch 32; a sampling step is one call of the model on 40 images.
@@ -12,8 +12,8 @@ import resource
 
 import jax
 import jax.numpy as jnp
-from recording import record
-from step_timing import against_torch, task_of, training_turn, turn_of
+from harness.recording import record
+from harness.step_timing import against_torch, task_of, training_turn, turn_of
 
 
 def main() -> None:

@@ -1,13 +1,13 @@
 """The LeNet and ConvNet training steps beside eager PyTorch's on the CPU: batch 64, 28x28.
 
-.venv/bin/python experiments/cnn_step_speed.py .venv-peers/bin/python
+.venv/bin/python experiments/benchmarks/cnn_step_speed.py .venv-peers/bin/python
 """
 
 import argparse
 import json
 
-from recording import record
-from step_timing import against_torch, task_of, training_turn
+from harness.recording import record
+from harness.step_timing import against_torch, task_of, training_turn
 
 SETTINGS = ("experiment=digits", "data.size=28", "optimizer=nesterov", "schedule=fixed")
 

@@ -1,6 +1,6 @@
 """Memory and compilations over the 30 jobs of one sweep in one process (Linux).
 
-python experiments/sweep_memory.py
+python experiments/benchmarks/sweep_memory.py
 """
 
 import contextlib
@@ -13,8 +13,8 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from commands import resident_mb
-from recording import record
+from harness.commands import resident_mb
+from harness.recording import record
 
 JOB = [
     *("experiment=gym", "env.id=Pendulum-v1", "env.max_episode_steps=10", "agent=ddpg"),

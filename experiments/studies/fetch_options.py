@@ -1,14 +1,15 @@
 """What each option of `fetch_push` is worth: success after 40,000 steps, with that option off.
 
-.venv/bin/python experiments/fetch_options.py [--seeds 4] [--without agent.value_floor=false]
+.venv/bin/python experiments/studies/fetch_options.py [--seeds 4] \\
+    [--without agent.value_floor=false]
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from commands import HOLDOVER, measure
-from recording import record
+from harness.commands import HOLDOVER, measure
+from harness.recording import record
 
 from holdover.runs.folder import RunFolder
 
