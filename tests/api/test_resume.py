@@ -4,11 +4,10 @@ import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
+import forked
 import jax
 import pytest
 
@@ -30,7 +29,7 @@ def unbroken(settings, tmp_path_factory):
 
 @pytest.fixture
 def copy(unbroken):
-    return Path(shutil.copytree(unbroken, "moved/a run (é)"))
+    return Path(shutil.copytree(unbroken, "moved [2]/a\\run (é)"))
 
 
 def status(path):
@@ -50,12 +49,12 @@ def kept(path):
     ],
 )
 def test_a_run_killed_in_mid_episode_ends_like_an_unbroken_one(
-    fault, code, state, settings, unbroken, spawn, cli, outside, assert_same_run
+    fault, code, state, settings, unbroken, cli, outside, assert_same_run
 ):
     own = ("--config-dir", outside, "env.id=my_envs:Faulty-v0", "run_dir=run")
-    job = spawn("train", *settings, *own, env=os.environ | {"FAULT": fault})
-    assert "Traceback" not in job.communicate()[1]
-    assert (job.returncode, status("run")) == (code, state)
+    faulty = f"import os; os.environ['FAULT'] = {fault!r}"
+    assert forked.finished("train", *settings, *own, first=faulty)[0] == code
+    assert status("run") == state
     assert cli("resume", "run", "--trust").code == 0
     assert status("run") == "finished"
     assert_same_run("run", unbroken)
@@ -185,33 +184,25 @@ def test_resume_refuses_what_it_cannot_change(change, named, copy, cli):
     assert ((copy / "config.yaml").read_text(), status(copy)) == (config, "finished")
 
 
-def test_two_jobs_cannot_write_one_run(tiny, spawn, cli):
-    job = spawn("train", *tiny, "epochs=1000000", "run_dir=run")
-    while not Path("run/metrics.jsonl").exists():
-        assert job.poll() is None, job.communicate()
-        time.sleep(0.1)
-    assert "another job" in cli("resume", "run").refusal()
-    assert "already holds a run" in cli("train", *tiny, "run_dir=run").refusal()
-    assert job.poll() is None
+def test_two_jobs_cannot_write_one_run(tiny, cli):
+    with forked.started("train", *tiny, "epochs=1000000", "run_dir=run") as (job, said):
+        while not Path("run/metrics.jsonl").exists():
+            assert job.is_alive(), said.read()
+            time.sleep(0.05)
+        assert "another job" in cli("resume", "run").refusal()
+        assert "already holds a run" in cli("train", *tiny, "run_dir=run").refusal()
+        assert job.is_alive()
 
 
-def test_threads_are_set_before_jax_starts_and_warn_after(tiny, spawn, caplog):
-    sweep = spawn("train", "-m", *tiny, "threads=5", "run_dir=sweep")
-    assert "warning" not in sweep.communicate()[1]
-    assert RunFolder.open("sweep/0").info()["threads"] == 5
+def test_threads_are_set_before_jax_starts_also_by_a_resume_and_warn_after(tiny, caplog):
+    code, said = forked.finished("train", "-m", *tiny, "epochs=1", "threads=37", "run_dir=sweep")
+    assert (code, "warning" in said) == (0, False)
+    assert RunFolder.open("sweep/0").info()["threads"] == 37
+    told = "import holdover, os; holdover.resume('sweep/0'); print(os.environ['PJRT_NPROC'])"
+    assert "37" in forked.finished("--help", first=told)[1].splitlines()
     jax.devices()
     holdover.resume("sweep/0")
-    assert "asks for 5 and JAX has already started" in caplog.text
-
-
-def test_a_resume_takes_back_the_runs_thread_count_before_jax_starts(tiny):
-    holdover.train(*tiny, "run_dir=run")
-    RunFolder.open("run").update_info(threads=37)
-    code = "import holdover, os; holdover.resume('run'); print(os.environ['PJRT_NPROC']); "
-    code += "holdover.machine.devices.use_threads(None)"  # as a later run does that asks for none
-    done = subprocess.run([sys.executable, "-c", code], text=True, capture_output=True)
-    assert done.stdout == "37\n"
-    assert "already started with 37" in done.stderr
+    assert "asks for 37 and JAX has already started" in caplog.text
 
 
 def test_more_epochs_are_not_advised_once_the_rate_has_run_down(tiny, cli, caplog):

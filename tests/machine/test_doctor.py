@@ -65,3 +65,10 @@ def test_doctor_reports_versions_even_where_jax_cannot_start(cli, monkeypatch):
     assert outcome.code == 1
     assert version("jax") in outcome.out
     assert "unset JAX_PLATFORMS" in outcome.out
+
+
+@pytest.mark.parametrize(("platforms", "problems"), [("cuda", 1), ("cuda,cpu", 0), ("", 0)])
+def test_a_working_gpu_still_needs_the_cpu_for_callbacks(platforms, problems):
+    working = replace(UNSEEN, devices=[("gpu", "A100")], settings={"JAX_PLATFORMS": platforms})
+    found = [("pure_callback" in p.cause, p.remedy) for p in diagnose(working)]
+    assert found == [(True, "export JAX_PLATFORMS=cuda,cpu")] * problems

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import crashes
+import forked
 import pytest
 from PIL import Image
 from store_runs import TRAINED
@@ -65,12 +66,13 @@ def test_one_changed_pixel_is_refused(name, moved, cli):
         *slow(("classify", 2500), ("detect", 2500), ("diffuse", 2500)),
     ],
 )
-def test_a_disk_that_fills_up(name, room, moved, spawn):
+def test_a_disk_that_fills_up(name, room, moved):
     """The kernel refuses each file's bytes past `room`: run.json's, or else a checkpoint's."""
     path, data = moved(name)
-    limit = ("prlimit", f"--fsize={room}")
-    env = os.environ | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "1000"}
-    code, line = ending_of(spawn("resume", path, "epochs=2", *data, under=limit, env=env))
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))\n"
+    limit += "import jax; jax.config.update('jax_persistent_cache_min_compile_time_secs', 1000)"
+    code, said = forked.finished("resume", path, "epochs=2", *data, first=limit)
+    line = said.splitlines()[-1]
     assert (code, "File too large" in line, path.name in line) == (1, True, True), line
     assert holdover.load(path).epoch == 1
     assert holdover.resume(path, "epochs=2", *data).metrics.epoch.tolist() == [1, 2]

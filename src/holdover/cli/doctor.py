@@ -1,6 +1,7 @@
 """Report versions and devices, and explain a GPU that JAX cannot see.
 
-Exits with 1 if JAX does not work, or if the machine has an NVIDIA GPU that JAX does not use.
+Exits with 1 if JAX does not work, if the machine has an NVIDIA GPU that JAX does not use, or if
+JAX_PLATFORMS leaves out the CPU.
 """
 
 import argparse

@@ -1,41 +1,95 @@
-"""Choosing the device, and the process-wide settings on which exact results depend."""
+"""Choosing the device that a run computes on."""
 
 import functools
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import jax
-from jax._src.xla_bridge import backends_are_initialized
 
 from holdover.errors import NO_GPU, UserError
-from holdover.machine.allocator import keep_freed_memory
-from holdover.runs.provenance import usable_cores
+from holdover.machine.process import Process, set_up
+from holdover.machine.process import thread_count as thread_count
 
 Device = Any  # jax.Device, which is not usable as an annotation in every supported release
 DeviceName = Literal["auto", "cpu", "gpu"]
+MatmulPrecision = Literal["default", "highest"]
 
-_DETERMINISTIC = "--xla_gpu_deterministic_ops=true"
 _log = logging.getLogger(__name__)
 
 
-def choose_device(name: DeviceName, *, deterministic: bool = False) -> Device:
-    if not backends_are_initialized():
-        # Or JAX takes most of a GPU's memory on sight, even for a run on the CPU.
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        keep_freed_memory()
-        # Handing a small call to another thread costs more than the call, at each step of an agent.
-        jax.config.update("jax_cpu_enable_async_dispatch", False)
-        if deterministic:
-            os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_DETERMINISTIC}"
-    gpus = [] if name == "cpu" else _gpus()
+def choose_device(
+    name: DeviceName,
+    *,
+    threads: int | None = None,
+    deterministic: bool = False,
+    strict: bool = True,
+) -> Device:
+    """Sets up the whole process, if this is its first use of JAX, and gives the device.
+
+    Args:
+        name: "auto" takes a GPU if one works, and warns with JAX's reason if one does not.
+        threads: The size of XLA's pool of CPU threads, or None for the usual one.
+        deterministic: Whether a GPU must repeat its bits.
+        strict: Whether to object if the process has already started with other settings. They
+            matter to training, and hardly to the use of a trained model.
+    """
+    process = set_up(gpu=name != "cpu", threads=threads or _asked, deterministic=deterministic)
+    gpus = [] if name == "cpu" else _devices("gpu")
     if name == "gpu" and not gpus:
-        raise UserError(NO_GPU)
-    if gpus and deterministic and _DETERMINISTIC not in os.environ.get("XLA_FLAGS", ""):
-        raise UserError(
-            f"deterministic: JAX has already started; set XLA_FLAGS={_DETERMINISTIC} and restart"
-        )
-    return (gpus or jax.devices("cpu"))[0]
+        raise UserError(f"{NO_GPU}; JAX says: {process.gpu_fault}" if process.gpu_fault else NO_GPU)
+    if not (found := gpus or _devices("cpu")):
+        raise UserError("device: JAX has already started without the CPU; unset JAX_PLATFORMS")
+    if name == "auto" and not gpus and process.gpu_fault:
+        _warn_once(f"device: using the CPU, since JAX says: {process.gpu_fault}")
+    if strict:
+        _check_settings(process, threads or _asked, deterministic, on_gpu=bool(gpus))
+    return found[0]
+
+
+_asked: int | None = None
+
+
+def use_threads(threads: int | None) -> None:
+    """For callers that do not yet pass `threads` to `choose_device`."""
+    global _asked
+    _asked = threads
+
+
+@contextmanager
+def computing(
+    name: DeviceName,
+    *,
+    threads: int | None = None,
+    deterministic: bool = False,
+    matmul_precision: MatmulPrecision = "default",
+    strict: bool = True,
+) -> Iterator[Device]:
+    """Makes the chosen device the default one within the block.
+
+    Args:
+        name: As for `choose_device`, as are `threads`, `deterministic` and `strict`.
+        matmul_precision: "highest" multiplies float32 in full. "default" leaves it to JAX, which
+            on a recent NVIDIA GPU rounds the factors to TF32.
+    """
+    device = choose_device(name, threads=threads, deterministic=deterministic, strict=strict)
+    before = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    # JAX's own context manager would not reach the other threads of a task.
+    if matmul_precision != "default":
+        jax.config.update("jax_default_matmul_precision", matmul_precision)
+    try:
+        with jax.default_device(device):
+            yield device
+    finally:
+        if matmul_precision != "default":
+            jax.config.update("jax_default_matmul_precision", before)
+
+
+def matmul_precision() -> str:
+    """The precision in force, which JAX_DEFAULT_MATMUL_PRECISION may have chosen."""
+    return jax.config.jax_default_matmul_precision or "default"  # type: ignore[attr-defined]
 
 
 def siblings() -> list[Device]:
@@ -58,36 +112,35 @@ def memory_bytes(device: Device) -> int | None:
     return None
 
 
-def thread_count() -> int:
-    """The size of XLA's pool of CPU threads."""
-    return int(os.environ.get("PJRT_NPROC") or os.environ.get("NPROC") or len(usable_cores()))
+@functools.cache
+def _warn_once(message: str) -> None:
+    _log.warning("%s", message)
 
 
-def use_threads(threads: int | None) -> None:
-    """For the whole process, and only before JAX starts. The order of a sum can follow it."""
-    usual = _threads_at_first()
-    threads = threads or usual
-    if thread_count() == threads:
-        return
-    if backends_are_initialized():
+def _devices(platform: str) -> list[Device]:
+    try:
+        return jax.devices(platform)
+    except RuntimeError:
+        return []
+
+
+def _check_settings(
+    process: Process, threads: int | None, deterministic: bool, *, on_gpu: bool
+) -> None:
+    if on_gpu and deterministic and not process.deterministic:
+        raise UserError(
+            "deterministic: JAX has already started without it; use a new process, "
+            "or start this one with XLA_FLAGS=--xla_gpu_deterministic_ops=true"
+        )
+    if on_gpu and process.deterministic and not (deterministic or process.usually_deterministic):
+        _log.warning(
+            "deterministic: an earlier run turned it on for this process, which can slow this "
+            "one; use a new process to avoid that"
+        )
+    if (threads := threads or process.usual_threads) != process.threads:
         _log.warning(
             "threads: the run asks for %d and JAX has already started with %d, which can change "
             "its speed and its last bits; use a new process to avoid that",
             threads,
-            thread_count(),
+            process.threads,
         )
-    else:
-        os.environ["PJRT_NPROC"] = str(threads)
-
-
-@functools.cache
-def _threads_at_first() -> int:
-    """What a run gets that asks for no count, and not what an earlier run has asked for."""
-    return thread_count()
-
-
-def _gpus() -> list[Device]:
-    try:
-        return jax.devices("gpu")
-    except RuntimeError:
-        return []

@@ -23,7 +23,7 @@ class Problem(NamedTuple):
 
 def diagnose(machine: Machine) -> list[Problem]:
     if _accelerators(machine):
-        return []
+        return list(_cpu_problems(machine))
     has_gpu = machine.has_card or machine.gpus or _is_driver_mismatched(machine)
     problems = list(_gpu_problems(machine)) if has_gpu else []
     if not machine.devices:
@@ -39,6 +39,17 @@ def good_news(machine: Machine) -> str:
 
 def _accelerators(machine: Machine) -> list[str]:
     return [kind for platform, kind in machine.devices if platform != "cpu"]
+
+
+def _cpu_problems(machine: Machine) -> Iterator[Problem]:
+    platforms = machine.settings.get("JAX_PLATFORMS")
+    if platforms and "cpu" not in platforms.split(","):
+        cause = (
+            f"JAX_PLATFORMS={platforms} leaves out cpu, so a step that calls back into Python "
+            "(jax.pure_callback) will fail, such as hindsight replay with an environment's own "
+            "compute_reward."
+        )
+        yield Problem(cause, f"export JAX_PLATFORMS={shlex.quote(f'{platforms},cpu')}")
 
 
 def _failure(machine: Machine) -> Problem:

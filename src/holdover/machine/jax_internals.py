@@ -1,0 +1,41 @@
+"""All that Holdover takes from JAX's private API. Check this module when JAX is upgraded."""
+
+import jax
+from jax._src import compilation_cache, hardware_utils, xla_bridge
+
+BACKEND_LOG = xla_bridge.logger
+
+backends_are_initialized = xla_bridge.backends_are_initialized
+decompress_executable = compilation_cache.decompress_executable
+
+
+def start_cpu_backend() -> None:
+    """Starts JAX without importing a plugin, since CUDA's opens the driver as it is imported."""
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
+    xla_bridge._plugins_registered = True
+    jax.config.update("jax_platforms", "cpu")
+    try:
+        xla_bridge.backends()
+    finally:
+        jax.config.update("jax_platforms", platforms)
+
+
+def add_gpu_backend() -> None:
+    """Starts what `start_cpu_backend` left out. Arrays that are on the CPU stay valid."""
+    xla_bridge._plugins_registered = False
+    xla_bridge.backends()  # This imports the plugins, and starts none now that the CPU runs.
+    allowed = jax.config.jax_platforms or "gpu"  # type: ignore[attr-defined]
+    wanted = {p for name in allowed.split(",") for p in xla_bridge.expand_platform_alias(name)}
+    for platform in xla_bridge.expand_platform_alias("gpu"):
+        is_absent = platform == "cuda" and not hardware_utils.has_visible_nvidia_gpu()
+        if platform in wanted and platform in xla_bridge._backend_factories and not is_absent:
+            backend = xla_bridge._init_backend(platform)
+            xla_bridge._backends[platform] = xla_bridge._default_backend = backend
+            xla_bridge.get_backend.cache_clear()  # type: ignore[attr-defined]
+            jax.clear_caches()
+
+
+def backend_errors() -> list[str]:
+    """Why JAX passed over a GPU's backend without raising."""
+    platforms = xla_bridge.expand_platform_alias("gpu")
+    return [error for name, error in xla_bridge._backend_errors.items() if name in platforms]
