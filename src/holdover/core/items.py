@@ -14,6 +14,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 import tensorstore as ts
 
 from holdover.errors import UserError
@@ -32,8 +33,6 @@ def read_item(path: Path) -> dict[str, Any]:
 
 def write_item(path: Path, arrays: dict[str, Any]) -> None:
     """Writes `arrays` into a new folder. Call `verify_item` before relying on it."""
-    import orbax.checkpoint as ocp  # Its import takes a second, which reading need not wait for.
-
     # By default Orbax would hold two more copies: one against changes during the write, and one
     # compressed. But training waits for the write, and only zeros are worth compressing.
     handlers = ocp.type_handlers.create_type_handler_registry(
