@@ -2,7 +2,6 @@
 
 import logging
 import re
-from contextlib import suppress
 
 import numpy as np
 
@@ -38,8 +37,7 @@ def read_numbers(path: PathLike, key: str) -> list[float]:
 
 def _rows(text: str, where: str) -> list[list[float]]:
     if bracketed := _LIST.fullmatch(text):
-        with suppress(ValueError):
-            return [[float(n) for n in re.split(r"\s*,\s*|\s+", bracketed[1].strip(", \t\r\n"))]]
+        text = " ".join(bracketed[1].split())
     rows: dict[int, list[float]] = {}
     gaps, blanks = [], []
     for number, line in enumerate(text.splitlines(), start=1):
