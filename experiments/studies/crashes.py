@@ -22,7 +22,6 @@ from typing import Any
 from harness.recording import record
 
 from holdover.cli import main as holdover_command
-from holdover.cli.compiled_code import keep_compiled_code
 from holdover.runs.folder import RunFolder
 
 DIGITS = "data.val_fraction=0.05 data.test_fraction=0.8 ema=0.9 augment.shift=0.1"
@@ -43,13 +42,14 @@ COMPARED = "runs, each equal to the unbroken one"
 # Jobs are forked from a process that has done the imports, which are most of a short job's time.
 _jobs = multiprocessing.get_context("forkserver")
 _jobs.set_forkserver_preload(
-    ["holdover.api.training", "sklearn.datasets", "matplotlib.figure"]
-    + [f"holdover.tasks.lookup.{task}" for task in ("reinforce", "classify", "diffuse")]
+    ["holdover.api.training", "holdover.sweeps.driver"]
+    + ["gymnasium_robotics", "sklearn.datasets", "matplotlib.figure"]
+    + [f"holdover.tasks.{task}" for task in ("reinforce", "classify", "diffuse")]
 )
 
 
 def contents(path: str | Path) -> dict[str, Any]:
-    """What two runs of one seed must share: the log without its times, and each item's bits."""
+    """What two runs of one seed must agree on: the log without its times, and each item's bits."""
     import jax
     import numpy as np
 
@@ -129,7 +129,6 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     kills, seed = vars(parser.parse_args()).values()
-    keep_compiled_code()  # before the jobs' parent imports JAX
     results = {}
     for index, name in enumerate(RUNS):
         results[name] = crash(name, len(range(index, kills, len(RUNS))), seed)
