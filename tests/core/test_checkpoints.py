@@ -69,7 +69,7 @@ def test_a_save_that_does_not_read_back_fails_and_removes_nothing(fault, monkeyp
     assert weight(checkpoints) == 1
 
 
-def as_release_01_left_it(checkpoints, *lost):
+def take_away_and_seal(checkpoints, *lost):
     (checkpoint,) = checkpoints.newest_first()
     for name in lost:
         shutil.move(checkpoint.path / name, Path(name).name)
@@ -78,14 +78,14 @@ def as_release_01_left_it(checkpoints, *lost):
 
 def test_an_item_that_was_saved_below_brackets_without_its_index_is_recovered():
     save(checkpoints := Checkpoints(Path("try[1]")), 1)
-    as_release_01_left_it(checkpoints, "SHA256SUMS", "model/manifest.ocdbt", "model/d")
+    take_away_and_seal(checkpoints, "SHA256SUMS", "model/manifest.ocdbt", "model/d")
     assert weight(checkpoints) == 1
 
 
 def test_an_item_whose_arrays_a_backslash_sent_elsewhere_is_named_and_the_advice_works():
     save(checkpoints := Checkpoints(Path("a\\b")), 1)
     lost = ("SHA256SUMS", "model/manifest.ocdbt", "model/d", "model/ocdbt.process_0")
-    as_release_01_left_it(checkpoints, *lost)
+    take_away_and_seal(checkpoints, *lost)
     with pytest.raises(UserError, match=r"holds no arrays.*backslash"):
         weight(checkpoints)
     shutil.move("ocdbt.process_0", checkpoints.path / "10/model")
@@ -99,7 +99,7 @@ def test_metadata_cannot_name_an_array_outside_the_item():
     text = metadata.read_text().replace('"use_ocdbt": true', '"use_ocdbt": false')
     for name in "../../../theirs/70/model/w", Path("theirs/70/model/w").absolute():
         metadata.write_text(text.replace('"key": "w"', f'"key": "{name}"'))
-        as_release_01_left_it(checkpoints, "SHA256SUMS")
+        take_away_and_seal(checkpoints, "SHA256SUMS")
         with pytest.raises(UserError, match="cannot read"):
             checkpoints.find("last", ["model"]).read("model")
 

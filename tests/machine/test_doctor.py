@@ -17,7 +17,7 @@ def cuda(major, release="0.12.1"):
     return CPU_ONLY | {f"jax-cuda{major}-{part}": release for part in ("plugin", "pjrt")}
 
 
-UNSEEN = Machine(cuda(12), has_card=True, gpus=[CARD], devices=[("cpu", "cpu")])
+UNSEEN = Machine(cuda(12), has_pci_gpu=True, gpus=[CARD], devices=[("cpu", "cpu")])
 FAULTS = [
     ({"versions": CPU_ONLY}, "CPU only", "[cuda]"),
     ({"versions": cuda(12, "0.10.2")}, "must be the same", "jax[cuda12]==0.12.1"),

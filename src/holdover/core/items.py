@@ -82,11 +82,11 @@ def _open(path: Path, plain: Path) -> dict[str, Any]:
 
 
 def _open_store(path: Path, plain: Path) -> ts.KvStore:
-    # Below a folder with brackets in its name, Holdover 0.1 wrote no index at the item's top.
+    # Below a folder with brackets in its name, the first release wrote no top-level index.
     if not (found := [name for name in ("", _OWN_STORE) if (path / name / _INDEX).is_file()]):
         raise UserError(
-            f"{path} holds no arrays. Holdover 0.1 saved those of a run with a backslash in its "
-            "path elsewhere: below that path with / for each backslash, in checkpoints/.draft. "
+            f"{path} holds no arrays. The first release saved those of a run with a backslash in "
+            "its path elsewhere: below that path with / for each backslash, in checkpoints/.draft. "
             f"If the run ended normally, copy {path.name}.orbax-checkpoint-tmp/{_OWN_STORE} from "
             f"there into the last checkpoint's {path.name}; earlier checkpoints are lost"
         )

@@ -17,7 +17,10 @@ class OutOfMemory(RunError):
 
 @contextmanager
 def advice_on_memory() -> Iterator[None]:
-    """Also sees through `blame`. As a decorator, it lets go of the function's arrays too."""
+    """Turns an error that was caused by a lack of memory into `OutOfMemory`.
+
+    As a decorator, it also frees the arrays of the function that failed.
+    """
     try:
         yield
     except OutOfMemory:
@@ -26,7 +29,7 @@ def advice_on_memory() -> Iterator[None]:
         chain = list(_causes(error))
         if not (exhausted := next(filter(_is_exhaustion, reversed(chain)), None)):
             raise
-        for link in chain:  # a sweep keeps this error, and its next job needs the memory
+        for link in chain:  # A sweep keeps this error, and its next job needs the memory.
             traceback.clear_frames(link.__traceback__)
         raise OutOfMemory(
             f"the device ran out of memory{_request(exhausted)}; lower batch_size, the model's "

@@ -16,7 +16,7 @@ _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 
 
 def check_writable(path: Path, option: str, suffixes: tuple[str, ...] = _SUFFIXES) -> None:
-    """Before the slow work that makes the picture."""
+    """Refuses a `path` that cannot be written. Call it before the slow work of making a picture."""
     if path.suffix.lower() not in suffixes or path.is_dir():
         raise UserError(
             f"{option}: {path} must be a file whose name ends in {' or '.join(suffixes[:2])}"

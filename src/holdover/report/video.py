@@ -21,14 +21,14 @@ _GIF_FRAMES = 600  # a GIF is put together in memory
 
 
 def check_video(path: Path) -> None:
-    """Before the slow work that makes the frames."""
+    """Refuses a `path` that cannot be written. Call it before the slow work of rendering."""
     check_writable(path, "--video", (".gif", ".mp4"))
     if path.suffix.lower() == ".mp4" and not shutil.which("ffmpeg"):
         raise UserError("--video: an MP4 needs ffmpeg (apt-get install ffmpeg); or write a .gif")
 
 
 def pace(steps_per_second: float) -> tuple[int, float]:
-    """Every how many steps to take a frame, and how many a second then play in real time."""
+    """The steps between two frames, and the frames a second that then play in real time."""
     every = math.ceil(steps_per_second / _FASTEST)
     return every, steps_per_second / every
 
@@ -62,7 +62,7 @@ def _mp4(path: Path, per_second: float) -> Iterator[Sink]:
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as ffmpeg:
 
         def add(frame: np.ndarray) -> None:
-            with suppress(BrokenPipeError):  # its exit status tells
+            with suppress(BrokenPipeError):  # ffmpeg's exit status reports the failure.
                 Image.fromarray(frame).save(ffmpeg.stdin, "PPM")  # type: ignore[arg-type]
 
         yield add

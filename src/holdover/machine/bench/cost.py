@@ -1,7 +1,7 @@
-"""What a step costs: XLA's own counts, mended where they are known to be wrong.
+"""What a step costs: XLA's own counts, corrected where they are known to be wrong.
 
-XLA counts a loop's body once and a conditional's dearer branch always. Both are found in the jaxpr,
-compiled alone, and weighted by how often they run.
+XLA counts a loop's body once and a conditional's costlier branch always. Both are found in the
+jaxpr, compiled alone, and weighted by how often they run.
 """
 
 import math
@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
+
+from holdover.machine.devices import siblings
 
 _KERNEL = re.compile(r" (?:fusion|custom-call|call|dot|convolution|copy|sort|scatter|gather)\(")
 _CONTROL = re.compile(r"(?:body|condition|true_computation|false_computation)=%([\w.-]+)")
@@ -26,20 +28,26 @@ class Cost(NamedTuple):
 
 
 def cost_of(traced: Any, compiled: Any, *, branch_share: float = 1.0, devices: int = 1) -> Cost:
-    """One device's part of one call. A `lax.cond` takes its dearer branch `branch_share` of calls.
+    """The cost of one call on one device.
 
     XLA counts a gather as reading all of its operand, so trace with large tables cut down.
+
+    Args:
+        traced: The traced step.
+        compiled: The same step, compiled.
+        branch_share: The fraction of calls in which a `lax.cond` takes its costlier branch.
+        devices: How many devices divide the work.
     """
     counts = _counts(compiled) + _uncounted(traced.jaxpr, branch_share) / devices
     flops, moved, kernels = counts.tolist()
     written = written_flops(traced.jaxpr, branch_share) / devices
-    if "custom-call(" in compiled.as_text() and jax.default_backend() != "cpu":
+    if "custom-call(" in compiled.as_text() and siblings()[0].platform != "cpu":
         flops = max(flops, written)  # XLA may not see into a call of cuBLAS or cuDNN
     return Cost(flops, written, moved, kernels)
 
 
 def written_flops(jaxpr: Any, branch_share: float = 1.0) -> float:
-    """Two for each multiply-add of a product or a convolution, with no fast algorithm."""
+    """Counts two FLOPs for each multiply-add of a product or a direct convolution."""
     total = 0.0
     for equation in _equations(jaxpr):
         name, params = equation.primitive.name, equation.params
@@ -82,7 +90,7 @@ def _counts_alone(jaxpr: Any) -> np.ndarray:
 
 
 def _uncounted(jaxpr: Any, branch_share: float) -> np.ndarray:
-    """What must be added to XLA's counts: less than nothing, where a branch is often skipped."""
+    """The correction to XLA's counts, which is negative where a branch is often skipped."""
     total = np.zeros(3)
     for equation in _equations(jaxpr):
         name, params = equation.primitive.name, equation.params
@@ -92,15 +100,15 @@ def _uncounted(jaxpr: Any, branch_share: float) -> np.ndarray:
             if length > unroll:
                 total += (length - unroll - length % unroll) * _counts_alone(params["jaxpr"])
         elif name == "cond":
-            cheap, *_, dear = sorted(params["branches"], key=written_flops)
-            total += branch_share * _uncounted(dear, branch_share)
-            if branch_share < 1 and written_flops(dear):
-                total -= (1 - branch_share) * (_counts_alone(dear) - _counts_alone(cheap))
+            cheap, *_, costly = sorted(params["branches"], key=written_flops)
+            total += branch_share * _uncounted(costly, branch_share)
+            if branch_share < 1 and written_flops(costly):
+                total -= (1 - branch_share) * (_counts_alone(costly) - _counts_alone(cheap))
     return total
 
 
 def _equations(jaxpr: Any) -> Iterator[JaxprEqn]:
-    """With calls opened up, and of the code for several platforms only the default."""
+    """The equations, with calls inlined. Of code that varies by platform, it takes the default."""
     for equation in jaxpr.eqns:
         params = equation.params
         inner = [value for value in params.values() if isinstance(value, Jaxpr | ClosedJaxpr)]
@@ -114,7 +122,7 @@ def _equations(jaxpr: Any) -> Iterator[JaxprEqn]:
 
 
 def _convolution_multiplies(equation: JaxprEqn) -> int:
-    """Not those by padding or by the gaps of a dilation, of which a gradient has many."""
+    """Leaves out multiplications by padding and by a dilation's gaps, common in gradients."""
     params = equation.params
     arrays = (*equation.invars, *equation.outvars)
     (_, _, *image), (_, inputs, *window), (batch, outputs, *result) = (

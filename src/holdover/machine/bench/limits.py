@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from holdover.machine.bench.cost import kernel_count
+from holdover.machine.devices import siblings
 
 SECONDS = 0.4  # spent on each measurement
 MAIN_MEMORY = 2**28  # bytes: more than a cache holds
@@ -57,9 +58,8 @@ def best_time(step: Callable[[Any], Any], carry: Any) -> float:
 
 def arithmetic_rate(dtype: str) -> float:
     """FLOP/s of a square product, large enough to keep the device busy."""
-    (device,) = jax.device_put(0).devices()
-    size = 1024 if device.platform == "cpu" else 8192
-    # Not a constant: a chip that multiplies equal numbers draws less power, and may clock higher.
+    size = 1024 if siblings()[0].platform == "cpu" else 8192
+    # The values are random, since a chip draws less power on equal ones and may clock higher.
     matrix = jax.random.normal(jax.random.key(0), (size, size), dtype)
     product = jax.jit(jnp.matmul)
     return 2 * size**3 / best_time(lambda _: product(matrix, matrix), None)
@@ -67,7 +67,7 @@ def arithmetic_rate(dtype: str) -> float:
 
 def bandwidth(size: int) -> float:
     """Bytes read and written a second, by adding to an array of `size` bytes in place."""
-    passes = max(MAIN_MEMORY // 4 // size, 1)  # in one call, so that the call costs nothing
+    passes = max(MAIN_MEMORY // 4 // size, 1)  # Many in one call hide the call's own cost.
 
     @partial(jax.jit, donate_argnums=0)
     def add(values: jax.Array) -> jax.Array:
@@ -77,11 +77,11 @@ def bandwidth(size: int) -> float:
 
 
 def launch_time() -> float:
-    """From a chain of kernels that are too small to take any time of their own."""
+    """Seconds to launch a kernel, from a chain of ones too small to take any time themselves."""
 
     def chain(x: jax.Array) -> jax.Array:
         for _ in range(64):
-            x = jnp.abs(x @ x)  # a product is fused with no other
+            x = jnp.abs(x @ x)  # XLA never fuses two products into one kernel.
         return x
 
     identity = jnp.eye(8)

@@ -11,11 +11,11 @@ from holdover.machine.bench import limits
 from holdover.machine.bench.cost import cost_of
 from holdover.machine.bench.roofline import Roofline
 
-_STEP_SHARE = 5  # the step is timed for this many times as long as a limit
+_STEP_FACTOR = 5  # The step is timed for this many times as long as each limit.
 
 
 def measure(work: Workload, *, dtype: str, devices: int) -> Roofline:
-    """Uses up the state in `work.arguments`."""
+    """Times the step and the device. The state in `work.arguments` is donated, and so is lost."""
     state, *others = work.arguments
     start = time.perf_counter()
     traced = work.step.trace(state, *others)
@@ -27,7 +27,7 @@ def measure(work: Workload, *, dtype: str, devices: int) -> Roofline:
         traced, counted, updates_counted = work.stand_in, work.stand_in.lower().compile(), 1
     cost = cost_of(traced, counted, branch_share=work.branch_share, devices=devices)
 
-    seconds = _STEP_SHARE * limits.SECONDS
+    seconds = _STEP_FACTOR * limits.SECONDS
     times, state = limits.timings(lambda state: step(state, *others)[0], state, seconds)
     # A call that takes the same arguments and does nothing with them.
     idle = jax.jit(lambda state, *_: state, donate_argnums=0, keep_unused=True)

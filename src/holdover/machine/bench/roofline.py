@@ -57,7 +57,7 @@ class Roofline:
 
     @property
     def share(self) -> float:
-        """Of the FLOP/s that the roofline allows at this intensity (Williams et al. 2009)."""
+        """The fraction reached of the FLOP/s that the roofline allows (Williams et al. 2009)."""
         return max(self.floors["compute"], self.floors["memory"]) / self.step_time
 
     def to_json(self) -> dict[str, Any]:

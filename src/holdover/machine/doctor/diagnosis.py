@@ -24,7 +24,7 @@ class Problem(NamedTuple):
 def diagnose(machine: Machine) -> list[Problem]:
     if _accelerators(machine):
         return list(_cpu_problems(machine))
-    has_gpu = machine.has_card or machine.gpus or _is_driver_mismatched(machine)
+    has_gpu = machine.has_pci_gpu or machine.gpus or _is_driver_mismatched(machine)
     problems = list(_gpu_problems(machine)) if has_gpu else []
     if not machine.devices:
         return [_failure(machine), *problems]
@@ -84,14 +84,14 @@ def _driver_problems(machine: Machine) -> Iterator[Problem]:
         yield Problem(cause, "sudo reboot")
     elif not machine.gpus:
         said = f"says: {machine.driver_error}" if machine.driver_error else "is not installed."
-        cause = f"There is an NVIDIA card but no working driver; nvidia-smi {said}"
+        cause = f"There is an NVIDIA GPU but no working driver; nvidia-smi {said}"
         yield Problem(cause, f"{_NEW_DRIVER}\n  docker run --gpus all ...  # in a container")
-    elif lack := _lack(machine.gpus[0], 12):
-        is_too_old = "capability" in lack
-        yield Problem(lack, "holdover train device=cpu" if is_too_old else _NEW_DRIVER)
-    elif _cudas(machine)[-1:] == [13] and (lack := _lack(machine.gpus[0], 13)):
+    elif unmet := _unmet_need(machine.gpus[0], 12):
+        is_too_old = "capability" in unmet
+        yield Problem(unmet, "holdover train device=cpu" if is_too_old else _NEW_DRIVER)
+    elif _cudas(machine)[-1:] == [13] and (unmet := _unmet_need(machine.gpus[0], 13)):
         remove = _pip("uninstall jax-cuda13-plugin jax-cuda13-pjrt")
-        yield Problem(lack, f"{remove} && {_pip(f'install {_project(machine, cuda=True)}')}")
+        yield Problem(unmet, f"{remove} && {_pip(f'install {_project(machine, cuda=True)}')}")
 
 
 def _package_problems(machine: Machine) -> Iterator[Problem]:
@@ -129,7 +129,7 @@ def _is_driver_mismatched(machine: Machine) -> bool:
     return "version mismatch" in machine.driver_error
 
 
-def _lack(gpu: Gpu, cuda: int) -> str | None:
+def _unmet_need(gpu: Gpu, cuda: int) -> str | None:
     driver, capability = _NEEDS[cuda]
     if re.fullmatch(r"\d+\.\d", gpu.capability) and float(gpu.capability) < capability:
         return (
@@ -156,14 +156,14 @@ def _cudas(machine: Machine) -> list[int]:
 
 
 def _jax(machine: Machine, cudas: list[int]) -> str:
-    """The installed release, so that mending one thing upgrades no other."""
+    """A requirement for the JAX release that is installed, so that a repair upgrades nothing."""
     extra = "".join(f"[cuda{cuda}]" for cuda in cudas)
     pin = f"=={machine.versions['jax']}" if "jax" in machine.versions else ""
     return shlex.quote(f"jax{extra}{pin}")
 
 
 def _project(machine: Machine, *, cuda: bool) -> str:
-    """Holdover is installed from a checkout. Without one, name what its extra stands for."""
+    """pip's argument for this checkout, or without one for the JAX that it would install."""
     if (_CHECKOUT / "pyproject.toml").is_file() and (_CHECKOUT / "src" / "holdover").is_dir():
         return f"-e {shlex.quote(str(_CHECKOUT) + '[cuda]' * cuda)}"
     return _jax(machine, [12] * cuda)

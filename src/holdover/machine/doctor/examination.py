@@ -19,7 +19,7 @@ from holdover.runs.provenance import cpu_model, usable_cores, versions
 
 PCI = Path("/sys/bus/pci/devices")
 _SETTINGS = ("CUDA_VISIBLE_DEVICES", "JAX_PLATFORMS", "LD_LIBRARY_PATH", "XLA_FLAGS")
-_PATIENCE = 120  # seconds; a broken driver can hang whatever asks it
+_TIMEOUT = 120  # seconds; a broken driver can hang whatever asks it
 # A GPU can be listed and still fail at its first use of cuBLAS or cuDNN.
 _TRIAL = """
 import json, jax, jax.numpy as jnp
@@ -43,7 +43,7 @@ class Machine:
     versions: Mapping[str, str]  # of Python, the main packages and JAX's CUDA plugins
     settings: Mapping[str, str] = field(default_factory=dict)
     system: str = "Linux"
-    has_card: bool = False  # an NVIDIA one on the PCI bus, with a driver or without
+    has_pci_gpu: bool = False  # whether an NVIDIA GPU is on the PCI bus, even without a driver
     gpus: Sequence[Gpu] = ()  # as nvidia-smi lists them
     driver_error: str = ""
     devices: Sequence[Sequence[str]] = ()  # JAX's (platform, kind); none where it failed
@@ -57,7 +57,7 @@ def examine() -> Machine:
         versions() | _plugins(),
         {name: os.environ[name] for name in _SETTINGS if name in os.environ},
         platform.system(),
-        _has_card(),
+        _has_pci_gpu(),
         gpus,
         driver_error,
         devices,
@@ -66,7 +66,7 @@ def examine() -> Machine:
 
 
 def ask_driver() -> tuple[list[Gpu], str]:
-    """The GPUs that nvidia-smi lists, or else its complaint. Neither where it is not installed."""
+    """The GPUs that nvidia-smi lists, or else its complaint. Both are empty if it is absent."""
     fields = "name,driver_version,uuid,memory.used,memory.total"
     for query in (f"{fields},compute_cap", fields):  # an old driver knows no compute_cap
         try:
@@ -81,7 +81,7 @@ def ask_driver() -> tuple[list[Gpu], str]:
 
 
 def ask_jax() -> tuple[list[list[str]], str]:
-    """From a process of its own, since a broken JAX may crash rather than raise."""
+    """JAX's devices and its complaint, from another process, since a broken JAX may crash."""
     env = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ}
     code, out, err = _run([sys.executable, "-P", "-c", _TRIAL], env)
     lines = [line.strip() for line in err.splitlines() if line.strip()]
@@ -112,10 +112,10 @@ def describe(machine: Machine) -> str:
 def _run(command: Sequence[str], env: Mapping[str, str] | None = None) -> tuple[int, str, str]:
     try:
         done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", env=env, timeout=_PATIENCE
+            command, capture_output=True, text=True, errors="replace", env=env, timeout=_TIMEOUT
         )
     except subprocess.TimeoutExpired:
-        return 1, "", f"no answer in {_PATIENCE} s"
+        return 1, "", f"no answer in {_TIMEOUT} s"
     except FileNotFoundError:
         raise
     except OSError as error:
@@ -131,7 +131,7 @@ def _plugins() -> dict[str, str]:
     return found
 
 
-def _has_card() -> bool:
+def _has_pci_gpu() -> bool:
     """NVIDIA is vendor 0x10de, and display controllers are class 0x03."""
     with suppress(OSError):
         return any(
