@@ -137,16 +137,31 @@ def test_an_epoch_is_found_by_number_or_the_kept_ones_are_listed():
 def test_a_link_to_another_disk_works_and_costs_no_file_of_anyone_else():
     run = RunFolder(Path("run").absolute())
     save(Checkpoints(run.checkpoints), 2)
-    save(Checkpoints(Path("other/checkpoints")), 1)
+    save(Checkpoints(Path("other/checkpoints")), 9, score=1)
     disk = run.checkpoints.rename("disk").absolute()
     (run.path / "checkpoints").symlink_to(disk)
-    shutil.move("other/checkpoints/10", disk)
-    theirs = [disk / name / "thesis.txt" for name in ("10", "2024", ".trash", ".draft")]
+    shutil.move("other/checkpoints/90", disk)
+    theirs = [disk / name / "thesis.txt" for name in ("90", "2024", ".trash", ".draft")]
     for file in theirs:
         file.parent.mkdir(exist_ok=True)
         file.write_text("mine")
     checkpoints = Checkpoints(run.checkpoints, keep=1)
     checkpoints.rewind(20)
     save(checkpoints, 3)
-    assert (names(checkpoints), weight(checkpoints)) == ([10, 30], 3)
+    assert (names(checkpoints), weight(checkpoints)) == ([30], 3)
     assert all(file.read_text() == "mine" for file in theirs)
+
+
+def test_a_copy_that_shares_a_link_keeps_its_best_and_spares_the_originals_checkpoints():
+    save(Checkpoints(Path("run/checkpoints")), 1, score=0.9)
+    disk = Path("run/checkpoints").rename("disk").absolute()
+    Path("run/checkpoints").symlink_to(disk)
+    save(original := Checkpoints(Path("run/checkpoints")), 2, score=0.1)
+    copy = shutil.copytree("run", Path("copy"), symlinks=True)
+    with pytest.raises(UserError, match="--trust"):
+        Checkpoints(RunFolder(copy).checkpoints)
+    copied = Checkpoints(RunFolder(copy, trust=True).checkpoints, keep=1)
+    copied.rewind(20)
+    for epoch in 3, 4:
+        save(copied, epoch, score=0.5)
+    assert (names(original), names(copied), weight(copied, "best")) == ([10, 20], [10, 20, 40], 1)

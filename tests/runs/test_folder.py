@@ -11,7 +11,7 @@ from holdover.errors import UserError
 from holdover.report.events import Events
 from holdover.runs.checksums import is_intact
 from holdover.runs.files import sync, write_atomically
-from holdover.runs.folder import RunFolder
+from holdover.runs.folder import RunFolder, owner_mark
 
 
 @pytest.fixture
@@ -53,6 +53,13 @@ def test_only_trust_reads_through_a_link_that_leads_out(name, read, run, victim)
     with pytest.raises(UserError, match=r"leads out of .* --trust"):
         read(run)
     read(RunFolder(run.path, trust=True))
+
+
+def test_a_run_cannot_pass_off_the_folder_above_it_as_its_checkpoints(run):
+    (run.path / owner_mark(run.path)).touch()
+    link(run, "checkpoints", "..")
+    with pytest.raises(UserError, match="leads out"), run.lock():
+        pass
 
 
 def test_a_link_inside_the_run_is_followed_and_a_pipe_is_refused(run):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -97,7 +98,9 @@ class Checkpoints:
     keep: int | Literal["all"] = 2
 
     def newest_first(self) -> list[Checkpoint]:
-        folders = filter(_is_checkpoint, self.path.glob("*"))
+        folders = list(filter(_is_checkpoint, self.path.glob("*")))
+        if self.path.is_symlink():  # The folder behind a link may hold other runs' checkpoints too.
+            folders = [path for path in folders if any(path.glob(f"*{self._mark}"))] or folders
         return [Checkpoint(path) for path in sorted(folders, key=lambda path: -int(path.name))]
 
     def find(self, which: Which | int, items: Sequence[str]) -> Checkpoint | None:
@@ -154,6 +157,7 @@ class Checkpoints:
     def rewind(self, iterations: int) -> None:
         """Drops the damaged checkpoints past `iterations`: a resumed run will write them again."""
         self._remove([c for c in self.newest_first() if int(c.path.name) > iterations])
+        self._adopt([c for c in self.newest_first() if int(c.path.name) <= iterations])
         self._prune()  # A kill may have come between the last save and its pruning.
 
     def _after_epoch(self, epoch: int, items: Sequence[str]) -> Checkpoint:
@@ -170,6 +174,16 @@ class Checkpoints:
         """Of the checkpoints whose position is intact, newest first."""
         return {c: c.position() for c in self.newest_first() if c.holds()}
 
+    def _adopt(self, checkpoints: list[Checkpoint]) -> None:
+        """Marks those that were saved before the run was moved or copied.
+
+        Behind a link they may still serve the original, so their mark does not permit removal.
+        """
+        mark = f"shared-{self._mark}" if self.path.is_symlink() else self._mark
+        for checkpoint in checkpoints:
+            if not (checkpoint.path.is_symlink() or any(checkpoint.path.glob(f"*{self._mark}"))):
+                (checkpoint.path / mark).touch()
+
     def _prune(self) -> None:
         present = self.newest_first()
         regular = [c for c in present if not (c.path / _INTERIM).exists()]
@@ -179,10 +193,10 @@ class Checkpoints:
         self._remove([c for c in present if c not in kept])
 
     def _remove(self, checkpoints: list[Checkpoint]) -> None:
+        """Behind a link, it spares those that were saved from another folder."""
         trash = self._scratch(".trash")
         remove_folder(trash)
         for checkpoint in checkpoints:
-            # Behind a link there may be checkpoints of other runs, or of a copy of this one.
             if not self.path.is_symlink() or (checkpoint.path / self._mark).exists():
                 # It is renamed first, so that no half-deleted checkpoint stays listed.
                 remove_folder(checkpoint.path.rename(trash))
@@ -191,7 +205,7 @@ class Checkpoints:
         """Behind a link, a name as common as .trash may belong to someone else."""
         return self.path / (f"{name}-{self._mark}" if self.path.is_symlink() else name)
 
-    @property
+    @cached_property
     def _mark(self) -> str:
         return owner_mark(self.path.parent)
 

@@ -22,7 +22,7 @@ from holdover.runs.parsing import read_mapping
 
 _FILE_BYTES = 2**24  # Files of this size are written, and then hashed, side by side.
 _INDEX, _OWN_STORE = "manifest.ocdbt", "ocdbt.process_0"
-_EMPTY = {"Dict": dict, "List": list, "Tuple": tuple, "None": lambda: None}
+_EMPTY: dict[str, type] = {"Dict": dict, "List": list, "Tuple": tuple, "None": type(None)}
 _PLAIN_NAME = re.compile(r"(?!.*\.__lock)[\w .,=+~@()-]+")
 
 
@@ -55,7 +55,8 @@ def verify_item(path: Path, arrays: dict[str, Any]) -> None:
     """Raises ValueError unless the item reads back as `arrays`. It holds one chunk at a time."""
     with _plain_path(path) as plain:
         stored = _open(path, plain)
-        if jax.tree.structure(stored) != jax.tree.structure(arrays):
+        structure: Any = jax.tree.structure(arrays)
+        if structure != jax.tree.structure(stored):
             raise ValueError(f"the {path.name} reads back with other names")
         if not all(map(_has_same_bits, jax.tree.leaves(stored), jax.tree.leaves(arrays))):
             raise ValueError(f"the {path.name} reads back with other values")

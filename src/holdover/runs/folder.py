@@ -75,12 +75,16 @@ class RunFolder:
 
     @property
     def checkpoints(self) -> Path:
-        """It may be a link to another disk, which needs no trust once this run has saved there."""
+        """It may be a link to another disk, which needs no trust once it holds this run's saves."""
         path = self.path / _CHECKPOINTS
         if not self.trust:
-            if leads_outside(path, self.path) and not any(path.glob(f"*/{owner_mark(self.path)}")):
+            # A link to a folder above the run could find a mark that the run itself has brought.
+            is_own = leads_outside(self.path, path) and any(path.glob(f"*/{owner_mark(self.path)}"))
+            if not is_own:
                 refuse_outside(path, self.path)
-            refuse_links(path, path)
+            for checkpoint in path.glob("[0-9]*"):
+                refuse_outside(checkpoint, path)
+                refuse_links(checkpoint, checkpoint)
         return path
 
     @property

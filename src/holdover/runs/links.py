@@ -2,6 +2,7 @@
 
 import os
 import stat
+from contextlib import suppress
 from pathlib import Path
 
 from holdover.errors import UserError
@@ -29,10 +30,15 @@ def refuse_outside(path: Path, folder: Path) -> None:
 def refuse_links(top: Path, folder: Path, *, skip: Path | None = None) -> None:
     """Applies `refuse_outside` to `top` and to everything below it, except `skip`."""
     refuse_outside(top, folder)
-    for parent, folders, files in os.walk(top):
-        for path in (Path(parent, name) for name in folders + files):
-            if path != skip and not _is_ordinary(path):
-                refuse_outside(path, folder)
+    unvisited = [os.fspath(top)]
+    while unvisited:
+        # A folder may be a file or absent, or be removed meanwhile by a run that is training.
+        with suppress(OSError), os.scandir(unvisited.pop()) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    unvisited.append(entry.path)
+                elif not entry.is_file(follow_symlinks=False) and Path(entry.path) != skip:
+                    refuse_outside(Path(entry.path), folder)
 
 
 def _is_ordinary(path: Path) -> bool:
