@@ -4,6 +4,7 @@ defaults:
 
 name: boxes
 path: null       # photos, each with a Darknet label file beside it
-names: null      # class names, one a line; null: classes.txt in data.path, or else numbers
+names: null      # class names, one a line, or a data.yaml; null: classes.txt in data.path
 extension: null  # of the photos, where other images share their names
 group: null      # a regular expression that finds the patient or slide in a path
+stratify: all_boxes  # balance the splits by every class in a photo; first_box: by its first only

@@ -9,3 +9,4 @@ group: null   # the column of patients or slides
 id_column: null
 label_column: null
 extension: null
+missing: null # the cells that mean no label or group; null: NA, #N/A, NaN and their like

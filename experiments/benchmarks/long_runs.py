@@ -68,7 +68,7 @@ def noise_like(leaf: jax.Array) -> jax.Array:
 
 def seconds_a_save(overrides: list[str]) -> float:
     task, seconds = task_of(*overrides), []
-    state = jax.block_until_ready(jax.tree.map(noise_like, task.init()))
+    state = jax.block_until_ready(jax.tree.map(noise_like, task.init(0)))
     with tempfile.TemporaryDirectory(dir=".") as scratch:  # the system's may be in memory
         for iteration in range(1, 6):
             start = time.perf_counter()

@@ -44,7 +44,7 @@ def with_a_copy(replay: Any, block: Any) -> Any:
 def full(side: str) -> dict[str, Any]:
     """A task whose replay holds its first episode over and over."""
     task = task_of("experiment=fetch_classic", *SIDES[side])
-    state, _ = task.advance(task.init(), Clock())
+    state, _ = task.advance(task.init(0), Clock())
     replay, block = state.replay, state.replay.take(jnp.arange(5_000) % 50)
     while replay.size < replay.capacity:
         replay = with_a_copy(replay, block)

@@ -10,11 +10,12 @@ from typing import Any
 import jax
 from harness.commands import Peer
 
-from holdover.api.training import building
+from holdover.api.setup import prepared
 from holdover.config.compose import compose
 from holdover.config.schema import validate
 from holdover.core.clock import Clock
 from holdover.machine.allocator import LARGEST_KEPT
+from holdover.tasks import Context
 from holdover.tasks.lookup import spec_of
 
 STEPS, WARM_UP = 12, 2  # a turn; the first steps refill the caches and are not counted
@@ -33,14 +34,14 @@ Turn = Callable[[], dict[str, Any]]
 def task_of(*overrides: str) -> Any:
     entries = compose(["device=cpu", *overrides])
     kind = spec_of(entries)
-    with building(kind, validate(kind.schema, entries), {}, 1, restoring=False) as (built, _):
+    with prepared(kind, validate(kind.config, entries), Context()) as (built, _, _):
         return built.task
 
 
 def cycles_turn(cycles: int, *overrides: str) -> Turn:
     """So many `fetch_classic` cycles. Their times are scaled to an epoch."""
     task = task_of("experiment=fetch_classic", *overrides)
-    state = task.init()
+    state = task.init(0)
 
     def turn() -> dict[str, float]:
         nonlocal state
@@ -56,7 +57,7 @@ def cycles_turn(cycles: int, *overrides: str) -> Turn:
 
 def training_turn(task: Any) -> Turn:
     """The step that `holdover train` runs, on a batch that is already on the device."""
-    work = task.workload(task.init())
+    work = task.workload(task.init(0))
     state, *others = work.arguments
 
     def step() -> Any:

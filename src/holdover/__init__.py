@@ -4,15 +4,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from holdover import diffusion, layers, rl, schedules
+    from holdover import diffusion, layers, rl, schedules, tasks
     from holdover.api.loading import load
     from holdover.api.training import resume, train
     from holdover.comparison import compare
     from holdover.core.buffers import buffers
-    from holdover.errors import RunError, UserError
+    from holdover.errors import RunError, StopTraining, UserError
 
 __all__ = [
     "RunError",
+    "StopTraining",
     "UserError",
     "buffers",
     "compare",
@@ -22,12 +23,14 @@ __all__ = [
     "resume",
     "rl",
     "schedules",
+    "tasks",
     "train",
 ]
 
 # Names load on first use: `holdover --help` and `holdover.schedules` must not pay for the rest.
 _HOMES = {
     "RunError": "errors",
+    "StopTraining": "errors",
     "UserError": "errors",
     "buffers": "core.buffers",
     "compare": "comparison",

@@ -1,6 +1,7 @@
 """The failures that Holdover explains in one line, and helpers that word them."""
 
 import difflib
+import re
 import signal
 import traceback
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,9 @@ from pathlib import Path
 
 NO_GPU = "device: JAX sees no GPU; install the `cuda` extra and check the driver, or use device=cpu"
 
+# Control characters, those that turn the direction of writing, and undecodable bytes of a name.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
 
 class UserError(ValueError):
     """A mistake found before training starts. The message names the key or file, and the fix."""
@@ -16,6 +20,10 @@ class UserError(ValueError):
 
 class RunError(RuntimeError):
     """Training cannot go on. The last good checkpoint is untouched."""
+
+
+class StopTraining(Exception):
+    """Raised by a callback, it ends the run after this epoch. Its message is the reason."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -27,6 +35,11 @@ class Interrupted(KeyboardInterrupt):
 
     def __str__(self) -> str:
         return f"stopped by {signal.Signals(self.signum).name}"
+
+
+def printable(text: object) -> str:
+    """Writes out the characters that a terminal would obey or a file would reject, as `\\x1b`."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def suggest(word: object, valid: Iterable[object]) -> str:

@@ -1,4 +1,4 @@
-"""Optimisers whose rate follows the run's own step. Internal."""
+"""Optimisers whose rate follows the run's own step."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self

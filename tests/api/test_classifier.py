@@ -14,7 +14,7 @@ from PIL import Image
 
 import holdover
 from holdover.config.compose import compose
-from holdover.tasks.gradient import Descent
+from holdover.tasks.gradient_step import GradientStep
 from holdover.tasks.vision.feed import Feed
 
 COLOURS = {"bleu é": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
@@ -119,13 +119,13 @@ def test_other_data_is_scored_whole_by_class_name_and_never_resumed_on(run, cli)
 def test_a_run_stopped_in_mid_epoch_resumes_exactly_after_its_data_has_moved(
     run, rich, photos, monkeypatch, assert_same_run
 ):
-    def two_batches(feed, first_step):
-        if first_step == 8:
+    def interrupted(feed, step, batch=Feed.batch):
+        if step == 8:
             os.kill(os.getpid(), signal.SIGINT)
-        return map(feed.batch, range(first_step, first_step + 2))
+        return batch(feed, step)
 
-    monkeypatch.setattr(Feed, "iteration", two_batches)
-    monkeypatch.setattr("holdover.tasks.vision.feed._VALUES_PER_STRETCH", 2 * 8 * 8 * 8 * 3)
+    monkeypatch.setattr(Feed, "batch", interrupted)
+    monkeypatch.setattr("holdover.tasks.gradient._MOST_STEPS_PER_ITERATION", 2)
     shutil.copytree(photos, "here")
     with pytest.raises(KeyboardInterrupt):
         holdover.train(*rich, "data.path=here", "run_dir=stopped")
@@ -171,7 +171,7 @@ class Linear(nn.Module):
 
 
 def test_the_step_is_traced_once_and_a_further_seed_compiles_nothing(settings, monkeypatch):
-    step, traces, events = Descent.step, [], []
+    step, traces, events = GradientStep.step, [], []
 
     def counted(descent, state, batch, seed):
         traces.append(descent)
@@ -180,7 +180,7 @@ def test_the_step_is_traced_once_and_a_further_seed_compiles_nothing(settings, m
     def listen(event, _seconds, **_):
         events.append(event)
 
-    monkeypatch.setattr(Descent, "step", counted)
+    monkeypatch.setattr(GradientStep, "step", counted)
     holdover.train(*settings, "epochs=1", model=Linear())
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:

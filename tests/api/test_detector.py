@@ -107,7 +107,7 @@ def test_boxes_follow_their_images_through_augmentation(width):
     images = jnp.zeros((32, 40, width, 1)).at[:, 10:16, 14:26].set(1)
     box = jnp.tile(jnp.array([20 / width, 13 / 40, 12 / width, 6 / 40]), (32, 1, 1))
     augment, key = Augmentation(flip=True, turn=True, shift=0.1, zoom=0.2), jax.random.key(0)
-    moved, in_view = augment.boxes(box, images.shape, key)
+    _, moved, in_view = augment.with_boxes(images, box, key)
     assert in_view.all()
     for image, found in zip(np.asarray(augment(images, key)), moved[:, 0], strict=True):
         left, top, right, bottom = Image.fromarray(image[..., 0] > 0.5).getbbox()

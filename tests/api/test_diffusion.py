@@ -16,7 +16,7 @@ from PIL import Image
 import holdover
 from holdover.diffusion import NoiseSchedule
 from holdover.models.unet import GroupNorm, UNet
-from holdover.tasks.diffuse.task import spread_timesteps
+from holdover.tasks.diffuse.losses import spread_timesteps
 from holdover.tasks.vision.feed import Feed
 
 SMALL = ["experiment=diffusion_digits", "epochs=2", "eval.every=1", "batch_size=128"]
@@ -103,14 +103,14 @@ def test_a_run_on_own_betas_resumes_exactly_without_their_file(monkeypatch, asse
     np.save("my betas.npy", betas)
     settings = (*SMALL, "noise.betas=my betas.npy", "diffusion.prediction=epsilon")
     unbroken = holdover.train(*settings, model=Small())
-    iteration = Feed.iteration
 
-    def interrupted(feed, first_step):
-        os.kill(os.getpid(), signal.SIGINT)
-        return iteration(feed, first_step)
+    def interrupted(feed, step, batch=Feed.batch):
+        if step == 1:
+            os.kill(os.getpid(), signal.SIGINT)
+        return batch(feed, step)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Feed, "iteration", interrupted)
+        patch.setattr(Feed, "batch", interrupted)
         with pytest.raises(KeyboardInterrupt):
             holdover.train(*settings, "run_dir=stopped", model=Small())
     Path("my betas.npy").unlink()

@@ -170,9 +170,9 @@ def test_a_mistake_in_a_classifiers_own_loss_costs_one_line(mistake, said, on_ph
 
 def test_a_target_of_null_is_the_built_in_loss(tiny, on_photos, outside):
     agent = compose([*tiny, "agent.critic_loss._target_=null", "agent.critic_loss.delta=2"])
-    assert validate(spec_of(agent).schema, agent).agent.critic_loss is None
+    assert validate(spec_of(agent).config, agent).agent.critic_loss is None
     images = compose([*on_photos, "loss._target_=null", "loss.value=2"], outside)
-    assert len(validate(spec_of(images).schema, images).plain()["loss"]) == 2
+    assert len(validate(spec_of(images).config, images).plain()["loss"]) == 2
 
 
 def test_equal_sections_give_equal_functions_so_that_seeds_share_compiled_code():

@@ -10,11 +10,15 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from holdover.core.checkpoints import Checkpoints
+from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
-from holdover.core.loop import Goal, Plan, fit, starting_point
+from holdover.core.loop import fit
+from holdover.core.plan import Goal, Plan
 from holdover.core.task import IterationLog, State
 from holdover.runs.folder import RunFolder
+from holdover.runs.metrics import Metric
+
+EVERY = {"eval_every": 1, "checkpoint_every": 1, "keep": 2}
 
 
 @dataclass
@@ -23,7 +27,7 @@ class Counter:
     iterations_per_epoch = 2
     main_metrics = ("val_loss",)
 
-    def init(self):
+    def init(self, seed):
         return State({"params": {"n": jnp.int32(0)}}, {"unused": jnp.zeros(1)})
 
     def advance(self, state, clock):
@@ -37,10 +41,10 @@ class Counter:
 
 def fitted(tmp_path, losses, **plan):
     task, folder = Counter(losses), RunFolder(tmp_path)
-    plan = Plan(**{"epochs": len(losses), "eval_every": 1, "checkpoint_every": 1} | plan)
+    plan = Plan(seed=0, epochs=len(losses), best_by=(Metric("val_loss", False),), **EVERY | plan)
     with folder.lock():
         folder.create({}, {}, {"main_metrics": task.main_metrics})
-        fit(task, *starting_point(task, folder), plan=plan, folder=folder, clock=Clock())
+        fit(task, task.init(0), Position(), plan=plan, folder=folder, clock=Clock())
     return folder
 
 
@@ -59,7 +63,7 @@ def test_the_best_is_saved_even_where_no_checkpoint_is_due(tmp_path):
 
 
 def test_only_a_score_that_met_the_goal_is_kept_as_confirmed(tmp_path):
-    goal = Goal(5, lambda model, epoch, metric, value: {2: 4, 3: 6}[epoch])
+    goal = Goal(5, ("val_loss",), lambda model, epoch, metric, value: {2: 4, 3: 6}[epoch])
     folder = fitted(tmp_path, [1, 5, 5, 5], goal=goal)
     assert [row.get("fresh_val_loss") for row in folder.rows()] == [None, 4, 6]
     saved = Checkpoints(folder.checkpoints).newest_first()

@@ -91,7 +91,7 @@ def test_an_option_that_a_task_cannot_use_is_refused(task, group, option, overri
 @pytest.mark.parametrize(("task", "group", "option"), ACCEPTED)
 def test_every_other_option_composes(task, group, option, overrides, outside):
     entries = compose(overrides(task, group, option), outside)
-    config = validate(spec_of(entries).schema, entries)
+    config = validate(spec_of(entries).config, entries)
     assert (config.task if group == "task" else getattr(config, group).name) == option
 
 

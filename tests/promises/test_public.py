@@ -11,14 +11,15 @@ import holdover
 from holdover.cli import _COMMANDS
 from holdover.comparison.comparison import Comparison
 from holdover.config.compose import conf_folder
-from holdover.config.schema import dotted_items
 from holdover.tasks.classify.run import ClassifierRun
 from holdover.tasks.darknet.run import ImportedClassifier, ImportedDetector
-from holdover.tasks.detect import TrainedDetector
+from holdover.tasks.detect.run import TrainedDetector
 from holdover.tasks.diffuse.run import DiffusionRun
 from holdover.tasks.reinforce.run import AgentRun
+from holdover.trees import flatten
 
 MODULES = holdover, holdover.diffusion, holdover.layers, holdover.rl, holdover.schedules
+MODULES += (holdover.tasks,)
 RUNS = AgentRun, ClassifierRun, DiffusionRun, ImportedClassifier, ImportedDetector, TrainedDetector
 
 
@@ -53,7 +54,7 @@ def config_keys():
     """An experiment only sets keys that other files define."""
     for path in sorted(conf_folder().rglob("*.yaml")):
         entries = {} if path.parent.name == "experiment" else yaml.safe_load(path.read_text()) or {}
-        keys = [key for key, _ in dotted_items(entries) if key != "defaults"]
+        keys = [key for key in flatten(entries) if key != "defaults"]
         yield " ".join([path.relative_to(conf_folder()).as_posix(), *keys])
 
 

@@ -3,6 +3,7 @@ import pytest
 from holdover.config.compose import compose
 from holdover.config.schema import validate
 from holdover.core.clock import Clock
+from holdover.tasks import Context
 from holdover.tasks.reinforce import SPEC
 
 
@@ -11,8 +12,8 @@ def task_of(tiny, my_envs):
     """Builds the Task of the tiny run, with more overrides."""
 
     def build(*overrides):
-        config = validate(SPEC.schema, compose([*tiny, "env.max_episode_steps=null", *overrides]))
-        return SPEC.build(config, {}, False).task
+        config = validate(SPEC.config, compose([*tiny, "env.max_episode_steps=null", *overrides]))
+        return SPEC.build(config, Context()).task
 
     return build
 
@@ -22,6 +23,6 @@ def collected():
     """A task's state after it has collected one cycle's steps."""
 
     def collect(task):
-        return task.advance(task.init(), Clock())[0]
+        return task.advance(task.init(0), Clock())[0]
 
     return collect

@@ -28,7 +28,7 @@ def holding(task, *walks):
         )
         for walk in walks
     ]
-    return task.collector.store(task.init(), episodes)
+    return task.collector.store(task.init(0), episodes)
 
 
 def test_only_the_steps_before_a_move_are_imitated_and_ever_less(task_of):

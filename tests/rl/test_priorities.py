@@ -50,7 +50,7 @@ def test_importance_weights_follow_the_paper_as_beta_rises_to_one():
 
 def test_a_new_transition_inherits_the_largest_priority_unrounded(task_of):
     task = task_of("replay.prioritized=true", "replay.alpha=1")
-    state = task.init()
+    state = task.init(0)
     state = state.replace(trainer=state.trainer.replace(largest_priority=jnp.float32(2.7)))
     state = task.collector.store(
         state, task.collector.collect(task.collector.explorer(state.model), Played(0, 0), 1)
@@ -63,7 +63,7 @@ def test_an_update_sets_the_drawn_priorities_from_their_td_errors(task_of):
     task = task_of(
         "replay.prioritized=true", "agent=td3", "agent.gamma=0", "rl.updates_per_cycle=1"
     )
-    state = task.init()
+    state = task.init(0)
     state = task.collector.store(
         state, task.collector.collect(task.collector.explorer(state.model), Played(0, 0), 1)
     )
@@ -81,7 +81,7 @@ def test_an_update_sets_the_drawn_priorities_from_their_td_errors(task_of):
 def test_episodes_whose_goal_moved_are_favoured_and_not_corrected_for(task_of):
     settings = ("env.id=Line-v0", "replay.her=future", "replay.moved_weight=50")
     task = task_of(*settings, "replay.prioritized=true")
-    state = task.init()
+    state = task.init(0)
     episodes = task.collector.collect(task.collector.explorer(state.model), Played(0, 0), 240)
     state = task.collector.store(state, episodes)
     moved = np.repeat([abs(episode.observations[-1, 0]) >= 0.15 for episode in episodes], 8)

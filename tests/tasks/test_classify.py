@@ -12,10 +12,9 @@ import pytest
 
 import holdover
 from holdover import data
-from holdover.report.classification import details, scores
-from holdover.tasks.classify.building import class_weights
-from holdover.tasks.classify.task import CrossEntropy, mean_by_class
-from holdover.tasks.gradient import Placement, moving_average
+from holdover.tasks.classify.scores import details, scores
+from holdover.tasks.classify.task import CrossEntropy, class_weights, mean_by_class
+from holdover.tasks.gradient_step import Placement, moving_average
 from holdover.tasks.vision.feed import Feed, pixel_statistics
 
 
@@ -53,12 +52,13 @@ def test_the_moving_average_warms_up_and_leaves_a_fixed_tables_bits_alone():
 
 def test_an_epoch_holds_every_image_and_a_batch_follows_from_seed_and_step(split):
     def feed(seed=0, resident=False):
-        return Feed(split, 50, seed, Placement.across(jax.devices()[:1]), resident=resident)
+        return Feed(
+            split, 50, seed, Placement.across(jax.devices()[:1]).state if resident else None
+        )
 
     first = np.concatenate([feed().rows(step) for step in range(4)])
     assert sorted(first[: len(split)]) == list(range(len(split)))
     assert len({tuple(f.rows(t)) for f, t in [(feed(), 0), (feed(), 4), (feed(1), 0)]}) == 3
-    assert [len(list(feed().iteration(step))) for step in (0, 7)] == [4, 1]
     for streamed, resident in zip(feed().batch(5), feed(resident=True).batch(5), strict=True):
         np.testing.assert_array_equal(streamed, resident)
 

@@ -88,9 +88,9 @@ def test_a_goal_is_confirmed_on_100_episodes_unless_the_first_20_fall_short(
             return super().reset(seed=seed)
 
     entries = compose([*tiny, "env.id=null", "+env.given=Tallied"])
-    task = SPEC.build(validate(SPEC.schema, entries), {"env": Tallied}, False).task
+    task = SPEC.build(validate(SPEC.config, entries), holdover.tasks.Context({"env": Tallied})).task
     resets.clear()
-    model = task.init().model
+    model = task.init(0).model
     task.confirm(model, 1, "return", value)
     assert len(set(resets)) == len(resets) == episodes
     assert task.confirm(model, 1, "success_rate", 0.9) == 0  # no episode spoke of success

@@ -2,38 +2,46 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from holdover.config import user_code
+from holdover.config.objects import Objects, check_objects
 from holdover.core.checkpoints import Checkpoints, Which
-from holdover.errors import UserError, suggest
+from holdover.errors import UserError
 from holdover.runs.folder import RunFolder
 from holdover.tasks.lookup import spec_of
-from holdover.tasks.spec import Objects, Run, TaskSpec
+from holdover.tasks.run import Run
+from holdover.tasks.spec import Context, recorders_of
 
 
 def load(
-    path: str | PathLike[str], *, checkpoint: Which = "last", trust: bool = False, **objects: Any
+    path: str | PathLike[str],
+    *,
+    checkpoint: Which | int = "last",
+    trust: bool = False,
+    **objects: Any,
 ) -> Run:
-    """Opens the `last` or `best` checkpoint of a run, on any device and without its data.
+    """Opens a checkpoint of a run, on any device and without its data.
 
-    A run that names code to import needs `trust=True`. Objects that were passed to `train` are
-    not stored: pass them again for what needs them, such as `env=` for `run.evaluate()`.
+    Args:
+        path: The run's folder, or a Run.
+        checkpoint: `"last"`, `"best"`, or the number of an epoch whose checkpoint was kept.
+        trust: Whether to import the code that the run's config names.
+        objects: Those that were passed to `train`. They are not stored, so pass again the ones
+            that you need, such as `env=` for `run.evaluate()`.
     """
-    if checkpoint not in get_args(Which):
-        raise UserError(f"checkpoint: not {checkpoint!r}; {suggest(checkpoint, get_args(Which))}")
     folder, config = open_run(path, trust=trust)
-    kind = spec_of(config)
-    check_objects(kind, config, objects)
-    found = Checkpoints(folder.checkpoints).find(checkpoint, ["model"])
-    if found is None:
-        raise UserError(f"{path} has no checkpoint yet; wait for one, or use `holdover resume`")
-    return kind.run(folder, kind, found, objects)
+    check_objects(recorders_of(spec_of(config, objects)), config, objects)
+    return run_in(folder, objects, checkpoint)
 
 
 def open_run(path: str | PathLike[str], *, trust: bool) -> tuple[RunFolder, dict[str, Any]]:
     """A run's folder and plain config. With trust, the folders on record become importable."""
-    folder = RunFolder.open(path)
+    if not isinstance(path, str | PathLike):
+        raise UserError(f"path: expected a run or its folder, not {path!r}")
+    if not isinstance(trust, bool):
+        raise UserError(f"trust: must be True or False, not {trust!r}")
+    folder = RunFolder.open(path, trust=trust)
     config = folder.config()
     user_code.require_trust(config, Path(path), trust=trust)
     if trust:
@@ -41,24 +49,12 @@ def open_run(path: str | PathLike[str], *, trust: bool) -> tuple[RunFolder, dict
     return folder, config
 
 
-def record_objects(kind: TaskSpec, config: dict[str, Any], objects: Objects) -> dict[str, Any]:
-    """The config, with a description of each object in place of the section that it replaces."""
-    for section, thing in objects.items():
-        if section not in kind.record:
-            value = thing if isinstance(thing, int | float | str) else "..."
-            taken = f" (only {' and '.join(kind.record)} can be an object)" if kind.record else ""
-            raise UserError(
-                f"{section}=... is no argument for task={config['task']}{taken}; "
-                f"write a setting as a string: '{section}={value}'"
-            )
-    return config | {s: kind.record[s](thing, config.get(s, {})) for s, thing in objects.items()}
-
-
-def check_objects(kind: TaskSpec, saved: dict[str, Any], objects: Objects) -> None:
-    """Only what the run put on record is compared: a later release may give an object more."""
-    recorded = record_objects(kind, saved, objects)
-    for section in objects:
-        if any(
-            recorded[section].get(k) != saved[section].get(k) for k in ("given", *saved[section])
-        ):
-            raise UserError(f"{section}=... is not the one that this run's config.yaml describes")
+def run_in(folder: RunFolder, objects: Objects, checkpoint: Which | int = "last") -> Run:
+    """For a folder that is trusted, with objects that are known to be its own."""
+    found = Checkpoints(folder.checkpoints).find(checkpoint, ["model"])
+    if found is None:
+        raise UserError(
+            f"{folder.path} has no checkpoint yet; wait for one, or use `holdover resume`"
+        )
+    spec = spec_of(folder.config(), objects)
+    return spec.run(folder, spec, found, Context(objects, restoring=True))

@@ -1,87 +1,111 @@
-"""Starting a run, and carrying one on."""
+"""Starting a run, and resuming one."""
 
 import itertools
 import json
 import logging
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import jax
-
-from holdover.api.loading import check_objects, load, open_run, record_objects
+from holdover.api.composing import config_with_objects
+from holdover.api.init_from import first_state
+from holdover.api.loading import open_run, run_in
+from holdover.api.setup import Prepared, prepared
 from holdover.config import user_code
-from holdover.config.common import RunConfig
-from holdover.config.compose import amend, compose, parse
-from holdover.config.optimization import build_optimizer
+from holdover.config.compose import amend
+from holdover.config.objects import Objects, check_objects
 from holdover.config.schema import validate
+from holdover.core.callbacks import Callback
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
-from holdover.core.loop import Plan, fit, starting_point
+from holdover.core.loop import fit, last_saved
+from holdover.core.plan import EARLY_STOP
 from holdover.core.task import State
-from holdover.errors import UserError
-from holdover.machine import devices
+from holdover.errors import UserError, blame
 from holdover.report.memory import advice_on_memory
 from holdover.report.progress import say
-from holdover.report.summary import gains_from_more_epochs, summarized
+from holdover.report.summary import advice_on_interruption, gains_from_more_epochs, summarize
+from holdover.runs import metrics
 from holdover.runs.folder import RunFolder
-from holdover.runs.provenance import provenance
 from holdover.tasks.lookup import spec_of
-from holdover.tasks.spec import Built, Objects, Run, TaskSpec
+from holdover.tasks.run import Run
+from holdover.tasks.spec import Context, Setup, TaskSpec, metrics_of, recorders_of
 
-_RESUME_KEYS = ("epochs", "device", "checkpoint.every", "eval.every", "profile")
+_RESUME_KEYS = (
+    *("epochs", "early_stop", "device", "profile"),
+    *("checkpoint.every", "checkpoint.keep", "eval.every"),
+)
 _log = logging.getLogger(__name__)
 
 
 def train(*overrides: str, config_dir: str | Path | None = None, **objects: Any) -> Run:
     """Trains a new run, as `holdover train` does: `train("experiment=pendulum", "agent=sac")`.
 
-    `config_dir` holds your own config groups and modules. An object takes the place of a section
-    of the config: `model=MyNet()`, `agent=holdover.rl.td3(...)`, or `env=` a factory.
+    Args:
+        overrides: Choices and settings in Hydra's grammar, one a string.
+        config_dir: A folder of your own config groups and modules.
+        objects: Each takes the place of the section of its name: `model`, `loss`, `augment`,
+            `data`, `agent`, `env`, `optimizer`, `schedule`, `callbacks`, `metrics` or `task`.
     """
+    if not isinstance(config_dir, str | PathLike | None):
+        raise UserError(f"config_dir: expected a folder, not {config_dir!r}")
     folder = None if config_dir is None else Path(config_dir).expanduser().resolve()
-    entries = compose(overrides, folder)
-    _refuse_replaced(overrides, objects)
-    entries = record_objects(spec_of(entries), entries, objects)
-    return load(start_run(entries, objects, config_dir=folder).path, trust=True, **objects)
+    entries = config_with_objects(overrides, folder, objects)
+    return run_in(start_run(entries, objects, config_dir=folder), objects)
 
 
 def resume(path: str | PathLike[str], *overrides: str, trust: bool = False, **objects: Any) -> Run:
-    """Carries a run on from its last checkpoint. `"epochs=N"` extends it.
+    """Continues a run from its last checkpoint.
 
-    Objects that were passed to `train` must be passed again.
+    Args:
+        path: The run's folder, or a Run.
+        overrides: Changes that a resume may make, such as `"epochs=40"` to extend the run.
+        trust: Whether to import the code that the run's config names.
+        objects: Those that were passed to `train`, which must all be passed again.
     """
-    return load(resume_run(path, overrides, objects, trust=trust).path, trust=trust, **objects)
+    return run_in(resume_run(path, overrides, objects, trust=trust), objects)
 
 
 @advice_on_memory()
 def start_run(
-    entries: dict[str, Any], objects: Objects, *, config_dir: Path | None = None, jobs: int = 1
+    entries: dict[str, Any],
+    objects: Objects,
+    *,
+    config_dir: Path | None = None,
+    jobs: int = 1,
+    callbacks: Sequence[Callback] = (),
 ) -> RunFolder:
     """Trains a new run from a plain config. Its folder appears only once all checks have passed."""
-    clock, kind = Clock(), spec_of(entries)
-    config = validate(kind.schema, entries)
+    clock, import_paths = Clock(), user_code.allow_imports_for(entries, config_dir)
+    spec = spec_of(entries, objects)
+    config = validate(spec.config, entries)
     if config.run_dir:
         _folder_at(config.run_dir).refuse_if_taken()
-    import_paths = user_code.allow_imports_for(entries, config_dir)
-    with building(kind, config, objects, jobs, restoring=False) as (built, machine):
-        state = built.task.init()
-        folder = _folder_at(config.run_dir or claim_folder(config.experiment or config.task))
+    with prepared(spec, config, Context(objects), jobs=jobs, callbacks=callbacks) as ready:
+        setup = ready.setup
+        with blame("task"):
+            state, source = first_state(setup)
+        info = {
+            **ready.machine,
+            **metrics.record(
+                metrics_of(spec, config).values(), [m.name for m in ready.plan.best_by]
+            ),
+            "fingerprint": setup.fingerprint,
+            "import_paths": import_paths,
+            **({"init_from": source} if source else {}),
+        }
+        label = config.experiment or (config.task if isinstance(config.task, str) else "run")
+        folder = _folder_at(config.run_dir or claim_folder(label))
         with folder.lock():
             folder.create(
-                built.config.plain() | {"run_dir": str(folder.path)},
-                built.metadata,
-                info={
-                    **machine,
-                    "fingerprint": built.fingerprint,
-                    "main_metrics": built.task.main_metrics,
-                    "import_paths": import_paths,
-                },
+                setup.config.plain() | {"run_dir": str(folder.path)}, setup.metadata, info
             )
-            _fit(built, state, Position(), folder, clock, machine["device"])
+            if source:  # With this checkpoint the run can be resumed after its source has gone.
+                Checkpoints(folder.checkpoints).save(state, Position())
+            _fit(spec, ready, state, Position(), folder, clock)
     return folder
 
 
@@ -93,37 +117,34 @@ def resume_run(
     *,
     trust: bool,
     jobs: int = 1,
+    callbacks: Sequence[Callback] = (),
 ) -> RunFolder:
     clock = Clock()
     folder, _ = open_run(path, trust=trust)
     with folder.lock():
-        saved, info = folder.config(), folder.info()
-        kind = spec_of(saved)
-        if not kind.trains:
+        saved, threads = folder.config(), folder.info()["threads"]
+        spec = spec_of(saved, objects)
+        if spec.build is None and "epochs" not in saved:
             raise UserError(f"{path} was imported, so it has no training to resume; use predict")
-        check_objects(kind, saved, objects)
-        entries = for_resume(kind, saved, overrides)
-        config = validate(kind.schema, entries)
-        restoring = bool(Checkpoints(folder.checkpoints).newest_first())
-        as_it_began = building(
-            kind, config, objects, jobs, restoring=restoring, threads=info["threads"]
-        )
-        with as_it_began as (built, machine):
-            _check_unchanged(kind, built, folder)
-            state, position = starting_point(built.task, folder)
-            if config.epochs * built.task.iterations_per_epoch < position.iterations:
-                least = -(-position.iterations // built.task.iterations_per_epoch)
-                raise UserError(f"epochs: the run is past {config.epochs}; give {least} or more")
-            if config.epochs > saved["epochs"] and _plan(built).is_met(position.confirmed):
-                raise UserError("epochs: the run has met its stop_at; add stop_at=null to train on")
-            _note_changes(folder, machine, built.config, saved)
-            _fit(built, state, position, folder, clock, machine["device"])
+        check_objects(recorders_of(spec), saved, objects)
+        config = validate(spec.config, for_resume(spec, saved, overrides))
+        context = Context(objects, restoring=bool(Checkpoints(folder.checkpoints).newest_first()))
+        with prepared(
+            spec, config, context, jobs=jobs, threads=threads, callbacks=callbacks
+        ) as ready:
+            _check_unchanged(spec, ready.setup, folder)
+            last = last_saved(ready.setup.task, folder)
+            folder.check_resumable(last[1].epochs if last else None)
+            state, position = last or _begin_again(ready, folder)
+            _check_epochs(ready, position, folder)
+            _note_changes(folder, ready, context)
+            _fit(spec, ready, state, position, folder, clock)
     return folder
 
 
-def for_resume(kind: TaskSpec, saved: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+def for_resume(spec: TaskSpec, saved: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """A saved config with `overrides`, each of which must be one that a resume may make."""
-    return amend(saved, overrides, (*_RESUME_KEYS, *kind.resume_keys), "resume")
+    return amend(saved, overrides, (*_RESUME_KEYS, *spec.resume_keys), "resume")
 
 
 def claim_folder(label: str) -> Path:
@@ -141,86 +162,77 @@ def claim_folder(label: str) -> Path:
             raise UserError(f"cannot create {path}: {error.strerror}; set run_dir") from error
 
 
-@contextmanager
-def building(
-    kind: TaskSpec,
-    config: RunConfig,
-    objects: Objects,
-    jobs: int,
-    *,
-    restoring: bool,
-    threads: int | None = None,
-) -> Iterator[tuple[Built, dict[str, Any]]]:
-    """The task on its device, and a description of that machine."""
-    devices.use_threads(threads or config.threads)
-    device = devices.choose_device(config.device, deterministic=config.deterministic)
-    with jax.default_device(device):
-        built = kind.build(config, objects, restoring)
-        used = devices.describe(device, built.devices)
-        with closing(built.task):
-            yield built, provenance(device=used, threads=devices.thread_count(), jobs=jobs)
-
-
 def _fit(
-    built: Built, state: State, position: Position, folder: RunFolder, clock: Clock, device: str
+    spec: TaskSpec,
+    ready: Prepared,
+    state: State,
+    position: Position,
+    folder: RunFolder,
+    clock: Clock,
 ) -> None:
-    config = built.config
+    setup, plan, machine = ready
     verb = f"Resuming after epoch {position.epochs}:" if position.iterations else "Training"
-    say(f"{verb} {built.description}, seed {config.seed}, device {device}")
-    with summarized(folder, trust=any(user_code.references(config.plain()))):
-        fit(built.task, state, position, plan=_plan(built), folder=folder, clock=clock)
+    say(f"{verb} {setup.description}, seed {plan.seed}, device {machine['device']}")
+    trust = any(user_code.references(setup.config.plain()))
+    with advice_on_interruption(folder, trust=trust):
+        ended = fit(setup.task, state, position, plan=plan, folder=folder, clock=clock)
+    summarize(folder, ended, next_command=spec.next_command, trust=trust)
 
 
-def _plan(built: Built) -> Plan:
-    config = built.config
-    every = config.eval.every, config.checkpoint.every
-    return Plan(config.epochs, *every, config.profile, built.goal)
+def _begin_again(ready: Prepared, folder: RunFolder) -> tuple[State, Position]:
+    """For a run that was killed before its first checkpoint."""
+    state, source = first_state(ready.setup)
+    if source != folder.info().get("init_from"):
+        raise UserError("init_from: the source has changed since this run began; train a new run")
+    return state, Position()
 
 
-def _check_unchanged(kind: TaskSpec, built: Built, folder: RunFolder) -> None:
-    if json.loads(json.dumps(built.metadata)) != folder.metadata():
+def _check_unchanged(spec: TaskSpec, setup: Setup, folder: RunFolder) -> None:
+    if json.loads(json.dumps(setup.metadata)) != folder.metadata():
         raise UserError(
             f"the data or environment no longer fits {folder.path / 'spec.json'}; "
             "bring back the one that the run began with"
         )
-    if built.fingerprint != folder.info()["fingerprint"]:
-        kind.on_new_fingerprint()
+    if setup.fingerprint != folder.info()["fingerprint"]:
+        spec.on_new_fingerprint()
 
 
-def _note_changes(
-    folder: RunFolder, machine: dict[str, Any], config: RunConfig, saved: dict[str, Any]
-) -> None:
+def _check_epochs(ready: Prepared, position: Position, folder: RunFolder) -> None:
+    plan, per_epoch = ready.plan, ready.setup.task.iterations_per_epoch
+    if plan.epochs * per_epoch < position.iterations:
+        least = -(-position.iterations // per_epoch)
+        raise UserError(f"epochs: the run is past {plan.epochs}; give {least} or more")
+    rows = [row for row in folder.rows() if row["epoch"] <= position.epochs]
+    key = plan.why_ended(position, rows)
+    if plan.epochs > folder.config()["epochs"] and key in ("stop_at", EARLY_STOP):
+        raise UserError(f"epochs: the run has met its {key}; add {key}=null to train on")
+
+
+def _note_changes(folder: RunFolder, ready: Prepared, context: Context) -> None:
     """Puts on record what this resume does differently, and warns of what that costs."""
-    info = folder.info()
+    info, saved, machine, config = folder.info(), folder.config(), ready.machine, ready.setup.config
     if changed := [key for key in ("versions", "device", "cpu") if machine[key] != info[key]]:
         _log.warning(
             "the run began with other %s, so its bits may differ from an unbroken run's",
             " and ".join(changed),
         )
-    moved = [] if all(machine[key] == info[key] for key in machine) else [machine]
+    moved = [] if all(machine[key] == info.get(key, machine[key]) for key in machine) else [machine]
     folder.update_info(
         status="running",
         jobs=max(info["jobs"], machine["jobs"]),
         resumed_on=[*info.get("resumed_on", []), *moved],
     )
-    if config.epochs > saved["epochs"] and not gains_from_more_epochs(saved):
+    horizon = config.schedule.horizon
+    is_extended = config.epochs > saved["epochs"] and isinstance(horizon, int)
+    if is_extended and not gains_from_more_epochs(saved):
         _log.warning(
             "the schedule keeps its lengths: past update %d its rate stays at %.2g; "
             "to stretch it, train a new run with epochs=%d",
-            config.schedule.horizon,
-            build_optimizer(config.optimizer, config.schedule).rate(config.schedule.horizon),
+            horizon,
+            context.optimizer(config).rate(horizon),
             config.epochs,
         )
     folder.write_config(config.plain())
-
-
-def _refuse_replaced(overrides: Sequence[str], objects: Objects) -> None:
-    for key in (parse(text).key_or_group for text in overrides):
-        section = key.partition(".")[0]
-        if section in objects and not key.startswith(("env.kwargs", "env.max_episode_steps")):
-            raise UserError(
-                f"{key} would have no effect beside {section}=...; leave one of them out"
-            )
 
 
 def _folder_at(path: str | Path) -> RunFolder:

@@ -24,7 +24,7 @@ from holdover.cli import (
     train,
 )
 from holdover.cli.compiled_code import keep_compiled_code
-from holdover.errors import Interrupted, RunError, UserError, suggest
+from holdover.errors import Interrupted, RunError, UserError, printable, suggest
 from holdover.report.memory import advice_on_memory
 
 _COMMANDS = {
@@ -39,25 +39,25 @@ _COMMANDS = {
     "bench": bench,
     "doctor": doctor,
 }
-_COMPILING = ("train", "resume", "eval", "predict", "sample")  # not bench, which times it
+_COMPILING = ("train", "resume", "eval", "predict", "sample")  # bench times its compiling.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 2 for a user's mistake, 1 for a run that failed, and 128 + n for signal n."""
     warnings = logging.StreamHandler(_CurrentStderr())
-    warnings.setFormatter(logging.Formatter("warning: %(message)s"))
+    warnings.setFormatter(_OneLine())
     log = logging.getLogger("holdover")
     log.addHandler(warnings)
-    log.propagate = False  # absl gives the root logger a handler, which would repeat each line
+    log.propagate = False  # The root logger has a handler from absl, which would repeat lines.
     try:
         _dispatch(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:  # as in `holdover inspect RUN | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return 141  # This is 128 + SIGPIPE, a name that Windows lacks.
     except (UserError, RunError, OSError) as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
-        print("error:", *str(error).split(), file=sys.stderr)
+        print("error:", *map(printable, str(error).split()), file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     except KeyboardInterrupt as stop:
         return 128 + (stop.signum if isinstance(stop, Interrupted) else signal.SIGINT)
@@ -79,7 +79,7 @@ def _dispatch(argv: Sequence[str]) -> None:
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(
             name,
-            help=summary.replace("%", "%%"),  # argparse formats it
+            help=summary.replace("%", "%%"),  # Argparse formats it with %.
             description=module.__doc__,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
@@ -99,6 +99,11 @@ def _dispatch(argv: Sequence[str]) -> None:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}; see `{self.prog} --help`")
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"warning: {printable(record.getMessage())}"
 
 
 class _CurrentStderr:

@@ -7,7 +7,11 @@ from pathlib import Path
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="the run's folder")
     parser.add_argument(
-        "--checkpoint", choices=("last", "best"), default="last", help="which one (default: last)"
+        "--checkpoint",
+        type=lambda text: int(text) if text.isdecimal() else text,
+        default="last",
+        metavar="last|best|EPOCH",
+        help="which one (default: last)",
     )
     parser.add_argument(
         "--trust", action="store_true", help="import the code that the run's config names"

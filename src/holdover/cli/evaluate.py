@@ -2,18 +2,12 @@
 
 import argparse
 import json
-import logging
 import sys
 import textwrap
-from pathlib import Path
-from typing import Any
 
 from holdover.cli.arguments import add_overrides, add_run
 from holdover.errors import UserError
 from holdover.report.tables import table
-
-_MISTAKES_SHOWN = 5
-_log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,23 +38,5 @@ def run(arguments: argparse.Namespace) -> None:
     print(table([(n, f"{v:.4f}" if isinstance(v, float) else v) for n, v in figures], "<>"))
     if note:
         print(f"\n{textwrap.fill(note, 100)}")
-    if "confusion" in results:
-        _show_confusion(results, Path(arguments.run).expanduser())
-
-
-def _show_confusion(results: dict[str, Any], folder: Path) -> None:
-    from holdover.report.classification import describe, draw_confusion
-
-    print(f"\n{describe(results)}")
-    if mistakes := results["mistakes"]:
-        rows = [tuple(mistake.values()) for mistake in mistakes[:_MISTAKES_SHOWN]]
-        print(f"\n{table([('mistake', 'true', 'predicted'), *rows], '<<<')}")
-        if (more := len(mistakes) - len(rows)) > 0:
-            print(f"and {more:,} more, which --json lists")
-    picture = folder / f"confusion-{results['split']}.png"
-    try:
-        draw_confusion(results, picture)
-    except OSError as error:  # a read-only run can still be scored
-        _log.warning("cannot write %s: %s", picture, error.strerror)
-    else:
-        print(f"\nThe confusion matrix is drawn in {picture}.")
+    if details := loaded._details(results):
+        print(f"\n{details}")

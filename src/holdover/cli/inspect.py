@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from holdover.cli.arguments import add_run
+from holdover.errors import printable
 from holdover.report.tables import table
 
 
@@ -16,9 +17,10 @@ def run(arguments: argparse.Namespace) -> None:
     from holdover.core.buffers import named_leaves
 
     loaded = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
-    print(f"{arguments.run}: the {arguments.checkpoint} checkpoint, after epoch {loaded.epoch}")
+    which = f"{arguments.checkpoint} " if isinstance(arguments.checkpoint, str) else ""
+    print(printable(f"{arguments.run}: the {which}checkpoint, after epoch {loaded.epoch}"))
     for title, collection in (("parameters", "params"), ("buffers", "batch_stats")):
-        leaves = dict(named_leaves(loaded.variables.get(collection, {})))
+        leaves = dict(named_leaves(loaded._arrays.get(collection, {})))
         print(f"\n{sum(leaf.size for leaf in leaves.values()):,} {title}")
         header = ("name", "shape", "dtype", "mean", "std", "min", "max")
         if leaves:
@@ -26,6 +28,6 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _row(name: str, leaf: Any) -> tuple[object, ...]:
-    values = leaf.__array__(float)
+    values = leaf.astype(float)
     summary = (values.mean(), values.std(), values.min(), values.max())
     return (name, list(leaf.shape), leaf.dtype, *(f"{value:.4g}" for value in summary))

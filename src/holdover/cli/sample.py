@@ -33,12 +33,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from holdover.api.loading import load
     from holdover.report.pictures import check_writable, save_picture
-    from holdover.tasks.diffuse import DiffusionRun
 
     out = Path(arguments.out).expanduser()
     check_writable(out, "--out")
     loaded = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
-    if not isinstance(loaded, DiffusionRun):
+    if not hasattr(loaded, "sample_grid"):
         raise UserError(f"{arguments.run} is not a diffusion run; try `holdover eval`")
     how = {key: getattr(arguments, key) for key in ("seed", "label", *_HOW)}
     save_picture(loaded.sample_grid(arguments.count, **how), out)

@@ -9,6 +9,7 @@ examples:
 """
 
 import argparse
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def _single(arguments: argparse.Namespace, config_dir: Path | None) -> None:
 
     entries = compose(arguments.overrides, config_dir)
     if arguments.cfg:
-        print(_as_yaml(entries), end="")
+        print(_as_yaml(entries, config_dir), end="")
     else:
         start_run(entries, {}, config_dir=config_dir)
 
@@ -45,16 +46,24 @@ def _sweep(arguments: argparse.Namespace, config_dir: Path | None) -> None:
 
     if arguments.cfg:
         jobs = first_batch(arguments.overrides, config_dir).jobs
-        print("".join(f"--- # {job.label}\n{_as_yaml(job.config)}" for job in jobs), end="")
+        print(
+            "".join(f"--- # {job.label}\n{_as_yaml(job.config, config_dir)}" for job in jobs),
+            end="",
+        )
     else:
         start_sweep(arguments.overrides, config_dir)
 
 
-def _as_yaml(entries: dict[str, Any]) -> str:
+def _as_yaml(entries: dict[str, Any], config_dir: Path | None) -> str:
     import yaml
 
-    from holdover.config.schema import validate
+    from holdover.config import user_code
+    from holdover.config.schema import MissingKey, validate
     from holdover.tasks.lookup import spec_of
 
-    config = validate(spec_of(entries).schema, entries)
-    return yaml.safe_dump(config.plain(), sort_keys=False, allow_unicode=True)
+    user_code.allow_imports_for(entries, config_dir)
+    try:
+        entries = validate(spec_of(entries).config, entries).plain()
+    except MissingKey as error:  # Seeing the keys is how one learns what to fill in.
+        logging.getLogger(__name__).warning("before training: %s", error)
+    return yaml.safe_dump(entries, sort_keys=False, allow_unicode=True)

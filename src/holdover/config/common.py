@@ -1,29 +1,36 @@
 """The keys that every run has."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializeAsAny
+from pydantic import Field, PlainValidator, SerializeAsAny, model_validator
 
+from holdover.config.hooks import CallbackSections, MetricSections
 from holdover.config.optimization import (
     ANY_OPTIMIZER,
     ANY_SCHEDULE,
-    Descent,
-    OwnDescent,
+    OptimizerSection,
+    OwnOptimizer,
     OwnSchedule,
     Schedule,
     resolve_lengths,
 )
-from holdover.config.schema import Count, Flag, Natural, Section
-from holdover.machine.devices import DeviceName
+from holdover.config.schema import Count, Flag, Natural, Place, Section, words_or_count
+from holdover.machine.devices import DeviceName, MatmulPrecision
 
 
 class Every(Section):
     every: Count
 
 
+class Checkpointing(Every):
+    keep: Annotated[Any, PlainValidator(words_or_count("all"))] = 2
+
+
 class RunConfig(Section):
+    """The keys of every run, which docs/runs.md explains. A task's own config extends it."""
+
     experiment: str | None
-    task: str
+    task: str | dict[str, Any]
     seed: Natural
     epochs: Count
     batch_size: Count
@@ -31,12 +38,25 @@ class RunConfig(Section):
     device: DeviceName
     threads: Annotated[Count, Field(le=1024)] | None = None
     precision: Literal["fp32", "bf16"]
+    matmul_precision: MatmulPrecision = "default"
     deterministic: Flag
     profile: Flag = False
-    checkpoint: Every
+    init_from: Place | None = None
+    init_checkpoint: Annotated[Any, PlainValidator(words_or_count("last", "best"))] = "last"
+    best_by: str | None = None
+    early_stop: Count | None = None
+    metrics: MetricSections = Field(default_factory=dict)
+    callbacks: CallbackSections = ()
+    checkpoint: Checkpointing
     eval: Every
     schedule: Annotated[SerializeAsAny[Schedule | OwnSchedule], ANY_SCHEDULE]
-    optimizer: Annotated[SerializeAsAny[Descent | OwnDescent], ANY_OPTIMIZER]
+    optimizer: Annotated[SerializeAsAny[OptimizerSection | OwnOptimizer], ANY_OPTIMIZER]
+
+    @model_validator(mode="after")
+    def _starts_from_something(self) -> Self:
+        if self.init_checkpoint != "last" and not self.init_from:
+            raise ValueError("init_checkpoint has no effect without init_from=RUN")
+        return self
 
     @property
     def dtype(self) -> str:
@@ -44,5 +64,10 @@ class RunConfig(Section):
         return {"fp32": "float32", "bf16": "bfloat16"}[self.precision]
 
     def with_lengths(self, updates_per_epoch: int) -> Self:
+        """The same config with its schedule's lengths, such as `10%`, counted in updates.
+
+        Args:
+            updates_per_epoch: How many steps of the optimiser an epoch takes.
+        """
         schedule = resolve_lengths(self.schedule, self.epochs, updates_per_epoch)
         return self.model_copy(update={"schedule": schedule})

@@ -1,6 +1,7 @@
 """From overrides in Hydra's grammar to a plain dict. The schema, not Hydra, judges the keys."""
 
 import copy
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,10 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
@@ -21,10 +18,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from holdover.core.buffers import named_leaves
+from holdover.config.hydra_internals import Hydra, new_hydra
 from holdover.errors import UserError, suggest
+from holdover.trees import flatten
 
 PRIMARY = "config"
+_DEEPEST = 32  # levels of brackets and dots in one override
 _PATH_KEYS = (
     "run_dir",
     "data.path",
@@ -34,9 +33,10 @@ _PATH_KEYS = (
     "model.pretrained",
     "noise.betas",
     "judge",
+    "init_from",
     "hydra.sweep.dir",
 )
-_EXTRAS = {  # Hydra offers these options only once a plugin is installed
+_EXTRAS = {  # Hydra offers these options only once a plugin is installed.
     "hydra/launcher/joblib": "joblib",
     "hydra/launcher/submitit_local": "slurm",
     "hydra/launcher/submitit_slurm": "slurm",
@@ -50,16 +50,9 @@ def conf_folder() -> Path:
 
 
 def make_hydra(config_dir: Path | None) -> Hydra:
-    """A Hydra of our own, so that the caller may have initialised the global one, or call twice."""
-    search_path = create_config_search_path(f"file://{conf_folder()}")
-    if config_dir is not None:
-        if not config_dir.is_dir():
-            raise UserError(f"--config-dir: there is no folder {config_dir}")
-        # In front, so that a built-in option added later cannot hide the user's of that name.
-        search_path.prepend("command-line", f"file://{config_dir}")
-    if version.getbase() is None:
-        version.setbase("1.3")
-    return Hydra("holdover", ConfigLoaderImpl(search_path))
+    if config_dir is not None and not config_dir.is_dir():
+        raise UserError(f"--config-dir: there is no folder {config_dir}")
+    return new_hydra(conf_folder(), config_dir)
 
 
 def compose(overrides: Sequence[str], config_dir: Path | None = None) -> dict[str, Any]:
@@ -84,6 +77,17 @@ def compose(overrides: Sequence[str], config_dir: Path | None = None) -> dict[st
     return plain(composed)
 
 
+def option_defaults(group: str, entries: dict[str, Any], config_dir: Path | None) -> dict[str, Any]:
+    """The keys of the option that a config chose from a group, as they are with no experiment."""
+    section, hydra = entries.get(group), make_hydra(config_dir)
+    name = section.get("name") if isinstance(section, dict) else None
+    if name not in hydra.config_loader.get_group_options(group):
+        return {}
+    with one_line_errors():
+        alone = hydra.compose_config(f"{group}/{name}", [], RunMode.RUN)
+    return flatten({group: OmegaConf.to_container(alone[group])})
+
+
 def plain(composed: DictConfig) -> dict[str, Any]:
     """All but the `hydra` section, resolved."""
     with resolving(composed):
@@ -98,7 +102,7 @@ def resolving(composed: DictConfig) -> Iterator[None]:
     outer = HydraConfig.instance().cfg
     try:
         with one_line_errors():
-            HydraConfig.instance().set_config(composed)
+            HydraConfig.instance().cfg = composed  # type: ignore[assignment]
             yield
     finally:
         HydraConfig.instance().cfg = outer
@@ -124,7 +128,12 @@ def for_hydra(overrides: Sequence[str], hydra: Hydra, *, sweep: bool = False) ->
 
 def parse(text: str, *, sweep: bool = False) -> Override:
     """Reads one override. A path, or other text that Hydra's grammar refuses, is quoted first."""
+    if not isinstance(text, str):
+        raise UserError(f"each override is one string such as 'seed=1', not {text!r}")
     key, equals, value = text.partition("=")
+    steps = (1 if mark in "[{(" else -1 for mark in re.findall(r"[][{}()]", value))
+    if key.count(".") + max(itertools.accumulate(steps), default=0) > _DEEPEST:
+        raise UserError(f"{key[:40]}: an override may be nested up to {_DEEPEST} levels deep")
     quoted = f"{key}={QuotedString(value, Quote.single).with_quotes()}"
     is_text = equals and value != "null" and not value.startswith(("'", '"', "[", "{"))
     if sweep and "," in value:
@@ -151,7 +160,7 @@ def amend(
     for override in map(parse, overrides):
         key = override.key_or_group
         if not any(fnmatch(key, pattern) for pattern in allowed):
-            known = key in saved or key in dict(named_leaves(saved))
+            known = key in saved or key in flatten(saved)
             hint = f"it can change {', '.join(allowed)}" if known else suggest(key, allowed)
             raise UserError(f"{command} cannot change {key}; {hint}")
         if override.is_sweep_override() or override.is_delete():
@@ -177,6 +186,8 @@ def one_line_errors() -> Iterator[None]:
         )
         key = getattr(error, "full_key", None)
         raise UserError(f"{key or 'config'}: {message}") from error
+    except RecursionError as error:
+        raise UserError("config: a defaults list or a ${...} refers to itself") from error
 
 
 def _check_choice(override: Override, options: list[str]) -> None:

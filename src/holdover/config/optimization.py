@@ -5,15 +5,17 @@ from functools import lru_cache
 from typing import Annotated, Any
 
 import jax
+import numpy as np
 import optax
 from pydantic import PlainValidator
 
 from holdover import schedules
 from holdover.config import user_code
+from holdover.config.objects import Objects, given, recorder
 from holdover.config.schema import (
+    Custom,
     Decay,
     NonNegative,
-    Own,
     Positive,
     Real,
     Section,
@@ -99,29 +101,29 @@ class Piecewise(Schedule):
         return {"rates": tuple(self.base_lr / 10 ** (k + 1) for k in range(len(self.stepvalues)))}
 
 
-class OwnSchedule(Own):
+class OwnSchedule(Custom):
     base_lr: Positive
     warmup: Length = 0
     horizon: Length = "100%"
 
 
-class Descent(Section):
+class OptimizerSection(Section):
     name: str
     weight_decay: NonNegative
     clip_norm: Positive | None
 
 
-class Sgd(Descent):
+class Sgd(OptimizerSection):
     momentum: Decay
 
 
-class Adam(Descent):
+class Adam(OptimizerSection):
     b1: Decay
     b2: Decay
     eps: Positive
 
 
-class OwnDescent(Own):
+class OwnOptimizer(Custom):
     clip_norm: Positive | None = None
 
 
@@ -139,7 +141,7 @@ ANY_SCHEDULE = one_of(
     },
     OwnSchedule,
 )
-ANY_OPTIMIZER = one_of({"sgd": Sgd, "nesterov": Sgd, "adam": Adam, "adamw": Adam}, OwnDescent)
+ANY_OPTIMIZER = one_of({"sgd": Sgd, "nesterov": Sgd, "adam": Adam, "adamw": Adam}, OwnOptimizer)
 
 
 def resolve_lengths(
@@ -166,13 +168,37 @@ def resolve_lengths(
     )
 
 
-def build_optimizer(descent: Descent | OwnDescent, schedule: Schedule | OwnSchedule) -> Optimizer:
-    """`schedule` has its lengths resolved."""
+def build_optimizer(
+    section: OptimizerSection | OwnOptimizer,
+    schedule: Schedule | OwnSchedule,
+    objects: Objects | None = None,
+) -> Optimizer:
+    if not isinstance(schedule.horizon, int):
+        raise UserError("task: call config.with_lengths(updates_per_epoch) before the optimiser")
+    objects = objects or {}
     return Optimizer(
-        _own_transform(descent) if isinstance(descent, Own) else _transform(descent),
-        _own_schedule(schedule) if isinstance(schedule, Own) else _schedule(schedule),
+        _own_transform(section, objects) if isinstance(section, Custom) else _transform(section),
+        _own_schedule(schedule, objects) if isinstance(schedule, Custom) else _schedule(schedule),
         schedule.horizon,
     )
+
+
+def record_optimizer(make: Any, section: Any) -> dict[str, Any]:
+    if not callable(make):  # The schedule would multiply the rate that is built into it.
+        raise UserError(
+            "optimizer: pass a function of the rate, such as optax.lion or "
+            "partial(optax.sgd, momentum=0.9), and set the rate by 'schedule.base_lr=...'"
+        )
+    return recorder("clip_norm")(make, section)
+
+
+def record_schedule(thing: Any, section: Any) -> dict[str, Any]:
+    """A ready optax schedule brings its own rates, so its highest stands as `base_lr`."""
+    with blame("schedule: expected an optax schedule, or a function of base_lr that returns one"):
+        if callable(thing(1)):
+            return recorder("base_lr", "warmup", "horizon")(thing, section)
+        highest = max(float(thing(step)) for step in np.geomspace(1, 1e6, 61).astype(int) - 1)
+    return recorder("horizon")(thing, section) | {"base_lr": float(f"{highest:.4g}"), "warmup": 0}
 
 
 # Equal sections give the very same functions, so that runs of one config share compiled code.
@@ -182,26 +208,33 @@ def _schedule(schedule: Schedule) -> optax.Schedule:
 
 
 @lru_cache(maxsize=16)
-def _transform(descent: Descent) -> optax.GradientTransformation:
-    settings, l2 = descent.settings(without=("weight_decay", "clip_norm")), descent.weight_decay
-    match descent.name:
+def _transform(section: OptimizerSection) -> optax.GradientTransformation:
+    settings, l2 = section.settings(without=("weight_decay", "clip_norm")), section.weight_decay
+    match section.name:
         case "adamw":
             transform, l2 = optax.adamw(1.0, **settings, weight_decay=l2, mask=kernels), 0.0
         case "adam":
             transform = optax.adam(1.0, **settings)
         case name:
             transform = optax.sgd(1.0, settings["momentum"] or None, nesterov=name == "nesterov")
-    return regularized(transform, clip_norm=descent.clip_norm, l2=l2)
+    return regularized(transform, clip_norm=section.clip_norm, l2=l2)
 
 
-def _own_schedule(own: OwnSchedule) -> optax.Schedule:
-    with blame(f"schedule._target_: {own.target}"):
-        schedule = user_code.function(own, "schedule")(own.base_lr)
+def _own_schedule(own: OwnSchedule, objects: Objects) -> optax.Schedule:
+    make = _maker(own, "schedule", objects)
+    with blame(f"schedule._target_: {own.label}"):
+        is_ready = own.is_given and not callable(make(1))
+        schedule = make if is_ready else make(own.base_lr)
         jax.eval_shape(schedule, 0)
     ramp = schedules.fixed(1.0, warmup=own.warmup)
     return lambda step: ramp(step) * schedule(step)
 
 
-def _own_transform(own: OwnDescent) -> optax.GradientTransformation:
-    with blame(f"optimizer._target_: {own.target}"):
-        return regularized(user_code.function(own, "optimizer")(1.0), clip_norm=own.clip_norm, l2=0)
+def _own_transform(own: OwnOptimizer, objects: Objects) -> optax.GradientTransformation:
+    make = _maker(own, "optimizer", objects)
+    with blame(f"optimizer._target_: {own.label}"):
+        return regularized(make(1.0), clip_norm=own.clip_norm, l2=0)
+
+
+def _maker(own: Custom, key: str, objects: Objects) -> Any:
+    return given(objects, key) if own.is_given else user_code.function(own, key)

@@ -1,20 +1,23 @@
 """The building blocks of a typed config, and one line for each way to get one wrong."""
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import pydantic
-from pydantic import BeforeValidator, ConfigDict, Field, SerializeAsAny, Strict
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, SerializeAsAny, Strict
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from holdover.errors import UserError, suggest
+from holdover.trees import flatten
 
 _SECTIONS_OF_SOME_TASKS = ("agent", "data", "model", "noise")
 
 
 def _whole(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() else value  # 1e6
+    """YAML reads 1e6 as a float."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 Flag = Annotated[bool, Strict()]
@@ -25,13 +28,32 @@ Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]
 Probability = Annotated[Real, Field(ge=0, le=1)]
 Decay = Annotated[Real, Field(ge=0, lt=1)]
+# A path is made absolute, so that a run can be resumed from another working folder.
+Place = Annotated[
+    str, AfterValidator(lambda path: path and str(Path(path).expanduser().absolute()))
+]
+
+
+class MissingKey(UserError):
+    """The config is sound as far as it goes, but lacks a value that training needs."""
+
+
+def words_or_count(*words: str) -> Callable[[Any], Any]:
+    """A validator for a key that takes a whole number from 1, or one of `words`."""
+
+    def check(value: Any) -> Any:
+        if value in words or (type(value) is int and value > 0):
+            return value
+        raise ValueError(f"must be {', '.join(words)} or a whole number from 1, not {value!r}")
+
+    return check
 
 
 class Section(pydantic.BaseModel):
-    """A mapping with known keys.
+    """A part of a config with known keys, written as the fields of a frozen pydantic model.
 
-    Defaults belong in conf/. Give a key one here too only if it is newer than some stored runs,
-    and make it the value that those runs behaved as.
+    The defaults of built-in keys are in conf/. A field has one only if its key is newer than some
+    stored runs, and then it is the value that those runs behaved as.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -48,37 +70,62 @@ class Section(pydantic.BaseModel):
         return entries
 
     def plain(self) -> dict[str, Any]:
+        """The section as the plain data that config.yaml holds."""
         return self.model_dump(mode="json", by_alias=True)
 
     def settings(self, *, without: tuple[str, ...] = ()) -> dict[str, Any]:
-        """The keyword arguments of the part that this section names."""
+        """The keyword arguments of the part that this section names.
+
+        Args:
+            without: Keys to leave out, beside `name`.
+        """
         return {key: value for key, value in self if key != "name" and key not in without}
 
 
-class Own(Section):
-    """A part of the user's own: `_target_` names it, and the other keys are its arguments."""
+class Custom(Section):
+    """A section for a part of the user's own, which `Context.part` turns into that part.
+
+    Either `_target_` names the part, and the keys that are no fields are its arguments, or it was
+    passed in from Python, and `given` and the other keys describe it.
+    """
 
     model_config = ConfigDict(extra="allow")
+
+    @property
+    def label(self) -> str | None:
+        """The name of the part, or None if the section names none."""
+        written = self.model_dump(by_alias=True)
+        return written.get("_target_") or written.get("given")
+
+    @property
+    def is_given(self) -> bool:
+        """Whether the part was passed in from Python."""
+        return self.label is not None and not self.model_dump(by_alias=True).get("_target_")
+
+
+class Own(Custom):
+    """A part that the config names."""
+
     target: str = Field(alias="_target_")
 
 
-class Given(Section):
-    """What is on record of an object that was passed in from Python."""
+class Given(Custom):
+    """A part that was passed in from Python."""
 
-    model_config = ConfigDict(extra="allow")
     given: str
 
 
-def one_of(built_in: Mapping[str, type[Section]], own: type[Own] | None = Own) -> Any:
+def one_of(built_in: Mapping[str, type[Section]], own: type[Custom] | None = Own) -> Any:
     """Annotates a section whose schema follows from its `name`, or its `_target_`."""
 
     def choose(entries: Any) -> Section:
         if not isinstance(entries, Mapping):
             raise ValueError(f"{entries!r} is not one of its options; {suggest(entries, built_in)}")
-        if own and "_target_" in entries:
+        if own and entries.get("_target_") is not None:
             return own.model_validate({k: v for k, v in entries.items() if k != "name"})
-        if "given" in entries:
-            return Given.model_validate(entries)
+        if own and "given" in entries:
+            return (Given if own is Own else own).model_validate(entries)
+        entries = {key: value for key, value in entries.items() if key != "_target_" or value}
         name = entries.get("name")
         if not (isinstance(name, str) and name in built_in):
             about = {"name": str(name), "hint": suggest(name, built_in)}
@@ -93,6 +140,23 @@ def one_of(built_in: Mapping[str, type[Section]], own: type[Own] | None = Own) -
     return BeforeValidator(choose)
 
 
+def plain_or_own(plain: type[Section], own: type[Custom]) -> Any:
+    """Annotates a section whose built-in part gives way to a `_target_` or to an object.
+
+    A `_target_` of null is the built-in part without the other's arguments, so that one sweep can
+    hold both.
+    """
+
+    def choose(entries: Any) -> Section:
+        if not (isinstance(entries, Mapping) and entries.keys() & {"_target_", "given"}):
+            return plain.model_validate(entries)
+        if entries.get("_target_") or "given" in entries:
+            return own.model_validate(entries)
+        return plain.model_validate({k: v for k, v in entries.items() if k in plain.model_fields})
+
+    return BeforeValidator(choose)
+
+
 AnySection = SerializeAsAny[Section]
 S = TypeVar("S", bound=Section)
 
@@ -101,7 +165,15 @@ def validate(schema: type[S], entries: Mapping[str, Any]) -> S:
     try:
         return schema.model_validate(entries)
     except pydantic.ValidationError as error:
-        raise UserError(_explain(error.errors()[0], entries)) from error
+        faults = sorted(error.errors(), key=_is_missing)
+        kind = MissingKey if _is_missing(faults[0]) else UserError
+        raise kind(_explain(faults[0], entries)) from error
+
+
+def _is_missing(error: ErrorDetails) -> bool:
+    is_null = error["type"] == "string_type" and error["input"] is None
+    cause = error.get("ctx", {}).get("error")
+    return error["type"] == "missing" or is_null or isinstance(cause, MissingKey)
 
 
 def _explain(error: ErrorDetails, entries: Mapping[str, Any]) -> str:
@@ -124,27 +196,19 @@ def _explain(error: ErrorDetails, entries: Mapping[str, Any]) -> str:
                 f"{key}.{context['key']} is not a key of {key}={context['name']}; "
                 f"leave it out, or set {key} to one that has it: {context['owners']}"
             )
-        case "missing" | "string_type" if error["type"] == "missing" or value is None:
+        case "missing" | "string_type" if _is_missing(error):
             return f"{key} is missing; add {key}=..."
         case "value_error":
             return f"{key}: {context['error']}" if key else str(context["error"])
         case "literal_error":
             options = [o.strip("' ") for o in context["expected"].replace(" or ", ",").split(",")]
             return f"{key}: {value!r} is not an option; {suggest(value, options)}"
-        case "model_type" if context["class_name"] == "Own":
+        case "model_type" if context["class_name"] in ("Own", "Custom"):
             return f"{key}: name your own as {key}._target_=module.name"
         case "model_type":
             return f"{key} is a section, so it cannot be {value!r}; set the keys inside it"
     rule = error["msg"].replace("Input should", "must").replace("tuple", "list")
     return f"{key}: {rule}, not {value!r}"
-
-
-def dotted_items(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in entries.items():
-        if isinstance(value, Mapping) and value:
-            yield from dotted_items(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def _nearest_key(path: list[str], key: str, known: list[str], entries: Mapping[str, Any]) -> str:
@@ -154,7 +218,7 @@ def _nearest_key(path: list[str], key: str, known: list[str], entries: Mapping[s
         for cutoff in (0.8, 0.6)
     )
     # Keys in use come first: `lr` means schedule.base_lr sooner than a null agent.actor_lr.
-    keys = [name for name, _ in sorted(dotted_items(entries), key=lambda item: item[1] is None)]
+    keys = [name for name, _ in sorted(flatten(entries).items(), key=lambda item: item[1] is None)]
     exact = [name for name in keys if name.endswith(f".{key}") or name.replace(".", "_") == key]
     shorter = [name for name in keys if key.endswith(f"_{name.rpartition('.')[2]}")]
     longer = [name for name in keys if name.endswith(f"_{key}")]

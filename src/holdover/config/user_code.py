@@ -10,7 +10,8 @@ from typing import Any
 
 from hydra.utils import instantiate
 
-from holdover.config.schema import Own
+from holdover.config.captured import name_of as name_of
+from holdover.config.schema import Custom
 from holdover.errors import UserError, blame
 
 
@@ -61,33 +62,39 @@ class _Bound(partial):
         )
 
 
-def function(own: Own, key: str) -> Callable[..., Any]:
-    """The function or class that `own` names, with the section's other keys as its arguments."""
-    arguments = {
-        name: value for name, value in (own.model_extra or {}).items() if name != "_partial_"
-    }
-    with blame(f"{key}._target_: cannot use {own.target}"):
-        target = pkgutil.resolve_name(own.target)
-        arguments = instantiate(arguments, _convert_="all") if arguments else {}
+def function(section: Custom, key: str, **offered: Any) -> Callable[..., Any]:
+    """The function or class that a section names, with its other keys bound as arguments.
+
+    Each of `offered` is bound too, if the function takes it and the section does not set it.
+    """
+    extras = (section.model_extra or {}).items()
+    written = {name: value for name, value in extras if name not in ("_target_", "_partial_")}
+    with blame(f"{key}._target_: cannot use {section.label}"):
+        target = pkgutil.resolve_name(str(section.label))
+        arguments = instantiate(written, _convert_="all") if written else {}
         inspect.signature(target).bind_partial(**arguments)
-    if not arguments:
-        return target
-    bound = _Bound(target, **arguments)
-    # An argument that is an object of its own is made anew each time, and may differ.
-    bound.written = id(bound) if any(references(own.model_extra)) else repr(arguments)
+    bound = bind(target, **wanted_by(target, offered) | arguments)
+    if isinstance(bound, _Bound) and any(references(written)):
+        bound.written = id(bound)  # An argument that is an object is made anew, and may differ.
     return bound
 
 
-def name_of(thing: Any) -> str:
-    """The same words in every process, which `repr` with its addresses is not."""
-    if isinstance(thing, partial):
-        arguments = [
-            *map(name_of, thing.args),
-            *(f"{k}={name_of(v)}" for k, v in thing.keywords.items()),
-        ]
-        return f"{name_of(thing.func)}({', '.join(arguments)})"
-    if isinstance(thing, tuple | list):
-        return f"[{', '.join(map(name_of, thing))}]"
-    if isinstance(thing, bool | int | float | str | None):
-        return repr(thing)
-    return getattr(thing, "__qualname__", type(thing).__qualname__)
+def callable_of(section: Custom, key: str) -> Callable[..., Any]:
+    """Like `function`, but a class is made into an instance, which is what will be called."""
+    found = function(section, key)
+    with blame(f"{key}._target_: {section.label}"):
+        return found() if inspect.isclass(getattr(found, "func", found)) else found
+
+
+def wanted_by(target: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `offered` that the function takes, and that are not bound to it already."""
+    names = inspect.signature(target).parameters.keys() - getattr(target, "keywords", {})
+    return {name: value for name, value in offered.items() if name in names}
+
+
+def bind(target: Callable[..., Any], /, **arguments: Any) -> Callable[..., Any]:
+    if not arguments:
+        return target
+    bound = _Bound(target, **arguments)
+    bound.written = id(bound) if isinstance(target, partial) else repr(arguments)
+    return bound

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from holdover.errors import suggest
+from holdover.trees import flatten
 
 
 class Tree:
@@ -22,7 +23,7 @@ class Tree:
         return Tree(entry) if isinstance(entry, Mapping) else entry
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith(("__", "_Tree__")):  # copy and pickle ask before __init__ has run
+        if name.startswith(("__", "_Tree__")):  # Copy and pickle ask before __init__ has run.
             raise AttributeError(name)
         if name not in self:
             hint = suggest(name, self) if len(self) else "there is nothing here"
@@ -50,13 +51,14 @@ class Tree:
 
 
 def buffers(variables: Mapping[str, Any]) -> Tree:
-    """The `batch_stats` of any Flax model's variables, by attribute: `buffers(v).bn.mean`."""
+    """The `batch_stats` of any Flax model's variables, by attribute: `buffers(v).bn.mean`.
+
+    Args:
+        variables: The collections, as `model.init` or `run.variables` gives them.
+    """
     return Tree(variables.get("batch_stats", {}))
 
 
-def named_leaves(entries: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, entry in entries.items():
-        if isinstance(entry, Mapping):
-            yield from named_leaves(entry, f"{prefix}{name}.")
-        elif entry is not None:
-            yield f"{prefix}{name}", entry
+def named_leaves(entries: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    flat = flatten(entries).items()
+    return ((name, leaf) for name, leaf in flat if not isinstance(leaf, Mapping | None))

@@ -9,11 +9,24 @@ from jaxtyping import PRNGKeyArray
 
 
 def key_for(seed: ArrayLike, purpose: str, step: ArrayLike = 0) -> PRNGKeyArray:
+    """A JAX key that is the same whenever it is asked for, so that it need not be saved.
+
+    Args:
+        seed: The run's seed.
+        purpose: A word that keeps this stream apart from the others, such as "dropout".
+        step: The number of the update, the episode or the epoch.
+    """
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), _number(purpose)), step)
 
 
 def seed_for(seed: int, purpose: str, step: int = 0) -> int:
-    """The same for code on the host, such as a simulator's reset. Fits a signed 32-bit integer."""
+    """Like `key_for`, but a 31-bit integer for code on the host, such as NumPy or a simulator.
+
+    Args:
+        seed: The run's seed.
+        purpose: A word that keeps this stream apart from the others, such as "batch".
+        step: The number of the update, the episode or the epoch.
+    """
     return int(np.random.SeedSequence([seed, _number(purpose), step]).generate_state(1)[0] >> 1)
 
 

@@ -1,62 +1,124 @@
-"""The state of a run, and the protocol by which the one loop drives any kind of training."""
+"""The state of a run, and the interface by which the one loop drives any kind of training."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
 from flax import struct
 from jax.typing import ArrayLike
 
 from holdover.core.clock import Clock
 
 Variables = dict[str, Any]
-Results = dict[str, Any]  # numbers for the log; an array is a picture, to be kept beside it
+Results = dict[str, Any]  # By name: numbers for the log, pictures in uint8, and Predictions.
 
 
 class State(struct.PyTreeNode):
-    """All that a run carries from step to step. Each field is one item of a checkpoint."""
+    """All that a run carries from step to step. Each field is one item of a checkpoint.
 
-    model: Variables  # Flax's collections: `params` and `batch_stats`
-    trainer: Any  # what only training needs: counters, optimiser state, target networks
+    Args:
+        model: Flax's collections, `params` and `batch_stats`, and `ema` where a moving average of
+            both is kept. This is what `holdover.load` gives.
+        trainer: What only training needs, such as counters, optimiser state and target networks.
+        replay: An agent's stored transitions.
+    """
+
+    model: Variables
+    trainer: Any
     replay: Any = None
 
 
 class IterationLog(NamedTuple):
-    """What one call of `Task.advance` has to tell."""
+    """What one call of `Task.advance` adds to the log.
 
-    counters: Mapping[str, ArrayLike]  # the log shows their last value, such as `step`
-    totals: Mapping[str, tuple[ArrayLike, ArrayLike]]  # (sum, count): it shows the epoch's mean
+    Args:
+        counters: Values such as `step` and `lr`, of which the log shows an epoch's last.
+        totals: A (sum, count) for each name, of which the log shows the epoch's mean.
+    """
+
+    counters: Mapping[str, ArrayLike]
+    totals: Mapping[str, tuple[ArrayLike, ArrayLike]]
+
+
+class Predictions(NamedTuple):
+    """A whole split's outputs, which `Task.evaluate` offers to the functions in `metrics`.
+
+    It stands in the results under the split's name, such as `val`.
+
+    Args:
+        outputs: What the model gave, with one row an example.
+        labels: What it should have given.
+    """
+
+    outputs: Any
+    labels: Any
 
 
 class Workload(NamedTuple):
-    """A task's compiled step, ready for `holdover bench` to call over and over."""
+    """A task's compiled step, ready for `holdover bench` to call over and over.
 
-    step: Any  # jitted; takes the state first, and gives the next one first
+    Args:
+        step: A jitted function that takes the state first, and returns the next state first.
+        arguments: Its arguments.
+        from_host: NumPy arrays like those that are sent to the device between two calls.
+        updates: How many updates one call makes.
+        stand_in: One update, traced, to be counted in place of a step that XLA would miscount.
+        branch_share: The fraction of updates in which a `lax.cond` takes its dearer branch.
+    """
+
+    step: Any
     arguments: tuple[Any, ...]
-    from_host: Any  # NumPy arrays, like those that are sent to the device between two calls
-    updates: int = 1  # in one call
-    stand_in: Any = None  # one update, traced, to count in place of a step that XLA would miscount
-    branch_share: float = 1.0  # of updates in which a `lax.cond` takes its dearer branch
+    from_host: Any = ()
+    updates: int = 1
+    stand_in: Any = None
+    branch_share: float = 1.0
 
 
-class Task(Protocol):
+class Task(ABC):
+    """One kind of training. It keeps nothing between calls that is not in the State.
+
+    An epoch is `iterations_per_epoch` calls of `advance`, and a run can stop after any of them.
+    """
+
     @property
-    def iterations_per_epoch(self) -> int: ...
+    def iterations_per_epoch(self) -> int:
+        return 1
 
-    @property
-    def main_metrics(self) -> tuple[str, ...]:
-        """What the run is judged by. Later names break ties; a `test_` one chooses nothing."""
+    @abstractmethod
+    def init(self, seed: int) -> State:
+        """The first state. It must be traceable, so that a resume can learn its shape cheaply.
 
-    def init(self) -> State:
-        """The first state. Traceable, so that a resume can learn its shape without building it."""
+        Args:
+            seed: The run's seed, or another one when a callback asks for a fresh state.
+        """
 
+    @abstractmethod
     def advance(self, state: State, clock: Clock) -> tuple[State, IterationLog]:
-        """Trains for a short while, and may donate `state`. A run can stop after any iteration."""
+        """Trains for a short while: a few batches, or one cycle of an agent.
 
+        Args:
+            state: The state so far, which may be donated.
+            clock: `with clock.measure("NAME_time")` adds a time to the log.
+        """
+
+    @abstractmethod
     def evaluate(self, model: Variables, *, final: bool) -> Results:
-        """Scores the model, with no effect on training. `test_` values come only when `final`."""
+        """Scores the model, with no effect on training.
+
+        Args:
+            model: The `model` of the state.
+            final: Whether training has ended. Only then may the results hold `test_` values.
+        """
 
     def workload(self, state: State) -> Workload:
-        """The step that `advance` spends its time in. May donate `state`."""
+        """The step that `holdover bench` times: by default `advance`, compiled as a whole.
 
-    def close(self) -> None:
+        Args:
+            state: The first state, which may be donated.
+        """
+        return Workload(jax.jit(partial(self.advance, clock=Clock()), donate_argnums=0), (state,))
+
+    def close(self) -> None:  # noqa: B027 (most tasks hold nothing)
         """Lets go of simulators and files."""

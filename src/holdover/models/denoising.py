@@ -6,10 +6,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
+from holdover.core.modules import call
 from holdover.diffusion import NoiseSchedule
 from holdover.diffusion.predictions import Prediction
 from holdover.models.classifier import Images
-from holdover.models.train_flags import call
 
 
 class Denoising(nn.Module):

@@ -7,10 +7,10 @@ from typing import Any
 import flax.linen as nn
 from jax import Array
 
+from holdover.core.modules import call
 from holdover.errors import UserError
 from holdover.layers import Normalizer
 from holdover.models.classifier import Features, Images
-from holdover.models.train_flags import call
 
 
 class Normalized(nn.Module):

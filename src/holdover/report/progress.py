@@ -14,9 +14,11 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-# One console, so that a line printed while a bar is showing lands above the bar.
+from holdover.errors import printable
+
+# There is one console, so that a line printed while a bar is showing lands above the bar.
 _console = Console(
-    stderr="ipykernel" not in sys.modules,  # a notebook paints standard error red
+    stderr="ipykernel" not in sys.modules,  # A notebook paints standard error red.
     force_jupyter=False,
     markup=False,
     highlight=False,
@@ -25,7 +27,7 @@ _console = Console(
 
 
 def say(line: str) -> None:
-    _console.print(line, soft_wrap=True)
+    _console.print("\n".join(map(printable, line.split("\n"))), soft_wrap=True)
 
 
 @contextmanager

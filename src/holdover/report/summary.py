@@ -1,25 +1,22 @@
 """The closing words of a run: how it went, where it is, and what to type next."""
 
 import math
+import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from holdover.errors import printable
 from holdover.report.progress import duration, say
-from holdover.runs.folder import RunFolder
-from holdover.runs.metrics import merit
+from holdover.runs.folder import Row, RunFolder
+from holdover.runs.metrics import Metric, directions
 
-_USES = {
-    "classify": "predict {} IMAGE_OR_FOLDER",
-    "detect": "predict {} IMAGE_OR_FOLDER --draw boxes",
-    "diffuse": "sample {} --out grid.png",
-}
-
+_LIFTED_BY_NULL = ("stop_at", "early_stop")
 _wanted = ContextVar("wanted", default=True)
 
 
@@ -34,42 +31,63 @@ def without_summaries() -> Iterator[None]:
 
 
 @contextmanager
-def summarized(folder: RunFolder, *, trust: bool) -> Iterator[None]:
-    if not _wanted.get():
-        yield
-        return
-    run = typed(folder.path) + (" --trust" if trust else "")
+def advice_on_interruption(folder: RunFolder, *, trust: bool) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        say(f"Stopped. Carry on with:\n  {program()} resume {run}")
+        if _wanted.get():
+            say(f"Stopped. Carry on with:\n  {program()} resume {_argument(folder, trust)}")
         raise
-    rows = folder.rows()
-    epochs = folder.config()["epochs"]
-    is_early = bool(rows) and rows[-1]["epoch"] < epochs
+
+
+def summarize(
+    folder: RunFolder, ended: str | None, *, next_command: str | None, trust: bool
+) -> None:
+    """`ended` is why the run stopped before its last epoch, if it did."""
+    if not _wanted.get():
+        return
+    rows, config, run = folder.rows(), folder.config(), _argument(folder, trust)
     if rows:
         done = f"{rows[-1]['epoch']} epoch{'s' * (rows[-1]['epoch'] > 1)}"
         say(f"\nFinished {done} in {duration(rows[-1]['total_time'])}.")
-    if is_early:
-        fresh = next((v for name, v in rows[-1].items() if name.startswith("fresh_")), math.nan)
-        say(f"It met stop_at={folder.config().get('stop_at')}, with {fresh:.4g} on fresh episodes.")
-    for name in folder.info()["main_metrics"]:
-        if scored := [row for row in rows if name in row]:
-            best = max(reversed(scored), key=lambda row: merit(name, row[name]))
-            note = (
-                "" if best is scored[-1] else f" (best {best[name]:.4g}, in epoch {best['epoch']})"
-            )
-            say(f"  {name} {scored[-1][name]:.4g}{note}")
+        if ended:
+            say(_why(ended, config, rows[-1]))
+    for line in _scores(folder.info(), rows):
+        say(f"  {line}")
     say(f"The run is in {typed(folder.path)}, with its learning curves in {folder.curves.name}.")
-    say("Next:")
-    if command := _USES.get(folder.config()["task"]):
-        say(f"  {program()} {command.format(run)}")
-    say(f"  {program()} eval {run}")
-    say(f"  {program()} inspect {run}")
-    if is_early:
-        say(f"  {program()} resume {run} stop_at=null")
-    elif gains_from_more_epochs(folder.config()):
-        say(f"  {program()} resume {run} epochs={2 * epochs}")
+    commands = [(next_command or "").format(run), f"eval {run}", f"inspect {run}"]
+    if ended in _LIFTED_BY_NULL:
+        commands.append(f"resume {run} {ended}=null")
+    elif not ended and gains_from_more_epochs(config):
+        commands.append(f"resume {run} epochs={2 * config['epochs']}")
+    say("\n".join(["Next:", *(f"  {program()} {command}" for command in commands if command)]))
+
+
+def _why(ended: str, config: Mapping[str, Any], last: Row) -> str:
+    if ended == "stop_at":
+        fresh = next((value for name, value in last.items() if name.startswith("fresh_")), math.nan)
+        return f"It met stop_at={config.get('stop_at')}, with {fresh:.4g} on fresh episodes."
+    if ended == "early_stop":
+        return (
+            f"It stopped improving for early_stop={config['early_stop']} epochs; "
+            "--checkpoint best opens its best."
+        )
+    return f"A callback stopped it: {ended}"
+
+
+def _scores(info: Mapping[str, Any], rows: Sequence[Row]) -> Iterator[str]:
+    for name in info["main_metrics"]:
+        if scored := [row for row in rows if name in row]:
+            metric, last = Metric(name, directions(info).get(name, True)), scored[-1]
+            finite = [row for row in reversed(scored) if math.isfinite(row[name])]
+            best = max(finite, key=lambda row: metric.signed(row[name]), default=last)
+            note = f" (best {best[name]:.4g}, in epoch {best['epoch']})"
+            # A test set chooses nothing, so it has no best.
+            yield f"{name} {last[name]:.4g}{note * (best is not last and name[:5] != 'test_')}"
+
+
+def _argument(folder: RunFolder, trust: bool) -> str:
+    return typed(folder.path) + (" --trust" if trust else "")
 
 
 def gains_from_more_epochs(config: Mapping[str, Any]) -> bool:
@@ -88,4 +106,8 @@ def program() -> str:
 def typed(path: Path) -> str:
     """A path as one would type it in the working folder."""
     inside = path.is_relative_to(Path.cwd())
-    return shlex.quote(str(path.relative_to(Path.cwd()) if inside else path))
+    text = str(path.relative_to(Path.cwd()) if inside else path)
+    if printable(text) == text:
+        return shlex.quote(f"./{text}" if text.startswith("-") else text)
+    # The shell's $'...' spells out the bytes that must not reach the terminal as they are.
+    return "$'{}'".format(repr(os.fsencode(text) + b'"')[2:-2])

@@ -1,5 +1,6 @@
 """What a run shows while it trains: its log, TensorBoard events, progress and learning curves."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -27,6 +28,8 @@ class Reporter:
         self._folder, self.rows, self._epochs = folder, rows, epochs
         self._events, self._move_bar = events, move_bar
         self._main_metrics = folder.info()["main_metrics"]
+        own = folder.config().get("metrics") or {}
+        self._on_the_line = {*self._main_metrics, *own, *(f"val_{name}" for name in own)}
         self._drawn = time.monotonic()
         for row in rows:
             events.add(row)
@@ -44,6 +47,7 @@ class Reporter:
 
     def show(self, name: str, picture: np.ndarray, epoch: int) -> None:
         """Keeps each epoch's picture in a folder, and the latest beside it."""
+        name = re.sub(r"\W", "_", name)
         for path in (f"{name}/epoch-{epoch:04}.png", f"{name}.png"):
             save_picture(picture, self._folder.path / path)
 
@@ -54,7 +58,7 @@ class Reporter:
 
     def _line(self, row: Row) -> str:
         shown = [
-            n for n in row if n.removeprefix("fresh_") in self._main_metrics or n.endswith("_loss")
+            n for n in row if n.removeprefix("fresh_") in self._on_the_line or n.endswith("_loss")
         ]
         seconds = sum(r["epoch_time"] + r["eval_time"] for r in self.rows) / len(self.rows)
         left = self._epochs - row["epoch"]

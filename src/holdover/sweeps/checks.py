@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 from jax._src.xla_bridge import backends_are_initialized
 
+from holdover.api.setup import resolved as resolved_config
 from holdover.config.schema import validate
 from holdover.errors import UserError
-from holdover.machine.devices import choose_device, use_threads
 from holdover.sweeps.launchers import check_launcher
 from holdover.sweeps.plan import Job, Launcher
 from holdover.tasks.lookup import spec_of
@@ -26,7 +26,7 @@ def checked(jobs: Sequence[Job], launcher: Launcher) -> list[Job]:
         jax.config.update("jax_platforms", "cpu")  # the GPUs are the workers'
     for job in jobs:
         with naming(job):
-            validate(spec_of(job.config).schema, job.config)
+            validate(spec_of(job.config).config, job.config)
     check_launcher(launcher, [job.config for job in jobs])
     if launcher.options.get("setup"):  # it may fetch, on the node, what a job needs
         return list(jobs)
@@ -52,12 +52,4 @@ def naming(job: Job) -> Iterator[None]:
 
 def _build(entries: dict[str, Any], *, here: bool) -> dict[str, Any]:
     """Only building a task finds a missing environment or data set, or a faulty loss."""
-    kind = spec_of(entries)
-    config = validate(kind.schema, entries)
-    if here:
-        use_threads(config.threads)
-    device = choose_device(config.device if here else "cpu", deterministic=config.deterministic)
-    with jax.default_device(device):
-        built = kind.build(config, {}, False)
-        with closing(built.task):
-            return built.config.plain()
+    return resolved_config(entries, **({} if here else {"device": "cpu", "threads": None}))

@@ -164,7 +164,7 @@ def _amended(plan: Plan, overrides: Sequence[str]) -> Plan:
     for job in plan.jobs:
         kind = spec_of(job.config)
         config = for_resume(kind, job.config, list(amendments.values()))
-        jobs.append(job.model_copy(update={"config": validate(kind.schema, config).plain()}))
+        jobs.append(job.model_copy(update={"config": validate(kind.config, config).plain()}))
     launcher = relaunched(plan.launcher, for_launcher)
     changes = {"jobs": jobs, "amendments": list(amendments.values()), "launcher": launcher}
     return plan.model_copy(update=changes)

@@ -1,1 +1,35 @@
-"""Each module joins the parts below it into a Task for the one loop. Internal."""
+"""What a task of your own is made of. docs/tasks.md shows how the parts fit together.
+
+Each subfolder is one built-in task, which uses the same parts. The subfolders are internal.
+"""
+
+from holdover.config.common import RunConfig
+from holdover.config.objects import recorder
+from holdover.config.schema import Custom, Section
+from holdover.core.randomness import key_for, seed_for
+from holdover.core.task import IterationLog, Predictions, State, Task, Workload
+from holdover.runs.metrics import Metric
+from holdover.tasks.gradient import GradientConfig, gradient_task
+from holdover.tasks.run import Run
+from holdover.tasks.spec import Context, Setup, TaskSpec
+
+__all__ = [
+    "Context",
+    "Custom",
+    "GradientConfig",
+    "IterationLog",
+    "Metric",
+    "Predictions",
+    "Run",
+    "RunConfig",
+    "Section",
+    "Setup",
+    "State",
+    "Task",
+    "TaskSpec",
+    "Workload",
+    "gradient_task",
+    "key_for",
+    "recorder",
+    "seed_for",
+]

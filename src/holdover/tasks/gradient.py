@@ -1,95 +1,143 @@
-"""The gradient step that image tasks share: EMA, frozen parts and sharding. They bring the loss."""
+"""A Task that descends one loss on batches. Every built-in image task is one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, PRNGKeyArray
 
-from holdover.core.randomness import key_for
-from holdover.core.task import State, Variables
-from holdover.machine.devices import Device
-from holdover.optimizers import Optimizer
+from holdover.config.common import RunConfig
+from holdover.config.schema import Count, Decay
+from holdover.core.clock import Clock
+from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload
+from holdover.errors import UserError, blame
+from holdover.machine import devices
+from holdover.runs.metrics import is_time
+from holdover.tasks.gradient_step import (
+    GradientStep,
+    Loss,
+    Placement,
+    compiled_start,
+    compiled_step,
+)
+from holdover.tasks.spec import Context, Setup
 
-# (variables, batch, key) -> (the mean loss, the collections that the forward pass changed)
-Loss = Callable[[Variables, Any, PRNGKeyArray], tuple[Array, Variables]]
+_VALUES_PER_ITERATION = 2**20  # An iteration then takes about as long, whatever a batch's size.
+_MOST_STEPS_PER_ITERATION = 50
 
 
-class Placement(NamedTuple):
-    """Every device holds the whole state and a part of each batch.
+class GradientConfig(RunConfig):
+    """The keys of a `gradient_task`, beside those of every run.
 
-    The step is written for the whole batch and XLA divides it, so batch statistics span devices.
+    Attributes:
+        devices: How many share each batch. By default as many as divide it evenly.
+        ema: The decay of a moving average of the variables, or None to keep none.
     """
 
-    state: NamedSharding
-    batch: NamedSharding
+    devices: Count | None = None
+    ema: Decay | None = None
 
-    @classmethod
-    def across(cls, devices: Sequence[Device]) -> "Placement":
-        mesh = Mesh(np.array(devices), ("batch",))
-        return cls(
-            NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch"))
-        )
+
+def gradient_task(
+    config: GradientConfig,
+    context: Context,
+    *,
+    init: Callable[[int], Variables],
+    batch: Callable[[int], Any],
+    loss: Loss,
+    evaluate: Callable[[Variables, bool], Results],
+    steps_per_epoch: int,
+    trainable: tuple[str, ...] | None = None,
+    **about: Any,
+) -> Setup:
+    """Trains by gradient descent, with the run's optimiser, schedule, EMA and devices.
+
+    The step is traced here on shapes alone, so that a faulty loss is found before a run exists.
+
+    Args:
+        config: The run's config.
+        context: As `TaskSpec.build` got it.
+        init: From a seed to the model's first variables.
+        batch: From the number of a step to its arrays, each with `batch_size` rows. It must give
+            the same batch whenever it is called, so draw it with `seed_for`.
+        loss: From (variables, batch, key) to the mean loss, the collections that the forward pass
+            has changed, and a dict of extras to log. Equal losses share their compiled code.
+        evaluate: From (variables, final) to what `Task.evaluate` returns. The variables are the
+            averaged ones where there is an EMA.
+        steps_per_epoch: How many batches make an epoch.
+        trainable: The top-level layers that learn. By default all do.
+        about: Passed on to Setup, such as `model` and `description`.
+    """
+    config, placement = config.with_lengths(steps_per_epoch), placement_for(config)
+    step = GradientStep(loss, context.optimizer(config), placement, config.ema, trainable)
+    with blame("model or loss"):
+        first_batch = jax.device_put(batch(0), placement.batch)
+        _trace(step, jax.eval_shape(lambda: init(config.seed)), first_batch)
+    batch_values = jax.tree.leaves(first_batch)[0].size
+    length = min(max(_VALUES_PER_ITERATION // batch_values, 1), _MOST_STEPS_PER_ITERATION)
+    task = GradientTask(step, config.seed, steps_per_epoch, length, init, batch, evaluate)
+    return Setup(task, config, devices=placement.state.num_devices, **about)
+
+
+def placement_for(config: GradientConfig) -> Placement:
+    """By default, across as many devices as share a batch evenly."""
+    present, batch_size = devices.siblings(), config.batch_size
+    count = config.devices or max(n for n in range(1, len(present) + 1) if batch_size % n == 0)
+    if count > len(present):
+        raise UserError(f"devices: JAX sees {len(present)}, not {count}; lower it")
+    if batch_size % count:
+        raise UserError(f"batch_size: {batch_size} is no multiple of devices={count}; change one")
+    return Placement.across(present[:count])
 
 
 @dataclass(frozen=True)
-class Descent:
-    loss: Loss
-    optimizer: Optimizer
-    placement: Placement
-    ema: float | None = None
-    only: tuple[str, ...] | None = None  # the layers that learn, where the rest are frozen
+class GradientTask(Task):
+    """An iteration is a few batches, and never runs past the end of an epoch."""
 
-    def start(self, variables: Variables) -> State:
-        average = {} if self.ema is None else {"ema": jax.tree.map(jnp.copy, variables)}
-        moments = self.optimizer.init(self._learning(variables["params"]))
-        return State(variables | average, {"step": jnp.int32(0), "optimizer": moments})
+    step: GradientStep
+    seed: int
+    steps_per_epoch: int
+    steps_per_iteration: int
+    first_variables: Callable[[int], Variables]
+    batch: Callable[[int], Any]
+    score: Callable[[Variables, bool], Results]
 
-    def step(self, state: State, batch: Any, seed: Array) -> tuple[State, Array, Array]:
-        """Also gives the loss, and the rate that was applied."""
-        variables = {name: value for name, value in state.model.items() if name != "ema"}
-        step, params = state.trainer["step"], variables["params"]
+    @property
+    def iterations_per_epoch(self) -> int:
+        return -(-self.steps_per_epoch // self.steps_per_iteration)
 
-        def objective(learning: Any) -> tuple[Array, Variables]:
-            key = key_for(seed, "step", step)
-            return self.loss(variables | {"params": params | learning}, batch, key)
+    def init(self, seed: int) -> State:
+        return compiled_start(self.step)(self.first_variables(seed))
 
-        learning = self._learning(params)
-        (loss, changed), grads = jax.value_and_grad(objective, has_aux=True)(learning)
-        learning, moments = self.optimizer.apply(learning, grads, state.trainer["optimizer"], step)
-        model = {**variables, **changed, "params": params | learning}
-        if self.ema is not None:
-            model["ema"] = moving_average(state.model["ema"], model, self.ema, step)
-        trainer = {"step": step + 1, "optimizer": moments}
-        return State(model, trainer), loss, self.optimizer.rate(step)
+    def advance(self, state: State, clock: Clock) -> tuple[State, IterationLog]:
+        step, placement, logs = compiled_step(self.step), self.step.placement, []
+        state, first = jax.device_put(state, placement.state), int(state.trainer["step"])
+        left = self.steps_per_epoch - first % self.steps_per_epoch
+        for number in range(first, first + min(self.steps_per_iteration, left)):
+            batch = jax.device_put(self.batch(number), placement.batch)
+            state, logged, rate = step(state, batch, np.uint32(self.seed))
+            logs.append(logged)
+        logs = jax.device_get(logs)
+        totals = {n: (np.sum([log[n] for log in logs], dtype=float), len(logs)) for n in logs[0]}
+        return state, IterationLog({"step": state.trainer["step"], "lr": rate}, totals)
 
-    def _learning(self, params: Variables) -> Variables:
-        return params if self.only is None else {name: params[name] for name in self.only}
+    def evaluate(self, model: Variables, *, final: bool) -> Results:
+        # The variables are brought to one device as `load` has them, so that `eval` agrees.
+        return self.score(jax.device_put(jax.device_get(model.get("ema", model))), final)
 
-
-@lru_cache(maxsize=4)
-def compiled_start(descent: Descent) -> Any:
-    return jax.jit(descent.start)
-
-
-@lru_cache(maxsize=4)  # bounded, so that a long sweep lets go of old code
-def compiled_step(descent: Descent) -> Any:
-    """One call a step: on the CPU, a convolution inside `lax.scan` runs many times slower."""
-    return jax.jit(descent.step, donate_argnums=0, out_shardings=descent.placement.state)
+    def workload(self, state: State) -> Workload:
+        placement, batch = self.step.placement, jax.tree.map(np.array, self.batch(0))
+        on_device = jax.device_put(state, placement.state), jax.device_put(batch, placement.batch)
+        return Workload(compiled_step(self.step), (*on_device, np.uint32(self.seed)), batch)
 
 
-def moving_average(average: Any, live: Any, decay: float, step: Array) -> Any:
-    """Of parameters and buffers alike. The decay starts low, to forget the random start."""
-    kept = jnp.minimum(decay, (1 + step) / (10 + step))
+def _trace(step: GradientStep, variables: Variables, batch: Any) -> None:
+    def placed(leaf: Any) -> Any:  # Training places it so too, and then reuses this trace.
+        return leaf.update(sharding=step.placement.state)
 
-    def blend(old: Array, new: Array) -> Array:
-        # In this form, unlike optax's, a value that never changes keeps its bits.
-        is_float = jnp.issubdtype(new.dtype, jnp.floating)
-        return (new + kept * (old - new)).astype(new.dtype) if is_float else new
-
-    return jax.tree.map(blend, average, live)
+    state = jax.tree.map(placed, jax.eval_shape(step.start, variables))
+    _, logged, _ = compiled_step(step).eval_shape(state, batch, np.uint32(0))
+    for name in logged:
+        if name in ("epoch", "step", "lr") or name.startswith(("val_", "test_")) or is_time(name):
+            raise UserError(f"loss: it logs the extra `{name}`, which is taken; rename it")

@@ -1,164 +1,158 @@
-"""A run, opened for reading."""
+"""All that a task must give, whether it is built in or a user's own."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-import flax.linen as nn
-import jax
-from omegaconf import DictConfig, OmegaConf
-
+from holdover.config import user_code
 from holdover.config.common import RunConfig
-from holdover.config.compose import amend
-from holdover.config.schema import validate
-from holdover.core.buffers import Tree, buffers
-from holdover.core.checkpoints import Checkpoint
-from holdover.core.loop import Goal
-from holdover.core.task import Task, Variables
-from holdover.errors import UserError
-from holdover.machine.devices import choose_device
-from holdover.runs.folder import RunFolder
+from holdover.config.hooks import declared_metrics, record_callbacks, record_metrics
+from holdover.config.objects import Objects, Recorder, given, recorder
+from holdover.config.optimization import build_optimizer, record_optimizer, record_schedule
+from holdover.config.schema import Custom
+from holdover.core.plan import Goal
+from holdover.core.task import Task
+from holdover.errors import UserError, suggest
+from holdover.optimizers import Optimizer
+from holdover.runs.metrics import Metric
+from holdover.tasks.run import Run
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Objects = Mapping[str, Any]  # parts passed in from Python, by the section that each replaces
-
-
-class Built(NamedTuple):
-    task: Task
-    config: RunConfig  # with all that was left open resolved
-    metadata: dict[str, Any]  # what `load` needs in order to do without the data or the simulator
-    fingerprint: str
-    description: str
-    devices: int = 1
-    goal: Goal | None = None
+_COMMON_OBJECTS: dict[str, Recorder] = {
+    "optimizer": record_optimizer,
+    "schedule": record_schedule,
+    "callbacks": record_callbacks,
+    "metrics": record_metrics,
+    "task": recorder(),
+}
 
 
 @dataclass(frozen=True)
-class TaskSpec:
-    """All that the API knows of one value of `task`."""
+class Context:
+    """What `TaskSpec.build` gets beside the config.
 
-    schema: type[RunConfig]
-    build: Callable[[Any, Objects, bool], Built]  # the flag: a checkpoint will replace its `init`
-    record: Mapping[str, Callable[[Any, dict[str, Any]], dict[str, Any]]]  # object -> its section
-    run: Callable[..., "Run"]
-    on_new_fingerprint: Callable[[], None]  # warns or refuses, when a resume finds other data
-    resume_keys: tuple[str, ...] = ()  # what these commands may change, beside the common keys
-    eval_keys: tuple[str, ...] = ()
+    Args:
+        objects: What was passed to `holdover.train` by keyword, by the section that it replaces.
+        restoring: Whether a checkpoint will replace the first state, so that costly first values,
+            such as pretrained weights, need not be fetched.
+    """
 
-    @property
-    def trains(self) -> bool:
-        return self.build is not refuse_imported
+    objects: Objects = field(default_factory=dict)
+    restoring: bool = False
 
+    def optimizer(self, config: RunConfig) -> Optimizer:
+        """The run's optimiser with its schedule.
 
-def refuse_imported(*_: Any) -> NoReturn:
-    """The `build` of a kind whose runs are made by an importer."""
-    raise UserError("this model was imported, so it has no data to train or score; use predict")
-
-
-class Run:
-    """What `train`, `resume` and `load` return: one checkpoint, with the run's config and log."""
-
-    def __init__(
-        self, folder: RunFolder, kind: TaskSpec, checkpoint: Checkpoint, objects: Objects
-    ) -> None:
-        self._folder, self._kind, self._checkpoint = folder, kind, checkpoint
-        self._objects, self._metadata, self._saved = objects, folder.metadata(), folder.config()
-        self._position = checkpoint.position()
-        # Read now: a run that is still training will delete this checkpoint soon.
-        self._stored: Variables = jax.device_put(checkpoint.read("model"))
-
-    def __repr__(self) -> str:
-        return f"<holdover run {self.path}, after epoch {self.epoch}>"
-
-    def __fspath__(self) -> str:
-        """So that `resume`, `load` and `compare` take a run as they take its path."""
-        return str(self.path)
-
-    @property
-    def path(self) -> Path:
-        return self._folder.path
-
-    @property
-    def epoch(self) -> int:
-        """How many epochs were finished at this checkpoint."""
-        return self._position.epochs
-
-    @cached_property
-    def config(self) -> DictConfig:
-        config = OmegaConf.create(_literal(self._saved))
-        OmegaConf.set_readonly(config, True)
-        OmegaConf.set_struct(config, True)
-        return config
-
-    @property
-    def metrics(self) -> "pd.DataFrame":
-        """The log, one row an epoch."""
-        import pandas as pd
-
-        return pd.DataFrame(self._folder.rows())
-
-    @property
-    def model(self) -> nn.Module:
-        raise NotImplementedError
-
-    @property
-    def variables(self) -> Variables:
-        """For `model.apply`. They are the averaged ones where the run kept an EMA."""
-        return self._stored.get("ema", self._stored)
-
-    @property
-    def params(self) -> dict[str, Any]:
-        return self.variables["params"]
-
-    @property
-    def buffers(self) -> Tree:
-        return buffers(self.variables)
-
-    @cached_property
-    def trainer(self) -> Tree:
-        """What only training needs: counters, optimiser state and target networks."""
-        return Tree(self._checkpoint.read("trainer"))
-
-    def evaluate(self, *overrides: str, trust: bool = False) -> dict[str, Any]:
-        """Scores this checkpoint as training did. Needs the run's data or simulator.
-
-        `trust` is for another run that the overrides name, such as a `judge`.
+        Args:
+            config: The run's config, after `config.with_lengths(updates_per_epoch)`.
         """
-        config = self._with_overrides(overrides)
-        device = choose_device(config.device)
-        with jax.default_device(device):
-            return self._evaluate(config, jax.device_put(self.variables, device), trust)
+        return build_optimizer(config.optimizer, config.schedule, self.objects)
 
-    def _with_overrides(self, overrides: Sequence[str]) -> RunConfig:
-        # A run opens on any device, whichever it was trained on.
-        allowed = ("device", *self._kind.eval_keys)
-        return self._for_eval(amend(self._saved | {"device": "auto"}, overrides, allowed, "eval"))
+    def part(self, section: Custom, key: str) -> Any:
+        """The object that was passed as `key`, or else the function that the section names.
 
-    def _for_eval(self, entries: dict[str, Any]) -> RunConfig:
-        return validate(self._kind.schema, entries)
-
-    def _evaluate(self, config: Any, variables: Variables, trust: bool) -> dict[str, Any]:
-        raise NotImplementedError
+        Args:
+            section: A section with a `_target_`, whose other keys are bound as its arguments. A
+                class is made into an instance with them.
+            key: The section's name in the config.
+        """
+        return given(self.objects, key) if section.is_given else user_code.callable_of(section, key)
 
 
-def given(objects: Objects, section: str) -> Any:
-    if section not in objects:
-        raise UserError(
-            f"this run's {section} was an object passed in from Python; "
-            f"pass it again, as {section}=... to holdover.resume or holdover.load"
-        )
-    return objects[section]
+@dataclass(frozen=True)
+class Setup:
+    """What `TaskSpec.build` returns: a Task, and what the run records about it.
+
+    Args:
+        task: What the loop drives.
+        config: The config with all that was left open resolved. The run stores this one.
+        model: The Flax module that `run.model` gives.
+        description: What is trained on what, for the first line of output.
+        metadata: Plain data for spec.json, such as class names. A resume refuses if it changes.
+        fingerprint: A digest of the data. A resume notices if it changes.
+        devices: How many devices share the work.
+        goal: A score at which the run ends.
+        held_back: For `init_from`: takes the source's RunFolder, and names the layers that are not
+            to be taken from it although they fit.
+    """
+
+    task: Task
+    config: RunConfig
+    model: Any = None
+    description: str = "your task"
+    metadata: dict[str, Any] = field(default_factory=dict)
+    fingerprint: str = ""
+    devices: int = 1
+    goal: Goal | None = None
+    held_back: Callable[[Any], Collection[str]] = lambda source: ()
 
 
-def _literal(value: Any) -> Any:
-    """Escapes `${`, so that reading a stranger's config resolves nothing."""
-    if isinstance(value, dict):
-        return {key: _literal(entry) for key, entry in value.items()}
-    if isinstance(value, list):
-        return [_literal(entry) for entry in value]
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+def _refuse_new_data() -> None:
+    raise UserError(
+        "the data, its labels or its split are not those that the run began with; "
+        "go back to the original data, or start a new run with init_from=RUN"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskSpec:
+    """A kind of training. A config names it by `task: NAME` or `task: {_target_: module.NAME}`.
+
+    Args:
+        build: A function of (config, Context) that returns a Setup. It is None for models that
+            are imported and not trained.
+        metrics: The logged values that have a direction.
+        config: The schema of the task's keys: RunConfig, or a subclass of it.
+        best_by: The metrics that choose the best checkpoint, of which the later break ties. By
+            default the first of `metrics`.
+        run: What `holdover.load` returns: Run, or a subclass of it.
+        objects: The sections that an object from Python may replace, each with its `recorder`.
+        resume_keys: The task's keys that `resume` may change. They must change no result.
+        eval_keys: The keys that `eval` may change.
+        on_new_fingerprint: Warns or refuses when a resume finds other data.
+        next_command: A command to suggest after training, with {} in place of the run.
+    """
+
+    build: Callable[[Any, Context], Setup] | None
+    metrics: tuple[Metric, ...]
+    config: type[RunConfig] = RunConfig
+    best_by: tuple[str, ...] = ()
+    run: Callable[..., Run] = Run
+    objects: Mapping[str, Recorder] = field(default_factory=dict)
+    resume_keys: tuple[str, ...] = ()
+    eval_keys: tuple[str, ...] = ()
+    on_new_fingerprint: Callable[[], None] = _refuse_new_data
+    next_command: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.build and not (self.metrics and all(isinstance(m, Metric) for m in self.metrics)):
+            raise UserError('TaskSpec: give metrics such as (Metric("val_loss", False),)')
+
+
+def recorders_of(spec: TaskSpec) -> dict[str, Recorder]:
+    return {**spec.objects, **_COMMON_OBJECTS}
+
+
+def metrics_of(spec: TaskSpec, config: RunConfig) -> dict[str, Metric]:
+    """The task's own and the user's, by logged name."""
+    metrics = {metric.name: metric for metric in spec.metrics}
+    for metric in declared_metrics(config.metrics):
+        if metric.name in metrics:
+            raise UserError(f"metrics: the task logs a {metric.name} of its own; rename yours")
+        metrics[metric.name] = metric
+    return metrics
+
+
+def best_by(spec: TaskSpec, config: RunConfig) -> tuple[Metric, ...]:
+    """What ranks a run's checkpoints. The first is its main metric, and the others break ties."""
+    metrics, names = metrics_of(spec, config), spec.best_by or (spec.metrics[0].name,)
+    if chosen := config.best_by:
+        chosen = chosen if chosen in metrics or f"val_{chosen}" not in metrics else f"val_{chosen}"
+        if chosen.startswith("test_"):
+            raise UserError(f"best_by: a test set chooses nothing; use val_{chosen[5:]}")
+        if chosen not in metrics:
+            raise UserError(
+                f"best_by: {chosen} is not declared; {suggest(chosen, metrics)} "
+                f"(a logged value is declared by metrics.{chosen}.higher_is_better=true or false)"
+            )
+        names = (chosen, *names)
+    return tuple(metrics[name] for name in dict.fromkeys(names))

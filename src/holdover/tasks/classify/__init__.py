@@ -1,14 +1,23 @@
-"""`task: classify`."""
+"""`task: classify`: one class for each image."""
 
-from holdover.tasks.classify.building import build
-from holdover.tasks.classify.config import ClassifyConfig
+from holdover.tasks import Metric, recorder
+from holdover.tasks.classify.config import ClassifyConfig, LossSection
 from holdover.tasks.classify.run import ClassifierRun
-from holdover.tasks.vision.building import RESUME_KEYS, image_kind
+from holdover.tasks.classify.task import build
+from holdover.tasks.vision.setup import IMAGE_OBJECTS, image_spec
 
-SPEC = image_kind(
-    ClassifyConfig,
-    build,
+SPEC = image_spec(
+    config=ClassifyConfig,
+    build=build,
     run=ClassifierRun,
-    resume_keys=RESUME_KEYS,
+    metrics=(
+        Metric("val_accuracy", higher_is_better=True),
+        Metric("val_macro_f1", higher_is_better=True),
+        Metric("val_loss", higher_is_better=False),
+        Metric("train_loss", higher_is_better=False),
+    ),
+    best_by=("val_accuracy", "val_loss"),
+    objects=IMAGE_OBJECTS | {"loss": recorder(*LossSection.model_fields)},
     eval_keys=("eval.split", "data.path", "data.labels", "batch_size"),
+    next_command="predict {} IMAGE_OR_FOLDER",
 )

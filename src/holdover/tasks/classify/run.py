@@ -1,5 +1,9 @@
 """A trained classifier."""
 
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +16,17 @@ from holdover.core.task import Variables
 from holdover.data.files import some
 from holdover.errors import UserError
 from holdover.models.normalized import Normalized
-from holdover.report import classification
-from holdover.tasks.classify.config import ClassifyConfig, EvalConfig
+from holdover.report.summary import typed
+from holdover.tasks import Predictions
+from holdover.tasks.classify import scores
+from holdover.tasks.classify.config import ClassifyConfig, ClassifyEvalConfig
+from holdover.tasks.classify.confusion import describe, draw_confusion
 from holdover.tasks.vision.backbones import make_model
-from holdover.tasks.vision.building import ImageRun, expanded, side_of
 from holdover.tasks.vision.forward import compiled_forward, in_batches, outputs_of
+from holdover.tasks.vision.run import ImageRun, expanded
 
 _PREDICTED_AT_ONCE = 32
+_log = logging.getLogger(__name__)
 
 
 class ClassifierRun(ImageRun):
@@ -30,12 +38,17 @@ class ClassifierRun(ImageRun):
     def predict(self, images: Any) -> np.ndarray:
         """The probability of each of `classes`: [images, classes].
 
-        Takes paths, PIL images or arrays, one or many, of any size. Floats run from 0 to 1.
+        Args:
+            images: Paths, PIL images or arrays, one or many, of any size. Floats run from 0 to 1.
         """
         return softmax(self._forward("__call__", images), axis=-1)
 
     def features(self, images: Any) -> np.ndarray:
-        """The input of the last layer, for the same kinds of image: [images, features]."""
+        """The input of the last layer: [images, features].
+
+        Args:
+            images: As `predict` takes them.
+        """
         return self._forward("features", images)
 
     def _forward(self, method: str, images: Any) -> np.ndarray:
@@ -45,34 +58,77 @@ class ClassifierRun(ImageRun):
             forward, self.variables, pixels.__getitem__, len(pixels), _PREDICTED_AT_ONCE
         )
 
-    def _for_eval(self, entries: dict[str, Any]) -> EvalConfig:
-        return validate(EvalConfig, entries)
+    def _for_eval(self, entries: dict[str, Any]) -> ClassifyEvalConfig:
+        return validate(ClassifyEvalConfig, entries)
 
-    def _evaluate(self, config: EvalConfig, variables: Variables, trust: bool) -> dict[str, Any]:
-        side, splits, classes = self._splits(config)
-        if strange := [name for name in classes if name not in self.classes]:
+    def _evaluate(self, config: Any, variables: Variables, trust: bool) -> dict[str, Any]:
+        if config.eval.split == "all":
+            source, like = config.data.source(self._context), self._preprocessing
+            found = data.prepare(source, val_fraction=0, test_fraction=0, preprocessing=like)
+            name, splits = "all", list(found.splits.values())
+        else:
+            found, name, split = self._own_split(config, "add eval.split=all to score every image")
+            splits = [split]
+        if strange := [label for label in found.classes if label not in self.classes]:
             raise UserError(f"data.path: the run knows {some(self.classes)}, not {some(strange)}")
-        own_index = np.array([self.classes.index(name) for name in classes])
+        own_index = np.array([self.classes.index(label) for label in found.classes])
         labels = own_index[np.concatenate([split.labels for split in splits])]
-        peak, names = self._preprocessing.peak, [name for split in splits for name in split.names]
+        peak, names = self._preprocessing.peak, [n for split in splits for n in split.names]
         logits = np.concatenate(
             [outputs_of(self.model, variables, split, peak, config.batch_size) for split in splits]
         )
+        figures = scores.scores(labels, logits) | {"": Predictions(logits, labels)}
         return {
-            "split": side,
+            "split": name,
             "images": len(labels),
-            **classification.scores(labels, logits),
-            **classification.details(labels, logits.argmax(-1), self.classes, names),
+            **(self._trained_on(config, splits) if name == "all" else {}),
+            **self._with_metrics(config, figures),
+            **scores.details(labels, logits.argmax(-1), self.classes, names),
         }
 
-    def _splits(self, config: EvalConfig) -> tuple[str, list[data.Split], tuple[str, ...]]:
-        if config.eval.split == "all":
-            source = config.data.source()
-            found = data.prepare(
-                source, val_fraction=0, test_fraction=0, preprocessing=self._preprocessing
+    def _trained_on(self, config: Any, scored: list[data.Split]) -> dict[str, Any]:
+        """Counts by their pixels, so that copies under other names and in other folders count."""
+        for section in config.data, validate(ClassifyConfig, self._saved).data:
+            with suppress(UserError), _quiet():
+                own = section.prepare(self._context, self._preprocessing)
+                if own.fingerprint == self._folder.info()["fingerprint"]:
+                    break
+        else:
+            _log.warning("the run's own data is not at hand, so these may be its training images")
+            return {}
+        known = set(_digests(own.train))
+        count = sum(digest in known for split in scored for digest in _digests(split))
+        if count:
+            _log.warning(
+                "%s of these %s images were trained on, so this is no score on unseen data",
+                f"{count:,}",
+                f"{sum(map(len, scored)):,}",
             )
-            return "all", list(found.splits.values()), found.classes
-        found = config.data.prepare(self._preprocessing)
-        self._check_same_data(found, "add eval.split=all to score every image in it")
-        side, split = side_of(found, config.eval.split)
-        return side, [split], found.classes
+        return {"trained_on": count}
+
+    def _details(self, results: dict[str, Any]) -> str:
+        picture = self.path / f"confusion-{results['split']}.png"
+        try:
+            draw_confusion(results, picture)
+        except OSError as error:  # A read-only run can still be scored.
+            _log.warning("cannot write %s: %s", picture, error.strerror)
+            return describe(results)
+        return f"{describe(results)}\n\nThe confusion matrix is drawn in {typed(picture)}."
+
+
+def _digests(split: data.Split) -> Iterator[bytes]:
+    for start in range(0, len(split), _PREDICTED_AT_ONCE):
+        for image in split.take(slice(start, start + _PREDICTED_AT_ONCE)):
+            yield hashlib.sha256(image).digest()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Warnings about a split that is not being scored would only confuse."""
+    log = logging.getLogger("holdover.data")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

@@ -1,24 +1,55 @@
-"""Image classification as a Task."""
+"""Image classification: its loss, and the way from its config to a Task."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from holdover.core.task import Variables
-from holdover.data import ImageData
+from holdover.core.task import Results, Variables
+from holdover.data import Split
+from holdover.errors import UserError, blame, suggest
 from holdover.models.normalized import Normalized
-from holdover.report.classification import scores
+from holdover.tasks import Context, Custom, Predictions, Setup
+from holdover.tasks.classify.config import ClassifyConfig
+from holdover.tasks.classify.scores import scores
 from holdover.tasks.vision.augment import Augmentation
-from holdover.tasks.vision.forward import in_step, outputs_of
-from holdover.tasks.vision.task import ImageTask, as_loaded
+from holdover.tasks.vision.backbones import Backbone
+from holdover.tasks.vision.forward import forward_in_step, outputs_of
+from holdover.tasks.vision.setup import augmentation_for
 
 Logits = Float[Array, "batch classes"]
 Labels = Int[Array, " batch"]
-Criterion = Callable[[Logits, Labels], Float[Array, " batch"]]
+Criterion = Callable[[Logits, Labels], Any]  # One value an image, alone or with a dict of extras.
+
+
+def build(config: ClassifyConfig, context: Context) -> Setup:
+    data = config.data.prepare(context)
+    if len(data.classes) < 2:
+        raise UserError(
+            f"data: the only class is {data.classes[0]}; a classifier needs two or more"
+        )
+    backbone, peak = Backbone(config, context, data, len(data.classes)), data.preprocessing.peak
+    loss = ClassifierLoss(
+        backbone.model,
+        peak,
+        augmentation_for(config, context),
+        _criterion(config, context, len(data.classes)),
+        class_weights(config.loss.class_weights, data.train.labels, data.classes),
+        backbone.frozen,
+    )
+
+    def score(variables: Variables, split: Split) -> Results:
+        logits = outputs_of(backbone.model, variables, split, peak, config.batch_size)
+        found = scores(split.labels, logits)
+        logged = {name: found[name] for name in ("loss", "accuracy", "macro_f1")}
+        return logged | {"": Predictions(logits, split.labels)}
+
+    return backbone.setup(loss, score)
 
 
 @dataclass(frozen=True)
@@ -37,18 +68,18 @@ class ClassifierLoss:
     augment: Augmentation
     criterion: Criterion
     class_weights: tuple[float, ...] | None = None
-    frozen: bool = False  # a frozen backbone keeps its batch statistics too
+    frozen: bool = False  # A frozen backbone keeps its batch statistics too.
 
     def __call__(
         self, variables: Variables, batch: tuple[Array, Array], key: PRNGKeyArray
-    ) -> tuple[Array, Variables]:
+    ) -> tuple[Array, Variables, dict[str, Array]]:
         (pixels, labels), (augment_key, dropout_key) = batch, jax.random.split(key)
         images = self.augment(pixels.astype(jnp.float32) / self.peak, augment_key)
-        logits, statistics = in_step(
+        logits, statistics = forward_in_step(
             self.model, variables, images, train=not self.frozen, key=dropout_key
         )
-        losses = self.criterion(logits.astype(jnp.float32), labels)
-        return mean_by_class(losses, labels, self.class_weights), statistics
+        losses, extras = _with_extras(self.criterion(logits.astype(jnp.float32), labels))
+        return mean_by_class(losses, labels, self.class_weights), statistics, extras
 
 
 def mean_by_class(losses: Array, labels: Labels, class_weights: tuple[float, ...] | None) -> Array:
@@ -58,19 +89,38 @@ def mean_by_class(losses: Array, labels: Labels, class_weights: tuple[float, ...
     return jnp.average(losses, weights=jnp.array(class_weights)[labels])
 
 
-@dataclass(frozen=True)
-class Classify(ImageTask):
-    model: Normalized
-    data: ImageData
-    batch_size: int
+def class_weights(
+    choice: Any, labels: np.ndarray, classes: Sequence[str]
+) -> tuple[float, ...] | None:
+    if choice == "balanced":
+        counts = np.bincount(labels, minlength=len(classes))
+        return tuple((len(labels) / len(classes) / np.maximum(counts, 1)).tolist())
+    if isinstance(choice, dict):
+        named = {str(name): weight for name, weight in choice.items()}
+        for name in named.keys() - set(classes):
+            raise UserError(f"loss.class_weights: no class is {name}; {suggest(name, classes)}")
+        return tuple(float(named.get(name, 1)) for name in classes)
+    if choice is not None and len(choice) != len(classes):
+        raise UserError(f"loss.class_weights: give one for each of {', '.join(classes)}")
+    return None if choice is None else tuple(map(float, choice))
 
-    main_metrics = ("val_accuracy", "val_loss", "test_accuracy")
 
-    def evaluate(self, model: Variables, *, final: bool) -> dict[str, float]:
-        variables, peak = as_loaded(model), self.data.preprocessing.peak
-        results: dict[str, float] = {}
-        for side, split in self.data.held_out(final=final).items():
-            logits = outputs_of(self.model, variables, split, peak, self.batch_size)
-            found = scores(split.labels, logits)
-            results |= {f"{side}_{n}": found[n] for n in ("loss", "accuracy", "macro_f1")}
-        return results
+def _criterion(config: ClassifyConfig, context: Context, classes: int) -> Criterion:
+    if not isinstance(section := config.loss, Custom):
+        return CrossEntropy(section.label_smoothing)
+    own, images = context.part(section, "loss"), config.batch_size
+    with blame(f"loss._target_: {section.label}"):
+        found = jax.eval_shape(own, np.zeros((images, classes), "f4"), np.zeros(images, "i4"))
+    if getattr(_with_extras(found)[0], "shape", None) != (images,):
+        raise UserError(
+            f"loss._target_: {section.label}(logits, labels) must return one value an image, "
+            f"of shape ({images},), not {jax.tree.map(np.shape, found)}"
+        )
+    return own
+
+
+def _with_extras(result: Any) -> tuple[Any, dict[str, Array]]:
+    match result:
+        case (losses, dict() as extras):
+            return losses, extras
+    return result, {}

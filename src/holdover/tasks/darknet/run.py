@@ -13,9 +13,9 @@ from holdover.models.darknet import cfg
 from holdover.models.darknet.network import Darknet
 from holdover.models.darknet.plan import Layer, plan_layers
 from holdover.runs.folder import RunFolder
-from holdover.tasks.spec import Run, refuse_imported
-from holdover.tasks.vision.building import ImageRun, expanded
+from holdover.tasks import Run
 from holdover.tasks.vision.detector_run import DetectorRun
+from holdover.tasks.vision.run import ImageRun, expanded
 
 
 class ImportedRun(ImageRun):
@@ -24,7 +24,7 @@ class ImportedRun(ImageRun):
         return _model(self._metadata["cfg"], self._saved["dialect"])
 
     def evaluate(self, *overrides: str, trust: bool = False) -> NoReturn:
-        refuse_imported()
+        raise UserError("this model was imported, so it has no data to score; use predict")
 
     def features(self, images: Any) -> NoReturn:
         raise UserError(

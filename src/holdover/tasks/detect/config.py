@@ -2,25 +2,42 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, SerializeAsAny
+from pydantic import Field, SerializeAsAny, model_validator
 
 from holdover import data
-from holdover.config.schema import AnySection, Count, Flag, NonNegative, Section, one_of
-from holdover.data.boxes import labelled_photos, with_boxes
-from holdover.tasks.classify.config import ANY_MODEL, Scoring
-from holdover.tasks.vision.config import Folder, ImageConfig, Place
+from holdover.config.schema import Count, Flag, NonNegative, Place, Section, one_of
+from holdover.data.boxes import boxed_arrays, labelled_photos, with_boxes
+from holdover.tasks import Context
+from holdover.tasks.vision.config import BackboneConfig, Data, Folder, OwnData, Scoring
 
 
 class Boxes(Folder):
     names: Place | None
     extension: str | None
+    stratify: Literal["all_boxes", "first_box"] = "first_box"
 
-    def prepare(self, preprocessing: data.Preprocessing | None = None, **_: Any) -> data.ImageData:
-        source, boxes = labelled_photos(self.path, self.names, self.extension, self.group)
+    def prepare(
+        self, context: Context, preprocessing: data.Preprocessing | None = None, **_: Any
+    ) -> data.ImageData:
+        where = self.path, self.names, self.extension, self.group
+        source, boxes = labelled_photos(*where, self.stratify)
         return with_boxes(self._split(source, preprocessing), boxes)
 
 
-class Layer(Section):
+class OwnBoxes(OwnData):
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_stratify(cls, entries: Any) -> Any:
+        return {key: value for key, value in entries.items() if key != "stratify"}
+
+    def prepare(
+        self, context: Context, preprocessing: data.Preprocessing | None = None, **_: Any
+    ) -> data.ImageData:
+        source, boxes = boxed_arrays(self._arrays(context), str(self.label))
+        return with_boxes(self._split(source, preprocessing), boxes)
+
+
+class DetectionSection(Section):
     side: Annotated[Count, Field(le=64)]
     num: Annotated[Count, Field(le=64)]
     softmax: Flag
@@ -32,17 +49,12 @@ class Layer(Section):
     coord_scale: NonNegative
 
 
-class DetectConfig(ImageConfig):
-    data: Annotated[SerializeAsAny[Boxes], one_of({"boxes": Boxes}, own=None)]
-    model: Annotated[AnySection, ANY_MODEL]
-    detection: Layer
+class DetectConfig(BackboneConfig):
+    data: Annotated[SerializeAsAny[Data], one_of({"boxes": Boxes}, OwnBoxes)]
+    detection: DetectionSection
 
 
-class Sides(Scoring):
-    split: Literal["train", "val", "test"] | None = None
-
-
-class EvalConfig(DetectConfig):
+class DetectEvalConfig(DetectConfig):
     """`holdover eval` has one key more."""
 
-    eval: Sides
+    eval: Scoring

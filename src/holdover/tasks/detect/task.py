@@ -1,4 +1,4 @@
-"""Object detection with YOLOv1's layer, as a Task."""
+"""Object detection with YOLOv1's layer, from its config to a Task."""
 
 from dataclasses import dataclass
 
@@ -8,16 +8,34 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from holdover.core.task import Results, Variables
-from holdover.data import ImageData, Split
+from holdover.data import Split
 from holdover.layers import Detection
 from holdover.models.normalized import Normalized
 from holdover.report.boxes import average_precision
+from holdover.tasks import Context, Predictions, Setup
+from holdover.tasks.detect.config import DetectConfig
 from holdover.tasks.vision.augment import Augmentation
-from holdover.tasks.vision.forward import in_step, outputs_of
-from holdover.tasks.vision.task import ImageTask, as_loaded
+from holdover.tasks.vision.backbones import Backbone
+from holdover.tasks.vision.forward import forward_in_step, outputs_of
+from holdover.tasks.vision.setup import augmentation_for
 
 decode = jax.jit(Detection.decode, static_argnums=0)
 _loss = jax.jit(Detection.loss, static_argnums=0)
+
+
+def build(config: DetectConfig, context: Context) -> Setup:
+    data = config.data.prepare(context)
+    layer = Detection(len(data.classes), **config.detection.settings())
+    backbone, peak = Backbone(config, context, data, layer.size), data.preprocessing.peak
+    augment = augmentation_for(config, context)
+
+    def score(variables: Variables, split: Split) -> Results:
+        outputs = outputs_of(backbone.model, variables, split, peak, config.batch_size)
+        return scores(layer, outputs, split)
+
+    return backbone.setup(
+        DetectorLoss(backbone.model, layer, peak, augment, backbone.frozen), score
+    )
 
 
 @dataclass(frozen=True)
@@ -30,36 +48,18 @@ class DetectorLoss:
 
     def __call__(
         self, variables: Variables, batch: tuple[Array, Array], key: PRNGKeyArray
-    ) -> tuple[Array, Variables]:
+    ) -> tuple[Array, Variables, dict[str, Array]]:
         (pixels, rows), (augment_key, dropout_key) = batch, jax.random.split(key)
-        images = self.augment(pixels.astype(jnp.float32) / self.peak, augment_key)
-        boxes, in_view = self.augment.boxes(rows[..., 1:], images.shape, augment_key)
+        images = pixels.astype(jnp.float32) / self.peak
+        images, boxes, in_view = self.augment.with_boxes(images, rows[..., 1:], augment_key)
         labels = jnp.where(in_view, rows[..., 0].astype(int), -1)
-        found, statistics = in_step(
+        found, statistics = forward_in_step(
             self.model, variables, images, train=not self.frozen, key=dropout_key
         )
-        return self.layer.loss(found.astype(jnp.float32), boxes, labels).mean(), statistics
+        return self.layer.loss(found.astype(jnp.float32), boxes, labels).mean(), statistics, {}
 
 
-@dataclass(frozen=True)
-class Detect(ImageTask):
-    model: Normalized
-    layer: Detection
-    data: ImageData
-    batch_size: int
-
-    main_metrics = ("val_ap50", "val_loss", "test_ap50")
-
-    def evaluate(self, model: Variables, *, final: bool) -> Results:
-        variables, peak = as_loaded(model), self.data.preprocessing.peak
-        results: Results = {}
-        for side, split in self.data.held_out(final=final).items():
-            outputs = outputs_of(self.model, variables, split, peak, self.batch_size)
-            results |= {f"{side}_{n}": v for n, v in scores(self.layer, outputs, split).items()}
-        return results
-
-
-def scores(layer: Detection, outputs: np.ndarray, split: Split) -> dict[str, float]:
+def scores(layer: Detection, outputs: np.ndarray, split: Split) -> Results:
     """`ap50` takes all classes for one. `map50` is the mean over the classes that are present."""
     boxes, confidence, by_class = jax.device_get(decode(layer, outputs))
     labels = split.labels[..., 0].astype(int)
@@ -71,6 +71,7 @@ def scores(layer: Detection, outputs: np.ndarray, split: Split) -> dict[str, flo
         "loss": float(_loss(layer, outputs, split.labels[..., 1:], labels).mean()),
         "ap50": average_precision(boxes, confidence, _truths(split, labels >= 0)),
         "map50": float(np.mean(each_class or 0)),
+        "": Predictions(outputs, split.labels),
     }
 
 

@@ -12,6 +12,7 @@ from holdover.config.schema import (
     Flag,
     Natural,
     NonNegative,
+    Place,
     Positive,
     Probability,
     Section,
@@ -20,7 +21,9 @@ from holdover.config.schema import (
 from holdover.diffusion.predictions import Prediction
 from holdover.diffusion.spacing import Spacing
 from holdover.tasks.diffuse.sampling import Sampler
-from holdover.tasks.vision.config import ImageConfig, Place
+from holdover.tasks.vision.config import ImageConfig
+
+MOST_JUDGED = 100_000  # FID is usually reported on 50,000 samples.
 
 Beta = Annotated[Probability, Field(gt=0)]
 
@@ -108,11 +111,11 @@ class DiffuseConfig(ImageConfig):
 
 
 class Judging(Every):
-    samples: Annotated[Count, Field(ge=4)] | None = None
+    samples: Annotated[Count, Field(ge=4, le=MOST_JUDGED)] | None = None
     split: Literal["val", "test"] | None = None
 
 
-class EvalConfig(DiffuseConfig):
+class DiffuseEvalConfig(DiffuseConfig):
     """`holdover eval` has three keys more."""
 
     eval: Judging

@@ -7,8 +7,13 @@ import numpy as np
 import holdover
 from holdover.data import ImageData, Split
 from holdover.errors import UserError
-from holdover.report.sample_quality import NEIGHBOURS, coverage, frechet_distance, nearest_distance
 from holdover.tasks.classify.run import ClassifierRun
+from holdover.tasks.diffuse.sample_quality import (
+    NEIGHBOURS,
+    coverage,
+    frechet_distance,
+    nearest_distance,
+)
 
 NOTE = (
     "These come from the judge's features, not Inception's: frechet_distance is not FID, and "

@@ -1,6 +1,7 @@
 """A trained diffusion model."""
 
 import logging
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -11,17 +12,20 @@ from holdover.config.schema import validate
 from holdover.core.task import Variables
 from holdover.errors import UserError, suggest
 from holdover.models.denoising import Denoising
-from holdover.report.grids import columns_for, grid
 from holdover.report.progress import progress_bar
-from holdover.tasks.diffuse.building import make_model, sampling_of, stand_in
-from holdover.tasks.diffuse.config import DiffuseConfig, EvalConfig
+from holdover.tasks.diffuse.config import DiffuseConfig, DiffuseEvalConfig
+from holdover.tasks.diffuse.grids import columns_for, grid
 from holdover.tasks.diffuse.judging import judge, open_judge
+from holdover.tasks.diffuse.losses import validation_scores
 from holdover.tasks.diffuse.sampling import draw, labels_in_turn
-from holdover.tasks.diffuse.task import loss_at_fixed_levels
-from holdover.tasks.vision.building import ImageRun, side_of
+from holdover.tasks.diffuse.task import make_model, sampling_of, stand_in
+from holdover.tasks.vision.run import ImageRun
 
 _JUDGED = 1000
 _GRID_PIXELS = 2**28
+_MOST_SAMPLES = 10**6
+_MOST_VALUES = 2**31  # of all the samples that are held as floats, which is 8 GiB
+_HOW = ("sampler", "steps", "spacing", "eta", "guidance")
 _log = logging.getLogger(__name__)
 
 
@@ -37,32 +41,46 @@ class DiffusionRun(ImageRun):
     ) -> np.ndarray:
         """New images, with pixels from 0 to 1: [count, height, width, channels].
 
-        `label` is a class's name, or else its index; without it, the classes take turns. `how`
-        changes the run's `sample` settings: `sampler`, `steps`, `spacing`, `eta` and `guidance`.
+        Args:
+            count: How many, up to a million and up to 8 GiB.
+            seed: Of the noise. An image is the same whatever the count.
+            label: A class's name, or else its index. Without it the classes take turns.
+            how: Changes to the run's `sample` settings: `sampler`, `steps`, `spacing`, `eta` and
+                `guidance`.
         """
+        self._check_count(count, _MOST_VALUES // math.prod(self._preprocessing.shape), "count")
         return np.concatenate(list(self._batches(count, seed, label, how)))
 
     def sample_grid(
         self, count: int, *, seed: int = 0, label: str | int | None = None, **how: Any
     ) -> np.ndarray:
-        """The same images as one picture in uint8, without holding them all as floats."""
-        if count > (
-            most := _GRID_PIXELS
-            // (self._preprocessing.height + 2)
-            // (self._preprocessing.width + 2)
-        ):
-            raise UserError(f"count: one picture holds up to {most:,}; draw more with other seeds")
+        """The same images as one picture in uint8, without holding them all as floats.
+
+        Args:
+            count: How many.
+            seed: As for `sample`.
+            label: As for `sample`.
+            how: As for `sample`.
+        """
+        height, width, _ = self._preprocessing.shape
+        self._check_count(count, _GRID_PIXELS // (height + 2) // (width + 2), "count")
         batches = self._batches(count, seed, label, how)
         in_turn = self.model.num_classes if label is None else 0
         return grid(batches, count, columns_for(count, in_turn))
 
+    def _check_count(self, count: Any, most: int, key: str) -> None:
+        if not (isinstance(count, int | np.integer) and count > 0):
+            raise UserError(f"{key}: must be a whole number from 1, not {count!r}")
+        if count > (most := min(most, _MOST_SAMPLES)):
+            raise UserError(f"{key}: the limit at this size is up to {most:,} images at a time")
+
     def _batches(
         self, count: int, seed: int, label: str | int | None, how: dict[str, Any]
     ) -> Iterator[np.ndarray]:
-        if not (isinstance(count, int | np.integer) and count > 0):
-            raise UserError(f"count: must be a whole number from 1, not {count!r}")
-        changes = {key: np.asarray(value).item() for key, value in how.items() if value is not None}
-        entries = {"seed": np.asarray(seed).item(), "sample": self._saved["sample"] | changes}
+        for key in how.keys() - _HOW:
+            raise UserError(f"{key} is no setting of a sampler; {suggest(key, (*_HOW, 'label'))}")
+        changes = {key: _plain(value) for key, value in how.items() if value is not None}
+        entries = {"seed": _plain(seed), "sample": self._saved["sample"] | changes}
         config = self._settled(DiffuseConfig, self._saved | entries, keeps_eta="eta" in changes)
         labels = labels_in_turn(count, self.model.num_classes)
         if label is not None:
@@ -97,9 +115,9 @@ class DiffusionRun(ImageRun):
             entries = entries | {"sample": sample | {"eta": 0.0}}
         return validate(schema, entries)
 
-    def _for_eval(self, entries: dict[str, Any]) -> EvalConfig:
+    def _for_eval(self, entries: dict[str, Any]) -> DiffuseEvalConfig:
         is_new = entries["sample"]["eta"] != self._saved["sample"]["eta"]
-        config = self._settled(EvalConfig, entries, keeps_eta=is_new)
+        config = self._settled(DiffuseEvalConfig, entries, keeps_eta=is_new)
         drawing = any(entries[key] != self._saved[key] for key in ("sample", "seed"))
         if not config.judge and (drawing or config.eval.samples):
             raise UserError(
@@ -107,16 +125,20 @@ class DiffusionRun(ImageRun):
             )
         return config
 
-    def _evaluate(self, config: EvalConfig, variables: Variables, trust: bool) -> dict[str, Any]:
+    def _evaluate(
+        self, config: DiffuseEvalConfig, variables: Variables, trust: bool
+    ) -> dict[str, Any]:
         classifier = open_judge(config.judge, trust=trust) if config.judge else None
-        data = config.data.prepare(self._preprocessing, labelled=config.diffusion.conditional)
-        self._check_same_data(data)
-        side, split = side_of(data, config.eval.split)
-        loss = loss_at_fixed_levels(self.model, variables, split, data.preprocessing.peak)
-        results = {"split": side, "images": len(split), "loss": loss}
+        data, name, split = self._own_split(config, labelled=config.diffusion.conditional)
+        peak, wanted = data.preprocessing.peak, bool(config.metrics)
+        scores = validation_scores(self.model, variables, split, peak, predictions=wanted)
+        results = {"split": name, "images": len(split), **self._with_metrics(config, scores)}
         if classifier is None:
             return results
         count = config.eval.samples or min(_JUDGED, len(split))
+        self._check_count(
+            count, _MOST_VALUES // math.prod(data.preprocessing.shape), "eval.samples"
+        )
         if count > len(split):
             _log.warning(
                 f"eval.samples: the real_ figures are of {len(split)} images, not {count}, and do "
@@ -126,3 +148,8 @@ class DiffusionRun(ImageRun):
         samples = np.concatenate(list(self._draw(config, variables, labels)))
         asked = labels if self.model.num_classes else None
         return results | judge(classifier, samples, asked, data, split)
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy or JAX scalar as Python's own, which the schema wants."""
+    return value.item() if getattr(value, "shape", None) == () else value

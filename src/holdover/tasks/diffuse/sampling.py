@@ -54,7 +54,8 @@ def draw(
             "ddim": partial(ddim, key=keys, eta=how.eta),
             "dpm_solver": dpm_solver,
         }[how.sampler]
-        x = normal_like(jnp.zeros((size, *shape)), keys, len(levels))  # no step draws with T
+        # The first noise is drawn as step T's, a number that no step of a sampler uses.
+        x = normal_like(jnp.zeros((size, *shape)), keys, len(levels))
         options = {"steps": how.steps, "spacing": how.spacing, "prediction": model.prediction}
         x = np.asarray(sampler(denoiser, levels, x, clip=1.0, **options))
         yield np.clip((x[: len(wanted)] + 1) / 2, 0, 1)
@@ -73,7 +74,7 @@ def _keys(seed: Array, indices: Array) -> Array:
     return jax.vmap(partial(key_for, seed, "sample"))(indices)
 
 
-@lru_cache(maxsize=4)  # as a static argument, every model of a sweep would keep its code
+@lru_cache(maxsize=4)  # As a static argument, every model of a sweep would keep its code.
 def _compiled_denoiser(model: Denoising) -> Any:
     return jax.jit(partial(_denoise, model))
 

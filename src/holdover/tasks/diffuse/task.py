@@ -1,115 +1,123 @@
-"""Training a diffusion model as a Task."""
+"""From a diffusion model's config to its Task."""
 
-from dataclasses import dataclass
+import logging
 from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
 
-from holdover.core.randomness import key_for
+from holdover.config.objects import Objects
+from holdover.core.compiling import jit_for_one_use
 from holdover.core.task import Results, Variables
-from holdover.data import ImageData, Split
-from holdover.diffusion.predictions import min_snr_weight, mix, target, unmix
-from holdover.diffusion.samplers import normal_like
-from holdover.models.denoising import Denoising, levels_of
-from holdover.report.grids import columns_for, grid
-from holdover.tasks.diffuse.sampling import Sampling, at_once, draw, labels_in_turn
-from holdover.tasks.vision.augment import Augmentation
-from holdover.tasks.vision.forward import in_step
-from holdover.tasks.vision.task import ImageTask, as_loaded
+from holdover.data.numbers import read_numbers
+from holdover.diffusion import NoiseSchedule
+from holdover.diffusion.predictions import check_prediction
+from holdover.errors import UserError, blame
+from holdover.models.denoising import Denoising
+from holdover.models.unet import UNet
+from holdover.tasks import Context, Setup, key_for
+from holdover.tasks.diffuse.config import DiffuseConfig, Noise, Sample
+from holdover.tasks.diffuse.grids import columns_for, grid
+from holdover.tasks.diffuse.losses import DenoisingLoss, validation_scores
+from holdover.tasks.diffuse.sampling import Sampling, draw, labels_in_turn
+from holdover.tasks.networks import network_for
+from holdover.tasks.vision.setup import augmentation_for, image_task
 
-# Values of alphas_cumprod, not timesteps, so that a loss means the same under every schedule.
-_SCORED_LEVELS = (0.02, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.98)
-_SCORED_AT_LEAST = 512  # pairs of an image and a level
+_log = logging.getLogger(__name__)
+_NEARLY_NOISE = 0.02  # This is also the lowest level of the validation loss.
+_LABEL_DROPOUT = 0.1
 _GRID_SAMPLES = 40
+_SAMPLER_STEPS = {"ddpm": None, "ddim": 50, "dpm_solver": 20}  # None means all of them.
 
 
-@dataclass(frozen=True)
-class DenoisingLoss:
-    model: Denoising
-    peak: int
-    augment: Augmentation
-    label_dropout: float = 0.0
-    min_snr: float | None = None
+def build(config: DiffuseConfig, context: Context) -> Setup:
+    settings, restoring = config.diffusion, context.restoring
+    noise = stand_in(config.noise) if restoring else _schedule(config.noise)
+    if not restoring:
+        levels = noise.tables()["alphas_cumprod"]
+        check_prediction(settings.prediction, levels)
+        if levels[-1] > _NEARLY_NOISE:
+            _log.warning(
+                f"noise: after its {len(levels)} steps alphas_cumprod is still {levels[-1]:.2g}, "
+                "and sampling starts from pure noise; raise the betas or the steps"
+            )
+        config = config.model_copy(update={"noise": _resolved(config.noise, len(levels))})
+    sampling = sampling_of(config.sample, config.noise)
+    data = config.data.prepare(context, labelled=settings.conditional)
+    model = make_model(config, context.objects, len(data.classes), noise)
+    peak, shape = data.preprocessing.peak, data.preprocessing.shape
+    dropout = _LABEL_DROPOUT if settings.label_dropout is None else settings.label_dropout
+    init = _compiled_init(model, shape)
+    with blame("model"):
+        images, t = jnp.zeros((2, *shape)), jnp.zeros(2, int)
+        output = jax.eval_shape(model.apply, jax.eval_shape(init, np.uint32(0)), images, t)
+    if (found := jax.tree.map(jnp.shape, output)) != images.shape:
+        raise UserError(f"model: must keep the images' shape {images.shape}, not give {found}")
 
-    def __call__(
-        self, variables: Variables, batch: tuple[Array, Array], key: PRNGKeyArray
-    ) -> tuple[Array, Variables]:
-        (pixels, labels), model, levels = batch, self.model, levels_of(variables)
-        augment_key, t_key, noise_key, label_key, dropout_key = jax.random.split(key, 5)
-        clean = 2 * self.augment(pixels.astype(jnp.float32) / self.peak, augment_key) - 1
-        t = spread_timesteps(t_key, len(clean), len(levels))
-        noise = jax.random.normal(noise_key, clean.shape)
-        dropped = jax.random.bernoulli(label_key, self.label_dropout, labels.shape)
-        inputs = mix(clean, noise, levels[t]), t, jnp.where(dropped, model.num_classes, labels)
-        output, statistics = in_step(model, variables, *inputs, train=True, key=dropout_key)
-        errors = _mean_square(output - target(model.prediction, clean, noise, levels[t]))
-        if self.min_snr is not None:
-            errors *= min_snr_weight(model.prediction, levels[t], self.min_snr)
-        return errors.mean(), statistics
-
-
-def spread_timesteps(key: PRNGKeyArray, count: int, total: int) -> Array:
-    """Each is uniform, and together they cover the range, which steadies the gradient."""
-    offsets = np.arange(count, dtype=np.int64) * total // count
-    return (jax.random.randint(key, (), 0, total) + offsets.astype(np.int32)) % total
-
-
-@dataclass(frozen=True)
-class Diffuse(ImageTask):
-    model: Denoising
-    data: ImageData
-    sampling: Sampling
-
-    main_metrics = ("val_loss", "test_loss")
-
-    def evaluate(self, model: Variables, *, final: bool) -> Results:
-        variables, images = as_loaded(model), self.data.preprocessing
-        results: Results = {
-            f"{side}_loss": loss_at_fixed_levels(self.model, variables, split, images.peak)
-            for side, split in self.data.held_out(final=final).items()
+    def show(variables: Variables) -> Results:
+        labels = labels_in_turn(_GRID_SAMPLES, model.num_classes)
+        drawn = draw(model, variables, shape, sampling, labels, seed=0)
+        return {
+            "samples": grid(drawn, _GRID_SAMPLES, columns_for(_GRID_SAMPLES, model.num_classes))
         }
-        labels = labels_in_turn(_GRID_SAMPLES, self.model.num_classes)
-        drawn = draw(self.model, variables, images.shape, self.sampling, labels, seed=0)
-        columns = columns_for(_GRID_SAMPLES, self.model.num_classes)
-        return results | {"samples": grid(drawn, _GRID_SAMPLES, columns)}
+
+    return image_task(
+        config,
+        context,
+        data,
+        model=model,
+        init=lambda seed: init(np.uint32(seed)),
+        loss=DenoisingLoss(
+            model, peak, augmentation_for(config, context), dropout, settings.min_snr
+        ),
+        score=partial(validation_scores, model, peak=peak, predictions=bool(config.metrics)),
+        show=show,
+        held_back=lambda source: ("noise",),  # The noise schedule is this run's own choice.
+    )
 
 
-def loss_at_fixed_levels(model: Denoising, variables: Variables, split: Split, peak: int) -> float:
-    """The squared error in v, whatever the model predicts, with the same noise in every run.
-
-    The images take the levels in turn. A small split is gone through again, one level further on.
-    """
-    levels, count = np.asarray(levels_of(variables)), len(split)
-    nearest = np.array([np.abs(levels - level).argmin() for level in _SCORED_LEVELS])
-    pairs = count * min(-(-_SCORED_AT_LEAST // count), len(nearest))
-    size, errors = at_once(split.take([0]).shape[1:]), []
-    for start in range(0, pairs, size):
-        numbers = np.arange(start, start + size)
-        turns, rows = np.divmod(numbers, count)
-        t, clean = nearest[(rows + turns) % len(nearest)], split.take(rows) * (2 / peak) - 1
-        errors.append(_compiled_errors(model)(variables, clean, t, split.labels[rows], numbers))
-    return float(np.concatenate(errors)[:pairs].mean(dtype=float))
+def make_model(
+    config: DiffuseConfig, objects: Objects, classes: int, noise: NoiseSchedule
+) -> Denoising:
+    classes = classes if config.diffusion.conditional else 0
+    network = network_for(
+        config, objects, lambda: UNet(classes, **config.model.settings()), classes
+    )
+    return Denoising(network, noise, config.diffusion.prediction, classes)
 
 
-@lru_cache(maxsize=4)  # as a static argument, every model of a sweep would keep its code
-def _compiled_errors(model: Denoising) -> Any:
-    return jax.jit(partial(_v_errors, model))
+def stand_in(section: Noise) -> NoiseSchedule:
+    """For a run whose checkpoint has the tables: it needs no file of betas."""
+    return _schedule(section.model_copy(update={"betas": None, "name": "linear"}))
 
 
-def _v_errors(
-    model: Denoising, variables: Variables, clean: Array, t: Array, labels: Array, numbers: Array
-) -> Array:
-    level = levels_of(variables)[t]
-    noise = normal_like(clean, jax.vmap(partial(key_for, 0, "validation"))(numbers), 0)
-    noisy = mix(clean, noise, level)
-    output: Any = model.apply(variables, noisy, t, labels)
-    guess = target("v", *unmix(model.prediction, output, noisy, level), level)
-    return _mean_square(guess - target("v", clean, noise, level))
+def sampling_of(section: Sample, noise: Noise) -> Sampling:
+    total: Any = noise.steps
+    steps = section.steps or min(_SAMPLER_STEPS[section.sampler] or total, total)
+    if steps > total:
+        raise UserError(f"steps: a sampler can take up to the schedule's {total}, not {steps}")
+    return Sampling(**section.settings(without=("steps",)), steps=steps)
 
 
-def _mean_square(errors: Array) -> Array:
-    return jnp.square(errors).mean((1, 2, 3))
+def _schedule(section: Noise) -> NoiseSchedule:
+    chosen = {key: value for key, value in section.settings().items() if value is not None}
+    if section.betas:
+        chosen["betas"] = tuple(read_numbers(section.betas, "noise.betas"))
+    return NoiseSchedule(section.name, **chosen)  # type: ignore[arg-type]
+
+
+def _resolved(section: Noise, steps: int) -> Noise:
+    if section.steps not in (None, steps):
+        raise UserError(f"noise.steps: {section.betas} has {steps} betas; leave it null")
+    if section.betas:
+        zero = section.zero_terminal_snr
+        return Noise(name="own", steps=steps, zero_terminal_snr=zero, betas=section.betas)
+    return section.model_copy(update={"steps": steps})
+
+
+@lru_cache(maxsize=4)
+def _compiled_init(model: Denoising, shape: tuple[int, ...]) -> Any:
+    blank = np.zeros((1, *shape), np.float32), np.zeros(1, np.int32)
+    return jit_for_one_use(lambda seed: model.init(key_for(seed, "init"), *map(jnp.asarray, blank)))

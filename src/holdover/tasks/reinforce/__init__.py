@@ -2,11 +2,11 @@
 
 import logging
 
+from holdover.tasks import Metric, TaskSpec
 from holdover.tasks.reinforce.building import build
 from holdover.tasks.reinforce.config import ReinforceConfig
 from holdover.tasks.reinforce.parts import record_agent, record_env
 from holdover.tasks.reinforce.run import AgentRun
-from holdover.tasks.spec import TaskSpec
 
 _log = logging.getLogger(__name__)
 
@@ -19,9 +19,16 @@ def _warn_of_new_env() -> None:
 
 
 SPEC = TaskSpec(
-    ReinforceConfig,
-    build,
-    record={"agent": record_agent, "env": record_env},
+    config=ReinforceConfig,
+    build=build,
+    metrics=(
+        Metric("success_rate", higher_is_better=True),
+        Metric("return", higher_is_better=True),
+        Metric("critic_loss", higher_is_better=False),
+        Metric("actor_loss", higher_is_better=False),
+    ),
+    best_by=("success_rate", "return"),
+    objects={"agent": record_agent, "env": record_env},
     run=AgentRun,
     on_new_fingerprint=_warn_of_new_env,
     resume_keys=("stop_at",),

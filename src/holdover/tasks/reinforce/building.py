@@ -7,8 +7,7 @@ from dataclasses import asdict
 import jax
 import numpy as np
 
-from holdover.config.optimization import build_optimizer
-from holdover.core.loop import Goal
+from holdover.core.plan import Goal
 from holdover.errors import UserError, blame
 from holdover.rl import environments
 from holdover.rl.agents import Agent
@@ -19,6 +18,7 @@ from holdover.rl.networks import ActorCritic
 from holdover.rl.priorities import Prioritized
 from holdover.rl.simulators import Simulators
 from holdover.rl.spaces import Spaces
+from holdover.tasks import Context, Setup
 from holdover.tasks.reinforce.collecting import Collector
 from holdover.tasks.reinforce.config import ReinforceConfig
 from holdover.tasks.reinforce.parts import (
@@ -27,16 +27,15 @@ from holdover.tasks.reinforce.parts import (
     time_limit_of,
 )
 from holdover.tasks.reinforce.task import Reinforce
-from holdover.tasks.spec import Built, Objects
 
 _NETWORK_KEYS = ("hidden", "critics", "stochastic", "normalize", "layer_norm")
 _DEFAULT_K = 4.0
 
 
-def build(config: ReinforceConfig, objects: Objects, restoring: bool) -> Built:
-    rl, replay = config.rl, config.replay
+def build(config: ReinforceConfig, context: Context) -> Setup:
+    rl, replay, objects = config.rl, config.replay, context.objects
     config = config.with_lengths(rl.cycles_per_epoch * rl.updates_per_cycle)
-    optimizer = build_optimizer(config.optimizer, config.schedule)
+    optimizer = context.optimizer(config)
     agent = make_agent(config.agent, objects)
 
     testers = rl.envs + rl.overlap  # one takes the learner's core, which is idle in a test
@@ -82,13 +81,13 @@ def build(config: ReinforceConfig, objects: Objects, restoring: bool) -> Built:
     task = Reinforce(
         Collector(cycle, Simulators(envs[: rl.envs]), config.seed, time_limit, rl.patience),
         testers=Simulators(envs[rl.envs :]),
-        iterations_per_epoch=rl.cycles_per_epoch,
+        cycles_per_epoch=rl.cycles_per_epoch,
         steps_per_cycle=rl.steps_per_cycle,
         test_episodes=config.eval.episodes,
         overlap=rl.overlap,
     )
     env = config.env
-    return Built(
+    return Setup(
         task,
         config,
         metadata={"spaces": asdict(spaces), "network": network},
@@ -97,7 +96,9 @@ def build(config: ReinforceConfig, objects: Objects, restoring: bool) -> Built:
         ).hexdigest(),
         description=f"{getattr(config.agent, 'name', 'your agent')}"
         f"{' with hindsight' if hindsight else ''} on {env.id or env.target or env.given}",
-        goal=None if config.stop_at is None else Goal(config.stop_at, task.confirm),
+        goal=None
+        if config.stop_at is None
+        else Goal(config.stop_at, task.main_metrics, task.confirm),
     )
 
 

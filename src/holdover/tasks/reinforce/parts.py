@@ -7,11 +7,11 @@ from typing import Any
 import gymnasium as gym
 
 from holdover.config import user_code
+from holdover.config.objects import Objects, given
 from holdover.config.schema import Given, Own, Section
 from holdover.errors import UserError, blame
 from holdover.rl import agents, environments
 from holdover.tasks.reinforce.config import Env
-from holdover.tasks.spec import Objects, given
 
 _LOSSES = ("critic_loss", "actor_loss")
 

@@ -17,13 +17,13 @@ from holdover.rl.filming import Filmed, render_without_a_screen
 from holdover.rl.networks import ActorCritic, greedy_action
 from holdover.rl.simulators import Simulators
 from holdover.rl.spaces import Spaces
+from holdover.tasks import Run
 from holdover.tasks.reinforce.collecting import play_greedily, scores_of, seeds_for_tests
 from holdover.tasks.reinforce.config import ReinforceConfig
 from holdover.tasks.reinforce.parts import (
     make_env,
     time_limit_of,
 )
-from holdover.tasks.spec import Run
 
 _FILMED = 4  # episodes
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from holdover.core.clock import Clock
-from holdover.core.task import IterationLog, State, Variables, Workload
+from holdover.core.task import IterationLog, State, Task, Variables, Workload
 from holdover.errors import RunError, blame
 from holdover.rl.cycle import Cycle, compiled
 from holdover.rl.learner import Totals
@@ -26,10 +26,10 @@ FRESH_EPISODES, TRIAL_EPISODES = 100, 20
 
 
 @dataclass(frozen=True)
-class Reinforce:
+class Reinforce(Task):
     collector: Collector
     testers: Simulators
-    iterations_per_epoch: int
+    cycles_per_epoch: int
     steps_per_cycle: int
     test_episodes: int
     overlap: bool = False
@@ -44,8 +44,12 @@ class Reinforce:
     def seed(self) -> int:
         return self.collector.seed
 
-    def init(self) -> State:
-        return compiled(self.cycle).init(np.uint32(self.seed))
+    @property
+    def iterations_per_epoch(self) -> int:
+        return self.cycles_per_epoch
+
+    def init(self, seed: int) -> State:
+        return compiled(self.cycle).init(np.uint32(seed))
 
     def advance(self, state: State, clock: Clock) -> tuple[State, IterationLog]:
         # A running quota keeps the ratio of updates to steps, however long the episodes are.

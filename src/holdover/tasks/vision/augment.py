@@ -1,11 +1,15 @@
 """Random changes to training images, drawn for each image inside the compiled step."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from holdover.errors import UserError, blame
 
 Image = Float[Array, "height width channels"]
 
@@ -18,22 +22,46 @@ class Augmentation:
     jitter: float = 0.0
     erase: float = 0.0
     zoom: float = 0.0
+    own: Callable[..., Any] | None = None  # The user's function, which comes after the others.
 
     def __call__(self, images: Float[Array, "batch h w c"], key: PRNGKeyArray) -> Array:
         """Pixels run from 0 to 1."""
-        if self == Augmentation():
+        images = self._built_in(images, key)
+        return images if self.own is None else self._by_user(key, images)[0]
+
+    def with_boxes(
+        self,
+        images: Float[Array, "batch h w c"],
+        boxes: Float[Array, "batch n 4"],
+        key: PRNGKeyArray,
+    ) -> tuple[Array, Array, Bool[Array, "batch n"]]:
+        """Also moves boxes (x, y, w, h) along, and says whether each centre is still in view."""
+        move = partial(self._moved, sides=images.shape[1:3])
+        centre, size = jax.vmap(move)(boxes[..., :2], boxes[..., 2:], _draws(key, len(boxes)))
+        images = self._built_in(images, key)
+        if self.own is not None:
+            images, boxes = self._by_user(key, images, jnp.concatenate([centre, size], -1))
+            centre, size = boxes[..., :2], boxes[..., 2:]
+        low, high = (jnp.clip(centre + sign * size / 2, 0, 1) for sign in (-1, 1))
+        in_view = ((centre >= 0) & (centre <= 1)).all(-1)
+        return images, jnp.concatenate([(low + high) / 2, high - low], -1), in_view
+
+    def _built_in(self, images: Array, key: PRNGKeyArray) -> Array:
+        if self == Augmentation(own=self.own):
             return images
         return jax.vmap(self._one)(images, _draws(key, len(images)))
 
-    def boxes(
-        self, boxes: Float[Array, "batch n 4"], shape: tuple[int, ...], key: PRNGKeyArray
-    ) -> tuple[Array, Bool[Array, "batch n"]]:
-        """Where the same key takes boxes (x, y, w, h), and whether each centre is still in view."""
-        move = partial(self._moved, sides=shape[1:3])
-        centre, size = jax.vmap(move)(boxes[..., :2], boxes[..., 2:], _draws(key, len(boxes)))
-        low, high = (jnp.clip(centre + sign * size / 2, 0, 1) for sign in (-1, 1))
-        in_view = ((centre >= 0) & (centre <= 1)).all(-1)
-        return jnp.concatenate([(low + high) / 2, high - low], -1), in_view
+    def _by_user(self, key: PRNGKeyArray, *arrays: Array) -> tuple[Array, ...]:
+        assert self.own is not None
+        names = "images" if len(arrays) == 1 else "images, boxes"
+        with blame(f"augment: must be a function of ({names}, key)"):
+            result = self.own(*arrays, jax.random.fold_in(key, 2))
+        result = (result,) if len(arrays) == 1 else tuple(result)
+        if (found := jax.tree.map(jnp.shape, result)) != (
+            wanted := jax.tree.map(jnp.shape, arrays)
+        ):
+            raise UserError(f"augment: must return {names} of shapes {wanted}, not {found}")
+        return result
 
     def _one(self, image: Image, draws: Float[Array, " 9"]) -> Image:
         if self.flip:
@@ -84,15 +112,15 @@ def turn(image: Image, draw: Array) -> Image:
     return jnp.where(quarters % 2 == 1, jnp.rot90(image), image) if is_square else image
 
 
-def shift(image: Image, share: float, draws: Float[Array, " 2"]) -> Image:
-    """By whole pixels, up to `share` of each side. The edge is repeated into the gap."""
-    reach, (top, left) = _window(image.shape[:2], share, draws)
+def shift(image: Image, fraction: float, draws: Float[Array, " 2"]) -> Image:
+    """By whole pixels, up to `fraction` of each side. The edge is repeated into the gap."""
+    reach, (top, left) = _window(image.shape[:2], fraction, draws)
     padded = jnp.pad(image, [(reach[0],) * 2, (reach[1],) * 2, (0, 0)], mode="edge")
     return jax.lax.dynamic_slice(padded, (top, left, 0), image.shape)
 
 
-def _window(sides: tuple[int, ...], share: float, draws: Array) -> tuple[list[int], Array]:
-    reach = [max(round(share * side), 1) for side in sides]
+def _window(sides: tuple[int, ...], fraction: float, draws: Array) -> tuple[list[int], Array]:
+    reach = [max(round(fraction * side), 1) for side in sides]
     return reach, (draws * (2 * jnp.array(reach) + 1)).astype(int)
 
 
@@ -112,10 +140,10 @@ def jitter(image: Image, factors: Float[Array, " 2"]) -> Image:
     return jnp.clip(brightness * (image.mean() + contrast * (image - image.mean())), 0, 1)
 
 
-def erase(image: Image, share: float, draws: Float[Array, " 2"]) -> Image:
-    """Cutout (DeVries and Taylor 2017): a patch, `share` of each side, takes the mean colour."""
+def erase(image: Image, fraction: float, draws: Float[Array, " 2"]) -> Image:
+    """Cutout (DeVries and Taylor 2017): a patch, `fraction` of each side, takes the mean colour."""
     rows, columns = (
-        abs((jnp.arange(side) + 0.5) / side - centre) < share / 2
+        abs((jnp.arange(side) + 0.5) / side - centre) < fraction / 2
         for side, centre in zip(image.shape[:2], draws, strict=True)
     )
     patch = rows[:, None, None] & columns[None, :, None]

@@ -1,18 +1,17 @@
 """Training images on their way to the device: a batch is a function of (seed, step)."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Sharding
 from jaxtyping import Array
 
 from holdover.core.randomness import seed_for
 from holdover.data import Split
-from holdover.tasks.gradient import Placement
+from holdover.tasks.gradient_step import Placement
 
-_VALUES_PER_ITERATION = 2**20  # so that an iteration takes about as long, whatever the images' size
 _VALUES_MEASURED = 2**24
 _take = jax.jit(lambda pixels, rows: pixels[rows])
 
@@ -21,30 +20,19 @@ class Feed:
     """Every image once an epoch, in a new order. The last batch is filled up from the first."""
 
     def __init__(
-        self, split: Split, batch_size: int, seed: int, placement: Placement, *, resident: bool
+        self, split: Split, batch_size: int, seed: int, resident: Sharding | None = None
     ) -> None:
+        """With `resident`, all the images are kept there, and are not sent batch by batch."""
         self._split, self._batch_size, self._seed = split, batch_size, seed
-        self._sharding = placement.batch
-        self._pixels = (
-            jax.device_put(split.take(slice(None)), placement.state) if resident else None
-        )
+        self._pixels = resident and jax.device_put(split.take(slice(None)), resident)
         self._order = (-1, np.empty(0, int))
         self.steps_per_epoch = math.ceil(len(split) / batch_size)
-        self._iteration = min(
-            max(_VALUES_PER_ITERATION // (batch_size * split.take([0]).size), 1), 50
-        )
-        self.iterations_per_epoch = math.ceil(self.steps_per_epoch / self._iteration)
 
-    def iteration(self, first_step: int) -> Iterator[tuple[Array, Array]]:
-        """The next few batches. They never run past the end of an epoch."""
-        left = self.steps_per_epoch - first_step % self.steps_per_epoch
-        return map(self.batch, range(first_step, first_step + min(self._iteration, left)))
-
-    def batch(self, step: int) -> tuple[Array, Array]:
+    def batch(self, step: int) -> tuple[Array | np.ndarray, np.ndarray]:
         """Stored pixel values, and labels."""
         rows = self.rows(step)
         images = self._split.take(rows) if self._pixels is None else _take(self._pixels, rows)
-        return jax.device_put((images, self._split.labels[rows]), self._sharding)
+        return images, self._split.labels[rows]
 
     def rows(self, step: int) -> np.ndarray:
         epoch, index = divmod(step, self.steps_per_epoch)
@@ -56,7 +44,7 @@ class Feed:
 
 
 def fits_on_device(split: Split, placement: Placement) -> bool:
-    """Never on the CPU, which reports no limit and reads the cache's memory map just as fast."""
+    """The CPU reports no limit, and reads the cache's memory map just as fast as a copy."""
     stats = placement.state.mesh.devices.flat[0].memory_stats() or {}
     return split.nbytes <= stats.get("bytes_limit", 0) // 4
 
@@ -66,8 +54,8 @@ def pixel_statistics(split: Split, peak: int) -> dict[str, Any]:
     wanted = min(max(_VALUES_MEASURED // split.take([0]).size, 1), len(split))
     pixels = split.take(np.linspace(0, len(split) - 1, wanted).astype(int))
     planes = np.moveaxis(pixels, -1, 0).reshape(pixels.shape[-1], -1)
-    shares = np.stack([np.bincount(plane, minlength=peak + 1) / len(plane) for plane in planes])
+    histograms = np.stack([np.bincount(plane, minlength=peak + 1) / len(plane) for plane in planes])
     levels = np.arange(peak + 1) / peak
-    mean = shares @ levels
-    var = np.sum(shares * (levels - mean[:, None]) ** 2, axis=1)
+    mean = histograms @ levels
+    var = np.sum(histograms * (levels - mean[:, None]) ** 2, axis=1)
     return {"mean": mean, "var": var, "count": planes.shape[1]}

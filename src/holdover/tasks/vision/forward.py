@@ -15,7 +15,7 @@ from holdover.data import Split
 from holdover.models.normalized import Normalized
 
 
-def in_step(
+def forward_in_step(
     model: nn.Module, variables: Variables, *inputs: Array, train: bool, key: PRNGKeyArray
 ) -> tuple[Array, Variables]:
     """The output, and the collections that the pass changed."""

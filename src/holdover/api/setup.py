@@ -1,0 +1,82 @@
+"""From a plain config to a task on its device, with the plan for the loop."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+from holdover.api.init_from import open_source, plan_transfer
+from holdover.config.common import RunConfig
+from holdover.config.hooks import build_callbacks, build_metrics
+from holdover.config.schema import validate
+from holdover.core.callbacks import Callback
+from holdover.core.plan import Plan
+from holdover.errors import UserError, blame
+from holdover.machine import devices
+from holdover.machine.process import thread_count
+from holdover.runs.provenance import provenance
+from holdover.tasks.lookup import spec_of
+from holdover.tasks.spec import Context, Setup, TaskSpec, best_by
+
+
+class Prepared(NamedTuple):
+    setup: Setup
+    plan: Plan
+    machine: dict[str, Any]  # as run.json describes it
+
+
+@contextmanager
+def prepared(
+    spec: TaskSpec,
+    config: RunConfig,
+    context: Context,
+    *,
+    jobs: int = 1,
+    threads: int | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Iterator[Prepared]:
+    """Inside the block, JAX computes on the run's device. `callbacks` run after the config's."""
+    if spec.build is None:
+        raise UserError(f"task={config.task} is for imported models, and cannot be trained")
+    with devices.computing(
+        config.device,
+        threads=threads or config.threads,
+        deterministic=config.deterministic,
+        matmul_precision=config.matmul_precision,
+    ) as device:
+        hooks = build_callbacks(config.callbacks, context.objects)
+        hooks |= {f"the sweep's callback {n}": callback for n, callback in enumerate(callbacks)}
+        ranking, metrics = best_by(spec, config), build_metrics(config.metrics, context.objects)
+        with blame("task"):
+            setup = spec.build(config, context)
+        if not isinstance(setup, Setup):
+            raise UserError(f"task: its build must return a holdover.tasks.Setup, not {setup!r}")
+        plan = Plan(
+            seed=config.seed,
+            epochs=config.epochs,
+            best_by=ranking,
+            eval_every=config.eval.every,
+            checkpoint_every=config.checkpoint.every,
+            keep=config.checkpoint.keep,
+            early_stop=config.early_stop,
+            goal=setup.goal,
+            profile=config.profile,
+            metrics=metrics,
+            callbacks=hooks,
+        )
+        used = devices.describe(device, setup.devices)
+        machine = provenance(device=used, threads=thread_count(), jobs=jobs)
+        with closing(setup.task):
+            yield Prepared(setup, plan, machine | {"matmul_precision": devices.matmul_precision()})
+
+
+def resolved(entries: dict[str, Any], **for_the_check: Any) -> dict[str, Any]:
+    """Finds a new run's mistakes without making it, and returns the config that it would store.
+
+    `for_the_check` replaces keys only while the task is built, such as `device="cpu"`.
+    """
+    spec = spec_of(entries)
+    config = validate(spec.config, entries)
+    with prepared(spec, config.model_copy(update=for_the_check), Context()) as (setup, _, _):
+        if config.init_from:
+            plan_transfer(setup, open_source(config))
+        return setup.config.plain() | {key: getattr(config, key) for key in for_the_check}

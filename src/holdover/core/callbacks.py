@@ -1,0 +1,90 @@
+"""Calling a user's functions after each epoch, and checking what they hand back."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from holdover.core.task import Predictions, Results, State
+from holdover.errors import RunError, StopTraining, UserError, blame
+from holdover.runs.folder import Row
+
+Callback = Callable[..., State | None]  # of (state, row), and by name of `history` and `fresh`
+MetricFunction = Callable[[np.ndarray, np.ndarray], float]  # of (outputs, labels)
+
+
+def check_callback(callback: Any, name: str) -> None:
+    """Finds a wrong signature before training, and not after the first epoch."""
+    try:
+        inspect.signature(callback).bind("state", "row", **_wanted(callback, history=0, fresh=0))
+    except TypeError as error:
+        raise UserError(f"{name}: must be a function of (state, row): {error}") from error
+
+
+def run_callbacks(
+    callbacks: Mapping[str, Callback], state: State, row: Row, **offered: Any
+) -> tuple[State, Row, str | None]:
+    """The state that they leave, the values that they add, and why one has stopped the run."""
+    added: Row = {}
+    stopped = None
+    for name, callback in callbacks.items():
+        (before, structure), shown = jax.tree.flatten(state), row | added
+        edited, returned = dict(shown), None
+        with blame(name, RunError):
+            try:
+                returned = callback(state, edited, **_wanted(callback, **offered))
+            except StopTraining as stop:
+                stopped = stopped or str(stop) or name
+        state = _checked_state(state if returned is None else returned, structure, before, name)
+        added |= _new_values(shown, edited, name)
+    return state, added, stopped
+
+
+def apply_metrics(metrics: Mapping[str, MetricFunction], results: Results) -> Results:
+    """Replaces the Predictions of each split by the value of each metric on them."""
+    splits = {name: value for name, value in results.items() if isinstance(value, Predictions)}
+    scores = {name: value for name, value in results.items() if name not in splits}
+    for split, predictions in splits.items():
+        for name, metric in metrics.items():
+            # Each metric gets copies, so that one which works in place cannot change another.
+            with blame(f"metrics.{name}", RunError):
+                value = metric(*jax.tree.map(np.array, predictions))
+            scores[f"{split}_{name}" if split else name] = _number(value, f"metrics.{name}")
+    return scores
+
+
+def _wanted(callback: Callback, **offered: Any) -> dict[str, Any]:
+    names = inspect.signature(callback).parameters
+    return {name: value for name, value in offered.items() if name in list(names)[2:]}
+
+
+def _checked_state(state: Any, structure: Any, before: list[Any], name: str) -> State:
+    """The compiled step and a resume both rely on the first state's shapes and types."""
+    if jax.tree.structure(state) != structure:
+        raise RunError(f"{name}: must return None, or the state with the same names inside it")
+    leaves = []
+    for (path, new), old in zip(jax.tree.leaves_with_path(state), before, strict=True):
+        if np.shape(new) != old.shape:
+            where = f"state{jax.tree_util.keystr(path)}"
+            raise RunError(f"{name}: {where} must keep its shape {old.shape}, not {np.shape(new)}")
+        # A new array is copied, because a step cannot donate one array under two names.
+        leaves.append(old if new is old else jnp.array(new, old.dtype))
+    return structure.unflatten(leaves)
+
+
+def _new_values(shown: Row, edited: Row, name: str) -> Row:
+    if changed := [key for key, value in shown.items() if edited.get(key) is not value]:
+        raise RunError(f"{name}: may add to the row, but not change its {changed[0]}")
+    new = (key for key in edited if key not in shown)
+    return {str(key): _number(edited[key], f"{name}: {key}") for key in new}
+
+
+def _number(value: Any, name: str) -> float:
+    number = value.item() if getattr(value, "size", None) == 1 else value
+    if not isinstance(number, int | float):
+        found = f"an array of shape {value.shape}" if hasattr(value, "shape") else repr(value)
+        raise RunError(f"{name} must be one number, not {found}")
+    return number if type(number) is int else float(number)

@@ -1,0 +1,97 @@
+"""The end of an epoch: evaluation, callbacks, the decision to stop, and the row of the log."""
+
+import logging
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from holdover.core.callbacks import apply_metrics, run_callbacks
+from holdover.core.checkpoints import Position
+from holdover.core.clock import Clock
+from holdover.core.plan import EARLY_STOP, Plan
+from holdover.core.randomness import seed_for
+from holdover.core.task import Predictions, State, Task, Variables
+from holdover.errors import RunError, blame
+from holdover.report.training import Reporter
+from holdover.runs.folder import Row
+from holdover.runs.metrics import main_metric
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class EpochEnd:
+    """A row always describes the model that its epoch's checkpoint holds.
+
+    So a model that a callback has changed is scored again, and a run that stops early still gets
+    the final evaluation that includes the test set.
+    """
+
+    task: Task
+    plan: Plan
+    clock: Clock
+    report: Reporter
+
+    def __call__(
+        self, state: State, position: Position, counters: Mapping[str, ArrayLike]
+    ) -> tuple[State, Position]:
+        plan, epoch, earlier = self.plan, position.epochs + 1, self.report.rows
+        counted = {name: np.asarray(value).item() for name, value in counters.items()}
+        counted = {"epoch": epoch, "step": position.iterations, **counted}
+        means = {name: total / count for name, (total, count) in position.totals.items() if count}
+        is_scored, is_last = plan.is_due(epoch, plan.eval_every), epoch == plan.epochs
+        scores = self._evaluate(state.model, epoch, final=is_last) if is_scored else {}
+
+        scored_arrays = jax.tree.leaves(state.model)
+        state, added, stopped = run_callbacks(
+            plan.callbacks,
+            state,
+            counted | scores | means | self.clock.read(),
+            history=tuple(map(dict, earlier)) if plan.callbacks else (),
+            fresh=lambda: self.task.init(seed_for(plan.seed, "fresh state", epoch)),
+        )
+        if is_scored and any(map(operator.is_not, scored_arrays, jax.tree.leaves(state.model))):
+            scores = self._evaluate(state.model, epoch, final=is_last)
+        if plan.early_stop and plan.has_stalled([*earlier, counted | scores | means | added]):
+            stopped = stopped or EARLY_STOP
+        if stopped and not is_last:
+            is_scored, scores = True, self._evaluate(state.model, epoch, final=True)
+
+        fresh = self._confirm(state.model, epoch, scores)
+        row = counted | scores | fresh | means | added | self.clock.read()
+        self.report.log(row)
+        self.clock.start_epoch()
+        return state, Position(
+            position.iterations,
+            epoch,
+            plan.score(row) if is_scored else None,
+            # A miss may rest on few episodes, so only a score that met the goal is kept.
+            confirmed=next(filter(plan.meets_goal, fresh.values()), None),
+            stopped=stopped,
+            stopped_of=plan.epochs if stopped else None,
+        )
+
+    def _evaluate(self, model: Variables, epoch: int, *, final: bool) -> Row:
+        """Returns the numbers, and hands the pictures to the report."""
+        with self.clock.measure("eval_time"):
+            with blame("the evaluation failed", RunError):
+                results = self.task.evaluate(model, final=final)
+            if self.plan.metrics and not any(isinstance(r, Predictions) for r in results.values()):
+                _log.warning("metrics: this evaluation gave no Predictions for them to score")
+            results = apply_metrics(self.plan.metrics, results)
+        for name in [name for name, value in results.items() if np.ndim(value)]:
+            self.report.show(name, results.pop(name), epoch)
+        return {name: np.asarray(value).item() for name, value in results.items()}
+
+    def _confirm(self, model: Variables, epoch: int, scores: Row) -> Row:
+        """Where the scores meet the goal, its metric again on cases that have chosen nothing."""
+        goal = self.plan.goal
+        name = goal and main_metric(goal.metrics, [*self.report.rows, scores])
+        if not (goal and name and self.plan.meets_goal(scores.get(name))):
+            return {}
+        with self.clock.measure("eval_time"):
+            return {f"fresh_{name}": goal.confirm(model, epoch, name, goal.value)}

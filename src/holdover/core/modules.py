@@ -1,0 +1,78 @@
+"""Calling any Flax module in training mode or out of it, whichever flag it takes."""
+
+import dataclasses
+import inspect
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+from jax import Array
+
+from holdover.core.task import Variables
+from holdover.errors import UserError
+from holdover.trees import flatten
+
+# The names under which modules ask for the mode, and the answer that each gets in training.
+TRAINING_FLAGS = {
+    **dict.fromkeys(("train", "training", "is_train", "is_training", "train_mode"), True),
+    **dict.fromkeys(("deterministic", "use_running_average", "inference", "is_eval"), False),
+}
+_log = logging.getLogger(__name__)
+
+
+def call(method: Callable[..., Any], *inputs: Any, train: bool) -> Array:
+    """Calls a bound module, or one of its methods, with each training flag that it takes."""
+    names = inspect.signature(method).parameters
+    flags = {name: train == yes for name, yes in TRAINING_FLAGS.items() if name in names}
+    return method(*inputs, **flags)
+
+
+def fields_of(module: nn.Module) -> dict[str, Any]:
+    names = [field.name for field in dataclasses.fields(module)]
+    return {name: getattr(module, name) for name in names if name not in ("parent", "name")}
+
+
+def still_statistics(
+    training_pass: Callable[[Variables], Variables], shapes: Variables
+) -> list[str]:
+    """The layers with a `mean` and a `var` that a pass in training mode hands back untouched.
+
+    `training_pass` takes variables and returns the collections as it leaves them.
+    """
+    still = []
+
+    def trace(variables: Variables) -> None:
+        before = flatten(variables.get("batch_stats", {}))
+        after = flatten(training_pass(variables).get("batch_stats", {}))
+        layers = [name.removesuffix("mean") for name in before if name.endswith(".mean")]
+        for layer in (layer for layer in layers if f"{layer}var" in before):
+            if after.get(f"{layer}mean", before[f"{layer}mean"]) is before[f"{layer}mean"]:
+                still.append(layer.removesuffix("."))
+
+    jax.eval_shape(trace, shapes)
+    return still
+
+
+def check_training_mode(module: nn.Module, still: list[str], key: str, *, is_new: bool) -> None:
+    """Says so where a user's module would train in evaluation mode.
+
+    `still` names its layers whose statistics never move. A module that takes a flag may hold them
+    still on purpose, and a run that has begun must be able to go on, so both only get a warning.
+    """
+    parameters = inspect.signature(module.__call__).parameters
+    is_told = any(name in TRAINING_FLAGS for name in parameters)
+    advice = f"give {type(module).__name__}.__call__ an argument `train`, and pass it to its layers"
+    if still:
+        fault = f"{key}: the batch statistics of {', '.join(still[:3])} never move in training"
+        if is_new and not is_told:
+            raise UserError(f"{fault}; {advice}")
+        _log.warning("%s, so they keep their first values", fault)
+    elif not is_told:
+        unknown = [name for name, p in parameters.items() if isinstance(p.default, bool)]
+        unknown += [name for name in fields_of(module) if name in TRAINING_FLAGS]
+        if unknown:
+            _log.warning(
+                "%s: `%s` is the same in training and in tests; %s", key, unknown[0], advice
+            )

@@ -1,0 +1,102 @@
+"""One step of gradient descent, with EMA, frozen layers and sharding. A task brings the loss."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, PRNGKeyArray
+
+from holdover.core.randomness import key_for
+from holdover.core.task import State, Variables
+from holdover.errors import UserError
+from holdover.machine.devices import Device
+from holdover.optimizers import Optimizer
+
+# (variables, batch, key) -> (the mean loss, the collections that it changed, extras to log)
+Loss = Callable[[Variables, Any, PRNGKeyArray], tuple[Array, Variables, dict[str, Array]]]
+
+
+class Placement(NamedTuple):
+    """Every device holds the whole state and a part of each batch.
+
+    The step is written for the whole batch and XLA divides it, so batch statistics span devices.
+    """
+
+    state: NamedSharding
+    batch: NamedSharding
+
+    @classmethod
+    def across(cls, devices: Sequence[Device]) -> "Placement":
+        mesh = Mesh(np.array(devices), ("batch",))
+        return cls(
+            NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch"))
+        )
+
+
+@dataclass(frozen=True)
+class GradientStep:
+    loss: Loss
+    optimizer: Optimizer
+    placement: Placement
+    ema: float | None = None
+    trainable: tuple[str, ...] | None = None  # The top-level layers that learn, or None for all.
+
+    def start(self, variables: Variables) -> State:
+        average = {} if self.ema is None else {"ema": jax.tree.map(jnp.copy, variables)}
+        moments = self.optimizer.init(self._learning(variables["params"]))
+        return State(variables | average, {"step": jnp.int32(0), "optimizer": moments})
+
+    def step(self, state: State, batch: Any, seed: Array) -> tuple[State, dict[str, Array], Array]:
+        """Returns the next state, the loss and its extras, and the rate that was applied."""
+        variables = {name: value for name, value in state.model.items() if name != "ema"}
+        step, params = state.trainer["step"], variables["params"]
+
+        def objective(learning: Any) -> tuple[Array, Any]:
+            key = key_for(seed, "step", step)
+            match self.loss(variables | {"params": params | learning}, batch, key):
+                case (loss, Mapping() as changed, Mapping() as extras) if (
+                    "train_loss" not in extras
+                ):
+                    return loss, (changed, extras)
+            raise UserError("loss: must return (the mean loss, changed collections, extras to log)")
+
+        learning = self._learning(params)
+        (loss, (changed, extras)), grads = jax.value_and_grad(objective, has_aux=True)(learning)
+        learning, moments = self.optimizer.apply(learning, grads, state.trainer["optimizer"], step)
+        model = {**variables, **changed, "params": params | learning}
+        if self.ema is not None:
+            model["ema"] = moving_average(state.model["ema"], model, self.ema, step)
+        trainer = {"step": step + 1, "optimizer": moments}
+        logged = {"train_loss": loss} | {name: jnp.mean(x) for name, x in extras.items()}
+        return State(model, trainer), logged, self.optimizer.rate(step)
+
+    def _learning(self, params: Variables) -> Variables:
+        return params if self.trainable is None else {name: params[name] for name in self.trainable}
+
+
+@lru_cache(maxsize=4)
+def compiled_start(step: GradientStep) -> Any:
+    return jax.jit(step.start)
+
+
+@lru_cache(maxsize=4)  # The cache is bounded, so that a long sweep lets go of old code.
+def compiled_step(step: GradientStep) -> Any:
+    """One call a step: on the CPU, a convolution inside `lax.scan` runs many times slower."""
+    return jax.jit(step.step, donate_argnums=0, out_shardings=step.placement.state)
+
+
+def moving_average(average: Any, live: Any, decay: float, step: Array) -> Any:
+    """Averages parameters and buffers alike. The decay starts low, to forget the random start."""
+    kept = jnp.minimum(decay, (1 + step) / (10 + step))
+
+    def blend(old: Array, new: Array) -> Array:
+        # In this form, unlike optax's, a value that never changes keeps its bits.
+        is_float = jnp.issubdtype(new.dtype, jnp.floating)
+        return (new + kept * (old - new)).astype(new.dtype) if is_float else new
+
+    return jax.tree.map(blend, average, live)

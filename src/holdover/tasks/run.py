@@ -1,0 +1,197 @@
+"""A run, opened for reading."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, closing
+from functools import cached_property, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from omegaconf import DictConfig, OmegaConf
+
+from holdover.config.common import RunConfig
+from holdover.config.compose import amend
+from holdover.config.hooks import build_metrics
+from holdover.config.objects import Objects
+from holdover.config.schema import validate
+from holdover.core.buffers import Tree, buffers
+from holdover.core.callbacks import apply_metrics
+from holdover.core.checkpoints import Checkpoint
+from holdover.core.task import Results, Variables
+from holdover.errors import UserError
+from holdover.machine.devices import choose_device, computing
+from holdover.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from holdover.tasks.spec import Context, Setup, TaskSpec
+
+
+def _checking_arguments(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes a wrong argument cost one line, as a wrong key does."""
+    signature = inspect.signature(method)
+
+    @wraps(method)
+    def checked(*arguments: Any, **named: Any) -> Any:
+        try:
+            signature.bind(*arguments, **named)
+        except TypeError as error:
+            names = list(signature.parameters)[1:]
+            hint = "; write a setting as a string, 'key=value'" * ("overrides" in names)
+            raise UserError(f"{method.__name__}({', '.join(names)}): {error}{hint}") from None
+        return method(*arguments, **named)
+
+    return checked
+
+
+class Run:
+    """What `train`, `resume` and `load` return: one checkpoint, with the run's config and log.
+
+    A task may extend it, for example with a `predict`, and name the subclass in its TaskSpec.
+    """
+
+    def __init__(
+        self, folder: RunFolder, spec: "TaskSpec", checkpoint: Checkpoint, context: "Context"
+    ) -> None:
+        self._folder, self._spec, self._checkpoint = folder, spec, checkpoint
+        self._context, self._metadata, self._saved = context, folder.metadata(), folder.config()
+        self._position = checkpoint.position()
+        # The arrays are read now, because a run that is still training deletes old checkpoints.
+        stored = checkpoint.read("model")
+        self._arrays: Variables = stored.get("ema", stored)
+
+    def __init_subclass__(cls) -> None:
+        for name, member in list(vars(cls).items()):
+            if inspect.isfunction(member) and not name.startswith("_"):
+                setattr(cls, name, _checking_arguments(member))
+
+    def __repr__(self) -> str:
+        return f"<holdover run {self.path}, after epoch {self.epoch}>"
+
+    def __fspath__(self) -> str:
+        """Lets `resume`, `load` and `compare` take a run as they take its path."""
+        return str(self.path)
+
+    @property
+    def path(self) -> Path:
+        """The run's folder."""
+        return self._folder.path
+
+    @property
+    def epoch(self) -> int:
+        """How many epochs were finished at this checkpoint."""
+        return self._position.epochs
+
+    @cached_property
+    def config(self) -> DictConfig:
+        """The stored config, read-only."""
+        config = OmegaConf.create(_literal(self._saved))
+        OmegaConf.set_readonly(config, True)
+        OmegaConf.set_struct(config, True)
+        return config
+
+    @property
+    def metrics(self) -> "pd.DataFrame":
+        """The log, one row an epoch."""
+        import pandas as pd
+
+        return pd.DataFrame(self._folder.rows())
+
+    @cached_property
+    def model(self) -> Any:
+        """The Flax module, for `model.apply(run.variables, ...)`."""
+        config = self._with_overrides(())
+        with self._computing(config), closing((setup := self._build(config)).task):
+            return setup.model
+
+    @cached_property
+    def variables(self) -> Variables:
+        """For `model.apply`. They are the averaged ones where the run kept an EMA."""
+        # A GPU must be told before it starts that a later resume wants it to repeat its bits.
+        choose_device("auto", deterministic=self._saved.get("deterministic") is True, strict=False)
+        return jax.device_put(self._arrays)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The parameters, as nested dicts."""
+        return self.variables["params"]
+
+    @property
+    def buffers(self) -> Tree:
+        """The `batch_stats`, by attribute: `run.buffers.bn1.mean`."""
+        return buffers(self.variables)
+
+    @cached_property
+    def trainer(self) -> Tree:
+        """What only training needs: counters, optimiser state and target networks."""
+        return Tree(self._checkpoint.read("trainer"))
+
+    @_checking_arguments
+    def evaluate(self, *overrides: str, trust: bool = False) -> dict[str, Any]:
+        """Scores this checkpoint as training did. It needs the run's data or simulator.
+
+        Args:
+            overrides: Changes for this evaluation, such as `"eval.split=val"`.
+            trust: Whether another run that the overrides name, such as a `judge`, may import code.
+        """
+        config = self._with_overrides(overrides)
+        with self._computing(config) as device:
+            return self._evaluate(config, jax.device_put(self._arrays, device), trust)
+
+    @property
+    def _objects(self) -> Objects:
+        return self._context.objects
+
+    def _computing(self, config: RunConfig) -> AbstractContextManager[Any]:
+        return computing(
+            config.device,
+            deterministic=config.deterministic,
+            matmul_precision=config.matmul_precision,
+            strict=False,
+        )
+
+    def _build(self, config: RunConfig) -> "Setup":
+        if self._spec.build is None:
+            raise UserError("this model was imported, so it has no data to score; use predict")
+        return self._spec.build(config, self._context)
+
+    def _with_overrides(self, overrides: Sequence[str]) -> Any:
+        # A run opens on any device, whichever it was trained on.
+        allowed = ("device", *self._spec.eval_keys)
+        return self._for_eval(amend(self._saved | {"device": "auto"}, overrides, allowed, "eval"))
+
+    def _for_eval(self, entries: dict[str, Any]) -> RunConfig:
+        return validate(self._spec.config, entries)
+
+    def _evaluate(self, config: Any, variables: Variables, trust: bool) -> dict[str, Any]:
+        setup = self._build(config)
+        with closing(setup.task):
+            # A key that `eval` may change is there to choose other data on purpose.
+            is_as_trained = config == self._with_overrides([f"device={config.device}"])
+            if is_as_trained and setup.fingerprint != self._folder.info()["fingerprint"]:
+                self._spec.on_new_fingerprint()
+            results = self._with_metrics(config, setup.task.evaluate(variables, final=True))
+        return {name: float(value) for name, value in results.items() if not np.ndim(value)}
+
+    def _with_metrics(self, config: RunConfig, results: Results) -> Results:
+        """Scores any Predictions by the user's metrics. One that was an object may be left out."""
+        at_hand = self._objects.get("metrics", {})
+        sections = {n: s for n, s in config.metrics.items() if n in at_hand or not s.is_given}
+        return apply_metrics(build_metrics(sections, self._objects), results)
+
+    def _details(self, results: dict[str, Any]) -> str:
+        """What `holdover eval` prints below the figures. It may draw pictures too."""
+        return ""
+
+
+def _literal(value: Any) -> Any:
+    """Escapes `${`, so that reading a stranger's config resolves nothing."""
+    if isinstance(value, dict):
+        return {key: _literal(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [_literal(entry) for entry in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value

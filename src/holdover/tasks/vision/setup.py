@@ -1,0 +1,137 @@
+"""The steps that every image task takes from its config to its Setup."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+from holdover.config.objects import recorder
+from holdover.config.schema import Custom
+from holdover.core.modules import check_training_mode, still_statistics
+from holdover.core.task import Results, Variables
+from holdover.data import ImageData, Split
+from holdover.errors import UserError
+from holdover.runs.folder import RunFolder
+from holdover.tasks import Context, Setup, TaskSpec, gradient_task
+from holdover.tasks.gradient import placement_for
+from holdover.tasks.gradient_step import Loss
+from holdover.tasks.networks import name_of_network, record_model
+from holdover.tasks.vision.augment import Augmentation
+from holdover.tasks.vision.config import Augment, Data, ImageConfig
+from holdover.tasks.vision.feed import Feed, fits_on_device
+
+IMAGE_OBJECTS = {
+    "model": record_model,
+    "augment": recorder(*Augment.model_fields),
+    "data": recorder(*(key for key in Data.model_fields if key != "name")),
+}
+_log = logging.getLogger(__name__)
+
+
+def augmentation_for(config: ImageConfig, context: Context) -> Augmentation:
+    section = config.augment
+    own = context.part(section, "augment") if isinstance(section, Custom) else None
+    return Augmentation(**{key: getattr(section, key) for key in Augment.model_fields}, own=own)
+
+
+def image_task(
+    config: ImageConfig,
+    context: Context,
+    data: ImageData,
+    *,
+    model: nn.Module,
+    init: Callable[[int], Variables],
+    loss: Loss,
+    score: Callable[[Variables, Split], Results],
+    show: Callable[[Variables], Results] = lambda variables: {},
+    trainable: tuple[str, ...] | None = None,
+    held_back: Callable[[RunFolder], tuple[str, ...]],
+) -> Setup:
+    """`score` gives one split's figures, with its Predictions under "", and `show` any pictures."""
+    _refuse_choosing_without_validation(config, data)
+    placement = placement_for(config)
+    resident = placement.state if fits_on_device(data.train, placement) else None
+    feed = Feed(data.train, config.batch_size, config.seed, resident)
+
+    def evaluate(variables: Variables, final: bool) -> Results:
+        results: Results = {}
+        for name, split in data.held_out(final=final).items():
+            results |= {f"{name}_{k}" if k else name: v for k, v in score(variables, split).items()}
+        return results | show(variables)
+
+    def held_back_from(source: RunFolder) -> tuple[str, ...]:
+        _warn_of_another_split(config, data, source)
+        return held_back(source)
+
+    shapes = jax.eval_shape(lambda: init(config.seed))
+    setup = gradient_task(
+        config,
+        context,
+        init=init,
+        batch=feed.batch,
+        loss=loss,
+        evaluate=evaluate,
+        steps_per_epoch=feed.steps_per_epoch,
+        trainable=trainable,
+        model=model,
+        description=_description(model.network, shapes, data),
+        metadata={"classes": data.classes, "preprocessing": data.preprocessing.to_json()},
+        fingerprint=data.fingerprint,
+        held_back=held_back_from,
+    )
+    if isinstance(config.model, Custom):
+        still = still_statistics(lambda v: loss(v, feed.batch(0), jax.random.key(0))[1], shapes)
+        still = [layer for layer in still if layer != "normalizer"]
+        check_training_mode(model.network, still, "model", is_new=not context.restoring)
+    return setup
+
+
+def _description(network: nn.Module, shapes: Variables, data: ImageData) -> str:
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
+    classes = f"{len(data.classes)} classes of " * (len(data.classes) > 1)
+    shape = "x".join(map(str, data.preprocessing.shape))
+    counts = ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items())
+    return (
+        f"{name_of_network(network)} ({parameters:,} parameters) "
+        f"on {classes}{shape} images ({counts})"
+    )
+
+
+def _refuse_choosing_without_validation(config: ImageConfig, data: ImageData) -> None:
+    judge = config.best_by or "val_"
+    is_logged_anyway = judge == "train_loss" or (
+        judge in config.metrics and not config.metrics[judge].label
+    )
+    if data.val is None and (config.best_by or config.early_stop) and not is_logged_anyway:
+        key = "best_by" if config.best_by else "early_stop"
+        raise UserError(f"{key} needs a validation set; set data.val_fraction above 0")
+
+
+def _warn_of_another_split(config: ImageConfig, data: ImageData, source: RunFolder) -> None:
+    theirs: Any = source.config().get("data")
+    ours = config.data.plain()
+    places = ("name", "path", "_target_", "given")
+    is_same = isinstance(theirs, dict) and all(theirs.get(key) == ours.get(key) for key in places)
+    if is_same and source.info().get("fingerprint") != data.fingerprint:
+        _log.warning(
+            "init_from: the source was trained on this data with another split or other labels, "
+            "so it may have seen this run's validation and test images"
+        )
+
+
+def _refuse_new_data() -> None:
+    raise UserError(
+        "data.path: the images, labels or split are not those that the run began with; "
+        "point data.path at the original data, or train a new run with init_from=RUN"
+    )
+
+
+image_spec = partial(
+    TaskSpec,
+    objects=IMAGE_OBJECTS,
+    resume_keys=("data.path", "data.labels", "devices"),
+    on_new_fingerprint=_refuse_new_data,
+)
