@@ -69,6 +69,19 @@ def test_a_sample_depends_on_its_seed_and_index_alone(run, how):
     assert not np.array_equal(run.sample(3, seed=6, **how), many[:3])
 
 
+@pytest.mark.parametrize(
+    ("count", "how", "said"),
+    [
+        (1, {"image": np.zeros((8, 8))}, "image is no setting"),
+        (1, {"seed": np.zeros(2)}, "seed: must be"),
+        (10**9, {}, "up to 1,000,000"),
+    ],
+)
+def test_a_wrong_argument_to_sample_costs_one_line(count, how, said, run):
+    with pytest.raises(holdover.UserError, match=said):
+        run.sample(count, **how)
+
+
 def test_the_sample_command_writes_a_grid(run, cli):
     flags = ("--count", 4, "--label", 7, "--sampler", "ddim", "--steps", 2, "--spacing", "leading")
     assert cli("sample", run.path, "--out", "new/grid.png", *flags).code == 0
@@ -86,6 +99,7 @@ def test_a_judge_scores_samples_beside_real_images(run, judge, cli):
     assert "not FID" in found["note"]
     assert "not an image classifier" in cli("eval", run.path, f"judge={run.path}").refusal()
     assert "judge is missing" in cli("eval", run.path, "sample.steps=9").refusal()
+    assert "100000" in cli("eval", run.path, *settings, "eval.samples=1e9").refusal()
     assert "not a diffusion run" in cli("sample", judge.path, "--out", "a.png").refusal()
 
 

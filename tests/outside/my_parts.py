@@ -2,7 +2,9 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 import optax
+from flax import nnx
 
 import holdover
 
@@ -61,3 +63,25 @@ class Denoiser(nn.Module):
     @nn.compact
     def __call__(self, noisy, t, labels=None):
         return nn.Dense(noisy.shape[-1])(noisy) * (1 - t / 1000)[:, None, None, None]
+
+
+def stripes(count):
+    down = np.tile(np.uint8([0, 255]), (count // 2, 8, 4))
+    noise = np.random.default_rng(0).integers(0, 9, (count, 8, 8), np.uint8)
+    images = np.concatenate([down, down.swapaxes(1, 2)]) ^ noise
+    return images, ["down"] * len(down) + ["across"] * len(down)
+
+
+def invert(images, key):
+    return 1 - images
+
+
+class NnxNet(nnx.Module):
+    def __init__(self, num_classes, rngs):
+        self.unused = nnx.Param(rngs.params.normal((3,)))
+        self.calls = nnx.Variable(jnp.int32(0))
+        self.head = nnx.Linear(64, num_classes, rngs=rngs)
+
+    def __call__(self, x, train):
+        self.calls[...] += train
+        return self.head(x.reshape(len(x), -1))

@@ -93,6 +93,8 @@ def plain(composed: DictConfig) -> dict[str, Any]:
     with resolving(composed):
         own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
         entries: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+    if isinstance(entries.get("experiment"), dict):
+        raise UserError("experiment: its file needs the line `# @package _global_` at its top")
     return {"experiment": composed.hydra.runtime.choices.get("experiment"), **entries}
 
 

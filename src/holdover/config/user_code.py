@@ -12,6 +12,7 @@ from hydra.utils import instantiate
 
 from holdover.config.captured import name_of as name_of
 from holdover.config.schema import Custom
+from holdover.core.modules import wanted_by
 from holdover.errors import UserError, blame
 
 
@@ -84,12 +85,6 @@ def callable_of(section: Custom, key: str) -> Callable[..., Any]:
     found = function(section, key)
     with blame(f"{key}._target_: {section.label}"):
         return found() if inspect.isclass(getattr(found, "func", found)) else found
-
-
-def wanted_by(target: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `offered` that the function takes, and that are not bound to it already."""
-    names = inspect.signature(target).parameters.keys() - getattr(target, "keywords", {})
-    return {name: value for name, value in offered.items() if name in names}
 
 
 def bind(target: Callable[..., Any], /, **arguments: Any) -> Callable[..., Any]:

@@ -3,7 +3,8 @@
 import dataclasses
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -27,6 +28,15 @@ def call(method: Callable[..., Any], *inputs: Any, train: bool) -> Array:
     names = inspect.signature(method).parameters
     flags = {name: train == yes for name, yes in TRAINING_FLAGS.items() if name in names}
     return method(*inputs, **flags)
+
+
+def wanted_by(make: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `offered` that a function or a class takes, and that are not bound to it already."""
+    inner = make.func if isinstance(make, partial) else make
+    # NNX's metaclass hides the signature of a class's constructor.
+    signature = inspect.signature(inner.__init__ if inspect.isclass(inner) else inner)
+    names = signature.parameters.keys() - getattr(make, "keywords", {})
+    return {name: value for name, value in offered.items() if name in names}
 
 
 def fields_of(module: nn.Module) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import DTypeLike
 
-from holdover.core.modules import call
+from holdover.core.modules import call, wanted_by
 from holdover.errors import UserError
 
 
@@ -48,11 +48,11 @@ class FromNnx(nn.Module):
         return outputs
 
     def _build(self, key: jax.Array) -> nnx.Module:
-        names = inspect.signature(self.make).parameters
-        if self.dtype is not None and "dtype" not in names:
-            raise UserError("precision: give your NNX module's constructor an argument `dtype`")
-        offered = {"rngs": nnx.Rngs(key), "dtype": self.dtype}
-        return self.make(**{n: v for n, v in offered.items() if n in names and v is not None})
+        offered = {"rngs": nnx.Rngs(key)} | ({} if self.dtype is None else {"dtype": self.dtype})
+        arguments = wanted_by(self.make, offered)
+        if "dtype" in offered.keys() - arguments:
+            raise UserError("precision: pass your NNX class, and give it an argument `dtype`")
+        return self.make(**arguments)
 
     def _restored(self, key: jax.Array) -> nnx.Module:
         graph, state = nnx.split(nnx.eval_shape(lambda: self._build(jax.random.key(0))))
@@ -93,7 +93,7 @@ def as_linen(thing: Any) -> nn.Module:
         return FromNnx(partial(nnx.merge, *nnx.split(thing), copy=True))
     if not callable(thing):
         raise UserError(f"expected a Flax module such as MyNet(), not {thing!r}")
-    if "rngs" in inspect.signature(thing).parameters:
+    if wanted_by(thing, {"rngs": None}):
         return FromNnx(thing)
     made = thing()
     if not is_module(made):

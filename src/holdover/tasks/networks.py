@@ -9,7 +9,7 @@ from holdover.config import user_code
 from holdover.config.captured import name_of
 from holdover.config.objects import Objects, given
 from holdover.config.schema import Custom
-from holdover.core.modules import fields_of
+from holdover.core.modules import fields_of, wanted_by
 from holdover.errors import UserError, blame
 
 
@@ -52,7 +52,7 @@ def _own(section: Custom, objects: Objects, num_classes: int) -> nn.Module:
         made = user_code.function(section, "model", num_classes=num_classes)
     with blame(f"model._target_: {section.label}"):
         if not is_module(made):
-            made = user_code.bind(made, **user_code.wanted_by(made, {"num_classes": num_classes}))
+            made = user_code.bind(made, **wanted_by(made, {"num_classes": num_classes}))
         network = as_linen(made)
     lists: Any = {name: tuple(v) for name, v in fields_of(network).items() if isinstance(v, list)}
     return network.clone(**lists) if lists else network  # YAML has no tuples.

@@ -1,7 +1,6 @@
 """A trained diffusion model."""
 
 import logging
-import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -48,7 +47,7 @@ class DiffusionRun(ImageRun):
             how: Changes to the run's `sample` settings: `sampler`, `steps`, `spacing`, `eta` and
                 `guidance`.
         """
-        self._check_count(count, _MOST_VALUES // math.prod(self._preprocessing.shape), "count")
+        self._check_count(count, "count")
         return np.concatenate(list(self._batches(count, seed, label, how)))
 
     def sample_grid(
@@ -62,17 +61,20 @@ class DiffusionRun(ImageRun):
             label: As for `sample`.
             how: As for `sample`.
         """
-        height, width, _ = self._preprocessing.shape
-        self._check_count(count, _GRID_PIXELS // (height + 2) // (width + 2), "count")
+        self._check_count(count, "count", _GRID_PIXELS)
         batches = self._batches(count, seed, label, how)
         in_turn = self.model.num_classes if label is None else 0
         return grid(batches, count, columns_for(count, in_turn))
 
-    def _check_count(self, count: Any, most: int, key: str) -> None:
+    def _check_count(self, count: Any, key: str, pixels_of_a_picture: int | None = None) -> None:
+        height, width, channels = self._preprocessing.shape
+        most, holder = _MOST_VALUES // (height * width * channels), "one call gives"
+        if pixels_of_a_picture:
+            most, holder = pixels_of_a_picture // (height + 2) // (width + 2), "one picture holds"
         if not (isinstance(count, int | np.integer) and count > 0):
             raise UserError(f"{key}: must be a whole number from 1, not {count!r}")
         if count > (most := min(most, _MOST_SAMPLES)):
-            raise UserError(f"{key}: the limit at this size is up to {most:,} images at a time")
+            raise UserError(f"{key}: {holder} up to {most:,}; draw more with other seeds")
 
     def _batches(
         self, count: int, seed: int, label: str | int | None, how: dict[str, Any]
@@ -136,9 +138,7 @@ class DiffusionRun(ImageRun):
         if classifier is None:
             return results
         count = config.eval.samples or min(_JUDGED, len(split))
-        self._check_count(
-            count, _MOST_VALUES // math.prod(data.preprocessing.shape), "eval.samples"
-        )
+        self._check_count(count, "eval.samples")
         if count > len(split):
             _log.warning(
                 f"eval.samples: the real_ figures are of {len(split)} images, not {count}, and do "

@@ -1,0 +1,5 @@
+# @package _global_
+task:
+  _target_: my_tasks.WALK
+
+epochs: 5
