@@ -1,8 +1,9 @@
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+QUICK := $(addprefix tests/,comparison config core data formats properties runs test_schedules.py)
 
-.PHONY: run setup test test-slow lint constraints
+.PHONY: run setup test test-quick test-installed test-slow lint constraints
 
 run: $(READY)  ## train on FetchReach; ARGS='agent=sac' passes overrides
 	@$(BIN)/holdover train $(ARGS)
@@ -11,6 +12,12 @@ setup: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(ARGS)
+
+test-quick: $(READY)  ## the tests that train nothing
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal $(QUICK) $(ARGS)
+
+test-installed: $(READY)  ## installs the package in each form, and runs the notebooks
+	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m installed $(ARGS)
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow $(ARGS)

@@ -48,6 +48,7 @@ def source(root, tmp_path_factory):
     return folder
 
 
+@pytest.mark.installed
 @pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
 def test_an_installed_copy_trains_from_any_folder(form, source, tiny, tmp_path):
     package = f"git+file://{source}"
@@ -62,6 +63,7 @@ def test_an_installed_copy_trains_from_any_folder(form, source, tiny, tmp_path):
     assert python("-c", code, env=env).splitlines() == ["2", str(tmp_path / "site/holdover/conf")]
 
 
+@pytest.mark.installed
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_draws(path):
     notebook = nbformat.read(path, as_version=4)

@@ -23,13 +23,18 @@ def draw_curves(rows: Sequence[Row], main_metrics: Sequence[str], path: Path) ->
     if not names:
         return
     columns, lines = min(len(names), _COLUMNS), -(-len(names) // _COLUMNS)
-    figure = Figure(figsize=(3.6 * columns, 2.7 * lines), layout="constrained")
+    figure = Figure(figsize=(3.6 * columns, 2.7 * lines))
+    # The margins are fixed, because a layout engine would draw the whole figure twice more.
+    edges = {"left": 0.25 / columns, "right": 1 - 0.03 / columns}
+    edges |= {"bottom": 0.19 / lines, "top": 1 - 0.12 / lines}
+    figure.subplots_adjust(**edges, wspace=0.36, hspace=0.48)
     for number, name in enumerate(names, start=1):
         points = [(row["epoch"], row[name]) for row in rows if name in row]
         axes = figure.add_subplot(lines, columns, number, xlabel="epoch")
-        axes.set_title(printable(name), parse_math=False)
+        axes.set_title(printable(name), y=1, parse_math=False)
         axes.plot(*zip(*points, strict=True), marker="o" if len(points) <= 30 else None, ms=4)
         axes.xaxis.set_major_locator(MaxNLocator(nbins=6, integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_locator(MaxNLocator(nbins=5, steps=[1, 2, 2.5, 5, 10]))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.3)
     with replacing(path) as draft:
