@@ -3,16 +3,26 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import jax
 import pytest
 
 from holdover.cli import main
+from holdover.report.curves import draw_curves
 
 ROOT = Path(__file__).parents[1]
 OUTSIDE = ROOT / "tests" / "outside"  # a user's own folder, unknown to the package
+
+# The tests' models are tiny, so compiling them takes far longer than running them, and these halve
+# that. The installed and the slow tests compile as a user's run does.
+QUICK_TO_COMPILE = (
+    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
 
 TINY = [
     "experiment=gym",
@@ -38,6 +48,8 @@ def pytest_configure(config):
         os.environ["HOLDOVER_CACHE"] = f"{scratch.name}/data"
         compiled = os.environ.get("HOLDOVER_TEST_COMPILED", f"{scratch.name}/jax")
         os.environ["JAX_COMPILATION_CACHE_DIR"] = compiled
+        if config.option.markexpr not in ("installed", "slow"):
+            os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {QUICK_TO_COMPILE}"
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
         jax.config.update("jax_compilation_cache_dir", compiled)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -59,6 +71,20 @@ class Outcome(NamedTuple):
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def without_curves():
+    """Drawing its curves is a third of a tiny run's time. A test of them asks for `with_curves`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("holdover.report.training.draw_curves", lambda *_: None)
+        yield
+
+
+@pytest.fixture(scope="session")
+def with_curves():
+    """A context in which the runs of this process draw their curves."""
+    return partial(mock.patch, "holdover.report.training.draw_curves", draw_curves)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from pydantic import (
 
 from holdover.config.common import Every
 from holdover.config.schema import Custom, Decay, Section, plain_or_own
-from holdover.tasks.vision.config import BackboneConfig
+from holdover.tasks.vision.backbone_config import BackboneConfig
 
 
 def _class_weights(value: Any) -> Any:

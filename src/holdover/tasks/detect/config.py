@@ -8,7 +8,9 @@ from holdover import data
 from holdover.config.schema import Count, Flag, NonNegative, Place, Section, one_of
 from holdover.data.boxes import boxed_arrays, labelled_photos, with_boxes
 from holdover.tasks import Context
-from holdover.tasks.vision.config import BackboneConfig, Data, Folder, OwnData, Scoring
+from holdover.tasks.vision.backbone_config import BackboneConfig
+from holdover.tasks.vision.config import Scoring
+from holdover.tasks.vision.data_config import Data, Folder, OwnData
 
 
 class Boxes(Folder):

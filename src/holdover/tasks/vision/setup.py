@@ -20,7 +20,8 @@ from holdover.tasks.gradient import placement_for
 from holdover.tasks.gradient_step import Loss
 from holdover.tasks.networks import name_of_network, record_model
 from holdover.tasks.vision.augment import Augmentation
-from holdover.tasks.vision.config import Augment, Data, ImageConfig
+from holdover.tasks.vision.config import Augment, ImageConfig
+from holdover.tasks.vision.data_config import Data
 from holdover.tasks.vision.feed import Feed, fits_on_device
 
 IMAGE_OBJECTS = {

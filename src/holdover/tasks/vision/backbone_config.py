@@ -1,0 +1,59 @@
+"""The `model` group of the tasks whose network maps an image to a vector."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, model_validator
+
+from holdover.config.schema import (
+    AnySection,
+    Count,
+    Flag,
+    Section,
+    one_of,
+)
+from holdover.tasks.vision.config import ImageConfig
+
+
+def _absolute_if_local(source: str) -> str:
+    path = Path(source).expanduser()
+    return str(path.absolute()) if source and path.exists() else source
+
+
+class Named(Section):
+    name: str
+
+
+class Resnet(Named):
+    depth: Literal[18, 34, 50] | None
+    width: Count | None
+    stem: Literal["small", "full"] | None
+    pretrained: Annotated[str, AfterValidator(_absolute_if_local)] | None
+    freeze: Flag
+
+
+class Recurrent(Named):
+    hidden: Count
+    strips: Count
+
+
+ANY_BACKBONE = one_of(
+    {"lenet": Named, "convnet": Named, "resnet": Resnet, "gru": Recurrent, "crnn": Recurrent}
+)
+
+
+class BackboneConfig(ImageConfig):
+    """The keys of a task whose network maps an image to a vector."""
+
+    model: Annotated[AnySection, ANY_BACKBONE]
+
+    @model_validator(mode="after")
+    def _has_one_source_of_weights(self) -> Self:
+        if isinstance(resnet := self.model, Resnet):
+            if resnet.freeze and not (resnet.pretrained or self.init_from):
+                raise ValueError(
+                    "model.freeze would keep a random backbone; set model.pretrained or init_from"
+                )
+            if resnet.pretrained and self.init_from:
+                raise ValueError("init_from takes the place of model.pretrained; give one of them")
+        return self

@@ -1,0 +1,128 @@
+"""The `data` group of the image tasks. docs/data.md explains its keys."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import PlainValidator, model_validator
+
+from holdover import data
+from holdover.config.schema import (
+    Count,
+    Custom,
+    Decay,
+    Flag,
+    Natural,
+    Place,
+    Section,
+    one_of,
+)
+from holdover.data.source import TEST, VAL
+from holdover.errors import UserError, blame
+from holdover.tasks import Context
+
+_SPLIT_KEYS = ("val_fraction", "test_fraction", "fold", "folds", "split_seed")
+
+
+def _size(value: Any) -> int | list[int] | None:
+    sides = value if isinstance(value, list) and len(value) == 2 else [value]
+    if value is None or all(type(side) is int and 0 < side <= 4096 for side in sides):
+        return value
+    raise ValueError(f"must be a number of pixels up to 4096, or [height,width], not {value!r}")
+
+
+class Data(Section):
+    name: str
+    size: Annotated[Any, PlainValidator(_size)]
+    channels: Literal[1, 3] | None
+    normalize: Flag | None
+    val_fraction: Decay | None
+    test_fraction: Decay | None
+    fold: Natural | None
+    folds: Count | None
+    split_seed: Natural
+
+    @model_validator(mode="after")
+    def _has_no_idle_key(self) -> Self:
+        if self.fold is None and self.folds is not None:
+            raise ValueError("data.folds has no effect without data.fold; add data.fold=0")
+        if self.fold is not None and self.test_fraction is not None:
+            raise ValueError("data.test_fraction has no effect: data.fold is the test set")
+        return self
+
+    def source(self, context: Context, *, labelled: bool = True) -> data.Source:
+        where = self.settings(without=tuple(Data.model_fields))
+        if self.name == "folder":  # Of the sources on disk, only a folder can come without labels.
+            where["labelled"] = labelled
+        return getattr(data, self.name)(**where)
+
+    def prepare(
+        self,
+        context: Context,
+        preprocessing: data.Preprocessing | None = None,
+        *,
+        labelled: bool = True,
+    ) -> data.ImageData:
+        return self._split(self.source(context, labelled=labelled), preprocessing)
+
+    def _split(
+        self, source: data.Source, preprocessing: data.Preprocessing | None
+    ) -> data.ImageData:
+        for key, split in ("val_fraction", VAL), ("test_fraction", TEST):
+            if self.fold is None and getattr(self, key) is not None and split in source.splits:
+                raise UserError(f"data.{key} has no effect: the data brings that set; make it null")
+        chosen = {key: value for key in _SPLIT_KEYS if (value := getattr(self, key)) is not None}
+        return data.prepare(
+            source, size=self.size, channels=self.channels, preprocessing=preprocessing, **chosen
+        )
+
+
+class OwnData(Data, Custom):
+    """Arrays of the user's own, or a function that returns them."""
+
+    model_config = Custom.model_config
+    name: str = "own"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_unset_keys(cls, entries: Any) -> Any:
+        """The keys that the replaced option left null, such as `path`, are no arguments."""
+        return {k: v for k, v in entries.items() if v is not None or k in Data.model_fields}
+
+    def source(self, context: Context, *, labelled: bool = True) -> data.Source:
+        return data.arrays(self._arrays(context), str(self.label), labelled=labelled)
+
+    def _arrays(self, context: Context) -> Any:
+        part = context.part(self, "data")
+        with blame(f"data: {self.label}"):
+            return part() if callable(part) else part
+
+
+class Published(Data):
+    path: Place | None
+
+
+class Archive(Data):
+    path: Place
+
+
+class Folder(Archive):
+    group: str | None
+
+
+class LabelTable(Folder):
+    labels: Place
+    id_column: str | None
+    label_column: str | None
+    extension: str | None
+    missing: tuple[str | int | float, ...] | None = ()
+
+
+ANY_DATA = one_of(
+    {
+        "digits": Data,
+        **dict.fromkeys(("mnist", "fashion_mnist", "cifar10"), Published),
+        "npz": Archive,
+        "folder": Folder,
+        "table": LabelTable,
+    },
+    OwnData,
+)
