@@ -83,7 +83,7 @@ def test_predict_takes_files_and_folders_with_the_runs_own_classes(run, photos, 
     assert cli("predict", run.path, "new.JPG").out.split()[:2] == ["new.JPG", "red"]
     Path("broken.png").write_text("not a picture")
     assert "broken.png" in cli("predict", run.path, "broken.png").refusal()
-    assert "not an image classifier" in cli("predict", holdover.train(*tiny).path, ".").refusal()
+    assert "has no `predict`" in cli("predict", holdover.train(*tiny).path, ".").refusal()
 
 
 def test_eval_names_the_first_mistakes(run, photos, cli):

@@ -107,7 +107,7 @@ def test_an_import_is_an_ordinary_run(tiny_import, cli):
     (found,) = json.loads(cli("predict", "run", "photo.png", "--json").out)
     assert list(found["probabilities"]) == ["crane", "réveil", "crane (2)"]
     assert sum(found["probabilities"].values()) == pytest.approx(1)
-    assert "for detectors" in cli("predict", "run", "photo.png", "--draw", "out").refusal()
+    assert "takes no --draw" in cli("predict", "run", "photo.png", "--draw", "out").refusal()
     assert all("imported" in cli(command, "run").refusal() for command in ("resume", "eval"))
     assert "already holds a run" in tiny_import().refusal()
 

@@ -1,6 +1,7 @@
-"""Writing a picture, whole or not at all."""
+"""Naming the pictures that a command writes, and writing each whole or not at all."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +32,38 @@ def is_ours(path: Path) -> bool:
     with suppress(OSError), Image.open(path) as image:
         return image.info.get("Software") == _SOFTWARE
     return False
+
+
+def without_own_pictures(paths: Sequence[Path], *folders: str | None) -> list[Path]:
+    """Leaves out what an earlier call wrote, since an output folder may lie among the photos."""
+    outputs = [Path(folder).expanduser().resolve() for folder in folders if folder]
+
+    def is_output(path: Path) -> bool:
+        return any(path.resolve().is_relative_to(folder) for folder in outputs) and is_ours(path)
+
+    return [path for path in paths if not is_output(path)] or list(paths)
+
+
+def picture_paths(paths: Sequence[Path], folder: str | None, option: str) -> dict[Path, Path]:
+    """For each photo, a PNG in `folder` with the photo's own name and subfolders.
+
+    It is empty without a folder. A picture that would replace a file of the user's is refused, in
+    a message that names the `option`.
+    """
+    if not folder:
+        return {}
+    root = Path(folder).expanduser()
+    # Unlike Path.resolve, abspath keeps the name of a link.
+    photos = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100
+    top = os.path.commonpath([photo.parent for photo in photos])
+    pictures = [root / photo.relative_to(top).with_suffix(".png") for photo in photos]
+    if len(set(pictures)) < len(set(photos)):  # Two photos differ only in their extension.
+        pictures = [root / f"{photo.relative_to(top)}.png" for photo in photos]
+    for picture in pictures:
+        if picture.exists() and not is_ours(picture):
+            raise UserError(f"{option}: it would replace {picture}; choose another folder")
+    check_writable(pictures[0], option)
+    return dict(zip(paths, pictures, strict=True))
 
 
 def save_picture(pixels: np.ndarray, path: Path) -> None:

@@ -10,10 +10,11 @@ from holdover.core.randomness import key_for, seed_for
 from holdover.core.task import IterationLog, Predictions, State, Task, Workload
 from holdover.runs.metrics import Metric
 from holdover.tasks.gradient import GradientConfig, gradient_task
-from holdover.tasks.run import Run
+from holdover.tasks.run import Answer, Run
 from holdover.tasks.spec import Context, Setup, TaskSpec
 
 __all__ = [
+    "Answer",
     "Context",
     "Custom",
     "GradientConfig",

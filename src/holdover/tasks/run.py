@@ -2,11 +2,11 @@
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -46,6 +46,20 @@ def _checking_arguments(method: Callable[..., Any]) -> Callable[..., Any]:
         return method(*arguments, **named)
 
     return checked
+
+
+class Answer(NamedTuple):
+    """What `holdover predict` prints for one input.
+
+    Attributes:
+        record: Its object in the list that `--json` prints.
+        rows: Its rows of the table, all of one length. Columns of numbers are aligned right.
+        header: The names of the columns, which are printed once, above the first answer.
+    """
+
+    record: Mapping[str, Any]
+    rows: Sequence[Sequence[object]]
+    header: Sequence[str] = ()
 
 
 class Run:
@@ -141,6 +155,16 @@ class Run:
         config = self._with_overrides(overrides)
         with self._computing(config) as device:
             return self._evaluate(config, jax.device_put(self._arrays, device), trust)
+
+    def predict_each(self, inputs: Sequence[str], *_: Any, **options: Any) -> Iterator[Answer]:
+        """Yields an Answer for each input. A task overrides it to serve `holdover predict`.
+
+        Args:
+            inputs: The command's arguments after the run, such as files and folders.
+            options: Those of `draw`, `out` and `threshold` that were given. An override names the
+                ones that it takes as keyword arguments, and the command refuses the others.
+        """
+        raise UserError(f"the task of {self.path} has no `predict`; try `holdover eval`")
 
     @property
     def _objects(self) -> Objects:

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -17,10 +17,11 @@ from holdover.data.files import some
 from holdover.errors import UserError
 from holdover.models.normalized import Normalized
 from holdover.report.summary import typed
-from holdover.tasks import Predictions
+from holdover.tasks import Answer, Predictions
 from holdover.tasks.classify import scores
 from holdover.tasks.classify.config import ClassifyConfig, ClassifyEvalConfig
 from holdover.tasks.classify.confusion import describe, draw_confusion
+from holdover.tasks.vision.answers import class_answers
 from holdover.tasks.vision.backbones import make_model
 from holdover.tasks.vision.forward import compiled_forward, in_batches, outputs_of
 from holdover.tasks.vision.run import ImageRun, expanded
@@ -42,6 +43,14 @@ class ClassifierRun(ImageRun):
             images: Paths, PIL images or arrays, one or many, of any size. Floats run from 0 to 1.
         """
         return softmax(self._forward("__call__", images), axis=-1)
+
+    def predict_each(self, inputs: Sequence[str]) -> Iterator[Answer]:
+        """Yields each image's most likely class, and the probability of every class.
+
+        Args:
+            inputs: Image files and folders.
+        """
+        return class_answers(self.predict, self.classes, inputs)
 
     def features(self, images: Any) -> np.ndarray:
         """The input of the last layer: [images, features].

@@ -1,5 +1,6 @@
 """An imported Darknet model, as a run."""
 
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any, NoReturn
 
@@ -13,7 +14,8 @@ from holdover.models.darknet import cfg
 from holdover.models.darknet.network import Darknet
 from holdover.models.darknet.plan import Layer, plan_layers
 from holdover.runs.folder import RunFolder
-from holdover.tasks import Run
+from holdover.tasks import Answer, Run
+from holdover.tasks.vision.answers import class_answers
 from holdover.tasks.vision.detector_run import DetectorRun
 from holdover.tasks.vision.run import ImageRun, expanded
 
@@ -62,6 +64,14 @@ class ImportedClassifier(ImportedRun):
         photos = as_pictures(expanded(images))
         rows = [self._forward(self.variables, self._fitted(photo)[0])[0] for photo in photos]
         return np.reshape(rows, (-1, len(self.classes)))
+
+    def predict_each(self, inputs: Sequence[str]) -> Iterator[Answer]:
+        """Yields each image's most likely class, and the probability of every class.
+
+        Args:
+            inputs: Image files and folders.
+        """
+        return class_answers(self.predict, self.classes, inputs)
 
     @cached_property
     def _forward(self) -> Any:

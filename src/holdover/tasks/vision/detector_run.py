@@ -1,19 +1,29 @@
 """What trained and imported detectors share: photos in, boxes out."""
 
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from holdover.core.ranges import FRACTION
+from holdover.data import find_images, open_image
+from holdover.data.fitting import as_rgb
 from holdover.data.preprocessing import as_pictures
-from holdover.report.boxes import Box, report
+from holdover.report.boxes import Box, drawn, report
+from holdover.report.pictures import picture_paths, save_picture, without_own_pictures
+from holdover.tasks import Answer
+from holdover.tasks.vision.answers import in_chunks
 from holdover.tasks.vision.run import ImageRun, expanded
+
+_THRESHOLD = 0.25
+_HEADER = ("image", "label", "score", "x1", "y1", "x2", "y2")
 
 
 class DetectorRun(ImageRun):
     _nms_power: float | None = None
 
-    def predict(self, images: Any, *, threshold: float = 0.25) -> list[list[Box]]:
+    def predict(self, images: Any, *, threshold: float = _THRESHOLD) -> list[list[Box]]:
         """For each image, its boxes that score over `threshold`: `label`, `score` and `xyxy`.
 
         Args:
@@ -25,6 +35,25 @@ class DetectorRun(ImageRun):
             report(*self._candidates(photo), self.classes, photo.shape, threshold, self._nms_power)
             for photo in as_pictures(expanded(images))
         ]
+
+    def predict_each(
+        self, inputs: Sequence[str], *, threshold: float = _THRESHOLD, draw: str | None = None
+    ) -> Iterator[Answer]:
+        """Yields each image's boxes.
+
+        Args:
+            inputs: Image files and folders.
+            threshold: The least score of a box, from 0 to 1.
+            draw: A folder, which gets each photo with its boxes.
+        """
+        paths = without_own_pictures(find_images(inputs), draw)
+        pictures = picture_paths(paths, draw, "--draw")
+        for path, boxes in in_chunks(partial(self.predict, threshold=threshold), paths, 32):
+            if draw:
+                save_picture(drawn(as_rgb(open_image(path)), boxes, self.classes), pictures[path])
+            record = {"path": str(path), "boxes": [box._asdict() for box in boxes]}
+            rows = [(path, b.label, f"{b.score:.3f}", *map(round, b.xyxy)) for b in boxes]
+            yield Answer(record, rows or [(path, "(nothing)", *[""] * 5)], _HEADER)
 
     def _candidates(self, photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Boxes as (x, y, w, h) in fractions of the photo, and their scores for each class."""
