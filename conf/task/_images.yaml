@@ -6,7 +6,10 @@ ema: null      # a decay such as 0.99: also keep a moving average of parameters 
 augment:
   flip: false  # left to right
   turn: false  # by quarter turns
-  shift: 0.0   # by up to this share of each side
-  zoom: 0.0    # in or out, by up to this share
-  jitter: 0.0  # brightness and contrast, by up to this share
-  erase: 0.0   # one patch, this share of each side
+  rotate: 0.0  # by up to this many degrees either way; 180 allows any angle
+  shift: 0.0   # by up to this fraction of each side
+  zoom: 0.0    # in or out, by up to this fraction
+  jitter: 0.0  # brightness and contrast, by up to this fraction
+  hue: 0.0     # by up to this fraction of the colour wheel either way, at most 0.5
+  erase: 0.0   # one patch, this fraction of each side
+  mixup: 0.0   # alpha, such as 0.2: blend pairs of images and their losses by Beta(alpha, alpha)

@@ -1,8 +1,12 @@
+import colorsys
+
 import jax
 import numpy as np
 import pytest
+from scipy import ndimage
 
-from holdover.tasks.vision.augment import Augmentation
+from holdover import UserError
+from holdover.tasks.vision.augment import Augmentation, rotate, shift_hue
 
 IMAGE = np.arange(16, dtype=np.float32).reshape(4, 4, 1) / 40 + 0.2
 
@@ -41,3 +45,48 @@ def test_erase_fills_one_patch_with_the_mean():
     changed = images != IMAGE
     assert changed.sum((1, 2, 3)).max() == 4
     np.testing.assert_allclose(images[changed], IMAGE.mean(), rtol=1e-6)
+
+
+def test_rotation_is_scipys():
+    image = np.random.default_rng(0).random((9, 14, 3), np.float32)
+    expected = ndimage.rotate(image, 25, reshape=False, order=1, mode="nearest")
+    np.testing.assert_allclose(jax.jit(rotate)(image, np.deg2rad(25)), expected, atol=1e-5)
+
+
+def test_a_shift_of_hue_is_that_of_colorsys():
+    pixels = np.random.default_rng(0).random((40, 3))
+    pixels[:3] = [[0, 0, 0], [0.5, 0.5, 0.5], [1, 1, 0]]
+    hsv = (colorsys.rgb_to_hsv(*pixel) for pixel in pixels)
+    expected = [colorsys.hsv_to_rgb((h - 0.2) % 1, s, v) for h, s, v in hsv]
+    np.testing.assert_allclose(jax.jit(shift_hue)(pixels[None], -0.2)[0], expected, atol=1e-5)
+    with pytest.raises(UserError, match="grey images"):
+        outcomes(hue=0.1)
+
+
+def test_masks_and_boxes_follow_their_image():
+    masks = np.zeros((20, 48, 64), np.uint8)
+    masks[:, 12:26, 22:32] = 7
+    images = np.float32(masks[..., None] / 7)
+    boxes = np.tile(np.float32([27 / 64, 19 / 48, 10 / 64, 14 / 48]), (20, 1, 1))
+    augment = Augmentation(flip=True, turn=True, rotate=180, zoom=0.2, shift=0.05)
+    key = jax.random.key(0)
+    images_moved, masks_moved = jax.device_get(jax.jit(augment.with_masks)(images, masks, key))
+    assert (masks_moved.dtype, set(masks_moved.flat)) == (np.uint8, {0, 7})
+    assert abs(images_moved[..., 0] - masks_moved / 7).max() < 0.9
+    _, boxes_moved, _ = jax.device_get(jax.jit(augment.with_boxes)(images, boxes, key))
+    for mask, (box,) in zip(masks_moved, boxes_moved * [64, 48, 64, 48], strict=True):
+        y, x = np.nonzero(mask)
+        assert box[:2] == pytest.approx([x.mean() + 0.5, y.mean() + 0.5], abs=0.7)
+        assert box[2:] == pytest.approx([np.ptp(x) + 1, np.ptp(y) + 1], abs=2.5)
+
+
+def test_mixup_blends_images_and_losses_in_the_same_beta_distributed_proportion():
+    levels = np.float32([0, 1])
+
+    def blended(key):
+        images, mix = Augmentation(mixup=0.4).mixed(levels.reshape(2, 1, 1, 1), key)
+        return images.ravel(), mix(lambda targets: 3 * targets, levels)
+
+    images, losses = jax.jit(jax.vmap(blended))(jax.random.split(jax.random.key(0), 2000))
+    np.testing.assert_allclose(losses, 3 * images, atol=1e-6)
+    assert np.var(images[:, 0]) == pytest.approx(1 / (4 * (2 * 0.4 + 1)), rel=0.05)

@@ -37,7 +37,7 @@ def build(config: ClassifyConfig, context: Context) -> Setup:
     loss = ClassifierLoss(
         backbone.model,
         peak,
-        augmentation_for(config, context),
+        augmentation_for(config, context, mixes=True),
         _criterion(config, context, len(data.classes)),
         class_weights(config.loss.class_weights, data.train.labels, data.classes),
         backbone.frozen,
@@ -75,11 +75,17 @@ class ClassifierLoss:
     ) -> tuple[Array, Variables, dict[str, Array]]:
         (pixels, labels), (augment_key, dropout_key) = batch, jax.random.split(key)
         images = self.augment(pixels.astype(jnp.float32) / self.peak, augment_key)
+        images, mix = self.augment.mixed(images, augment_key)
         logits, statistics = forward_in_step(
             self.model, variables, images, train=not self.frozen, key=dropout_key
         )
-        losses, extras = _with_extras(self.criterion(logits.astype(jnp.float32), labels))
-        return mean_by_class(losses, labels, self.class_weights), statistics, extras
+
+        def loss_of(labels: Labels) -> tuple[Array, dict[str, Array]]:
+            losses, extras = _with_extras(self.criterion(logits.astype(jnp.float32), labels))
+            return mean_by_class(losses, labels, self.class_weights), extras
+
+        loss, extras = mix(loss_of, labels)
+        return loss, statistics, extras
 
 
 def mean_by_class(losses: Array, labels: Labels, class_weights: tuple[float, ...] | None) -> Array:

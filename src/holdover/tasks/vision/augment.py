@@ -3,109 +3,185 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jax.scipy.ndimage import map_coordinates
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from holdover.errors import UserError, blame
 
 Image = Float[Array, "height width channels"]
+Images = Float[Array, "batch height width channels"]
+Mix = Callable[[Callable[[Any], Any], Any], Any]  # See `Augmentation.mixed`.
+
+# Each has a stream of random numbers to itself, so that a new option changes no earlier one's.
+_ZOOM, _OWN, _ROTATE_AND_HUE, _MIXUP = range(1, 5)
+
+
+class _Draws(NamedTuple):
+    """One image's random numbers, each from 0 to 1."""
+
+    flip: Array
+    turn: Array
+    shift: Float[Array, " 2"]
+    jitter: Float[Array, " 2"]
+    erase: Float[Array, " 2"]
+    zoom: Array
+    rotate: Array
+    hue: Array
 
 
 @dataclass(frozen=True)
 class Augmentation:
+    """The `augment` section, which conf/task/_images.yaml explains. Pixels run from 0 to 1."""
+
     flip: bool = False
     turn: bool = False
     shift: float = 0.0
     jitter: float = 0.0
     erase: float = 0.0
     zoom: float = 0.0
+    rotate: float = 0.0
+    hue: float = 0.0
+    mixup: float = 0.0
     own: Callable[..., Any] | None = None  # The user's function, which comes after the others.
 
-    def __call__(self, images: Float[Array, "batch h w c"], key: PRNGKeyArray) -> Array:
-        """Pixels run from 0 to 1."""
+    def __call__(self, images: Images, key: PRNGKeyArray) -> Images:
         images = self._built_in(images, key)
-        return images if self.own is None else self._by_user(key, images)[0]
+        return images if self.own is None else self._by_user(key, images=images)[0]
 
     def with_boxes(
-        self,
-        images: Float[Array, "batch h w c"],
-        boxes: Float[Array, "batch n 4"],
-        key: PRNGKeyArray,
-    ) -> tuple[Array, Array, Bool[Array, "batch n"]]:
+        self, images: Images, boxes: Float[Array, "batch n 4"], key: PRNGKeyArray
+    ) -> tuple[Images, Array, Bool[Array, "batch n"]]:
         """Also moves boxes (x, y, w, h) along, and says whether each centre is still in view."""
-        move = partial(self._moved, sides=images.shape[1:3])
+        move = partial(self._move_boxes, sides=images.shape[1:3])
         centre, size = jax.vmap(move)(boxes[..., :2], boxes[..., 2:], _draws(key, len(boxes)))
         images = self._built_in(images, key)
         if self.own is not None:
-            images, boxes = self._by_user(key, images, jnp.concatenate([centre, size], -1))
+            boxes = jnp.concatenate([centre, size], -1)
+            images, boxes = self._by_user(key, images=images, boxes=boxes)
             centre, size = boxes[..., :2], boxes[..., 2:]
         low, high = (jnp.clip(centre + sign * size / 2, 0, 1) for sign in (-1, 1))
         in_view = ((centre >= 0) & (centre <= 1)).all(-1)
         return images, jnp.concatenate([(low + high) / 2, high - low], -1), in_view
 
-    def _built_in(self, images: Array, key: PRNGKeyArray) -> Array:
-        if self == Augmentation(own=self.own):
-            return images
-        return jax.vmap(self._one)(images, _draws(key, len(images)))
+    def with_masks(
+        self, images: Images, masks: Int[Array, "batch height width"], key: PRNGKeyArray
+    ) -> tuple[Array, ...]:
+        """Also moves masks along. Each pixel takes its nearest one's class, never a blend."""
+        move = partial(self._move, nearest=True)
+        masks = jax.vmap(move)(masks[..., None], _draws(key, len(masks)))[..., 0]
+        images = self._built_in(images, key)
+        if self.own is None:
+            return images, masks
+        return self._by_user(key, images=images, masks=masks)
 
-    def _by_user(self, key: PRNGKeyArray, *arrays: Array) -> tuple[Array, ...]:
+    def mixed(self, images: Images, key: PRNGKeyArray) -> tuple[Images, Mix]:
+        """Mixup (Zhang et al. 2018): blends each image with the one before it in the batch.
+
+        Returns:
+            The images, and `mix(loss_of, targets)`. That blends `loss_of(targets)` in the same
+            proportions with the loss on the other images' targets, so it suits any loss.
+        """
+        if not self.mixup:
+            return images, lambda loss_of, targets: loss_of(targets)
+        weight = jax.random.beta(jax.random.fold_in(key, _MIXUP), self.mixup, self.mixup)
+        others = partial(jax.tree.map, partial(jnp.roll, shift=1, axis=0))
+        blend = partial(jax.tree.map, lambda own, other: weight * own + (1 - weight) * other)
+
+        def mix(loss_of: Callable[[Any], Any], targets: Any) -> Any:
+            return blend(loss_of(targets), loss_of(others(targets)))
+
+        return blend(images, others(images)), mix
+
+    def _built_in(self, images: Images, key: PRNGKeyArray) -> Images:
+        def change(image: Image, draws: _Draws) -> Image:
+            return self._recolour(self._move(image, draws), draws)
+
+        if self == Augmentation(mixup=self.mixup, own=self.own):
+            return images
+        return jax.vmap(change)(images, _draws(key, len(images)))
+
+    def _by_user(self, key: PRNGKeyArray, **named: Array) -> tuple[Array, ...]:
         assert self.own is not None
-        names = "images" if len(arrays) == 1 else "images, boxes"
+        names, arrays = ", ".join(named), tuple(named.values())
         with blame(f"augment: must be a function of ({names}, key)"):
-            result = self.own(*arrays, jax.random.fold_in(key, 2))
+            result = self.own(*arrays, jax.random.fold_in(key, _OWN))
         result = (result,) if len(arrays) == 1 else tuple(result)
-        if (found := jax.tree.map(jnp.shape, result)) != (
-            wanted := jax.tree.map(jnp.shape, arrays)
-        ):
+        found, wanted = jax.tree.map(jnp.shape, (result, arrays))
+        if found != wanted:
             raise UserError(f"augment: must return {names} of shapes {wanted}, not {found}")
         return result
 
-    def _one(self, image: Image, draws: Float[Array, " 9"]) -> Image:
+    def _move(self, image: Image, draws: _Draws, *, nearest: bool = False) -> Image:
         if self.flip:
-            image = jnp.where(draws[0] < 0.5, image[:, ::-1], image)
+            image = jnp.where(draws.flip < 0.5, image[:, ::-1], image)
         if self.turn:
-            image = turn(image, draws[1])
+            image = turn(image, draws.turn)
+        if self.rotate:
+            image = rotate(image, self._angle(draws), nearest=nearest)
         if self.zoom:
-            image = zoom(image, 1 + self.zoom * (2 * draws[8] - 1))
+            image = zoom(image, self._magnification(draws), nearest=nearest)
         if self.shift:
-            image = shift(image, self.shift, draws[2:4])
-        if self.jitter:
-            image = jitter(image, 1 + self.jitter * (2 * draws[4:6] - 1))
-        if self.erase:
-            image = erase(image, self.erase, draws[6:8])
+            image = shift(image, self.shift, draws.shift)
         return image
 
-    def _moved(
-        self, centre: Array, size: Array, draws: Array, sides: tuple[int, ...]
+    def _recolour(self, image: Image, draws: _Draws) -> Image:
+        if self.hue:
+            image = shift_hue(image, self.hue * _signed(draws.hue))
+        if self.jitter:
+            image = jitter(image, 1 + self.jitter * _signed(draws.jitter))
+        if self.erase:
+            image = erase(image, self.erase, draws.erase)
+        return image
+
+    def _move_boxes(
+        self, centre: Array, size: Array, draws: _Draws, sides: tuple[int, ...]
     ) -> tuple[Array, Array]:
-        """The geometry of `_one`, about the middle of the image."""
+        """Does to boxes what `_move` does to their image."""
         centre = centre - 0.5
         if self.flip:
-            centre *= jnp.array([[jnp.where(draws[0] < 0.5, -1, 1), 1]])
+            centre *= jnp.array([[jnp.where(draws.flip < 0.5, -1, 1), 1]])
         if self.turn:
-            quarters = (4 * draws[1]).astype(int)
+            quarters = (4 * draws.turn).astype(int)
             centre *= jnp.where(quarters >= 2, -1, 1)
             odd = (quarters % 2 == 1) & (sides[0] == sides[1])
             centre = jnp.where(odd, centre[:, ::-1] * jnp.array([[1, -1]]), centre)
             size = jnp.where(odd, size[:, ::-1], size)
-        factor = 1 + self.zoom * (2 * draws[8] - 1)
+        if self.rotate:  # A box becomes the upright box round its rotated corners.
+            pixels, rotation = jnp.array([sides[::-1]]), _rotation(self._angle(draws))
+            centre = (centre * pixels) @ rotation / pixels
+            size = (size * pixels) @ abs(rotation) / pixels
+        factor = self._magnification(draws)
         centre, size = centre * factor, size * factor
         if self.shift:
-            reach, start = _window(sides, self.shift, draws[2:4])
+            reach, start = _window(sides, self.shift, draws.shift)
             centre += ((jnp.array(reach) - start) / jnp.array(sides))[None, ::-1]
         return centre + 0.5, size
 
+    def _angle(self, draws: _Draws) -> Array:
+        return jnp.deg2rad(self.rotate * _signed(draws.rotate))
 
-def _draws(key: PRNGKeyArray, count: int) -> Float[Array, "count 9"]:
-    more = jax.random.uniform(jax.random.fold_in(key, 1), (count, 1))
-    return jnp.concatenate([jax.random.uniform(key, (count, 8)), more], axis=1)
+    def _magnification(self, draws: _Draws) -> Array:
+        return 1 + self.zoom * _signed(draws.zoom)
+
+
+def _draws(key: PRNGKeyArray, count: int) -> _Draws:
+    first = jax.random.uniform(key, (count, 8))
+    zoom = jax.random.uniform(jax.random.fold_in(key, _ZOOM), (count, 1))
+    rotate, hue = jax.random.uniform(jax.random.fold_in(key, _ROTATE_AND_HUE), (2, count))
+    flip, turn, shift, jitter, erase = jnp.split(first, [1, 2, 4, 6], axis=1)
+    return _Draws(flip[:, 0], turn[:, 0], shift, jitter, erase, zoom[:, 0], rotate, hue)
+
+
+def _signed(draw: Array) -> Array:
+    return 2 * draw - 1
 
 
 def turn(image: Image, draw: Array) -> Image:
-    """By a multiple of 90 degrees, or of 180 if the image is not square."""
+    """Turns the image by a multiple of 90 degrees, or of 180 if the image is not square."""
     quarters = (4 * draw).astype(int)
     image = jnp.where(quarters >= 2, image[::-1, ::-1], image)
     is_square = image.shape[0] == image.shape[1]
@@ -113,7 +189,7 @@ def turn(image: Image, draw: Array) -> Image:
 
 
 def shift(image: Image, fraction: float, draws: Float[Array, " 2"]) -> Image:
-    """By whole pixels, up to `fraction` of each side. The edge is repeated into the gap."""
+    """Shifts by whole pixels, up to `fraction` of each side. The edge is repeated into the gap."""
     reach, (top, left) = _window(image.shape[:2], fraction, draws)
     padded = jnp.pad(image, [(reach[0],) * 2, (reach[1],) * 2, (0, 0)], mode="edge")
     return jax.lax.dynamic_slice(padded, (top, left, 0), image.shape)
@@ -124,15 +200,53 @@ def _window(sides: tuple[int, ...], fraction: float, draws: Array) -> tuple[list
     return reach, (draws * (2 * jnp.array(reach) + 1)).astype(int)
 
 
-def zoom(image: Image, factor: Array) -> Image:
-    """About the middle, bilinear. The edge is repeated into the gap."""
+def rotate(image: Image, radians: Array, *, nearest: bool = False) -> Image:
+    """Rotates anticlockwise about the middle. The edge is repeated into the corners."""
+    middle = (jnp.array(image.shape[:2]) - 1)[:, None, None] / 2
+    offsets = jnp.indices(image.shape[:2]) - middle
+    sources = jnp.einsum("ij,ihw->jhw", _rotation(radians), offsets, precision="highest") + middle
+
+    def sample(plane: Array) -> Array:
+        return map_coordinates(plane, list(sources), order=0 if nearest else 1, mode="nearest")
+
+    return jax.vmap(sample, in_axes=2, out_axes=2)(image)
+
+
+def _rotation(radians: Array) -> Float[Array, "2 2"]:
+    cos, sin = jnp.cos(radians), jnp.sin(radians)
+    return jnp.array([[cos, -sin], [sin, cos]])
+
+
+def zoom(image: Image, factor: Array, *, nearest: bool = False) -> Image:
+    """Magnifies about the middle. The edge is repeated into the gap."""
+
+    def sources(side: int) -> Array:
+        middle = (side - 1) / 2
+        return jnp.clip((jnp.arange(side, dtype=float) - middle) / factor + middle, 0, side - 1)
 
     def weights(side: int) -> Array:
-        pixels, middle = jnp.arange(side, dtype=float), (side - 1) / 2
-        sources = jnp.clip((pixels - middle) / factor + middle, 0, side - 1)
-        return jnp.maximum(1 - abs(sources[:, None] - pixels[None]), 0)
+        return jnp.maximum(1 - abs(sources(side)[:, None] - jnp.arange(side, dtype=float)[None]), 0)
 
+    if nearest:
+        rows, columns = (sources(side).round().astype(int) for side in image.shape[:2])
+        return image[rows][:, columns]
     return jnp.einsum("ih,jw,hwc->ijc", *map(weights, image.shape[:2]), image)
+
+
+def shift_hue(image: Image, fraction: Array) -> Image:
+    """Moves each hue by a fraction of the HSV colour wheel, and keeps saturation and value."""
+    if image.shape[-1] != 3:
+        raise UserError("augment.hue has no effect on grey images; set it to 0")
+    red, green, blue = jnp.split(image, 3, axis=-1)
+    value = image.max(-1, keepdims=True)
+    chroma = value - image.min(-1, keepdims=True)
+    sixths = jnp.select(
+        [value == red, value == green],
+        [green - blue, blue - red + 2 * chroma],
+        red - green + 4 * chroma,
+    ) / jnp.where(chroma > 0, chroma, 1)
+    position = (jnp.array([[[5, 3, 1]]]) + sixths + 6 * fraction) % 6
+    return value - chroma * jnp.clip(jnp.minimum(position, 4 - position), 0, 1)
 
 
 def jitter(image: Image, factors: Float[Array, " 2"]) -> Image:

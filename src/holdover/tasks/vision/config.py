@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import SerializeAsAny
+from pydantic import Field, SerializeAsAny
 
 from holdover.config.common import Every
 from holdover.config.schema import (
@@ -10,6 +10,7 @@ from holdover.config.schema import (
     Custom,
     Decay,
     Flag,
+    NonNegative,
     Probability,
     Section,
     plain_or_own,
@@ -25,6 +26,9 @@ class Augment(Section):
     jitter: Probability
     erase: Probability
     zoom: Decay
+    rotate: Annotated[NonNegative, Field(le=180)] = 0.0
+    hue: Annotated[NonNegative, Field(le=0.5)] = 0.0
+    mixup: NonNegative = 0.0
 
 
 class OwnAugment(Augment, Custom):

@@ -32,8 +32,11 @@ IMAGE_OBJECTS = {
 _log = logging.getLogger(__name__)
 
 
-def augmentation_for(config: ImageConfig, context: Context) -> Augmentation:
+def augmentation_for(config: ImageConfig, context: Context, *, mixes: bool = False) -> Augmentation:
+    """`mixes` says that the task's loss calls `Augmentation.mixed`, which mixup needs."""
     section = config.augment
+    if section.mixup and not mixes:
+        raise UserError("augment.mixup: this task cannot blend its targets; set it to 0")
     own = context.part(section, "augment") if isinstance(section, Custom) else None
     return Augmentation(**{key: getattr(section, key) for key in Augment.model_fields}, own=own)
 
