@@ -38,10 +38,15 @@ class ResNet(Classifier):
             raise UserError(f"model.width must be 1 or more, not {self.width}")
         super().__post_init__()
 
-    @nn.compact
     def features(self, images: Images, train: bool = False) -> Features:
+        return self.stages(images, train)[-1].mean(axis=(1, 2), dtype=jnp.float32)
+
+    @nn.compact
+    def stages(self, images: Images, train: bool = False) -> list[Array]:
+        """The maps of the first convolution and of each stage, from the finest to the coarsest."""
         x = _conv(self._checked(images, smallest=8), self.width, *STEMS[self.stem], name="conv1")
         x = BatchNorm(name="bn1")(x, train)
+        maps = [nn.relu(x)]
         if self.stem == "full":
             x = max_pool(x, (3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
         x = nn.relu(x)
@@ -53,7 +58,8 @@ class ResNet(Classifier):
                     bottleneck=self.depth == 50,
                     name=f"layer{stage + 1}_{i}",
                 )(x, train)
-        return x.mean(axis=(1, 2), dtype=jnp.float32)
+            maps.append(x)
+        return maps
 
 
 class Block(nn.Module):
