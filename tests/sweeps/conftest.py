@@ -1,12 +1,18 @@
 import gc
 import json
+import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from holdover.api.training import start_run
 from holdover.config.compose import compose
+from holdover.errors import RunError, StopTraining
+from holdover.runs.folder import RunFolder
+from holdover.runs.metrics import Metric, record
+from holdover.sweeps import launchers
 
 OWN = Path(__file__).parent / "own"
 
@@ -25,9 +31,47 @@ def own():
 
 
 @pytest.fixture(scope="session")
-def job(tiny):
-    """Arguments for jobs whose `env.kwargs.act` says what happens in their second epoch."""
-    return ["--config-dir", OWN, *tiny, "agent=ddpg", "env.id=tripwire:Tripwire-v0"]
+def job():
+    """Arguments for jobs of a user's own task, whose `act` happens in their second epoch."""
+    return ["--config-dir", OWN, "experiment=toy"]
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """Replaces training by a function of (config, epoch) that gives the logged score.
+
+    The function may return a string, which is why the job fails. It gives the requests so far.
+    """
+
+    def install(score_of, metric="score", higher_is_better=True):
+        requests = []
+
+        def run_job(request):
+            requests.append(request)
+            run, config = RunFolder(request.path), request.config
+            if not run.is_run():
+                request.path.mkdir(parents=True)
+                info = record([Metric(metric, higher_is_better)], [metric])
+                run.create(config, {}, info)
+            rows = run.rewind_log(0)
+            try:
+                with run.running(), suppress(StopTraining):
+                    for epoch in range(1, config["epochs"] + 1):
+                        if isinstance(value := score_of(config, epoch), str):
+                            raise RunError(value)
+                        run.append_row(row := {"epoch": epoch, metric: value})
+                        for callback in request.callbacks:
+                            callback(None, row, history=rows)
+                        rows.append(row)
+            except RunError as error:
+                return str(error)
+            return None
+
+        monkeypatch.setattr(launchers, "run_job", run_job)
+        return requests
+
+    monkeypatch.setattr(os, "fsync", lambda _descriptor: None)
+    return install
 
 
 @pytest.fixture(scope="session")

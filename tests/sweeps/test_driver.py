@@ -1,15 +1,18 @@
 import gc
 import shutil
 import signal
+from contextlib import ExitStack
 from pathlib import Path
 
 import jax
 import pytest
 from matplotlib.figure import Figure
 
+import holdover
 from holdover.cli import main
 from holdover.runs.folder import RunFolder
 from holdover.sweeps.plan import SweepFolder
+from holdover.sweeps.proposals import first_batch
 
 
 def statuses(sweep):
@@ -22,7 +25,7 @@ def original(job, tmp_path_factory):
     home = tmp_path_factory.mktemp("stopped")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(home)
-        arguments = [*job, "env.kwargs.act=SIGTERM,nothing", "run_dir=s"]
+        arguments = [*job, "act=SIGTERM,nothing", "run_dir=s"]
         assert main(["train", "-m", *map(str, arguments)]) == 128 + signal.SIGTERM
     return home
 
@@ -31,6 +34,18 @@ def original(job, tmp_path_factory):
 def stopped(original):
     shutil.copy(original / "SIGTERM.json", ".")
     return Path(shutil.copytree(original / "s", "moved"))
+
+
+@pytest.fixture(scope="module")
+def plan_without_code(tiny):
+    return first_batch([*tiny, "seed=0,1"], None)
+
+
+@pytest.fixture
+def planned(plan_without_code):
+    """A sweep that names no code, and of which no job has started."""
+    SweepFolder.at("planned").write(plan_without_code)
+    return Path("planned")
 
 
 def test_a_sweep_is_a_folder_of_ordinary_runs(cli, job, unbroken, assert_same_run):
@@ -44,7 +59,8 @@ def test_a_sweep_is_a_folder_of_ordinary_runs(cli, job, unbroken, assert_same_ru
     assert f"holdover resume {sweep} --trust epochs=4\n" in outcome.err
 
 
-def test_further_seeds_compile_nothing(cli, job, unbroken):
+def test_further_seeds_compile_nothing(cli, tiny):
+    assert cli("train", *tiny).code == 0
     events = []
 
     def listen(event, _seconds, **_):
@@ -52,7 +68,7 @@ def test_further_seeds_compile_nothing(cli, job, unbroken):
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        assert cli("train", "-m", *job, "seed=7,8").code == 0
+        assert cli("train", "-m", *tiny, "seed=7,8").code == 0
         in_sweep = [event for event in events if "backend_compile" in event]
         jax.jit(lambda x: x + 1)(0)
     finally:
@@ -62,18 +78,17 @@ def test_further_seeds_compile_nothing(cli, job, unbroken):
 
 
 def test_failed_jobs_are_listed_and_end_no_others(cli, job):
-    outcome = cli("train", "-m", *job, "env.kwargs.act=raise,exit,nothing", "run_dir=s")
+    outcome = cli("train", "-m", *job, "act=raise,exit,nothing", "run_dir=s")
     listed = outcome.err.partition("Failed:\n")[2].splitlines()
     assert (outcome.code, statuses(Path("s"))["2"]) == (1, "finished")
-    assert "job 0 (env.kwargs.act=raise)" in listed[0]
+    assert "job 0 (act=raise)" in listed[0]
     assert "the rope broke" in listed[0]
     assert "sys.exit(3)" in listed[1]
     assert listed[-2:] == ["  holdover resume s --trust", "error: 2 of 3 jobs failed"]
 
 
-def test_a_resume_is_not_offered_where_it_would_only_diverge_again(cli, job, monkeypatch):
-    monkeypatch.setattr("gymnasium.envs.classic_control.pendulum.angle_normalize", lambda _: 1e18)
-    outcome = cli("train", "-m", *job, "run_dir=s")
+def test_a_resume_is_not_offered_where_it_would_only_diverge_again(cli, job):
+    outcome = cli("train", "-m", *job, "act=diverge", "run_dir=s")
     assert "job 0: training diverged" in outcome.err
     assert "train it anew" in outcome.err
     assert "holdover resume" not in outcome.err
@@ -93,6 +108,16 @@ def test_more_epochs_hold_for_a_job_that_never_started(cli, stopped, assert_same
     first, second = (RunFolder.open(stopped / number) for number in "01")
     assert len(first.rows()) == len(second.rows()) == 3
     assert first.config()["schedule"] == second.config()["schedule"]
+    assert second.config()["schedule"]["horizon"] == 2 * 3  # the first epochs, of three updates
+
+
+def test_a_resume_waits_for_a_job_that_has_outlived_its_driver(cli, stopped, monkeypatch):
+    with ExitStack() as orphan:
+        orphan.enter_context(RunFolder(stopped / "0").lock())
+        monkeypatch.setattr("holdover.sweeps.job.sleep", lambda _seconds: orphan.close())
+        outcome = cli("resume", stopped, "--trust")
+    assert (outcome.code, statuses(stopped)) == (0, {"0": "finished", "1": "finished"})
+    assert "Waiting for" in outcome.err
 
 
 def test_nothing_is_overwritten(cli, job, stopped):
@@ -106,21 +131,49 @@ def test_nothing_is_overwritten(cli, job, stopped):
     assert (stopped / "sweep.json").read_text() == before
 
 
-def test_code_in_a_plan_needs_trust(cli, stopped):
-    assert "env.id=tripwire:Tripwire-v0" in cli("resume", stopped).refusal()
+def test_code_in_a_plan_needs_trust(cli, stopped, planned, edit_plan):
+    assert "task._target_=toy.SPEC" in cli("resume", stopped).refusal()
+    edit_plan(planned, lambda plan: plan["jobs"][1]["config"]["env"].update(id="theirs:Env-v0"))
+    assert "env.id=theirs:Env-v0" in cli("resume", planned).refusal()
+
+
+@pytest.mark.parametrize("name", ["1", "1.log", ".submitit", "sweep.json"])
+def test_a_link_in_a_strangers_sweep_is_not_followed(cli, planned, name):
+    Path("outside").mkdir()
+    shutil.copy(planned / "sweep.json", "outside")
+    (planned / name).unlink(missing_ok=True)
+    (planned / name).symlink_to(Path("outside", name if "." in name else "").resolve())
+    assert "leads out of" in cli("resume", planned).refusal()
+    assert [path.name for path in Path("outside").iterdir()] == ["sweep.json"]
+
+
+def test_a_job_on_another_disk_resumes_with_trust(cli, stopped):
+    (stopped / "0").symlink_to((stopped / "0").rename("disk").resolve())
+    assert cli("resume", stopped, "--trust").code == 0
+    assert RunFolder.open("disk").info()["status"] == "finished"
+
+
+def test_any_legal_name_suits_a_sweep_and_its_jobs(cli, job, unbroken):
+    named = ["hydra.sweep.subdir=${hydra.job.override_dirname}", "run_dir='[2024] a*?{b,c}'"]
+    assert cli("train", "-m", *job, "size=[8,8],[4]", "epochs=1", *named).code == 0
+    sweep = Path("[2024] a*?{b,c}")
+    assert cli("resume", sweep, "--trust", "epochs=2").code == 0
+    for size in ("[8,8]", "[4]"):
+        run = sweep / f"epochs=1,size={size},experiment=toy"
+        assert holdover.load(run, trust=True).params == holdover.load(unbroken, trust=True).params
+
+
+def test_a_plan_nested_without_end_costs_one_line(cli, planned):
+    (planned / "sweep.json").write_text('{"jobs":' + "[" * 100_000 + "]" * 100_000 + "}")
+    assert "nested" in cli("resume", planned).refusal()
 
 
 @pytest.mark.parametrize("options", [{"setup": ["true"]}, {"comment": "a\ntrue"}, {"a\nb": 1}])
-def test_commands_in_a_plan_need_trust(cli, stopped, edit_plan, options):
+def test_commands_in_a_plan_need_trust(cli, planned, edit_plan, options):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-
-    def change(plan):
-        plan["launcher"] = {"name": "submitit_slurm", "options": options}
-        for job in plan["jobs"]:
-            job["config"]["env"]["id"] = "Pendulum-v1"
-
-    edit_plan(stopped, change)
-    assert "add --trust" in cli("resume", stopped).refusal()
+    launcher = {"name": "submitit_slurm", "options": options}
+    edit_plan(planned, lambda plan: plan.update(launcher=launcher))
+    assert "commands to run" in cli("resume", planned).refusal()
 
 
 def test_a_plan_is_not_interpolated(cli, stopped, edit_plan):
@@ -140,6 +193,9 @@ def test_a_plan_is_not_interpolated(cli, stopped, edit_plan):
         (lambda plan: plan.pop("jobs"), "jobs is missing"),
         (lambda plan: plan["jobs"].clear(), "jobs"),
         (lambda plan: plan["jobs"][1].update(folder="../out"), "no place for a run"),
+        (lambda plan: plan["jobs"][1].update(folder="a/../../out"), "no place for a run"),
+        (lambda plan: plan["jobs"][1].update(folder=str(Path("out").resolve())), "no place for"),
+        (lambda plan: plan["jobs"][1].update(folder="a\0b"), "no place for a run"),
         (lambda plan: plan["jobs"][1]["config"].pop("seed"), "seed is missing"),
         (lambda plan: plan["launcher"].update(name="own.Launcher"), "launcher.name"),
     ],
@@ -147,3 +203,4 @@ def test_a_plan_is_not_interpolated(cli, stopped, edit_plan):
 def test_a_damaged_plan_costs_one_line(cli, stopped, edit_plan, change, named):
     edit_plan(stopped, change)
     assert named in cli("resume", stopped, "--trust").refusal()
+    assert not Path("out").exists()

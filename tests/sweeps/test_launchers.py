@@ -9,9 +9,9 @@ import pytest
 
 from holdover.core.checkpoints import Checkpoints
 from holdover.runs.folder import RunFolder
-from holdover.sweeps import shares
+from holdover.sweeps import allocation
 from holdover.sweeps.launchers import relaunched
-from holdover.sweeps.plan import Launcher, SweepFolder
+from holdover.sweeps.plan import Launcher
 
 pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
 pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
@@ -22,40 +22,13 @@ needs_two_cores = pytest.mark.skipif(
     reason="needs two cores that a process can be bound to",
 )
 
-# Runs each task of the array to its end, as a cluster with nothing else to do would.
-SBATCH = """#!/bin/sh
-cp "$1" batch-script
-export SLURM_ARRAY_JOB_ID=7 SLURM_NTASKS=1 SLURM_JOB_NUM_NODES=1 SLURM_PROCID=0 SLURM_NODEID=0
-export SLURM_LOCALID=0
-for task in 0 1; do
-  SLURM_JOB_ID=7$task SLURM_ARRAY_TASK_ID=$task sh -c "sleep 1; bash '$1'" >>slurm.log 2>&1 &
-done
-echo Submitted batch job 7
-"""
-SRUN = '#!/bin/sh\nshift 5\nexec "$@"\n'
-
-
-@pytest.fixture
-def slurm(monkeypatch):
-    """Puts stand-ins for Slurm's commands in front of any real ones."""
-
-    def install(**scripts):
-        Path("bin").mkdir()
-        idle = dict.fromkeys(("sacct", "scancel", "scontrol"), "#!/bin/sh\n")
-        for name, text in {**idle, "sbatch": SBATCH, "srun": SRUN, **scripts}.items():
-            Path("bin", name).write_text(text)
-            Path("bin", name).chmod(0o755)
-        monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
-
-    return install
-
 
 def status(path):
     return RunFolder.open(path).info()["status"]
 
 
 @pytest.mark.parametrize(
-    ("cores", "cards", "at_most", "expected"),
+    ("cores", "gpus", "at_most", "expected"),
     [
         (8, "", 3, [((0, 1), ""), ((2, 3), ""), ((4, 5), "")]),
         (2, "", 9, [((0,), ""), ((1,), "")]),
@@ -63,32 +36,32 @@ def status(path):
         (2, "0123", 2, [((0,), "01"), ((1,), "23")]),
     ],
 )
-def test_shares_are_equal_and_disjoint(cores, cards, at_most, expected):
-    found = shares.share_out(range(cores), list(cards), at_most)
-    assert [(share.cores, "".join(share.cards)) for share in found] == expected
+def test_allocations_are_equal_and_disjoint(cores, gpus, at_most, expected):
+    found = allocation.allocate(range(cores), list(gpus), at_most)
+    assert [(each.cores, "".join(each.gpus)) for each in found] == expected
 
 
-def test_cards_keep_the_names_that_the_user_made_visible(monkeypatch):
-    monkeypatch.setattr(shares, "_count_cards", lambda: 2)
+def test_gpus_keep_the_names_that_the_user_made_visible(monkeypatch):
+    monkeypatch.setattr(allocation, "_count_gpus", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,GPU-ab")
-    assert shares.visible_cards() == ["3", "GPU-ab"]
+    assert allocation.visible_gpus() == ["3", "GPU-ab"]
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    assert shares.visible_cards() == ["0", "1"]
+    assert allocation.visible_gpus() == ["0", "1"]
 
 
 @needs_two_cores
-def test_joblib_shares_the_machine_and_outlives_a_killed_worker(cli, job, monkeypatch):
-    monkeypatch.setattr(shares, "visible_cards", lambda: ["95", "97"])
-    acts = "env.kwargs.act=SIGKILL,look,nothing"
+def test_joblib_divides_the_machine_and_outlives_a_killed_worker(cli, job, monkeypatch):
+    monkeypatch.setattr(allocation, "visible_gpus", lambda: ["95", "97"])
+    acts = "act=SIGKILL,look,nothing"
     outcome = cli(
         "train", "-m", *job, acts, "hydra/launcher=joblib", "hydra.launcher.n_jobs=3", "run_dir=s"
     )
     assert outcome.code == 1
-    assert "job 0 (env.kwargs.act=SIGKILL): its process died of SIGKILL" in outcome.err
+    assert "job 0 (act=SIGKILL): its process died of SIGKILL" in outcome.err
     assert "2 at a time, so that each job has a GPU of its own" in outcome.err
     assert [status("s/1"), status("s/2")] == ["finished", "finished"]
     killed, other = (json.loads(Path(f"{act}.json").read_text()) for act in ("SIGKILL", "look"))
-    assert (killed["cards"], other["cards"]) == ("95", "97")
+    assert [seen["environment"]["CUDA_VISIBLE_DEVICES"] for seen in (killed, other)] == ["95", "97"]
     assert set(killed["cores"]).isdisjoint(other["cores"])
     info = RunFolder.open("s/1").info()
     assert (info["jobs"], info["threads"]) == (2, len(os.sched_getaffinity(0)) // 2)
@@ -100,7 +73,7 @@ def test_joblib_shares_the_machine_and_outlives_a_killed_worker(cli, job, monkey
     [("joblib hydra.launcher.n_jobs=1", signal.SIGTERM), ("submitit_local", signal.SIGINT)],
 )
 def test_a_signal_makes_the_jobs_save_and_stop(cli, spawn, job, tripped, launcher, signum):
-    options = f"hydra/launcher={launcher} env.kwargs.act=wait run_dir=s epochs=999".split()
+    options = f"hydra/launcher={launcher} act=wait run_dir=s epochs=999".split()
     # A driver that reached for an accelerator, and not just the CPU, would fail to find this one.
     env = os.environ | {"JAX_PLATFORMS": "absent"}
     driver = spawn("train", "-m", *job, *options, "device=cpu", env=env, start_new_session=True)
@@ -119,7 +92,7 @@ def test_a_signal_makes_the_jobs_save_and_stop(cli, spawn, job, tripped, launche
 
 
 def test_a_preempted_job_saves_and_carries_on(cli, spawn, job, tripped, assert_same_run):
-    options = ["hydra/launcher=submitit_local", "env.kwargs.act=wait", "run_dir=s", "device=cpu"]
+    options = ["hydra/launcher=submitit_local", "act=wait", "run_dir=s", "device=cpu"]
     # With no checkpoint due before the end, only the one that the signal asks for can be resumed.
     options += ["checkpoint.every=9", "eval.every=9"]
     driver = spawn("train", "-m", *job, *options)
@@ -137,30 +110,6 @@ def test_a_preempted_job_saves_and_carries_on(cli, spawn, job, tripped, assert_s
     assert_same_run("s/0", "alone")
 
 
-def test_slurm_gets_one_array_with_the_ready_settings(cli, job, slurm):
-    slurm()
-    options = ["hydra/launcher=submitit_slurm", "hydra.launcher.partition=short", "run_dir=s"]
-    outcome = cli("train", "-m", *job, "env.kwargs.act=raise,nothing", *options)
-    assert (outcome.code, status("s/0"), status("s/1")) == (1, "failed", "finished")
-    assert "the rope broke" in outcome.err
-    script = Path("batch-script").read_text()
-    for flag in ("array=0-1", "partition=short", "time=240", "signal=USR2@120", "mem=16GB"):
-        assert f"#SBATCH --{flag}" in script
-
-
-def test_a_refused_array_can_be_submitted_again(cli, job, slurm):
-    slurm(sbatch='#!/bin/sh\ncp "$1" batch-script\necho "sbatch: no such partition" >&2\nexit 1\n')
-    options = ["hydra/launcher=submitit_slurm", "hydra.launcher.qos=low", "run_dir=s"]
-    outcome = cli("train", "-m", *job, "seed=0,1", *options)
-    assert outcome.code == 1
-    assert "no such partition" in outcome.err.splitlines()[-1]
-    cli("resume", "s", "--trust", "hydra.launcher.partition=long")
-    script = Path("batch-script").read_text()
-    assert "--partition=long" in script
-    assert "--qos=low" in script
-    assert SweepFolder.at("s").plan().launcher.options["partition"] == "long"
-
-
 def test_another_launcher_drops_the_stored_options():
     stored = Launcher(name="submitit_slurm", options={"partition": "long"})
     changed = relaunched(stored, ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"])
@@ -176,10 +125,11 @@ def test_another_launcher_drops_the_stored_options():
         ("submitit_local hydra.launcher.cpus_per_task=9999", "cpus_per_task"),
         ("submitit_slurm hydra.launcher.nodes=2", "hydra.launcher.nodes has no use"),
         ("submitit_slurm", "no sbatch"),
+        ("submitit_local run_dir=100%accuracy", "as a pattern"),
     ],
 )
-def test_a_launchers_mistake_costs_one_line(cli, tiny, monkeypatch, mistake, named):
-    monkeypatch.setattr(shares, "visible_cards", list)
+def test_a_launchers_mistake_costs_one_line(cli, job, monkeypatch, mistake, named):
+    monkeypatch.setattr(allocation, "visible_gpus", list)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
-    assert named in cli("train", "-m", *tiny, *f"hydra/launcher={mistake}".split()).refusal()
+    assert named in cli("train", "-m", *job, *f"hydra/launcher={mistake}".split()).refusal()
     assert list(Path().iterdir()) == []

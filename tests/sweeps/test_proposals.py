@@ -5,9 +5,17 @@ import pytest
 import yaml
 from hydra.core.config_store import ConfigStore
 
-from holdover.config.compose import make_hydra
+from holdover.config.compose import compose, make_hydra
+from holdover.config.hydra_internals import ConfigLoaderImpl
 from holdover.runs.folder import RunFolder
-from holdover.sweeps.proposals import first_batch
+from holdover.sweeps import checks
+from holdover.sweeps.composing import Composer
+from holdover.sweeps.proposals import first_batch, propose
+
+
+def folder_of(*overrides):
+    propose(composer := Composer(overrides, None))
+    return composer.run_dir
 
 
 def test_cfg_prints_each_job_and_makes_nothing(cli, tiny):
@@ -36,11 +44,11 @@ def test_a_glob_leaves_out_shared_files():
 
 @pytest.mark.parametrize("key", ["run_dir", "hydra.sweep.dir"])
 def test_either_key_names_the_folder(key):
-    assert first_batch([f"{key}=é (1)/${{task}}", "seed=0,1"], None).home == "é (1)/reinforce"
+    assert folder_of(f"{key}=é (1)/${{task}}", "seed=0,1") == "é (1)/reinforce"
 
 
 def test_now_is_one_moment_for_all_jobs():
-    assert first_batch(["run_dir=${now:%f}", "seed=0,1"], None).home.isdigit()
+    assert folder_of("run_dir=${now:%f}", "seed=0,1", "agent=td3,sac").isdigit()
 
 
 def test_subdir_names_the_runs():
@@ -64,6 +72,13 @@ def test_own_launcher_builds_on_the_ready_settings(own):
         ("env.id=Pendulm-v1,Pendulum-v1", "Pendulm"),
         ("seed=range(0,0)", "no jobs"),
         ("seed=interval(0,1)", "INTERVAL"),
+        ("seed=range(100000000)", "100,000,000 jobs, and the limit is 10,000"),
+        ("seed=range(1000) epochs=range(1,1001) batch_size=range(1,1001)", "1,000,000,000 jobs"),
+        ("schedule.base_lr=shuffle(range(0.1,1,1e-9))", "the limit is 10,000"),
+        ("seed=range(0,0) epochs=range(1,100000000)", "no jobs"),
+        ("seed=range(0,5,0)", "has no end"),
+        ("seed=range(inf)", "has no end"),
+        (f"hydra.sweep.subdir={'x' * 253}", "too long"),
         ("run_dir=a,b", "run_dir is for the whole sweep"),
         ("seed=0,1 run_dir=a${seed}", "hydra.sweep.subdir"),
         ("run_dir=a hydra.sweep.dir=b", "give one"),
@@ -97,6 +112,65 @@ def test_a_missing_extra_is_named(cli, monkeypatch, name, extra):
 def test_a_search_hears_each_jobs_main_metric(cli, job):
     assert cli("train", "-m", *job, "hydra/sweeper=halving", "run_dir=s").code == 0
     runs = [RunFolder.open(f"s/{number}") for number in range(3)]
-    returns = [run.rows()[-1]["return"] for run in runs]
+    returns = [run.rows()[-1]["score"] for run in runs]
     assert json.loads(Path("s/heard.json").read_text()) == returns
     assert runs[2].config()["seed"] == (2 if returns[0] > returns[1] else 3)
+
+
+DIVERGED = "training diverged in epoch 1"
+
+
+@pytest.mark.parametrize(
+    ("options", "best", "warning"),
+    [
+        ([], "x=0.3", "direction is set to maximize, since higher is better for score"),
+        (["best_by=cost"], "x=0.3", None),
+        (["hydra.sweeper.direction=minimize"], "x=0.9", "looks for the worst"),
+    ],
+)
+def test_a_plugin_follows_the_metric_and_outlives_a_diverged_trial(
+    cli, job, scripted, options, best, warning
+):
+    sign = -1 if "best_by=cost" in options else 1
+    scripted(lambda c, _: DIVERGED if c["x"] == 2 else -sign * abs(c["x"] - 0.3))
+    outcome = cli("train", "-m", *job, "hydra/sweeper=like_optuna", "run_dir=s", *options)
+    assert outcome.err.endswith("error: 1 of 4 jobs failed\n")
+    assert json.loads(Path("s/best.json").read_text()) == best
+    assert warning in outcome.err if warning else "warning" not in outcome.err
+
+
+def test_values_written_into_a_composed_config_give_what_hydra_composes():
+    swept = [
+        "optimizer=adam,sgd",
+        "agent.hidden=[8,8],[4]",
+        "env.kwargs={g:1},{m:2}",
+        "seed=3,4",
+        "batch_size=${seed}",
+        "eval.episodes=${batch_size},7",
+    ]
+    jobs = first_batch(["experiment=pendulum", *swept], None).jobs
+    assert len(jobs) == 32
+    for job in jobs[3::7]:
+        alone = compose(["experiment=pendulum", "batch_size=${seed}", *job.label.split()])
+        assert job.config == alone
+
+
+@pytest.mark.parametrize(
+    ("swept", "built"),
+    [("seed=range(200)", ["seed=0"]), ("x=range(200)", ["x=0", "x=199"])],
+)
+def test_200_jobs_are_composed_and_built_a_few_times(own, monkeypatch, swept, built):
+    calls, load = [], ConfigLoaderImpl.load_sweep_config
+    monkeypatch.setattr(
+        ConfigLoaderImpl, "load_sweep_config", lambda *a: calls.append(a) or load(*a)
+    )
+    jobs = first_batch(["experiment=toy", swept], own).jobs
+    assert (len(jobs), len(calls)) == (200, 1)
+    assert [job.label for job in checks.representatives(jobs)] == built
+
+
+def test_every_combination_of_names_is_built(own):
+    jobs = first_batch(["experiment=toy", "act=a,b", "size=[1],[1,1]", "x=2,1,3,2.5"], own).jobs
+    labels = {job.label for job in checks.representatives(jobs)}
+    names = {f"act={act} size={size} x=2" for act in "ab" for size in ("[1]", "[1,1]")}
+    assert labels == names | {"act=a size=[1] x=1", "act=a size=[1] x=3"}

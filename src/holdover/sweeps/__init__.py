@@ -1,9 +1,13 @@
-"""Sweeps. A Hydra sweeper proposes jobs; they are checked, stored as a plan, and launched from it.
+"""Sweeps. A sweeper proposes jobs; they are checked, stored as a plan, and launched from it.
 
-proposals   overrides -> batches of jobs         launchers   which engine, with which settings
-checks      mistakes, found before any job       pool        joblib's workers
-plan        sweep.json                           cluster     submitit's executors
-driver      start and resume                     slots       one loop over both engines
-summary     what the sweep prints                shares      cores and GPUs for each slot
-job         what a worker does
+Planning                                         Running
+composing      overrides -> a job's config       driver       start and resume
+grid           every combination, and the limit  launchers    which engine, with which options
+until_decided  seeds in rounds, by `sequential`  supervisor   one loop over both engines
+search         trials, `sampling` and `pruning`  pool         joblib's workers
+plugins        any other Hydra sweeper           cluster      submitit's executors, with `slurm`
+proposals      the plan for the first round      allocation   cores and GPUs for each worker
+checks         mistakes, found before any job    job          what a worker does
+plan           sweep.json                        summary      what the sweep prints
+scores         a job's main metric               evaluation   `holdover eval SWEEP`
 """

@@ -1,7 +1,11 @@
-"""`hydra/launcher=submitit_slurm` and `submitit_local`: a process for each job, which requeues."""
+"""`hydra/launcher=submitit_slurm` and `submitit_local`: a process for each job, which requeues.
+
+This is the only module that uses submitit's private names.
+"""
 
 import functools
 import os
+import re
 import shlex
 import signal
 import sys
@@ -13,14 +17,18 @@ from pathlib import Path
 from typing import Any
 
 import submitit
-from submitit.core.utils import FailedJobError, UncompletedJobError
+from submitit.core.utils import UncompletedJobError
 
-from holdover.errors import Interrupted, RunError, blame
-from holdover.sweeps.job import Order, attempt
-from holdover.sweeps.shares import Share
-from holdover.sweeps.slots import Ended, Running, handling, spawning, supervise
+from holdover.errors import Interrupted, RunError, UserError, blame
+from holdover.sweeps import slurm
+from holdover.sweeps.allocation import Allocation
+from holdover.sweeps.job import JobRequest, run_job, set_up_worker
+from holdover.sweeps.plan import SUBMITIT_FOLDER
+from holdover.sweeps.supervisor import OnEnd, RunningJob, handling, spawning, supervise
 
-_SECONDS_FOR_NOTICE = 2  # a pre-emption is SIGTERM and then the notice; a cancellation has none
+_SECONDS_FOR_NOTICE = 2  # a pre-emption is SIGTERM and then a notice; a cancellation has no notice
+_LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize
+_PATTERNS = {"slurm": r"[%\\\n]", "local": r"%[jtAa]"}  # what each would replace in a log's path
 
 
 def make_executor(cluster: str, options: Mapping[str, Any], folder: Path) -> submitit.Executor:
@@ -36,59 +44,75 @@ def make_executor(cluster: str, options: Mapping[str, Any], folder: Path) -> sub
     return executor
 
 
+def check_executor(cluster: str, options: Mapping[str, Any], sweep: Path) -> None:
+    """Refuses options that submitit does not take, and a folder where it would lose its files."""
+    with tempfile.TemporaryDirectory() as scratch, blame("hydra.launcher"):
+        make_executor(cluster, options, Path(scratch))
+    if "submitit_folder" not in options and (found := re.search(_PATTERNS[cluster], str(sweep))):
+        raise UserError(
+            f"run_dir: submitit would read the {found[0]!r} in {sweep} as a pattern; "
+            "choose another folder, or set hydra.launcher.submitit_folder"
+        )
+
+
 def run_on_slurm(
-    orders: Sequence[Order], options: Mapping[str, Any], sweep: Path, ended: Ended
+    options: Mapping[str, Any], sweep: Path, requests: Sequence[JobRequest], on_end: OnEnd
 ) -> None:
     executor = make_executor("slurm", options, _work_folder(options, sweep))
 
     @functools.cache
-    def array() -> dict[Path, Running]:
-        with blame("hydra.launcher: Slurm took no job", RunError):
-            jobs = executor.map_array(_Requeued(None, 1), orders)
-        return {order.path: _Submitted(job) for order, job in zip(orders, jobs, strict=True)}
+    def array(number: int) -> list[RunningJob]:
+        part = requests[number * _LARGEST_ARRAY :][:_LARGEST_ARRAY]
+        with blame("hydra.launcher: Slurm took no job", RunError), slurm.submitting():
+            jobs = executor.map_array(_Requeueing(None, 1), part)
+        states = slurm.JobStates(jobs[0].job_id.partition("_")[0])
+        return [_SlurmJob(job, states) for job in jobs]
 
-    supervise(orders, [lambda order: array()[order.path]] * len(orders), ended)
+    def start(index: int, _request: JobRequest) -> RunningJob:
+        return array(index // _LARGEST_ARRAY)[index % _LARGEST_ARRAY]
+
+    supervise(requests, [functools.partial(start, i) for i in range(len(requests))], on_end)
 
 
 def run_locally(
-    orders: Sequence[Order],
-    shares: Sequence[Share],
+    allocations: Sequence[Allocation],
     options: Mapping[str, Any],
     sweep: Path,
-    ended: Ended,
+    requests: Sequence[JobRequest],
+    on_end: OnEnd,
 ) -> None:
     executor = make_executor("local", options, _work_folder(options, sweep))
+    at_once = min(len(allocations), len(requests))
 
-    def begin(share: Share, order: Order) -> Running:
+    def start(allocation: Allocation, request: JobRequest) -> RunningJob:
         with spawning():
-            return _Local(executor.submit(_Requeued(share, len(shares)), order))
+            return _LocalJob(executor.submit(_Requeueing(allocation, at_once), request))
 
-    supervise(orders, [functools.partial(begin, share) for share in shares], ended)
+    supervise(requests, [functools.partial(start, each) for each in allocations], on_end)
 
 
 def _work_folder(options: Mapping[str, Any], sweep: Path) -> Path:
-    """A new one each time, because submitit unpickles what it finds there."""
+    """A new folder each time, because submitit unpickles what it finds there."""
     if "submitit_folder" in options:
         return Path(options["submitit_folder"])
-    (sweep / ".submitit").mkdir(exist_ok=True)
-    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=sweep / ".submitit"))
+    parent = sweep / SUBMITIT_FOLDER
+    parent.mkdir(exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
 
 
-class _Requeued(submitit.helpers.Checkpointable):
-    """On notice, submitit would requeue and exit at once. This lets the run save first."""
+class _Requeueing(submitit.helpers.Checkpointable):
+    """Runs a job, which saves on Slurm's notice before submitit requeues it."""
 
-    def __init__(self, share: Share | None, jobs: int) -> None:
-        self.share, self.jobs = share, jobs
+    def __init__(self, allocation: Allocation | None, at_once: int) -> None:
+        self.allocation, self.at_once = allocation, at_once
 
-    def __call__(self, order: Order) -> str | None:
-        if self.share:
-            self.share.take()
+    def __call__(self, request: JobRequest) -> str | None:
         notice, noticed, working = submitit.JobEnvironment._usr_sig(), False, True
 
         def on_notice(_signum: int, _frame: object) -> None:
             nonlocal noticed
             noticed = True
-            signal.raise_signal(signal.SIGTERM)  # which the training loop puts off until it saves
+            signal.raise_signal(signal.SIGTERM)  # the training loop puts this off until it saves
 
         def on_sigterm(signum: int, _frame: object) -> None:
             if working:
@@ -96,42 +120,56 @@ class _Requeued(submitit.helpers.Checkpointable):
 
         with handling(signal.SIGTERM, on_sigterm), handling(notice, on_notice) as requeue:
             try:
-                return attempt(order, self.jobs)
+                set_up_worker(self.allocation)
+                return run_job(request, self.at_once)
             except Interrupted:
                 working = False
             time.sleep(0 if noticed else _SECONDS_FOR_NOTICE)
             if noticed:
                 requeue(notice, None)
-            sys.exit(128 + signal.SIGTERM)  # with no result, for Slurm itself may requeue it
+            sys.exit(128 + signal.SIGTERM)  # it leaves no result, as Slurm itself may requeue it
 
 
-class _Submitted:
-    def __init__(self, job: submitit.Job[str | None]) -> None:
-        self._job, self._cancelled = job, False
-
-    def done(self) -> bool:
-        return self._cancelled or self._job.done()
-
-    def cause(self) -> str | None:
+def _failure(job: submitit.Job[str | None], state: str) -> str | None:
+    # Without a result, submitit would wait for as long as it believes the job to be alive.
+    if job.paths.result_pickle.exists():
         try:
-            return self._job.result()
-        except (FailedJobError, UncompletedJobError) as error:
+            return job.result()
+        except UncompletedJobError as error:
             if "timed-out too many times" in str(error):
                 return "it ran out of time too often; raise hydra.launcher.timeout_min"
-            return self._lost()
+    return f"its process ended early ({state}); see {job.paths.stdout.parent}"
+
+
+class _SlurmJob:
+    def __init__(self, job: submitit.Job[str | None], states: slurm.JobStates) -> None:
+        self._job, self._states, self._cancelled = job, states, False
+
+    def done(self) -> bool:
+        job = self._job
+        return (
+            self._cancelled or job.paths.result_pickle.exists() or self._states.is_over(job.job_id)
+        )
+
+    def failure(self) -> str | None:
+        with suppress(OSError):  # listing a folder makes NFS forget that a file was missing
+            next(self._job.paths.folder.iterdir(), None)
+        return _failure(self._job, self._states.state(self._job.job_id))
 
     def stop(self) -> None:
         self._job.cancel(check=False)
         self._cancelled = True
 
-    def _lost(self) -> str:
-        return f"its process ended early ({self._job.state}); see {self._job.paths.stdout.parent}"
 
+class _LocalJob:
+    def __init__(self, job: submitit.Job[str | None]) -> None:
+        self._job = job
 
-class _Local(_Submitted):
-    def cause(self) -> str | None:
-        # On one machine, a result that is not there will not come.
-        return super().cause() if self._job.paths.result_pickle.exists() else self._lost()
+    def done(self) -> bool:
+        return self._job.done()
+
+    def failure(self) -> str | None:
+        return _failure(self._job, self._job.state)
 
     def stop(self) -> None:
         """The job's controller passes SIGTERM on, whereas `cancel` leaves one second to save."""

@@ -1,202 +1,212 @@
 """Starting a sweep, and finishing one."""
 
-import logging
 import math
 import shutil
 import signal
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from holdover.api.training import claim_folder, for_resume
-from holdover.config import user_code
-from holdover.config.compose import parse
-from holdover.config.schema import validate
+from holdover.api.training import claim_folder
 from holdover.errors import RunError, UserError
 from holdover.report.progress import say
 from holdover.report.summary import typed
 from holdover.sweeps import summary
-from holdover.sweeps.checks import checked, naming
-from holdover.sweeps.job import Order
-from holdover.sweeps.launchers import check_launcher, commands_in, launch, relaunched
-from holdover.sweeps.plan import Job, Plan, SweepFolder, folder_fault
-from holdover.sweeps.proposals import Batch, no_jobs, propose
-from holdover.sweeps.slots import handling, interrupt
-from holdover.tasks.lookup import spec_of
+from holdover.sweeps.amendments import amend_plan, require_trust
+from holdover.sweeps.checks import check_jobs, validated
+from holdover.sweeps.composing import Composer, refuse_folders
+from holdover.sweeps.grid import no_jobs
+from holdover.sweeps.job import JobRequest, has_diverged
+from holdover.sweeps.launchers import check_launcher, open_launcher
+from holdover.sweeps.plan import Job, SweepFolder, SweepPlan
+from holdover.sweeps.plugins import run_sweeper
+from holdover.sweeps.proposals import NextRound, conclusion, is_plugin, next_round_of, propose
+from holdover.sweeps.pruning import Pruner
+from holdover.sweeps.scores import metric_of, score
+from holdover.sweeps.supervisor import Launch, handling, interrupt
+
+_GOALS = ("stop_at", "early_stop")  # a finished job trains on once a resume changes one of these
 
 
 def start_sweep(overrides: Sequence[str], config_dir: Path | None = None) -> SweepFolder:
-    """Runs a new sweep. Its folder appears only once its first batch has passed all checks."""
-    driver: _Driver | None = None
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stack.enter_context(_sweepers_heard())
-
-        def answer(batch: Batch) -> list[float]:
-            nonlocal driver
-            earlier = driver.plan.jobs if driver else []
-            if fault := folder_fault([*earlier, *batch.jobs]):
-                raise UserError(f"hydra.sweep.subdir: {fault}; try '${{hydra.job.num}}'")
-            if driver:
-                jobs = checked(batch.jobs, batch.launcher)
-                driver.store(driver.plan.model_copy(update={"jobs": [*earlier, *jobs]}))
-            else:
-                driver = _create(batch, config_dir, stack)
-                stack.enter_context(driver.reporting())
-                stack.callback(_keep_findings, scratch, driver.sweep)
-            return driver.run(driver.plan.jobs[len(earlier) :])
-
-        propose(overrides, config_dir, scratch, answer)
-    if driver is None:
-        raise no_jobs()
+    """Runs a new sweep. Its folder appears only once its first round has passed all checks."""
+    composer = Composer(overrides, config_dir)
+    if is_plugin(composer):
+        return _start_plugin(composer)
+    plan, examples, next_round = propose(composer)
+    with _created(plan, examples, composer.run_dir) as driver:
+        driver.finish(next_round)
     return driver.sweep
 
 
 def resume_sweep(path: str | Path, overrides: Sequence[str], *, trust: bool = False) -> SweepFolder:
-    """Finishes the jobs in a sweep's plan. `overrides` hold for every job, and from now on."""
-    sweep = SweepFolder.at(path)
+    """Finishes a sweep's jobs and its further rounds. `overrides` hold for every job."""
+    sweep = SweepFolder.at(path, trust=trust)
     with sweep.lock():
-        plan = _amended(sweep.plan(), overrides)
-        _require_trust(plan, Path(path), trust=trust)
-        for job in plan.jobs:
-            with naming(job):
-                _refuse_shortening(sweep, job, overrides)
-        driver = _Driver(sweep, plan, trust=trust)
-        if unfinished := [job for job in plan.jobs if not driver.is_finished(job)]:
-            check_launcher(plan.launcher, [job.config for job in unfinished])
+        plan = sweep.plan()
+        require_trust(plan, Path(path), trust=trust)
+        plan = amend_plan(sweep, plan, overrides)
+        require_trust(plan, Path(path), trust=trust)
+        next_round = next_round_of(plan, trust=trust)
+        driver = _Driver(sweep, plan)
+        if unfinished := driver.unfinished():
+            check_launcher(plan.launcher, [job.config for job in unfinished], sweep.path)
         driver.store(plan)
-        with driver.reporting():
-            driver.run(unfinished)
+        with driver.driving():
+            driver.finish(next_round)
     return sweep
 
 
 class _Driver:
     """Runs the jobs of a sweep whose lock is held."""
 
-    def __init__(self, sweep: SweepFolder, plan: Plan, *, trust: bool) -> None:
-        self.sweep, self.plan, self._trust = sweep, plan, trust
-        self._failed: dict[str, str] = {}
+    def __init__(self, sweep: SweepFolder, plan: SweepPlan) -> None:
+        self.sweep, self.plan = sweep, plan
+        self._failures: dict[str, str] = {}  # by folder, of those that no sweeper has counted
+        self._answer: str | None = None
+        self._workers = ExitStack()
+        self._launch: Launch | None = None
 
-    def store(self, plan: Plan) -> None:
+    def store(self, plan: SweepPlan) -> None:
+        self.sweep.refuse_links(plan.jobs[len(self.plan.jobs) :])
         self.sweep.write(plan)
         self.plan = plan
 
-    def is_finished(self, job: Job) -> bool:
-        run = self.sweep.run(job)
-        with suppress(UserError):  # a damaged run is unfinished, and will say why when it is tried
-            finished = run.info().get("status") == "finished"
-            done = run.config()
-            has_same_goal = done.get("stop_at") == job.config.get("stop_at")
-            return finished and has_same_goal and done.get("epochs", 0) >= job.config["epochs"]
-        return False
+    def unfinished(self) -> list[Job]:
+        return [job for job in self.plan.jobs if not (job.failure or self._is_finished(job))]
 
-    def run(self, jobs: Sequence[Job]) -> list[float]:
-        """Each job's main metric. A failed job's is NaN, since an error would end a search."""
+    def finish(self, next_round: NextRound | None) -> None:
+        """Runs the unfinished jobs, and then each further round."""
+        self.run(self.unfinished())
+        while next_round and self._count_failures():
+            known = len(self.plan.jobs)
+            self.store(next_round(self.sweep, self.plan))
+            if len(self.plan.jobs) == known:
+                self._answer = conclusion(self.sweep, self.plan)
+                if self._answer is None:
+                    raise RunError("too few jobs have a score for the sweep to find an answer")
+                return
+            self.run([job for job in self.plan.jobs[known:] if not job.failure])
+
+    def run(self, jobs: Sequence[Job]) -> None:
+        if not jobs:
+            return
         plan, sweep = self.plan, self.sweep
-        config_dir = Path(plan.config_dir) if plan.config_dir else None
         by_path = {sweep.run(job).path: job for job in jobs}
-        orders = [
-            Order(path, job.config, plan.amendments, config_dir, self._trust)
-            for path, job in by_path.items()
-        ]
         count = len(plan.jobs) - len(jobs)
 
-        def ended(order: Order, cause: str | None) -> None:
+        def on_end(request: JobRequest, failure: str | None) -> None:
             nonlocal count
-            job, count = by_path[order.path], count + 1
-            if cause:
-                self._failed[job.folder] = cause
-            summary.say_ended(job, sweep.run(job), cause, count, len(plan.jobs))
+            job, count = by_path[request.path], count + 1
+            if failure:
+                self._failures[job.folder] = failure
+            summary.say_ended(job, sweep.run(job), failure, count, len(plan.jobs))
 
-        if orders:
-            size = f"{len(orders)} job{'s' * (len(orders) > 1)}"
-            say(f"Running {size} in {typed(sweep.path)}, with the {plan.launcher.name} launcher")
-            launch(plan, orders, sweep.path, ended)
-        return [
-            math.nan if job.folder in self._failed else summary.result(sweep.run(job))[1]
-            for job in jobs
-        ]
+        size = f"{len(jobs)} job{'s' * (len(jobs) > 1)}"
+        say(f"Running {size} in {typed(sweep.path)}, with the {plan.launcher.name} launcher")
+        self._launch = self._launch or self._workers.enter_context(open_launcher(plan, sweep.path))
+        self._launch(list(map(self._request, jobs)), on_end)
+
+    def score(self, job: Job) -> float:
+        run = self.sweep.run(job)
+        return math.nan if job.folder in self._failures else score(run, metric_of(run))
 
     @contextmanager
-    def reporting(self) -> Iterator[None]:
-        """Has the last word however the block ends, and makes a failed job the sweep's failure."""
+    def driving(self) -> Iterator[None]:
+        """Prints the closing words however the block ends, and fails if a job is left failed."""
         try:
-            with handling(signal.SIGTERM, interrupt):
+            with handling(signal.SIGTERM, interrupt), self._workers:
                 yield
         finally:
-            finished = sum(map(self.is_finished, self.plan.jobs))
-            summary.say_closing(self.sweep, self.plan, finished, self._failed)
-        if self._failed:
-            raise RunError(f"{len(self._failed)} of {len(self.plan.jobs)} jobs failed")
+            finished = sum(map(self._is_finished, self.plan.jobs))
+            summary.say_closing(self.sweep, self.plan, finished, self._failures, self._answer)
+        if self._failures:
+            raise RunError(f"{len(self._failures)} of {len(self.plan.jobs)} jobs failed")
 
+    def _request(self, job: Job) -> JobRequest:
+        plan, search = self.plan, self.plan.search
+        config_dir = Path(plan.config_dir) if plan.config_dir else None
+        run, pruners = self.sweep.run(job), []
+        if search and search.metric and search.medians:
+            pruners.append(Pruner(run, search.metric, search.medians, job.config["epochs"]))
+        return JobRequest(run.path, job.config, plan.amendments, config_dir, run.trust, pruners)
 
-def _create(batch: Batch, config_dir: Path | None, stack: ExitStack) -> _Driver:
-    if batch.home:
-        SweepFolder.at(batch.home).refuse_if_taken()
-    plan = Plan(
-        launcher=batch.launcher,
-        width=len(batch.jobs),
-        config_dir=str(config_dir) if config_dir else None,
-        amendments=[],
-        jobs=checked(batch.jobs, batch.launcher),
-    )
-    experiments = {job.config["experiment"] or job.config["task"] for job in plan.jobs}
-    label = f"{experiments.pop()}-sweep" if len(experiments) == 1 else "sweep"
-    sweep = SweepFolder.at(batch.home or claim_folder(label))
-    stack.enter_context(sweep.lock())
-    sweep.refuse_if_taken()
-    sweep.write(plan)
-    return _Driver(sweep, plan, trust=True)
+    def _count_failures(self) -> bool:
+        """Makes the round's failures part of its results, and says whether the sweep may go on.
 
+        A search survives any failed trial. To until_decided only a divergence is a result: it
+        waits for a resume after any other failure, since a missing seed could tilt the answer.
+        """
+        if self.plan.decision and not all(map(has_diverged, self._failures.values())):
+            return False
+        failures, self._failures = self._failures, {}
+        jobs = [
+            job.model_copy(update={"failure": failures.get(job.folder, job.failure)})
+            for job in self.plan.jobs
+        ]
+        self.plan = self.plan.model_copy(update={"jobs": jobs})
+        return True
 
-def _amended(plan: Plan, overrides: Sequence[str]) -> Plan:
-    """No part of the stored plan passes through Hydra."""
-    for_launcher, amendments = [], {parse(text).key_or_group: text for text in plan.amendments}
-    for text in overrides:
-        key = parse(text).key_or_group
-        if key == "hydra/launcher" or key.startswith("hydra.launcher."):
-            for_launcher.append(text)
-        else:
-            amendments[key] = text
-    jobs = []
-    for job in plan.jobs:
-        kind = spec_of(job.config)
-        config = for_resume(kind, job.config, list(amendments.values()))
-        jobs.append(job.model_copy(update={"config": validate(kind.config, config).plain()}))
-    launcher = relaunched(plan.launcher, for_launcher)
-    changes = {"jobs": jobs, "amendments": list(amendments.values()), "launcher": launcher}
-    return plan.model_copy(update=changes)
-
-
-def _require_trust(plan: Plan, name: Path, *, trust: bool) -> None:
-    for job in plan.jobs:
-        user_code.require_trust(job.config, name, trust=trust)
-    if not trust and (option := next(commands_in(plan.launcher), None)):
-        raise UserError(f"{name} may name commands to run ({option}); if you trust it, add --trust")
-
-
-def _refuse_shortening(sweep: SweepFolder, job: Job, overrides: Sequence[str]) -> None:
-    done, wanted = len(sweep.run(job).rows()), job.config["epochs"]
-    if done > wanted and any(parse(text).key_or_group == "epochs" for text in overrides):
-        raise UserError(f"epochs: the run is past {wanted}; give {done} or more")
-
-
-def _keep_findings(scratch: Path, sweep: SweepFolder) -> None:
-    """What the sweeper wrote, such as a search's best trial. sweep.json replaces multirun.yaml."""
-    for entry in scratch.iterdir():
-        if entry.name != "multirun.yaml" and not (sweep.path / entry.name).exists():
-            shutil.move(entry, sweep.path)
+    def _is_finished(self, job: Job) -> bool:
+        run = self.sweep.run(job)
+        with suppress(UserError):  # a damaged run is unfinished, and will say why when it is tried
+            if run.info().get("status") == "finished":
+                done = run.config()
+                has_same_goal = all(done.get(key) == job.config.get(key) for key in _GOALS)
+                return has_same_goal and done.get("epochs", 0) >= job.config["epochs"]
+        return False
 
 
 @contextmanager
-def _sweepers_heard() -> Iterator[None]:
-    """Hydra's search plugins announce their results in a log."""
-    log, handler = logging.getLogger("hydra_plugins"), logging.StreamHandler(sys.stderr)
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)
+def _created(plan: SweepPlan, examples: Sequence[Job], run_dir: str | None) -> Iterator[_Driver]:
+    """The driver of a new sweep, once no mistake has been found in the examples of its jobs."""
+    if run_dir:
+        SweepFolder.at(run_dir).refuse_if_taken()
+    check_jobs(examples, plan.launcher, SweepFolder.at(run_dir or ".").path)
+    parts = {"jobs": plan.jobs, "reserve": plan.reserve}
+    plan = plan.model_copy(update={key: list(map(validated, jobs)) for key, jobs in parts.items()})
+    sweep = SweepFolder.at(run_dir or claim_folder(_label(examples)), trust=True)
+    with sweep.lock():
+        sweep.refuse_if_taken()
+        driver = _Driver(sweep, plan)
+        driver.store(plan)
+        with driver.driving():
+            yield driver
+
+
+def _label(jobs: Sequence[Job]) -> str:
+    names = [job.config["experiment"] or job.config["task"] for job in jobs]
+    is_one = isinstance(names[0], str) and names.count(names[0]) == len(names)
+    return f"{names[0]}-sweep" if is_one else "sweep"
+
+
+def _start_plugin(composer: Composer) -> SweepFolder:
+    driver: _Driver | None = None
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+
+        def run(jobs: list[Job]) -> list[float]:
+            nonlocal driver
+            if driver:
+                refuse_folders([*driver.plan.jobs, *jobs])
+                check_jobs(jobs, driver.plan.launcher, driver.sweep.path)
+                planned = [*driver.plan.jobs, *map(validated, jobs)]
+                driver.store(driver.plan.model_copy(update={"jobs": planned}))
+            else:
+                driver = stack.enter_context(_created(composer.plan(jobs), jobs, composer.run_dir))
+                stack.callback(_keep_findings, scratch, driver.sweep)
+            driver.run(driver.plan.jobs[-len(jobs) :])
+            return list(map(driver.score, jobs))
+
+        run_sweeper(composer, scratch, run)
+    if driver is None:
+        raise no_jobs()
+    return driver.sweep
+
+
+def _keep_findings(scratch: Path, sweep: SweepFolder) -> None:
+    """Keeps what the sweeper wrote, such as its best trial. sweep.json replaces multirun.yaml."""
+    for entry in scratch.iterdir():
+        if entry.name != "multirun.yaml" and not (sweep.path / entry.name).exists():
+            shutil.move(entry, sweep.path)

@@ -1,39 +1,49 @@
-"""What a worker does. JAX is imported late, after the worker has taken its share of the machine."""
+"""What a worker does. JAX is imported late, after the worker has taken its part of the machine."""
 
 import gc
 import os
 import traceback
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from time import sleep
 from typing import Any
 
 from holdover.errors import RunError, UserError, blame
+from holdover.report.progress import say
 from holdover.report.summary import without_summaries
 from holdover.runs.folder import RunFolder
+from holdover.sweeps.allocation import Allocation
 
 
 @dataclass(frozen=True)
-class Order:
+class JobRequest:
     """All that it takes to finish one job, in any process and from any state of its folder."""
 
     path: Path
-    config: dict[str, Any]  # for a start
-    amendments: list[str]  # for a resume
+    config: dict[str, Any]  # with which the run starts
+    amendments: list[str]  # with which a run that has started resumes
     config_dir: Path | None
     trust: bool
+    callbacks: Sequence[Callable[..., None]] = ()
 
 
-def attempt(order: Order, jobs: int = 1) -> str | None:
-    """Starts the job or carries it on, as one of `jobs` on the machine. Returns why it failed."""
-    from holdover.api.training import resume_run, start_run
+def set_up_worker(allocation: Allocation | None) -> None:
+    """Prepares a new process. It keeps compiled code for its own CPU, and not for the driver's."""
+    if allocation:
+        allocation.apply()
+    from holdover.data.files import cache_folder
+    from holdover.machine.compiled_code import keep_compiled_code
 
+    keep_compiled_code(cache_folder())
+
+
+def run_job(request: JobRequest, at_once: int = 1) -> str | None:
+    """Starts or resumes the job, as one of `at_once` on this machine. Returns why it failed."""
     try:
         with without_summaries(), blame("training stopped", RunError):
-            if RunFolder(order.path).is_run():
-                resume_run(order.path, order.amendments, {}, trust=order.trust, jobs=jobs)
-            else:
-                entries = order.config | {"run_dir": str(order.path)}
-                start_run(entries, {}, config_dir=order.config_dir, jobs=jobs)
+            _train(request, at_once)
     except (UserError, RunError) as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             traceback.print_exc()
@@ -41,6 +51,41 @@ def attempt(order: Order, jobs: int = 1) -> str | None:
     except SystemExit as error:
         return f"the job called sys.exit({error.code!r})"
     finally:
-        # A job's figures are cycles of few objects and many bytes, which Python is slow to collect.
+        # A job's plots are cycles of few objects and many bytes, which Python is slow to collect.
         gc.collect()
     return None
+
+
+def _train(request: JobRequest, at_once: int) -> None:
+    """A job can outlive a killed driver, so another process may still be training this run."""
+    from holdover.api.training import resume_run, start_run
+
+    run = RunFolder(request.path)
+    common: dict[str, Any] = {"objects": {}, "jobs": at_once, "callbacks": request.callbacks}
+    if not run.is_run():
+        entries = request.config | {"run_dir": str(run.path)}
+        try:
+            start_run(entries, config_dir=request.config_dir, **common)
+            return
+        except UserError:
+            was_taken = _is_locked(run) or (run.is_run() and run.info()["status"] != "failed")
+            if not was_taken:
+                raise
+    if _is_locked(run):
+        say(f"Waiting for the process that is still writing {run.path}")
+    while _is_locked(run):
+        sleep(1)
+    resume_run(run.path, request.amendments, trust=request.trust, **common)
+
+
+def _is_locked(run: RunFolder) -> bool:
+    try:
+        with run.lock() if run.path.is_dir() else nullcontext():
+            return False
+    except UserError as error:
+        return isinstance(error.__cause__, TimeoutError)
+
+
+def has_diverged(failure: str) -> bool:
+    """Whether the job would fail in the same way if it were resumed."""
+    return failure.startswith("training diverged")

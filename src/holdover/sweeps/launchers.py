@@ -7,12 +7,12 @@ killed worker or stop a queued job, so the engines are driven from here.
 import json
 import logging
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.hydra import Hydra
 from hydra.core.config_store import ConfigStore
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -25,12 +25,14 @@ from holdover.config.compose import (
     one_line_errors,
     resolving,
 )
-from holdover.errors import NO_GPU, UserError, blame
+from holdover.config.hydra_internals import Hydra
+from holdover.errors import NO_GPU, UserError
 from holdover.runs.provenance import usable_cores
-from holdover.sweeps import shares
-from holdover.sweeps.job import Order, attempt
-from holdover.sweeps.plan import Launcher, Plan
-from holdover.sweeps.slots import Ended
+from holdover.sweeps import allocation
+from holdover.sweeps.allocation import Allocation
+from holdover.sweeps.job import JobRequest, run_job
+from holdover.sweeps.plan import Launcher, SweepPlan
+from holdover.sweeps.supervisor import Launch, OnEnd
 
 _NAMES = {
     "BasicLauncher": "basic",
@@ -39,20 +41,28 @@ _NAMES = {
     "SlurmLauncher": "submitit_slurm",
 }
 _LOCAL = ("submitit_folder", "timeout_min", "cpus_per_task", "gpus_per_node", "stderr_to_stdout")
-_USED = {"basic": (), "joblib": ("n_jobs",), "submitit_local": _LOCAL}  # Slurm uses all but two
-_ONE_PROCESS = ("nodes", "tasks_per_node")
+_USED = {"basic": (), "joblib": ("n_jobs",), "submitit_local": _LOCAL}
+_UNUSED_BY_SLURM = ("nodes", "tasks_per_node", "_target_")  # a job is one process
 _WORDS = ("name", "partition", "qos", "comment", "constraint", "exclude", "gres", "account")
 _log = logging.getLogger(__name__)
 
 
 def hydra_for_sweeps(config_dir: Path | None) -> Hydra:
-    """Gives the installed launchers our defaults. Hydra deprecates a file of the same name."""
+    """A Hydra whose installed launchers have our defaults.
+
+    They are merged in here because Hydra deprecates a file with the name of a plugin's config.
+    """
     hydra, store = make_hydra(config_dir), ConfigStore.instance()
     for name in store.list("hydra/launcher"):
-        if (ready := conf_folder() / "hydra" / "ready" / name).is_file():
-            node = OmegaConf.merge(store.load(f"hydra/launcher/{name}").node, OmegaConf.load(ready))
+        if defaults := _our_defaults(name):
+            node = OmegaConf.merge(store.load(f"hydra/launcher/{name}").node, defaults)
             store.store(name, node, group="hydra/launcher")
     return hydra
+
+
+def _our_defaults(file_name: str) -> Any:
+    path = conf_folder() / "hydra" / "ready" / file_name
+    return OmegaConf.load(path) if path.is_file() else {}
 
 
 def launcher_of(composed: DictConfig) -> Launcher:
@@ -67,7 +77,7 @@ def launcher_of(composed: DictConfig) -> Launcher:
         written: Any = OmegaConf.to_container(node)
     defaults: Any = OmegaConf.to_container(OmegaConf.structured(schema))
     for key, value in written.items():
-        used = key in _USED[name] if name in _USED else key not in (*_ONE_PROCESS, "_target_")
+        used = key in _USED[name] if name in _USED else key not in _UNUSED_BY_SLURM
         is_default = key in defaults and value == defaults[key]
         if not (used or is_default):
             raise UserError(f"hydra.launcher.{key} has no use under {name} here; leave it out")
@@ -99,7 +109,8 @@ def commands_in(launcher: Launcher) -> Iterator[str]:
             yield f"hydra.launcher.{key}"
 
 
-def check_launcher(launcher: Launcher, configs: Sequence[dict[str, Any]]) -> None:
+def check_launcher(launcher: Launcher, configs: Sequence[dict[str, Any]], sweep: Path) -> None:
+    """Refuses a launcher that could not run jobs with these configs in this folder."""
     name, options = launcher.name, launcher.options
     for key in ("n_jobs", "cpus_per_task", "timeout_min", "array_parallelism"):
         value = options.get(key, 1)
@@ -110,7 +121,7 @@ def check_launcher(launcher: Launcher, configs: Sequence[dict[str, Any]]) -> Non
         if name in ("basic", "joblib") and len(values) > 1:
             raise UserError(
                 f"{key} holds for a whole process, and these jobs have {' and '.join(values)}; "
-                f"add {key}={values[0]}, or hydra/launcher=submitit_local"
+                "give each a process of its own with hydra/launcher=submitit_local"
             )
     if name == "submitit_slurm" and not (shutil.which("sbatch") and shutil.which("srun")):
         raise UserError(
@@ -118,64 +129,75 @@ def check_launcher(launcher: Launcher, configs: Sequence[dict[str, Any]]) -> Non
             "log in to the cluster, or use hydra/launcher=joblib"
         )
     if name.startswith("submitit_"):
-        from holdover.sweeps.cluster import make_executor
+        from holdover.sweeps.cluster import check_executor
 
-        with tempfile.TemporaryDirectory() as scratch, blame("hydra.launcher"):
-            make_executor(name.removeprefix("submitit_"), options, Path(scratch))
+        options = _for_sbatch(options) if name == "submitit_slurm" else options
+        check_executor(name.removeprefix("submitit_"), options, sweep)
     if name in ("joblib", "submitit_local"):
-        _machine(launcher, configs)
+        _resources(launcher, configs)
 
 
-def launch(plan: Plan, orders: Sequence[Order], sweep: Path, ended: Ended) -> None:
-    """Runs the jobs. A signal makes them save, and then raises Interrupted."""
+def open_launcher(plan: SweepPlan, sweep: Path) -> AbstractContextManager[Launch]:
+    """Gives the function that runs jobs. Workers that can be reused last as long as the block."""
     options = plan.launcher.options
     match plan.launcher.name:
         case "basic":
-            for order in orders:
-                ended(order, attempt(order))
+            return nullcontext(_run_here)
         case "joblib":
-            from holdover.sweeps.pool import run_in_pool
+            from holdover.sweeps.pool import worker_pool
 
-            run_in_pool(orders, _shares(plan, orders), ended)
+            return worker_pool(_allocations(plan))
         case "submitit_local":
             from holdover.sweeps.cluster import run_locally
 
-            run_locally(orders, _shares(plan, orders), options, sweep, ended)
+            return nullcontext(partial(run_locally, _allocations(plan), options, sweep))
         case "submitit_slurm":
             from holdover.sweeps.cluster import run_on_slurm
 
-            run_on_slurm(orders, options, sweep, ended)
+            return nullcontext(partial(run_on_slurm, _for_sbatch(options), sweep))
 
 
-def _machine(launcher: Launcher, configs: Sequence[dict[str, Any]]) -> tuple[list[int], list[str]]:
-    """The cores and GPUs to share out, if they are enough for one job."""
-    devices, options = {config["device"] for config in configs}, launcher.options
-    cores = usable_cores()
-    cards = (
-        [] if devices == {"cpu"} or options.get("gpus_per_node") == 0 else shares.visible_cards()
-    )
-    if "gpu" in devices and not cards:
+def _run_here(requests: Sequence[JobRequest], on_end: OnEnd) -> None:
+    for request in requests:
+        on_end(request, run_job(request))
+
+
+def _for_sbatch(options: dict[str, Any]) -> dict[str, Any]:
+    from holdover.sweeps.slurm import without_conflicts
+
+    return without_conflicts(options, _our_defaults("submitit_slurm.yaml"))
+
+
+def _resources(
+    launcher: Launcher, configs: Sequence[dict[str, Any]]
+) -> tuple[list[int], list[str]]:
+    """The cores and GPUs to divide among the workers, if they are enough for one job."""
+    devices, options = {config.get("device") for config in configs}, launcher.options
+    needs_no_gpu = devices == {"cpu"} or options.get("gpus_per_node") == 0
+    cores, gpus = usable_cores(), [] if needs_no_gpu else allocation.visible_gpus()
+    if "gpu" in devices and not gpus:
         raise UserError(NO_GPU)
-    for key, found in (("cpus_per_task", len(cores)), ("gpus_per_node", len(cards))):
+    for key, found in (("cpus_per_task", len(cores)), ("gpus_per_node", len(gpus))):
         if options.get(key, 0) > found:
             raise UserError(f"hydra.launcher.{key}: jobs here can use {found}; ask for no more")
-    return cores, cards
+    return cores, gpus
 
 
-def _shares(plan: Plan, orders: Sequence[Order]) -> list[shares.Share]:
+def _allocations(plan: SweepPlan) -> list[Allocation]:
     options = plan.launcher.options
-    cores, cards = _machine(plan.launcher, [order.config for order in orders])
-    cores_each, cards_each = options.get("cpus_per_task"), options.get("gpus_per_node")
-    room = min(len(cores) // (cores_each or 1), len(cards) // (cards_each or 1) or len(cores))
+    cores, gpus = _resources(plan.launcher, [job.config for job in plan.jobs])
+    cores_each, gpus_each = options.get("cpus_per_task"), options.get("gpus_per_node")
+    room = min(len(cores) // (cores_each or 1), len(gpus) // (gpus_each or 1) or len(cores))
     wanted = options.get("n_jobs", -1)
     if min(wanted, plan.width) > room:
         _log.warning(
             "hydra.launcher.n_jobs: %d at a time, so that each job has a %s of its own",
             room,
-            "GPU" if room == len(cards) else "core",
+            "GPU" if room == len(gpus) else "core",
         )
-    wanted = wanted if wanted > 0 else max(room + 1 + wanted, 1)  # joblib: -2 is all but one
+    if wanted < 0:  # as in joblib, -1 means all and -2 all but one
+        wanted = max(room + 1 + wanted, 1)
     return [
-        shares.Share(share.cores[:cores_each], share.cards[:cards_each])
-        for share in shares.share_out(cores, cards, min(wanted, room, plan.width))[: len(orders)]
+        Allocation(each.cores[:cores_each], each.gpus[:gpus_each])
+        for each in allocation.allocate(cores, gpus, min(wanted, room, plan.width))
     ]

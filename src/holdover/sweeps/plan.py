@@ -1,27 +1,39 @@
 """The sweep folder: sweep.json, which is plain data, beside one run folder for each job."""
 
 import json
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, model_validator
 
-from holdover.config.schema import Count, Section, validate
+from holdover.config.schema import Count, Flag, Natural, Probability, Section, validate
 from holdover.errors import UserError
 from holdover.runs.files import write_atomically
 from holdover.runs.folder import RunFolder
+from holdover.runs.links import refuse_outside
+from holdover.runs.metrics import Metric
+from holdover.runs.parsing import damaged, read_mapping
 
 FORMAT = 1
+MAX_JOBS = 10_000
+SUBMITIT_FOLDER = ".submitit"
+BEST = "best"  # the folder in which a search runs its best trial on fresh seeds
 _PLAN = "sweep.json"
+_LONGEST_NAME = 255  # in bytes, on nearly every file system
+_LARGEST_PLAN = MAX_JOBS * 20_000  # in bytes; a job takes about 3,000
+
+JobCount = Annotated[Count, Field(le=MAX_JOBS)]
 
 
 class Job(Section):
-    folder: str  # below the sweep's, so that the whole can be moved
+    folder: str  # relative to the sweep's, so that the whole can be moved
     label: str  # the overrides that set it apart
     config: dict[str, Any]
+    failure: str | None = None  # set once a sweeper has counted the failure, so it is not run again
 
 
 class Launcher(Section):
@@ -29,27 +41,93 @@ class Launcher(Section):
     options: dict[str, Any]
 
 
-class Plan(Section):
+class Choice(Section):
+    label: str
+    folders: list[str] = Field(min_length=1)  # of its jobs, one for each seed of the budget
+
+
+class Decision(Section):
+    """The state of `until_decided`. `compare` reads its metric, level and winner."""
+
+    metric: str | None  # known after the first round
+    level: Probability  # the p-value from which a difference counts
+    winner: str | None  # the folder of the winning choice's first job
+    looks: list[Count] = Field(min_length=1)  # the seeds of a choice after each round
+    choices: list[Choice]
+
+
+class Trial(Section):
+    params: dict[str, int | float | str]  # as Optuna has sampled them
+    folder: str  # trials with equal values have one job between them
+    state: Literal["running", "complete", "pruned", "failed"] = "running"
+    score: float | None = None
+    epoch: Natural = 0  # in which it had that score
+
+
+class SearchSettings(Section):
+    """The keys of `hydra.sweeper` for a search."""
+
+    n_trials: JobCount
+    n_jobs: JobCount
+    prune: Flag
+    fresh_seeds: Annotated[Natural, Field(le=MAX_JOBS)]
+    seed: Natural
+
+
+class Search(Section):
+    """The state of `search`."""
+
+    overrides: list[str]  # from which further trials are composed
+    options: SearchSettings
+    trials: list[Trial]
+    metric: Metric | None = None  # known after the first round
+    medians: dict[int, float] = Field(default_factory=dict)  # by epoch, for the running round
+
+
+class SweepPlan(Section):
     launcher: Launcher
-    width: Count  # jobs in the first batch; it fixes each job's threads, which a resume must keep
+    width: Count  # jobs in the first round; it fixes each job's threads, which a resume must keep
     config_dir: str | None
     amendments: list[str]  # what resumes have changed for every job, such as epochs=40
     jobs: list[Job] = Field(min_length=1)
+    reserve: list[Job] = Field(default_factory=list)  # jobs that a later round may call for
+    decision: Decision | None = None
+    search: Search | None = None
 
-    @field_validator("jobs")
-    @classmethod
-    def _each_has_its_folder(cls, jobs: list[Job]) -> list[Job]:
-        if fault := folder_fault(jobs):
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if fault := folder_fault(self.all_jobs):
             raise ValueError(fault)
-        return jobs
+        named = [f for c in self.decision.choices for f in c.folders] if self.decision else []
+        named += [trial.folder for trial in self.search.trials] if self.search else []
+        if unknown := set(named) - {job.folder for job in self.all_jobs}:
+            raise ValueError(f"no job has the folder {min(unknown)}")
+        return self
+
+    @property
+    def all_jobs(self) -> list[Job]:
+        return [*self.jobs, *self.reserve]
+
+    @property
+    def has_rounds(self) -> bool:
+        """Whether the scores of its jobs decide which jobs come next."""
+        return bool(self.decision or self.search)
+
+
+def log_of(run: Path) -> Path:
+    """Where a joblib worker writes a job's output."""
+    return run.with_name(f"{run.name}.log")
 
 
 def folder_fault(jobs: Sequence[Job]) -> str | None:
     """What keeps the jobs from each having a folder of its own inside the sweep's."""
     paths = sorted(PurePath(job.folder) for job in jobs)
     for previous, path in zip([None, *paths], paths, strict=False):
-        if path.is_absolute() or ".." in path.parts or path.parts[:1] in ((), (_PLAN,), (".lock",)):
+        is_reserved = path.parts[:1] in ((), (_PLAN,), (".lock",), (SUBMITIT_FOLDER,))
+        if path.anchor or ".." in path.parts or is_reserved or "\0" in str(path):
             return f"{path} is no place for a run inside the sweep's folder"
+        if max(len(os.fsencode(part)) for part in log_of(Path(path)).parts) > _LONGEST_NAME:
+            return f"{path} is too long a name for a folder"
         if previous and path.is_relative_to(previous):
             return f"two jobs would write to {previous}"
     return None
@@ -57,17 +135,20 @@ def folder_fault(jobs: Sequence[Job]) -> str | None:
 
 @dataclass(frozen=True)
 class SweepFolder:
+    """The files of one sweep. Without `trust`, no link that leads out of the folder is followed."""
+
     path: Path
+    trust: bool = False
 
     @classmethod
-    def at(cls, path: str | Path) -> Self:
-        return cls(Path(path).expanduser().resolve())
+    def at(cls, path: str | Path, *, trust: bool = False) -> Self:
+        return cls(Path(path).expanduser().resolve(), trust)
 
     def is_sweep(self) -> bool:
         return (self.path / _PLAN).is_file()
 
     def run(self, job: Job) -> RunFolder:
-        return RunFolder(self.path / job.folder)
+        return RunFolder(self.path / job.folder, self.trust)
 
     def lock(self) -> AbstractContextManager[None]:
         """Makes this process the sweep's only driver."""
@@ -81,21 +162,34 @@ class SweepFolder:
             )
         RunFolder(self.path).refuse_if_taken()
 
-    def write(self, plan: Plan) -> None:
-        text = json.dumps({"format": FORMAT, **plan.plain()}, indent=2, ensure_ascii=False)
-        write_atomically(self.path / _PLAN, text + "\n")
+    def refuse_links(self, jobs: Sequence[Job]) -> None:
+        """Refuses a link out of the sweep's folder wherever these jobs would read or write."""
+        runs = [self.run(job).path for job in jobs]
+        self._refuse_outside(self.path / SUBMITIT_FOLDER, *runs, *map(log_of, runs))
 
-    def plan(self) -> Plan:
-        path = self.path / _PLAN
-        try:
-            content = json.loads(path.read_text(encoding="utf-8-sig"))
-            if not isinstance(content, dict):
-                raise ValueError("it holds no plan")
-            if (found := content.pop("format", None)) == FORMAT:
-                return validate(Plan, content)
-        except (OSError, ValueError) as error:
-            raise UserError(f"cannot read {path} ({error}); restore it from a copy") from error
-        raise UserError(
-            f"{path} is in sweep format {found}, and this release reads format {FORMAT}; "
-            "upgrade Holdover"
+    def write(self, plan: SweepPlan) -> None:
+        content = {"format": FORMAT, **plan.model_dump(mode="json", exclude_defaults=True)}
+        write_atomically(
+            self.path / _PLAN, json.dumps(content, indent=2, ensure_ascii=False) + "\n"
         )
+
+    def plan(self) -> SweepPlan:
+        path = self.path / _PLAN
+        self._refuse_outside(path)
+        content = read_mapping(path, most_bytes=_LARGEST_PLAN)
+        if (found := content.pop("format", None)) != FORMAT:
+            raise UserError(
+                f"{path} is in sweep format {found}, and this release reads format {FORMAT}; "
+                "upgrade Holdover"
+            )
+        try:
+            plan = validate(SweepPlan, content)
+        except UserError as error:
+            raise damaged(path, str(error).partition(";")[0]) from error
+        self.refuse_links(plan.all_jobs)
+        return plan
+
+    def _refuse_outside(self, *paths: Path) -> None:
+        if not self.trust:
+            for path in paths:
+                refuse_outside(path, self.path)

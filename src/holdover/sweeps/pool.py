@@ -1,6 +1,7 @@
 """`hydra/launcher=joblib`: workers that live for the whole sweep, and so keep their compiled code.
 
-Each is a pool of its own, since a pool ends all of its workers when one of them dies.
+Each worker is a pool of its own, since a pool ends all of its workers when one of them dies.
+This is the only module that uses joblib, whose private `_processes` it needs to signal a worker.
 """
 
 import os
@@ -9,51 +10,59 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from typing import Any, Self
 
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from holdover.errors import Interrupted
-from holdover.sweeps.job import Order, attempt
-from holdover.sweeps.shares import Share
-from holdover.sweeps.slots import Ended, spawning, supervise
+from holdover.sweeps.allocation import Allocation
+from holdover.sweeps.job import JobRequest, run_job, set_up_worker
+from holdover.sweeps.plan import log_of
+from holdover.sweeps.supervisor import Launch, OnEnd, spawning, supervise
 
 
-def run_in_pool(orders: Sequence[Order], shares: Sequence[Share], ended: Ended) -> None:
+@contextmanager
+def worker_pool(allocations: Sequence[Allocation]) -> Iterator[Launch]:
+    """One worker for each allocation. A worker starts with its first job."""
     with ExitStack() as stack:
-        workers = [stack.enter_context(closing(_Worker(share, len(shares)))) for share in shares]
-        supervise(orders, [worker.begin for worker in workers], ended)
+        workers = [stack.enter_context(closing(_Worker(each))) for each in allocations]
+
+        def launch(requests: Sequence[JobRequest], on_end: OnEnd) -> None:
+            at_once = min(len(workers), len(requests))
+            supervise(requests, [partial(worker.start, at_once) for worker in workers], on_end)
+
+        yield launch
 
 
 class _Worker:
-    def __init__(self, share: Share, jobs: int) -> None:
-        self._share, self._jobs = share, jobs
+    def __init__(self, allocation: Allocation) -> None:
+        self._allocation = allocation
         self._pool: Any = None
         self._future: Any = None
 
-    def begin(self, order: Order) -> "_Worker":
+    def start(self, at_once: int, request: JobRequest) -> Self:
         self._pool = self._pool or ProcessPoolExecutor(
             max_workers=1,
-            env=self._share.environment() | {"TERM": "dumb"},  # no progress bars in a log
-            initializer=_settle,
-            initargs=(self._share, os.getpid()),
+            env=self._allocation.environment() | {"TERM": "dumb"},  # a log needs no progress bars
+            initializer=_initialize,
+            initargs=(self._allocation, os.getpid()),
         )
-        self._log = order.path.with_name(f"{order.path.name}.log")
+        self._log = log_of(request.path)
         try:
             with spawning():
-                self._future = self._pool.submit(_work, order, self._jobs, self._log)
-        except BrokenProcessPool:  # it died between two jobs
+                self._future = self._pool.submit(_work, request, at_once)
+        except BrokenProcessPool:  # the worker died between two jobs
             self.close()
-            return self.begin(order)
+            return self.start(at_once, request)
         return self
 
     def done(self) -> bool:
         return self._future.done()
 
-    def cause(self) -> str | None:
+    def failure(self) -> str | None:
         if (error := self._future.exception()) is None:
             return self._future.result()
         self.close()
@@ -76,8 +85,8 @@ class _Worker:
                 os.kill(pid, signum)
 
 
-def _settle(share: Share, driver: int) -> None:
-    share.take()
+def _initialize(allocation: Allocation, driver: int) -> None:
+    set_up_worker(allocation)
     threading.Thread(target=_end_with, args=(driver,), daemon=True).start()
 
 
@@ -89,13 +98,13 @@ def _end_with(driver: int) -> None:
             os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _work(order: Order, jobs: int, log: Path) -> str | None:
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("a") as file:
+def _work(request: JobRequest, at_once: int) -> str | None:
+    request.path.parent.mkdir(parents=True, exist_ok=True)
+    with log_of(request.path).open("a") as file:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(file.fileno(), stream.fileno())
     try:
-        return attempt(order, jobs)
+        return run_job(request, at_once)
     except Interrupted as stop:
         return str(stop)
     finally:

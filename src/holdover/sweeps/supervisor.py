@@ -11,41 +11,43 @@ from typing import Any, Protocol
 from holdover.core.signals import deferred_signals
 from holdover.errors import Interrupted
 from holdover.report.progress import say
-from holdover.sweeps.job import Order
+from holdover.sweeps.job import JobRequest
 
 _POLL_SECONDS = 0.2
 
-Ended = Callable[[Order, str | None], None]  # is told of each job, and why it failed
+OnEnd = Callable[[JobRequest, str | None], None]  # is given each job that ends, and why it failed
+Launch = Callable[[Sequence[JobRequest], OnEnd], None]  # runs jobs until all have ended
 
 
-class Running(Protocol):
+class RunningJob(Protocol):
     def done(self) -> bool: ...
 
-    def cause(self) -> str | None:
+    def failure(self) -> str | None:
         """Why it failed, once it is done."""
 
     def stop(self) -> None:
-        """Asks it to save and end. Called again until it is done."""
+        """Asks it to save and end. The supervisor asks again until it is done."""
 
 
-Slot = Callable[[Order], Running]  # holds one job at a time
+Slot = Callable[[JobRequest], RunningJob]  # starts a job, and holds one job at a time
 
 
-def supervise(orders: Sequence[Order], slots: Sequence[Slot], ended: Ended) -> None:
-    waiting = deque(orders)
-    busy: dict[int, tuple[Order, Running]] = {}
+def supervise(requests: Sequence[JobRequest], slots: Sequence[Slot], on_end: OnEnd) -> None:
+    """Keeps every slot busy. A signal makes the running jobs save, and then raises Interrupted."""
+    waiting = deque(requests)
+    busy: dict[int, tuple[JobRequest, RunningJob]] = {}
     with deferred_signals() as signals:
         try:
             while (waiting or busy) and not signals:
                 for index, slot in enumerate(slots):
                     if waiting and index not in busy:
-                        order = waiting.popleft()
-                        busy[index] = order, slot(order)
+                        request = waiting.popleft()
+                        busy[index] = request, slot(request)
                 time.sleep(_POLL_SECONDS)
-                for index, (order, running) in list(busy.items()):
+                for index, (request, running) in list(busy.items()):
                     if running.done() and not signals:
                         del busy[index]
-                        ended(order, running.cause())
+                        on_end(request, running.failure())
         finally:
             _stop([running for _, running in busy.values()])
     if signals:
@@ -54,7 +56,7 @@ def supervise(orders: Sequence[Order], slots: Sequence[Slot], ended: Ended) -> N
 
 @contextmanager
 def handling(signum: int, handler: Any) -> Iterator[Any]:
-    """Yields the handler that it has replaced."""
+    """Installs a signal handler for the block, and yields the one that it has replaced."""
     previous = signal.signal(signum, handler)
     try:
         yield previous
@@ -66,7 +68,7 @@ def interrupt(signum: int, _frame: object) -> None:
     raise Interrupted(signum)
 
 
-def _stop(jobs: list[Running]) -> None:
+def _stop(jobs: list[RunningJob]) -> None:
     if jobs:
         say("Asking the jobs to save and stop.")
     while jobs := [running for running in jobs if not running.done()]:
@@ -77,9 +79,10 @@ def _stop(jobs: list[Running]) -> None:
 
 @contextmanager
 def spawning() -> Iterator[None]:
-    """A process that starts in this block leaves Ctrl-C to the driver until it can save.
+    """Prepares the processes that start in this block.
 
-    Nor does `python -m` let a file in the working folder take a library's place in it.
+    They ignore Ctrl-C until they are able to save, and they do not import from the working
+    folder, where a stray file could take a library's place.
     """
     was_set = "PYTHONSAFEPATH" in os.environ
     os.environ.setdefault("PYTHONSAFEPATH", "1")

@@ -11,39 +11,41 @@ _THREAD_POOLS = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_N
 
 
 @dataclass(frozen=True)
-class Share:
+class Allocation:
+    """The cores and GPUs that one worker has to itself."""
+
     cores: tuple[int, ...]
-    cards: tuple[str, ...]
+    gpus: tuple[str, ...]
 
     def environment(self) -> dict[str, str]:
         return {
             **dict.fromkeys(_THREAD_POOLS, str(len(self.cores))),
-            "CUDA_VISIBLE_DEVICES": ",".join(self.cards),
-            **({} if self.cards else {"JAX_PLATFORMS": "cpu"}),
+            "CUDA_VISIBLE_DEVICES": ",".join(self.gpus),
+            **({} if self.gpus else {"JAX_PLATFORMS": "cpu"}),
         }
 
-    def take(self) -> None:
+    def apply(self) -> None:
         """Call it before JAX starts: only threads that begin afterwards keep to these cores."""
         os.environ.update(self.environment())
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(0, self.cores)
 
 
-def share_out(cores: Sequence[int], cards: Sequence[str], at_most: int) -> list[Share]:
-    """Disjoint shares, all of one size so that the jobs' times and bits can be compared."""
-    count = min(at_most, len(cores), len(cards) or len(cores))
-    n, m = len(cores) // count, len(cards) // count
-    return [Share(tuple(cores[i * n :][:n]), tuple(cards[i * m :][:m])) for i in range(count)]
+def allocate(cores: Sequence[int], gpus: Sequence[str], at_most: int) -> list[Allocation]:
+    """Disjoint allocations, all of one size so that the jobs' times and bits can be compared."""
+    count = min(at_most, len(cores), len(gpus) or len(cores))
+    n, m = len(cores) // count, len(gpus) // count
+    return [Allocation(tuple(cores[i * n :][:n]), tuple(gpus[i * m :][:m])) for i in range(count)]
 
 
-def visible_cards() -> list[str]:
+def visible_gpus() -> list[str]:
     """The GPUs that JAX can use here, as CUDA_VISIBLE_DEVICES names them."""
-    count = _count_cards()
+    count = _count_gpus()
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return listed.split(",")[:count] if listed else [str(card) for card in range(count)]
+    return listed.split(",")[:count] if listed else [str(gpu) for gpu in range(count)]
 
 
-def _count_cards() -> int:
+def _count_gpus() -> int:
     """Asks in another process, because a process that has seen a GPU holds memory on it."""
     if importlib.util.find_spec("jax_plugins") is None:
         return 0

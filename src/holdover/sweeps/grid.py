@@ -1,0 +1,56 @@
+"""Every combination of the swept values, up to a stated limit."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from hydra.core.override_parser.types import Override, RangeSweep
+
+from holdover.errors import UserError
+from holdover.sweeps.plan import MAX_JOBS
+
+
+def grid(overrides: Sequence[Override]) -> list[list[str]]:
+    """The overrides of each job, in Hydra's order: the last key varies fastest."""
+    size = math.prod(map(count_values, overrides))
+    if size == 0:
+        raise no_jobs()
+    check_size(size)
+    return [list(lines) for lines in itertools.product(*map(lines_of, overrides))]
+
+
+def no_jobs() -> UserError:
+    return UserError("the sweep has no jobs; give each swept key at least one value")
+
+
+def check_size(jobs: int) -> None:
+    if jobs > MAX_JOBS:
+        raise UserError(
+            f"the sweep would have {jobs:,} jobs, and the limit is {MAX_JOBS:,}; "
+            "sweep fewer values, or sample them with hydra/sweeper=search"
+        )
+
+
+def count_values(override: Override) -> int:
+    """How many values an override lists. A range is counted without being gone through."""
+    value = override.value()
+    if override.is_interval_sweep():
+        raise UserError(
+            f"{override.key_or_group}: a grid cannot list an INTERVAL; "
+            "list its values, or sample it with hydra/sweeper=search"
+        )
+    if not isinstance(value, RangeSweep):
+        return len(lines_of(override))
+    length = (value.stop - value.start) / value.step if value.step else math.inf  # type: ignore[operator]
+    if not math.isfinite(length):
+        raise UserError(f"{override.key_or_group}: this range has no end; give it one, and a step")
+    return max(math.ceil(length), 0)
+
+
+def lines_of(override: Override) -> list[str]:
+    """One override for each value."""
+    if override.is_sweep_override():
+        values = list(override.sweep_string_iterator())
+    else:
+        values = [override.get_value_element_as_str()]
+    return [f"{override.get_key_element()}={value}" for value in values]

@@ -1,0 +1,200 @@
+"""`hydra/sweeper=search`: Optuna proposes trials in rounds, and the best is run on fresh seeds.
+
+The study is built anew from sweep.json for each round, so a resumed search proposes exactly the
+trials that an unbroken one would have.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from holdover.comparison.statistics import estimate
+from holdover.config import user_code
+from holdover.errors import UserError
+from holdover.runs.metrics import Metric
+from holdover.sweeps import pruning
+from holdover.sweeps.checks import amended
+from holdover.sweeps.composing import Composer, refuse_folders
+from holdover.sweeps.grid import check_size, lines_of
+from holdover.sweeps.plan import BEST, Job, Search, SearchSettings, SweepFolder, SweepPlan, Trial
+from holdover.sweeps.sampling import RANDOM_TRIALS, ask, dimension
+from holdover.sweeps.scores import common_metric, curve, score
+
+_NOT_STORED = ("run_dir=", "hydra.sweep.dir=", "hydra/launcher=", "hydra.launcher.")
+
+
+class Searcher:
+    """Turns Optuna's samples into jobs."""
+
+    def __init__(self, composer: Composer, *, trust: bool = True) -> None:
+        self._composer, self._trust = composer, trust
+        swept = [item for item in composer.arguments if item.is_sweep_override()]
+        self._space = {item.key_or_group: dimension(item) for item in swept}
+        if "seed" in self._space:
+            raise UserError(
+                "seed: a search would only find the luckiest; give one value, and set "
+                "hydra.sweeper.fresh_seeds to repeat the best trial"
+            )
+        if not self._space:
+            raise UserError(
+                "the search has nothing to vary; give a range such as "
+                "'schedule.base_lr=tag(log,interval(1e-4,1e-2))'"
+            )
+
+    @classmethod
+    def resuming(cls, plan: SweepPlan, *, trust: bool) -> Self:
+        """Refuses if the config files no longer give the trials that the search has run."""
+        assert plan.search
+        config_dir = Path(plan.config_dir) if plan.config_dir else None
+        searcher = cls(Composer(plan.search.overrides, config_dir), trust=trust)
+        params = {trial.folder: trial.params for trial in plan.search.trials}
+        for number, job in enumerate(plan.jobs):
+            if job.folder in params and not job.failure:
+                (again,) = searcher._composer.jobs([searcher._lines(params[job.folder])], number)
+                if searcher._checked(again, plan.amendments).config != job.config:
+                    raise UserError(
+                        f"the config files now give other settings for job {job.folder}; "
+                        "bring back those that the search began with, or start a new one"
+                    )
+        return searcher
+
+    def extremes(self) -> list[Job]:
+        """Jobs with every choice and both ends of every range, in which to look for mistakes."""
+        extremes = {key: each.extremes for key, each in self._space.items()}
+        picks = [
+            {key: values[min(i, len(values) - 1)] for key, values in extremes.items()}
+            for i in range(max(map(len, extremes.values())))
+        ]
+        return self._composer.jobs([self._lines(params) for params in picks])
+
+    def first_round(self) -> SweepPlan:
+        composer = self._composer
+        settings = composer.settings(SearchSettings)
+        check_size(settings.n_trials + settings.fresh_seeds)
+        overrides = [x for x in composer.overrides if not x.lstrip("+").startswith(_NOT_STORED)]
+        search = Search(overrides=overrides, options=settings, trials=[])
+        search, jobs = self._propose(search, [], [], higher_is_better=True)
+        return composer.plan(jobs, width=len(search.trials), search=search)
+
+    def next_round(self, sweep: SweepFolder, plan: SweepPlan) -> SweepPlan:
+        """Records how the last round went, and adds further trials or else the fresh seeds."""
+        assert plan.search
+        search, jobs = plan.search, plan.jobs
+        metric = common_metric(map(sweep.run, jobs))
+        higher_is_better = metric is None or metric.higher_is_better
+        # A round that only repeats earlier trials adds no job, so the next one follows at once.
+        while len(jobs) == len(plan.jobs) and _is_running(search):
+            search = _with_results(search, jobs, sweep, metric)
+            if not _is_spent(search):
+                search, jobs = self._propose(search, jobs, plan.amendments, higher_is_better)
+            elif metric and (best := _best(search.trials, metric)):
+                jobs = [*jobs, *self._on_fresh_seeds(best, search, plan)]
+        refuse_folders(jobs)
+        medians = {}
+        if metric and search.options.prune and _is_running(search):
+            complete = {trial.folder for trial in search.trials if trial.state == "complete"}
+            curves = [curve(sweep.run(job), metric) for job in jobs if job.folder in complete]
+            medians = pruning.medians(curves)
+        search = search.model_copy(update={"medians": medians, "metric": metric})
+        return plan.model_copy(update={"jobs": jobs, "search": search})
+
+    def _propose(
+        self, search: Search, jobs: Sequence[Job], amendments: Sequence[str], higher_is_better: bool
+    ) -> tuple[Search, list[Job]]:
+        trials, jobs, settings = list(search.trials), list(jobs), search.options
+        count = min(settings.n_jobs, settings.n_trials - len(trials))
+        folders = {tuple(self._lines(trial.params)): trial.folder for trial in trials}
+        for params in ask(self._space, search.trials, count, settings.seed, higher_is_better):
+            if (lines := tuple(self._lines(params))) not in folders:
+                (job,) = self._composer.jobs([lines], len(jobs))
+                jobs.append(self._checked(job, amendments))
+                folders[lines] = job.folder
+            trials.append(Trial(params=params, folder=folders[lines]))
+        return search.model_copy(update={"trials": trials}), jobs
+
+    def _on_fresh_seeds(self, best: Trial, search: Search, plan: SweepPlan) -> list[Job]:
+        seed = next(job.config["seed"] for job in plan.jobs if job.folder == best.folder)
+        count = search.options.fresh_seeds
+        jobs = self._composer.on_seeds([self._lines(best.params)], seed + 1, count)
+        moved = (job.model_copy(update={"folder": f"{BEST}/{job.folder}"}) for job in jobs)
+        return [self._checked(job, plan.amendments) for job in moved]
+
+    def _lines(self, params: Mapping[str, Any]) -> list[str]:
+        """The overrides of the trial with these sampled values."""
+        if params.keys() != self._space.keys():
+            raise UserError("the search's ranges no longer fit its trials; start a new search")
+        return [
+            f"{item.get_key_element()}={self._space[key].text(params[key])}"
+            if (key := item.key_or_group) in params
+            else lines_of(item)[0]
+            for item in self._composer.arguments
+        ]
+
+    def _checked(self, job: Job, amendments: Sequence[str]) -> Job:
+        """Values that are valid alone may not be valid together. Such a trial fails at once."""
+        user_code.require_trust(job.config, Path("the search"), trust=self._trust)
+        try:
+            return amended(job, amendments)
+        except UserError as error:
+            return job.model_copy(update={"failure": str(error)})
+
+
+def conclusion(sweep: SweepFolder, plan: SweepPlan) -> str | None:
+    """The best trial and its score on fresh seeds, or None if no trial is complete."""
+    assert plan.search
+    trials, metric = plan.search.trials, plan.search.metric
+    if metric is None or (best := _best(trials, metric)) is None:
+        return None
+    states = [trial.state for trial in trials]
+    counts = ", ".join(f"{states.count(s)} {s}" for s in ("complete", "pruned", "failed"))
+    label = next(job.label for job in plan.jobs if job.folder == best.folder)
+    lines = [
+        f"Of {len(trials)} trials ({counts}) the best is job {best.folder}: {label}",
+        f"Its {metric.name} was {best.score:.4g}, which flatters it, as the best of many.",
+    ]
+    tried = {trial.folder for trial in trials}
+    fresh = [job for job in plan.jobs if job.folder not in tried]
+    if scores := list(filter(math.isfinite, (score(sweep.run(job), metric) for job in fresh))):
+        mean, low, high = estimate(scores)
+        interval = "" if low is None else f" (95% interval {low:.4g} to {high:.4g})"
+        lines.append(
+            f"On {len(fresh)} fresh seed{'s' * (len(fresh) > 1)} it is {mean:.4g}{interval}."
+        )
+    if failed := sum(bool(job.failure) for job in fresh):
+        lines.append(f"It failed on {failed} of the {len(fresh)} fresh seeds.")
+    return "\n".join(lines)
+
+
+def _with_results(
+    search: Search, jobs: Sequence[Job], sweep: SweepFolder, metric: Metric | None
+) -> Search:
+    by_folder = {job.folder: job for job in jobs}
+
+    def ended(trial: Trial) -> Trial:
+        job = by_folder[trial.folder]
+        run = sweep.run(job)
+        scores = {} if job.failure else curve(run, metric)
+        if not scores or not math.isfinite(scores[epoch := max(scores)]):
+            return trial.model_copy(update={"state": "failed"})
+        state = "pruned" if run.info().get("stopped") == pruning.PRUNED else "complete"
+        return trial.model_copy(update={"state": state, "score": scores[epoch], "epoch": epoch})
+
+    trials = [ended(trial) if trial.state == "running" else trial for trial in search.trials]
+    return search.model_copy(update={"trials": trials})
+
+
+def _is_running(search: Search) -> bool:
+    return any(trial.state == "running" for trial in search.trials)
+
+
+def _is_spent(search: Search) -> bool:
+    """A search also ends if all of its random trials have failed, as it has nothing to follow."""
+    has_only_failed = all(trial.state == "failed" for trial in search.trials)
+    count = len(search.trials)
+    return count >= search.options.n_trials or (has_only_failed and count >= RANDOM_TRIALS)
+
+
+def _best(trials: Sequence[Trial], metric: Metric) -> Trial | None:
+    complete = [trial for trial in trials if trial.state == "complete"]
+    return max(complete, key=lambda trial: metric.signed(trial.score or 0), default=None)

@@ -1,0 +1,90 @@
+"""The stopping rule of `until_decided`: a group sequential test with successive elimination."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtr
+
+from holdover.comparison.statistics import difference
+from holdover.comparison.verdicts import decide
+
+Scores = Sequence[Sequence[float]]  # for each choice, one score a seed; NaN where a run has none
+
+_MARGIN = 0.8  # Pocock's level is exact only for normal scores with a known spread
+
+
+def looks(min_seeds: int, seeds_per_round: int, max_seeds: int) -> list[int]:
+    """How many seeds a choice that never loses has at each look."""
+    return [*range(min_seeds, max_seeds, seeds_per_round), max_seeds]
+
+
+def level_of_a_look(sizes: Sequence[int], choices: int, error_rate: float) -> float:
+    """The p-value from which a difference counts, so that the whole sweep errs at most so often.
+
+    The rate is divided among the other choices that any one choice is tested against.
+    """
+    return pocock_level(sizes, _MARGIN * error_rate / (choices - 1))
+
+
+def pocock_level(sizes: Sequence[int], error_rate: float) -> float:
+    """Pocock's (1977) one level for every look, such that all looks together err at this rate."""
+
+    def crossed(bound: float) -> float:
+        # Follows the density of a sum of normal scores that has not crossed the bound so far.
+        sums, mass, before = np.zeros(1), np.ones(1), 0
+        for size in sizes:
+            edges = bound * math.sqrt(size) * np.linspace(-1, 1, 201)
+            mass = mass @ np.diff(ndtr((edges - sums[:, None]) / math.sqrt(size - before)))
+            sums, before = (edges[:-1] + edges[1:]) / 2, size
+        return 1 - mass.sum()
+
+    return float(2 * ndtr(-brentq(lambda bound: crossed(bound) - error_rate, 0.1, 8, xtol=1e-4)))
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What the scores say so far. Choices are known by their positions."""
+
+    leader: int | None
+    contenders: list[int]  # the leader, and every choice that it has not beaten
+    beaten: list[int]
+
+    @property
+    def winner(self) -> int | None:
+        return self.leader if len(self.contenders) == 1 and self.beaten else None
+
+
+def standing(scores: Scores, level: float, *, higher_is_better: bool) -> Standing:
+    """Tests each choice against the leader on all their runs, exactly as `compare` would.
+
+    So a choice that was dropped comes back if the leader's later seeds no longer beat it. A choice
+    that has no score for most of its runs takes no part, since its few scores would flatter it.
+    """
+    finite = [[score for score in runs if math.isfinite(score)] for runs in scores]
+    scored = [i for i, runs in enumerate(scores) if 2 * len(finite[i]) > len(runs)]
+    if not scored:
+        return Standing(None, [], [])
+    leader = (max if higher_is_better else min)(scored, key=lambda i: fmean(finite[i]))
+
+    def is_beaten(choice: int) -> bool:
+        gap = difference(finite[choice], finite[leader])
+        return decide([gap], higher_is_better=higher_is_better, level=level)[0] == "worse"
+
+    beaten = [i for i in scored if i != leader and is_beaten(i)]
+    return Standing(leader, [i for i in scored if i not in beaten], beaten)
+
+
+def next_counts(
+    counts: Sequence[int], contenders: Sequence[int], sizes: Sequence[int]
+) -> list[int]:
+    """How many seeds each choice has after the next round. They stay the same once it is over."""
+    if len(contenders) < 2:
+        return list(counts)
+    return [
+        next((size for size in sizes if size > count), count) if choice in contenders else count
+        for choice, count in enumerate(counts)
+    ]

@@ -1,0 +1,2 @@
+_target_: like_optuna.LikeOptuna
+direction: minimize

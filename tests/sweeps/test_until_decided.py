@@ -1,0 +1,146 @@
+import json
+import math
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from until_decided_errors import EQUAL, simulate
+
+from holdover.errors import Interrupted
+from holdover.sweeps.plan import SweepFolder
+from holdover.sweeps.sequential import next_counts, pocock_level, standing
+
+DIVERGED = "training diverged in epoch 1"
+
+
+def noisy(config, _epoch):
+    """Normal with a deviation of 1 around x, and independent between choices."""
+    return config["x"] + np.random.default_rng([config["seed"], int(10 * config["x"])]).normal()
+
+
+@pytest.fixture
+def decide(cli, job):
+    return lambda *options: cli(
+        "train", "-m", *job, "hydra/sweeper=until_decided", "run_dir=s", *options
+    )
+
+
+def seeds_by_x(sweep="s"):
+    seeds = {}
+    for job in SweepFolder.at(sweep).plan().jobs:
+        seeds.setdefault(job.config["x"], []).append(job.config["seed"])
+    return seeds
+
+
+@pytest.mark.parametrize(
+    ("looks", "error_rate", "level"),
+    [(1, 0.05, 0.05), (2, 0.05, 0.0294), (5, 0.05, 0.0158), (20, 0.05, 0.0075), (5, 0.01, 0.0028)],
+)
+def test_the_level_is_that_of_pococks_table(looks, error_rate, level):
+    assert pocock_level(range(1, looks + 1), error_rate) == pytest.approx(level, abs=6e-5)
+
+
+@pytest.mark.parametrize(("choices", "scores"), EQUAL)
+def test_equal_choices_seldom_have_a_winner(choices, scores):
+    assert simulate(choices, scores, gap=0, trials=250)["false_winner"] <= 0.06
+
+
+@pytest.mark.parametrize("choices", [2, 5])
+def test_a_gap_of_two_deviations_is_found_with_half_the_budget(choices):
+    found = simulate(choices, "normal", gap=2, trials=150)
+    assert found["true_winner"] >= 0.9
+    assert found["mean_seeds"] <= 10
+
+
+def test_a_choice_comes_back_when_the_leaders_later_seeds_no_longer_beat_it():
+    dropped, leader = [0.0, 0.1, 0.2, 0.1, 0.0], [1.0, 1.1, 1.2, 1.1, 1.0]
+    assert standing([dropped, leader], 0.01, higher_is_better=True).winner == 1
+    assert standing([dropped, leader], 0.01, higher_is_better=False).winner == 0
+    later = standing([dropped, [*leader, -1, -1, 3]], 0.01, higher_is_better=True)
+    assert later.winner is None
+    assert next_counts([5, 8], later.contenders, [5, 8, 11]) == [8, 11]
+
+
+def test_a_choice_that_mostly_has_no_score_takes_no_part():
+    found = standing([[9, 9.1, *[math.nan] * 3], [0, 1, 0, 1, 0]], 0.01, higher_is_better=True)
+    assert (found.leader, found.contenders, found.winner) == (1, [1], None)
+
+
+def test_losers_are_dropped(decide, scripted):
+    scripted(noisy)
+    outcome = decide("x=0,18.5,20", "seed=100")
+    assert outcome.code == 0
+    assert "Decided: x=20 is the best" in outcome.err
+    seeds = seeds_by_x()
+    assert seeds[0] == [100, 101, 102, 103, 104]
+    assert 5 < len(seeds[20]) == len(seeds[18.5]) < 20
+
+
+def test_each_look_has_a_stricter_level(decide, scripted):
+    # On these 8 seeds each, Student's t is 2.6 and p is 0.021: under 0.05, but not after 4 looks.
+    scripted(lambda config, _: config["x"] + (-1) ** config["seed"])
+    outcome = decide("x=0,1.39", "hydra.sweeper.max_seeds=8", "hydra.sweeper.seeds_per_round=1")
+    assert (outcome.code, len(seeds_by_x()[0])) == (0, 8)
+    assert "Undecided: 8 seeds each do not tell x=0 and x=1.39 apart" in outcome.err
+
+
+def test_lower_is_better_where_the_metric_says_so(decide, scripted):
+    scripted(noisy, "cost", higher_is_better=False)
+    assert "Decided: x=0 is the best" in decide("x=9,0").err
+
+
+def test_a_resume_goes_on_with_the_rounds(cli, job, decide, scripted):
+    def killed_in_the_second_round(config, epoch):
+        if config["seed"] == 6:
+            raise Interrupted(signal.SIGTERM)
+        return noisy(config, epoch)
+
+    scripted(killed_in_the_second_round)
+    assert "holdover resume s --trust\n" in decide("x=18.5,20").err
+    assert "start a new sweep" in cli("resume", "s", "--trust", "epochs=9").refusal()
+    requests = scripted(noisy)
+    assert "Decided: x=20" in cli("resume", "s", "--trust", "device=cpu").err
+    assert min(request.config["seed"] for request in requests) == 6
+    assert {request.config["device"] for request in requests} == {"cpu"}
+    decide("x=18.5,20", "run_dir=unbroken")
+    assert seeds_by_x() == seeds_by_x("unbroken")
+    again = cli("resume", "s", "--trust")
+    assert "Running" not in again.err
+    assert "Decided: x=20" in again.err
+
+
+def test_a_divergence_is_a_result_and_a_crash_is_tried_again(cli, decide, scripted):
+    def diverging(config, epoch):
+        return DIVERGED if config["x"] == 50 else noisy(config, epoch)
+
+    scripted(lambda c, epoch: "out of memory" if c["seed"] == 2 else diverging(c, epoch))
+    outcome = decide("x=0,9,50")
+    assert outcome.code == 1
+    assert "Decided" not in outcome.err
+    scripted(diverging)
+    outcome = cli("resume", "s", "--trust")
+    assert outcome.code == 0
+    assert "Decided: x=9 is the best" in outcome.err
+    assert "0 of 5  failed" in outcome.err
+    decision = json.loads(Path("s/sweep.json").read_text())["decision"]
+    assert (decision["metric"], decision["winner"]) == ("score", "1")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "named"),
+    [
+        ("x=1", "two choices or more"),
+        ("x=1,1", "listed twice"),
+        ("x=0,1 seed=0,1", "hydra.sweeper.max_seeds"),
+        ("x=0,1 seed=a", "seed"),
+        ("x=0,1 hydra.sweeper.max_seeds=3", "at least min_seeds"),
+        ("x=0,1 hydra.sweeper.min_seeds=2 hydra.sweeper.max_seeds=3", "could never decide"),
+        ("x=0,1 hydra.sweeper.seeds_per_round=0", "hydra.sweeper.seeds_per_round"),
+        ("x=range(1000)", "the limit is 10,000"),
+        ("x=0,1 hydra.sweep.subdir=${x}", "two jobs would write"),
+    ],
+)
+def test_a_mistake_costs_one_line(decide, mistake, named):
+    assert named in decide(*mistake.split()).refusal()
+    assert list(Path().iterdir()) == []
