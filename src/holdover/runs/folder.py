@@ -246,7 +246,7 @@ class RunFolder:
         if not self.path.is_dir():
             return "there is no such folder"
         if inner := min(self.path.glob(f"*/{_INFO}"), default=None):
-            whole = "; the command `holdover resume` takes a whole sweep"
+            whole = "; `holdover resume`, `eval` and `compare` take a whole sweep"
             is_sweep = (self.path / "sweep.json").exists()
             return f"name one of the runs in it, such as {inner.parent}{whole * is_sweep}"
         return f"it has no {_INFO}"
