@@ -1,7 +1,7 @@
 import pytest
 
 from holdover.comparison import compare
-from holdover.comparison.discovery import read_runs
+from holdover.comparison.readers.discovery import read_runs
 from holdover.errors import UserError
 
 

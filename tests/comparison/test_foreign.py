@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 
 from holdover.comparison import compare
-from holdover.comparison.discovery import read_runs
+from holdover.comparison.readers.discovery import read_runs
+from holdover.errors import UserError
 
 SPINUP = "Epoch\tAverageEpRet\tTotalEnvInteracts\tTime\n"
 SB3 = """\
@@ -75,6 +76,18 @@ def test_stable_baselines_progress_wins_over_its_monitors(write, tmp_path):
     assert run.values("epoch_time") == [4, 6]
     reached = compare(tmp_path, reach="return=-7").table
     assert list(reached["mean"]) == [-7, 5, 150, 7]
+
+
+def test_a_row_of_units_and_a_column_of_notes_are_passed_over(write):
+    text = "Epoch,Ret,Steps,Note\n,points,count,\n0,-4.5,2500,slow\n1,0.25,1.25E+06,\n"
+    run = read(write("progress.csv", text))
+    assert (run.values("Ret"), run.values("env_steps")) == ([-4.5, 0.25], [2500, 1250000])
+    assert run.values("epoch") == [1, 2]
+
+
+def test_a_table_that_is_no_log_is_refused(write):
+    with pytest.raises(UserError, match="no header with a known column"):
+        read(write("progress.csv", "name,age\nAda,36\n"))
 
 
 def test_baselines_progress(write):

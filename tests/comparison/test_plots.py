@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from holdover.comparison import compare
-from holdover.comparison.discovery import read_runs
-from holdover.comparison.plots import band
+from holdover.comparison.curves import pooled
+from holdover.comparison.readers.discovery import read_runs
 from holdover.errors import UserError
 
 T_1 = 12.706205  # Student's t at 97.5% with one degree of freedom
@@ -12,7 +12,7 @@ T_1 = 12.706205  # Student's t at 97.5% with one degree of freedom
 def test_runs_are_interpolated_onto_one_time_axis(add_run, tmp_path):
     add_run(success_rate=[0, 2, 4], total_time=[0, 1, 2])
     add_run(success_rate=[0, 4], total_time=[0, 4])
-    points = band(read_runs([tmp_path]), "success_rate", "total_time")
+    points = pooled(read_runs([tmp_path]), "success_rate", "total_time")
     gap = np.array([0, 0.5, 1])
     expected = [[0, 1, 2], 3 * gap, (3 - T_1) * gap, (3 + T_1) * gap]
     np.testing.assert_allclose(points.T, expected, rtol=1e-6)
@@ -21,7 +21,7 @@ def test_runs_are_interpolated_onto_one_time_axis(add_run, tmp_path):
 def test_an_unfinished_run_counts_only_as_far_as_it_got(add_run, tmp_path):
     add_run(success_rate=[1, 2, 3])
     add_run(info={"status": "running"}, success_rate=[3])
-    _, mean, low, _ = band(read_runs([tmp_path]), "success_rate", "env_steps").T
+    _, mean, low, _ = pooled(read_runs([tmp_path]), "success_rate", "env_steps").T
     assert list(mean) == [2, 2, 3]
     assert list(np.isnan(low)) == [False, True, True]
 

@@ -16,18 +16,29 @@ def sweep(add_run, tmp_path):
 
 def test_the_terminal_table(sweep):
     # The margins are 12.706 (t with one degree of freedom) times half the gap between two runs.
+    undecided = "no group is clearly better or worse than agent=ddpg; a verdict needs at least"
     assert sweep.text().splitlines() == [
         "success_rate, at the end",
         "group           mean       95% interval  runs  ratio",
         "agent=ddpg *  0.5000  -0.7706 to 1.7706     2  1.00x  " + "█" * 10,
         "agent=td3     1.0000                  -     1  2.00x  " + "█" * 20,
+        "group         difference  95% interval  P(better)    verdict",
+        "agent=ddpg *                                        baseline",
+        "agent=td3        +0.5000             -       1.00  undecided",
+        f"On success_rate, {undecided} 3",
+        "seeds a group.",
         "",
         "epoch_time in seconds, averaged over epochs (lower is better)",
         "group           mean       95% interval  runs  ratio",
         "agent=ddpg *    2.00    -10.71 to 14.71     2  1.00x  " + "█" * 20,
         "agent=td3 ~     1.00                  -     1  0.50x  " + "█" * 10,
+        "group         difference  95% interval  P(better)    verdict",
+        "agent=ddpg *                                        baseline",
+        "agent=td3 ~        -1.00             -       0.75  undecided",
+        f"On epoch_time, {undecided} 2",
+        "seeds a group.",
         "",
-        "Ratios are to agent=ddpg.",
+        "Ratios and differences are to agent=ddpg.",
         "* Unfinished runs, as far as they got: 1 of 2 in agent=ddpg.",
         "~ Timed while other jobs shared the machine: agent=td3.",
     ]

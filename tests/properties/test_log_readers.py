@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from holdover.comparison import compare
-from holdover.comparison.discovery import read_runs
+from holdover.comparison.readers.discovery import read_runs
 from holdover.runs.folder import RunFolder
 
 RUN = Path("essai é")

@@ -1,10 +1,17 @@
-"""Compare runs: means over seeds with 95% intervals, as a table or a plot."""
+"""Compare runs: which choice is better and by how much, as a table or a plot."""
 
 import argparse
 import re
 import shutil
 import sys
 from pathlib import Path
+
+from holdover.errors import UserError
+
+_OPTIONS = (
+    *("value", "reduce", "by", "select", "exclude", "baseline", "reach", "iqm"),
+    *("per", "scale", "at", "rename", "lower", "higher"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "paths",
         nargs="+",
         metavar="PATH",
-        help="a run, a sweep, or another tool's progress.txt, progress.csv or monitor.csv",
+        help="a run, a sweep, another tool's log or folder of logs, or a CSV with a seed column",
     )
     repeatable("--value", "NAME", "a logged value (default: the main metric and epoch_time)")
     parser.add_argument(
@@ -27,27 +34,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     repeatable("--select", "TEXT", "keep runs with this key=value, or text in their label or path")
     repeatable("--exclude", "TEXT", "leave such runs out")
     parser.add_argument(
-        "--baseline", metavar="TEXT", help="the group that ratios refer to (default: the first)"
+        "--baseline", metavar="TEXT", help="the group to compare with (default: the first)"
     )
     repeatable("--reach", "NAME=VALUE", "add the steps and time until NAME first reaches VALUE")
     parser.add_argument("--iqm", action="store_true", help="pool runs by their interquartile mean")
+    parser.add_argument("--per", metavar="KEY", help="give each task its own rows: --per env.id")
     parser.add_argument(
-        "--format", choices=("table", "md", "csv", "json"), default="table", help="default: table"
+        "--scale",
+        metavar="FILE",
+        help="a CSV of each task's low and high; adds a row over all tasks",
+    )
+    repeatable("--at", "NAME=VALUE", "compare at one budget, such as env_steps=1e5")
+    repeatable("--rename", "OLD=NEW", "rename a group, a part of its label, a task or a value")
+    repeatable("--lower", "NAME", "say that lower is better for this value")
+    repeatable("--higher", "NAME", "say that higher is better for this value")
+    parser.add_argument(
+        "--format",
+        choices=("table", "md", "latex", "csv", "json"),
+        default="table",
+        help="default: table",
     )
     parser.add_argument(
         "--plot", type=Path, metavar="FILE", help="draw curves to a .png, .svg or .pdf file"
     )
+    parser.add_argument("--against", choices=("steps", "time"), help="the plot's only x axis")
+    parser.add_argument(
+        "--band",
+        choices=("ci", "std", "sem", "range", "runs", "none"),
+        help="what surrounds a curve in the plot (default: ci, the 95%% interval)",
+    )
+    parser.add_argument("--log", action="store_true", help="plot values on a logarithmic axis")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from holdover.comparison import compare
 
-    options = ("value", "reduce", "by", "select", "exclude", "baseline", "reach", "iqm")
-    comparison = compare(*arguments.paths, **{name: getattr(arguments, name) for name in options})
+    given = vars(arguments)
+    look = {name: given[name] for name in ("against", "band", "log") if given[name]}
+    if look and not arguments.plot:
+        raise UserError(f"--{next(iter(look))} has no effect without a plot; add --plot FILE")
+    comparison = compare(*arguments.paths, **{name: given[name] for name in _OPTIONS})
     if arguments.plot:
         from holdover.comparison.plots import save
 
-        save(comparison.plot(), arguments.plot.expanduser())
+        save(comparison.plot(**look), arguments.plot.expanduser())
     # A pipe gets each row on one line, for grep.
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 1000
     text = comparison.text(arguments.format, width=width)

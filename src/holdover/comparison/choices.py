@@ -3,50 +3,109 @@
 import re
 from collections.abc import Callable, Hashable, Iterable
 
-from holdover.comparison.run import Run, Settings, buckets
+from holdover.comparison.run_log import RunLog, buckets
+from holdover.comparison.settings import OBJECT, Settings
 
 HORIZON = "schedule.horizon"
 
 _REPEAT = re.compile(r"(^|[._])seed$|^data\.fold$")
-# `device` may say auto; the device that was used is part of the machine.
+# `device` may say auto, and the device that was used is part of the machine.
 _NO_EFFECT = re.compile(r"(run_dir|profile|device|checkpoint|hydra|data\.path|data\.labels)(\.|$)")
+# A run that is older than a key behaved as if the key were off, or had the value given here.
+_OFF = ("null", "[]")
+_BEFORE_THE_KEY = {"replay.n_step": "1", "env.success": "last", "agent.activation": "relu"}
 
 
-def choices(runs: list[Run]) -> dict[Run, Settings]:
+def choices(runs: list[RunLog]) -> dict[RunLog, Settings]:
     """Runs with equal choices on one machine are repeats of one experiment."""
     keys = {key for run in runs for key in run.settings}
-    ignored = {key for key in keys if _REPEAT.search(key) or _NO_EFFECT.match(key)}
-    chosen = {
-        run: {
-            key: value
-            for key, value in run.settings.items()
-            if key not in ignored or (run.foreign and key == "device")
-        }
-        for run in runs
-    }
+    repeats = set(filter(_REPEAT.search, keys))
+    idle = repeats | set(filter(_NO_EFFECT.match, keys))
+    chosen = {}
+    for run in runs:
+        ignored = repeats if run.foreign else idle
+        chosen[run] = {key: value for key, value in run.settings.items() if key not in ignored}
+    _fill_newer_keys([chosen[run] for run in runs if not run.foreign])
     _tell_data_apart(chosen)
     _ignore_fold_sizes(chosen)
     return chosen
 
 
-def repeat(run: Run) -> Hashable:
+def ignore_what_follows_the_task(
+    chosen: dict[RunLog, Settings], task: Callable[[RunLog], str]
+) -> list[str]:
+    """Removes the keys that differ between tasks and never within one, and returns them."""
+    tasks = buckets(chosen, task)
+    keys = dict.fromkeys(key for settings in chosen.values() for key in settings)
+    others = {run: (task(run), _part(chosen[run], _is_typed)) for run in chosen}
+    following = []
+    for key in keys if len(tasks) > 1 else ():
+        value = {run: settings[key] for run, settings in chosen.items() if key in settings}
+        cause = others.__getitem__ if may_be_derived(key) else task
+        spread = {task(run) for run in value}
+        differs = len(set(value.values())) > 1 and len(spread) > 1
+        is_absent_elsewhere = len(spread) < len(tasks) and all(
+            run in value for run in chosen if task(run) in spread
+        )
+        if (differs or is_absent_elsewhere) and _determines(value, cause, value.__getitem__):
+            following.append(key)
+            for run in value:
+                del chosen[run][key]
+                if len(value) < len(chosen) and not is_absent_elsewhere:
+                    chosen[run][key] = "per task"  # Having the key at all is still a choice.
+    return following
+
+
+def repeat(run: RunLog) -> Hashable:
     """Which repeat of its experiment a run is."""
     return frozenset(item for item in run.settings.items() if _REPEAT.search(item[0]))
 
 
 def may_be_derived(key: str) -> bool:
-    """A schedule's lengths and rates of decay default to shares of the run's length."""
+    """A schedule's lengths and rates of decay default to fractions of the run's length."""
     return key.startswith("schedule.") and key != "schedule.base_lr"
 
 
-def _split(run: Run) -> Hashable:
+def _is_typed(key: str) -> bool:
+    return not may_be_derived(key)
+
+
+def _fill_newer_keys(configs: list[Settings]) -> None:
+    """Gives older runs the keys that newer runs have at the value that changes nothing."""
+    kinds = buckets(configs, frozenset)
+    if len(kinds) < 2:
+        return
+    neutral = {
+        (key, _owner(config, key)): value
+        for config in configs
+        for key, value in config.items()
+        if value in _OFF or value == _BEFORE_THE_KEY.get(key)
+    }
+    for config in configs:
+        for (key, owner), value in neutral.items():
+            if owner and key not in config and _owner(config, key) == owner:
+                config[key] = value
+
+
+def _owner(config: Settings, key: str) -> tuple[str | None, ...] | None:
+    """The task and the built-in part that a key belongs to, or None for a user's own argument."""
+    section = key.rpartition(".")[0]
+    part = config.get(section)
+    if "." in section or (part and ("." in part or part.endswith(OBJECT))):
+        return None
+    return config.get("task"), part
+
+
+def _split(run: RunLog) -> Hashable:
     split_seed = run.settings.get("data.split_seed", "null")
     seed = run.settings.get("seed") if split_seed == "null" else split_seed
     return run.settings.get("data.fold"), seed
 
 
 def _determines(
-    runs: Iterable[Run], cause: Callable[[Run], Hashable], effect: Callable[[Run], Hashable]
+    runs: Iterable[RunLog],
+    cause: Callable[[RunLog], Hashable],
+    effect: Callable[[RunLog], Hashable],
 ) -> bool:
     return all(len(set(map(effect, same))) == 1 for same in buckets(runs, cause))
 
@@ -55,11 +114,11 @@ def _part(settings: Settings, keep: Callable[[str], bool]) -> Hashable:
     return frozenset(item for item in settings.items() if keep(item[0]))
 
 
-def _tell_data_apart(chosen: dict[Run, Settings]) -> None:
-    """A path matters only where one split of the data has two fingerprints."""
+def _tell_data_apart(chosen: dict[RunLog, Settings]) -> None:
+    """Makes the data's path a choice only where runs on one split saw different data."""
     with_data = [run for run in chosen if run.fingerprint and "data" in run.settings]
 
-    def source(run: Run) -> Hashable:
+    def source(run: RunLog) -> Hashable:
         return _part(chosen[run], lambda key: key.startswith(("data", "task"))), _split(run)
 
     def ambiguous() -> bool:
@@ -67,26 +126,26 @@ def _tell_data_apart(chosen: dict[Run, Settings]) -> None:
 
     for key in ("data.path", "data.labels"):
         if ambiguous():
-            first_home: dict[str, str] = {}  # copies of one data set take the first one's path
+            first_home: dict[str, str] = {}  # Copies of one data set take the first one's path.
             for copies in buckets(with_data, lambda run: run.fingerprint):
                 homes = [run.settings.get(key, "null") for run in copies]
                 home = next((first_home[h] for h in homes if h in first_home), homes[0])
                 for run, own_home in zip(copies, homes, strict=True):
                     chosen[run][key] = first_home.setdefault(own_home, home)
     for same in buckets(with_data, source):
-        if len({run.fingerprint for run in same}) > 1:  # the files changed where they lie
+        if len({run.fingerprint for run in same}) > 1:  # The files changed in place.
             for run in same:
                 chosen[run]["fingerprint"] = str(run.fingerprint)[:12]
 
 
-def _ignore_fold_sizes(chosen: dict[Run, Settings]) -> None:
-    """Folds differ in size, hence in steps, hence in schedule: gives them all the first one's."""
+def _ignore_fold_sizes(chosen: dict[RunLog, Settings]) -> None:
+    """Gives all folds the first one's schedule, since only their sizes made theirs differ."""
     scheduled = [run for run in chosen if HORIZON in chosen[run]]
 
-    def all_else(run: Run) -> Hashable:
-        return _part(chosen[run], lambda key: not may_be_derived(key))
+    def all_else(run: RunLog) -> Hashable:
+        return _part(chosen[run], _is_typed)
 
-    def data(run: Run) -> Hashable:
+    def data(run: RunLog) -> Hashable:
         return run.settings.get("data.fold"), run.fingerprint
 
     for family in buckets(scheduled, all_else):
@@ -99,7 +158,7 @@ def _ignore_fold_sizes(chosen: dict[Run, Settings]) -> None:
                     chosen[run] = chosen[first]
 
 
-def _independent_keys(family: list[Run], chosen: dict[Run, Settings]) -> set[str]:
+def _independent_keys(family: list[RunLog], chosen: dict[RunLog, Settings]) -> set[str]:
     """The schedule's keys that the horizon and the remaining keys do not explain."""
     keys = {key for run in family for key in chosen[run] if may_be_derived(key)} - {HORIZON}
     variety = {key: len({chosen[run].get(key) for run in family}) for key in sorted(keys)}
@@ -109,5 +168,5 @@ def _independent_keys(family: list[Run], chosen: dict[Run, Settings]) -> set[str
     return keys
 
 
-def _pick(chosen: dict[Run, Settings], keys: set[str]) -> Callable[[Run], Hashable]:
+def _pick(chosen: dict[RunLog, Settings], keys: set[str]) -> Callable[[RunLog], Hashable]:
     return lambda run: _part(chosen[run], keys.__contains__)

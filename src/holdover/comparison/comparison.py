@@ -1,24 +1,35 @@
 """`holdover.compare` and its result."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from holdover.comparison import tables
-from holdover.comparison.discovery import read_runs
-from holdover.comparison.groups import Group, group_runs
-from holdover.comparison.measures import Result, logged_measures, pool, reach_measures
-from holdover.comparison.selection import filter_runs, find_baseline
-from holdover.comparison.tables import Section
-from holdover.errors import UserError
+from holdover.comparison import notes, options, tables
+from holdover.comparison.budgets import cut_at, with_equal_epochs
+from holdover.comparison.curves import Band
+from holdover.comparison.directions import Directions
+from holdover.comparison.groups import Group, group_runs, tasks_of
+from holdover.comparison.latex import as_latex
+from holdover.comparison.measures import (
+    REDUCTIONS,
+    Measure,
+    logged_measures,
+    logged_name,
+    reach_measures,
+)
+from holdover.comparison.readers.discovery import read_runs
+from holdover.comparison.results import Block, Result, overall_block, task_block
+from holdover.comparison.run_log import RunLog
+from holdover.comparison.scale import Scale, read_scale
+from holdover.comparison.selection import filter_runs, find_baseline, renaming
+from holdover.errors import UserError, printable
 
-if TYPE_CHECKING:  # each takes longer to import than a table takes to print
+if TYPE_CHECKING:  # Each takes longer to import than a table takes to print.
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-_LISTED = 4  # groups that a note names before it counts them
+Names = str | Sequence[str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,37 +37,65 @@ class Comparison:
     """Groups of runs side by side. It prints as a table, in a terminal or a notebook."""
 
     _groups: list[Group]
-    _sections: list[Section]
+    _blocks: list[Block]
+    _values: dict[str, tuple[str, bool]]  # each logged name's label, and whether higher is better
+    _scale: Scale | None
     _iqm: bool
-    notes: list[str]
+    _caveats: list[str]
+
+    @property
+    def notes(self) -> list[str]:
+        """The sentences under the tables: first what was found, then what qualifies it."""
+        return [*filter(None, map(notes.finding, self._blocks)), *self._caveats]
 
     @property
     def table(self) -> "DataFrame":
-        """One row a group and value, with the columns of `--format json`."""
+        """One row for each value, task and group, with the columns of `--format json`."""
         from pandas import DataFrame
 
         frame = DataFrame([asdict(result) for result in self._results])
-        return frame.astype(dict.fromkeys(("mean", "low", "high", "ratio"), float))
+        return frame.astype({f.name: float for f in fields(Result) if f.type == float | None})
 
-    def plot(self, against: Literal["steps", "time"] | None = None) -> "Figure":
-        """Each value's curves with their 95% bands, against steps and time or one of them."""
-        from holdover.comparison.plots import draw
+    def plot(
+        self,
+        against: Literal["steps", "time"] | None = None,
+        *,
+        band: Band = "ci",
+        log: bool = False,
+    ) -> "Figure":
+        """Each value's curves, as a matplotlib figure.
 
-        names = list(dict.fromkeys(section.measure.source for section in self._sections))
-        return draw(self._groups, names, against, iqm=self._iqm)
+        Args:
+            against: The x axis. By default there is a panel for each, or with `per` for steps.
+            band: What surrounds a curve: "ci" (the 95% interval), "std", "sem", "range",
+                "runs" (each as a thin line) or "none".
+            log: Whether the values get a logarithmic axis.
+        """
+        from holdover.comparison.panels import Painter
+        from holdover.comparison.plots import BANDS, draw
+
+        options.one_of("--band", band, BANDS)
+        painter = Painter(self._groups, self._iqm, band, options.flag("--log", log))
+        against_name = options.text("against", against)
+        return draw(painter, self._blocks, self._values, self._scale, against_name)
 
     def text(self, format: str = "table", *, width: int = 100) -> str:
-        """What `holdover compare --format FORMAT` prints."""
-        match format:
-            case "table":
-                return tables.as_table(self._sections, self.notes, width)
-            case "md":
-                return tables.as_markdown(self._sections, self.notes)
-            case "csv":
-                return tables.as_csv(self._results)
-            case "json":
-                return tables.as_json(self._results)
-        raise UserError(f"--format {format} is unknown; choose from table, md, csv, json")
+        """What `holdover compare --format FORMAT` prints.
+
+        Args:
+            format: "table", "md", "latex", "csv" or "json".
+            width: The columns that a "table" may take. Labels wrap, and numbers never do.
+        """
+        if type(width) is not int or width < 1:
+            raise UserError(f"width: expected a positive whole number, not {width!r}")
+        writers = {
+            "table": lambda: tables.as_table(self._blocks, self._caveats, width),
+            "md": lambda: tables.as_markdown(self._blocks, self._caveats),
+            "latex": lambda: as_latex(self._blocks, self._caveats),
+            "csv": lambda: tables.as_csv(self._results),
+            "json": lambda: tables.as_json(self._results),
+        }
+        return writers[options.one_of("--format", format, writers)]()
 
     def __repr__(self) -> str:
         return self.text().rstrip()
@@ -66,76 +105,138 @@ class Comparison:
 
     @property
     def _results(self) -> list[Result]:
-        return [result for section in self._sections for result in section.results]
+        return [result for block in self._blocks for result in block.results]
 
 
 def compare(
     *paths: str | PathLike[str],
-    value: str | Sequence[str] = (),
+    value: Names = (),
     reduce: Literal["last", "best", "mean"] | None = None,
-    by: str | Sequence[str] = (),
-    select: str | Sequence[str] = (),
-    exclude: str | Sequence[str] = (),
+    by: Names = (),
+    select: Names = (),
+    exclude: Names = (),
     baseline: str | None = None,
-    reach: str | Sequence[str] = (),
+    reach: Names | Mapping[str, float] = (),
     iqm: bool = False,
+    per: str | None = None,
+    scale: str | PathLike[str] | None = None,
+    at: str | Mapping[str, float] | None = None,
+    rename: Names | Mapping[str, str] = (),
+    lower: Names = (),
+    higher: Names = (),
 ) -> Comparison:
-    """Groups the runs under `paths` by what differs between them, and pools seeds and folds.
+    """Groups runs by what differs between them, pools seeds and folds, and says which is better.
 
-    The keywords are the options of `holdover compare`: compare("sweep", reach="return=-5").
+    The keywords are the options of `holdover compare`. Those that can be repeated take a list.
+
+    Args:
+        *paths: Runs, sweeps, other tools' logs, long tables, or folders that hold them.
+        value: Logged names. By default they are the main metric and `epoch_time`.
+        reduce: How a run's epochs become one number. By default times are averaged, and other
+            values are taken at the end.
+        by: Config keys that alone make the groups.
+        select: Keeps the runs with this "key=value", or this text in their label or path.
+        exclude: Leaves such runs out.
+        baseline: The group that the others are compared with. By default it is the first.
+        reach: "NAME=VALUE" adds the steps and the time until NAME first gets to VALUE.
+        iqm: Whether to pool runs by the mean of their middle half.
+        per: A config key, such as "env.id", whose values are tasks with rows of their own.
+        scale: A CSV with each task's `low` and `high`, for the first value over all tasks.
+        at: "NAME=VALUE", such as "env_steps=1e5", compares the runs at that budget.
+        rename: "OLD=NEW" renames a group, a part of its label, a task or a value.
+        lower: Logged names for which lower is better.
+        higher: Logged names for which higher is better.
+
+    Raises:
+        UserError: If an argument is wrong, or no run can be read.
     """
     if not paths:
         raise UserError("name at least one run, sweep or log to compare")
-    runs = filter_runs(read_runs(map(Path, paths)), _many(select), _many(exclude))
-    groups, grouping_notes = group_runs(runs, _many(by))
-    logging = (group for group in groups if any(run.rows for run in group.runs))
-    base = next(logging, groups[0]) if baseline is None else find_baseline(groups, baseline)
-    measures = logged_measures(runs, _many(value), reduce)
-    for goal in _many(reach):
-        measures += reach_measures(runs, goal)
-    sections = [Section(measure, pool(measure, groups, base, iqm=iqm)) for measure in measures]
-    notes = [f"Ratios are to {base.label}."] if len(groups) > 1 else []
-    if any(r.ratio and r.ratio != 1 and (r.mean or 0) < 0 for s in sections for r in s.results):
-        notes.append("Between negative means, a ratio under 1 marks the higher one.")
-    if _many(reach) and any("compile_time" in run.names for run in runs):
-        notes.append("Time to a threshold is training and evaluation, without compilation.")
-    notes += _marks(sections) + _caveats(sections, groups) + grouping_notes
-    return Comparison(groups, sections, iqm, notes)
+    if reduce is not None:
+        options.one_of("--reduce", reduce, REDUCTIONS)
+    value, by, iqm = (
+        options.texts("--value", value),
+        options.texts("--by", by),
+        options.flag("--iqm", iqm),
+    )
+    select, exclude = options.texts("--select", select), options.texts("--exclude", exclude)
+    per, baseline = options.text("--per", per), options.text("--baseline", baseline)
+    goals = options.thresholds("--reach", reach, "success_rate=0.9")
+    budgets = options.thresholds("--at", at, "env_steps=1e5")
+    rules = options.rename_rules(rename)
+    if len(budgets) > 1:
+        raise UserError("--at takes one budget")
+    if scale is not None and per is None:
+        raise UserError("--scale needs --per, which says what the tasks are: add --per env.id")
 
+    keys = [*by, *filter(None, [per])]
+    runs = filter_runs(
+        read_runs([options.path("compare", p) for p in paths], keys), select, exclude
+    )
+    for name, number in budgets:
+        runs = cut_at(runs, logged_name(f"--at {name}={number}", name, runs), float(number))
+    runs = with_equal_epochs(runs)
+    directions = _directions(
+        runs, options.texts("--lower", lower), options.texts("--higher", higher)
+    )
+    measures = logged_measures(runs, value, reduce, directions, *map("=".join, budgets))
+    for name, number in goals:
+        measures += reach_measures(runs, name, number, directions)
+    groups, grouping_notes = group_runs(runs, by, per)
+    tasks = [task for task in tasks_of(groups) if task is not None]
+    bounds = read_scale(options.path("--scale", scale), per, tasks) if scale and per else None
 
-def _many(option: str | Sequence[str]) -> list[str]:
-    return [option] if isinstance(option, str) else list(option)
-
-
-def _marks(sections: list[Section]) -> list[str]:
-    results = [result for section in sections for result in section.results]
-    unfinished = {result.group: result for result in results if result.unfinished}.values()
-    notes = []
-    if counts := [f"{r.unfinished} of {r.runs + r.left_out} in {r.group}" for r in unfinished]:
-        notes.append(f"{tables.UNFINISHED} Unfinished runs, as far as they got: {_some(counts)}.")
-    if shared := list(dict.fromkeys(result.group for result in results if result.shared)):
-        notes.append(f"{tables.SHARED} Timed while other jobs shared the machine: {_some(shared)}.")
-    return notes
-
-
-def _caveats(sections: list[Section], groups: list[Group]) -> list[str]:
-    affected: dict[str, dict[str, None]] = {}
-    for section in sections:
-        name = section.measure.source
-        listed = {result.group for result in section.results}
-        for group in groups:
-            if group.label not in listed:
-                remarks = [f"{section.measure.name} is not logged"]
-            else:
-                remarks = [f"{name} {r.caveats[name]}" for r in group.runs if name in r.caveats]
-            for remark in remarks:
-                affected.setdefault(remark, {})[group.label] = None
-    return [
-        f"{remark}." if len(labels) == len(groups) else f"In {_some(list(labels))}, {remark}."
-        for remark, labels in affected.items()
+    sources = list(dict.fromkeys(measure.source for measure in measures))
+    shown = [*(g.label for g in groups), *tasks, *sources, *(m.name for m in measures)]
+    new = {old: printable(name) for old, name in renaming(rules, dict.fromkeys(shown)).items()}
+    base = groups.index(find_baseline(groups, baseline, new))
+    groups, measures, bounds = _renamed(groups, measures, bounds, new)
+    blocks = _blocks(measures, groups, groups[base], bounds, iqm)
+    caveats = [
+        *notes.method_notes(blocks, groups, groups[base]),
+        *filter(None, map(directions.note, sources)),
+        *notes.caveats(blocks, groups),
+        *notes.length_notes(blocks, groups, at_one_budget=bool(budgets)),
+        *grouping_notes,
     ]
+    values = {name: (new[name], directions.higher_is_better(name)) for name in sources}
+    blocks = [block for block in blocks if block.results]
+    return Comparison(groups, blocks, values, bounds, iqm, list(map(printable, caveats)))
 
 
-def _some(items: list[str]) -> str:
-    more = f" and {len(items) - _LISTED} more" if len(items) > _LISTED else ""
-    return "; ".join(items[:_LISTED]) + more
+def _directions(runs: list[RunLog], lower: list[str], higher: list[str]) -> Directions:
+    told = {logged_name(f"--lower {name}", name, runs): False for name in lower}
+    for name in higher:
+        if not told.setdefault(logged_name(f"--higher {name}", name, runs), True):
+            raise UserError(f"--lower and --higher both name {name}; keep one")
+    return Directions(runs, told)
+
+
+def _renamed(
+    groups: list[Group], measures: list[Measure], scale: Scale | None, new: Mapping[str, str]
+) -> tuple[list[Group], list[Measure], Scale | None]:
+    labels, tasks = [g.label for g in groups], [task for task in tasks_of(groups) if task]
+    for names in (labels, tasks, [measure.name for measure in measures]):
+        if len({new[name] for name in names}) < len(set(names)):
+            raise UserError("--rename gives two rows one name; to pool groups, use --by")
+    return (
+        [Group(new[g.label], {t and new[t]: r for t, r in g.by_task.items()}) for g in groups],
+        [replace(m, name=new[m.name], how=printable(m.how)) for m in measures],
+        scale and Scale({new[task]: bounds for task, bounds in scale.bounds.items()}),
+    )
+
+
+def _blocks(
+    measures: list[Measure], groups: list[Group], base: Group, scale: Scale | None, iqm: bool
+) -> list[Block]:
+    blocks = []
+    for measure in measures:
+        blocks += [task_block(measure, groups, base, task, iqm=iqm) for task in tasks_of(groups)]
+        if scale and measure is measures[0]:
+            blocks.append(overall := overall_block(measure, groups, base, scale, iqm=iqm))
+            if not overall.tasks:
+                raise UserError(
+                    "--scale: no task was run by all groups; --select fewer groups, "
+                    "or say with --by which settings make a group"
+                )
+    return blocks

@@ -1,156 +1,166 @@
-"""What is compared: one number from each run, pooled over each group."""
+"""What is compared: one number from each run."""
 
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
-from statistics import fmean
 
-from holdover.comparison.groups import Group
-from holdover.comparison.run import Run, step_axis
-from holdover.comparison.statistics import estimate
+from holdover.comparison.budgets import EPOCH_SHARE
+from holdover.comparison.directions import Directions
+from holdover.comparison.folds import fold_of
+from holdover.comparison.run_log import STEP_AXES, RunLog, step_axis
 from holdover.errors import UserError
-from holdover.runs.metrics import is_time, lower_is_better, main_metric, merit
+from holdover.formats.tables import fold
+from holdover.runs.metrics import is_time, main_metric
 
 _log = logging.getLogger(__name__)
 
 REDUCTIONS = {"last": "at the end", "best": "at its best", "mean": "averaged over epochs"}
+_HUGE = 1e150  # Beyond this a run has diverged, and its square would overflow.
 
 
 @dataclass(frozen=True)
 class Measure:
     name: str
     reduce: str
+    how: str  # the reduction in words
     source: str  # the logged value that a run must have
     unit: str  # the logged value that the result is an amount of
-    of_run: Callable[[Run], float | None]
+    higher_is_better: bool
+    of_run: Callable[[RunLog], float | None]
 
 
-@dataclass(frozen=True)
-class Result:
-    """One row of the table. Its fields are the columns of the JSON, the CSV and the DataFrame."""
-
-    group: str
-    value: str
-    runs: int
-    mean: float | None
-    low: float | None
-    high: float | None
-    ratio: float | None
-    statistic: str
-    reduce: str
-    left_out: int  # runs that never reached the threshold, or have no finite value
-    unfinished: int
-    shared: int
-
-
-def logged_measures(runs: list[Run], names: Sequence[str], reduce: str | None) -> list[Measure]:
-    """The named values, or else each run's main metric and the time of an epoch."""
-    if reduce is not None and reduce not in REDUCTIONS:
-        raise UserError(f"--reduce {reduce} is unknown; choose from {', '.join(REDUCTIONS)}")
+def logged_name(option: str, name: str, runs: list[RunLog]) -> str:
+    """The name as the logs spell it, whatever its case and punctuation here."""
     known = _known(runs)
-    if not names:
-        main = (main_metric(run.main_metrics, run.rows) or "" for run in runs)
-        # A fold's point is its test set.
-        folds = (run for run in runs if run.settings.get("data.fold", "null") != "null")
-        tests = (name for run in folds for name in run.main_metrics if name.startswith("test_"))
-        names = [name for name in (*tests, *main, "epoch_time") if name in known]
-    if not names:
-        raise UserError(f"name a value to compare with --value; choose from {', '.join(known)}")
-    for name in names:
-        _require(f"--value {name}", name, known)
-    return [_reduced(name, reduce or _default_reduction(name)) for name in dict.fromkeys(names)]
+    alike = [each for each in known if fold(each) == fold(name)]
+    if name not in known and len(alike) != 1:
+        raise UserError(f"{option}: no run logs {name}; choose from {', '.join(known)}")
+    return name if name in known else alike[0]
 
 
-def reach_measures(runs: list[Run], goal: str) -> list[Measure]:
-    """The steps and the time until a value first passes a threshold, given as NAME=VALUE."""
-    name, _, number = (part.strip() for part in goal.rpartition("="))
-    try:
-        threshold = float(number)
-    except ValueError:
-        threshold = math.nan
-    if not name or not math.isfinite(threshold):
-        raise UserError(f"--reach {goal}: write NAME=VALUE, such as success_rate=0.9")
-    _require(f"--reach {goal}", name, _known(runs))
-    relation, bar = "<=" if lower_is_better(name) else ">=", merit(name, threshold)
+def logged_measures(
+    runs: list[RunLog],
+    names: Sequence[str],
+    reduce: str | None,
+    directions: Directions,
+    budget: str | None = None,
+) -> list[Measure]:
+    """The named values, or else each run's main metric and the time of an epoch.
+
+    Args:
+        runs: All runs.
+        names: Those of --value.
+        reduce: That of --reduce.
+        directions: Which way each value is better.
+        budget: The NAME=VALUE of --at, for the titles.
+    """
+    names = [logged_name(f"--value {name}", name, runs) for name in names]
+    measures = []
+    for name in dict.fromkeys(names or _default_names(runs)):
+        reduction = reduce or ("mean" if is_time(name) and name != "total_time" else "last")
+        how = REDUCTIONS[reduction]
+        if budget:
+            how = f"at {budget}" if reduction == "last" else f"{how}, up to {budget}"
+        if checkpoints := _scored_once(runs, name):
+            if reduction == "best" and checkpoints != {"best"} and names:
+                raise UserError(_no_best(name, runs))
+            reduction = "best" if checkpoints == {"best"} else "last"
+            how = REDUCTIONS["last"] if checkpoints == {"last"} else "on a stored checkpoint"
+        higher = directions.higher_is_better(name)
+        measures.append(
+            Measure(name, reduction, how, name, name, higher, _reducer(name, reduction, higher))
+        )
+    return measures
+
+
+def reach_measures(
+    runs: list[RunLog], name: str, threshold: str, directions: Directions
+) -> list[Measure]:
+    """The steps and the time until a value first gets to a threshold."""
+    name = logged_name(f"--reach {name}={threshold}", name, runs)
+    sign = 1 if name in STEP_AXES or directions.higher_is_better(name) else -1
+    bar = sign * float(threshold)
 
     def until(axis: str) -> Measure:
-        def of_run(run: Run) -> float | None:
-            passed = (merit(name, row.get(name, math.nan)) >= bar for row in run.rows)
-            return next(compress(run.along(axis), passed), None)
+        def of_run(run: RunLog) -> float | None:
+            passed = (sign * row.get(name, math.nan) >= bar for row in run.rows)
+            found = next(compress(run.along(axis), passed), None)
+            return found if found is not None and abs(found) < _HUGE else None
 
-        return Measure(
-            f"{axis.removeprefix('total_')} to {name}{relation}{number}",
-            "reach",
-            name,
-            axis,
-            of_run,
-        )
+        title = f"{axis.removeprefix('total_')} to {name}{'>=' if sign > 0 else '<='}{threshold}"
+        return Measure(title, "reach", "over the runs that got there", name, axis, False, of_run)
 
     logging_it = [run for run in runs if name in run.names]
     axes = (step_axis(logging_it), "total_time")
     return [until(axis) for axis in axes if axis in _known(logging_it)]
 
 
-def pool(measure: Measure, groups: list[Group], baseline: Group, *, iqm: bool) -> list[Result]:
-    """One result for each group that logs the value."""
-    results = {
-        group: _result(measure, group, iqm)
-        for group in groups
-        if any({measure.source, measure.unit} <= run.names for run in group.runs)
-        or not any(run.rows for run in group.runs)
-    }
-    base = results[baseline].mean if baseline in results else None
-    return [replace(result, ratio=_ratio(result.mean, base)) for result in results.values()]
+def _known(runs: list[RunLog]) -> list[str]:
+    return sorted(set().union(*(run.names for run in runs)) - {EPOCH_SHARE}, key=str.casefold)
 
 
-def _known(runs: list[Run]) -> list[str]:
-    return sorted(set().union(*(run.names for run in runs)), key=str.casefold)
+def _default_names(runs: list[RunLog]) -> list[str]:
+    known = _known(runs)
+    decided = (run.sequential.metric for run in runs if run.sequential)
+    # The purpose of a fold is its test set.
+    tests = (n for run in runs if fold_of(run) for n in run.main_metrics if n.startswith("test_"))
+    main = (main_metric(run.main_metrics, run.rows) or "" for run in runs)
+    scores = [name for name in (*decided, *tests, *main) if name in known]
+    bookkeeping = {fold(name) for name in (*STEP_AXES, "total_time", "epoch_time")}
+    others = [name for name in known if fold(name) not in bookkeeping and not _is_axis(name, runs)]
+    names = (scores or others * (len(others) == 1)) + ["epoch_time"] * ("epoch_time" in known)
+    if not names:
+        raise UserError(f"name a value to compare with --value; choose from {', '.join(known)}")
+    return names
 
 
-def _require(option: str, name: str, known: list[str]) -> None:
-    if name not in known:
-        raise UserError(f"{option}: no run logs {name}; choose from {', '.join(known)}")
+def _is_axis(name: str, runs: list[RunLog]) -> bool:
+    """Whether this is another tool's name for a counter, from which ours was copied."""
+    run = next(run for run in runs if name in run.names)
+    return any(run.values(name) == run.values(axis) for axis in (*STEP_AXES, "total_time"))
 
 
-def _default_reduction(name: str) -> str:
-    return "mean" if is_time(name) and name != "total_time" else "last"
+def _scored_once(runs: list[RunLog], name: str) -> set[str]:
+    """The checkpoints that a value was scored on, if it is no curve but a single evaluation."""
+    if stored := {run.evaluated[name] for run in runs if name in run.evaluated}:
+        return stored
+    logging_it = [run for run in runs if name.startswith("test") and name in run.names]
+    is_final = any(
+        name.startswith("test_") if not run.foreign else len(run.values(name)) == 1 < len(run.rows)
+        for run in logging_it
+    )
+    is_curve = any(run.foreign and len(run.values(name)) > 1 for run in logging_it)
+    return {"last"} if is_final and not is_curve else set()
 
 
-def _reduced(name: str, reduce: str) -> Measure:
-    def of_run(run: Run) -> float | None:
-        values = run.values(name)
-        if not values:
-            return None
-        # An earlier value must not stand in for a run that diverged at the end.
-        finite = list(filter(math.isfinite, values[-1:] if reduce == "last" else values))
-        if not finite:
-            _log.warning("%s ends with %s=%s and was left out", run.path, name, values[-1])
-            return None
-        if reduce == "best":
-            return min(finite) if lower_is_better(name) else max(finite)
-        return fmean(finite)
-
-    return Measure(name, reduce, name, name, of_run)
-
-
-def _result(measure: Measure, group: Group, iqm: bool) -> Result:
-    found = {run: value for run in group.runs if (value := measure.of_run(run)) is not None}
-    return Result(
-        group.label,
-        measure.name,
-        len(found),
-        *estimate(list(found.values()), iqm=iqm),
-        ratio=None,
-        statistic="iqm" if iqm else "mean",
-        reduce=measure.reduce,
-        left_out=len(group.runs) - len(found),
-        unfinished=sum(not run.finished for run in group.runs),
-        shared=sum(run.shared for run in found) if is_time(measure.unit) else 0,
+def _no_best(name: str, runs: list[RunLog]) -> str:
+    fault = f"--reduce best: {name} was scored on one checkpoint only, so it has no best"
+    if all(run.foreign for run in runs):
+        return f"{fault}; leave out --reduce for that score"
+    return (
+        f"{fault}; for the best checkpoint's score, run `holdover eval SWEEP --checkpoint best` "
+        "and give --value the name under which that stores it"
     )
 
 
-def _ratio(mean: float | None, base: float | None) -> float | None:
-    """A ratio to zero, or across zero, means nothing."""
-    return None if mean is None or not base or mean / base < 0 else abs(mean / base)
+def _reducer(name: str, reduce: str, higher: bool) -> Callable[[RunLog], float | None]:
+    def of_run(run: RunLog) -> float | None:
+        rows = [row for row in run.rows if name in row]
+        if not rows or run.short_of_budget:
+            return None
+        # An earlier value must not stand in for a run that diverged at the end.
+        finite = [row for row in rows[-1 if reduce == "last" else 0 :] if abs(row[name]) < _HUGE]
+        if not finite:
+            _log.warning("%s ends with %s=%s and was left out", run.path, name, rows[-1][name])
+            return None
+        values = [float(row[name]) for row in finite]
+        if reduce != "mean":
+            return max(values) if higher else min(values)
+        if name == "epoch_time" and EPOCH_SHARE in run.names:
+            shares = [row[EPOCH_SHARE] for row in finite]
+            return sum(v * share for v, share in zip(values, shares, strict=True)) / sum(shares)
+        return math.fsum(values) / len(values)
+
+    return of_run

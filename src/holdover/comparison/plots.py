@@ -1,35 +1,33 @@
-"""Curves with 95% bands, against steps and against time."""
+"""The figure of a comparison: its panels, legend and caption."""
 
 import io
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
-from numpy.typing import NDArray
 
-from holdover.comparison.groups import Group
-from holdover.comparison.run import Run, step_axis
-from holdover.comparison.statistics import estimate
-from holdover.comparison.tables import SHARED, UNFINISHED
+from holdover.comparison.curves import POINTS
+from holdover.comparison.groups import Group, tasks_of
+from holdover.comparison.notes import SHARED, UNFINISHED
+from holdover.comparison.panels import Painter, style
+from holdover.comparison.results import Block
+from holdover.comparison.run_log import step_axis
+from holdover.comparison.scale import Scale
 from holdover.errors import UserError, suggest
 from holdover.runs.metrics import is_time
 
-Array = NDArray[np.float64]
-
-_POINTS = 60  # longer curves are averaged down to this many
-_AXIS_LABELS = {
-    "env_steps": "environment steps",
-    "step": "optimiser updates",
-    "epoch": "epochs",
-    "total_time": "wall time (s)",
+BANDS = {
+    "ci": ", with a 95% interval",
+    "std": ", plus and minus one standard deviation",
+    "sem": ", plus and minus one standard error",
+    "range": ", with the lowest and the highest run",
+    "runs": ", with each run as a thin line",
+    "none": "",
 }
+_MOST_PANELS = 200
 
 
 class _Figure(Figure):
@@ -40,43 +38,60 @@ class _Figure(Figure):
         return picture.getvalue()
 
 
-def draw(groups: list[Group], names: Sequence[str], against: str | None, *, iqm: bool) -> Figure:
-    """A row of panels for each value: against steps, time, or both."""
-    runs = [run for group in groups for run in group.runs]
-    kinds = {"steps": step_axis(runs)}
-    if any("total_time" in run.names for run in runs):
-        kinds["time"] = "total_time"
-    if against is not None and against not in kinds:
-        raise UserError(f"cannot plot these runs against {against}; {suggest(against, kinds)}")
-    columns = [kinds[against]] if against else list(kinds.values())
-    width = 2 + 4.5 * len(columns)
-    labels = [_label(group) for group in groups]
-    across = max(1, min(len(groups), int(width * 13) // (max(map(len, labels)) + 8)))
-    height = 3.1 * len(names) + 0.5 + 0.22 * -(-len(groups) // across)
-    figure = _Figure(figsize=(width, height), dpi=120, layout="constrained")
-    panels = figure.subplots(len(names), len(columns), squeeze=False, sharey="row")
-    for row, name in zip(panels, names, strict=True):
-        for panel, axis in zip(row, columns, strict=True):
-            for index, group in enumerate(groups):
-                _draw_group(panel, group.runs, name, axis, iqm, _style(index))
-            _dress(panel, axis)
-        _frame(row[0], runs, name)
-        row[0].set_ylabel(f"{name} (s)" if is_time(name) else name, parse_math=False)
-    handles = [Line2D([], [], **_style(index)) for index in range(len(groups))]
-    legend = figure.legend(
-        handles, labels, loc="outside upper center", ncols=across, frameon=False, fontsize=9
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    figure.supxlabel(
-        textwrap.fill(_caption(groups, iqm), int(width * 16)), fontsize=8, color="0.35"
-    )
+def draw(
+    painter: Painter,
+    blocks: list[Block],
+    values: Mapping[str, tuple[str, bool]],
+    scale: Scale | None,
+    against: str | None,
+) -> Figure:
+    """A row of panels for each value or, with tasks, a panel for each value and task.
+
+    Args:
+        painter: The groups, and how to draw them.
+        blocks: The tables, of which the one over all tasks gets two panels.
+        values: For each logged name, its label and whether higher is better.
+        scale: That of the block over all tasks.
+        against: "steps" or "time". By default it is both, or steps alone if there are tasks.
+    """
+    groups, tasks = painter.groups, tasks_of(painter.groups)
+    axes = _axes(groups, against or ("steps" if tasks != [None] else None))
+    overall = next((block for block in blocks if block.tasks), None)
+    count = len(tasks) * len(axes) + 2 * bool(overall)
+    if count * len(values) > _MOST_PANELS:
+        raise UserError(f"a figure holds {_MOST_PANELS} panels; --select fewer tasks or values")
+    across = count if count <= 4 else 3 if count in (5, 6, 9) else 4 if count <= 16 else 6
+    width = 2 + 4.5 * across if tasks == [None] else 1 + 3.3 * across
+    counts = [count - 2 * bool(overall and name != overall.measure.source) for name in values]
+    heights = [-(-each // across) for each in counts]
+    figure = _Figure(dpi=120, layout="constrained")
+    legend_rows = _add_legend(figure, groups, width)
+    row_height = 3.1 if tasks == [None] else 2.7
+    figure.set_size_inches(width, row_height * sum(heights) + 0.5 + 0.22 * legend_rows)
+    grid = figure.add_gridspec(sum(heights), across)
+    is_cut = False
+    for index, (name, (label, higher)) in enumerate(values.items()):
+        first = sum(heights[:index]) * across
+        panels = [figure.add_subplot(grid[first + at]) for at in range(counts[index])]
+        places = [(task, axis) for task in tasks for axis in axes]
+        for at, (panel, (task, axis)) in enumerate(zip(panels, places, strict=False)):
+            is_cut |= painter.task(panel, name, higher, task, axis)
+            unit = " (s)" * is_time(name)
+            _name(panel, task or "", f"{label}{unit}" if at % across == 0 else "")
+        if len(axes) == 2:
+            panels[1].sharey(panels[0])
+        if overall and scale and name == overall.measure.source:
+            painter.all_tasks(panels[-2], overall, scale, axes[0])
+            _name(panels[-2], "All tasks", f"scaled {label}")
+            painter.profile(panels[-1], overall, scale)
+            panels[-1].set_title("Performance profile", fontsize=10)
+    caption = textwrap.fill(_caption(painter, is_cut, bool(overall)), int(width * 16))
+    figure.supxlabel(caption, fontsize=8, color="0.35")
     return figure
 
 
 def save(figure: Figure, path: Path) -> None:
-    formats = figure.canvas.get_supported_filetypes()
-    if path.suffix[1:].lower() not in formats:
+    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
         raise UserError(f"--plot {path}: end the name in .png, .svg or .pdf")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -85,94 +100,57 @@ def save(figure: Figure, path: Path) -> None:
         raise UserError(f"--plot {path}: {error.strerror}; choose another file") from error
 
 
-def band(runs: list[Run], name: str, axis: str, *, iqm: bool = False) -> Array:
-    """Rows of (x, mean, low, high). Runs log at different x, so each is interpolated."""
-    curves = {run: curve for run in runs if len(curve := _curve(run, name, axis))}
-    if not curves:
-        return np.empty((0, 4))
-    # Finished runs set the range, so that one which stopped early does not cut the others short.
-    leading = [curve for run, curve in curves.items() if run.finished]
-    leading = leading or [max(curves.values(), key=len)]
-    start, end = max(c[0, 0] for c in leading), min(c[-1, 0] for c in leading)
-    if start >= end:  # such as a value that is logged once
-        x, y = np.transpose([curve[-1] for curve in leading])
-        return np.array([[x.mean(), *estimate(list(y), iqm=iqm)]], dtype=float)
-    grid = np.unique(max(leading, key=len)[:, 0].clip(start, end))
-    table = np.array(
-        [np.interp(grid, c[:, 0], c[:, 1], left=np.nan, right=np.nan) for c in curves.values()]
+def _axes(groups: list[Group], against: str | None) -> list[str]:
+    runs = [run for group in groups for run in group.runs]
+    kinds = {"steps": step_axis(runs)}
+    if any("total_time" in run.names for run in runs):
+        kinds["time"] = "total_time"
+    if against is not None and against not in kinds:
+        raise UserError(f"cannot plot these runs against {against}; {suggest(against, kinds)}")
+    return [kinds[against]] if against else list(kinds.values())
+
+
+def _name(panel: Axes, title: str, y_label: str) -> None:
+    """A user's names stay text, even between dollar signs."""
+    panel.set_title(textwrap.fill(title, 38), fontsize=10, parse_math=False)
+    panel.set_ylabel(y_label, parse_math=False)
+
+
+def _add_legend(figure: Figure, groups: list[Group], width: float) -> int:
+    """Returns the number of rows that the legend takes."""
+    labels = [_label(group) for group in groups]
+    across = max(1, min(len(groups), int(width * 13) // (max(map(len, labels)) + 8)))
+    handles = [Line2D([], [], **style(index)) for index in range(len(groups))]
+    legend = figure.legend(
+        handles, labels, loc="outside upper center", ncols=across, frameon=False, fontsize=9
     )
-    pooled = [estimate(list(column[~np.isnan(column)]), iqm=iqm) for column in table.T]
-    return np.column_stack([grid, np.array(pooled, dtype=float)])
-
-
-def _curve(run: Run, name: str, axis: str) -> Array:
-    pairs = [
-        (x, row[name])
-        for x, row in zip(run.along(axis), run.rows, strict=True)
-        if name in row and x is not None
-    ]
-    points = np.array(pairs, dtype=float).reshape(-1, 2)
-    points = points[np.isfinite(points).all(axis=1)]
-    points = points[points[:, 0].argsort(kind="stable")]
-    if len(points) <= _POINTS:
-        return points
-    return np.array([part.mean(axis=0) for part in np.array_split(points, _POINTS)])
-
-
-def _draw_group(
-    panel: Axes, runs: list[Run], name: str, axis: str, iqm: bool, style: dict[str, Any]
-) -> None:
-    if not len(points := band(runs, name, axis, iqm=iqm)):
-        return
-    x, mean, low, high = points.T
-    panel.plot(x, mean, marker="o" if len(x) < 12 else "", markersize=3.5, **style)
-    if len(x) == 1:
-        panel.vlines(x, low, high, color=style["color"], alpha=0.5)
-    elif len(runs) == 2:  # their band would be 13 times as wide as the gap between them
-        for run in runs:
-            panel.plot(*_curve(run, name, axis).T, linewidth=0.7, alpha=0.5, **style)
-    else:
-        panel.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
-
-
-def _style(index: int) -> dict[str, Any]:
-    dashes = ("-", "--", ":", "-.")
-    return {"color": colormaps["tab10"](index % 10), "linestyle": dashes[index // 10 % 4]}
-
-
-def _dress(panel: Axes, axis: str) -> None:
-    panel.set_xlabel(_AXIS_LABELS[axis])
-    panel.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=not is_time(axis)))
-    if not is_time(axis):
-        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-    panel.spines[["top", "right"]].set_visible(False)
-    panel.grid(alpha=0.25)
-
-
-def _frame(panel: Axes, runs: list[Run], name: str) -> None:
-    """Bands over a few seeds can dwarf the curves: shows no more than the runs themselves span."""
-    curves = [_curve(run, name, step_axis([run]))[:, 1] for run in runs]
-    values = np.concatenate(curves)
-    if max(map(len, curves)) > 1 and (margin := 0.1 * np.ptp(values)):
-        bottom, top = panel.get_ylim()
-        panel.set_ylim(max(bottom, values.min() - margin), min(top, values.max() + margin))
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return -(-len(groups) // across)
 
 
 def _label(group: Group) -> str:
     marks = UNFINISHED * any(not run.finished for run in group.runs)
     marks += SHARED * any(run.shared for run in group.runs)
-    return textwrap.fill(f"{group.label} (n={len(group.runs)}) {marks}".rstrip(), 75)
+    sizes = sorted({len(runs) for runs in group.by_task.values()})
+    count = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 1 else sizes[0]
+    return textwrap.fill(f"{group.label} (n={count}) {marks}".rstrip(), 75)
 
 
-def _caption(groups: list[Group], iqm: bool) -> str:
-    runs = [run for group in groups for run in group.runs]
-    parts = [f"{'IQM' if iqm else 'Mean'} over runs, with a 95% interval."]
-    if any(len(group.runs) == 2 for group in groups):
-        parts.append("A group of two shows both runs in place of a band.")
-    if any(len(run.rows) > _POINTS for run in runs):
-        parts.append(f"Long curves are averaged down to {_POINTS} points.")
-    if any(not run.finished for run in runs):
-        parts.append(f"{UNFINISHED} Has unfinished runs.")
-    if any(run.shared for run in runs):
-        parts.append(f"{SHARED} Timed on a shared machine.")
-    return " ".join(parts)
+def _caption(painter: Painter, is_cut: bool, has_overall: bool) -> str:
+    cells = [runs for group in painter.groups for runs in group.by_task.values()]
+    runs = [run for cell in cells for run in cell]
+    has_bootstrap = has_overall and painter.band not in ("none", "runs")
+    has_pair = painter.band == "ci" and any(len(cell) == 2 for cell in cells)
+    sentences = {
+        f"{'IQM' if painter.iqm else 'Mean'} over runs{BANDS[painter.band]}.": True,
+        "Over all tasks, the band is a 95% stratified bootstrap interval.": has_bootstrap,
+        "A group of two shows both runs in place of a band.": has_pair,
+        "A run that diverged leaves the frame, and its group shows each run.": is_cut,
+        f"Long curves are averaged down to {POINTS} points.": any(
+            len(run.rows) > POINTS for run in runs
+        ),
+        f"{UNFINISHED} Has unfinished runs.": any(not run.finished for run in runs),
+        f"{SHARED} Timed on a shared machine.": any(run.shared for run in runs),
+    }
+    return " ".join(sentence for sentence, applies in sentences.items() if applies)

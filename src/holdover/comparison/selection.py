@@ -1,14 +1,14 @@
-"""The runs and groups that --select, --exclude and --baseline name."""
+"""The runs and groups that --select, --exclude, --baseline and --rename name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from holdover.comparison.groups import Group, group_runs
-from holdover.comparison.run import Run, places, setting_key
-from holdover.errors import UserError
+from holdover.comparison.run_log import RunLog, places
+from holdover.errors import UserError, printable
 
 
-def filter_runs(runs: list[Run], select: Sequence[str], exclude: Sequence[str]) -> list[Run]:
+def filter_runs(runs: list[RunLog], select: Sequence[str], exclude: Sequence[str]) -> list[RunLog]:
     """Keeps the runs that match any of `select` and none of `exclude`."""
     if not select and not exclude:
         return runs
@@ -16,7 +16,7 @@ def filter_runs(runs: list[Run], select: Sequence[str], exclude: Sequence[str]) 
     label = {run.path: group.label for group in groups for run in group.runs}
     place = places(runs)
 
-    def matching(option: str, text: str) -> set[Run]:
+    def matching(option: str, text: str) -> set[RunLog]:
         found = {run for run in runs if _matches(text, run, f"{label[run.path]} {place[run]}")}
         if not found:
             raise UserError(f"{option} {text} matches no run; the groups are {_listed(groups)}")
@@ -29,10 +29,17 @@ def filter_runs(runs: list[Run], select: Sequence[str], exclude: Sequence[str]) 
     return [run for run in runs if run in kept]
 
 
-def find_baseline(groups: list[Group], text: str) -> Group:
-    """The one group that `text` names: by its whole label, a whole value in it, or any part."""
+def find_baseline(groups: list[Group], text: str | None, new_names: Mapping[str, str]) -> Group:
+    """The one group that `text` names: by its whole label, a whole value in it, or any part.
+
+    By default it is the winner of a sweep that found one, or else the first that has a log.
+    """
+    if text is None:
+        won = (g for g in groups for r in g.runs if r.sequential and r.sequential.winner == r.path)
+        logging = (group for group in groups if any(run.rows for run in group.runs))
+        return next(won, None) or next(logging, groups[0])
     matches = (
-        [group for group in groups if group.label == text]
+        [group for group in groups if text in (group.label, new_names.get(group.label))]
         or [group for group in groups if text in re.split("[ =]", group.label)]
         or [g for g in groups if all(_matches(text, run, g.label) for run in g.runs)]
     )
@@ -44,15 +51,39 @@ def find_baseline(groups: list[Group], text: str) -> Group:
     return matches[0]
 
 
-def _matches(text: str, run: Run, description: str) -> bool:
-    """Every word must match: key=value exactly, so sac is not sac_auto; others anywhere."""
-    settings = run.settings | run.machine
+def renaming(rules: Sequence[Sequence[tuple[str, str]]], names: Collection[str]) -> dict[str, str]:
+    """The new name of each label, task and value, after the rules of --rename.
+
+    OLD is a whole name, one key=value of a label, or that value alone. Since OLD and NEW may both
+    hold an equals sign, a rule comes as all of its readings, and the first that fits is taken.
+    """
+    replacements = {}
+    for readings in rules:
+        fitting = (rule for rule in readings if any(map(_words(rule[0]).search, names)))
+        if not (rule := next(fitting, None)):
+            listed = ", ".join(f"'{name}'" for name in names)
+            raise UserError(f"--rename {'='.join(readings[0])} matches nothing among {listed}")
+        replacements[rule[0]] = printable(rule[1])
+    if not replacements:
+        return {name: name for name in names}
+    # All rules apply in one pass, so that none of them renames the result of another.
+    olds = sorted(replacements, key=len, reverse=True)
+    pattern = re.compile("|".join(f"({_words(old).pattern})" for old in olds))
+    news = [replacements[old] for old in olds]
+    return {name: pattern.sub(lambda hit: news[(hit.lastindex or 1) - 1], name) for name in names}
+
+
+def _words(old: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!\S)(?:[^\s=]+=)?{re.escape(old)}(?!\S)")
+
+
+def _matches(text: str, run: RunLog, description: str) -> bool:
+    """Every word must match. A key=value matches exactly, so that sac is not sac_auto."""
 
     def fits(word: str) -> bool:
         key, equals, value = word.partition("=")
-        key = setting_key(key)
-        if equals and key in settings:
-            return value in (settings[key], settings[key].partition(" ")[0])
+        if equals and (setting := run.setting(key)) is not None:
+            return value in (setting, setting.partition(" ")[0])
         return word.casefold() in description.casefold()
 
     return all(map(fits, text.split()))

@@ -3,107 +3,81 @@
 import csv
 import io
 import json
-import math
 import re
-from dataclasses import asdict, astuple, dataclass, fields
+from dataclasses import asdict, astuple, fields
+from itertools import zip_longest
+from typing import NamedTuple
 
 from rich.bar import Bar
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
-from holdover.comparison.measures import REDUCTIONS, Measure, Result
-from holdover.runs.metrics import is_time, lower_is_better
+from holdover.comparison import cells
+from holdover.comparison.notes import finding
+from holdover.comparison.results import Block, Result
 
-UNFINISHED, SHARED = "*", "~"
-_BAR_WIDTH = 20
-
-
-@dataclass(frozen=True)
-class Section:
-    measure: Measure
-    results: list[Result]
-
-    @property
-    def title(self) -> str:
-        name, reduce, unit = self.measure.name, self.measure.reduce, self.measure.unit
-        title = f"{name} in seconds" if is_time(unit) else name
-        if reduce == "reach":
-            return f"{title}, over the runs that got there (lower is better)"
-        title = f"{title}, {REDUCTIONS[reduce]}"
-        return f"{title} (lower is better)" if lower_is_better(name) else title
-
-    @property
-    def header(self) -> list[str]:
-        centre = "IQM" if any(result.statistic == "iqm" for result in self.results) else "mean"
-        return ["group", centre, "95% interval", "runs", "ratio"]
-
-    def cells(self) -> list[list[str]]:
-        decimals = _decimals([result.mean for result in self.results if result.mean])
-
-        ratios = [result.ratio for result in self.results if result.ratio is not None]
-        close = 0 < max((abs(ratio - 1) for ratio in ratios), default=0) < 0.05
-
-        def number(value: float | None) -> str:
-            if value is None:
-                return "-"
-            return f"{value:.2e}" if decimals is None else f"{value:z,.{decimals}f}"
-
-        def row(result: Result) -> list[str]:
-            total = f" of {result.runs + result.left_out}" if result.left_out else ""
-            marks = UNFINISHED * bool(result.unfinished) + SHARED * bool(result.shared)
-            return [
-                f"{result.group} {marks}".rstrip(),
-                number(result.mean),
-                "-" if result.low is None else f"{number(result.low)} to {number(result.high)}",
-                f"{result.runs}{total}",
-                "-" if result.ratio is None else f"{result.ratio:.{3 if close else 2}f}x",
-            ]
-
-        return [row(result) for result in self.results]
+_BAR_WIDTH, _LEAST_BAR, _LEAST_LABEL = 20, 6, 20
+_GAP = 2
+_BAR = cells.POOLED  # The bar's column follows those that describe a group alone.
 
 
-def as_table(sections: list[Section], notes: list[str], width: int) -> str:
-    """A table a value, with bars from zero. Labels wrap to fit; numbers never do."""
-    cells = [section.cells() for section in sections]
-    rows = [row for section in cells for row in section] + [sections[0].header]
-    label, *numbers = (max(map(len, column)) for column in zip(*rows, strict=True))
-    room = width - sum(numbers) - 2 * (len(numbers) + 1)
-    bar = min(_BAR_WIDTH, max(room - label, _BAR_WIDTH // 3))
-    label = min(label, max(room - bar, _BAR_WIDTH))
+class _Layout(NamedTuple):
+    parts: list[range]  # the columns that follow the label, for each table of a block
+    sizes: list[int]  # of each column, the label and the bar included
+    width: int
+
+
+def as_table(blocks: list[Block], notes: list[str], width: int) -> str:
+    """A table for each block, with bars. Labels wrap to fit `width`, and numbers never do."""
+    grids = [[cells.header(block), *cells.rows(block)] for block in blocks]
+    layout = _layout([row for grid in grids for row in grid], width)
     text = io.StringIO()
     console = Console(
         file=text,
-        width=max(width, width - room + label + bar),
+        width=layout.width,
         color_system=None,
         force_jupyter=False,
         markup=False,
         emoji=False,
+        highlight=False,
     )
-    for section, section_rows in zip(sections, cells, strict=True):
-        table = Table(box=None, padding=(0, 2, 0, 0), pad_edge=False)
-        table.add_column(section.header[0], width=label, overflow="fold")
-        for heading, size in zip(section.header[1:], numbers, strict=True):
-            table.add_column(heading, width=size, justify="right")
-        table.add_column(width=bar)
-        means = [result.mean or 0.0 for result in section.results]
-        left, right = min(0, *means), max(0, *means)
-        for row, mean in zip(section_rows, means, strict=True):
-            table.add_row(*row, Bar(right - left or 1, min(mean, 0) - left, max(mean, 0) - left))
-        console.print(section.title, table, "", sep="\n")
+    for block, (header, *rows) in zip(blocks, grids, strict=True):
+        console.print(cells.title(block))
+        bars = [Bar(1, 0, end) for end in cells.bar_lengths([r.mean for r in block.results])]
+        headings = [*header[:_BAR], "", *header[_BAR:]]
+        lines: list[list[str | Bar]] = [
+            [*row[:_BAR], bar, *row[_BAR:]] for row, bar in zip(rows, bars, strict=True)
+        ]
+        for part in layout.parts:
+            columns = [column for column in part if column < len(headings)]
+            table = Table(box=None, padding=(0, _GAP, 0, 0), pad_edge=False)
+            table.add_column(headings[0], width=layout.sizes[0], overflow="fold")
+            for column in columns:
+                table.add_column(headings[column], width=layout.sizes[column], justify="right")
+            for line in lines:
+                table.add_row(line[0], *(line[column] for column in columns))
+            if columns:
+                console.print(table)
+        if sentence := finding(block):
+            console.print(sentence)
+        console.print()
     console.print(*notes, sep="\n")
     return "\n".join(line.rstrip() for line in text.getvalue().rstrip().splitlines()) + "\n"
 
 
-def as_markdown(sections: list[Section], notes: list[str]) -> str:
-    def line(cells: list[str]) -> str:
-        return f"| {' | '.join(map(_escape, cells))} |"
+def as_markdown(blocks: list[Block], notes: list[str]) -> str:
+    def line(row: list[str]) -> str:
+        return f"| {' | '.join(map(_escape, row))} |"
 
-    blocks = []
-    for section in sections:
-        rule = "|---|" + "--:|" * (len(section.header) - 1)
-        blocks.append(f"**{_escape(section.title)}**")
-        blocks.append("\n".join([line(section.header), rule, *map(line, section.cells())]))
-    return "\n\n".join(blocks + [_escape(note) for note in notes]) + "\n"
+    paragraphs = []
+    for block in blocks:
+        header = cells.header(block)
+        rule = "|---|" + "--:|" * (len(header) - 1)
+        paragraphs.append(f"**{_escape(cells.title(block))}**")
+        paragraphs.append("\n".join([line(header), rule, *map(line, cells.rows(block))]))
+        paragraphs.append(_escape(finding(block) or ""))
+    return "\n\n".join(filter(None, paragraphs + [_escape(note) for note in notes])) + "\n"
 
 
 def as_csv(results: list[Result]) -> str:
@@ -123,13 +97,21 @@ def as_json(results: list[Result]) -> str:
     return json.dumps([asdict(result) for result in results], indent=2) + "\n"
 
 
-def _decimals(means: list[float]) -> int | None:
-    """Three digits of the smallest mean, or four of a share; None where it takes an exponent."""
-    sizes = [abs(mean) for mean in means] or [1.0]
-    if min(sizes) < 1e-4 or max(sizes) >= 1e12:
-        return None
-    decimals = max(0, 2 - math.floor(math.log10(min(sizes))))
-    return max(decimals, 4) if max(sizes) <= 1 else decimals
+def _layout(rows: list[list[str]], width: int) -> _Layout:
+    """Where the differences do not fit beside the means, they get a table of their own below."""
+    sizes = [max(map(cell_len, column)) for column in zip_longest(*rows, fillvalue="")]
+    sizes.insert(_BAR, _LEAST_BAR)
+    label = sizes[0]
+
+    def taken(part: range) -> int:
+        return sum(sizes[column] + _GAP for column in part)
+
+    parts = [range(1, len(sizes))]
+    if min(label, _LEAST_LABEL) + taken(parts[0]) > width:
+        parts = [range(1, _BAR + 1), range(_BAR + 1, len(sizes))]
+    sizes[0] = min(label, max(width - max(map(taken, parts)), _LEAST_LABEL))
+    sizes[_BAR] = min(_BAR_WIDTH, _LEAST_BAR + max(width - sizes[0] - taken(parts[0]), 0))
+    return _Layout(parts, sizes, max(width, sizes[0] + max(map(taken, parts))))
 
 
 def _escape(text: str) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cache
+from itertools import count
 from typing import Literal
 
 import numpy as np
@@ -82,3 +83,8 @@ def runs_needed(found: Difference, level: float = LEVEL, *, two_peaks: bool = Tr
         if clear and lucky_split(runs, runs) * two_peaks <= level:
             return runs
     return None
+
+
+def fewest_runs(level: float = LEVEL, two_peaks: bool = True) -> int:
+    """The runs a group without which no gap, however wide, gives a verdict."""
+    return next(runs for runs in count(2) if lucky_split(runs, runs) * two_peaks <= level)

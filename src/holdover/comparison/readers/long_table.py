@@ -1,0 +1,130 @@
+"""A long table: many runs in one CSV, with a `seed` column and the settings in text columns."""
+
+import logging
+import math
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from holdover.comparison.readers import columns
+from holdover.comparison.readers.naming import foreign_settings, place_of
+from holdover.comparison.run_log import STEP_AXES, RunLog, buckets
+from holdover.comparison.settings import Settings, spell
+from holdover.errors import UserError
+from holdover.formats.numbers import parse_number
+from holdover.formats.tables import Table, fold, is_missing, read_table
+from holdover.runs.folder import Row
+
+_log = logging.getLogger(__name__)
+
+_REPEATS = {"seed": "seed", "fold": "data.fold"}  # these columns, under Holdover's keys
+_ROW_NUMBERS = re.compile(r"unnamed\d+|index|")  # the headings of pandas' index
+
+
+def read_long_table(path: Path, keys: Collection[str] = ()) -> list[RunLog]:
+    """One run for each seed and combination of settings.
+
+    Args:
+        path: The file.
+        keys: Columns that hold settings although they hold numbers.
+    """
+    table = read_table(path, lambda cell: fold(cell) == "seed" or columns.is_known(cell))
+    _check_headings(table)
+    setting_columns, value_columns = _split_columns(table, {*_REPEATS, *map(fold, keys)})
+    numbers = table.numbers(value_columns)
+    lines = [
+        (row.line, settings, values)
+        for row, settings, values in zip(
+            table.rows, _settings(table, setting_columns), numbers, strict=True
+        )
+        if values
+    ]
+    if unseeded := [line for line, settings, _ in lines if is_missing(settings.get("seed", ""))]:
+        raise UserError(
+            f"{path}, line {unseeded[0]}: the row has no seed; fill it in, or delete the row "
+            "if it is a total"
+        )
+    all_rows = [values for *_, values in lines]
+    caveats = columns.translate(all_rows)
+    axis = next((axis for axis in STEP_AXES if any(axis in row for row in all_rows)), None)
+    logs = []
+    for same in buckets(lines, lambda line: tuple(line[1].items())):
+        settings = same[0][1]
+        words = " ".join(f"{key}={value}" for key, value in settings.items())
+        rows = _one_row_a_step(path, words, axis, [(line, row) for line, _, row in same])
+        named = foreign_settings({}, place_of(path)) | settings
+        logs.append(RunLog(path / words, rows, named, caveats=caveats))
+    return logs
+
+
+def _check_headings(table: Table) -> None:
+    folded = [fold(heading) for heading in table.headings if fold(heading)]
+    if "seed" not in folded:
+        raise UserError(f"{table.path} has no header with a seed column")
+    if twice := [name for name in folded if folded.count(name) > 1]:
+        raise UserError(f"{table.path} has two columns called {twice[0]}; rename one")
+
+
+def _split_columns(table: Table, settings: set[str]) -> tuple[dict[int, str], list[str]]:
+    """The key of each column of settings by its place, and the headings of the values."""
+    setting_columns, value_columns = {}, []
+    for index, heading in enumerate(table.headings):
+        if _ROW_NUMBERS.fullmatch(name := fold(heading)):
+            continue
+        cells = [cell for row in table.rows if not is_missing(cell := row.cell(index))]
+        if name in settings or 2 * sum(map(_is_number, cells)) < len(cells):
+            setting_columns[index] = _REPEATS.get(name, heading)
+        else:
+            value_columns.append(heading)
+    return setting_columns, value_columns
+
+
+def _is_number(cell: str) -> bool:
+    """True and false are choices, though a log's reader counts them as 1 and 0."""
+    for mark in ".,":
+        try:
+            parse_number(cell, mark)
+        except ValueError:
+            continue
+        return cell.lower() not in ("true", "false") and "_" not in cell
+    return False
+
+
+def _settings(table: Table, setting_columns: dict[int, str]) -> list[Settings]:
+    """Each row's settings. Cells that differ only in case or spacing take the first spelling."""
+    spellings: dict[tuple[str, str], str] = {}
+
+    def spelled(key: str, cell: str) -> str:
+        cell = " ".join(cell.split())
+        if re.fullmatch(r"\d+[.,]0+", cell):  # pandas writes a column with a gap as floats.
+            cell = spell(float(cell.replace(",", ".")))
+        return spellings.setdefault((key, cell.casefold()), cell)
+
+    return [
+        {key: spelled(key, cell) for at, key in setting_columns.items() if (cell := row.cell(at))}
+        for row in table.rows
+    ]
+
+
+def _one_row_a_step(
+    path: Path, run: str, axis: str | None, lines: list[tuple[int, Row]]
+) -> list[Row]:
+    """A run's rows in order of their steps. Two rows of one step must not disagree."""
+    rows: dict[float, tuple[int, Row]] = {}
+    for line, row in lines:
+        step = row.get(axis, math.nan) if axis else 1
+        if not math.isfinite(step):
+            raise UserError(f"{path}, line {line}: the row has no {axis}; fill it in")
+        first_line, merged = rows.setdefault(step, (line, {}))
+        where = f"{path}, lines {first_line} and {line}"
+        what = f"{run} at {axis}={spell(step)}" if axis else run
+        if any(repr(merged.get(name, value)) != repr(value) for name, value in row.items()):
+            raise UserError(
+                f"{where} give different values for {what}; if a column of numbers is a setting, "
+                "name it and the other settings with --by; if it counts progress, call it step; "
+                "if the count restarted, make it run on; or else delete the wrong row"
+            )
+        if merged.keys() >= row.keys():
+            _log.warning("%s are the same row twice, which counts once", where)
+        merged |= row
+    return [row if axis else row | {"epoch": 1} for _, (_, row) in sorted(rows.items())]

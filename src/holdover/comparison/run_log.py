@@ -1,0 +1,98 @@
+"""What one run logged, whichever tool wrote it."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import accumulate
+from os.path import commonpath
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from holdover.comparison.settings import Settings, setting_key
+from holdover.formats.tables import fold
+from holdover.runs.folder import Row
+
+T = TypeVar("T")
+
+STEP_AXES = ("env_steps", "step", "epoch")  # measures of progress, the most telling first
+# The main metric of another tool's run is the first of these that it logs.
+_USUAL_METRICS = ("success_rate", "return", "val_map50", "val_accuracy", "val_loss")
+
+
+class SequentialTest(NamedTuple):
+    """How a sweep that added seeds until it knew the answer judged its runs."""
+
+    metric: str
+    level: float  # for one difference, already corrected for all looks and choices
+    winner: Path | None  # one run of the choice that won
+
+
+@dataclass(frozen=True, eq=False)
+class RunLog:
+    path: Path
+    rows: list[Row]
+    settings: Settings  # Another tool's run also has a `name` among them.
+    machine: Settings = field(default_factory=dict)  # hardware, versions and commit
+    main_metrics: tuple[str, ...] = _USUAL_METRICS
+    directions: Mapping[str, bool] = field(default_factory=dict)  # True if higher is better
+    fingerprint: str | None = None
+    finished: bool = True
+    failed: bool = False
+    shared: bool = False  # Other jobs used the machine at the same time.
+    counts_epochs: bool = True  # Otherwise its epochs are merely the rows of its log.
+    named_by_path: bool = False  # Which runs are its seeds is then a guess.
+    fresh_seeds: bool = False  # It repeats the winner of a search, and had no part in choosing it.
+    short_of_budget: bool = False  # It ended before the point that --at names.
+    sequential: SequentialTest | None = None
+    evaluated: Mapping[str, str] = field(default_factory=dict)  # stored value -> its checkpoint
+    caveats: Mapping[str, str] = field(default_factory=dict)  # value -> how it was obtained
+    remarks: tuple[str, ...] = ()  # clauses for the notes, such as "the counters restarted"
+
+    @property
+    def foreign(self) -> bool:
+        """Whether another tool wrote it. Only Holdover records its machine."""
+        return not self.machine
+
+    @cached_property
+    def names(self) -> set[str]:
+        return set().union(*self.rows)
+
+    def setting(self, key: str) -> str | None:
+        """The value of a config key or a machine's property, so spelled that env.id is env_id."""
+        known = self.settings | self.machine
+        if (key := setting_key(key)) in known:
+            return known[key]
+        return next((value for name, value in known.items() if fold(name) == fold(key)), None)
+
+    def along(self, axis: str) -> list[float | None]:
+        """Each row's place on an axis.
+
+        Time leaves out start-up and compilation where the log allows it, because only the first
+        job of a sweep pays for them.
+        """
+        if axis == "total_time" and "compile_time" in self.names:
+            spent = (row.get("epoch_time", 0) + row.get("eval_time", 0) for row in self.rows)
+            return list(accumulate(spent))
+        return [row.get(axis) for row in self.rows]
+
+    def values(self, name: str) -> list[float]:
+        return [row[name] for row in self.rows if name in row]
+
+
+def step_axis(runs: list[RunLog]) -> str:
+    """The measure of progress that most of the runs log, so that they can stand side by side."""
+    return max(STEP_AXES, key=lambda axis: sum(axis in run.names for run in runs))
+
+
+def places(runs: list[RunLog]) -> dict[RunLog, str]:
+    """Each run's path, from the folder that holds them all."""
+    root = Path(commonpath([run.path.parent for run in runs]))
+    return {run: run.path.relative_to(root).as_posix() for run in runs}
+
+
+def buckets(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """The items that share a key, in order of first appearance."""
+    found: dict[Hashable, list[T]] = {}
+    for item in items:
+        found.setdefault(key(item), []).append(item)
+    return list(found.values())
