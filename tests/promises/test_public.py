@@ -1,7 +1,11 @@
-"""Programs are written against the lines of public.txt. Add to them, and never take one away."""
+"""Programs are written against the lines of public.txt, so no line is ever changed or removed.
+
+Running this file appends a line for each thing that is new, or has new arguments, flags or keys.
+"""
 
 import argparse
 import inspect
+import re
 from pathlib import Path
 
 import flax.linen as nn
@@ -21,26 +25,26 @@ from holdover.trees import flatten
 MODULES = holdover, holdover.diffusion, holdover.layers, holdover.rl, holdover.schedules
 MODULES += (holdover.tasks,)
 RUNS = AgentRun, ClassifierRun, DiffusionRun, ImportedClassifier, ImportedDetector, TrainedDetector
+RECORD = Path(__file__).with_name("public.txt")
 
 
-def with_arguments(name, thing):
+def parameters(thing):
     if not callable(thing) or (inspect.isclass(thing) and issubclass(thing, Exception)):
-        return name
-    is_layer = inspect.isclass(thing) and issubclass(
-        thing, nn.Module
-    )  # Flax adds fields of its own
-    names = inspect.get_annotations(thing) if is_layer else inspect.signature(thing).parameters
-    return f"{name}({', '.join(n for n in names if n != 'self' and not n.startswith('_'))})"
+        return None
+    found = inspect.signature(thing).parameters
+    if inspect.isclass(thing) and issubclass(thing, nn.Module):  # Flax adds fields of its own.
+        found = {name: found[name] for name in inspect.get_annotations(thing) if name in found}
+    return {name: p for name, p in found.items() if name != "self" and not name.startswith("_")}
 
 
 def python_names():
     for module in MODULES:
         for name in module.__all__:
-            yield with_arguments(f"{module.__name__}.{name}", getattr(module, name))
+            yield f"{module.__name__}.{name}", parameters(getattr(module, name))
     for given in (*RUNS, Comparison):
         for name, thing in inspect.getmembers(given):
             if not name.startswith("_"):
-                yield with_arguments(f"{given.__name__}.{name}", thing)
+                yield f"{given.__name__}.{name}", parameters(thing)
 
 
 def flags():
@@ -58,10 +62,41 @@ def config_keys():
         yield " ".join([path.relative_to(conf_folder()).as_posix(), *keys])
 
 
-def test_the_public_surface_is_the_one_on_record():
-    recorded = Path(__file__).with_name("public.txt").read_text().splitlines()
-    assert [*python_names(), *flags(), *config_keys()] == recorded
+def todays_lines():
+    python = [n if given is None else f"{n}({', '.join(given)})" for n, given in python_names()]
+    return [*python, *flags(), *config_keys()]
+
+
+def promises(line):
+    """The thing that a line names, and that thing with each of its arguments, flags or keys."""
+    name, *parts = re.findall(r"^holdover [\w-]+|[^ (),]+", line)
+    return {name, *(f"{name}: {part}" for part in parts)}
+
+
+def all_promises(lines):
+    return set().union(*map(promises, lines))
+
+
+def unrecorded():
+    recorded = all_promises(RECORD.read_text().splitlines())
+    return [line for line in todays_lines() if not promises(line) <= recorded]
+
+
+def test_all_that_is_on_record_is_still_there():
+    assert all_promises(RECORD.read_text().splitlines()) - all_promises(todays_lines()) == set()
+
+
+def test_an_argument_that_can_be_passed_by_position_keeps_its_place():
+    today = dict(python_names())
+    for name, listed in re.findall(r"^(\S+)\((.+)\)$", RECORD.read_text(), re.MULTILINE):
+        by_position = [n for n, p in today[name].items() if p.kind <= p.VAR_POSITIONAL]
+        recorded = [argument for argument in listed.split(", ") if argument in by_position]
+        assert by_position[: len(recorded)] == recorded, name
+
+
+def test_all_that_is_public_is_on_record():
+    assert unrecorded() == []
 
 
 if __name__ == "__main__":
-    print(*python_names(), *flags(), *config_keys(), sep="\n")
+    RECORD.write_text(RECORD.read_text() + "".join(f"{line}\n" for line in unrecorded()))
