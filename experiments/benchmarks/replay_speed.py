@@ -87,7 +87,8 @@ def peak_with_saves(side: str, checkpoints: Checkpoints) -> int:
 
 def peak_of_a_resume(side: str, checkpoints: Checkpoints) -> int:
     task = task_of("experiment=fetch_classic", *SIDES[side])
-    task.advance(checkpoints.newest_first()[0].restore(jax.eval_shape(task.init)), Clock())
+    like = jax.eval_shape(lambda: task.init(0))
+    task.advance(checkpoints.newest_first()[0].restore(like), Clock())
     return peak_mb()
 
 

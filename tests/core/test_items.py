@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from holdover.core.items import read_item, write_item
+from holdover.core.items import open_item, read_item, to_device, write_item
 
 VALUES = 5_000_000
 
@@ -30,3 +30,13 @@ def test_the_empty_part_of_a_replay_takes_no_room_and_all_comes_back(share, tmp_
     stored = sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
     assert stored < (share + 0.01) * column.nbytes
     np.testing.assert_array_equal(read_item(tmp_path / "item")["column"], column)
+
+
+@pytest.mark.parametrize(
+    "shape", [(3 * VALUES + 1,), (VALUES // 20 + 1, 61), (3, VALUES), (), (5,)]
+)
+def test_an_array_reaches_the_device_whole_though_it_is_read_in_blocks(shape, tmp_path):
+    array = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+    write_item(tmp_path / "item", {"array": array})
+    with open_item(tmp_path / "item") as stored:
+        assert np.array_equal(to_device(stored["array"]), array)

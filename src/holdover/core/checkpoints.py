@@ -13,7 +13,7 @@ from typing import Any, Literal
 import jax
 from flax import serialization
 
-from holdover.core.items import read_item, verify_item, write_item
+from holdover.core.items import open_item, read_item, to_device, verify_item, write_item
 from holdover.core.task import State
 from holdover.errors import RunError, UserError, blame, suggest
 from holdover.runs.checksums import MANIFEST, is_intact, seal
@@ -64,10 +64,9 @@ class Checkpoint:
 
     def read(self, item: str) -> dict[str, Any]:
         """One item as nested dicts of NumPy arrays, whatever devices it was saved from."""
-        if not self.holds(item):
-            raise UserError(f"{self.path} has no intact {item}; load the run again")
-        with blame(f"cannot read {self.path / item}"):
-            return read_item(self.path / item)
+        path = self._intact(item)
+        with blame(f"cannot read {path}"):
+            return read_item(path)
 
     def restore(self, like: State) -> State:
         """The whole state. `like` gives its structure, and needs to hold no data."""
@@ -77,12 +76,13 @@ class Checkpoint:
             )
 
     def _restore(self, name: str, like: Any) -> Any:
-        """Frees each array once it is on the device, since a replay may not fit in memory twice."""
-        structure: Any = jax.tree.structure(like)
-        saved = structure.flatten_up_to(serialization.from_state_dict(like, self.read(name)))
-        return structure.unflatten(
-            [_to_device(saved.pop(0), leaf) for leaf in jax.tree.leaves(like)]
-        )
+        with open_item(self._intact(name)) as stored:
+            return jax.tree.map(_restored, like, serialization.from_state_dict(like, stored))
+
+    def _intact(self, item: str) -> Path:
+        if not self.holds(item):
+            raise UserError(f"{self.path} has no intact {item}; load the run again")
+        return self.path / item
 
 
 @dataclass(frozen=True)
@@ -262,7 +262,7 @@ def _write(folder: Path, state: State, position: Position, marks: list[str]) -> 
             check.result()
 
 
-def _to_device(saved: Any, like: Any) -> jax.Array:
-    if saved.shape != like.shape:
-        raise ValueError(f"an array has shape {saved.shape} where {like.shape} is expected")
-    return jax.device_put(saved, may_alias=False).block_until_ready()
+def _restored(like: Any, stored: Any) -> jax.Array:
+    if stored.shape != like.shape:
+        raise ValueError(f"an array has shape {stored.shape} where {like.shape} is expected")
+    return to_device(stored)

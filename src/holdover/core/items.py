@@ -9,10 +9,12 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 import tensorstore as ts
@@ -26,9 +28,33 @@ _EMPTY: dict[str, type] = {"Dict": dict, "List": list, "Tuple": tuple, "None": t
 _PLAIN_NAME = re.compile(r"(?!.*\.__lock)[\w .,=+~@()-]+")
 
 
-def read_item(path: Path) -> dict[str, Any]:
+@contextmanager
+def open_item(path: Path) -> Iterator[dict[str, Any]]:
+    """The item's tree with its arrays unread, for `to_device`."""
     with _plain_path(path) as plain:
-        return jax.tree.map(_finish, jax.tree.map(lambda leaf: leaf.read(), _open(path, plain)))
+        yield _open(path, plain)
+
+
+def read_item(path: Path) -> dict[str, Any]:
+    with open_item(path) as stored:
+        return jax.tree.map(_finish, jax.tree.map(lambda leaf: leaf.read(), stored))
+
+
+def to_device(stored: ts.TensorStore) -> jax.Array:
+    """Reads a large array a block of rows at a time, since a replay may not fit in memory twice."""
+    rows, dtype = (stored.chunk_layout.read_chunk.shape or (0,))[0], stored.dtype.numpy_dtype
+    if stored.size * dtype.itemsize <= _FILE_BYTES:
+        return jax.device_put(stored.read().result(), may_alias=False)
+    array = jnp.zeros(stored.shape, dtype)
+    for start in range(0, len(array), rows):
+        block = stored[start : min(start + rows, len(array))].read().result()
+        array = _with_rows(array, block, start).block_until_ready()
+    return array
+
+
+@partial(jax.jit, donate_argnums=0)
+def _with_rows(array: jax.Array, block: jax.Array, start: int) -> jax.Array:
+    return jax.lax.dynamic_update_slice_in_dim(array, block, start, axis=0)
 
 
 def write_item(path: Path, arrays: dict[str, Any]) -> None:
@@ -53,8 +79,7 @@ def write_item(path: Path, arrays: dict[str, Any]) -> None:
 
 def verify_item(path: Path, arrays: dict[str, Any]) -> None:
     """Raises ValueError unless the item reads back as `arrays`. It holds one chunk at a time."""
-    with _plain_path(path) as plain:
-        stored = _open(path, plain)
+    with open_item(path) as stored:
         structure: Any = jax.tree.structure(arrays)
         if structure != jax.tree.structure(stored):
             raise ValueError(f"the {path.name} reads back with other names")
