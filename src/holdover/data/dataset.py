@@ -25,6 +25,7 @@ class Split:
     names: tuple[str, ...] = field(repr=False)
     _pixels: np.ndarray = field(repr=False)
     _rows: np.ndarray = field(repr=False)
+    groups: tuple[str, ...] | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -89,7 +90,10 @@ def prepare(
 
     def split(which: int) -> Split:
         rows = np.flatnonzero(assigned == which)
-        return Split(source.labels[rows], tuple(source.names[i] for i in rows), pixels, rows)
+        groups = source.groups and tuple(source.groups[i] for i in rows)
+        return Split(
+            source.labels[rows], tuple(source.names[i] for i in rows), pixels, rows, groups
+        )
 
     facts = [digests, source.labels.astype("<i4"), assigned.astype("u1")]
     content = b"".join(array.tobytes() for array in facts) + json.dumps(source.classes).encode()

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,12 +18,13 @@ from holdover.config.hooks import build_metrics
 from holdover.config.objects import Objects
 from holdover.config.schema import validate
 from holdover.core.buffers import Tree, buffers
-from holdover.core.callbacks import apply_metrics
+from holdover.core.callbacks import MetricFunction, apply_metrics
 from holdover.core.checkpoints import Checkpoint
 from holdover.core.task import Results, Variables
 from holdover.errors import UserError
 from holdover.machine.devices import choose_device, computing
 from holdover.runs.folder import RunFolder
+from holdover.tasks.evaluation import Evaluation
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -152,9 +153,8 @@ class Run:
             overrides: Changes for this evaluation, such as `"eval.split=val"`.
             trust: Whether another run that the overrides name, such as a `judge`, may import code.
         """
-        config = self._with_overrides(overrides)
-        with self._computing(config) as device:
-            return self._evaluate(config, jax.device_put(self._arrays, device), trust)
+        with self._evaluating(overrides) as (config, variables):
+            return self._evaluate(config, variables, trust)
 
     def predict_each(self, inputs: Sequence[str], *_: Any, **options: Any) -> Iterator[Answer]:
         """Yields an Answer for each input. A task overrides it to serve `holdover predict`.
@@ -170,6 +170,24 @@ class Run:
     def _objects(self) -> Objects:
         return self._context.objects
 
+    @property
+    def _checkpoint_name(self) -> str:
+        """Tells this checkpoint from the run's others, for the names of files."""
+        position = self._position
+        return f"epoch{self.epoch}" + f"-iteration{position.iterations}" * position.is_mid_epoch
+
+    @contextmanager
+    def _evaluating(self, overrides: Sequence[str]) -> Iterator[tuple[Any, Variables]]:
+        """Gives the config with these overrides, and the variables on the device that it names."""
+        config = self._with_overrides(overrides)
+        with self._computing(config) as device:
+            yield config, jax.device_put(self._arrays, device)
+
+    def _evaluation(self, overrides: Sequence[str], trust: bool) -> Evaluation:
+        """Serves `holdover eval`. An override names the options that it takes, such as `video`."""
+        results = self.evaluate(*overrides, trust=trust)
+        return Evaluation(results, lambda: self._details(results))
+
     def _computing(self, config: RunConfig) -> AbstractContextManager[Any]:
         return computing(
             config.device,
@@ -184,9 +202,15 @@ class Run:
         return self._spec.build(config, self._context)
 
     def _with_overrides(self, overrides: Sequence[str]) -> Any:
+        return self._for_eval(self._amended(overrides))
+
+    def _amended(self, overrides: Sequence[str]) -> dict[str, Any]:
         # A run opens on any device, whichever it was trained on.
-        allowed = ("device", *self._spec.eval_keys)
-        return self._for_eval(amend(self._saved | {"device": "auto"}, overrides, allowed, "eval"))
+        return amend(self._saved | {"device": "auto"}, overrides, self._eval_keys, "eval")
+
+    @property
+    def _eval_keys(self) -> tuple[str, ...]:
+        return ("device", *self._spec.eval_keys)
 
     def _for_eval(self, entries: dict[str, Any]) -> RunConfig:
         return validate(self._spec.config, entries)
@@ -202,10 +226,14 @@ class Run:
         return {name: float(value) for name, value in results.items() if not np.ndim(value)}
 
     def _with_metrics(self, config: RunConfig, results: Results) -> Results:
-        """Scores any Predictions by the user's metrics. One that was an object may be left out."""
+        """Scores any Predictions by the user's metrics."""
+        return apply_metrics(self._metrics_at_hand(config), results)
+
+    def _metrics_at_hand(self, config: RunConfig) -> Mapping[str, MetricFunction]:
+        """The user's metrics, without those that were objects and have not been passed again."""
         at_hand = self._objects.get("metrics", {})
         sections = {n: s for n, s in config.metrics.items() if n in at_hand or not s.is_given}
-        return apply_metrics(build_metrics(sections, self._objects), results)
+        return build_metrics(sections, self._objects)
 
     def _details(self, results: dict[str, Any]) -> str:
         """What `holdover eval` prints below the figures. It may draw pictures too."""

@@ -108,6 +108,8 @@ class TaskSpec:
         objects: The sections that an object from Python may replace, each with its `recorder`.
         resume_keys: The task's keys that `resume` may change. They must change no result.
         eval_keys: The keys that `eval` may change.
+        fold_key: The key that chooses the held-out fold. `eval SWEEP` pools the runs that differ
+            in nothing else.
         on_new_fingerprint: Warns or refuses when a resume finds other data.
         next_command: A command to suggest after training, with {} in place of the run.
     """
@@ -120,6 +122,7 @@ class TaskSpec:
     objects: Mapping[str, Recorder] = field(default_factory=dict)
     resume_keys: tuple[str, ...] = ()
     eval_keys: tuple[str, ...] = ()
+    fold_key: str | None = None
     on_new_fingerprint: Callable[[], None] = _refuse_new_data
     next_command: str | None = None
 

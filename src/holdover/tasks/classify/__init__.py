@@ -4,6 +4,7 @@ from holdover.tasks import Metric, recorder
 from holdover.tasks.classify.config import ClassifyConfig, LossSection
 from holdover.tasks.classify.run import ClassifierRun
 from holdover.tasks.classify.task import build
+from holdover.tasks.vision.data_config import SOURCE_KEYS
 from holdover.tasks.vision.setup import IMAGE_OBJECTS, image_spec
 
 SPEC = image_spec(
@@ -13,11 +14,13 @@ SPEC = image_spec(
     metrics=(
         Metric("val_accuracy", higher_is_better=True),
         Metric("val_macro_f1", higher_is_better=True),
+        Metric("val_balanced_accuracy", higher_is_better=True),
+        Metric("val_auc", higher_is_better=True),
         Metric("val_loss", higher_is_better=False),
         Metric("train_loss", higher_is_better=False),
     ),
     best_by=("val_accuracy", "val_loss"),
     objects=IMAGE_OBJECTS | {"loss": recorder(*LossSection.model_fields)},
-    eval_keys=("eval.split", "data.path", "data.labels", "batch_size"),
+    eval_keys=("eval.split", "batch_size", *SOURCE_KEYS),
     next_command="predict {} IMAGE_OR_FOLDER",
 )

@@ -1,7 +1,7 @@
 """The keys of `task: classify`. conf/ has their defaults, and docs/classify.md their meaning."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     PlainValidator,
@@ -9,9 +9,9 @@ from pydantic import (
     model_validator,
 )
 
-from holdover.config.common import Every
 from holdover.config.schema import Custom, Decay, Section, plain_or_own
 from holdover.tasks.vision.backbone_config import BackboneConfig
+from holdover.tasks.vision.config import ScoringAny
 
 
 def _class_weights(value: Any) -> Any:
@@ -46,11 +46,7 @@ class ClassifyConfig(BackboneConfig):
     loss: Annotated[SerializeAsAny[LossSection], plain_or_own(LossSection, OwnLoss)]
 
 
-class ScoringAny(Every):
-    split: Literal["train", "val", "test", "all"] | None = None
-
-
 class ClassifyEvalConfig(ClassifyConfig):
-    """`holdover eval` has one key more."""
+    """The keys of `holdover eval`, which adds `eval.split`."""
 
     eval: ScoringAny

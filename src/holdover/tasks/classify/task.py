@@ -15,8 +15,9 @@ from holdover.data import Split
 from holdover.errors import UserError, blame, suggest
 from holdover.models.normalized import Normalized
 from holdover.tasks import Context, Custom, Predictions, Setup
+from holdover.tasks.bootstrap import estimates
 from holdover.tasks.classify.config import ClassifyConfig
-from holdover.tasks.classify.scores import scores
+from holdover.tasks.classify.scores import ClassScores
 from holdover.tasks.vision.augment import Augmentation
 from holdover.tasks.vision.backbones import Backbone
 from holdover.tasks.vision.forward import forward_in_step, outputs_of
@@ -25,6 +26,8 @@ from holdover.tasks.vision.setup import augmentation_for
 Logits = Float[Array, "batch classes"]
 Labels = Int[Array, " batch"]
 Criterion = Callable[[Logits, Labels], Any]  # One value an image, alone or with a dict of extras.
+
+_LOGGED = ("loss", "accuracy", "macro_f1", "balanced_accuracy", "auc")
 
 
 def build(config: ClassifyConfig, context: Context) -> Setup:
@@ -45,8 +48,8 @@ def build(config: ClassifyConfig, context: Context) -> Setup:
 
     def score(variables: Variables, split: Split) -> Results:
         logits = outputs_of(backbone.model, variables, split, peak, config.batch_size)
-        found = scores(split.labels, logits)
-        logged = {name: found[name] for name in ("loss", "accuracy", "macro_f1")}
+        found = estimates(ClassScores(split.labels, logits), len(split))
+        logged = {name: found[name] for name in _LOGGED if found[name] is not None}
         return logged | {"": Predictions(logits, split.labels)}
 
     return backbone.setup(loss, score)

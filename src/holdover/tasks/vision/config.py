@@ -43,3 +43,7 @@ class ImageConfig(GradientConfig):
 
 class Scoring(Every):
     split: Literal["train", "val", "test"] | None = None
+
+
+class ScoringAny(Every):
+    split: Literal["train", "val", "test", "all"] | None = None

@@ -63,6 +63,11 @@ class Data(Section):
     ) -> data.ImageData:
         return self._split(self.source(context, labelled=labelled), preprocessing)
 
+    def unsplit(self, context: Context, preprocessing: data.Preprocessing) -> data.ImageData:
+        """All of the images, for `eval.split=all`. They stay in any sets that the source has."""
+        source = self.source(context)
+        return data.prepare(source, val_fraction=0, test_fraction=0, preprocessing=preprocessing)
+
     def _split(
         self, source: data.Source, preprocessing: data.Preprocessing | None
     ) -> data.ImageData:
@@ -115,6 +120,12 @@ class LabelTable(Folder):
     extension: str | None
     missing: tuple[str | int | float, ...] | None = ()
 
+
+# These say where the images and their labels are, so `eval` may change them to read other data.
+SOURCE_KEYS = (
+    "data",
+    *(f"data.{key}" for key in LabelTable.model_fields if key not in Data.model_fields),
+)
 
 ANY_DATA = one_of(
     {

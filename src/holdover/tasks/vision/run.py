@@ -1,11 +1,14 @@
 """What the runs of all image tasks share."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
+from holdover.config.compose import amend, option_defaults
 from holdover.data import ImageData, Preprocessing, Split, find_images
 from holdover.errors import UserError
 from holdover.tasks import Run
+from holdover.tasks.vision.data_config import Data
 
 
 class ImageRun(Run):
@@ -17,6 +20,19 @@ class ImageRun(Run):
     @property
     def _preprocessing(self) -> Preprocessing:
         return Preprocessing.from_json(self._metadata["preprocessing"])
+
+    def _amended(self, overrides: Sequence[str]) -> dict[str, Any]:
+        """Also takes `data=NAME`, which replaces the source of the images with that option's."""
+        chosen = [text for text in overrides if text.partition("=")[0] == "data"]
+        if not (chosen and "data" in self._spec.eval_keys):
+            return super()._amended(overrides)
+        name = chosen[-1].partition("=")[2]
+        defaults = option_defaults("data", {"data": {"name": name}}, None)
+        section = {key.removeprefix("data."): value for key, value in defaults.items()}
+        section |= {k: v for k, v in self._saved["data"].items() if k in Data.model_fields}
+        entries = super()._amended(()) | {"data": section | {"name": name}}
+        others = [text for text in overrides if text not in chosen]
+        return amend(entries, others, self._eval_keys, "eval")
 
     def _own_split(
         self, config: Any, advice: str = "point it at that data", *, labelled: bool = True

@@ -137,5 +137,6 @@ image_spec = partial(
     TaskSpec,
     objects=IMAGE_OBJECTS,
     resume_keys=("data.path", "data.labels", "devices"),
+    fold_key="data.fold",
     on_new_fingerprint=_refuse_new_data,
 )

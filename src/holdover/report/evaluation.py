@@ -1,0 +1,95 @@
+"""What `holdover eval` prints and writes, for any task."""
+
+import logging
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+from holdover.errors import UserError
+from holdover.formats.writing import write_csv
+from holdover.report.pictures import check_writable
+from holdover.report.summary import typed
+from holdover.report.tables import table
+from holdover.runs.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_START_OF_PREDICTIONS = b'"path","fold"'
+_log = logging.getLogger(__name__)
+
+
+def as_text(results: Mapping[str, Any], details: str = "") -> str:
+    """The figures with their `intervals`, then any `note`, then the details."""
+    intervals = results.get("intervals", {})
+    rows = [
+        (name, shown(value), shown_interval(intervals.get(name)))
+        for name, value in results.items()
+        if name != "note" and not isinstance(value, dict | list)
+    ]
+    parts = table(rows, "<><"), textwrap.fill(results.get("note") or "", 100), details
+    return "\n\n".join(filter(None, parts))
+
+
+def shown(value: object) -> object:
+    """A figure as a table shows it. None stands for one that the data does not define."""
+    if isinstance(value, float):
+        return f"{value:.3e}" if 0 < abs(value) < 1e-3 else f"{value:.4f}"
+    return "-" if value is None else value
+
+
+def shown_interval(interval: Sequence[float] | None) -> str:
+    return f"({shown(interval[0])} to {shown(interval[1])})" if interval else ""
+
+
+def save_pictures(pictures: Iterable[tuple[str, "Figure"]], folder: Path, ending: str) -> str:
+    """Writes each picture as KIND-ENDING.png, and returns the lines that say where they are."""
+    lines = []
+    for kind, figure in pictures:
+        path = folder / f"{kind}-{ending}.png"
+        try:
+            with replacing(path) as draft:
+                figure.savefig(draft, dpi=110)
+        except OSError as error:  # A read-only run can still be scored.
+            _log.warning("cannot write %s: %s", path, error.strerror)
+            break
+        lines.append(f"  {typed(path)}")
+    return "\n".join(["Pictures:", *lines]) if lines else ""
+
+
+def check_predictions_file(path: Path) -> None:
+    """Refuses a place that cannot be written, or that holds another table, such as the labels."""
+    check_writable(path, "--predictions", (".csv",))
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(_START_OF_PREDICTIONS)) not in (b"", _START_OF_PREDICTIONS):
+                raise UserError(f"--predictions: it would replace {path}; choose another name")
+
+
+class PredictionsFile:
+    """A CSV file that takes the columns of one set of predictions after another."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._header: list[str] = []
+
+    def add(self, columns: Mapping[str, Sequence[object]]) -> None:
+        if not self._header:
+            self._header = list(columns)
+            write_csv(self._file, [self._header])
+        if list(columns) != self._header:
+            raise UserError(
+                "--predictions: these runs have different classes or targets, which one table "
+                "cannot hold; write a file for each run"
+            )
+        write_csv(self._file, zip(*columns.values(), strict=True))
+
+
+@contextmanager
+def predictions_file(path: Path) -> Iterator[PredictionsFile]:
+    """The file appears when the block ends, whole or not at all."""
+    check_predictions_file(path)
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        yield PredictionsFile(file)
