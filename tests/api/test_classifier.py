@@ -97,7 +97,7 @@ def test_eval_names_the_first_mistakes(run, photos, cli):
 def test_eval_prints_the_figures_and_draws_the_confusion_matrix(run, cli):
     printed = cli("eval", run.path).out
     assert all(word in printed for word in ("accuracy", "macro_recall", "macro_f1", "bleu é"))
-    assert (run.path / "confusion-test.png").read_bytes().startswith(b"\x89PNG")
+    assert (run.path / "confusion-test-epoch4.png").read_bytes().startswith(b"\x89PNG")
     found = json.loads(cli("eval", run.path, "--json").out)
     assert found["confusion"] == [[2, 0, 0], [0, 2, 0], [0, 0, 2]]
     assert found["loss"] == run.metrics.test_loss.iloc[-1]

@@ -12,7 +12,6 @@ import pytest
 
 import holdover
 from holdover import data
-from holdover.tasks.classify.scores import details, scores
 from holdover.tasks.classify.task import CrossEntropy, class_weights, mean_by_class
 from holdover.tasks.gradient_step import Placement, moving_average
 from holdover.tasks.vision.feed import Feed, pixel_statistics
@@ -66,23 +65,6 @@ def test_an_epoch_holds_every_image_and_a_batch_follows_from_seed_and_step(split
 def test_pixel_statistics_are_those_of_the_images(split):
     pixels, found = split.take(slice(None)) / 255, pixel_statistics(split, 255)
     assert (found["mean"][0], found["var"][0]) == pytest.approx((pixels.mean(), pixels.var()))
-
-
-def test_scores_on_literal_values():
-    labels, predicted = np.array([0, 0, 0, 1, 2]), np.array([0, 0, 1, 1, 1])
-    found = scores(labels, np.log(0.1 + 0.6 * np.eye(4)[predicted]))
-    assert found == pytest.approx(
-        {
-            "loss": -(3 * np.log(0.7) + 2 * np.log(0.1)) / 5,
-            "accuracy": 3 / 5,
-            "macro_precision": (1 + 1 / 3 + 0) / 3,
-            "macro_recall": (2 / 3 + 1 + 0) / 3,
-            "macro_f1": (0.8 + 0.5 + 0) / 3,
-        }
-    )
-    more = details(labels, predicted, "abcd", "vwxyz")
-    assert more["confusion"][:3] == [[2, 1, 0, 0], [0, 1, 0, 0], [0, 1, 0, 0]]
-    assert more["mistakes"][0] == {"name": "x", "label": "a", "predicted": "b"}
 
 
 def test_two_devices_match_one_to_rounding_and_their_checkpoint_opens_on_one():

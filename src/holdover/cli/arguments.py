@@ -1,7 +1,12 @@
 """Arguments that several commands share."""
 
 import argparse
+import inspect
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
+
+from holdover.errors import UserError
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
@@ -32,3 +37,21 @@ def add_config_dir(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="a folder of your own config groups and modules",
     )
+
+
+def options_for(
+    method: Callable[..., Any], arguments: argparse.Namespace, names: Sequence[str]
+) -> dict[str, Any]:
+    """Those of `names` that were given. The method's signature says which ones its task takes."""
+    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    signature = inspect.signature(method)
+    for name, value in given.items():
+        try:
+            signature.bind_partial(**{name: value})
+        except TypeError:
+            taken = [f"--{other}" for other in names if other in signature.parameters]
+            hint = f"; it takes {' and '.join(taken)}" if taken else ""
+            raise UserError(f"the task of {arguments.run} takes no --{name}{hint}") from None
+        if value == "":
+            raise UserError(f"--{name}: give a path")
+    return given

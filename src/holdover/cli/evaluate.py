@@ -2,18 +2,24 @@
 
 import argparse
 import json
-import sys
-import textwrap
+from typing import TYPE_CHECKING, Any
 
-from holdover.cli.arguments import add_overrides, add_run
+from holdover.cli.arguments import add_overrides, add_run, options_for
 from holdover.errors import UserError
-from holdover.report.tables import table
+
+if TYPE_CHECKING:
+    from holdover.tasks.evaluation import Evaluation
+
+_TASK_OPTIONS = ("predictions", "video")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     add_overrides(parser, "eval.episodes=100, eval.split=val or judge=CLASSIFIER_RUN")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--predictions", metavar="FILE.csv", help="write each image's label and prediction"
+    )
     parser.add_argument("--video", metavar="FILE", help="film an agent, as a .gif or an .mp4")
     parser.add_argument(
         "--name", help="under which a sweep's scores are stored (default: from the overrides)"
@@ -29,44 +35,41 @@ def run(arguments: argparse.Namespace) -> None:
         _score_run(arguments)
 
 
+def _score_run(arguments: argparse.Namespace) -> None:
+    from holdover.api.loading import load
+    from holdover.report.evaluation import as_text
+
+    if arguments.name is not None:
+        raise UserError(f"--name is for a sweep, and {arguments.run} is not one")
+    loaded = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
+    options = options_for(loaded._evaluation, arguments, _TASK_OPTIONS)
+    evaluation = loaded._evaluation(arguments.overrides, arguments.trust, **options)
+    results = {"epoch": loaded.epoch, **evaluation.results}
+    print(json.dumps(results) if arguments.json else as_text(results, evaluation.details()))
+
+
 def _score_sweep(arguments: argparse.Namespace) -> None:
+    from holdover.report.evaluation import as_text
     from holdover.sweeps.evaluation import evaluate_sweep
 
     if arguments.video:
         raise UserError(f"--video is for one run; choose one of those in {arguments.run}")
+    pooled: list[dict[str, Any]] = []
+
+    def show(evaluation: "Evaluation") -> None:
+        if arguments.json:
+            pooled.append(evaluation.results)
+        else:
+            print(f"\n{as_text(evaluation.results, evaluation.details())}\n", flush=True)
+
     stored = evaluate_sweep(
         arguments.run,
         arguments.overrides,
         name=arguments.name,
         checkpoint=arguments.checkpoint,
         trust=arguments.trust,
+        predictions=arguments.predictions,
+        on_pooled=show,
     )
     if arguments.json:
-        print(json.dumps(stored))
-
-
-def _score_run(arguments: argparse.Namespace) -> None:
-    from holdover.api.loading import load
-
-    if arguments.name is not None:
-        raise UserError(f"--name is for a sweep, and {arguments.run} is not one")
-    loaded = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
-    if arguments.video:
-        if not hasattr(loaded, "film"):
-            raise UserError(f"--video is for agents, and {arguments.run} is not one")
-        loaded.film(arguments.video, *arguments.overrides)
-        print(f"Filmed the first test episodes in {arguments.video}.", file=sys.stderr)
-    results = {
-        "epoch": loaded.epoch,
-        **loaded.evaluate(*arguments.overrides, trust=arguments.trust),
-    }
-    if arguments.json:
-        print(json.dumps(results))
-        return
-    note = results.pop("note", None)
-    figures = [(n, v) for n, v in results.items() if not isinstance(v, dict | list)]
-    print(table([(n, f"{v:.4f}" if isinstance(v, float) else v) for n, v in figures], "<>"))
-    if note:
-        print(f"\n{textwrap.fill(note, 100)}")
-    if details := loaded._details(results):
-        print(f"\n{details}")
+        print(json.dumps({**stored, "pooled": pooled} if pooled else stored))

@@ -5,13 +5,11 @@ JSON list open, so that no program takes a part for the whole.
 """
 
 import argparse
-import inspect
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from holdover.cli.arguments import add_run
-from holdover.errors import UserError
+from holdover.cli.arguments import add_run, options_for
 from holdover.report.tables import streamed_table
 
 if TYPE_CHECKING:
@@ -37,25 +35,10 @@ def run(arguments: argparse.Namespace) -> None:
     from holdover.api.loading import load
 
     loaded = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
-    answers = loaded.predict_each(arguments.images, **_options(arguments, loaded.predict_each))
+    options = options_for(loaded.predict_each, arguments, _TASK_OPTIONS)
+    answers = loaded.predict_each(arguments.images, **options)
     for text in _json_list(answers) if arguments.json else streamed_table(_rows(answers)):
         print(text, end="", flush=True)
-
-
-def _options(arguments: argparse.Namespace, method: Callable[..., Any]) -> dict[str, Any]:
-    """The options that were given. The method's signature says which ones its task takes."""
-    given = {name: v for name in _TASK_OPTIONS if (v := getattr(arguments, name)) is not None}
-    signature = inspect.signature(method)
-    for name, value in given.items():
-        try:
-            signature.bind_partial(**{name: value})
-        except TypeError:
-            taken = [f"--{other}" for other in _TASK_OPTIONS if other in signature.parameters]
-            hint = f"; it takes {' and '.join(taken)}" if taken else ""
-            raise UserError(f"the task of {arguments.run} takes no --{name}{hint}") from None
-        if value == "":
-            raise UserError(f"--{name}: give a folder")
-    return given
 
 
 def _json_list(answers: Iterable["Answer"]) -> Iterator[str]:

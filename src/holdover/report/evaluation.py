@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from holdover.errors import UserError
 from holdover.formats.writing import write_csv
 from holdover.report.pictures import check_writable
+from holdover.report.progress import say
 from holdover.report.summary import typed
 from holdover.report.tables import table
 from holdover.runs.files import replacing
@@ -59,15 +60,6 @@ def save_pictures(pictures: Iterable[tuple[str, "Figure"]], folder: Path, ending
     return "\n".join(["Pictures:", *lines]) if lines else ""
 
 
-def check_predictions_file(path: Path) -> None:
-    """Refuses a place that cannot be written, or that holds another table, such as the labels."""
-    check_writable(path, "--predictions", (".csv",))
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(len(_START_OF_PREDICTIONS)) not in (b"", _START_OF_PREDICTIONS):
-                raise UserError(f"--predictions: it would replace {path}; choose another name")
-
-
 class PredictionsFile:
     """A CSV file that takes the columns of one set of predictions after another."""
 
@@ -88,8 +80,19 @@ class PredictionsFile:
 
 
 @contextmanager
-def predictions_file(path: Path) -> Iterator[PredictionsFile]:
-    """The file appears when the block ends, whole or not at all."""
-    check_predictions_file(path)
+def predictions_file(name: str | Path | None) -> Iterator[PredictionsFile | None]:
+    """The file of `--predictions`, if one is named. It appears whole when the block ends.
+
+    It replaces only an earlier such file, so that a slip cannot cost the table of labels.
+    """
+    if name is None:
+        yield None
+        return
+    check_writable(path := Path(name).expanduser(), "--predictions", (".csv",))
+    if path.is_file():
+        with path.open("rb") as earlier:
+            if earlier.read(len(_START_OF_PREDICTIONS)) not in (b"", _START_OF_PREDICTIONS):
+                raise UserError(f"--predictions: it would replace {path}; choose another name")
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         yield PredictionsFile(file)
+    say(f"Wrote the predictions to {typed(path)}.")

@@ -4,7 +4,7 @@ import gc
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -12,15 +12,18 @@ from typing import Any
 from holdover.api.loading import load
 from holdover.config import user_code
 from holdover.errors import RunError, UserError
+from holdover.report.evaluation import predictions_file
 from holdover.report.progress import say
 from holdover.report.summary import program, typed
 from holdover.runs.files import write_atomically
 from holdover.runs.folder import RunFolder
 from holdover.runs.links import refuse_outside
 from holdover.runs.parsing import read_mapping
-from holdover.sweeps.plan import SweepFolder
+from holdover.sweeps.folds import by_settings, pool
+from holdover.sweeps.plan import Job, SweepFolder
 from holdover.sweeps.scores import metric_of
 from holdover.sweeps.summary import title
+from holdover.tasks.evaluation import Evaluation, Outcomes
 
 _LONGEST_NAME = 100
 _NAME = re.compile(rf"\w[\w.+-]{{0,{_LONGEST_NAME - 1}}}")
@@ -34,6 +37,8 @@ def evaluate_sweep(
     name: str | None = None,
     checkpoint: Any = "last",
     trust: bool = False,
+    predictions: str | Path | None = None,
+    on_pooled: Callable[[Evaluation], None] | None = None,
 ) -> dict[str, dict[str, Any]]:
     """Scores each run of a sweep, and stores the numbers as its evaluations/NAME.json.
 
@@ -43,6 +48,8 @@ def evaluate_sweep(
         name: The name to store them under. By default it follows from the overrides.
         checkpoint: Which checkpoint of each run to score.
         trust: Whether to import the code that the runs name, and follow links out of the folder.
+        predictions: A CSV file to write every run's predictions to.
+        on_pooled: Gets the pooled folds of each choice of the other settings.
 
     Returns:
         What was stored, by job folder.
@@ -72,20 +79,32 @@ def evaluate_sweep(
     stored: dict[str, dict[str, Any]] = {}
     errors: dict[str, Exception] = {}
     shown = None
-    for count, job in enumerate(jobs, start=1):
-        folder = sweep.run(job)
-        try:
-            stored[job.folder] = asked | _scores(folder, overrides, checkpoint)
-        except (UserError, RunError) as error:
-            errors[title(job)] = error
-            continue
-        write_atomically(_file(folder, name), json.dumps(stored[job.folder], indent=2) + "\n")
-        results = stored[job.folder]["results"]
-        shown = _headline(folder, results)
-        how = f": {shown} {results[shown]:.4g}" if shown else ""
-        say(f"[{count}/{len(jobs)}] {title(job)}{how}")
-    if not stored:  # Then the fault is nearly always in the overrides, and the same for every run.
-        raise next(iter(errors.values()))
+    with predictions_file(predictions) as table:
+        # One choice of the settings follows another, so that only its outcomes are held at a time.
+        for settings, folds in by_settings(jobs, sweep).items():
+            scored = []
+            for job in folds:
+                folder = sweep.run(job)
+                try:
+                    epoch, results, outcomes = _evaluate(folder, overrides, checkpoint)
+                except (UserError, RunError) as error:
+                    errors[title(job)] = error
+                    continue
+                if table:
+                    table.add(_columns(job, settings, outcomes))
+                if outcomes:
+                    scored.append((epoch, outcomes))
+                stored[job.folder] = asked | {"epoch": epoch, "results": results}
+                write_atomically(
+                    _file(folder, name), json.dumps(stored[job.folder], indent=2) + "\n"
+                )
+                shown = _headline(folder, results)
+                how = f": {shown} {results[shown]:.4g}" if shown else ""
+                say(f"[{len(stored) + len(errors)}/{len(jobs)}] {title(job)}{how}")
+            if on_pooled and (pooled := pool(scored, settings, sweep.path, str(checkpoint))):
+                on_pooled(pooled)
+        if not stored:  # Then the fault is nearly always in the overrides, and the same for all.
+            raise next(iter(errors.values()))
     say(f"\nStored the scores of {len(stored)} of {len(jobs)} runs as {name}.")
     for failed, why in errors.items():
         say(f"  {failed} failed: {why}")
@@ -124,16 +143,26 @@ def _refuse_overwriting(run: RunFolder, name: str, asked: dict[str, Any]) -> Non
             raise UserError(f"--name: {file} was scored in another way; choose another name")
 
 
-def _scores(folder: RunFolder, overrides: Sequence[str], checkpoint: Any) -> dict[str, Any]:
+def _evaluate(
+    folder: RunFolder, overrides: Sequence[str], checkpoint: Any
+) -> tuple[int, dict[str, float], Outcomes | None]:
+    """The checkpoint's epoch, the numbers among its results, and any outcomes."""
+    gc.collect()  # The arrays and simulators of earlier runs must not pile up over a whole sweep.
     run = load(folder.path, checkpoint=checkpoint, trust=folder.trust)
-    results = run.evaluate(*overrides, trust=folder.trust)
-    gc.collect()  # A run's arrays and simulators must not pile up over a whole sweep.
+    results, _, outcomes = run._evaluation(overrides, folder.trust)
     numbers = {
         key: float(value)
         for key, value in results.items()
         if isinstance(value, Real) and not isinstance(value, bool)
     }
-    return {"epoch": run.epoch, "results": numbers}
+    return run.epoch, numbers, outcomes
+
+
+def _columns(job: Job, settings: str, outcomes: Outcomes | None) -> dict[str, Sequence[object]]:
+    if outcomes is None:
+        raise UserError(f"the task of {title(job)} takes no --predictions")
+    rows = len(outcomes.names)
+    return outcomes.columns() | {"job": [job.folder] * rows, "settings": [settings] * rows}
 
 
 def _headline(run: RunFolder, results: dict[str, float]) -> str | None:

@@ -1,5 +1,6 @@
 """A trained agent."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
@@ -12,12 +13,14 @@ import numpy as np
 from holdover.core.buffers import Tree
 from holdover.core.task import Variables
 from holdover.errors import UserError
+from holdover.report.progress import say
 from holdover.report.video import check_video, pace, video
 from holdover.rl.filming import Filmed, render_without_a_screen
 from holdover.rl.networks import ActorCritic, greedy_action
 from holdover.rl.simulators import Simulators
 from holdover.rl.spaces import Spaces
 from holdover.tasks import Run
+from holdover.tasks.evaluation import Evaluation
 from holdover.tasks.reinforce.collecting import play_greedily, scores_of, seeds_for_tests
 from holdover.tasks.reinforce.config import ReinforceConfig
 from holdover.tasks.reinforce.parts import (
@@ -58,6 +61,14 @@ class AgentRun(Run):
             with video(path, per_second) as sink:
                 episodes = min(config.eval.episodes, _FILMED)
                 self._score(config, self.variables, Filmed(env, sink, every), episodes)
+
+    def _evaluation(
+        self, overrides: Sequence[str], trust: bool, *, video: str | None = None
+    ) -> Evaluation:
+        if video:
+            self.film(video, *overrides)
+            say(f"Filmed the first test episodes in {video}.")
+        return super()._evaluation(overrides, trust)
 
     def _evaluate(
         self, config: ReinforceConfig, variables: Variables, trust: bool

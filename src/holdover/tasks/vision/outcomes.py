@@ -14,7 +14,7 @@ import numpy as np
 from holdover.core.task import Variables
 from holdover.data import ImageData, Split
 from holdover.errors import UserError, printable
-from holdover.report.evaluation import check_predictions_file, predictions_file
+from holdover.report.evaluation import predictions_file
 from holdover.tasks.evaluation import Evaluation, Outcomes
 from holdover.tasks.vision.run import ImageRun
 
@@ -81,14 +81,11 @@ class OutcomesRun(ImageRun):
         return self._scored(config, variables).results
 
     def _evaluation(
-        self, overrides: Sequence[str], trust: bool, *, predictions: Path | None = None
+        self, overrides: Sequence[str], trust: bool, *, predictions: str | None = None
     ) -> Evaluation:
-        if predictions:
-            check_predictions_file(predictions)
-        with self._evaluating(overrides) as (config, variables):
-            evaluation = self._scored(config, variables)
-        if predictions and evaluation.outcomes:
-            with predictions_file(predictions) as file:
+        with predictions_file(predictions) as file, self._evaluating(overrides) as (config, arrays):
+            evaluation = self._scored(config, arrays)
+            if file and evaluation.outcomes:
                 file.add(evaluation.outcomes.columns())
         return evaluation
 
