@@ -47,9 +47,10 @@ class BatchNorm(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, shape, jnp.float32)
         mean = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)
         var = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
-        rows = x.reshape(-1, *shape).astype(jnp.float32)
+        # Only statistics need rows. Without the reshape, ONNX runtimes fuse this layer into a Conv.
+        rows = (x.reshape(-1, *shape) if train else x).astype(jnp.float32)
         centre = _mean(rows) if train else mean.value
-        rows -= centre[None]
+        rows -= lax.broadcast_to_rank(centre, rows.ndim)
         # The values are centred first, because E[x²] - E[x]² can cancel to noise or go negative.
         spread = jnp.square(rows).mean(axis=0) if train else var.value
         if train and not self.is_initializing():
@@ -59,8 +60,8 @@ class BatchNorm(nn.Module):
         gain = lax.rsqrt(spread + self.epsilon)
         if self.std_epsilon:
             gain = 1 / (_root(spread + self.epsilon) + self.std_epsilon)
-        rows = rows * (scale * gain)[None] + bias[None]
-        return rows.reshape(x.shape).astype(x.dtype)
+        factor, shift = (lax.broadcast_to_rank(v, rows.ndim) for v in (scale * gain, bias))
+        return (rows * factor + shift).reshape(x.shape).astype(x.dtype)
 
 
 def _root(x: Array) -> Array:

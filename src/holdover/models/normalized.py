@@ -12,6 +12,8 @@ from holdover.errors import UserError
 from holdover.layers import Normalizer
 from holdover.models.classifier import Features, Images
 
+MIN_STD = 1e-4
+
 
 class Normalized(nn.Module):
     """Takes pixels from 0 to 1. The network's layers keep their names, beside `normalizer`."""
@@ -20,7 +22,7 @@ class Normalized(nn.Module):
 
     def setup(self) -> None:
         nn.share_scope(self, self.network)
-        self.normalizer = Normalizer(min_std=1e-4)
+        self.normalizer = Normalizer(min_std=MIN_STD)
 
     def __call__(self, images: Images, train: bool = False) -> Array:
         return call(self.network, self.normalizer(images), train=train)

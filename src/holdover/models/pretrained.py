@@ -89,6 +89,19 @@ def graft(pretrained: Pretrained, fresh: Variables) -> Variables:
     return unflatten_dict({key: jnp.array(value) for key, value in values.items()})
 
 
+def as_torchvision(variables: Variables) -> tuple[Tensors, dict[str, Any]] | None:
+    """torchvision's `state_dict` of a ResNet and the settings of its shape, or None for others."""
+    values = {key: np.asarray(value) for key, value in flatten_dict(variables).items()}
+    tensors = {_torch_name(key): _to_torch(value) for key, value in values.items()}
+    if not any(tensors.keys() == _names(depth) for depth in BLOCKS):
+        return None
+    model, _ = _architecture(tensors, "")
+    norms = [name.removesuffix("running_var") for name in tensors if name.endswith("running_var")]
+    tensors |= {f"{norm}num_batches_tracked": np.zeros((), np.int64) for norm in norms}
+    shape = {"architecture": f"resnet{model.depth}", "width": model.width, "stem": model.stem}
+    return tensors, shape
+
+
 def _architecture(tensors: Tensors, source: str | Path) -> tuple[ResNet, int]:
     """The ResNet that is nearest to the tensors, and the number of channels that it takes."""
 
@@ -166,6 +179,10 @@ def _from_torch(tensor: np.ndarray) -> np.ndarray:
     """PyTorch's kernels are (outputs, inputs, *window), and Flax's (*window, inputs, outputs)."""
     tensor = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
     return np.ascontiguousarray(tensor, np.float32)
+
+
+def _to_torch(tensor: np.ndarray) -> np.ndarray:
+    return tensor.transpose(3, 2, 0, 1) if tensor.ndim == 4 else tensor.T
 
 
 def _input_statistics(

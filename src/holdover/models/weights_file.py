@@ -2,12 +2,13 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
 import numpy as np
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
 
 from holdover.errors import UserError
@@ -23,10 +24,10 @@ def refusal(source: str | Path, problem: str) -> UserError:
 
 
 def read_weights(source: str | Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """The tensors of a file, folder or hub id, and the config.json that the last two may have."""
+    """The tensors of a file, folder or hub id, and the config that it may have."""
     path = Path(source).expanduser()
     if path.is_file():
-        return _tensors(path, source), {}
+        return _tensors(path, source), _exported_config(path)
     if path.is_dir():
         if not (path / WEIGHTS).is_file():
             raise refusal(source, f"this folder has no {WEIGHTS}; name a safetensors file")
@@ -100,6 +101,15 @@ def _tensors(path: Path, source: str | Path) -> dict[str, np.ndarray]:
                 "safetensors.torch.save_file(torch.load(PATH, weights_only=True), 'w.safetensors')",
             ) from None
         raise refusal(source, f"this is not a whole safetensors file ({error})") from error
+
+
+def _exported_config(path: Path) -> dict[str, Any]:
+    """A file from `holdover export` says itself how to normalise the input."""
+    with safe_open(path, "numpy") as file:
+        entries = file.metadata() or {}
+    with suppress(KeyError, ValueError):
+        return {key: json.loads(entries[key]) for key in ("mean", "std")}
+    return {}
 
 
 def _config(path: Path, source: str | Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from holdover.config.objects import recorder
 from holdover.config.schema import Custom, Section
 from holdover.core.randomness import key_for, seed_for
 from holdover.core.task import IterationLog, Predictions, State, Task, Workload
+from holdover.export.inference import Inference, Weights
 from holdover.runs.metrics import Metric
 from holdover.tasks.gradient import GradientConfig, gradient_task
 from holdover.tasks.run import Answer, Run
@@ -18,6 +19,7 @@ __all__ = [
     "Context",
     "Custom",
     "GradientConfig",
+    "Inference",
     "IterationLog",
     "Metric",
     "Predictions",
@@ -28,6 +30,7 @@ __all__ = [
     "State",
     "Task",
     "TaskSpec",
+    "Weights",
     "Workload",
     "gradient_task",
     "key_for",

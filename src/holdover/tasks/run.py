@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cached_property, wraps
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,11 +18,13 @@ from holdover.config.compose import amend
 from holdover.config.hooks import build_metrics
 from holdover.config.objects import Objects
 from holdover.config.schema import validate
-from holdover.core.buffers import Tree, buffers
+from holdover.core.buffers import Tree, buffers, named_leaves
 from holdover.core.callbacks import MetricFunction, apply_metrics
 from holdover.core.checkpoints import Checkpoint
 from holdover.core.task import Results, Variables
 from holdover.errors import UserError
+from holdover.export.files import export_onnx, export_safetensors
+from holdover.export.inference import Inference, Weights
 from holdover.machine.devices import choose_device, computing
 from holdover.runs.folder import RunFolder
 from holdover.tasks.evaluation import Evaluation
@@ -165,6 +168,36 @@ class Run:
                 ones that it takes as keyword arguments, and the command refuses the others.
         """
         raise UserError(f"the task of {self.path} has no `predict`; try `holdover eval`")
+
+    @_checking_arguments
+    def export(self, path: str | PathLike[str]) -> float:
+        """Writes the model for use without JAX, and returns its largest difference in the check.
+
+        Args:
+            path: An .onnx file for the pass that `inference` gives, or a .safetensors file for
+                `weights`. An older file is replaced only once the new one has passed its check.
+        """
+        file = Path(path).expanduser()
+        if file.suffix.lower() not in (".onnx", ".safetensors") or file.is_dir():
+            raise UserError(
+                f"cannot export to {path}; name a file that ends in .onnx or .safetensors"
+            )
+        if file.suffix.lower() == ".safetensors":
+            return export_safetensors(self.weights(), file, epoch=self.epoch)
+        # The check is made on the CPU, because a GPU's TF32 products would fail it.
+        with computing("cpu", deterministic=self._saved.get("deterministic") is True, strict=False):
+            return export_onnx(self.inference(), self._arrays, file, epoch=self.epoch)
+
+    def inference(self) -> Inference:
+        """The pass that an ONNX export computes. A task's own subclass of Run gives it."""
+        raise UserError(
+            "this run's task gives no inference pass for ONNX; export a .safetensors file, "
+            "or give the task's Run a method `inference`"
+        )
+
+    def weights(self) -> Weights:
+        """What a safetensors export holds: the variables by dotted name, and the run's metadata."""
+        return Weights(dict(named_leaves(self._arrays)), self._metadata)
 
     @property
     def _objects(self) -> Objects:

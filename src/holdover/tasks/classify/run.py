@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
 from holdover.config.schema import validate
@@ -12,7 +13,7 @@ from holdover.data import ImageData, Split
 from holdover.data.files import some
 from holdover.errors import UserError
 from holdover.models.normalized import Normalized
-from holdover.tasks import Answer
+from holdover.tasks import Answer, Inference
 from holdover.tasks.classify.config import ClassifyConfig, ClassifyEvalConfig
 from holdover.tasks.classify.outcomes import ClassifierOutcomes
 from holdover.tasks.classify.scores import probabilities_of
@@ -42,6 +43,15 @@ class ClassifierRun(BackboneRun):
             inputs: Image files and folders.
         """
         return class_answers(self.predict, self.classes, inputs)
+
+    def inference(self) -> Inference:
+        """From `images` to `logits` and `probabilities`: [images, classes]."""
+
+        def function(variables: Variables, images: jax.Array) -> dict[str, Any]:
+            logits: Any = self.model.apply(variables, images)
+            return {"logits": logits, "probabilities": jax.nn.softmax(logits)}
+
+        return self._image_inference(function)
 
     def _for_eval(self, entries: dict[str, Any]) -> ClassifyEvalConfig:
         return validate(ClassifyEvalConfig, entries)

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
+from holdover.core.task import Variables
 from holdover.data.fitting import Frame
 from holdover.data.preprocessing import as_pictures, with_channels
 from holdover.errors import UserError
@@ -14,7 +15,7 @@ from holdover.models.darknet import cfg
 from holdover.models.darknet.network import Darknet
 from holdover.models.darknet.plan import Layer, plan_layers
 from holdover.runs.folder import RunFolder
-from holdover.tasks import Answer, Run
+from holdover.tasks import Answer, Inference, Run
 from holdover.tasks.vision.answers import class_answers
 from holdover.tasks.vision.detector_run import DetectorRun
 from holdover.tasks.vision.run import ImageRun, expanded
@@ -32,6 +33,19 @@ class ImportedRun(ImageRun):
         raise UserError(
             "for an imported model's layers, use run.model.apply(..., method='outputs')"
         )
+
+    def inference(self) -> Inference:
+        """From `images` to `boxes` and `scores`, to `probabilities`, or to the last `output`."""
+        layers = self.model.layers
+
+        def function(variables: Variables, images: jax.Array) -> dict[str, Any]:
+            if head_of(layers):
+                boxes, scores = self.model.apply(variables, images, method="boxes")
+                return {"boxes": boxes, "scores": scores}
+            name = "probabilities" if layers[-1].kind == "softmax" else "output"
+            return {name: self.model.apply(variables, images)}
+
+        return self._image_inference(function, layers[0].shape, fit=self._saved["fit"])
 
     def _fitted(self, photo: np.ndarray) -> tuple[np.ndarray, Frame]:
         height, width, channels = self.model.layers[0].shape

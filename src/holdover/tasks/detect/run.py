@@ -11,6 +11,7 @@ from holdover.core.task import Variables
 from holdover.data.preprocessing import convert
 from holdover.layers import Detection
 from holdover.models.normalized import Normalized
+from holdover.tasks import Inference
 from holdover.tasks.detect.config import DetectConfig, DetectEvalConfig
 from holdover.tasks.detect.task import decode, mean_box_score, scores
 from holdover.tasks.vision.backbones import make_model
@@ -28,6 +29,16 @@ class TrainedDetector(DetectorRun):
     def detection(self) -> Detection:
         """The layer that turns the model's outputs into boxes."""
         return Detection(len(self.classes), **self._saved["detection"])
+
+    def inference(self) -> Inference:
+        """From `images` to every candidate's `boxes` and `scores`, before suppression."""
+
+        def function(variables: Variables, images: jax.Array) -> dict[str, Any]:
+            outputs: Any = self.model.apply(variables, images)
+            boxes, confidence, by_class = decode(self.detection, outputs)
+            return {"boxes": boxes, "scores": confidence[..., None].clip(0) * by_class}
+
+        return self._image_inference(function, fit="stretch")
 
     def _candidates(self, photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         forward = compiled_forward(self.model, "__call__", self._preprocessing.peak)

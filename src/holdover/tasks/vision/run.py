@@ -1,13 +1,17 @@
 """What the runs of all image tasks share."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from holdover.config.compose import amend, option_defaults
 from holdover.data import ImageData, Preprocessing, Split, find_images
 from holdover.errors import UserError
-from holdover.tasks import Run
+from holdover.models.normalized import MIN_STD
+from holdover.models.pretrained import as_torchvision
+from holdover.tasks import Inference, Run, Weights
 from holdover.tasks.vision.data_config import Data
 
 
@@ -16,6 +20,26 @@ class ImageRun(Run):
     def classes(self) -> tuple[str, ...]:
         """The class names, in the order of the model's outputs."""
         return tuple(self._metadata["classes"])
+
+    def weights(self) -> Weights:
+        """A ResNet's have torchvision's names, with the input's `mean` and `std` as metadata."""
+        statistics = dict(self._arrays.get("batch_stats", {}))
+        normalizer = statistics.pop("normalizer", None)
+        if not (
+            normalizer and (found := as_torchvision({**self._arrays, "batch_stats": statistics}))
+        ):
+            return super().weights()
+        tensors, shape = found
+        inputs = {"mean": normalizer["mean"], "std": np.sqrt(normalizer["var"]).clip(MIN_STD)}
+        return Weights(tensors, self._metadata | shape | inputs)
+
+    def _image_inference(
+        self, function: Callable[..., Any], shape: tuple[int, ...] = (), **metadata: Any
+    ) -> Inference:
+        """For a function of images from 0 to 1, which have the run's shape unless one is given."""
+        size = (3, *(shape or self._preprocessing.shape))
+        examples = np.random.default_rng(0).random(size, np.float32)
+        return Inference(function, examples, "images", self._metadata | metadata)
 
     @property
     def _preprocessing(self) -> Preprocessing:

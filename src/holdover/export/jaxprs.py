@@ -1,0 +1,107 @@
+"""Reading a jaxpr as a flat sequence of primitives in float32.
+
+Calls are inlined, loops of a fixed length are unrolled, and of code that depends on the platform
+the plain branch is taken, which leaves out the fast paths for the CPU.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend import core
+
+# It takes an equation, the values of its inputs and its parameters, and returns its outputs.
+Apply = Callable[[Any, list[Any], dict[str, Any]], Sequence[Any]]
+
+_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
+_HALF = (np.dtype(jnp.bfloat16), np.dtype(np.float16))
+
+
+def interpret(jaxpr: Any, inputs: Sequence[Any], apply: Apply) -> list[Any]:
+    """The outputs of a jaxpr, where `apply` computes each primitive."""
+    consts, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
+    values = dict(zip(jaxpr.constvars, map(_in_float32, consts), strict=True))
+    values.update(zip(jaxpr.invars, inputs, strict=True))
+
+    def read(atom: Any) -> Any:
+        if isinstance(atom, core.Literal):
+            return np.asarray(atom.val, widened(atom.aval.dtype))
+        return values[atom]
+
+    for equation in jaxpr.eqns:
+        if equation.outvars:  # One without, such as a `jax.debug.print`, changes no result.
+            outputs = _outputs(equation, list(map(read, equation.invars)), apply)
+            values.update(zip(equation.outvars, outputs, strict=True))
+    return list(map(read, jaxpr.outvars))
+
+
+def evaluate(equation: Any, inputs: list[Any], params: dict[str, Any]) -> Sequence[Any]:
+    """The `Apply` that computes with JAX."""
+    outputs = equation.primitive.bind(*inputs, **params)
+    return outputs if equation.primitive.multiple_results else [outputs]
+
+
+def widened(dtype: Any) -> Any:
+    """ONNX Runtime has few kernels for half precision on a CPU, so the file computes in float32."""
+    return np.dtype(np.float32) if isinstance(dtype, np.dtype) and dtype in _HALF else dtype
+
+
+def has_half_precision(jaxpr: Any) -> bool:
+    """Whether any value in it, or in a jaxpr inside it, is a bfloat16 or a float16."""
+    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
+    atoms = (atom for equation in jaxpr.eqns for atom in (*equation.invars, *equation.outvars))
+    dtypes = {getattr(atom.aval, "dtype", None) for atom in atoms}
+    return any(widened(dtype) is not dtype for dtype in dtypes) or any(
+        has_half_precision(inner)
+        for equation in jaxpr.eqns
+        for inner in core.jaxprs_in_params(equation.params)
+    )
+
+
+def _outputs(equation: Any, inputs: list[Any], apply: Apply) -> Sequence[Any]:
+    name, params = equation.primitive.name, equation.params
+    if name in _CALLS:
+        return interpret(params.get("jaxpr") or params["call_jaxpr"], inputs, apply)
+    if None in (platforms := params.get("branches_platforms") or ()):
+        return interpret(params["branches"][platforms.index(None)], inputs[1:], apply)
+    if name in _WITHOUT_CONTROL_FLOW:
+        types = [jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype) for atom in equation.invars]
+        flat = jax.make_jaxpr(partial(_WITHOUT_CONTROL_FLOW[name], equation))(*types)
+        return interpret(flat, inputs, apply)
+    return apply(equation, inputs, {key: widened(value) for key, value in params.items()})
+
+
+def _unrolled(scan: Any, *inputs: jax.Array) -> list[jax.Array]:
+    """A scan takes constants, carries and sequences, and gives carries and sequences."""
+    body, order = scan.params["jaxpr"], -1 if scan.params["reverse"] else 1
+    # A sequence is what has one more axis outside the body than inside it.
+    sequences = [x for x, inner in zip(inputs, body.in_avals, strict=True) if x.ndim > inner.ndim]
+    results = zip(scan.outvars, body.out_avals, strict=True)
+    carries = sum(outer.aval.ndim == inner.ndim for outer, inner in results)
+    whole = inputs[: len(inputs) - len(sequences)]
+    constants, carry = whole[: len(whole) - carries], whole[len(whole) - carries :]
+    steps = []
+    for step in range(scan.params["length"])[::order]:
+        items = [lax.index_in_dim(x, step, keepdims=False) for x in sequences]
+        outputs = core.jaxpr_as_fun(body)(*constants, *carry, *items)
+        carry = outputs[:carries]
+        steps.append(outputs[carries:])
+    return [*carry, *(jnp.stack(items[::order]) for items in zip(*steps, strict=True))]
+
+
+def _selected(cond: Any, index: jax.Array, *inputs: jax.Array) -> list[jax.Array]:
+    """Computes every branch, and keeps the outputs of one."""
+    outputs = [core.jaxpr_as_fun(branch)(*inputs) for branch in cond.params["branches"]]
+    return [lax.select_n(index, *cases) for cases in zip(*outputs, strict=True)]
+
+
+def _in_float32(array: Any) -> Any:
+    dtype = widened(array.dtype)
+    return array if dtype is array.dtype else np.asarray(array, dtype)
+
+
+_WITHOUT_CONTROL_FLOW: dict[str, Callable[..., Any]] = {"scan": _unrolled, "cond": _selected}

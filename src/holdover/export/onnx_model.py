@@ -1,0 +1,134 @@
+"""An inference pass as an ONNX model, and the check that ONNX Runtime computes the same."""
+
+import logging
+from collections.abc import Callable, Mapping
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper
+
+from holdover.core.task import Variables
+from holdover.errors import RunError, UserError, blame
+from holdover.export import jaxprs
+from holdover.export.graph import Graph, Tensor, Untranslatable
+from holdover.export.inference import Inference
+from holdover.export.operators import OPSET, RULES
+
+TOLERANCE = 1e-4  # This is relative to an output's largest value, where that is above 1.
+_PRIMES = (10007, 10009, 10037, 10039)  # Each is a batch size to trace at.
+_LARGEST = 2**31 - 2**24  # bytes of weights; a protocol buffer holds 2 GiB
+_OTHERWISE = "a .safetensors file of the weights can still be exported"
+_log = logging.getLogger(__name__)
+
+
+def write(
+    inference: Inference, variables: Variables, metadata: dict[str, str], path: Path
+) -> float:
+    """Writes the model, runs the file, and returns its largest difference from JAX."""
+    examples = np.asarray(jnp.asarray(inference.examples))
+    if not examples.ndim or not len(examples):
+        raise UserError("Inference: examples must be a batch of one input or more")
+    if sum(leaf.nbytes for leaf in jax.tree.leaves(variables)) > _LARGEST:
+        raise UserError(f"an ONNX file holds 2 GB at most; {_OTHERWISE}")
+    model = helper.make_model(
+        _graph(inference, variables, examples),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=8,  # This is the oldest that has the opset, so that older runtimes open it.
+        producer_name="holdover",
+        producer_version=version("holdover"),
+    )
+    helper.set_model_props(model, metadata)
+    path.write_bytes(model.SerializeToString())
+    return _check(path, inference, variables, examples)
+
+
+def _graph(inference: Inference, variables: Variables, examples: np.ndarray) -> onnx.GraphProto:
+    lengths = {n for leaf in jax.tree.leaves((variables, examples)) for n in leaf.shape if n}
+    batch = next(prime for prime in _PRIMES if all(n % prime for n in lengths))
+    input = Tensor(inference.input, (batch, *examples.shape[1:]), examples.dtype)
+    graph, names = Graph(input, RULES), []
+
+    def function(inputs: jax.Array) -> list[jax.Array]:
+        with blame("the inference function"):
+            outputs = inference.function(jax.tree.map(jnp.asarray, variables), inputs)
+        names.extend(_names_of(outputs, inference.input))
+        return list(outputs.values())
+
+    try:
+        values = graph.call(function, input)
+        return graph.finish(dict(zip(names, values, strict=True)))
+    except Untranslatable as error:
+        raise UserError(
+            f"the model uses JAX's {error}, which Holdover cannot write as ONNX; {_OTHERWISE}"
+        ) from None
+
+
+def _names_of(outputs: Any, input: str) -> list[str]:
+    is_named = isinstance(outputs, Mapping) and all(
+        isinstance(name, str) and name not in ("", input) and hasattr(value, "shape")
+        for name, value in outputs.items()
+    )
+    if not (is_named and outputs):
+        raise UserError(
+            "Inference: the function must return arrays by names other than the input's, "
+            'such as {"logits": logits}'
+        )
+    return list(outputs)
+
+
+def _check(path: Path, inference: Inference, variables: Variables, examples: np.ndarray) -> float:
+    """Two batch sizes are tried, since neither is the one that was traced."""
+    batch = np.resize(examples, (max(len(examples), 2), *examples.shape[1:]))
+    expected = _reference(inference.function, variables, batch)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # Its errors are raised, and need not be printed too.
+    with blame("ONNX Runtime cannot run the exported model", RunError):
+        onnx.checker.check_model(path, full_check=True)
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        found = [session.run(list(expected), {inference.input: x}) for x in (batch, batch[:1])]
+    largest = 0.0
+    for (name, wanted), all_rows, first_row in zip(expected.items(), *found, strict=True):
+        if np.isnan(wanted).any():
+            raise RunError(f"the model's {name} is NaN, so nothing was exported")
+        gap = max(_gap(all_rows, wanted), _gap(first_row, wanted[:1] if wanted.ndim else wanted))
+        if not gap <= TOLERANCE * np.abs(wanted[np.isfinite(wanted)]).max(initial=1):
+            raise RunError(
+                f"in ONNX Runtime the model's {name} is off by {gap:.2g}, so nothing was "
+                "exported; does one row's result depend on the others in its batch?"
+            )
+        largest = max(largest, gap)
+    return largest
+
+
+def _reference(
+    function: Callable[..., Any], variables: Variables, batch: np.ndarray
+) -> dict[str, np.ndarray]:
+    """What JAX computes. A model in half precision is computed in float32, as the file does."""
+    own = jax.jit(function)(variables, batch)
+    own = {name: np.asarray(value, np.float64) for name, value in own.items()}
+    jaxpr = jax.make_jaxpr(partial(function, jax.tree.map(jnp.asarray, variables)))(batch)
+    if not jaxprs.has_half_precision(jaxpr):
+        return own
+    values = jax.jit(lambda x: jaxprs.interpret(jaxpr, [x], jaxprs.evaluate))(batch)
+    wide = {name: np.asarray(x, np.float64) for name, x in zip(own, values, strict=True)}
+    _log.warning(
+        "the run computes in half precision and the file in float32, so their outputs differ by "
+        "up to %.2g on the inputs of the check",
+        max(_gap(own[name], wide[name]) for name in own),
+    )
+    return wide
+
+
+def _gap(found: np.ndarray, wanted: np.ndarray) -> float:
+    """The largest difference. Equal infinities have none; a NaN or another shape is infinite."""
+    if found.shape != wanted.shape or np.isnan(found).any():
+        return np.inf
+    differs = found != wanted
+    return float(np.abs(found[differs] - wanted[differs]).max(initial=0))
