@@ -130,6 +130,11 @@ def test_a_marker_is_a_missing_label_or_group(read, marker):
         read(f"id,label,p\n1,a,x\n2,b,{marker}\n", group="p")
 
 
+def test_the_advice_on_markers_comes_only_with_a_marker(read):
+    with pytest.raises(UserError, match=r"no image for '77'$"):
+        read("id,label\n1,1\n77,NA\n3,2\n")
+
+
 def test_a_class_may_really_be_called_na_or_none(read, caplog):
     text = "id,label\n1,EU\n2,NA\n3,None\n10,unknown\n"
     assert read(text, missing=[]).classes == ("EU", "NA", "None", "unknown")
@@ -145,6 +150,10 @@ def test_a_class_may_really_be_called_na_or_none(read, caplog):
     [
         ("0.22 0.24 0.3 1", "continuous"),
         ("0,22 0,24 0,3 1e-3", "continuous"),
+        ("3mm 4.5mm 7mm 8.1mm", "continuous"),
+        ("1 <5 3.4 7.7", "continuous"),
+        ('"big;lobed" "small;round" a a', "several labels"),
+        ("10x 20x 40x 1a", ""),
         ("big|lobed small big big", "several labels"),
         ("cat,dog cat,bird ant ant", "several labels"),
         ("cat dog cat+dog cat/dog", "several labels"),

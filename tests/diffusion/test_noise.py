@@ -129,7 +129,15 @@ def test_a_file_that_is_no_list_of_numbers_is_refused(text, cause, tmp_path):
         read_numbers("betas.txt", "noise.betas")
 
 
-def test_a_blank_line_among_betas_gets_a_warning(tmp_path, caplog):
-    (tmp_path / "betas.csv").write_text("beta\n\n0.1\n\n0.3\n\n")
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("Title\n\nbeta\n0.1\n\n0.3\n\n", "blank lines (5)"),
+        ("beta\n\n0.1\n0.3\n", "blank lines (2)"),
+        (",0.1,0.3\n", "line 1: its first cell is empty"),
+    ],
+)
+def test_what_may_be_a_gap_or_layout_gets_a_warning(text, warning, tmp_path, caplog):
+    (tmp_path / "betas.csv").write_text(text)
     assert read_numbers("betas.csv", "noise.betas") == [0.1, 0.3]
-    assert "blank lines (4)" in caplog.text
+    assert warning in caplog.text

@@ -15,6 +15,8 @@ from holdover.formats.tables import is_missing
 log = logging.getLogger(__name__)
 
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?%?")
+# A measurement may have a unit, or a sign for "below the limit of detection".
+_MEASUREMENT = re.compile(rf"[<>≤≥~]? ?({_NUMBER.pattern}) ?(?:[^\W\d]|[°/]){{0,5}}")
 _LIKELY_NAMES = re.compile(r"none|-+", re.IGNORECASE)  # as in mild and none, or in + and -
 
 
@@ -65,7 +67,7 @@ def warn_of_markers(classes: Sequence[str], where: object, advice: str) -> None:
 
 
 def warn_unless_categorical(classes: Sequence[str], where: object) -> None:
-    """Measurements and lists of labels train without an error, but not as their author meant."""
+    """Warns of measurements and lists of labels, which would train as classes without an error."""
     if _look_continuous(classes):
         log.warning(
             f"{where}: the labels look like continuous values ({some(classes, 3)}), but each of "
@@ -79,23 +81,24 @@ def warn_unless_categorical(classes: Sequence[str], where: object) -> None:
 
 
 def _look_continuous(classes: Sequence[str]) -> bool:
-    """Class numbers are whole, and count up from 0 or 1 with few gaps."""
-    if len(classes) < 3 or not all(map(_NUMBER.fullmatch, classes)):
+    """Whether all are numbers, and not whole ones that count up from 0 or 1 with few gaps."""
+    numbers = [match[1] for name in classes if (match := _MEASUREMENT.fullmatch(name))]
+    if len(classes) < 3 or len(numbers) < len(classes):
         return False
-    if not all(re.fullmatch(r"-?\d{1,18}", name) for name in classes):
+    if not all(re.fullmatch(r"-?\d{1,18}", number) for number in numbers):
         return True
-    values = list(map(int, classes))
+    values = set(map(int, numbers))
     return len(values) > 10 and (min(values) not in (0, 1) or max(values) > 1.1 * len(values))
 
 
 def _lists_of_labels(classes: Sequence[str]) -> list[str]:
-    """Names with a bar, or made of other classes, or that list an item which another one has."""
+    """The names that hold | or ;, consist of other classes, or share a listed item with another."""
     items = {name: set(re.split(r"\s*[;,+&]\s*", name.strip("[]()"))) - {""} for name in classes}
     uses = Counter(item for own in items.values() for item in own)
     return [
         f"'{name}'"
         for name in classes
-        if "|" in name
+        if re.search("[|;]", name)
         or (len(items[name]) > 1 and any(uses[item] > 1 for item in items[name]))
         or (len(words := re.split("[ /]", name)) > 1 and all(word in items for word in words))
     ]

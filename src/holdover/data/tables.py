@@ -75,7 +75,10 @@ def table(
     markers = _markers(rows, columns, missing)
     row_of, faults = _pair(sheet, rows, matches, columns, markers)
     if faults:
-        advice = _MARKER_ADVICE if set().union(*markers.values()) - {""} and missing is None else ""
+        has_marker = any(
+            row.cell(i) in markers[i] - {""} for row in row_of.values() for i in markers
+        )
+        advice = _MARKER_ADVICE if has_marker and missing is None else ""
         refuse(faults + _broken([files[name] for name in row_of]), advice)
     if unlisted := [name for name in files if name not in row_of and name not in masks]:
         log.warning(f"{sheet.name} has no row for these images, which go unused: {some(unlisted)}")
@@ -89,7 +92,7 @@ def table(
     warn_unless_categorical(classes, sheet.name)
     groups = None
     if columns.group is not None:
-        # Merging two spellings of a patient is harmless, and keeping them apart is a leak.
+        # Two spellings of one patient are merged, or the patient could end up in two splits.
         groups = tuple(unpadded(_value(row_of[name], columns.group)) for name in names)
     return Source(
         origin=f"table {root.resolve()} {sheet.resolve()} {extension}",
@@ -167,14 +170,14 @@ def _fault(
 
 
 def _value(row: Row, column: int) -> str:
-    """A spreadsheet writes 2 as 2.0 once the column has had a gap."""
+    """The cell's text, with 2.0 read as 2: pandas writes it so in a column with a gap."""
     cell = " ".join(row.cell(column).split())
     whole = re.fullmatch(r"(-?\d+)(?:[.,]0{1,2})?", cell)
     return unicodedata.normalize("NFKC", whole[1]) if whole else cell
 
 
 def _broken(paths: Sequence[Path]) -> list[str]:
-    """So that one message lists the broken images along with the broken rows."""
+    """The faults of these images, so that one message can list them with the faulty rows."""
 
     def fault(path: Path) -> str:
         try:
