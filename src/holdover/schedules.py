@@ -29,7 +29,7 @@ def fixed(base_lr: float, *, warmup: int = 0) -> optax.Schedule:
         warmup: The number of updates over which the rate rises linearly from 0.
     """
     NON_NEGATIVE.check(_KEY, base_lr=base_lr, warmup=warmup)
-    return _warmed(optax.constant_schedule(base_lr), warmup)
+    return _with_warmup(optax.constant_schedule(base_lr), warmup)
 
 
 def step(base_lr: float, gamma: float, stepsize: int, *, warmup: int = 0) -> optax.Schedule:
@@ -44,7 +44,7 @@ def step(base_lr: float, gamma: float, stepsize: int, *, warmup: int = 0) -> opt
     NON_NEGATIVE.check(_KEY, base_lr=base_lr, warmup=warmup)
     AT_LEAST_ONE.check(_KEY, stepsize=stepsize)
     POSITIVE.check(_KEY, gamma=gamma)
-    return _warmed(optax.exponential_decay(base_lr, stepsize, gamma, staircase=True), warmup)
+    return _with_warmup(optax.exponential_decay(base_lr, stepsize, gamma, staircase=True), warmup)
 
 
 def exp(base_lr: float, gamma: float, *, warmup: int = 0) -> optax.Schedule:
@@ -57,9 +57,9 @@ def exp(base_lr: float, gamma: float, *, warmup: int = 0) -> optax.Schedule:
     """
     NON_NEGATIVE.check(_KEY, base_lr=base_lr, warmup=warmup)
     POSITIVE.check(_KEY, gamma=gamma)
-    # In float32 a gamma near 1 loses most of its digits, so optax gets the decay of many steps.
+    # A gamma near 1 is imprecise in float32, so optax is given the factor for `span` updates.
     span = math.ceil(0.1 / max(abs(1 - gamma), 1e-9))
-    return _warmed(optax.exponential_decay(base_lr, span, gamma**span), warmup)
+    return _with_warmup(optax.exponential_decay(base_lr, span, gamma**span), warmup)
 
 
 def inv(base_lr: float, gamma: float, power: float, *, warmup: int = 0) -> optax.Schedule:
@@ -73,7 +73,7 @@ def inv(base_lr: float, gamma: float, power: float, *, warmup: int = 0) -> optax
     """
     NON_NEGATIVE.check(_KEY, base_lr=base_lr, warmup=warmup)
     NON_NEGATIVE.check(_KEY, gamma=gamma, power=power)
-    return _warmed(lambda t: base_lr * jnp.power(1 + gamma * t, -power), warmup)
+    return _with_warmup(lambda t: base_lr * jnp.power(1 + gamma * t, -power), warmup)
 
 
 def multistep(
@@ -92,7 +92,7 @@ def multistep(
     for boundary in stepvalues:
         NON_NEGATIVE.check(_KEY, stepvalues=boundary)
     scales = {boundary: gamma**count for boundary, count in Counter(stepvalues).items()}
-    return _warmed(optax.piecewise_constant_schedule(base_lr, scales), warmup)
+    return _with_warmup(optax.piecewise_constant_schedule(base_lr, scales), warmup)
 
 
 def poly(base_lr: float, power: float, max_iter: int, *, warmup: int = 0) -> optax.Schedule:
@@ -107,8 +107,8 @@ def poly(base_lr: float, power: float, max_iter: int, *, warmup: int = 0) -> opt
     NON_NEGATIVE.check(_KEY, base_lr=base_lr, warmup=warmup)
     POSITIVE.check(_KEY, power=power)
     decay = optax.polynomial_schedule(base_lr, 0.0, power, _decay_steps(max_iter, warmup), warmup)
-    # Compiled, 1 - t / max_iter can end just below 0, and its root is NaN.
-    return _warmed(lambda t: jnp.where(t < max_iter, decay(t), 0.0), warmup)
+    # Under jit, 1 - t / max_iter can round to just below 0, whose fractional power is NaN.
+    return _with_warmup(lambda t: jnp.where(t < max_iter, decay(t), 0.0), warmup)
 
 
 def sigmoid(base_lr: float, gamma: float, stepsize: int, *, warmup: int = 0) -> optax.Schedule:
@@ -122,7 +122,7 @@ def sigmoid(base_lr: float, gamma: float, stepsize: int, *, warmup: int = 0) -> 
     """
     NON_NEGATIVE.check(_KEY, base_lr=base_lr, warmup=warmup)
     FINITE.check(_KEY, gamma=gamma, stepsize=stepsize)
-    return _warmed(lambda t: base_lr * jax.nn.sigmoid(gamma * (t - stepsize)), warmup)
+    return _with_warmup(lambda t: base_lr * jax.nn.sigmoid(gamma * (t - stepsize)), warmup)
 
 
 def cosine(
@@ -141,7 +141,7 @@ def cosine(
     _require(min_lr <= base_lr, f"min_lr must lie between 0 and base_lr, not {min_lr}")
     floor = min_lr / base_lr if min_lr else 0.0
     decay = optax.cosine_decay_schedule(base_lr, _decay_steps(max_iter, warmup), floor)
-    return _warmed(lambda t: decay(jnp.maximum(t - warmup, 0)), warmup)
+    return _with_warmup(lambda t: decay(jnp.maximum(t - warmup, 0)), warmup)
 
 
 def piecewise(
@@ -162,10 +162,10 @@ def piecewise(
     in_order = all(a <= b for a, b in itertools.pairwise(stepvalues))
     _require(in_order, f"stepvalues must be in rising order, not {list(stepvalues)}")
     pieces = [optax.constant_schedule(rate) for rate in (base_lr, *rates)]
-    return _warmed(optax.join_schedules(pieces, list(stepvalues)), warmup)
+    return _with_warmup(optax.join_schedules(pieces, list(stepvalues)), warmup)
 
 
-def _warmed(schedule: optax.Schedule, warmup: int) -> optax.Schedule:
+def _with_warmup(schedule: optax.Schedule, warmup: int) -> optax.Schedule:
     if not warmup:
         return schedule
     ramp = optax.linear_schedule(0.0, 1.0, warmup)
@@ -178,6 +178,6 @@ def _decay_steps(max_iter: int, warmup: int) -> int:
     return max(max_iter - warmup, 1)
 
 
-def _require(condition: bool, complaint: str) -> None:
+def _require(condition: bool, message: str) -> None:
     if not condition:
-        raise UserError(_KEY + complaint)
+        raise UserError(_KEY + message)

@@ -53,7 +53,7 @@ def _archive(file: Path, key: str = "") -> Iterator[zipfile.ZipFile]:
         raise
     except UserError as error:
         raise UserError(f"{file}, {key}: {error}") from error
-    except Exception as error:  # zipfile, its codecs and NumPy's header parser raise many kinds
+    except Exception as error:  # zipfile, its codecs and NumPy raise many kinds of error.
         reason = str(error).partition("\n")[0]
         raise UserError(f"{file} is not a whole .npz file: {reason}") from error
 
@@ -92,9 +92,10 @@ def _blocks(file: Path, key: str) -> Iterator[np.ndarray]:
     with _array(file, key) as stream:
         (count, *shape), fortran, dtype = _header(stream)
         row_bytes = math.prod(shape) * dtype.itemsize
-        step = max(count, 1) if fortran else rows_per_block(row_bytes)  # Fortran's rows interleave
+        # An array in Fortran order interleaves its images, so it is read whole.
+        step = max(count, 1) if fortran else rows_per_block(row_bytes)
         for start in range(0, count, step):
             rows = min(step, count - start)
             values = np.frombuffer(stream.read(rows * row_bytes), dtype)
             yield standardize(values.reshape((rows, *shape), order="F" if fortran else "C"))
-        stream.read()  # The checksum is tested at the end, which a damaged shape would not reach.
+        stream.read()  # zipfile verifies the checksum only at the end of the stream.

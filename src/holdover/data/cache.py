@@ -89,7 +89,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _remove_abandoned_drafts(decoded: Path) -> None:
-    """A job holds its origin's lock while it writes a draft, so a free lock means that it died."""
+    """Removes the drafts whose lock is free: a live job holds the lock while it writes one."""
     with suppress(OSError):  # `locked` explains a cache that cannot be used.
         for draft in list(decoded.glob("*/*/draft")):
             with suppress(OSError), FileLock(draft.parents[1].with_suffix(".lock"), timeout=0):
@@ -185,7 +185,7 @@ def _pieces(source: Source, row_bytes: int) -> Iterator[Pictures]:
 
 
 def _digests(block: np.ndarray) -> bytes:
-    """Equal for equal pictures, whatever the format, and also for a grey one saved as colour."""
+    """A hash of each image's pixels. A grey image has the same one when it is saved as colour."""
     grey = np.ones(len(block), bool)
     for channel in range(1, block.shape[-1]):
         grey &= (block[..., channel] == block[..., 0]).all(axis=(1, 2))

@@ -66,7 +66,10 @@ def find_columns(
 
 
 def _cut_header(table: Table, index: Index) -> tuple[Sequence[str], list[Row]]:
-    """The header lies above the first row that names an image. Without one, columns are 1, 2..."""
+    """The headings and the rows below them. Without a header, the headings are 1, 2 and so on.
+
+    The header lies above the first row that names an image.
+    """
     rows = [*table.titles, *filter(None, [table.header]), *table.rows]
     widths = Counter(row.width for row in rows if row.filled > 1)
     if not widths:
@@ -95,7 +98,7 @@ def _cut_header(table: Table, index: Index) -> tuple[Sequence[str], list[Row]]:
 
 
 def _words(heading: str) -> list[str]:
-    """Image ID, image_id and imageId have the same words."""
+    """A heading's words, which are the same for Image ID, image_id and imageId."""
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold())
 
 
@@ -135,7 +138,7 @@ def _id_choices(
 
 
 def _is_row_number(heading: str) -> bool:
-    """pandas and R write their index under no heading."""
+    """Whether it heads the index that pandas and R write, which has no name."""
     return _words(heading)[:1] in ([], ["unnamed"])
 
 

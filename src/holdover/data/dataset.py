@@ -14,7 +14,7 @@ from holdover.data.source import TEST, TRAIN, VAL, Source
 from holdover.data.splits import assign_splits, check_options
 from holdover.errors import UserError
 
-LONGEST_SIDE = 224  # of a size that is chosen from the data
+LONGEST_SIDE = 224  # This limits the size that is chosen when data.size is not set.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +51,12 @@ class ImageData:
 
     @property
     def splits(self) -> dict[str, Split]:
-        """Those that are not empty."""
+        """The splits that are not empty, by name."""
         named = {"train": self.train, "val": self.val, "test": self.test}
         return {name: split for name, split in named.items() if split}
 
     def held_out(self, *, final: bool) -> dict[str, Split]:
-        """What an evaluation in training may see: the test set only at the very end."""
+        """The splits to score during training: validation, and the test set only if `final`."""
         return {n: s for n, s in self.splits.items() if n == "val" or (final and n == "test")}
 
 

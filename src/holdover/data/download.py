@@ -24,7 +24,7 @@ def download(remote: Remote) -> Path:
     folder = cache_folder() / "downloads" / remote.name
     advice = f"try again, or get {', '.join(remote.checksums)} yourself and set data.path"
     with locked(folder):
-        for leftover in folder.glob("tmp*"):  # of a download that was killed
+        for leftover in folder.glob("tmp*"):  # A killed download leaves such a file.
             leftover.unlink()
         for name, checksum in remote.checksums.items():
             url = remote.url + name

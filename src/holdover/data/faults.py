@@ -1,4 +1,4 @@
-"""Work on many samples, with one error that lists every sample at fault."""
+"""Maps over many samples, with one error that lists every sample at fault."""
 
 import hashlib
 import os

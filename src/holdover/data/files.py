@@ -20,7 +20,7 @@ PathLike = str | os.PathLike[str]
 EXTENSIONS = frozenset(
     {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
-LABEL_FILES = (".txt", ".names")  # Darknet keeps them beside the photos
+LABEL_FILES = (".txt", ".names")  # Darknet keeps these beside the photos.
 _CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"})
 
 
@@ -37,12 +37,12 @@ def existing(path: PathLike, key: str) -> Path:
 
 
 def composed(text: str) -> str:
-    """macOS spells é as two characters, and other systems as one."""
+    """The text in Unicode's composed form: macOS stores é as two characters, others as one."""
     return unicodedata.normalize("NFC", text)
 
 
 def unpadded(text: str) -> str:
-    """P01 and p1 are one name."""
+    """The text without case and leading zeros, so that P01 equals p1."""
     return re.sub(r"(?<!\d)0+(?=\d)", "", text.casefold())
 
 
@@ -81,7 +81,7 @@ def images_under(
 
 
 def with_extension(files: dict[str, Path], extension: str | None) -> dict[str, Path]:
-    """Those that `data.extension` chooses: all of them, where it is not set."""
+    """The files that `data.extension` chooses, or all of them if it is not set."""
     if not extension:
         return files
     wanted = extension.lower().lstrip("*.")
@@ -103,7 +103,7 @@ def find_images(files_and_folders: PathLike | Iterable[PathLike]) -> list[Path]:
 
 
 def stamp_of(paths: Sequence[Path]) -> str:
-    """Changes when any file does: ctime also catches a copy that keeps its size and date."""
+    """A hash of the files' metadata. It has ctime, since a copy can keep its size and date."""
     digest = hashlib.sha256()
     for path in paths:
         try:
@@ -116,7 +116,7 @@ def stamp_of(paths: Sequence[Path]) -> str:
 
 
 def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
-    """Follows links to folders, but not in circles."""
+    """The files below a folder. Links to folders are followed, unless they form a cycle."""
     if (real := folder.resolve()) in above:
         return
     try:

@@ -1,4 +1,4 @@
-"""Fitting a photo to a network's input as Darknet does, and finding the way back."""
+"""Fitting a photo to a network's input as Darknet does, and mapping boxes back."""
 
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -27,7 +27,10 @@ class Frame:
         return cls((rows, max(width * rows // height, 1)), outer)
 
     def apply(self, photo: np.ndarray) -> np.ndarray:
-        """Bilinear with the corners aligned and no smoothing, on grey. Pixels run from 0 to 1."""
+        """Resizes bilinearly, with corners aligned and no antialiasing, and pads with grey.
+
+        The result runs from 0 to 1.
+        """
         margins, white = [(0, 0)] * 3, white_of(photo)
         for axis, (inner, outer) in enumerate(zip(self.inner, self.outer, strict=True)):
             places = np.linspace(0, photo.shape[axis] - 1, inner)
@@ -43,7 +46,7 @@ class Frame:
 
 
 def as_rgb(photo: np.ndarray) -> np.ndarray:
-    """For drawing on: three channels of uint8."""
+    """The photo as three channels of uint8, to draw on."""
     return with_channels(np.round(photo * (255 / white_of(photo))), 3).astype(np.uint8)
 
 

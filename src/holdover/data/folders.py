@@ -31,9 +31,12 @@ _SPLIT_OF = {
 
 
 def folder(path: PathLike, group: str | None = None, *, labelled: bool = True) -> Source:
-    """`group` is a regular expression whose first group finds the patient in a relative path.
+    """A source from a folder of class folders.
 
-    Unless `labelled`, images need not lie in class folders; the source then has no classes.
+    Args:
+        path: The folder.
+        group: A regular expression whose first group finds the patient in a relative path.
+        labelled: If false, images need not lie in class folders, and may have no classes.
     """
     root = existing(path, "data.path")
     files = images_under(root)

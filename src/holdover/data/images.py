@@ -1,7 +1,7 @@
 """One picture, however it was saved, as an upright array [height, width, 1 or 3].
 
 The array's type says what its values mean: uint8 is full at 255, float32 at 1, and uint16 holds a
-sensor's counts, whose full scale only the whole data set can tell.
+sensor's counts, whose full scale is found from the whole data set.
 """
 
 import io
@@ -32,27 +32,32 @@ def open_image(path: PathLike) -> np.ndarray:
 
 
 def peek(path: Path) -> tuple[int, int, int, bool]:
-    """Upright height and width, channels, and whether it has over 8 bits: from the header."""
+    """Reads from the header the upright height, width, channels, and if it has over 8 bits."""
     with _opened(path) as image:
         width, height = image.size
         # Pillow turns a TIFF itself, and a PNG's own getexif would decode the whole file.
         turn = image.format != "TIFF" and Image.Image.getexif(image).get(ExifTags.Base.Orientation)
         if turn in (5, 6, 7, 8):
             width, height = height, width
-        return height, width, 1 if _is_grey(image) else 3, _is_deep(image) or _is_cut(image)
+        return (
+            height,
+            width,
+            1 if _is_grey(image) else 3,
+            _is_deep_grey(image) or _is_16_bit_colour(image),
+        )
 
 
 def pixels_of(image: Image.Image) -> np.ndarray:
-    if _is_cut(image):
-        return standardize(_deep_colour(image)[None])[0]
+    if _is_16_bit_colour(image):
+        return standardize(_read_16_bit_colour(image)[None])[0]
     if image.format == "TIFF" and _raw_mode(image) and getattr(image, "filename", ""):
         image = _reopened(image)
     image.load()  # Pillow turns a TIFF as it loads, so the orientation must be read afterwards.
     image = ImageOps.exif_transpose(image)
-    if _is_deep(image):
+    if _is_deep_grey(image):
         values = np.asarray(image)
         if values.dtype.kind == "f" and 1 < values.max() < 2**16 and not (values % 1).any():
-            values = values.astype(np.int32)  # counts that were saved as floats
+            values = values.astype(np.int32)  # These are counts that were saved as floats.
     else:
         mode = ("L" if _is_grey(image) else "RGB") + ("A" if image.has_transparency_data else "")
         values = np.asarray(image.convert(mode))
@@ -72,7 +77,7 @@ def standardize(block: np.ndarray) -> np.ndarray:
     if block.shape[-1] in (1, 3):
         return block
     colours, alpha = block[..., :-1], block[..., -1:]
-    if block.dtype == np.uint16:  # counts have no known white to put behind them
+    if block.dtype == np.uint16:  # Its full scale is unknown, so it cannot be blended with white.
         return colours
     white = 255 if block.dtype == np.uint8 else 1
     if alpha.min(initial=white) == white:
@@ -100,7 +105,7 @@ def _typed(block: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def _opened(path: PathLike) -> Iterator[ImageFile.ImageFile]:
-    """Whatever goes wrong with the file, here or while decoding, becomes a line that names it."""
+    """Opens an image. Any error, here or while decoding, becomes one line that names the file."""
     try:
         with Path(path).open("rb") as file, _open(file) as image:
             if image.width * image.height > MAX_PIXELS:
@@ -115,12 +120,12 @@ def _opened(path: PathLike) -> Iterator[ImageFile.ImageFile]:
     except UnidentifiedImageError as error:
         reason = "not an image that can be read" if Path(path).stat().st_size else "an empty file"
         raise UserError(f"{path}: {reason}") from error
-    except Exception as error:  # Pillow's decoders raise many kinds
+    except Exception as error:  # Pillow's decoders raise many kinds of error.
         raise UserError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def _open(file: Any) -> ImageFile.ImageFile:
-    """From an open file: given a name, Pillow maps a rotated TIFF into memory and scrambles it."""
+    """Takes an open file, because Pillow memory-maps a path, which scrambles a rotated TIFF."""
     with _warning_filters, warnings.catch_warnings(action="ignore"):
         return Image.open(file, formats=_FORMATS)
 
@@ -132,7 +137,7 @@ def _reopened(image: Any) -> ImageFile.ImageFile:
 
 
 def _is_stack(image: Image.Image) -> bool:
-    """A phone's JPEG or a TIFF may carry a preview as a second frame, which is no sample."""
+    """Whether it has several frames. The preview in a phone's JPEG or a TIFF does not count."""
     if image.format == "MPO" or not getattr(image, "is_animated", False):
         return False
     size = image.size
@@ -149,11 +154,11 @@ def _is_grey(image: Image.Image) -> bool:
     return Image.getmodebase(image.mode) == "L" or _raw_mode(image) == "LA;16B"
 
 
-def _is_deep(image: Image.Image) -> bool:
+def _is_deep_grey(image: Image.Image) -> bool:
     return image.mode[0] in "IF"
 
 
-def _is_cut(image: Image.Image) -> bool:
+def _is_16_bit_colour(image: Image.Image) -> bool:
     """Whether the file has 16 bits a colour, of which Pillow would keep only the upper 8."""
     if image.mode not in ("RGB", "RGBA"):
         return False
@@ -162,13 +167,13 @@ def _is_cut(image: Image.Image) -> bool:
 
 
 def _raw_mode(image: Image.Image) -> str:
-    """How the pixels lie in the file; empty once they have been loaded."""
+    """Pillow's name for the file's pixel layout. It is empty once the image is loaded."""
     tiles = getattr(image, "tile", None)
     arguments = tiles[0].args if tiles else ""
     return str(arguments[0] if isinstance(arguments, tuple) else arguments)
 
 
-def _deep_colour(image: Any) -> np.ndarray:
+def _read_16_bit_colour(image: Any) -> np.ndarray:
     """A PNG or TIFF of 16 bits a colour, upright."""
     import imagecodecs
     import tifffile

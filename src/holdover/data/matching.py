@@ -65,7 +65,7 @@ def find_masks(candidates: Iterable[Sequence[str]], files: Mapping[str, Path]) -
 
 
 def closest(id_: str, names: Sequence[str]) -> Sequence[str]:
-    """Of 1.png and 01.png, the id 01 means the second."""
+    """Prefers the files whose name is padded as the id is: for 01, 01.png and not 1.png."""
     if len({_series(name) for name in names}) > 1:
         return names
     stem = _cut(id_)[0].rpartition("/")[2]
@@ -93,7 +93,7 @@ def _patterns(found: Iterable[_Series]) -> str:
 
 
 def _look_like_masks(names: Sequence[str], files: Mapping[str, Path]) -> bool:
-    """Judges by up to eight files, spread over the list."""
+    """Whether up to eight files, spread over the list, all have as few colours as a mask."""
     verdicts = []
     for name in sorted(names)[:: -(-len(names) // 8)]:
         try:

@@ -1,4 +1,4 @@
-"""The one way from a picture to the array that a model sees, in training and in prediction."""
+"""Converts an image to the array that a model sees, alike in training and in prediction."""
 
 import dataclasses
 import logging
@@ -78,7 +78,7 @@ def convert(block: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     height, width, channels = preprocessing.shape
     gain = preprocessing.peak / _white(block, preprocessing.peak)
     if block.dtype != np.uint8 and preprocessing.peak == 255:
-        # Rounding first gives a deep picture the same result as its 8-bit copy.
+        # Rounding first gives a 16-bit image the same result as its 8-bit copy.
         block, gain = (block * gain).round().astype(np.uint8), 1
     if block.shape[1:3] != (height, width):
         block = np.stack([_resize(picture, height, width) for picture in block])
@@ -95,7 +95,7 @@ def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
 
 
 def as_pictures(images: Any) -> Iterator[np.ndarray]:
-    """What `convert_arrays` takes, each at its own size. Faults are raised together, at the end."""
+    """Decodes what `convert_arrays` takes, with no resizing. Errors come together, at the end."""
     return each(lambda numbered: block_of(*numbered)[0], _numbered(images), ahead=4)
 
 
@@ -141,12 +141,12 @@ def _white(block: np.ndarray, peak: int) -> Any:
         return 255 if block.dtype == np.uint8 else 1.0
     if peak != 255:
         return peak
-    # A run on 8-bit pictures has no scale for counts, so each picture has to bring its own.
+    # A run on 8-bit images has no scale for 16-bit ones, so each gets that of its own bit depth.
     return np.reshape([full_scale(picture.max()) for picture in block], (-1, 1, 1, 1))
 
 
 def _resize(picture: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Pillow's bilinear filter widens as it shrinks, so fine detail does not alias."""
+    """Resizes with Pillow's bilinear filter, which antialiases when it shrinks an image."""
 
     def resized(values: np.ndarray) -> np.ndarray:
         return np.asarray(

@@ -20,9 +20,9 @@ Pictures = Path | np.ndarray  # one file, or a standardized block [n, h, w, c]
 class Source:
     """Samples in a fixed order, not yet decoded. Without `classes`, every label is 0."""
 
-    origin: str  # Where it lies. The cache keeps one version of each origin.
+    origin: str  # Where the data is stored. The cache keeps one version of each origin.
     pictures: Callable[[], Iterable[Pictures]]
-    stamp: Callable[[], str]  # It changes whenever the pictures do.
+    stamp: Callable[[], str]  # Its result changes whenever the pictures do.
     names: tuple[str, ...]
     labels: np.ndarray
     classes: tuple[str, ...]
@@ -30,10 +30,6 @@ class Source:
     groups: tuple[str, ...] | None = None
     objects: tuple[tuple[int, ...], ...] | None = None  # the classes of each photo's boxes
     stratify_by_objects: bool = False  # If false, the split balances `labels`.
-
-    @property
-    def sides(self) -> np.ndarray:
-        return self.splits
 
     def __len__(self) -> int:
         return len(self.names)

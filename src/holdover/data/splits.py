@@ -120,7 +120,7 @@ def stratify(
             fullness += count * (held[part][stratum] + count / 2) / totals[stratum]
         return -lacking, fullness / fractions[part], sizes[part] / fractions[part], part
 
-    # A unit that would overfill a part goes early, while the others can still make up for it.
+    # Units larger than the smallest part are placed first, so that small ones can even it out.
     room = min(fractions) * len(strata)
     part_of = np.zeros(units.max() + 1, int)
     for unit in sorted(members, key=lambda unit: -max(unit_sizes[unit], room)):
@@ -141,7 +141,7 @@ def _shuffled(digests: np.ndarray, salt: str) -> np.ndarray:
 
 
 def _units(pictures: np.ndarray, groups: Sequence[str] | None) -> np.ndarray:
-    """A picture that occurs in two groups ties those groups together."""
+    """Each sample's unit. An image that occurs in two groups joins them into one unit."""
     if groups is None:
         return pictures
     from scipy.sparse import coo_array

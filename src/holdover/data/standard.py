@@ -132,7 +132,7 @@ def _idx(root: Path, stem: str, rank: int) -> np.ndarray:
         )
     with _reading(file):
         raw = file.read_bytes()
-        if raw.startswith(b"\x1f\x8b"):  # browsers unpack a file and keep its name
+        if raw.startswith(b"\x1f\x8b"):  # A browser may unpack a file and keep its name.
             raw = gzip.decompress(raw)
     start = 4 + 4 * rank
     if len(raw) < start or raw[:4] != bytes([0, 0, 8, rank]):
@@ -156,13 +156,13 @@ def _cifar_batches(root: Path) -> dict[str, bytes]:
         if found.name in wanted:
             files = (found.with_name(name) for name in wanted)
             return {file.name: file.read_bytes() for file in files if file.exists()}
-        with tarfile.open(found) as archive:  # read in memory: nothing is unpacked to the disk
+        with tarfile.open(found) as archive:  # Nothing is unpacked to the disk.
             for member in archive:
                 name = member.name.rpartition("/")[2]
                 if name in wanted and member.isfile() and (stream := archive.extractfile(member)):
                     batches[name] = stream.read()
             while archive.fileobj and archive.fileobj.read(2**20):
-                pass  # gzip's checksum lies past the last member, where tarfile stops
+                pass  # tarfile stops at the last member, and gzip's checksum lies past it.
     return batches
 
 

@@ -12,7 +12,7 @@ Spacing = Literal["leading", "trailing", "linspace"]
 
 def timesteps(total: int, steps: int, spacing: Spacing) -> list[int]:
     """`steps` distinct indices below `total`, from the noisiest down."""
-    if not (isinstance(steps, Integral) and 1 <= steps <= total):
+    if not (isinstance(steps, int | Integral) and 1 <= steps <= total):
         raise UserError(f"steps: must be from 1 to the schedule's {total}, not {steps!r}")
     match spacing:
         case "leading":

@@ -54,7 +54,7 @@ class Table:
         return self.header.cells[: self.header.width] if self.header else ()
 
     def numbers(self, columns: Collection[str] | None = None) -> list[dict[str, float]]:
-        """Each row's numbers by heading, from `columns` or from all. Damage gets a warning.
+        """Each row's numbers by heading, from `columns` or from all. A bad row gets a warning.
 
         The result is as long as `rows`. A row of the wrong length or without numbers is empty.
         """
@@ -77,7 +77,7 @@ class Table:
                         words.append((row.line, name))
         torn = {row.line for row in self.rows} - set(found)
         self._warn(torn, f"a row without {width} cells")
-        numeric = set().union(*found.values())  # A column that holds only text is no damage.
+        numeric = set().union(*found.values())  # A column of only text gets no warning.
         self._warn({line for line, name in words if name in numeric}, "a cell that is not a number")
         return [found.get(row.line, {}) for row in self.rows]
 
@@ -162,7 +162,7 @@ def _by_line(lines: Sequence[str], delimiter: str) -> Iterator[Row]:
 
 
 def _by_record(lines: Sequence[str], delimiter: str, path: Path) -> list[Row]:
-    # A quote that is never closed would swallow the rows after it. The added row proves none did.
+    # An unclosed quote swallows all rows after it, which shows when the added last row is gone.
     reader = csv.reader([*lines, "\0"], delimiter=delimiter, skipinitialspace=True)
     rows, line = [], 1
     try:

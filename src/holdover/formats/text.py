@@ -1,4 +1,4 @@
-"""A text file, whichever program saved it."""
+"""Reads a text file, whichever program saved it."""
 
 import re
 from pathlib import Path

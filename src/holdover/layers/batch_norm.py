@@ -49,17 +49,17 @@ class BatchNorm(nn.Module):
         var = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
         # Only statistics need rows. Without the reshape, ONNX runtimes fuse this layer into a Conv.
         rows = (x.reshape(-1, *shape) if train else x).astype(jnp.float32)
-        centre = _mean(rows) if train else mean.value
-        rows -= lax.broadcast_to_rank(centre, rows.ndim)
+        batch_mean = _mean(rows) if train else mean.value
+        rows -= lax.broadcast_to_rank(batch_mean, rows.ndim)
         # The values are centred first, because E[x²] - E[x]² can cancel to noise or go negative.
-        spread = jnp.square(rows).mean(axis=0) if train else var.value
+        batch_var = jnp.square(rows).mean(axis=0) if train else var.value
         if train and not self.is_initializing():
-            unbiased = spread * (len(rows) / max(len(rows) - 1, 1))
-            mean.value = self.momentum * mean.value + (1 - self.momentum) * centre
+            unbiased = batch_var * (len(rows) / max(len(rows) - 1, 1))
+            mean.value = self.momentum * mean.value + (1 - self.momentum) * batch_mean
             var.value = self.momentum * var.value + (1 - self.momentum) * unbiased
-        gain = lax.rsqrt(spread + self.epsilon)
+        gain = lax.rsqrt(batch_var + self.epsilon)
         if self.std_epsilon:
-            gain = 1 / (_root(spread + self.epsilon) + self.std_epsilon)
+            gain = 1 / (_root(batch_var + self.epsilon) + self.std_epsilon)
         factor, shift = (lax.broadcast_to_rank(v, rows.ndim) for v in (scale * gain, bias))
         return (rows * factor + shift).reshape(x.shape).astype(x.dtype)
 

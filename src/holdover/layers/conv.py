@@ -27,7 +27,7 @@ def conv_general_dilated(
     precision: Any,
     **options: Any,
 ) -> Array:
-    """`lax.conv_general_dilated`, as `nn.Conv` calls it."""
+    """Stands in for `lax.conv_general_dilated`, with the arguments that `nn.Conv` passes."""
     if _is_ordinary(images, kernel, **options):
         pads = explicit_padding(images.shape, kernel.shape[:2], strides, padding)
         if _algorithm(images.shape, kernel.shape, tuple(strides), pads):

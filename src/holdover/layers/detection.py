@@ -16,7 +16,9 @@ Outputs = Float[Array, "batch size"]
 
 @dataclass(frozen=True)
 class Detection:
-    """It has no weights. Its input holds all class scores, then all confidences, then all boxes.
+    """Decodes YOLOv1's grid of boxes, and gives its loss. It has no weights.
+
+    Its input holds all class scores, then all confidences, then all boxes.
 
     Args:
         classes: The number of classes.
@@ -84,14 +86,14 @@ class Detection:
         """
         scores, confidence, coded = self._split(x)
         present, truth, label = self._by_cell(boxes, labels)
-        guesses = jax.lax.stop_gradient(self._boxes(coded))
-        overlap = iou(guesses, truth)
-        distance = jnp.square(guesses - truth).sum(-1)
+        predicted = jax.lax.stop_gradient(self._boxes(coded))
+        overlap = iou(predicted, truth)
+        distance = jnp.square(predicted - truth).sum(-1)
         best = jnp.where(overlap.max(-1) > 0, overlap.argmax(-1), distance.argmin(-1))
         responsible = present * jax.nn.one_hot(best, self.num)
-        wanted = jax.lax.stop_gradient(overlap) if self.rescore else 1
+        target = jax.lax.stop_gradient(overlap) if self.rescore else 1
         by_box = responsible * (
-            self.object_scale * jnp.square(confidence - wanted)
+            self.object_scale * jnp.square(confidence - target)
             + self.coord_scale * jnp.square(coded - self._coded(truth)).sum(-1)
         ) + (1 - responsible) * self.noobject_scale * jnp.square(confidence)
         by_class = present * jnp.square(scores - jax.nn.one_hot(label, self.classes))

@@ -62,8 +62,8 @@ class GRU(nn.Module):
             )
 
         z, r = (jax.nn.sigmoid(both(gate, h)) for gate in "zr")
-        squash = jnp.tanh if self.tanh else jax.nn.sigmoid
-        return z * h + (1 - z) * squash(both("h", r * h))
+        activation = jnp.tanh if self.tanh else jax.nn.sigmoid
+        return z * h + (1 - z) * activation(both("h", r * h))
 
 
 class CRNN(nn.Module):

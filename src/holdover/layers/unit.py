@@ -12,7 +12,7 @@ Norm = Callable[[], nn.Module]  # makes a batch norm, such as `BatchNorm` itself
 
 
 class Unit(nn.Module):
-    """A linear map, a bias or a batch norm, and an activation, whose variables have one name."""
+    """A linear map, then a bias or a batch norm, then an activation, all in one Flax scope."""
 
     features: int
     activation: str = "linear"

@@ -23,7 +23,7 @@ Spectra = Float[Array, "points points batch rows columns channels"]
 # JAX 0.10 drops optimisation barriers before it fuses, which makes this slower than XLA's own.
 IS_FAST = jax.__version_info__ >= (0, 12)
 TILE = 4
-# Interpolation points by kernel size, beside infinity. Their spread sets the rounding error.
+# The finite interpolation points for each kernel size. They determine the rounding error.
 POINTS = {
     3: (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2),
     5: (0, 1, -1, 2, -2, 1 / 2, -1 / 2),

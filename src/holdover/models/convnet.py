@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from holdover.layers import BatchNorm, Conv, max_pool
 from holdover.models.classifier import Classifier, Features, Images
 
-GRID = 7  # what a 28x28 image comes down to
+GRID = 7  # This is the side of the last feature map of a 28x28 image.
 
 
 class ConvNet(Classifier):

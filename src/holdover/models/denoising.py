@@ -1,4 +1,4 @@
-"""Any denoising network, beside the noise schedule that it was trained with."""
+"""Wraps any denoising network with the noise schedule that it was trained with."""
 
 from typing import Any
 
@@ -13,12 +13,12 @@ from holdover.models.classifier import Images
 
 
 class Denoising(nn.Module):
-    """Takes pixels from -1 to 1. The network's layers keep their names, beside `noise`."""
+    """Takes pixels from -1 to 1. Its variables are the network's, and the schedule's in `noise`."""
 
     network: nn.Module
     noise: NoiseSchedule
     prediction: Prediction
-    num_classes: int  # 0 without conditioning; as a label, it stands for "any class"
+    num_classes: int  # It is 0 without conditioning. As a label, it stands for "any class".
 
     def setup(self) -> None:
         nn.share_scope(self, self.network)
@@ -39,9 +39,10 @@ class Denoising(nn.Module):
 
     def guided(self, noisy: Images, t: Array, labels: Array, weight: Array) -> Images:
         """Classifier-free guidance (Ho and Salimans 2022). Weight 1 is the conditional model."""
-        free = self(noisy, t)
-        return free + weight * (self(noisy, t, labels) - free)
+        unconditional = self(noisy, t)
+        return unconditional + weight * (self(noisy, t, labels) - unconditional)
 
 
 def levels_of(variables: dict[str, Any]) -> Array:
+    """The stored `alphas_cumprod`: the fraction of signal variance at each timestep."""
     return variables["batch_stats"]["noise"]["alphas_cumprod"]

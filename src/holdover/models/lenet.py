@@ -10,7 +10,7 @@ from holdover.models.classifier import Classifier, Features, Images, gaussian_xa
 
 
 class LeNet(Classifier):
-    """Two 5x5 convolutions, each pooled and without an activation, and 500 rectified units."""
+    """Two 5x5 convolutions, each pooled and without an activation, and 500 ReLU units."""
 
     @nn.compact
     def features(self, images: Images, train: bool = False) -> Features:

@@ -1,4 +1,4 @@
-"""Any image classifier, behind the input normaliser that it was trained with."""
+"""Wraps any image classifier with the input normaliser that it was trained with."""
 
 import inspect
 from collections.abc import Callable
@@ -16,7 +16,7 @@ MIN_STD = 1e-4
 
 
 class Normalized(nn.Module):
-    """Takes pixels from 0 to 1. The network's layers keep their names, beside `normalizer`."""
+    """Takes pixels from 0 to 1. Its variables are the network's own, and `normalizer`."""
 
     network: nn.Module
 

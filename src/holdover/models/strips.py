@@ -9,7 +9,7 @@ from holdover.models.classifier import Classifier, Features, Images
 
 
 class StripGRU(Classifier, kw_only=True):
-    """The features are the last state."""
+    """A GRU over the strips, whose last state is the features."""
 
     hidden: int
     strips: int
@@ -22,7 +22,7 @@ class StripGRU(Classifier, kw_only=True):
 
 
 class StripCRNN(Classifier, kw_only=True):
-    """The features are the output for the last strip."""
+    """A CRNN over the strips, whose output for the last strip is the features."""
 
     hidden: int
     strips: int
@@ -35,7 +35,7 @@ class StripCRNN(Classifier, kw_only=True):
 
 
 def as_strips(images: Images, at_most: int) -> Float[Array, "batch time rows width channels"]:
-    """Of equal height. Where they do not come out even, the first is padded above."""
+    """Cuts images into strips of equal height. The first is padded above where that is needed."""
     batch, height, *rest = images.shape
     rows = -(-height // at_most)
     padded = jnp.pad(images, ((0, 0), (-height % rows, 0), (0, 0), (0, 0)))

@@ -1,4 +1,4 @@
-"""The UNet of Ho et al. 2020, layer for layer as large as diffusers' UNet2DModel."""
+"""The UNet of Ho et al. 2020, with the layer sizes of diffusers' UNet2DModel."""
 
 import math
 
@@ -94,7 +94,7 @@ class Attention(nn.Module):
 
 
 class GroupNorm(nn.Module):
-    """Wu and He 2018. It sums over the pixels first, which XLA vectorises on the CPU."""
+    """Group norm (Wu and He 2018). It sums over pixels first, which XLA vectorises on the CPU."""
 
     @nn.compact
     def __call__(self, x: Images) -> Images:
@@ -114,7 +114,7 @@ class GroupNorm(nn.Module):
 
 
 def sinusoids(t: Int[Array, " batch"], width: int) -> Float[Array, "batch width"]:
-    """Vaswani et al. 2017."""
+    """The sinusoidal position embedding of Vaswani et al. 2017."""
     angles = t[:, None] * 1e4 ** -jnp.linspace(0, 1, width // 2, endpoint=False)[None]
     return jnp.concatenate([jnp.cos(angles), jnp.sin(angles)], -1)
 
@@ -126,5 +126,5 @@ def _conv(width: int, name: str, x: Images, *, strides: int = 1, zero: bool = Fa
 
 
 def _doubled(x: Images, like: Images) -> Images:
-    """By repeating pixels. An odd side was rounded up on the way down, so it is cut here."""
+    """Upsamples by repeating pixels. Downsampling rounded odd sides up, so they are cropped."""
     return x.repeat(2, axis=1).repeat(2, axis=2)[:, : like.shape[1], : like.shape[2]]

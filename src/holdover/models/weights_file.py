@@ -44,7 +44,7 @@ def read_weights(source: str | Path) -> tuple[dict[str, np.ndarray], dict[str, A
 
 
 def _is_hub_id(source: str | Path) -> bool:
-    """`owner/name`, unless it ends as a file of weights does."""
+    """Whether it has the form `owner/name`, without the extension of a weights file."""
     is_pair = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(source), re.ASCII) is not None
     is_file = Path(source).suffix.lower() in {".safetensors", *PICKLE_SUFFIXES}
     return isinstance(source, str) and is_pair and not is_file
@@ -59,7 +59,7 @@ def _download(hub_id: str) -> tuple[Path, Path]:
         ) from None
     try:
         weights = Path(hf_hub_download(hub_id, WEIGHTS))
-    except Exception as error:  # It may be the client's, its HTTP library's or the system's.
+    except Exception as error:  # The client, its HTTP library or the system may raise it.
         raise refusal(
             hub_id,
             f"it is no local file, and the hub gave no {WEIGHTS} for this id ({_reason(error)})",

@@ -13,7 +13,7 @@ _COUNTERS = ("epoch", "step", "env_steps")
 
 
 def draw_curves(rows: Sequence[Row], main_metrics: Sequence[str], path: Path) -> None:
-    from matplotlib.figure import Figure  # The import need not delay the first epoch.
+    from matplotlib.figure import Figure  # A late import does not delay the first epoch.
     from matplotlib.ticker import MaxNLocator
 
     logged = dict.fromkeys(name for row in rows for name in row)

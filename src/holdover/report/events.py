@@ -12,10 +12,10 @@ from holdover.runs.log import Row
 
 
 class Events:
-    """Writes in the caller's thread, since SummaryWriter hangs once a full disk ends its own."""
+    """Writes in the caller's thread: SummaryWriter hangs when a full disk kills its thread."""
 
     def __init__(self, folder: Path) -> None:
-        """Starts anew, so that a resumed run shows each epoch once."""
+        """Empties the folder, so that a resumed run shows each epoch once."""
         remove_folder(folder)
         folder.mkdir()
         self._writer = EventsWriter(str(folder / "events"))

@@ -44,7 +44,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _is_exhaustion(error: BaseException) -> bool:
-    """JAX raises its own RuntimeError or a plain ValueError. Holdover's errors only quote them."""
+    """Whether Python or JAX raised it for lack of memory. An error that quotes one is not."""
     is_from_jax = type(error) is ValueError or type(error).__module__.startswith("jax")
     return isinstance(error, MemoryError) or (is_from_jax and bool(_EXHAUSTED.search(str(error))))
 

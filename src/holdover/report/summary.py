@@ -1,4 +1,4 @@
-"""The closing words of a run: how it went, where it is, and what to type next."""
+"""The summary at the end of a run: how it went, where it is, and what to type next."""
 
 import math
 import os
@@ -22,7 +22,7 @@ _wanted = ContextVar("wanted", default=True)
 
 @contextmanager
 def without_summaries() -> Iterator[None]:
-    """For the jobs of a sweep, which has closing words of its own."""
+    """Turns the summaries off, for the jobs of a sweep, which prints one of its own."""
     token = _wanted.set(False)
     try:
         yield
@@ -82,7 +82,7 @@ def _scores(info: Mapping[str, Any], rows: Sequence[Row]) -> Iterator[str]:
             finite = [row for row in reversed(scored) if math.isfinite(row[name])]
             best = max(finite, key=lambda row: metric.signed(row[name]), default=last)
             note = f" (best {best[name]:.4g}, in epoch {best['epoch']})"
-            # A test set chooses nothing, so it has no best.
+            # The best test score is not shown, because nothing may be selected by the test set.
             yield f"{name} {last[name]:.4g}{note * (best is not last and name[:5] != 'test_')}"
 
 
@@ -91,12 +91,12 @@ def _argument(folder: RunFolder, trust: bool) -> str:
 
 
 def gains_from_more_epochs(config: Mapping[str, Any]) -> bool:
-    """Any schedule but a fixed one has run its course by the last epoch."""
+    """Whether the rate is fixed. Any other schedule has decayed by the last epoch."""
     return config["schedule"].get("name") == "fixed"
 
 
 def program() -> str:
-    """The command as the user can type it: its folder need not be on the PATH."""
+    """How to call the command: `holdover`, or its path if it is not on the PATH."""
     script = Path(sys.argv[0])
     if script.name != "holdover" or shutil.which("holdover") == str(script.absolute()):
         return "holdover"

@@ -1,4 +1,4 @@
-"""Frames to a GIF or an MP4, in bounded memory."""
+"""Writes frames to a GIF or an MP4, in bounded memory."""
 
 import math
 import shutil
@@ -17,7 +17,7 @@ from holdover.runs.files import replacing
 Sink = Callable[[np.ndarray], object]  # takes the next frame, RGB in uint8
 
 _FASTEST = 30  # frames a second
-_GIF_FRAMES = 600  # a GIF is put together in memory
+_GIF_FRAMES = 600  # The limit is needed because a GIF is assembled in memory.
 
 
 def check_video(path: Path) -> None:
@@ -57,7 +57,7 @@ def _gif(path: Path, per_second: float) -> Iterator[Sink]:
 @contextmanager
 def _mp4(path: Path, per_second: float) -> Iterator[Sink]:
     source = f"-loglevel error -f image2pipe -c:v ppm -framerate {per_second} -i -"
-    playable = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p"  # H.264 needs even sides
+    playable = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p"  # H.264 needs even sides.
     command = ["ffmpeg", "-y", *source.split(), *playable.split(), str(path)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as ffmpeg:
 

@@ -9,8 +9,8 @@ from holdover.core.task import State
 from holdover.data.boxes import read_names
 from holdover.data.files import existing
 from holdover.data.fitting import Fit
-from holdover.data.text import read_text
 from holdover.errors import UserError
+from holdover.formats.text import read_text
 from holdover.models.darknet import cfg
 from holdover.models.darknet.plan import Layer, plan_layers
 from holdover.models.darknet.weights import read_header, read_weights

@@ -1,1 +1,0 @@
-from holdover.formats.text import read_text  # noqa: F401
