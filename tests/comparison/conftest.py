@@ -52,3 +52,26 @@ def add_run(tmp_path):
         return folder
 
     return add
+
+
+@pytest.fixture
+def add_group(add_run):
+    """Writes one run for each score, on seeds from 0, with the agent's name as the only choice."""
+
+    def add(name, scores, overrides=None, value="success_rate"):
+        return [
+            add_run({"agent.name": name, "seed": seed} | (overrides or {}), **{value: [score]})
+            for seed, score in enumerate(scores)
+        ]
+
+    return add
+
+
+@pytest.fixture
+def write(tmp_path):
+    def file(name, text):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+        return tmp_path / name
+
+    return file

@@ -16,16 +16,6 @@ time/total_timesteps,time/time_elapsed,rollout/ep_rew_mean,eval/mean_reward
 """
 
 
-@pytest.fixture
-def write(tmp_path):
-    def file(name, text):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-        return tmp_path / name
-
-    return file
-
-
 def read(path):
     (run,) = read_runs([path])
     return run

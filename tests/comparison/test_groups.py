@@ -163,3 +163,15 @@ def test_baseline_names_one_group(add_run, tmp_path):
         compare(tmp_path, baseline="sa")
     with pytest.raises(UserError, match="no group"):
         compare(tmp_path, baseline="ppo")
+
+
+def test_an_object_from_python_is_labelled_with_what_differs(add_run, groups):
+    add_run({"agent": TD3})
+    add_run({"agent": TD3 | {"given": "Agent", "gamma": 0.9}})
+    assert list(groups()) == ["agent=td3 agent.gamma=0.99", "agent=Agent (object) agent.gamma=0.9"]
+
+
+def test_closures_with_different_values_are_two_groups(add_run, groups):
+    for seed, delta in enumerate([1.0, 2.0, 2.0]):
+        add_run({"seed": seed, "loss": {"given": "huber", "captured": {"delta": delta}}})
+    assert groups() == {"loss.captured.delta=1": 1, "loss.captured.delta=2": 2}

@@ -1,3 +1,6 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 
@@ -50,3 +53,72 @@ def test_two_runs_are_drawn_themselves_and_more_get_a_band(runs, lines, bands, a
         add_run({"seed": seed}, success_rate=[0.1, 0.2 * seed])
     (panel,) = compare(tmp_path, value="success_rate").plot("steps").axes
     assert (len(panel.lines), len(panel.collections)) == (lines, bands)
+
+
+@pytest.mark.parametrize(
+    ("band", "margin"),
+    [("ci", 4.302653 * 2 / 3**0.5), ("std", 2), ("sem", 2 / 3**0.5), ("range", 2)],
+)
+def test_bands(add_run, tmp_path, band, margin):
+    for seed, score in enumerate([1, 3, 5]):
+        add_run({"seed": seed}, success_rate=[score, score])
+    (panel,) = compare(tmp_path).plot("steps", band=band).axes
+    heights = panel.collections[0].get_paths()[0].vertices[:, 1]
+    assert (heights.min(), heights.max()) == pytest.approx((3 - margin, 3 + margin))
+
+
+@pytest.mark.parametrize(("band", "lines"), [("runs", 4), ("none", 1)])
+def test_curves_without_a_band(add_run, tmp_path, band, lines):
+    for seed in range(3):
+        add_run({"seed": seed})
+    (panel,) = compare(tmp_path).plot("steps", band=band).axes
+    assert (len(panel.lines), len(panel.collections)) == (lines, 0)
+
+
+@pytest.mark.parametrize("blown", [1e3, 1e30, np.inf])
+@pytest.mark.parametrize("others", [1, 4])
+def test_one_diverged_run_does_not_flatten_the_others(add_run, tmp_path, blown, others):
+    for seed in range(others):
+        add_run({"seed": seed}, val_loss=[2, 1, 0.5])
+    add_run({"seed": 9}, val_loss=[2, 3, float(blown)])
+    (panel,) = compare(tmp_path, value="val_loss").plot("steps").axes
+    bottom, top = panel.get_ylim()
+    assert 0 < bottom < 0.5
+    assert 2 < top < 4
+
+
+def test_a_group_that_is_far_better_stays_in_view(add_group, tmp_path):
+    for name, score in [("a", 1), ("b", 2), ("c", 900)]:
+        add_group(name, [score] * 3)
+    assert compare(tmp_path).plot("steps").axes[0].get_ylim()[1] >= 900
+
+
+@pytest.mark.parametrize(("values", "scale"), [([1, 1e-3], "log"), ([-1000, -1], "symlog")])
+def test_a_logarithmic_axis_loses_no_value(add_run, values, scale):
+    (panel,) = compare(add_run(success_rate=values)).plot("steps", log=True).axes
+    bottom, top = panel.get_ylim()
+    assert panel.get_yscale() == scale
+    assert bottom <= min(values) < max(values) <= top
+
+
+def test_tasks_get_a_panel_each_and_two_over_all(add_run, write, tmp_path):
+    for env, scores in [("Ant", [10, 50]), ("Hop", [3, 7])]:
+        add_run({"env.id": env}, success_rate=scores)
+    scale = write("scale.csv", "env,low,high\nAnt,0,100\nHop,0,10\n")
+    panels = compare(tmp_path, per="env.id", scale=scale).plot().axes
+    assert [p.get_title() for p in panels] == ["Ant", "Hop", "All tasks", "Performance profile"]
+    np.testing.assert_allclose(panels[2].lines[0].get_xydata(), [[100, 0.2], [200, 0.6]])
+    thresholds, shares = panels[3].lines[0].get_data()
+    np.testing.assert_array_equal(shares, (thresholds < 0.5) / 2 + (thresholds < 0.7) / 2)
+
+
+def test_control_characters_stay_text_everywhere(add_run, tmp_path):
+    for name in ("\x1b[2Ja", "b"):
+        add_run({"agent.name": name, "env.id": "\x1b[1mAnt"}, **{"\x1b[0mscore": [1, 2]})
+    result = compare(tmp_path, value="\x1b[0mscore", per="env.id", reach="\x1b[0mscore=2")
+    result.plot().savefig("curves.svg")
+    ElementTree.parse("curves.svg")
+    texts = [result.text(format) for format in ("table", "md", "latex", "csv")]
+    for text in [*texts, Path("curves.svg").read_text(), " ".join(result.notes)]:
+        assert "\x1b" not in text
+        assert "x1b" in text

@@ -184,7 +184,11 @@ def compare(
         measures += reach_measures(runs, name, number, directions)
     groups, grouping_notes = group_runs(runs, by, per)
     tasks = [task for task in tasks_of(groups) if task is not None]
-    bounds = read_scale(options.path("--scale", scale), per, tasks) if scale and per else None
+    bounds = (
+        read_scale(options.path("--scale", scale), per, tasks)
+        if per and scale is not None
+        else None
+    )
 
     sources = list(dict.fromkeys(measure.source for measure in measures))
     shown = [*(g.label for g in groups), *tasks, *sources, *(m.name for m in measures)]

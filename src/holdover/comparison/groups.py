@@ -10,6 +10,7 @@ from holdover.comparison.settings import Settings, setting_key
 from holdover.errors import UserError, printable, suggest
 
 _NEARLY_ALL = 0.9  # A run below this share of its peers' progress was cut short.
+_TASK_KEYS = ("env.id", "env", "environment", "env_name", "game", "dataset")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,8 @@ def group_runs(
         tasks = {run: printable(run.setting(per) or "unset") for run in runs}
         notes += _span_tasks([chosen, machine, *[keyed] * bool(by)], tasks)
         task |= tasks
+    elif key := next((k for k in _TASK_KEYS if len({r.setting(k) for r in runs} - {None}) > 1), ""):
+        notes.append(f"The runs differ in {key}; --per {key} compares them on each task.")
 
     def identity(run: RunLog) -> tuple[object, ...]:
         return frozenset(keyed[run].items()), frozenset(machine[run].items()), run.fresh_seeds

@@ -1,5 +1,8 @@
 """Results as LaTeX tables for a paper. They need the package booktabs."""
 
+import re
+import unicodedata
+
 from holdover.comparison import cells
 from holdover.comparison.notes import finding
 from holdover.comparison.results import Block
@@ -40,7 +43,15 @@ def as_latex(blocks: list[Block], notes: list[str]) -> str:
 
 def escape(text: str) -> str:
     """The text as LaTeX prints it, with no command and no dash ligature in it."""
-    return text.translate(_SPECIAL).replace("--", "-{}-").replace("--", "-{}-")
+    return re.sub(
+        "[\u03b1-\u03c9ΓΔΘΛΞΠΣΦΨΩ]", _greek, re.sub("-(?=-)", "-{}", text.translate(_SPECIAL))
+    )
+
+
+def _greek(letter: re.Match[str]) -> str:
+    """pdfLaTeX has Greek letters only as mathematics, where omicron is the Latin o."""
+    name = unicodedata.name(letter[0]).split()[-1].lower().replace("lamda", "lambda")
+    return "o" if name == "omicron" else f"$\\{name.title() if letter[0].isupper() else name}$"
 
 
 def _groups(block: Block) -> list[str]:

@@ -9,6 +9,7 @@ from itertools import compress
 from holdover.comparison.budgets import EPOCH_SHARE
 from holdover.comparison.directions import Directions
 from holdover.comparison.folds import fold_of
+from holdover.comparison.readers.columns import is_counter
 from holdover.comparison.run_log import STEP_AXES, RunLog, step_axis
 from holdover.errors import UserError
 from holdover.formats.tables import fold
@@ -108,18 +109,11 @@ def _default_names(runs: list[RunLog]) -> list[str]:
     tests = (n for run in runs if fold_of(run) for n in run.main_metrics if n.startswith("test_"))
     main = (main_metric(run.main_metrics, run.rows) or "" for run in runs)
     scores = [name for name in (*decided, *tests, *main) if name in known]
-    bookkeeping = {fold(name) for name in (*STEP_AXES, "total_time", "epoch_time")}
-    others = [name for name in known if fold(name) not in bookkeeping and not _is_axis(name, runs)]
+    others = [name for name in known if name != "epoch_time" and not is_counter(name)]
     names = (scores or others * (len(others) == 1)) + ["epoch_time"] * ("epoch_time" in known)
     if not names:
         raise UserError(f"name a value to compare with --value; choose from {', '.join(known)}")
     return names
-
-
-def _is_axis(name: str, runs: list[RunLog]) -> bool:
-    """Whether this is another tool's name for a counter, from which ours was copied."""
-    run = next(run for run in runs if name in run.names)
-    return any(run.values(name) == run.values(axis) for axis in (*STEP_AXES, "total_time"))
 
 
 def _scored_once(runs: list[RunLog], name: str) -> set[str]:

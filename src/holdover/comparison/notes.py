@@ -46,6 +46,11 @@ def method_notes(blocks: list[Block], groups: list[Group], baseline: Group) -> l
         notes.append(
             f"The sweep looked at its scores several times, so a verdict needs p <= {level:.2g}."
         )
+    if any(_is_clear_alone(r) and r.group not in b.withheld for b in blocks for r in b.results):
+        notes.append(
+            "A verdict allows for the number of groups and for a few lucky seeds, "
+            "so it asks for more than an interval that excludes zero."
+        )
     if withheld := list(dict.fromkeys(label for block in blocks for label in block.withheld)):
         notes.append(
             f"{_subject(withheld)} undecided where the side that leads had more runs left out."
@@ -99,9 +104,7 @@ def length_notes(blocks: list[Block], groups: list[Group], *, at_one_budget: boo
 def _remedy(block: Block, others: list[Result]) -> str:
     if block.withheld or not block.differences:
         return "too many runs were left out to tell"
-    if block.level:
-        return "the sweep spent its seeds without deciding"
-    level, tasks = LEVEL / len(block.differences), len(block.tasks) or 1
+    level, tasks = block.level or LEVEL / len(block.differences), len(block.tasks) or 1
     if all(found.error is None for found in block.differences.values()):
         return f"a verdict needs at least {fewest_runs(level, block.two_peaks)} seeds a group"
     more = {
@@ -145,6 +148,10 @@ def _marks(blocks: list[Block], groups: list[Group]) -> list[str]:
     if shared := list(dict.fromkeys(result.group for result in results if result.shared)):
         notes.append(f"{SHARED} Timed while other jobs shared the machine: {_some(shared)}.")
     return notes
+
+
+def _is_clear_alone(result: Result) -> bool:
+    return result.verdict == "undecided" and result.p_value is not None and result.p_value < LEVEL
 
 
 def _any_foreign(cells: list[list[RunLog]]) -> bool:

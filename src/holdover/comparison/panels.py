@@ -44,7 +44,7 @@ class Painter:
         """Draws one value on one task, and returns whether a diverged run leaves the frame."""
         cells = [group.by_task.get(task, []) for group in self.groups]
         singles = [[c for run in runs if len(c := curves.curve(run, name, axis))] for runs in cells]
-        _dress(panel, axis)
+        self._dress(panel, axis)
         if not any(singles):
             return False
         values = [[points[:, 1] for points in each] for each in singles if each]
@@ -77,7 +77,7 @@ class Painter:
             points = curves.pooled_over_tasks(by_task, name, axis, scale, iqm=self.iqm)
             self._line(panel, points, index, with_band=True)
             drawn += [[points[:, 1]]] * bool(len(points))
-        _dress(panel, axis)
+        self._dress(panel, axis)
         if drawn:
             everything = np.concatenate([each for (each,) in drawn])
             low, high = curves.usual_range(drawn, block.measure.higher_is_better)
@@ -125,13 +125,16 @@ class Painter:
             else:
                 panel.fill_between(x, low, high, color=color, alpha=0.15, linewidth=0)
 
-
-def _dress(panel: Axes, axis: str) -> None:
-    panel.set_xlabel(_AXIS_LABELS[axis])
-    panel.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=not is_time(axis)))
-    if not is_time(axis):
-        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
-    _lighten(panel)
+    def _dress(self, panel: Axes, axis: str) -> None:
+        # Only in Holdover's own logs is a step known to be an update.
+        is_vague = axis == "step" and any(run.foreign for g in self.groups for run in g.runs)
+        panel.set_xlabel("steps" if is_vague else _AXIS_LABELS[axis])
+        panel.xaxis.set_major_locator(
+            MaxNLocator(6, steps=[1, 2, 5, 10], integer=not is_time(axis))
+        )
+        if not is_time(axis):
+            panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        _lighten(panel)
 
 
 def _lighten(panel: Axes) -> None:

@@ -18,7 +18,7 @@ from holdover.comparison.statistics import (
     probability_higher,
 )
 from holdover.comparison.stratified import stratified_difference, stratified_estimate
-from holdover.comparison.verdicts import Verdict, decide
+from holdover.comparison.verdicts import LEVEL, Verdict, decide
 from holdover.runs.metrics import is_time
 
 
@@ -192,17 +192,29 @@ def _judged(
     members: Mapping[str, list[RunLog]],
 ) -> Block:
     """Adds ratios and verdicts, from each group's difference and its chance to score higher."""
-    tests = (run.sequential for runs in members.values() for run in runs)
+    tests = {run.sequential for runs in members.values() for run in runs}
     level = min((test.level for test in tests if test), default=None)
     differences = {label: found for label, (found, _) in contrasts.items()}
-    verdicts = _verdicts(block, differences, level)
+    is_one_sweep = bool(level) and len(tests) == 1
+    # Such a sweep has already corrected its level for the number of groups.
+    families = [[label] for label in differences] if is_one_sweep else [list(differences)]
+    verdicts: dict[str, Verdict] = {}
+    for labels in families:
+        decided = decide(
+            [differences[label] for label in labels],
+            higher_is_better=block.measure.higher_is_better,
+            level=level or LEVEL,
+            two_peaks=block.two_peaks,
+        )
+        verdicts |= zip(labels, decided, strict=True)
     base = next(result for result in block.results if result.group == block.baseline)
     results, withheld = [], []
     for result in block.results:
         result = replace(result, ratio=ratio(result.mean, base.mean))
         if result.group != base.group:
             verdict = verdicts.get(result.group, "undecided")
-            if not level and _rests_on_survivors(verdict, result, base):
+            was_dropped = is_one_sweep and verdict == "worse"  # The sweep's own verdict stands.
+            if not was_dropped and _rests_on_survivors(verdict, result, base):
                 verdict = "undecided"
                 withheld.append(result.group)
             result = replace(result, verdict=verdict)
@@ -220,19 +232,6 @@ def _judged(
     return replace(
         block, results=results, differences=differences, withheld=tuple(withheld), level=level
     )
-
-
-def _verdicts(
-    block: Block, differences: Mapping[str, Difference], level: float | None
-) -> dict[str, Verdict]:
-    higher = block.measure.higher_is_better
-    if level:  # The sweep has already corrected its level for the number of groups.
-        return {
-            label: decide([found], higher_is_better=higher, level=level)[0]
-            for label, found in differences.items()
-        }
-    verdicts = decide([*differences.values()], higher_is_better=higher, two_peaks=block.two_peaks)
-    return dict(zip(differences, verdicts, strict=True))
 
 
 def _rests_on_survivors(verdict: Verdict, result: Result, base: Result) -> bool:

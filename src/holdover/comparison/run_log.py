@@ -22,9 +22,9 @@ _USUAL_METRICS = ("success_rate", "return", "val_map50", "val_accuracy", "val_lo
 class SequentialTest(NamedTuple):
     """How a sweep that added seeds until it knew the answer judged its runs."""
 
+    sweep: Path
     metric: str
     level: float  # for one difference, already corrected for all looks and choices
-    winner: Path | None  # one run of the choice that won
 
 
 @dataclass(frozen=True, eq=False)

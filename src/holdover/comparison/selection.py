@@ -1,7 +1,9 @@
 """The runs and groups that --select, --exclude, --baseline and --rename name."""
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
+from statistics import fmean
 
 from holdover.comparison.groups import Group, group_runs
 from holdover.comparison.run_log import RunLog, places
@@ -32,12 +34,11 @@ def filter_runs(runs: list[RunLog], select: Sequence[str], exclude: Sequence[str
 def find_baseline(groups: list[Group], text: str | None, new_names: Mapping[str, str]) -> Group:
     """The one group that `text` names: by its whole label, a whole value in it, or any part.
 
-    By default it is the winner of a sweep that found one, or else the first that has a log.
+    By default it is the leader of a sweep that judged by itself, or else the first with a log.
     """
     if text is None:
-        won = (g for g in groups for r in g.runs if r.sequential and r.sequential.winner == r.path)
         logging = (group for group in groups if any(run.rows for run in group.runs))
-        return next(won, None) or next(logging, groups[0])
+        return _leader(groups) or next(logging, groups[0])
     matches = (
         [group for group in groups if text in (group.label, new_names.get(group.label))]
         or [group for group in groups if text in re.split("[ =]", group.label)]
@@ -71,6 +72,21 @@ def renaming(rules: Sequence[Sequence[tuple[str, str]]], names: Collection[str])
     pattern = re.compile("|".join(f"({_words(old).pattern})" for old in olds))
     news = [replacements[old] for old in olds]
     return {name: pattern.sub(lambda hit: news[(hit.lastindex or 1) - 1], name) for name in names}
+
+
+def _leader(groups: list[Group]) -> Group | None:
+    """The group against which `until_decided` has tested the others, by that sweeper's rule."""
+    means = {}
+    for group in groups:
+        scores = [
+            (run.values(test.metric) or [math.nan])[-1]
+            * (1 if run.directions.get(test.metric, True) else -1)
+            for run in group.runs
+            if (test := run.sequential)
+        ]
+        if 2 * len(finite := list(filter(math.isfinite, scores))) > len(scores):
+            means[group] = fmean(finite)
+    return max(means, key=means.__getitem__, default=None)
 
 
 def _words(old: str) -> re.Pattern[str]:

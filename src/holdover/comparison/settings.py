@@ -14,9 +14,13 @@ _NAMING_KEYS = ("name", "_target_", "given")
 def settings_of(config: Mapping[str, Any]) -> Settings:
     """A section is filed under its own key by its name: {agent: {name: sac}} is agent=sac."""
     settings: Settings = {}
-    for key, value in flatten(config).items():
+    entries = flatten(config)
+    for key, value in entries.items():
         section, _, leaf = key.rpartition(".")
-        if leaf in _NAMING_KEYS and section and value and section not in settings:
+        if leaf == "given" and section and value is None:  # This says that it was no object.
+            continue
+        names_it = leaf == "given" or (leaf in _NAMING_KEYS and not entries.get(f"{section}.given"))
+        if names_it and section and value and section not in settings:
             settings[section] = spell(value) + OBJECT * (leaf == "given")
         elif value != {}:
             settings[key] = spell(value)

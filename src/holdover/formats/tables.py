@@ -107,7 +107,12 @@ class Table:
 
 
 def read_table(
-    path: Path, is_heading: Callable[[str], bool], *, key: str = "", multiline: bool = False
+    path: Path,
+    is_heading: Callable[[str], bool],
+    *,
+    key: str = "",
+    multiline: bool = False,
+    first_lines: int | None = None,
 ) -> Table:
     """Reads a table whose cells are separated by tabs, semicolons, commas or bars.
 
@@ -117,9 +122,10 @@ def read_table(
         key: The option that named the file, for messages.
         multiline: Whether a quoted cell may span lines. Leave this off for logs, where a torn
             quote would swallow the rows after it.
+        first_lines: If given, no more lines than these are parsed.
     """
     text = unicodedata.normalize("NFC", read_text(path, key, "CSV"))
-    lines = io.StringIO(text.replace("\r\r\n", "\n"), newline=None).readlines()
+    lines = io.StringIO(text.replace("\r\r\n", "\n"), newline=None).readlines()[:first_lines]
 
     def headings(row: Row) -> int:
         return sum(is_heading(cell) for cell in row.cells if cell)

@@ -4,6 +4,7 @@ from statistics import fmean
 
 import numpy as np
 
+from holdover.comparison.readers.counters import COUNTERS
 from holdover.formats.tables import Table, fold
 from holdover.runs.folder import Row
 
@@ -62,6 +63,11 @@ _EPISODES = 100  # the window of Stable-Baselines3's own ep_rew_mean
 
 def is_known(heading: str) -> bool:
     return fold(heading) in _KNOWN
+
+
+def is_counter(heading: str) -> bool:
+    """Whether this is some tool's name for the steps, the epochs or the clock."""
+    return any(fold(heading) == fold(column) for name in COUNTERS for column in _SOURCES[name])
 
 
 def logged_rows(table: Table) -> list[Row]:

@@ -1,18 +1,19 @@
 """Finds the runs under some paths, and reads each with the reader of its format."""
 
 import logging
-import re
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from holdover.comparison.readers import events, monitors, own
-from holdover.comparison.readers.long_table import read_long_table
+from holdover.comparison.readers.long_table import is_heading, read_long_table
 from holdover.comparison.readers.naming import shorten_names
 from holdover.comparison.readers.progress import read_progress
 from holdover.comparison.run_log import RunLog, buckets
 from holdover.errors import UserError
 from holdover.formats.order import natural
+from holdover.formats.tables import fold, read_table
 from holdover.runs.folder import RunFolder
 
 _log = logging.getLogger(__name__)
@@ -21,6 +22,14 @@ _PROGRESS = ("progress.txt", "progress.csv")
 _TRAINING_LOGS = ("metrics.csv", "results.csv")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".log")
 _EXPECTED = "a run, a sweep, another tool's log, or a CSV with a seed column"
+_HEAD = 100  # This many lines of a table tell what it is.
+
+_Form = Literal["run", "progress", "episodes", "events", "table"]
+
+
+class _Source(NamedTuple):
+    path: Path
+    form: _Form
 
 
 def read_runs(paths: Iterable[Path], keys: Collection[str] = ()) -> list[RunLog]:
@@ -38,11 +47,11 @@ def read_runs(paths: Iterable[Path], keys: Collection[str] = ()) -> list[RunLog]
         try:
             runs += _read(same_run, keys)
         except OSError as error:
-            faults.append(UserError(f"{same_run[0]} cannot be read: {error.strerror}"))
+            faults.append(UserError(f"{same_run[0].path} cannot be read: {error.strerror}"))
         except UserError as error:
             faults.append(error)
     if not any(run.rows for run in runs):
-        raise faults[0] if faults else UserError(f"{sources[0]} has logged nothing yet")
+        raise faults[0] if faults else UserError(f"{sources[0].path} has logged nothing yet")
     for fault in faults:
         _log.warning("a run was left out: %s", fault)
     # Leaving out a job that failed at once would flatter its group.
@@ -62,36 +71,37 @@ def _warn_left_out(why: str, paths: list[Path]) -> None:
         _log.warning("left out, %s: %s%s", why, paths[0], more)
 
 
-def _sources(path: Path, sweeps: set[Path]) -> list[Path]:
+def _sources(path: Path, sweeps: set[Path]) -> list[_Source]:
     """Run folders and log files. Adds the sweeps that it passes to `sweeps`."""
     path = path.expanduser()
     if path.is_file():
         file = path.resolve()
         folder = RunFolder(file.parent)
-        return [folder.path if folder.is_run() and file == folder.log else file]
+        if folder.is_run() and file == folder.log:
+            return [_Source(folder.path, "run")]
+        return [_Source(file, _form_by_name(file) or _form_by_headings(file) or "progress")]
     if not path.is_dir():
         raise UserError(f"{path} does not exist; name {_EXPECTED}")
     root = path.resolve()
     # A link to a folder above would lead through all else that lies there.
     sources = list(_walk(root, set(root.parents), sweeps))
-    tables = [source for source in sources if _is_long_table(source)]
-    if len(tables) < len(sources):  # A table that lies among logs usually sums them up.
-        _warn_left_out("a table of runs that lies among logs, unless you name it", tables)
-        return [source for source in sources if source not in tables]
     if not sources:
-        is_sweep = root in sweeps
-        advice = "no job of the sweep has started" if is_sweep else f"name {_EXPECTED}"
+        advice = "no job of the sweep has started" if root in sweeps else f"name {_EXPECTED}"
         raise UserError(f"{path} holds no runs; {advice}")
-    return sources
+    logs = [source for source in sources if source.form != "table"]
+    if logs:  # A table that lies among logs usually sums them up.
+        tables = [source.path for source in sources if source.form == "table"]
+        _warn_left_out("a table of runs that lies among logs, unless you name it", tables)
+    return logs or sources
 
 
-def _walk(folder: Path, seen: set[Path], sweeps: set[Path]) -> Iterator[Path]:
+def _walk(folder: Path, seen: set[Path], sweeps: set[Path]) -> Iterator[_Source]:
     if folder in seen:  # Links can form a loop.
         return
     seen.add(folder)
     try:
         if RunFolder(folder).is_run():
-            yield folder
+            yield _Source(folder, "run")
             return
         entries = sorted(folder.iterdir(), key=lambda entry: natural(entry.name))
         visible = [entry for entry in entries if not entry.name.startswith(".")]
@@ -110,63 +120,63 @@ def _walk(folder: Path, seen: set[Path], sweeps: set[Path]) -> Iterator[Path]:
         yield from _walk(inner.resolve(), seen, sweeps)
 
 
-def _logs(files: list[Path]) -> list[Path]:
+def _logs(files: list[Path]) -> list[_Source]:
     """A tool may log one run in several forms: takes the first form that the folder has."""
-    progress = [file for file in files if file.name.lower() in _PROGRESS]
-    return (
-        [file for file in progress if file.stat().st_size][:1]
-        or [file for file in files if monitors.is_episode_log(file)]
-        or [file for file in files if _is_training_log(file)]
-        or [file for file in files if events.is_event_file(file)]
-        or [file for file in files if file.suffix.lower() in _TABLE_SUFFIXES and _has_seeds(file)]
-        or progress[:1]
-    )
+    named = [_Source(file, form) for file in files if (form := _form_by_name(file))]
+
+    def of(form: _Form, sources: list[_Source]) -> list[_Source]:
+        return [source for source in sources if source.form == form]
+
+    progress = of("progress", named)
+    if found := [log for log in progress if log.path.stat().st_size][:1] or of("episodes", named):
+        return found
+    others = (f for f in files if f.suffix.lower() in _TABLE_SUFFIXES and not _form_by_name(f))
+    tables = [_Source(file, form) for file in others if (form := _form_by_headings(file))]
+    return of("progress", tables) or of("events", named) or of("table", tables) or progress[:1]
 
 
-def _headers(file: Path) -> list[list[bytes]]:
-    """The cells of the first lines that have several, as bare ASCII letters in lower case."""
-    with file.open("rb") as stream:
-        lines = stream.read(8192).lower().splitlines()[:40]
-    rows = (re.split(rb"[,;\t|]", line) for line in lines)
-    return [[re.sub(rb"[^a-z\d]", b"", cell) for cell in row] for row in rows if len(row) > 1]
+def _form_by_name(file: Path) -> _Form | None:
+    if file.name.lower() in _PROGRESS:
+        return "progress"
+    if monitors.is_episode_log(file):
+        return "episodes"
+    return "events" if events.is_event_file(file) else None
 
 
-def _has_seeds(file: Path) -> bool:
-    return any(b"seed" in cells for cells in _headers(file))
-
-
-def _is_training_log(file: Path) -> bool:
-    """Keras's log may have any name, so it is known by its columns."""
-    if file.suffix.lower() not in _TABLE_SUFFIXES or _has_seeds(file):
-        return False
+def _form_by_headings(file: Path) -> _Form | None:
+    """A long table and a log of Keras may have any name, so they are known by their columns."""
     is_named = file.name.lower() in _TRAINING_LOGS
-    return any(
-        {b"epoch", b"step"} & set(cells) and (is_named or any(b"loss" in cell for cell in cells))
-        for cells in _headers(file)
-    )
+    try:
+        table = read_table(file, is_heading, first_lines=_HEAD)
+    except UserError:
+        return "progress" if is_named else None  # Its reader will then say what is wrong.
+    headings = set(map(fold, table.headings))
+    if "seed" in headings and len(headings) > 1:
+        return "table"
+    is_log = is_named or any("loss" in heading for heading in headings)
+    return "progress" if is_log and headings & {"epoch", "step"} else None
 
 
-def _is_long_table(source: Path) -> bool:
-    is_other = monitors.is_episode_log(source) or events.is_event_file(source)
-    is_candidate = not is_other and source.name.lower() not in _PROGRESS and source.is_file()
-    return is_candidate and _has_seeds(source)
+def _run_of(source: _Source) -> Hashable:
+    """What the files of one run have in common."""
+    if source.form == "episodes":
+        return source.path.parent, monitors.run_prefix(source.path)
+    return events.run_folder(source.path) if source.form == "events" else source
 
 
-def _run_of(source: Path) -> Hashable:
-    if monitors.is_episode_log(source):
-        return source.parent, monitors.run_prefix(source)
-    return (events.run_folder(source), None) if events.is_event_file(source) else source
-
-
-def _read(sources: list[Path], keys: Collection[str]) -> list[RunLog]:
-    first = sources[0]
-    if first.is_dir():
-        return [own.read_own(first)]
-    if monitors.is_episode_log(first):
-        return [monitors.read_episodes(sources)]
-    if events.is_event_file(first):
-        return [events.read_events(sources)]
-    return read_long_table(first, keys) if _is_long_table(first) else [read_progress(first)]
+def _read(sources: list[_Source], keys: Collection[str]) -> list[RunLog]:
+    paths = [source.path for source in sources]
+    match sources[0].form:
+        case "run":
+            return [own.read_own(paths[0])]
+        case "progress":
+            return [read_progress(paths[0])]
+        case "episodes":
+            return [monitors.read_episodes(paths)]
+        case "events":
+            return [events.read_events(paths)]
+        case "table":
+            return read_long_table(paths[0], keys)
 
 
 def _without_lone_table_name(runs: list[RunLog]) -> list[RunLog]:

@@ -3,7 +3,8 @@
 import logging
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
+from dataclasses import replace
 from pathlib import Path
 
 from holdover.comparison.readers import columns
@@ -21,6 +22,10 @@ _REPEATS = {"seed": "seed", "fold": "data.fold"}  # these columns, under Holdove
 _ROW_NUMBERS = re.compile(r"unnamed\d+|index|")  # the headings of pandas' index
 
 
+def is_heading(cell: str) -> bool:
+    return fold(cell) == "seed" or columns.is_known(cell)
+
+
 def read_long_table(path: Path, keys: Collection[str] = ()) -> list[RunLog]:
     """One run for each seed and combination of settings.
 
@@ -28,7 +33,7 @@ def read_long_table(path: Path, keys: Collection[str] = ()) -> list[RunLog]:
         path: The file.
         keys: Columns that hold settings although they hold numbers.
     """
-    table = read_table(path, lambda cell: fold(cell) == "seed" or columns.is_known(cell))
+    table = read_table(path, is_heading)
     _check_headings(table)
     setting_columns, value_columns = _split_columns(table, {*_REPEATS, *map(fold, keys)})
     numbers = table.numbers(value_columns)
@@ -53,14 +58,30 @@ def read_long_table(path: Path, keys: Collection[str] = ()) -> list[RunLog]:
         words = " ".join(f"{key}={value}" for key, value in settings.items())
         rows = _one_row_a_step(path, words, axis, [(line, row) for line, _, row in same])
         named = foreign_settings({}, place_of(path)) | settings
-        logs.append(RunLog(path / words, rows, named, caveats=caveats))
-    return logs
+        # The words stand for a file name, and a task such as ALE/Pong-v5 is no folder.
+        logs.append(RunLog(path / words.replace("/", "_"), rows, named, caveats=caveats))
+    remarks = tuple(
+        f"{name} is read as a value, though it never changes within a run; "
+        "if it is a setting, name it and the other settings with --by"
+        for name in value_columns
+        if _may_be_a_setting(name, logs)
+    )
+    return [replace(run, remarks=remarks) for run in logs]
+
+
+def _may_be_a_setting(name: str, runs: list[RunLog]) -> bool:
+    """Whether a column of numbers stays the same along each run, and differs between seeds."""
+    if any(len(run.values(name)) < 2 or len(set(run.values(name))) > 1 for run in runs):
+        return False
+
+    def choices(run: RunLog) -> Hashable:
+        return frozenset(item for item in run.settings.items() if item[0] not in _REPEATS.values())
+
+    return any(len({run.values(name)[0] for run in same}) > 1 for same in buckets(runs, choices))
 
 
 def _check_headings(table: Table) -> None:
     folded = [fold(heading) for heading in table.headings if fold(heading)]
-    if "seed" not in folded:
-        raise UserError(f"{table.path} has no header with a seed column")
     if twice := [name for name in folded if folded.count(name) > 1]:
         raise UserError(f"{table.path} has two columns called {twice[0]}; rename one")
 

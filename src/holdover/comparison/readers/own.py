@@ -77,11 +77,9 @@ def _plan(sweep: Path, warn: bool = True) -> tuple[list[PurePath], SequentialTes
         decision = plan.get("decision")
         if not decision or not decision["metric"]:  # It is null until the first round has ended.
             return jobs, None
-        won = decision.get("winner")
-        winner = (sweep / won).resolve() if won and PurePath(won) in jobs else None
         if not 0 < (level := float(decision["level"])) < 1:
             raise ValueError(level)
-        return jobs, SequentialTest(str(decision["metric"]), level, winner)
+        return jobs, SequentialTest(sweep, str(decision["metric"]), level)
     except _DAMAGE:
         if warn:
             _log.warning("%s cannot be read, so jobs may be missing unnoticed", sweep / PLAN)

@@ -1,0 +1,91 @@
+import pytest
+
+from holdover.comparison import compare
+from holdover.errors import UserError
+
+TABLE = """\
+algorithm,env,seed,env_steps,return
+SAC,ALE/Pong,1,100,1.5
+SAC,ALE/Pong,1,200,2.5
+SAC,ALE/Pong,2,100,0.5
+SAC,ALE/Pong,2,200,3.5
+TD3,ALE/Pong,1,100,9.5
+TD3,ALE/Pong,1,200,7.5
+"""
+HEADER, *ROWS = TABLE.splitlines(keepends=True)
+EXPECTED = {"algorithm=SAC": [2, 3], "algorithm=TD3": [1, 7.5]}
+
+
+@pytest.fixture
+def read(write):
+    def groups(text, **options):
+        table = compare(write("scores.csv", text), **options).table
+        return {row.group: [row.runs, row.mean] for row in table.itertuples()}
+
+    return groups
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        HEADER + "".join(reversed(ROWS)),
+        "Results;;\n\n" + TABLE.replace(",", ";").replace(".", ",") + ";;;;\n",
+        TABLE.replace("seed,env_steps,return", "Seed,Env Steps,Return"),
+        TABLE.replace("SAC,ALE/Pong,1,200", " sac ,ALE/Pong,1.0,2.00E+02"),
+        f",{HEADER}" + "".join(f"{index},{row}" for index, row in enumerate(ROWS)),
+    ],
+    ids=["plain", "sorted", "semicolons", "headings", "retyped", "pandas-index"],
+)
+def test_a_table_saved_again_reads_the_same(read, text):
+    assert read(text) == EXPECTED
+
+
+def test_a_table_is_found_in_its_folder_unless_it_lies_among_logs(write, add_run, tmp_path, caplog):
+    write("scores.csv", TABLE)
+    write("labels.csv", "id,class\n1,cat\n")
+    assert list(compare(tmp_path).table.group) == list(EXPECTED)
+    add_run()
+    assert list(compare(tmp_path).table.value) == ["success_rate"]
+    assert "scores.csv" in caplog.text
+
+
+def test_a_table_of_final_scores_needs_no_steps(read):
+    assert read("model,seed,f1\na,0,1\na,1,2\nb,0,4\n") == {"model=a": [2, 1.5], "model=b": [1, 4]}
+
+
+def test_folds_in_a_table_are_paired(write):
+    text = "model,seed,fold,f1\na,0,0,1\na,0,1,5\na,0,2,9\nb,0,2,10\nb,0,1,6\nb,0,0,2\n"
+    row = compare(write("folds.csv", text)).table.iloc[1]
+    assert (row.difference_low, row.difference_high) == (1, 1)
+
+
+def test_a_duplicated_row_is_named_and_counts_once(read, caplog):
+    assert read(TABLE + ROWS[1]) == EXPECTED
+    assert "lines 3 and 8 are the same row twice" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TABLE + "SAC,ALE/Pong,1,200,8\n", "lines 3 and 8 give different values"),
+        (TABLE + "Total,,,,25\n", "line 8: the row has no seed"),
+        (TABLE + "SAC,ALE/Pong,1,,8\n", "line 8: the row has no env_steps"),
+        (TABLE.replace("env,", "Return,"), "two columns called return"),
+    ],
+)
+def test_an_ambiguous_row_is_named(read, text, message):
+    with pytest.raises(UserError, match=message):
+        read(text)
+
+
+def test_a_column_of_numbers_is_a_setting_once_it_is_named(read):
+    text = "lr,seed,return\n0.1,0,1\n0.01,0,2\n"
+    with pytest.raises(UserError, match="if a column of numbers is a setting"):
+        read(text)
+    assert read(text, by="lr") == {"lr=0.1": [1, 1], "lr=0.01": [1, 2]}
+
+
+def test_a_column_that_looks_like_a_setting_is_not_pooled_in_silence(write):
+    table = write("t.csv", "lr,seed,step,return\n0.1,0,1,1\n0.1,0,2,2\n0.2,1,1,3\n0.2,1,2,4\n")
+    assert "lr is read as a value, though it never changes within a run" in compare(table).text()

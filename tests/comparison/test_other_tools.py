@@ -1,0 +1,115 @@
+"""The folders of CleanRL, Lightning, Keras, Ultralytics and Stable-Baselines3's evaluations."""
+
+import sys
+
+import numpy as np
+import pytest
+from tensorboardX import SummaryWriter
+
+from holdover.comparison import compare
+from holdover.errors import UserError
+
+
+def summary(path, **options):
+    table = compare(path, **options).table
+    return [(r.group, r.value, r.runs, pytest.approx(r.mean)) for r in table.itertuples()]
+
+
+def cleanrl(root, env, name, seed, returns, gamma=0.99):
+    config = {"exp_name": name, "seed": seed, "env_id": env, "gamma": gamma, "track": seed == 1}
+    with SummaryWriter(str(root / f"{env}__{name}__{seed}__17000000{len(returns)}")) as writer:
+        rows = "\n".join(f"|{key}|{value}|" for key, value in config.items())
+        writer.add_text("hyperparameters", f"|param|value|\n|-|-|\n{rows}")
+        for episode, score in enumerate(returns, start=1):
+            writer.add_scalar("charts/episodic_return", score, 10 * episode)
+
+
+def test_cleanrl_runs_are_grouped_by_their_hyperparameters(tmp_path):
+    for env in ("Ant-v4", "Hopper-v4"):
+        cleanrl(tmp_path, env, "sac", 1, range(1, 151))
+        cleanrl(tmp_path, env, "sac", 2, range(3, 153))
+        cleanrl(tmp_path, env, "sac", 3, [7, 9], gamma=0.9)
+    # The mean of 51 to 150 is 100.5.
+    each_task = [("sac gamma=0.99", "return", 2, 101.5), ("sac gamma=0.9", "return", 1, 8)]
+    assert summary(tmp_path, per="env.id", value="return") == each_task * 2
+
+
+def test_episodes_that_end_at_one_step_all_count(tmp_path):
+    with SummaryWriter(str(tmp_path / "ppo")) as writer:
+        for step, score in [(8, 1), (8, 2), (16, 3), (16, 10)]:
+            writer.add_scalar("charts/episodic_return", score, step)
+    assert summary(tmp_path, value=["return", "env_steps"]) == [
+        ("ppo", "return", 1, 4),
+        ("ppo", "env_steps", 1, 16),
+    ]
+
+
+def test_a_damaged_event_file_is_read_up_to_the_damage(tmp_path, caplog):
+    cleanrl(tmp_path, "Ant-v4", "sac", 1, [5] * 50)
+    (file,) = tmp_path.rglob("*tfevents*")
+    content = file.read_bytes()
+    file.write_bytes(content[:1000] + bytes(20) + content[1020:])
+    assert summary(tmp_path, value="return") == [("sac", "return", 1, 5)]
+    assert "is damaged" in caplog.text
+
+
+def test_event_files_name_the_extra_that_they_need(tmp_path, monkeypatch):
+    cleanrl(tmp_path, "Ant-v4", "sac", 1, [5])
+    monkeypatch.setitem(sys.modules, "tensorboard.util.tensor_util", None)
+    with pytest.raises(UserError, match=r"pip install 'holdover\[tensorboard\]'"):
+        compare(tmp_path)
+
+
+def test_the_two_event_folders_of_keras_are_one_run(tmp_path):
+    for part, losses in [("train", [3, 1]), ("validation", [4, 2])]:
+        with SummaryWriter(str(tmp_path / "cnn" / part)) as writer:
+            for epoch, loss in enumerate(losses):
+                writer.add_scalar("epoch_loss", loss, epoch)
+    found = summary(tmp_path, value=["train_loss", "val_loss", "epoch"])
+    assert found == [("cnn", "train_loss", 1, 1), ("cnn", "val_loss", 1, 2), ("cnn", "epoch", 1, 2)]
+
+
+def test_lightning(write, tmp_path):
+    for version, (lr, score) in enumerate([(0.1, 0.5), (0.1, 0.7), (0.01, 0.9)]):
+        folder = f"lightning_logs/version_{version}"
+        write(f"{folder}/hparams.yaml", f"lr: {lr}\nact: !!python/name:torch.nn.ReLU ''\n")
+        rows = f"0,49,2.0,,\n0,99,,0.95,\n1,149,1.0,,\n1,199,,{score},\n2,200,,,0.4\n"
+        write(f"{folder}/metrics.csv", "epoch,step,train_loss,val_acc,test_acc\n" + rows)
+    assert summary(tmp_path) == [
+        ("lightning_logs lr=0.1", "val_accuracy", 2, 0.6),
+        ("lightning_logs lr=0.01", "val_accuracy", 1, 0.9),
+    ]
+    with pytest.raises(UserError, match="test_acc was scored on one checkpoint only"):
+        compare(tmp_path, value="test_acc", reduce="best")
+
+
+def test_keras_logs_of_any_name(write, tmp_path):
+    for name, score in [("cnn_1.csv", 0.5), ("cnn_2.csv", 0.7), ("mlp.log", 0.2)]:
+        write(name, f"epoch,accuracy,loss,val_accuracy,val_loss\n0,0,9,0,9\n1,1,1,{score},2\n")
+    write("server.log", "started\n")
+    assert summary(tmp_path) == [("cnn", "val_accuracy", 2, 0.6), ("mlp", "val_accuracy", 1, 0.2)]
+
+
+def test_ultralytics(write, tmp_path):
+    for seed, (name, score) in enumerate([("train", 0.5), ("train2", 0.7)]):
+        write(
+            f"detect/{name}/args.yaml", f"epochs: 2\nname: {name}\nseed: {seed}\nsave_dir: {name}"
+        )
+        header = "      epoch,  time,  train/box_loss,  metrics/mAP50(B),  metrics/mAP50-95(B)\n"
+        write(f"detect/{name}/results.csv", f"{header} 1, 10, 2, 0.1, 0\n 2, 30, 1, {score}, 0.3\n")
+    assert summary(tmp_path) == [("train", "val_map50", 2, 0.6), ("train", "epoch_time", 2, 15)]
+
+
+def test_evaluations_beside_a_monitor_give_the_test_return(write, tmp_path):
+    write("sac/0.monitor.csv", "r,l,t\n-50,100,1\n-30,100,2\n")
+    arrays = {"timesteps": [100, 200], "results": [[1, 3], [5, 9]], "successes": [[0, 0], [0, 1]]}
+    np.savez(tmp_path / "sac" / "evaluations.npz", **arrays)
+    found = summary(tmp_path, value=["return", "success_rate", "train_return"])
+    assert [mean for *_, mean in found] == [7, 0.5, -40]
+
+
+def test_pickled_evaluations_are_refused(tmp_path):
+    ragged = np.array([[1], [2, 3]], dtype=object)
+    np.savez(tmp_path / "evaluations.npz", timesteps=[1, 2], results=ragged)
+    with pytest.raises(UserError, match="cannot be read as Stable-Baselines3's"):
+        compare(tmp_path)
