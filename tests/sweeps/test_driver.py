@@ -48,8 +48,9 @@ def planned(plan_without_code):
     return Path("planned")
 
 
-def test_a_sweep_is_a_folder_of_ordinary_runs(cli, job, unbroken, assert_same_run):
-    outcome = cli("train", *job, "-m", "seed=1,0")
+def test_a_sweep_is_a_folder_of_ordinary_runs(cli, job, unbroken, assert_same_run, with_curves):
+    with with_curves():
+        outcome = cli("train", *job, "-m", "seed=1,0")
     (sweep,) = Path("runs").iterdir()
     assert (outcome.code, statuses(sweep)) == (0, {"0": "finished", "1": "finished"})
     assert_same_run(sweep / "1", unbroken)
@@ -135,6 +136,20 @@ def test_code_in_a_plan_needs_trust(cli, stopped, planned, edit_plan):
     assert "task._target_=toy.SPEC" in cli("resume", stopped).refusal()
     edit_plan(planned, lambda plan: plan["jobs"][1]["config"]["env"].update(id="theirs:Env-v0"))
     assert "env.id=theirs:Env-v0" in cli("resume", planned).refusal()
+
+
+@pytest.mark.parametrize("command", ["resume", "eval"])
+def test_nothing_is_imported_before_trust_is_checked(cli, stopped, edit_plan, monkeypatch, command):
+    Path("theirs.py").write_text("open('imported', 'w').close()")
+    monkeypatch.syspath_prepend(Path.cwd())
+
+    def change(plan):
+        for job in plan["jobs"]:
+            job["config"]["task"]["_target_"] = "theirs.SPEC"
+
+    edit_plan(stopped, change)
+    assert "add --trust" in cli(command, stopped, "device=cpu").err
+    assert not Path("imported").exists()
 
 
 @pytest.mark.parametrize("name", ["1", "1.log", ".submitit", "sweep.json"])

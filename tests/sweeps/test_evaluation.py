@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import holdover
 from holdover.errors import RunError, UserError
 from holdover.runs.folder import RunFolder
 from holdover.sweeps.driver import start_sweep
@@ -32,6 +33,8 @@ def test_every_run_is_scored_under_a_name_that_compare_offers(cli, sweep):
         "epoch": 2,
         "results": pytest.approx({"score": scores[1], "cost": -scores[1]}),
     }
+    table = holdover.compare(sweep, value="bonus-10/score").table
+    assert table["mean"].tolist() == pytest.approx([sum(scores) / 2])
 
 
 def test_a_name_keeps_its_meaning(sweep):

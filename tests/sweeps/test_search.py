@@ -129,6 +129,23 @@ def test_a_resumed_search_is_the_unbroken_one(cli, search, scripted):
     assert len(requests) == len(unbroken) + 2
 
 
+@pytest.mark.slow
+def test_a_search_goes_on_after_its_process_was_killed(cli, spawn, job, search):
+    options = [X, "act=SIGKILL", "hydra.sweeper.n_trials=6", "hydra.sweeper.fresh_seeds=2"]
+    killed = spawn("train", "-m", *job, "hydra/sweeper=search", *options, "run_dir=killed")
+    assert killed.wait(timeout=300) == -signal.SIGKILL
+    assert "On 2 fresh seeds" in cli("resume", "killed", "--trust").err
+    assert search(*options).code == 0  # The act happens only once.
+    assert trials("killed") == trials()
+
+
+def test_a_failed_fresh_seed_is_counted_and_has_no_score(search, scripted):
+    scripted(lambda c, epoch: "training diverged" if (c["seed"], epoch) == (1, 2) else c["seed"])
+    outcome = search(X, "hydra.sweeper.n_trials=1", "hydra.sweeper.fresh_seeds=3")
+    assert "On 2 fresh seeds it is 2.5 " in outcome.err
+    assert "It failed on 1 of the 3 fresh seeds." in outcome.err
+
+
 def test_a_search_does_not_go_on_with_other_config_files(cli, own, scripted):
     shutil.copytree(own, "own")
     scripted(peak)
@@ -143,6 +160,8 @@ def test_a_search_does_not_go_on_with_other_config_files(cli, own, scripted):
     [
         {"config_dir": "theirs"},
         "hydra.searchpath=[pkg://theirs]",
+        r"+hydra.sweeper.params={hydra.searchpath:'[pkg://theirs]'}",
+        r"+hydra.sweeper.params.a=1",
         "experiment=${oc.env:HOME}",
         "hydra.sweep.subdir=$\\{oc.env:HOME\\}",
         "+env._target_=theirs.Env",

@@ -17,7 +17,7 @@ SBATCH = """#!/bin/sh
 cp "$1" batch-script
 export SLURM_ARRAY_JOB_ID=7 SLURM_NTASKS=1 SLURM_JOB_NUM_NODES=1 SLURM_PROCID=0 SLURM_NODEID=0
 export SLURM_LOCALID=0
-for task in 0 1; do
+for task in $(seq 0 "$(sed -n 's/^#SBATCH --array=0-\\([0-9]*\\).*/\\1/p' "$1")"); do
   SLURM_JOB_ID=7$task SLURM_ARRAY_TASK_ID=$task sh -c "sleep 1; bash '$1'" >>slurm.log 2>&1 &
 done
 echo Submitted batch job 7
@@ -79,6 +79,20 @@ def test_slurm_gets_one_array_with_the_ready_settings(cli, job, slurm, monkeypat
     seen = json.loads(Path("look.json").read_text())
     assert "SLURM_MEM_PER_CPU" not in seen["environment"]
     assert Path(seen["compiled"]).parent == Path("cache/compiled").resolve()  # set on the node
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local", "submitit_slurm"])
+def test_sweeps_in_rounds_work_with_every_launcher(cli, job, slurm, launcher):
+    slurm()
+    common = ["train", "-m", *job, "epochs=1", f"hydra/launcher={launcher}"]
+    budget = [f"hydra.sweeper.{each}" for each in ("min_seeds=2", "max_seeds=4")]
+    outcome = cli(*common, "hydra/sweeper=until_decided", *budget, "bonus=0,50")
+    assert "Decided: bonus=50 is the best, and leads by 50 in score. It took 8 of" in outcome.err
+    budget = [f"hydra.sweeper.{each}" for each in ("n_trials=2", "fresh_seeds=2")]
+    outcome = cli(*common, "hydra/sweeper=search", *budget, "x=interval(0,1)")
+    assert "Of 2 trials (2 complete" in outcome.err
+    assert "On 2 fresh seeds" in outcome.err
 
 
 def test_a_refused_array_can_be_submitted_again(cli, job, slurm):

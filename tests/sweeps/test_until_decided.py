@@ -1,4 +1,3 @@
-import json
 import math
 import signal
 from pathlib import Path
@@ -7,11 +6,12 @@ import numpy as np
 import pytest
 from until_decided_errors import EQUAL, simulate
 
+import holdover
 from holdover.errors import Interrupted
 from holdover.sweeps.plan import SweepFolder
 from holdover.sweeps.sequential import next_counts, pocock_level, standing
 
-DIVERGED = "training diverged in epoch 1"
+DIVERGED = "training diverged in epoch 2"
 
 
 def noisy(config, _epoch):
@@ -31,6 +31,14 @@ def seeds_by_x(sweep="s"):
     for job in SweepFolder.at(sweep).plan().jobs:
         seeds.setdefault(job.config["x"], []).append(job.config["seed"])
     return seeds
+
+
+def verdicts(sweep="s"):
+    table = holdover.compare(sweep, value="score").table
+    return {
+        row.group: row.verdict if isinstance(row.verdict, str) else None
+        for row in table.itertuples()
+    }
 
 
 @pytest.mark.parametrize(
@@ -67,7 +75,7 @@ def test_a_choice_that_mostly_has_no_score_takes_no_part():
     assert (found.leader, found.contenders, found.winner) == (1, [1], None)
 
 
-def test_losers_are_dropped(decide, scripted):
+def test_losers_are_dropped_and_compare_agrees(decide, scripted):
     scripted(noisy)
     outcome = decide("x=0,18.5,20", "seed=100")
     assert outcome.code == 0
@@ -75,19 +83,23 @@ def test_losers_are_dropped(decide, scripted):
     seeds = seeds_by_x()
     assert seeds[0] == [100, 101, 102, 103, 104]
     assert 5 < len(seeds[20]) == len(seeds[18.5]) < 20
+    assert verdicts() == {"x=0": "worse", "x=18.5": "worse", "x=20": None}
 
 
-def test_each_look_has_a_stricter_level(decide, scripted):
+def test_compare_decides_nothing_that_the_sweep_could_not(decide, scripted):
     # On these 8 seeds each, Student's t is 2.6 and p is 0.021: under 0.05, but not after 4 looks.
     scripted(lambda config, _: config["x"] + (-1) ** config["seed"])
     outcome = decide("x=0,1.39", "hydra.sweeper.max_seeds=8", "hydra.sweeper.seeds_per_round=1")
     assert (outcome.code, len(seeds_by_x()[0])) == (0, 8)
     assert "Undecided: 8 seeds each do not tell x=0 and x=1.39 apart" in outcome.err
+    assert verdicts() == {"x=0": "undecided", "x=1.39": None}
+    Path("s/sweep.json").unlink()
+    assert set(verdicts().values()) == {None, "better"}
 
 
 def test_lower_is_better_where_the_metric_says_so(decide, scripted):
     scripted(noisy, "cost", higher_is_better=False)
-    assert "Decided: x=0 is the best" in decide("x=9,0").err
+    assert "Decided: x=0 is the best" in decide("x=9,0", "hydra.sweeper.max_seeds=5").err
 
 
 def test_a_resume_goes_on_with_the_rounds(cli, job, decide, scripted):
@@ -97,13 +109,14 @@ def test_a_resume_goes_on_with_the_rounds(cli, job, decide, scripted):
         return noisy(config, epoch)
 
     scripted(killed_in_the_second_round)
-    assert "holdover resume s --trust\n" in decide("x=18.5,20").err
+    options = ["x=18.5,20", "epochs=1"]
+    assert "holdover resume s --trust\n" in decide(*options).err
     assert "start a new sweep" in cli("resume", "s", "--trust", "epochs=9").refusal()
     requests = scripted(noisy)
     assert "Decided: x=20" in cli("resume", "s", "--trust", "device=cpu").err
     assert min(request.config["seed"] for request in requests) == 6
     assert {request.config["device"] for request in requests} == {"cpu"}
-    decide("x=18.5,20", "run_dir=unbroken")
+    decide(*options, "run_dir=unbroken")
     assert seeds_by_x() == seeds_by_x("unbroken")
     again = cli("resume", "s", "--trust")
     assert "Running" not in again.err
@@ -112,10 +125,10 @@ def test_a_resume_goes_on_with_the_rounds(cli, job, decide, scripted):
 
 def test_a_divergence_is_a_result_and_a_crash_is_tried_again(cli, decide, scripted):
     def diverging(config, epoch):
-        return DIVERGED if config["x"] == 50 else noisy(config, epoch)
+        return DIVERGED if (config["x"], epoch) == (50, 2) else noisy(config, epoch)
 
     scripted(lambda c, epoch: "out of memory" if c["seed"] == 2 else diverging(c, epoch))
-    outcome = decide("x=0,9,50")
+    outcome = decide("x=0,9,50", "hydra.sweeper.max_seeds=8")
     assert outcome.code == 1
     assert "Decided" not in outcome.err
     scripted(diverging)
@@ -123,8 +136,13 @@ def test_a_divergence_is_a_result_and_a_crash_is_tried_again(cli, decide, script
     assert outcome.code == 0
     assert "Decided: x=9 is the best" in outcome.err
     assert "0 of 5  failed" in outcome.err
-    decision = json.loads(Path("s/sweep.json").read_text())["decision"]
-    assert (decision["metric"], decision["winner"]) == ("score", "1")
+    assert verdicts() == {"x=0": "worse", "x=9": None, "x=50": "undecided"}
+
+
+def test_compare_agrees_with_a_sweep_that_really_trains(decide):
+    outcome = decide("bonus=0,50", "epochs=1", "hydra.sweeper.max_seeds=5")
+    assert "Decided: bonus=50 is the best, and leads by 50 in score" in outcome.err
+    assert verdicts() == {"bonus=0": "worse", "bonus=50": None}
 
 
 @pytest.mark.parametrize(
@@ -137,8 +155,9 @@ def test_a_divergence_is_a_result_and_a_crash_is_tried_again(cli, decide, script
         ("x=0,1 hydra.sweeper.max_seeds=3", "at least min_seeds"),
         ("x=0,1 hydra.sweeper.min_seeds=2 hydra.sweeper.max_seeds=3", "could never decide"),
         ("x=0,1 hydra.sweeper.seeds_per_round=0", "hydra.sweeper.seeds_per_round"),
+        ("x=0,1 +data.fold=0", "data.split_seed"),
         ("x=range(1000)", "the limit is 10,000"),
-        ("x=0,1 hydra.sweep.subdir=${x}", "two jobs would write"),
+        ("x=0,1 hydra.sweeper.max_seeds=5 hydra.sweep.subdir=${x}", "two jobs would write"),
     ],
 )
 def test_a_mistake_costs_one_line(decide, mistake, named):

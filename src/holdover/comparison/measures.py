@@ -142,7 +142,8 @@ def _no_best(name: str, runs: list[RunLog]) -> str:
 def _reducer(name: str, reduce: str, higher: bool) -> Callable[[RunLog], float | None]:
     def of_run(run: RunLog) -> float | None:
         rows = [row for row in run.rows if name in row]
-        if not rows or run.short_of_budget:
+        # To a sweep that decides by itself, a run that diverged has no score.
+        if not rows or run.short_of_budget or (run.failed and run.sequential):
             return None
         # An earlier value must not stand in for a run that diverged at the end.
         finite = [row for row in rows[-1 if reduce == "last" else 0 :] if abs(row[name]) < _HUGE]

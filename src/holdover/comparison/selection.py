@@ -79,7 +79,7 @@ def _leader(groups: list[Group]) -> Group | None:
     means = {}
     for group in groups:
         scores = [
-            (run.values(test.metric) or [math.nan])[-1]
+            (math.nan if run.failed else (run.values(test.metric) or [math.nan])[-1])
             * (1 if run.directions.get(test.metric, True) else -1)
             for run in group.runs
             if (test := run.sequential)

@@ -13,7 +13,10 @@ from holdover.sweeps.plan import Job, SweepFolder, SweepPlan
 
 # These say where and how a job runs, and so are all that a sweep in rounds lets a resume change.
 _WHERE = re.compile(r"devices?|profile|checkpoint\..*|data\.(path|labels|masks)")
-_PLAIN_SETTING = re.compile(r"hydra/sweeper|hydra\.(sweeper|sweep|job\.config)\..*|(?!hydra\b).*")
+# Other settings of Hydra's, and the overrides in `hydra.sweeper.params`, can make it import code.
+_PLAIN_SETTING = re.compile(
+    r"hydra/sweeper|hydra\.(sweeper\.(?!params)|sweep\.|job\.config\.).*|(?!hydra\b).*"
+)
 _RESOLVER = re.compile(r"\$\{(?![\w.]+\})")  # any ${...} but a plain reference to another key
 
 

@@ -40,9 +40,12 @@ class Composer:
     config groups, and jobs that differ from that one only in values have those written into it.
     """
 
-    def __init__(self, overrides: Sequence[str], config_dir: Path | None) -> None:
-        user_code.allow_imports_from(path for path in (config_dir, Path.cwd()) if path)
-        self.overrides, self.config_dir = list(overrides), config_dir
+    def __init__(
+        self, overrides: Sequence[str], config_dir: Path | None, *, trust: bool = True
+    ) -> None:
+        if trust:
+            user_code.allow_imports_from(path for path in (config_dir, Path.cwd()) if path)
+        self.overrides, self.config_dir, self.trust = list(overrides), config_dir, trust
         self.hydra = hydra_for_sweeps(config_dir)
         with one_line_errors():
             lines = for_hydra(overrides, self.hydra, sweep=True)

@@ -47,11 +47,10 @@ class Choice(Section):
 
 
 class Decision(Section):
-    """The state of `until_decided`. `compare` reads its metric, level and winner."""
+    """The state of `until_decided`. `compare` reads its metric and level."""
 
     metric: str | None  # known after the first round
     level: Probability  # the p-value from which a difference counts
-    winner: str | None  # the folder of the winning choice's first job
     looks: list[Count] = Field(min_length=1)  # the seeds of a choice after each round
     choices: list[Choice]
 

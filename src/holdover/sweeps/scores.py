@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from holdover.errors import RunError
 from holdover.runs.folder import RunFolder
 from holdover.runs.metrics import Metric, directions, main_metric
+from holdover.sweeps.plan import Job, SweepFolder
 
 
 def metric_of(run: RunFolder) -> Metric | None:
@@ -38,3 +39,8 @@ def curve(run: RunFolder, metric: Metric | None) -> dict[int, float]:
 def score(run: RunFolder, metric: Metric | None) -> float:
     """The metric's last value, or NaN if there is none."""
     return next(reversed(curve(run, metric).values()), math.nan)
+
+
+def scores_of(sweep: SweepFolder, jobs: Iterable[Job], metric: Metric | None) -> list[float]:
+    """A job that has failed scores NaN, since what it logged before that would flatter it."""
+    return [math.nan if job.failure else score(sweep.run(job), metric) for job in jobs]

@@ -19,7 +19,7 @@ from holdover.sweeps.composing import Composer, refuse_folders
 from holdover.sweeps.grid import check_size, lines_of
 from holdover.sweeps.plan import BEST, Job, Search, SearchSettings, SweepFolder, SweepPlan, Trial
 from holdover.sweeps.sampling import RANDOM_TRIALS, ask, dimension
-from holdover.sweeps.scores import common_metric, curve, score
+from holdover.sweeps.scores import common_metric, curve, scores_of
 
 _NOT_STORED = ("run_dir=", "hydra.sweep.dir=", "hydra/launcher=", "hydra.launcher.")
 
@@ -27,8 +27,8 @@ _NOT_STORED = ("run_dir=", "hydra.sweep.dir=", "hydra/launcher=", "hydra.launche
 class Searcher:
     """Turns Optuna's samples into jobs."""
 
-    def __init__(self, composer: Composer, *, trust: bool = True) -> None:
-        self._composer, self._trust = composer, trust
+    def __init__(self, composer: Composer) -> None:
+        self._composer = composer
         swept = [item for item in composer.arguments if item.is_sweep_override()]
         self._space = {item.key_or_group: dimension(item) for item in swept}
         if "seed" in self._space:
@@ -47,7 +47,7 @@ class Searcher:
         """Refuses if the config files no longer give the trials that the search has run."""
         assert plan.search
         config_dir = Path(plan.config_dir) if plan.config_dir else None
-        searcher = cls(Composer(plan.search.overrides, config_dir), trust=trust)
+        searcher = cls(Composer(plan.search.overrides, config_dir, trust=trust))
         params = {trial.folder: trial.params for trial in plan.search.trials}
         for number, job in enumerate(plan.jobs):
             if job.folder in params and not job.failure:
@@ -133,7 +133,7 @@ class Searcher:
 
     def _checked(self, job: Job, amendments: Sequence[str]) -> Job:
         """Values that are valid alone may not be valid together. Such a trial fails at once."""
-        user_code.require_trust(job.config, Path("the search"), trust=self._trust)
+        user_code.require_trust(job.config, Path("the search"), trust=self._composer.trust)
         try:
             return amended(job, amendments)
         except UserError as error:
@@ -155,11 +155,11 @@ def conclusion(sweep: SweepFolder, plan: SweepPlan) -> str | None:
     ]
     tried = {trial.folder for trial in trials}
     fresh = [job for job in plan.jobs if job.folder not in tried]
-    if scores := list(filter(math.isfinite, (score(sweep.run(job), metric) for job in fresh))):
+    if scores := list(filter(math.isfinite, scores_of(sweep, fresh, metric))):
         mean, low, high = estimate(scores)
         interval = "" if low is None else f" (95% interval {low:.4g} to {high:.4g})"
         lines.append(
-            f"On {len(fresh)} fresh seed{'s' * (len(fresh) > 1)} it is {mean:.4g}{interval}."
+            f"On {len(scores)} fresh seed{'s' * (len(scores) > 1)} it is {mean:.4g}{interval}."
         )
     if failed := sum(bool(job.failure) for job in fresh):
         lines.append(f"It failed on {failed} of the {len(fresh)} fresh seeds.")

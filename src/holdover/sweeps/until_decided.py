@@ -16,7 +16,7 @@ from holdover.sweeps import sequential
 from holdover.sweeps.composing import Composer
 from holdover.sweeps.grid import check_size, grid
 from holdover.sweeps.plan import Choice, Decision, JobCount, SweepFolder, SweepPlan
-from holdover.sweeps.scores import common_metric, score
+from holdover.sweeps.scores import common_metric, scores_of
 from holdover.sweeps.sequential import Standing
 
 _REPEATS = ("seed", "data.split_seed", "data.fold")  # compare pools runs that differ in these
@@ -47,11 +47,12 @@ def first_round(composer: Composer) -> SweepPlan:
     as_given = composer.jobs(choices)
     if len(labels := [job.label for job in as_given]) > len(set(labels)):
         raise UserError(f"{max(labels, key=labels.count)} is listed twice; give each choice once")
+    for job in as_given:
+        _refuse_changing_folds(job.config.get("data"))
     jobs = composer.on_seeds(choices, as_given[0].config.get("seed"), settings.max_seeds)
     decision = Decision(
         metric=None,
         level=level,
-        winner=None,
         looks=looks,
         choices=[
             Choice(label=label, folders=[job.folder for job in jobs[i :: len(choices)]])
@@ -73,8 +74,7 @@ def next_round(sweep: SweepFolder, plan: SweepPlan) -> SweepPlan:
     wanted = {
         f for choice, count in zip(choices, counts, strict=True) for f in choice.folders[:count]
     }
-    winner = None if standing.winner is None else choices[standing.winner].folders[0]
-    decision = plan.decision.model_copy(update={"metric": metric and metric.name, "winner": winner})
+    decision = plan.decision.model_copy(update={"metric": metric and metric.name})
     jobs = [*plan.jobs, *(job for job in plan.reserve if job.folder in wanted)]
     reserve = [job for job in plan.reserve if job.folder not in wanted]
     return plan.model_copy(update={"jobs": jobs, "reserve": reserve, "decision": decision})
@@ -106,6 +106,15 @@ def conclusion(sweep: SweepFolder, plan: SweepPlan) -> str | None:
     return f"{table(rows, '<>><')}\n{answer}"
 
 
+def _refuse_changing_folds(data: object) -> None:
+    """Folds of several splits share their data, so they are not the independent runs we test."""
+    if isinstance(data, dict) and data.get("fold") is not None and data.get("split_seed") is None:
+        raise UserError(
+            "data.fold: each seed would get other folds, and until_decided cannot count those; "
+            "give data.split_seed too, or sweep the folds in a grid"
+        )
+
+
 def _design(settings: DecisionSettings, choices: int) -> tuple[list[int], float]:
     if settings.max_seeds < settings.min_seeds:
         raise UserError(
@@ -125,10 +134,10 @@ def _results(
     sweep: SweepFolder, plan: SweepPlan
 ) -> tuple[Metric | None, list[list[float]], Standing]:
     assert plan.decision
-    runs = {job.folder: sweep.run(job) for job in plan.jobs}
-    metric = common_metric(runs.values())
+    jobs = {job.folder: job for job in plan.jobs}
+    metric = common_metric(map(sweep.run, plan.jobs))
     scores = [
-        [score(runs[folder], metric) for folder in choice.folders if folder in runs]
+        scores_of(sweep, (jobs[folder] for folder in choice.folders if folder in jobs), metric)
         for choice in plan.decision.choices
     ]
     higher = metric is None or metric.higher_is_better

@@ -11,7 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import holdover.report.training
 from holdover.tasks import IterationLog, Metric, RunConfig, Setup, State, Task, TaskSpec
+
+if "pytest" not in sys.modules:  # As in the tests' own process, no time goes into drawing curves.
+    holdover.report.training.draw_curves = lambda *_: None
 
 
 class Config(RunConfig):
