@@ -74,9 +74,21 @@ def build(config: SortingConfig, context: tasks.Context) -> tasks.Setup:
     )
 
 
+class SortingRun(tasks.Run):
+    def inference(self) -> tasks.Inference:
+        """This is all that `holdover export` needs to write an ONNX file."""
+        model = Sorter(self.config.width)
+        return tasks.Inference(
+            lambda variables, digits: {"logits": model.apply(variables, digits)},
+            examples=np.random.default_rng(0).integers(DIGITS, size=(4, self.config.length)),
+            input="digits",
+        )
+
+
 TASK = tasks.TaskSpec(
     config=SortingConfig,
     build=build,
+    run=SortingRun,
     metrics=(tasks.Metric("val_sorted", higher_is_better=True),),
     eval_keys=("test_cases",),
 )

@@ -54,6 +54,7 @@ def pytest_configure(config):
         jax.config.update("jax_compilation_cache_dir", compiled)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     os.environ.pop("HYDRA_FULL_ERROR", None)
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true")
 
 
 class Outcome(NamedTuple):

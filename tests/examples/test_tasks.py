@@ -5,6 +5,7 @@ import signal
 
 import forked
 import numpy as np
+import onnxruntime
 import pytest
 
 import holdover
@@ -32,6 +33,10 @@ def test_the_sorting_task_learns_and_gets_every_command(sweep, examples, cli, mo
     assert scores["test_sorted"] == run.metrics.test_sorted.iloc[-1]
     assert run.evaluate("test_cases=3")["test_sorted"] * 3 in (2, 3)
     assert "places" in cli("inspect", run.path, "--trust").out
+    assert cli("export", run.path, "--trust", "--out", "sorter.onnx").code == 0
+    session = onnxruntime.InferenceSession("sorter.onnx")
+    (exported,) = session.run(None, {"digits": np.int32([[3, 1, 4, 1, 5, 9]])})
+    np.testing.assert_allclose(exported, logits, atol=1e-4)
     row = json.loads(cli("compare", sweep, "--format", "json").out)[0]
     assert (row["value"], row["runs"]) == ("val_sorted", 2)
     monkeypatch.setattr("holdover.machine.bench.limits.SECONDS", 0.005)

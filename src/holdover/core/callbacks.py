@@ -12,14 +12,15 @@ from holdover.core.task import Predictions, Results, State
 from holdover.errors import RunError, StopTraining, UserError, blame
 from holdover.runs.folder import Row
 
-Callback = Callable[..., State | None]  # of (state, row), and by name of `history` and `fresh`
+Callback = Callable[..., State | None]  # of (state, row), and of what it asks for by name
 MetricFunction = Callable[[np.ndarray, np.ndarray], float]  # of (outputs, labels)
 
 
 def check_callback(callback: Any, name: str) -> None:
     """Finds a wrong signature before training, and not after the first epoch."""
     try:
-        inspect.signature(callback).bind("state", "row", **_wanted(callback, history=0, fresh=0))
+        offered = _wanted(callback, history=0, fresh=0, run_dir=0)
+        inspect.signature(callback).bind("state", "row", **offered)
     except TypeError as error:
         raise UserError(f"{name}: must be a function of (state, row): {error}") from error
 

@@ -53,6 +53,7 @@ class EpochEnd:
             counted | scores | means | self.clock.read(),
             history=tuple(map(dict, earlier)) if plan.callbacks else (),
             fresh=lambda: self.task.init(seed_for(plan.seed, "fresh state", epoch)),
+            run_dir=self.report.path,
         )
         if is_scored and any(map(operator.is_not, scored_arrays, jax.tree.leaves(state.model))):
             scores = self._evaluate(state.model, epoch, final=is_last)

@@ -26,7 +26,7 @@ class Reporter:
         move_bar: Callable[[float], None],
     ) -> None:
         self._folder, self.rows, self._epochs = folder, rows, epochs
-        self._events, self._move_bar = events, move_bar
+        self.path, self._events, self._move_bar = folder.path, events, move_bar
         self._main_metrics = folder.info()["main_metrics"]
         own = folder.config().get("metrics") or {}
         self._on_the_line = {*self._main_metrics, *own, *(f"val_{name}" for name in own)}
