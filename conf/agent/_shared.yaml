@@ -1,16 +1,21 @@
 hidden: [256, 256]
+critic_hidden: null  # the critics' own widths; null: as hidden
+critics: null        # null: 1 for ddpg, and 2 for the others
+activation: null     # relu, leaky_relu, elu, gelu, silu, mish or tanh; null: relu
 normalize: true      # standardise observations by their running statistics
-layer_norm: false    # after each hidden layer
+layer_norm: false    # before each activation
+actor: null          # {_target_: module.Class} for your own Flax module
+critic: null
 gamma: 0.99
 tau: 0.005           # how far the targets move in an update: 1 - polyak
 policy_delay: 1      # critic updates for each update of the actor and the targets
 target_clip: null    # [low, high] for the TD target
-value_floor: false   # raise a relabelled TD target to what its own episode achieved
-action_l2: 0.0
-action_noise: 0.1    # exploration, as a share of half the action range
+value_floor: false   # raise a relabelled TD target to the return that its own episode achieved
+action_l2: 0.0       # the weight of the mean squared action in the actor's loss
+action_noise: 0.1    # the deviation of the exploration noise, where actions span -1 to 1
 random_actions: 0.0  # the chance of a uniform random action
-random_hold: 1.0     # for how many steps, on average, that choice and its action hold
-imitate_for: 0       # updates in which the actor also repeats what led the achieved goal to move
+random_hold: 1.0     # for how many steps, on average, that choice and its action are held
+imitate_for: 0       # updates in which the actor also clones actions that moved the achieved goal
 actor_lr: null       # null: schedule.base_lr
 critic_lr: null
 critic_loss: null    # {_target_: module.function} for your own

@@ -9,7 +9,7 @@ env:
 
 replay:
   capacity: 1_000_000
-  her: none         # future, final, episode or none
+  her: none         # future, final, episode, none, or {_target_: module.function} for your own
   k: null           # relabelled transitions for each real one; null: 4
   info_bytes: null  # room for each step's info; null: as much as compute_reward needs
   moved_weight: null  # draw episodes whose achieved goal moved this many times as often

@@ -11,29 +11,48 @@ from jax.typing import ArrayLike
 
 @dataclass(frozen=True)
 class Optimizer:
-    """An optax transformation built for a rate of 1, and the schedule that scales its updates.
+    """The config's `optimizer` and `schedule`, as a run hands them to an algorithm.
 
-    The two are apart because optax counts each transformation's own calls, which would put an
-    actor that is updated every second step half-way through the schedule at the end of the run.
+    The two are kept apart because optax counts each transformation's own calls, which would leave
+    an actor that is updated every second step half-way through the schedule when the run ends.
+
+    Args:
+        transform: An optax transformation that was built for a rate of 1.
+        schedule: The rate at each update, which scales the transformation's updates.
+        horizon: The run's planned number of updates. A run that goes on holds its final rate.
+        scale: A factor on the whole schedule.
+        base_lr: The rate that the schedule was built from.
     """
 
     transform: optax.GradientTransformation
     schedule: optax.Schedule
-    horizon: int  # the run's planned updates; a run that goes on holds its final rate
+    horizon: int
     scale: float = 1.0
+    base_lr: float = 1.0
 
     def rate(self, step: ArrayLike) -> jax.Array:
+        """The learning rate of update number `step`, counted from 0."""
         return self.scale * jnp.asarray(self.schedule(jnp.minimum(step, self.horizon - 1)))
 
-    def scaled(self, factor: float) -> Self:
-        return replace(self, scale=self.scale * factor)
+    def at_rate(self, lr: float | None) -> Self:
+        """The same optimiser and schedule with `lr` in place of `base_lr`. None keeps that."""
+        return replace(self, scale=lr / self.base_lr) if lr else self
 
     def init(self, params: Any) -> optax.OptState:
+        """The optimiser's first state for `params`."""
         return self.transform.init(params)
 
     def apply(
         self, params: Any, grads: Any, state: optax.OptState, step: ArrayLike
     ) -> tuple[Any, optax.OptState]:
+        """Takes one step, and returns the new parameters and the optimiser's new state.
+
+        Args:
+            params: The parameters so far.
+            grads: The loss's gradient with respect to them.
+            state: The optimiser's state so far.
+            step: The number of updates that the run has made, which sets the rate.
+        """
         updates, state = self.transform.update(grads, state, params)
         return optax.apply_updates(params, optax.tree.scale(self.rate(step), updates)), state
 

@@ -13,7 +13,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import holdover
 from holdover.core.randomness import seed_for
-from holdover.rl import environments
+from holdover.rl.envs import environments
 
 
 @pytest.fixture(scope="module")

@@ -30,8 +30,8 @@ class Counting(gym.Env):
         return self.state, 1.0, over and self.length % 2 == 1, over and self.length % 2 == 0, {}
 
 
-class Faulty(Counting):
-    """Goes wrong on the training step named by $FAULT, as in "kill 25"."""
+class Faults:
+    """Goes wrong on the training step named by $FAULT, as in "SIGKILL 25"."""
 
     steps = 0
 
@@ -50,6 +50,10 @@ class Faulty(Counting):
                 case name:
                     os.kill(os.getpid(), getattr(signal, name))
         return observation, reward, *rest
+
+
+class Faulty(Faults, Counting):
+    pass
 
 
 class Probe(gym.Env):
@@ -110,6 +114,10 @@ class Line(gym.Env):
         return (abs(achieved_goal - desired_goal).sum(-1) < 0.15) - 1.0
 
 
+class FaultyLine(Faults, Line):
+    pass
+
+
 class NumpyLine(Line):
     def compute_reward(self, achieved_goal, desired_goal, info):
         return -(np.linalg.norm(achieved_goal - desired_goal, axis=-1) >= 0.15).astype(float)
@@ -140,5 +148,5 @@ class EndingLine(Line):
 
 for env in (Counting, Faulty, Probe):
     gym.register(f"{env.__name__}-v0", env)
-for env in (Line, NumpyLine, RowLine, InfoLine, EndingLine):
+for env in (Line, FaultyLine, NumpyLine, RowLine, InfoLine, EndingLine):
     gym.register(f"{env.__name__}-v0", env, max_episode_steps=8)

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from holdover.rl.hindsight import goal_offsets
-from holdover.rl.replay import Replay
-from holdover.rl.sum_tree import SumTree
+from holdover.rl.envs.spaces import Part, Spaces
+from holdover.rl.hindsight.samplers import SAMPLERS, ReplaySteps
+from holdover.rl.replay.ring import Replay
+from holdover.rl.replay.sum_tree import SumTree
 
 CAPACITY, CHUNK, DRAWS = 37, 8, 4000  # one shape of each, so that each function compiles once
 
@@ -30,10 +31,10 @@ def histories(rng, replay):
         length = rng.integers(1, rng.choice([4, CAPACITY, 2 * CAPACITY]))
         for start in range(0, length, CHUNK):
             t = np.arange(start, start + CHUNK, dtype=np.int32)
-            reward, favour = np.float32(100 * episode + t), np.float32(1 + t % 3)
+            reward, weight = np.float32(100 * episode + t), np.float32(1 + t % 3)
             chunk = blank._replace(reward=reward, earlier=t, later=np.int32(length - 1 - t))
             replay = add(
-                replay, chunk._replace(favour=favour), np.int32(min(CHUNK, length - start))
+                replay, chunk._replace(sampling_weight=weight), np.int32(min(CHUNK, length - start))
             )
         model.extend(range(100 * episode, 100 * episode + length))
         yield replay, list(model)
@@ -65,7 +66,9 @@ ALLOWED = {
 
 @jax.jit
 def sources_by_strategy(replay, slots):
-    offsets = {name: goal_offsets(name, replay, slots, jax.random.key(0)) for name in ALLOWED}
+    spaces = Spaces((Part(("achieved_goal",), (1,), "float32"),), (1,), (-1,), (1,))
+    steps = ReplaySteps(replay, slots, spaces)
+    offsets = {name: SAMPLERS[name](steps, jax.random.key(0))[1] for name in ALLOWED}
     return {name: (slots + offset) % replay.capacity for name, offset in offsets.items()}
 
 

@@ -1,16 +1,19 @@
+from functools import cache
+
 import pytest
 
 from holdover.config.compose import compose
 from holdover.config.schema import validate
-from holdover.core.clock import Clock
 from holdover.tasks import Context
 from holdover.tasks.reinforce import SPEC
+from holdover.tasks.reinforce.collecting import Played
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def task_of(tiny, my_envs):
     """Builds the Task of the tiny run, with more overrides."""
 
+    @cache
     def build(*overrides):
         config = validate(SPEC.config, compose([*tiny, "env.max_episode_steps=null", *overrides]))
         return SPEC.build(config, Context()).task
@@ -20,9 +23,13 @@ def task_of(tiny, my_envs):
 
 @pytest.fixture
 def collected():
-    """A task's state after it has collected one cycle's steps."""
+    """A task's first state, or another, after it has collected one cycle's steps."""
 
-    def collect(task):
-        return task.advance(task.init(0), Clock())[0]
+    def collect(task, state=None):
+        state, collector = state or task.init(0), task.collector
+        explorer = collector.explorer(state.model)
+        return collector.store(
+            state, collector.collect(explorer, Played(0, 0), task.steps_per_cycle)
+        )
 
     return collect

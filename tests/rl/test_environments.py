@@ -1,10 +1,15 @@
+import re
+
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 
+import holdover
 from holdover import UserError
-from holdover.rl import environments
-from holdover.rl.spaces import Spaces
+from holdover.rl import Spaces
+from holdover.rl.envs import environments
+from holdover.rl.envs.repeatability import warn_unless_repeatable
 
 ACTIONS = spaces.Box(-1, 1, (1,))
 
@@ -39,9 +44,62 @@ def test_nested_observations_become_one_vector_alone_or_in_a_batch():
         (ACTIONS, spaces.Discrete(2), "continuous"),
         (ACTIONS, spaces.Box(0, 5, (1,), int), "continuous"),
         (ACTIONS, spaces.Box(-np.inf, 1, (1,)), "unbounded"),
+        (ACTIONS, spaces.Box(-np.finfo("f").max, np.finfo("f").max, (1,)), "unbounded"),
+        (ACTIONS, spaces.Box(np.float32([-1, -1e10]), np.float32([1, 0])), "unbounded"),
         (spaces.Text(5), ACTIONS, "no fixed size"),
     ],
 )
 def test_spaces_that_no_agent_can_use_are_refused(observations, actions, reason):
     with pytest.raises(UserError, match=reason):
         Spaces.of(observations, actions)
+
+
+def pendulum():
+    return gym.make("Pendulum-v1")
+
+
+class Unseeded(gym.Env):
+    """One step from a start that is a coin's toss, by a generator that the seed does not reach."""
+
+    observation_space = action_space = ACTIONS
+
+    def __init__(self):
+        self.tosses = iter([0, 0, 0, 1] * 99)
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([next(self.tosses)]), {}
+
+    def step(self, action):
+        return np.float32([0]), 0.0, True, False, {}
+
+
+@pytest.mark.parametrize(
+    ("make", "named"),
+    [
+        (
+            lambda: gym.wrappers.NormalizeObservation(pendulum()),
+            "NormalizeObservation observations",
+        ),
+        (
+            lambda: gym.wrappers.ClipReward(gym.wrappers.NormalizeReward(pendulum()), -9, 9),
+            "NormalizeReward rewards",
+        ),
+        (lambda: gym.wrappers.TimeLimit(Unseeded(), 5), "Unseeded observations"),
+        (lambda: gym.wrappers.FrameStackObservation(pendulum(), 2), None),
+    ],
+)
+def test_what_keeps_an_environment_from_repeating_is_named(make, named, caplog):
+    env = make()
+    warn_unless_repeatable(env, Spaces.of(env.observation_space, env.action_space))
+    found = re.findall(r"env: (\w+) does not repeat .* gave other ([^.]+)", caplog.text)
+    assert [" ".join(words) for words in found] == ([named] if named else [])
+
+
+def test_training_eval_and_resume_each_say_that_an_environment_does_not_repeat(tiny, caplog):
+    def env():
+        return gym.wrappers.NormalizeObservation(pendulum())
+
+    run = holdover.train(*(s for s in tiny if not s.startswith("env.id")), env=env)
+    run.evaluate()
+    assert holdover.resume(run, "epochs=3", env=env).epoch == 3
+    assert caplog.text.count("NormalizeObservation does not repeat from its seed") == 3

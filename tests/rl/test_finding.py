@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from holdover.rl.environments import Episode, play
+from holdover import rl
+from holdover.rl.driver import Driver
+from holdover.rl.envs.environments import Episode, play
+from holdover.rl.hindsight.wrappers import Imitation, ValueFloor
 
 KEY = jax.random.key(0)
 LINE = ("env.id=Line-v0", "replay.her=future", "agent.gamma=0.5", "agent.normalize=false")
@@ -35,21 +38,23 @@ def test_only_the_steps_before_a_move_are_imitated_and_ever_less(task_of):
     task = task_of(*LINE)
     state = holding(task, [0, 0, 0.1, 0.5, 0.5], [3, 3, 3.1], [5, 5, 5, 6])
     leads = np.array([1, 1, 0, 0, 0, 0, 1, 1, 0])
+    sample = jax.jit(task.cycle.sample)
     for step, weight in (0, 100), (50, 100 / 4), (100, 0), (300, 0):
         learning = state.trainer.learning.replace(step=jnp.int32(step))
         later = state.replace(trainer=state.trainer.replace(learning=learning))
-        batch, slots = jax.jit(task.cycle.sample)(later, KEY)
+        batch, slots = sample(later, KEY)
         assert_allclose(batch.imitation, weight * leads[slots])
 
 
 def test_imitation_aims_at_three_times_the_action_beside_any_actor_loss(task_of):
-    task = task_of(*LINE, "agent=ddpg", "schedule.base_lr=0.02", "agent.imitate_for=1e6")
-    learner = task.cycle.learner
-    indifferent = replace(learner.agent, actor_loss=lambda nets, batch, key: (0 * batch.reward, {}))
-    cycle = replace(task.cycle, learner=replace(learner, agent=indifferent), updates=300)
+    task = task_of(*LINE, "agent=ddpg", "schedule.base_lr=0.02", "agent.imitate_for=0")
+    agent, spaces = task.cycle.driver.algorithm.inner, task.cycle.driver.spaces
+    indifferent = replace(agent, actor_loss=lambda nets, batch, key: (0 * batch.reward, {}))
+    imitating = Imitation.of(indifferent, task.cycle.hindsight, updates=10**6)
+    cycle = replace(task.cycle, driver=Driver(imitating, spaces), updates=300)
     state, *_ = jax.jit(cycle.learn)(holding(task, [0, 0, 1]), np.uint32(0))
     at_the_start = jnp.float32([0, 9, 0])
-    assert learner.model.apply(state.model, at_the_start)[0] == pytest.approx(0.6, abs=0.03)
+    assert jax.jit(agent.model.apply)(state.model, at_the_start)[0] == pytest.approx(0.6, abs=0.03)
 
 
 def test_the_floor_is_the_return_of_the_walk_to_a_relabelled_goal(task_of):
@@ -66,15 +71,18 @@ def test_with_a_dense_reward_jitter_is_no_move_and_no_floor_outlasts_an_episode(
     task = task_of(*LINE)
     replay = holding(task, [0, 1e-6, 1e-6, 4], [3, 3, 3.00001]).replay
     her = replace(task.cycle.hindsight, reward=lambda a, b, _: jnp.exp(-abs(a - b)[:, 0]))
-    assert her.leads_to_a_move(replay, jnp.arange(5)).tolist() == [1, 1, 0, 0, 0]
+    assert jax.jit(her.leads_to_a_move)(replay, jnp.arange(5)).tolist() == [1, 1, 0, 0, 0]
     rows = replay.take(jnp.arange(2))._replace(reward=jnp.ones(2), terminated=jnp.arange(2) > 0)
-    assert her.value_floor(rows, jnp.array([2, 2]), gamma=0.5).tolist() == [0.25, -np.inf]
+    assert jax.jit(ValueFloor(rl.ddpg(gamma=0.5), her).floor)(rows, jnp.array([2, 2])).tolist() == [
+        0.25,
+        -np.inf,
+    ]
 
 
 @pytest.mark.parametrize(("pushes", "length"), [(0, 3), (2, 5), (8, 8)])
 def test_patience_cuts_an_episode_once_the_goal_has_stood_still(pushes, length, task_of):
-    task = task_of("env.id=Line-v0")
-    env, spaces = task.testers._envs[0], task.cycle.learner.model.spaces
+    task = task_of(*LINE)
+    env, spaces = task.testers._envs[0], task.cycle.driver.spaces
 
     def policy(_, step):
         return (np.float32([step < pushes]),) * 2

@@ -3,24 +3,30 @@ import jax
 import numpy as np
 import pytest
 
-from holdover.rl import environments, goal_rules
-from holdover.rl.spaces import Spaces
+from holdover import UserError
+from holdover.rl import Spaces
+from holdover.rl.envs import environments
+from holdover.rl.hindsight.rules import hindsight_for
+from holdover.rl.hindsight.samplers import future
 
 FETCH = ["FetchReach-v4", "FetchPush-v4", "FetchPickAndPlace-v4", "FetchSlide-v4"]
 HER = ("replay.her=future", "rl.steps_per_cycle=300")
 
 
 def relabelled(task, state, count=2000):
-    her, slots = task.cycle.hindsight, state.replay.draw(jax.random.key(0), count)
-    rows, _ = jax.jit(her.sample)(state.replay, slots, state.trainer.endings, jax.random.key(1))
-    goals = rows.observation[:, her.spaces.locate("desired_goal")[1]]
-    return jax.device_get((rows, her.achieved(rows), goals, state.replay.take(slots)))
+    @jax.jit
+    def sample(state):
+        her, slots = task.cycle.hindsight, state.replay.draw(jax.random.key(0), count)
+        rows, _ = her.sample(state.replay, slots, state.trainer.endings, jax.random.key(1))
+        return rows, her.achieved(rows), her.desired(rows), state.replay.take(slots)
+
+    return jax.device_get(sample(state))
 
 
 def rules_of(env):
     spaces = Spaces.of(env.observation_space, env.action_space)
     probe = environments.probe(env, spaces)
-    return goal_rules.hindsight_for(env, spaces, probe, strategy="future", k=4, info_bytes=None)
+    return hindsight_for(env, spaces, probe, sampler=future, k=4, info_bytes=None)
 
 
 def calls_the_host(her):
@@ -83,3 +89,16 @@ def test_only_a_reward_that_cannot_be_traced_calls_the_host(my_envs):
 def test_a_wrapper_that_changes_only_the_steps_reward_gets_a_warning(my_envs, caplog):
     rules_of(gym.wrappers.TransformReward(my_envs.Line(), lambda reward: 10 * reward))
     assert "different rewards" in caplog.text
+
+
+def test_goals_of_several_arrays_are_refused_as_such(my_envs):
+    """FrankaKitchen has one array for each of its tasks."""
+
+    def nested(observation):
+        return {key: {"kettle": x, "microwave": x} for key, x in observation.items()}
+
+    line = my_envs.Line()
+    parts = {key: gym.spaces.Dict(each) for key, each in nested(line.observation_space).items()}
+    with pytest.raises(UserError, match=r"several arrays \(kettle, microwave\)") as refusal:
+        rules_of(gym.wrappers.TransformObservation(line, nested, gym.spaces.Dict(parts)))
+    assert "experiment=gym" not in str(refusal.value)

@@ -1,3 +1,7 @@
+from dataclasses import replace
+from functools import cache
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,20 +12,16 @@ from scipy import integrate, optimize, stats
 
 import holdover
 from holdover import rl, schedules
-from holdover.optimizers import Optimizer
-from holdover.rl.learner import Learner
 from holdover.rl.losses import squared_td_error, squashed_gaussian
-from holdover.rl.networks import ActorCritic
-from holdover.rl.spaces import Spaces
 
 KEY = jax.random.key(0)
+SPACES = rl.Spaces.of(Box(-1, 1, (1,)), Box(1, 5, (1,)))
 
 
 def learner_of(agent, transform=None, schedule=None):
-    spaces = Spaces.of(Box(-1, 1, (1,)), Box(1, 5, (1,)))
-    model = ActorCritic(spaces, (), agent.critics, agent.stochastic, normalize=False)
-    optimizer = Optimizer(transform or optax.sgd(1.0), schedule or schedules.fixed(0.1), 100)
-    return Learner(agent, model, optimizer, base_lr=0.1)
+    schedule = schedule or schedules.fixed(0.1)
+    optimizer = rl.Optimizer(transform or optax.sgd(1.0), schedule, 100, base_lr=0.1)
+    return replace(agent, hidden=(), normalize=False, spaces=SPACES, optimizer=optimizer)
 
 
 def linear(weights, bias):
@@ -55,7 +55,7 @@ def literal_nets(agent):
 )
 def test_the_td_target_on_literal_values(agent, targets):
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
-        found = literal_nets(agent).td_target(batch_of([1.0, 1.0], [False, True]), KEY)
+        found = jax.jit(literal_nets(agent).td_target)(batch_of([1.0, 1.0], [False, True]), KEY)
     assert found.tolist() == targets
 
 
@@ -67,25 +67,33 @@ def test_the_critic_loss_sums_each_critics_squared_error():
 
 def test_target_smoothing_differs_by_row_and_is_clipped():
     nets = literal_nets(rl.td3(gamma=1.0, target_noise=0.2, target_noise_clip=0.3))
-    noise = nets.td_target(batch_of([0.0] * 4000), KEY) - 4
+    noise = np.asarray(jax.jit(nets.td_target)(batch_of([0.0] * 4000), KEY)) - 4
     assert (noise.min(), noise.max()) == pytest.approx((-0.3, 0.3), abs=1e-6)
     assert (abs(noise) > 0.2).mean() == pytest.approx(2 * stats.norm.sf(1), abs=0.03)
 
 
 def test_the_squashed_density_is_the_change_of_variables_and_survives_saturation():
-    action, log_prob = squashed_gaussian(jnp.full((5, 2), 0.3), jnp.full((5, 2), -0.5), KEY)
+    draw = jax.jit(squashed_gaussian)
+    action, log_prob = draw(np.full((5, 2), 0.3), np.full((5, 2), -0.5), KEY)
     action = np.asarray(action, float)
     expected = stats.norm(0.3, np.exp(-0.5)).logpdf(np.arctanh(action)) - np.log(1 - action**2)
     np.testing.assert_allclose(log_prob, expected.sum(1), atol=1e-4)
-    assert jnp.isfinite(squashed_gaussian(jnp.full(1, 80.0), jnp.zeros(1), KEY)[1])
+    assert np.isfinite(draw(np.full((5, 2), 80.0), np.zeros((5, 2)), KEY)[1]).all()
+
+
+@cache
+def compiled(learner):
+    quickly = {"xla_backend_optimization_level": 0}
+    first = jax.jit(lambda: learner.init(KEY, SPACES), compiler_options=quickly)()
+    return first, jax.jit(learner.update, compiler_options=quickly)
 
 
 def updated(learner, batch, steps=1):
-    variables, learning = learner.init(KEY)
-    history, update = [(variables["params"], learning)], jax.jit(learner.update)
+    first, update = compiled(learner)
+    history = [first]
     for _ in range(steps):
         history.append(update(*history[-1], batch, KEY)[:2])
-    return history
+    return jax.device_get([(variables["params"], state) for variables, state in history])
 
 
 def largest_change(one, other):
@@ -147,13 +155,16 @@ def test_each_agent_learns_the_true_values_of_a_probe_environment(agent, tiny, m
         "schedule=cosine",
         "schedule.base_lr=0.005",
     )
-    model, states = run.model.bind(run.variables), np.eye(4)
+    states = np.eye(4)
     alpha = run.config.agent.get("alpha", 0.0)
     if agent == "sac_auto":
         alpha = np.exp(run.params["log_alpha"])
     bonus = 0.5 * alpha * highest_entropy()
-    values = model.q(model.inputs(states), jnp.full((4, 1), -0.5))  # the action 2
-    for critic in values:
+
+    def of_the_action_2(model):
+        return model.q(model.inputs(states), np.full((4, 1), -0.5))
+
+    for critic in jax.jit(nn.apply(of_the_action_2, run.model))(run.variables):
         np.testing.assert_allclose(critic, [1, 0.5 + bonus, (1 + bonus) / 0.5, -1], atol=0.04)
     assert run.act(states[3]) == pytest.approx(4, abs=0.25)
 

@@ -180,6 +180,7 @@ def build_optimizer(
         _own_transform(section, objects) if isinstance(section, Custom) else _transform(section),
         _own_schedule(schedule, objects) if isinstance(schedule, Custom) else _schedule(schedule),
         schedule.horizon,
+        base_lr=schedule.base_lr,
     )
 
 

@@ -1,6 +1,44 @@
-"""Off-policy agents, and what a loss of your own is given. The submodules are internal."""
+"""Off-policy agents, and the parts that an agent of your own is built from.
 
-from holdover.rl.agents import Agent, ddpg, sac, sac_auto, td3
-from holdover.rl.losses import Batch, Networks
+docs/agents.md shows how to use them. The submodules are internal.
+"""
 
-__all__ = ["Agent", "Batch", "Networks", "ddpg", "sac", "sac_auto", "td3"]
+from holdover.optimizers import Optimizer
+from holdover.rl.algorithm import Algorithm, Batch
+from holdover.rl.envs.spaces import Spaces
+from holdover.rl.hindsight.samplers import ReplaySteps
+from holdover.rl.learner import Learner, Learning
+from holdover.rl.losses import Loss, Networks
+from holdover.rl.networks import MLP
+
+# isort: split
+# The agents come last, because they import the names above from here, as a user's file does.
+from holdover.rl.agents.ddpg import DDPG
+from holdover.rl.agents.sac import SAC
+from holdover.rl.agents.sac_auto import SACAuto
+from holdover.rl.agents.td3 import TD3
+
+# isort: split
+from holdover.rl.agent import Agent, ddpg, sac, sac_auto, td3
+
+__all__ = [
+    "DDPG",
+    "MLP",
+    "SAC",
+    "TD3",
+    "Agent",
+    "Algorithm",
+    "Batch",
+    "Learner",
+    "Learning",
+    "Loss",
+    "Networks",
+    "Optimizer",
+    "ReplaySteps",
+    "SACAuto",
+    "Spaces",
+    "ddpg",
+    "sac",
+    "sac_auto",
+    "td3",
+]

@@ -1,7 +1,9 @@
-"""The one update that every agent uses."""
+"""The actor-critic algorithm that the built-in agents specialise."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -13,162 +15,274 @@ from jaxtyping import Array, PRNGKeyArray
 from holdover.core.task import Variables
 from holdover.errors import UserError
 from holdover.optimizers import Optimizer
-from holdover.rl import imitation
-from holdover.rl.agents import Agent
-from holdover.rl.losses import Batch, Loss, Networks, alpha_loss
-from holdover.rl.networks import ActorCritic
+from holdover.rl import settings
+from holdover.rl.algorithm import Batch, Logs, PerSample
+from holdover.rl.envs.spaces import Spaces
+from holdover.rl.losses import Loss, Networks, checked_loss, squared_td_error, squashed_gaussian
+from holdover.rl.networks import MLP, ActorCritic, Template
 
-Params = dict[str, Any]
-Totals = dict[str, tuple[Array, Array]]
+LOSSES, NETWORKS = ("critic_loss", "actor_loss"), ("actor", "critic")
 
 
 class Learning(struct.PyTreeNode):
-    """What learning carries beside the parameters."""
+    """A `Learner`'s state.
+
+    Args:
+        step: The number of updates so far.
+        targets: The parameters of the target networks.
+        optimizer: The optimiser's state for each entry of `params`.
+    """
 
     step: Array
-    targets: Params
+    targets: dict[str, Any]
     optimizer: dict[str, optax.OptState]
 
 
-@dataclass(frozen=True)
-class Learner:
-    agent: Agent
-    model: ActorCritic
-    optimizer: Optimizer
-    base_lr: float
+@dataclass(frozen=True, kw_only=True)
+class Learner(ABC):
+    """An `Algorithm` with an actor, critics and target networks.
 
-    def init(self, key: PRNGKeyArray) -> tuple[Variables, Learning]:
-        blank = jnp.zeros(self.model.spaces.observation_size)
+    A subclass gives `actor_loss` and `next_value`, and may override any other method.
+
+    Args:
+        hidden: The widths of the hidden layers.
+        critic_hidden: Those of the critics, where they differ from the actor's.
+        critics: The number of critics.
+        activation: relu, leaky_relu, elu, gelu, silu, mish or tanh.
+        layer_norm: Whether a LayerNorm precedes each activation.
+        normalize: Whether observations are standardised by their running statistics.
+        stochastic: Whether the actor is a squashed Gaussian. Then it has no target network.
+        actor: Your own Flax module, or its class, which maps observations to `outputs` numbers.
+        critic: Your own Flax module, or its class, which takes observations and actions.
+        actor_loss: `loss(nets, batch, key)`, which returns one value a sample and extras to log.
+        critic_loss: The critics' loss, with the same arguments and results.
+        gamma: The discount factor.
+        tau: How far the target networks move towards the live ones in an update: 1 - polyak.
+        policy_delay: The critics' updates for each update of the actor and the targets.
+        target_clip: The (low, high) to which the TD target is clipped.
+        action_l2: The weight of the mean squared action in the actor's loss.
+        action_noise: The deviation of the exploration noise, where actions span -1 to 1.
+        random_actions: The probability of a uniformly random action.
+        random_hold: For how many steps, on average, that choice and its action are held.
+        actor_lr: The actor's rate in place of `schedule.base_lr`, on the same schedule.
+        critic_lr: The critics' rate in place of `schedule.base_lr`, on the same schedule.
+        spaces: The environment's spaces, which the run fills in.
+        optimizer: The config's optimiser and schedule, which the run fills in.
+        dtype: What the networks compute in, which the run fills in.
+    """
+
+    hidden: tuple[int, ...] = (256, 256)
+    critic_hidden: tuple[int, ...] | None = None
+    critics: int = 1
+    activation: str = "relu"
+    layer_norm: bool = False
+    normalize: bool = True
+    stochastic: bool = False
+    actor: Any = None
+    critic: Any = None
+
+    actor_loss: Loss
+    critic_loss: Loss = squared_td_error
+    gamma: float = 0.99
+    tau: float = 0.005
+    policy_delay: int = 1
+    target_clip: tuple[float, float] | None = None
+    action_l2: float = 0.0
+
+    action_noise: float = 0.1
+    random_actions: float = 0.0
+    random_hold: float = 1.0
+
+    actor_lr: float | None = None
+    critic_lr: float | None = None
+
+    spaces: Spaces = None  # type: ignore[assignment]
+    optimizer: Optimizer = None  # type: ignore[assignment]
+    dtype: str | None = None
+
+    def __post_init__(self) -> None:
+        given = {field.name: getattr(self, field.name) for field in fields(self)}
+        for name in LOSSES:
+            if given[name] is None:  # A config's null means the class's own loss.
+                given[name] = getattr(type(self), name, None)
+            if not callable(given[name]):
+                raise UserError(f"agent.{name}: must be a function, not {given[name]!r}")
+        for name, value in settings.checked(given).items():
+            object.__setattr__(self, name, value)
+        if self.critic is not None and self.critic_hidden is not None:
+            raise UserError("agent.critic_hidden has no effect beside agent.critic; leave it null")
+
+    @abstractmethod
+    def next_value(
+        self, target: Networks, observation: Array, action: Array, log_prob: Array, key: Array
+    ) -> PerSample:
+        """The value of the next observations, which the TD target discounts.
+
+        Args:
+            target: The target networks.
+            observation: The next observations, normalised.
+            action: What the actor does there.
+            log_prob: That action's log-probability.
+            key: Randomness for this method alone.
+        """
+
+    def entropy_weight(self, params: Mapping[str, Any]) -> Array | float:
+        """What a loss reads as `nets.alpha`, given the current `params`."""
+        return 0.0
+
+    def other_params(self) -> dict[str, Any]:
+        """The first values of any parameters beside the networks', by name."""
+        return {}
+
+    def update_others(
+        self, variables: Variables, state: Learning, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[dict[str, Any], Learning, dict[str, Array]]:
+        """Returns the next `other_params`, the state and logs. It runs beside the actor's step."""
+        return {}, state, {}
+
+    @cached_property
+    def model(self) -> ActorCritic:
+        """The normaliser, the actor and the critics, as one Flax module."""
+        dtype = self.dtype or "float32"
+
+        def template(part: str, hidden: tuple[int, ...], outputs: int) -> Template:
+            given = getattr(self, part) or MLP(hidden, outputs, self.activation, self.layer_norm)
+            return Template.of(given, outputs, dtype, part)
+
+        actor = template("actor", self.hidden, self.spaces.action_size * (1 + self.stochastic))
+        hidden = self.hidden if self.critic_hidden is None else self.critic_hidden
+        critic = template("critic", hidden, 1)
+        return ActorCritic(
+            self.spaces, actor, critic, self.critics, self.stochastic, self.normalize
+        )
+
+    def init(self, key: PRNGKeyArray, spaces: Spaces) -> tuple[Variables, Learning]:
+        blank = jnp.zeros(spaces.observation_size)
         variables = {"batch_stats": {}, **self.model.init(key, blank, method="touch_all")}
-        params = variables["params"]
-        if self.agent.learn_alpha:
-            params["log_alpha"] = jnp.log(jnp.float32(self.agent.alpha))
-        slow = ("critic",) if self.agent.stochastic else ("actor", "critic")
+        params = variables["params"] = variables["params"] | self.other_params()
+        with_targets = ("critic",) if self.stochastic else ("actor", "critic")
         return variables, Learning(
             step=jnp.int32(0),
-            targets={part: jax.tree.map(jnp.copy, params[part]) for part in slow},
+            targets={part: jax.tree.map(jnp.copy, params[part]) for part in with_targets},
             optimizer={part: self.optimizer.init(params[part]) for part in params},
         )
 
-    def optimizer_of(self, part: str) -> Optimizer:
-        """A part's own rate takes the place of base_lr, and follows the same schedule."""
-        agent = self.agent
-        rate = {"actor": agent.actor_lr, "critic": agent.critic_lr, "log_alpha": agent.alpha_lr}
-        return self.optimizer.scaled((rate[part] or self.base_lr) / self.base_lr)
+    def act(self, variables: Variables, observation: Array, key: PRNGKeyArray | None) -> Array:
+        rngs = {"params": jax.random.key(0) if key is None else key}  # Dropout falls back on it.
+        model = self.model.bind(variables, rngs=rngs)
+        mean, log_std = model.policy(model.inputs(observation))
+        if key is None or log_std is None:
+            return jnp.tanh(mean)
+        return squashed_gaussian(mean, log_std, key)[0]
+
+    def observe(self, variables: Variables, observations: Array, weights: Array) -> Variables:
+        _, moved = self.model.apply(
+            variables, observations, weights, method="observe", mutable="batch_stats"
+        )
+        return {**variables, **moved}
 
     def update(
-        self, params: Params, learning: Learning, batch: Batch, key: PRNGKeyArray
-    ) -> tuple[Params, Learning, Totals, Array]:
-        """One step of the critics; and of the actor, alpha and the targets when they are due.
-
-        Also gives each sample's absolute TD error before it, as a mean over the critics.
-        """
+        self, variables: Variables, state: Learning, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[Variables, Learning, Logs, PerSample]:
+        """One step of the critics; and of the actor and the targets when they are due."""
+        inputs = self.model.bind(variables).inputs
+        batch = batch._replace(
+            observation=inputs(batch.observation), next_observation=inputs(batch.next_observation)
+        )
         critic_key, actor_key = jax.random.split(key)
-        before = self._nets(params, learning)
-        q, target = before.q(batch.observation, batch.action), before.td_target(batch, critic_key)
+        nets = self._networks("critic", variables, state, critic_key)
+        q, target = nets.q(batch.observation, batch.action), nets.td_target(batch, critic_key)
 
         def critic_loss(nets: Networks, batch: Batch, key: PRNGKeyArray) -> Any:
-            # XLA merges the loss's `q` with ours, but no work that follows a random draw.
-            nets = replace(nets, _known=(batch, key, target))
-            return _checked(self.agent.critic_loss(nets, batch, key), "critic", batch)
+            # Reuse the TD target: XLA cannot deduplicate it, because it depends on sampled noise.
+            return self.critic_loss(replace(nets, _known=(batch, key, target)), batch, key)
 
-        params, learning, totals = self._descend(
-            "critic", critic_loss, params, learning, batch, critic_key
+        variables, state, logs = self.descend(
+            "critic", critic_loss, self.critic_lr, variables, state, batch, critic_key
         )
-        operands = (params, learning, batch, actor_key)
-        if self.agent.policy_delay == 1:
-            params, learning, more = self._improve_policy(*operands)
-        else:
-            shapes = jax.eval_shape(self._improve_policy, *operands)[2]
-            skipped = (params, learning, jax.tree.map(jnp.zeros_like, shapes))
-            due = (learning.step + 1) % self.agent.policy_delay == 0
-            params, learning, more = jax.lax.cond(
-                due, lambda: self._improve_policy(*operands), lambda: skipped
-            )
-        totals = _join(totals, more, {"q_mean": _total(q)})
-        return (
-            params,
-            learning.replace(step=learning.step + 1),
-            totals,
-            abs(q - target[None]).mean(0),
-        )
+        variables, state, actor_logs = self._update_actor_if_due(variables, state, batch, actor_key)
+        logs = _joined(logs, actor_logs, {"q_mean": q})
+        return variables, state.replace(step=state.step + 1), logs, abs(q - target[None]).mean(0)
 
-    def _improve_policy(
-        self, params: Params, learning: Learning, batch: Batch, key: PRNGKeyArray
-    ) -> tuple[Params, Learning, Totals]:
-        new, learning, totals = self._descend(
-            "actor", self._actor_loss, params, learning, batch, key
-        )
-        if self.agent.learn_alpha:
-            # From the old actor and the same key, so that XLA runs the actor once for both.
-            tuned, learning, more = self._descend(
-                "log_alpha", alpha_loss, params, learning, batch, key
-            )
-            new, totals = (
-                {**new, "log_alpha": tuned["log_alpha"]},
-                _join(totals, {"alpha": more["alpha"]}),
-            )
-        live = {part: new[part] for part in learning.targets}
-        targets = optax.incremental_update(live, learning.targets, self.agent.tau)
-        return new, learning.replace(targets=targets), totals
-
-    def _actor_loss(
-        self, nets: Networks, batch: Batch, key: PRNGKeyArray
-    ) -> tuple[Array, dict[str, Array]]:
-        losses, extras = _checked(self.agent.actor_loss(nets, batch, key), "actor", batch)
-        if batch.imitation is not None:
-            action, _ = nets.act(batch.observation, key)
-            losses += batch.imitation * imitation.error(action, batch.action)
-        return losses, extras
-
-    def _descend(
+    def descend(
         self,
         part: str,
         loss: Loss,
-        params: Params,
-        learning: Learning,
+        lr: float | None,
+        variables: Variables,
+        state: Learning,
         batch: Batch,
         key: PRNGKeyArray,
-    ) -> tuple[Params, Learning, Totals]:
-        """One optimiser step on `params[part]`."""
+    ) -> tuple[Variables, Learning, dict[str, Any]]:
+        """One optimiser step on one entry of `params`. Returns the variables, the state and logs.
+
+        Args:
+            part: The entry's name.
+            loss: What to descend. Its values are weighted by `batch.weight`, and averaged.
+            lr: The rate in place of `schedule.base_lr`, or None.
+            variables: The variables so far.
+            state: The state so far.
+            batch: A batch whose observations are normalised.
+            key: The loss's randomness.
+        """
+        params, nets = variables["params"], self._networks(part, variables, state, key)
 
         def objective(own: Any) -> tuple[Array, Mapping[str, Array]]:
-            losses, extras = loss(self._nets({**params, part: own}, learning), batch, key)
+            result = loss(replace(nets, params={**params, part: own}), batch, key)
+            losses, extras = checked_loss(result, part, batch)
             return jnp.mean(batch.weight * losses), extras
 
         (value, extras), grads = jax.value_and_grad(objective, has_aux=True)(params[part])
-        own, moments = self.optimizer_of(part).apply(
-            params[part], grads, learning.optimizer[part], learning.step
+        own, moments = self.optimizer.at_rate(lr).apply(
+            params[part], grads, state.optimizer[part], state.step
         )
         return (
-            {**params, part: own},
-            learning.replace(optimizer={**learning.optimizer, part: moments}),
-            _join({f"{part}_loss": _total(value)}, {n: _total(x) for n, x in extras.items()}),
+            {**variables, **nets._moved_statistics(batch), "params": {**params, part: own}},
+            state.replace(optimizer={**state.optimizer, part: moments}),
+            _joined({f"{part}_loss": value}, extras),
         )
 
-    def _nets(self, params: Params, learning: Learning) -> Networks:
-        return Networks(self.agent, self.model, params, learning.targets)
+    def _update_actor_if_due(
+        self, variables: Variables, state: Learning, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[Variables, Learning, dict[str, Any]]:
+        def update() -> tuple[Variables, Learning, dict[str, Any]]:
+            new, after, logs = self.descend(
+                "actor", self.actor_loss, self.actor_lr, variables, state, batch, key
+            )
+            # The old actor and the same key let XLA run the actor once for both steps.
+            others, after, more = self.update_others(variables, after, batch, key)
+            params = new["params"] | others
+            live = {part: params[part] for part in state.targets}
+            targets = optax.incremental_update(live, state.targets, self.tau)
+            totals = {name: total_of(value) for name, value in _joined(logs, more).items()}
+            return {**new, "params": params}, after.replace(targets=targets), totals
+
+        if self.policy_delay == 1:
+            return update()
+        no_logs = jax.tree.map(jnp.zeros_like, jax.eval_shape(update)[2])
+        is_due = (state.step + 1) % self.policy_delay == 0
+        return jax.lax.cond(is_due, update, lambda: (variables, state, no_logs))
+
+    def _networks(self, part: str, variables: Variables, state: Learning, key: Array) -> Networks:
+        return Networks(
+            self,
+            self.model,
+            variables["params"],
+            state.targets,
+            _buffers=variables,
+            _training=part,
+            _dropout_key=key,
+        )
 
 
-def _checked(result: Any, part: str, batch: Batch) -> tuple[Array, dict[str, Array]]:
-    """A wrong shape would broadcast against the weights in silence."""
-    shape = batch.weight.shape
-    match result:
-        case (losses, dict() as extras) if jnp.shape(losses) == shape:
-            return losses, extras
-    found = jax.tree.map(jnp.shape, result)
-    raise UserError(
-        f"agent.{part}_loss must return (one value a sample, a dict of extras), "
-        f"with shapes ({shape}, {{...}}), not {found}"
-    )
+def total_of(logged: Any) -> tuple[Array, Array]:
+    """One entry of an update's logs, as a (sum, count)."""
+    total, count = logged if isinstance(logged, tuple) else (logged, 1)
+    return jnp.mean(total, dtype=jnp.float32), jnp.float32(count)
 
 
-def _total(values: Array) -> tuple[Array, Array]:
-    return jnp.mean(values, dtype=jnp.float32), jnp.float32(1)
-
-
-def _join(*groups: Totals) -> Totals:
-    names = [name for group in groups for name in group]
+def _joined(*logs: Mapping[str, Any]) -> dict[str, Any]:
+    names = [name for group in logs for name in group]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise UserError(f"agent: a loss logs the extra `{twice}`, which is taken; rename it")
-    return {name: total for group in groups for name, total in group.items()}
+    return {name: value for group in logs for name, value in group.items()}

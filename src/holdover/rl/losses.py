@@ -1,93 +1,109 @@
-"""The agents' losses, and what a loss is given.
-
-A loss is `loss(nets, batch, key) -> (one value a sample, extras to log)`.
-"""
+"""The networks that a `Learner` hands to its losses, and the critic's usual loss."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
+from holdover.errors import UserError
+from holdover.rl.algorithm import Actions, Batch, Observations, PerSample
 from holdover.rl.networks import ActorCritic
-
-if TYPE_CHECKING:
-    from holdover.rl.agents import Agent
-
-PerSample = Float[Array, " batch"]
-Observations = Float[Array, "batch observation"]
-Actions = Float[Array, "batch action"]
-
-
-class Batch(NamedTuple):
-    """Transitions as a loss sees them: relabelled, normalised, with actions in [-1, 1]."""
-
-    observation: Observations
-    action: Actions
-    reward: PerSample
-    next_observation: Observations
-    terminated: Bool[Array, " batch"]  # false at a time limit, which must still bootstrap
-    weight: PerSample  # the learner applies it; a loss need not
-    imitation: PerSample | None = None  # likewise: how much the actor is to repeat this action
-    floor: PerSample | None = None  # a return that is known to be within reach
 
 
 @dataclass(frozen=True)
 class Networks:
-    """An agent's networks, bound to their parameters."""
+    """An agent's networks, bound to their parameters.
 
-    agent: "Agent"
+    The network whose loss is being computed runs in training mode, and all others out of it.
+
+    Args:
+        agent: The `Learner`, whose attributes are the agent's settings.
+        params: The parameters of the `actor` and the `critic`, and any others.
+        target_params: Those of the target networks.
+    """
+
+    agent: Any
     _model: ActorCritic
     params: Mapping[str, Any]
     target_params: Mapping[str, Any]
-    _known: tuple[Batch, PRNGKeyArray, PerSample] | None = None  # a `td_target`, and its arguments
+    _known: tuple[Batch, PRNGKeyArray, PerSample] | None = None  # A TD target and its arguments.
+    _buffers: Mapping[str, Any] = field(default_factory=dict)  # Flax's other collections.
+    _training: str | None = None
+    _dropout_key: PRNGKeyArray | None = None
 
     @property
     def alpha(self) -> Array | float:
-        """The weight of entropy; 0 for a deterministic actor."""
-        return jnp.exp(self.params["log_alpha"]) if self.agent.learn_alpha else self.agent.alpha
+        """The weight of the entropy, which is 0 for a deterministic actor."""
+        return self.agent.entropy_weight(self.params)
 
     @property
     def target(self) -> "Networks":
-        """The same with the slow copies: of the critics, and of a deterministic actor."""
-        return replace(self, params={**self.params, **self.target_params}, _known=None)
+        """The same with the target critics and, for a deterministic actor, the target actor."""
+        key = None if self._dropout_key is None else jax.random.fold_in(self._dropout_key, 1)
+        params = {**self.params, **self.target_params}
+        return replace(self, params=params, _known=None, _training=None, _dropout_key=key)
 
     def q(
         self, observation: Observations, action: Actions, count: int | None = None
     ) -> Float[Array, "critics batch"]:
-        return self._apply("q", observation, action, count)
+        """Each critic's value.
+
+        Args:
+            observation: Normalised observations, as in a loss's batch.
+            action: Actions in [-1, 1].
+            count: How many of the critics to run, from the first; None runs all.
+        """
+        return self._apply("critic", observation, action, count)[0]
 
     def act(self, observation: Observations, key: PRNGKeyArray) -> tuple[Actions, PerSample]:
-        """The actor's action and its log-probability, which is 0 for a deterministic actor."""
-        mean, log_std = self._apply("policy", observation)
+        """The actor's action and its log-probability, which is 0 for a deterministic actor.
+
+        Args:
+            observation: Normalised observations, as in a loss's batch.
+            key: The randomness of a stochastic actor's draw.
+        """
+        (mean, log_std), _ = self._apply("actor", observation)
         if log_std is None:
             return jnp.tanh(mean), jnp.zeros(mean.shape[:-1])
         return squashed_gaussian(mean, log_std, key)
 
     def td_target(self, batch: Batch, key: PRNGKeyArray) -> PerSample:
-        """r + gamma * (min Q'(s', a') - alpha * log pi(a'|s')). No gradient passes through it.
+        """The reward plus gamma times the agent's `next_value`. No gradient passes through it.
 
-        With one critic and no entropy it is DDPG's (Lillicrap et al. 2016), with smoothing
-        TD3's (Fujimoto et al. 2018), and with entropy SAC's (Haarnoja et al. 2018).
+        Args:
+            batch: The batch that the loss was given.
+            key: The randomness of the next action.
         """
         if self._known and self._known[0] is batch and self._known[1] is key:
             return self._known[2]
-        agent, (action_key, noise_key) = self.agent, jax.random.split(key)
+        agent, (action_key, value_key) = self.agent, jax.random.split(key)
         action, log_prob = self.target.act(batch.next_observation, action_key)
-        if agent.target_noise:
-            action = add_noise(action, noise_key, agent.target_noise, agent.target_noise_clip)
-        value = self.target.q(batch.next_observation, action).min(0) - self.alpha * log_prob
-        target = batch.reward + agent.gamma * jnp.where(batch.terminated, 0.0, value)
-        if batch.floor is not None:
-            target = jnp.maximum(target, batch.floor)
+        value = agent.next_value(self.target, batch.next_observation, action, log_prob, value_key)
+        target = batch.bootstrap(value, agent.gamma)
         if agent.target_clip is not None:
             target = jnp.clip(target, *agent.target_clip)
         return jax.lax.stop_gradient(target)
 
-    def _apply(self, method: str, *arguments: Any) -> Any:
-        return self._model.apply({"params": self.params}, *arguments, method=method)
+    def _moved_statistics(self, batch: Batch) -> dict[str, Any]:
+        """`batch_stats` after the network that is in training has seen the batch."""
+        if self._training not in self._buffers.get("batch_stats", {}):
+            return {}
+        if self._training == "actor":
+            return self._apply("actor", batch.observation)[1]
+        return self._apply("critic", batch.observation, batch.action)[1]
+
+    def _apply(self, part: str, *arguments: Any) -> Any:
+        return self._model.apply(
+            {**self._buffers, "params": self.params},
+            *arguments,
+            train=part == self._training,
+            method={"actor": "policy", "critic": "q"}[part],
+            mutable="batch_stats",
+            rngs=self._dropout_key,  # Flax derives every stream from a lone key.
+        )
 
 
 Loss = Callable[[Networks, Batch, PRNGKeyArray], tuple[PerSample, Mapping[str, Array]]]
@@ -101,32 +117,16 @@ def squared_td_error(
     return jnp.square(errors).sum(0), {}
 
 
-def deterministic_policy_loss(
-    nets: Networks, batch: Batch, key: PRNGKeyArray
-) -> tuple[PerSample, dict[str, Array]]:
-    """-Q1(s, mu(s)): Silver et al. 2014."""
-    action, _ = nets.act(batch.observation, key)
-    value = nets.q(batch.observation, action, count=1)[0]
-    return nets.agent.action_l2 * jnp.square(action).mean(-1) - value, {}
-
-
-def soft_policy_loss(
-    nets: Networks, batch: Batch, key: PRNGKeyArray
-) -> tuple[PerSample, dict[str, Array]]:
-    """alpha * log pi(a|s) - min Q(s, a): Haarnoja et al. 2018."""
-    action, log_prob = nets.act(batch.observation, key)
-    value = nets.q(batch.observation, action).min(0) - nets.alpha * log_prob
-    return nets.agent.action_l2 * jnp.square(action).mean(-1) - value, {"entropy": -log_prob}
-
-
-def alpha_loss(
-    nets: Networks, batch: Batch, key: PRNGKeyArray
-) -> tuple[PerSample, dict[str, Array]]:
-    """Lowers alpha while the entropy is above its target, by default -1 for each action."""
-    _, log_prob = nets.act(batch.observation, key)
-    wanted = nets.agent.target_entropy
-    surplus = -log_prob - (-batch.action.shape[-1] if wanted is None else wanted)
-    return nets.params["log_alpha"] * surplus, {"alpha": jnp.asarray(nets.alpha)}
+def checked_loss(result: Any, part: str, batch: Batch) -> tuple[Array, dict[str, Array]]:
+    """Refuses losses of a wrong shape, which would broadcast against the weights in silence."""
+    shape = batch.weight.shape
+    match result:
+        case (losses, dict() as extras) if jnp.shape(losses) == shape:
+            return losses, extras
+    raise UserError(
+        f"agent.{part}_loss must return (one value a sample, a dict of extras), "
+        f"with shapes ({shape}, {{...}}), not {jax.tree.map(jnp.shape, result)}"
+    )
 
 
 def squashed_gaussian(mean: Array, log_std: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
@@ -136,8 +136,3 @@ def squashed_gaussian(mean: Array, log_std: Array, key: PRNGKeyArray) -> tuple[A
     log_slope = 2 * (jnp.log(2.0) - x - jax.nn.softplus(-2 * x))  # log(1 - tanh(x)^2), stably
     log_density = -0.5 * (noise**2 + jnp.log(2 * jnp.pi)) - log_std
     return jnp.tanh(x), (log_density - log_slope).sum(-1)
-
-
-def add_noise(action: Array, key: PRNGKeyArray, std: float, clip: float = jnp.inf) -> Array:
-    noise = jnp.clip(std * jax.random.normal(key, action.shape), -clip, clip)
-    return jnp.clip(action + noise, -1, 1)

@@ -1,8 +1,8 @@
-"""An agent's networks, as one Flax model. Inside it, actions lie in [-1, 1].
+"""An agent's networks, as one Flax model. Inside it, actions lie in [-1, 1]."""
 
-exploring.py has the actor again in NumPy, and a test holds the two together.
-"""
-
+import inspect
+import math
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,64 +12,125 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from holdover.core.task import Variables
+from holdover.core import modules
+from holdover.core.nnx import as_linen
+from holdover.errors import UserError, blame
 from holdover.layers import Normalizer
-from holdover.rl.spaces import Spaces
+from holdover.rl.envs.spaces import Spaces
 
-LOG_STD_RANGE = (-20.0, 2.0)
-MIN_STD, CLIP = 0.01, 5.0  # of the normaliser
-NORM_EPSILON = 1e-6
+ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "mish", "tanh")
+_LOG_STD_RANGE = (-20.0, 2.0)
 
 
 class MLP(nn.Module):
+    """The built-in actor and critic: dense layers on its inputs, joined along the last axis.
+
+    Args:
+        hidden: The width of each hidden layer.
+        outputs: The width of the last layer, which has no activation.
+        activation: The name of a function in `jax.nn`.
+        layer_norm: Whether a LayerNorm precedes each activation.
+        dtype: What the layers compute in. The result is float32.
+    """
+
     hidden: tuple[int, ...]
     outputs: int
-    dtype: DTypeLike
-    layer_norm: bool
+    activation: str = "relu"
+    layer_norm: bool = False
+    dtype: DTypeLike = "float32"
 
     @nn.compact
-    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        # Small first weights keep the first actions away from tanh's flat ends.
+    def __call__(self, *inputs: Float[Array, "*batch _"]) -> Float[Array, "*batch outputs"]:
+        x = jnp.concatenate(inputs, axis=-1)
+        # Small first weights keep the first actions away from the flat ends of tanh.
         init = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
         for index, width in enumerate(self.hidden):
             x = nn.Dense(width, kernel_init=init, dtype=self.dtype, name=f"hidden{index}")(x)
             if self.layer_norm:
-                x = nn.LayerNorm(NORM_EPSILON, dtype=self.dtype, name=f"norm{index}")(x)
-            x = nn.relu(x)
+                x = nn.LayerNorm(dtype=self.dtype, name=f"norm{index}")(x)
+            x = getattr(jax.nn, self.activation)(x)
         x = nn.Dense(self.outputs, kernel_init=init, dtype=self.dtype, name="output")(x)
         return x.astype(jnp.float32)
 
 
+@dataclass(frozen=True)
+class Template:
+    """A module to make copies of. As a field of a module, Flax would share its weights instead."""
+
+    module: nn.Module
+    outputs: int
+    part: str  # "actor" or "critic"
+
+    @classmethod
+    def of(cls, given: Any, outputs: int, dtype: DTypeLike, part: str) -> "Template":
+        """From a module, or from a class or function that makes one for a number of `outputs`."""
+        with blame(f"agent.{part}"):
+            is_maker = inspect.isroutine(given) or isinstance(given, type | partial)
+            if is_maker:
+                offered = {"outputs": outputs} | ({} if dtype == "float32" else {"dtype": dtype})
+                given = partial(given, **modules.wanted_by(given, offered))
+            module = as_linen(given)
+            module = module() if is_maker and module is given else module
+        if not isinstance(module, nn.Module):
+            raise UserError(f"agent.{part}: expected a Flax module, not {module!r}")
+        fields = modules.fields_of(module)
+        if "outputs" in fields:
+            module = module.clone(outputs=outputs)
+        if dtype != "float32":
+            if "dtype" not in fields:
+                raise UserError(f"precision: give your {part} a field `dtype`, or use fp32")
+            module = module.clone(dtype=dtype)
+        return cls(module, outputs, part)
+
+    def run(self, copy: nn.Module, *inputs: Array, train: bool) -> Array:
+        """Calls a copy on a batch with one leading axis, which is what most modules assume."""
+        if isinstance(copy, MLP):
+            return copy(*inputs)
+        *batch, _ = inputs[0].shape
+        rows = math.prod(batch)
+        result = modules.call(copy, *(x.reshape(rows, -1) for x in inputs), train=train)
+        found = jax.tree.map(jnp.shape, result)
+        if found != (rows, self.outputs) and (found, self.outputs) != ((rows,), 1):
+            raise UserError(
+                f"agent.{self.part} must return one array of shape (batch, outputs), "
+                f"here {(rows, self.outputs)}, not {found}"
+            )
+        return result.reshape(*batch, self.outputs).astype(jnp.float32)
+
+
+def _copy(module: Any, **placement: Any) -> Any:
+    """Also copies the modules in its fields, whose weights two critics would otherwise share."""
+    if not isinstance(module, nn.Module):
+        return module
+    return module.clone(**jax.tree.map(_copy, modules.fields_of(module)), **placement)
+
+
 class Critics(nn.Module):
-    hidden: tuple[int, ...]
+    template: Template
     count: int
-    dtype: DTypeLike
-    layer_norm: bool
 
     @nn.compact
-    def __call__(self, inputs: Array, action: Array, count: int | None) -> Array:
-        x = jnp.concatenate([inputs, action], axis=-1)
-        make = partial(MLP, self.hidden, 1, self.dtype, self.layer_norm)
-        critics = [make(name=f"q{k + 1}") for k in range(self.count)]
-        return jnp.stack([critic(x)[..., 0] for critic in critics[:count]])
+    def __call__(self, inputs: Array, action: Array, count: int | None, train: bool) -> Array:
+        names = [f"q{k + 1}" for k in range(self.count)][:count]
+        critics = [_copy(self.template.module, parent=self, name=name) for name in names]
+        values = [self.template.run(critic, inputs, action, train=train) for critic in critics]
+        return jnp.stack([value[..., 0] for value in values])
 
 
 class ActorCritic(nn.Module):
     """`apply(variables, observation)` gives the greedy action for a flat observation."""
 
     spaces: Spaces
-    hidden: tuple[int, ...]
+    actor_template: Template
+    critic_template: Template
     critics: int
     stochastic: bool
     normalize: bool
-    layer_norm: bool = False
-    dtype: DTypeLike = "float32"
 
     def setup(self) -> None:
-        outputs = self.spaces.action_size * (2 if self.stochastic else 1)
-        self.normalizer = Normalizer(min_std=MIN_STD, clip=CLIP)
-        self.actor = MLP(self.hidden, outputs, self.dtype, self.layer_norm)
-        self.critic = Critics(self.hidden, self.critics, self.dtype, self.layer_norm)
+        self.normalizer = Normalizer(min_std=0.01, clip=5.0)
+        self.actor = _copy(self.actor_template.module, parent=self, name=None)
+        self.critic = Critics(self.critic_template, self.critics)
 
     def __call__(self, observation: Float[Array, "*batch observation"]) -> Array:
         mean, _ = self.policy(self.inputs(observation))
@@ -82,30 +143,24 @@ class ActorCritic(nn.Module):
         if self.normalize:
             self.normalizer.update(observation, weights)
 
-    def policy(self, inputs: Array) -> tuple[Array, Array | None]:
-        """The mean before tanh and, for a stochastic actor, the log of its deviation."""
+    def policy(self, inputs: Array, train: bool = False) -> tuple[Array, Array | None]:
+        """The mean before tanh and, for a stochastic actor, the log of its standard deviation."""
+        outputs = self.actor_template.run(self.actor, inputs, train=train)
         if not self.stochastic:
-            return self.actor(inputs), None
-        mean, log_std = jnp.split(self.actor(inputs), 2, axis=-1)
-        return mean, jnp.clip(log_std, *LOG_STD_RANGE)
+            return outputs, None
+        mean, log_std = jnp.split(outputs, 2, axis=-1)
+        return mean, jnp.clip(log_std, *_LOG_STD_RANGE)
 
-    def q(self, inputs: Array, action: Array, count: int | None = None) -> Array:
-        """The values of the first `count` critics, or of all: [critics, *batch]."""
-        return self.critic(inputs, action, count)
+    def q(
+        self, inputs: Array, action: Array, count: int | None = None, train: bool = False
+    ) -> Float[Array, "critics *batch"]:
+        """The values of the first `count` critics, or of all."""
+        return self.critic(inputs, action, count, train)
 
     def rescale(self, action: Float[Array, "*batch action"]) -> Array:
-        """From [-1, 1] to the environment's own bounds and shape."""
-        bounds = (self.spaces.action_low, self.spaces.action_high)
-        low, high = (jnp.broadcast_to(jnp.array(bound), action.shape) for bound in bounds)
-        scaled = jnp.clip((low + high) / 2 + action * (high - low) / 2, low, high)
-        return scaled.reshape((*action.shape[:-1], *self.spaces.action_shape))
+        return self.spaces.rescale(action)
 
-    def touch_all(self, observation: Array) -> Array:
+    def touch_all(self, observation: Array, train: bool = False) -> Array:
         """Uses every part once, for `init`."""
         inputs = self.inputs(observation)
-        return self.q(inputs, self.policy(inputs)[0])
-
-
-@partial(jax.jit, static_argnums=0)
-def greedy_action(model: ActorCritic, variables: Variables, observation: Array) -> Any:
-    return model.apply(variables, observation)
+        return self.q(inputs, self.policy(inputs, train)[0], train=train)

@@ -2,10 +2,11 @@
 
 import logging
 
-from holdover.tasks import Metric, TaskSpec
+from holdover.tasks import Metric, TaskSpec, recorder
+from holdover.tasks.reinforce.agents import record_agent
 from holdover.tasks.reinforce.building import build
 from holdover.tasks.reinforce.config import ReinforceConfig
-from holdover.tasks.reinforce.parts import record_agent, record_env
+from holdover.tasks.reinforce.envs import record_env
 from holdover.tasks.reinforce.run import AgentRun
 
 _log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ SPEC = TaskSpec(
         Metric("actor_loss", higher_is_better=False),
     ),
     best_by=("success_rate", "return"),
-    objects={"agent": record_agent, "env": record_env},
+    objects={"agent": record_agent, "env": record_env, "replay.her": recorder()},
     run=AgentRun,
     on_new_fingerprint=_warn_of_new_env,
     resume_keys=("stop_at",),

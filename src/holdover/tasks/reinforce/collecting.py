@@ -1,6 +1,6 @@
 """Playing episodes with an agent: exploring ones for the replay, and greedy ones for its score."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,19 +9,19 @@ import gymnasium as gym
 import numpy as np
 
 from holdover.core.randomness import seed_for
-from holdover.core.task import State, Variables
+from holdover.core.task import Predictions, Results, State, Variables
 from holdover.errors import RunError
-from holdover.rl import infos
-from holdover.rl.cycle import Cycle, compiled
-from holdover.rl.environments import Episode, play
-from holdover.rl.exploring import Explorer
-from holdover.rl.networks import ActorCritic, greedy_action
-from holdover.rl.replay import Transitions
-from holdover.rl.simulators import Simulators
+from holdover.rl.cycle import Cycle
+from holdover.rl.envs import infos
+from holdover.rl.envs.environments import Episode, play
+from holdover.rl.envs.simulators import Simulators
+from holdover.rl.envs.spaces import Spaces
+from holdover.rl.exploring import Exploration, Explorer
+from holdover.rl.replay.ring import Transitions
 
-Outcome = tuple[float, float | None]  # an episode's return and success
+Outcome = tuple[float, float | None]  # An episode's return and success.
 
-CHUNK = 256  # episodes are stored in padded pieces of this many steps, so nothing recompiles
+CHUNK = 256  # Episodes are stored in padded chunks of this many steps, so nothing recompiles.
 
 
 class Played(NamedTuple):
@@ -39,10 +39,13 @@ class Collector:
     simulators: Simulators
     seed: int
     time_limit: int | None
+    exploration: Exploration
+    random_steps: int
     patience: int | None = None
 
     def explorer(self, model: Variables) -> Explorer:
-        return Explorer(self.cycle.learner.agent, self.cycle.learner.model, model)
+        act = self.cycle.compiled.snapshot(model)
+        return Explorer(act, self.exploration, self.cycle.driver.spaces)
 
     def collect(self, explorer: Explorer, played: Played, quota: int) -> list[Episode]:
         """Rounds of one whole episode a simulator, until the run has taken `quota` steps."""
@@ -59,23 +62,22 @@ class Collector:
         return episodes
 
     def store(self, state: State, episodes: Sequence[Episode]) -> State:
-        code = compiled(self.cycle)
         for episode in episodes:
             if (steps := len(episode.rewards)) > self.cycle.capacity:
                 raise RunError(f"replay.capacity: an episode of {steps} steps does not fit")
             rows = transitions(episode, self.cycle.info_bytes)
             ends = _taken(rows, np.array([0, -1]))
             for chunk, count in chunks(rows):
-                state = code.store(state, chunk, count, ends)
+                state = self.cycle.compiled.store(state, chunk, count, ends)
         return state
 
     def _explore(self, explorer: Explorer, played: Played, env: gym.Env, lane: int) -> Episode:
         reset_seed = seed_for(self.seed, "train episode", played.episodes + lane)
-        random_steps = (self.cycle.random_steps - played.steps) / len(self.simulators)
+        random_steps = (self.random_steps - played.steps) / len(self.simulators)
         policy = explorer.policy(np.random.default_rng([reset_seed, 1]), random_steps)
         return play(
             env,
-            self.cycle.learner.model.spaces,
+            explorer.spaces,
             policy,
             seed=reset_seed,
             limit=self.time_limit,
@@ -85,8 +87,8 @@ class Collector:
 
 
 def play_greedily(
-    model: ActorCritic,
-    variables: Variables,
+    act: Callable[[np.ndarray], Any],
+    spaces: Spaces,
     simulators: Simulators,
     seeds: Sequence[int],
     time_limit: int | None,
@@ -94,10 +96,10 @@ def play_greedily(
     """One greedy episode from each seed."""
 
     def greedy(observation: np.ndarray, _step: int) -> tuple[Any, Any]:
-        return (greedy_action(model, variables, observation),) * 2
+        return (act(observation),) * 2
 
     def outcome(env: gym.Env, index: int) -> Outcome:
-        episode = play(env, model.spaces, greedy, seed=seeds[index], limit=time_limit)
+        episode = play(env, spaces, greedy, seed=seeds[index], limit=time_limit)
         return episode.rewards.sum(), episode.success
 
     return simulators.play(outcome, len(seeds))
@@ -110,6 +112,14 @@ def scores_of(outcomes: Sequence[Outcome]) -> dict[str, float]:
     if any(success is not None for success in successes):
         return {"success_rate": float(np.mean([s or 0.0 for s in successes]))} | results
     return results
+
+
+def results_of(outcomes: Sequence[Outcome]) -> Results:
+    """The scores, and each episode's return and success (or NaN) for the user's metrics."""
+    returns, successes = np.array(outcomes, float).T
+    if "success_rate" in (scores := scores_of(outcomes)):
+        successes = np.nan_to_num(successes)
+    return {**scores, "val": Predictions(returns, successes)}
 
 
 def seeds_for_tests(seed: int, episodes: int, purpose: str = "test episode") -> list[int]:
@@ -135,7 +145,7 @@ def transitions(episode: Episode, info_bytes: int) -> Transitions:
 
 
 def chunks(rows: Transitions) -> Iterator[tuple[Transitions, int]]:
-    """Pieces of one size, and how many rows of each are real. The padding repeats the last row."""
+    """Chunks of one size, and how many rows of each are real. The padding repeats the last row."""
     length = len(rows.reward)
     for start in range(0, length, CHUNK):
         indices = np.minimum(np.arange(start, start + CHUNK), length - 1)

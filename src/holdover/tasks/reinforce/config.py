@@ -1,16 +1,26 @@
 """The keys of `task: reinforce`. conf/ has their defaults, and docs/rl.md their meaning."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    JsonValue,
+    SerializeAsAny,
+    create_model,
+    model_validator,
+)
 
 from holdover.config.common import Every, RunConfig
 from holdover.config.schema import (
     AnySection,
     Count,
+    Custom,
     Flag,
+    Given,
+    MissingKey,
     Natural,
-    NonNegative,
     Own,
     Positive,
     Probability,
@@ -18,61 +28,47 @@ from holdover.config.schema import (
     Section,
     one_of,
 )
+from holdover.errors import suggest
+from holdover.rl import settings
+from holdover.rl.agent import BUILT_IN, keys_of
+from holdover.rl.hindsight.samplers import SAMPLERS
+from holdover.rl.learner import LOSSES, NETWORKS
+
+# These keys are null in conf/, so that a user's agent which extends ours need not take them.
+NULL_MEANS_DEFAULT = ("critics", "critic_hidden", "activation", *NETWORKS)
 
 
-class Ddpg(Section):
-    name: str
-    hidden: tuple[Count, ...]
-    normalize: Flag
-    layer_norm: Flag
-    gamma: Probability
-    tau: Annotated[Probability, Field(gt=0)]
-    policy_delay: Count
-    target_clip: tuple[Real, ...] | None
-    value_floor: Flag = False
-    action_l2: NonNegative
-    action_noise: NonNegative
-    random_actions: Probability
-    random_hold: Annotated[Real, Field(ge=1)]
-    imitate_for: Natural = 0
-    actor_lr: Positive | None
-    critic_lr: Positive | None
-    critic_loss: Own | None
-    actor_loss: Own | None
-
-    @field_validator("critic_loss", "actor_loss", mode="before")
-    @classmethod
-    def _is_built_in_without_a_target(cls, loss: object) -> object:
-        """So that one sweep can hold both: `agent.critic_loss._target_=null,module.name`."""
-        return None if isinstance(loss, dict) and loss.get("_target_", "") is None else loss
-
-    @field_validator("target_clip")
-    @classmethod
-    def _is_a_range(cls, bounds: tuple[float, ...] | None) -> tuple[float, ...] | None:
-        if bounds is not None and not (len(bounds) == 2 and bounds[0] < bounds[1]):
-            raise ValueError(f"must be [low,high] with low below high, not {list(bounds)}")
-        return bounds
+def part_section(entries: Any) -> Custom | None:
+    """A `_target_` of null is the built-in part, so that one sweep can hold both."""
+    if entries is None or (isinstance(entries, Mapping) and entries.get("_target_", "") is None):
+        return None
+    is_given = isinstance(entries, Mapping) and "given" in entries
+    return (Given if is_given else Own).model_validate(entries)
 
 
-class Td3(Ddpg):
-    target_noise: NonNegative
-    target_noise_clip: NonNegative
+def _agent_section(name: str) -> type[Section]:
+    """The keys are the agent's arguments. `ReinforceConfig` checks their values."""
+    part = Annotated[SerializeAsAny[Custom] | None, BeforeValidator(part_section)]
+    keys: dict[str, Any] = {key: (Any, default) for key, default in keys_of(name).items()}
+    keys |= dict.fromkeys(NULL_MEANS_DEFAULT, (Any, None))
+    keys |= dict.fromkeys((*LOSSES, *NETWORKS), (part, None))
+    return create_model(name, __base__=Section, name=str, **keys)
 
 
-class Sac(Ddpg):
-    alpha: NonNegative
+def _goal_sampler(choice: Any) -> Any:
+    options = (*SAMPLERS, "none")
+    if isinstance(choice, Mapping) and (section := part_section(choice)):
+        return section
+    if choice not in options:
+        raise ValueError(f"{choice!r} is not an option; {suggest(choice, options)}")
+    return choice
 
 
-class SacAuto(Ddpg):
-    alpha: Positive
-    alpha_lr: Positive | None
-    target_entropy: Real | None
-
-
-class Env(Section):
+class EnvSection(Section):
     id: str | None
     target: str | None = Field(alias="_target_", default=None)
     given: str | None = None
+    captured: dict[str, Any] | None = None
     kwargs: dict[str, JsonValue]
     max_episode_steps: Count | None
 
@@ -81,16 +77,16 @@ class Env(Section):
         if self.id and self.target:
             raise ValueError("give env.id or env._target_, not both; add env.id=null")
         if not (self.id or self.target or self.given):
-            raise ValueError("name an environment, for example env.id=Pendulum-v1")
+            raise MissingKey("name an environment, for example env.id=Pendulum-v1")
         return self
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
 
 
-class Replay(Section):
+class ReplaySection(Section):
     capacity: Annotated[Count, Field(le=2**30)]
-    her: Literal["future", "final", "episode", "none"]
+    her: Annotated[str | SerializeAsAny[Custom], BeforeValidator(_goal_sampler)]
     k: Positive | None
     info_bytes: Count | None
     moved_weight: Positive | None
@@ -113,7 +109,7 @@ class Replay(Section):
         return {k: v for k, v in self if k in ("alpha", "beta", "epsilon") and v is not None}
 
 
-class Rhythm(Section):
+class CycleSection(Section):
     cycles_per_epoch: Count
     steps_per_cycle: Count
     updates_per_cycle: Count
@@ -123,19 +119,26 @@ class Rhythm(Section):
     overlap: Flag
 
 
-class Eval(Every):
-    episodes: Count
+class EpisodeEval(Every):
+    episodes: Annotated[Count, Field(le=100_000)]
 
 
 class ReinforceConfig(RunConfig):
     stop_at: Real | None
-    eval: Eval
-    agent: Annotated[
-        AnySection, one_of({"ddpg": Ddpg, "td3": Td3, "sac": Sac, "sac_auto": SacAuto})
-    ]
-    env: Env
-    replay: Replay
-    rl: Rhythm
+    eval: EpisodeEval
+    agent: Annotated[AnySection, one_of({name: _agent_section(name) for name in BUILT_IN})]
+    env: EnvSection
+    replay: ReplaySection
+    rl: CycleSection
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_the_agent_as_in_python(cls, entries: Any) -> Any:
+        agent = entries.get("agent")
+        if not isinstance(agent, Mapping) or agent.get("_target_") or "given" in agent:
+            return entries
+        values = {k: v for k, v in agent.items() if v is not None or k not in NULL_MEANS_DEFAULT}
+        return {**entries, "agent": {**agent, **settings.checked(values)}}
 
     def plain(self) -> dict[str, Any]:
         return super().plain() | {"env": self.env.plain()}

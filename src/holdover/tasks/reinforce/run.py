@@ -2,40 +2,43 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import jax
 import numpy as np
+import optax
+from flax import serialization
 
 from holdover.core.buffers import Tree
 from holdover.core.task import Variables
 from holdover.errors import UserError
 from holdover.report.progress import say
 from holdover.report.video import check_video, pace, video
-from holdover.rl.filming import Filmed, render_without_a_screen
-from holdover.rl.networks import ActorCritic, greedy_action
-from holdover.rl.simulators import Simulators
-from holdover.rl.spaces import Spaces
+from holdover.rl import Optimizer, Spaces
+from holdover.rl.driver import Driver, filled_in
+from holdover.rl.envs.rendering import FrameRecorder, render_without_a_screen
+from holdover.rl.envs.repeatability import warn_unless_repeatable
+from holdover.rl.envs.simulators import Simulators
 from holdover.tasks import Run
 from holdover.tasks.evaluation import Evaluation
-from holdover.tasks.reinforce.collecting import play_greedily, scores_of, seeds_for_tests
+from holdover.tasks.reinforce.agents import make_actor
+from holdover.tasks.reinforce.collecting import Outcome, play_greedily, results_of, seeds_for_tests
 from holdover.tasks.reinforce.config import ReinforceConfig
-from holdover.tasks.reinforce.parts import (
-    make_env,
-    time_limit_of,
-)
+from holdover.tasks.reinforce.envs import make_env, time_limit_of
 
-_FILMED = 4  # episodes
+_VIDEO_EPISODES = 4
 
 
 class AgentRun(Run):
+    """The run of an agent, which can act without its simulator."""
+
     @cached_property
-    def model(self) -> ActorCritic:
-        network = self._metadata["network"] | {"hidden": tuple(self._metadata["network"]["hidden"])}
-        return ActorCritic(Spaces.from_json(self._metadata["spaces"]), **network)
+    def model(self) -> Any:
+        """The algorithm's `model`. A built-in one maps a flat observation to the greedy action."""
+        return getattr(self._driver.algorithm, "model", None)
 
     @cached_property
     def replay(self) -> Tree:
@@ -44,12 +47,20 @@ class AgentRun(Run):
         return Tree(ring | {"rows": jax.tree.map(lambda x: x[: ring["size"]], ring["rows"])})
 
     def act(self, observation: Any) -> np.ndarray:
-        """The greedy action for an observation as the environment gives it, or for a batch."""
-        flat = self.model.spaces.flatten(observation)
-        return np.array(greedy_action(self.model, self.variables, flat))
+        """The greedy action.
+
+        Args:
+            observation: One as the environment gives it, or a batch of them.
+        """
+        return np.array(self._greedy(self.variables, self._driver.spaces.flatten(observation)))
 
     def film(self, path: str | Path, *overrides: str) -> None:
-        """Writes the first few test episodes as a .gif or an .mp4. It needs no screen."""
+        """Writes the first few test episodes as a .gif or an .mp4. It needs no screen.
+
+        Args:
+            path: The file to write.
+            overrides: Changes for these episodes, as for `evaluate`.
+        """
         check_video(path := Path(path).expanduser())
         render_without_a_screen()
         config: Any = self._with_overrides(overrides)
@@ -59,27 +70,46 @@ class AgentRun(Run):
         ) as env:
             every, per_second = pace(env.metadata.get("render_fps") or 25)
             with video(path, per_second) as sink:
-                episodes = min(config.eval.episodes, _FILMED)
-                self._score(config, self.variables, Filmed(env, sink, every), episodes)
+                episodes = min(config.eval.episodes, _VIDEO_EPISODES)
+                self._play(config, self.variables, FrameRecorder(env, sink, every), episodes)
+
+    @cached_property
+    def _driver(self) -> Driver:
+        config, spaces = self._with_overrides(()), Spaces.from_json(self._metadata["spaces"])
+        algorithm = make_actor(config.agent, self._objects)
+        # Only the shapes of the variables are wanted from `init`, and any optimiser gives those.
+        idle = Optimizer(optax.identity(), optax.constant_schedule(0), horizon=1)
+        offered = {"optimizer": idle} if getattr(algorithm, "optimizer", ...) is None else {}
+        return Driver(filled_in(algorithm, spaces=spaces, dtype=config.dtype, **offered), spaces)
+
+    @cached_property
+    def _greedy(self) -> Any:
+        """A checkpoint gives plain dicts, which become the algorithm's own containers again."""
+        like, _ = jax.eval_shape(lambda: self._driver.init(jax.random.key(0)))
+        restored = partial(serialization.from_state_dict, like)
+        return jax.jit(lambda stored, x: self._driver.greedy(restored(stored), x))
 
     def _evaluation(
         self, overrides: Sequence[str], trust: bool, *, video: str | None = None
     ) -> Evaluation:
         if video:
             self.film(video, *overrides)
-            say(f"Filmed the first test episodes in {video}.")
+            say(f"Recorded the first test episodes in {video}.")
         return super()._evaluation(overrides, trust)
 
     def _evaluate(
         self, config: ReinforceConfig, variables: Variables, trust: bool
     ) -> dict[str, Any]:
         with closing(make_env(config.env, self._objects)) as env:
-            return self._score(config, variables, env, config.eval.episodes)
+            outcomes = self._play(config, variables, env, config.eval.episodes)
+            warn_unless_repeatable(env, self._driver.spaces)
+        return self._with_metrics(config, results_of(outcomes))
 
-    def _score(
+    def _play(
         self, config: ReinforceConfig, variables: Variables, env: gym.Env, episodes: int
-    ) -> dict[str, Any]:
-        if Spaces.of(env.observation_space, env.action_space) != self.model.spaces:
+    ) -> list[Outcome]:
+        if (spaces := self._driver.spaces) != Spaces.of(env.observation_space, env.action_space):
             raise UserError("env: its observations or actions are not those of this run's")
         seeds, limit = seeds_for_tests(config.seed, episodes), time_limit_of(env, config.env)
-        return scores_of(play_greedily(self.model, variables, Simulators([env]), seeds, limit))
+        act = partial(self._greedy, variables)
+        return play_greedily(act, spaces, Simulators([env]), seeds, limit)

@@ -2,22 +2,25 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
 
 from holdover.core.clock import Clock
-from holdover.core.task import IterationLog, State, Task, Variables, Workload
+from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload
 from holdover.errors import RunError, blame
-from holdover.rl.cycle import Cycle, compiled
-from holdover.rl.learner import Totals
-from holdover.rl.simulators import Simulators, submit
+from holdover.rl.cycle import Cycle
+from holdover.rl.driver import Totals
+from holdover.rl.envs.simulators import Simulators, submit
 from holdover.tasks.reinforce.collecting import (
     CHUNK,
     Collector,
     Outcome,
     Played,
     play_greedily,
+    results_of,
     scores_of,
     seeds_for_tests,
 )
@@ -49,7 +52,7 @@ class Reinforce(Task):
         return self.cycles_per_epoch
 
     def init(self, seed: int) -> State:
-        return compiled(self.cycle).init(np.uint32(seed))
+        return self.cycle.compiled.init(np.uint32(seed))
 
     def advance(self, state: State, clock: Clock) -> tuple[State, IterationLog]:
         # A running quota keeps the ratio of updates to steps, however long the episodes are.
@@ -57,9 +60,9 @@ class Reinforce(Task):
         with clock.measure("collect_time"):
             state = jax.block_until_ready(self._fill(state, quota))
         if not self.overlap:
-            state, totals, rate = self._learn(state, clock)
+            state, totals, counters = self._learn(state, clock)
         else:
-            # The next cycle's episodes, by the policy as it is now: a lag of exactly one cycle.
+            # The policy as it is now plays the next cycle's episodes, so it lags by one cycle.
             explorer, played = self.collector.explorer(state.model), Played.of(state)
             with ThreadPoolExecutor(1) as pool:
                 learning = submit(pool, self._learn, state, clock)
@@ -67,21 +70,21 @@ class Reinforce(Task):
                     episodes = self.collector.collect(
                         explorer, played, quota + self.steps_per_cycle
                     )
-                state, totals, rate = learning.result()
+                state, totals, counters = learning.result()
             state = self.collector.store(state, episodes)
         trainer = state.trainer
-        counters = {"step": trainer.learning.step, "env_steps": trainer.env_steps, "lr": rate}
+        counters = {"step": trainer.learning.step, "env_steps": trainer.env_steps, **counters}
         return state, IterationLog(counters, totals)
 
-    def evaluate(self, model: Variables, *, final: bool) -> dict[str, float]:
-        """On the same episodes every time."""
-        return scores_of(self._play(model, seeds_for_tests(self.seed, self.test_episodes)))
+    def evaluate(self, model: Variables, *, final: bool) -> Results:
+        """Plays the same test episodes every time."""
+        return results_of(self._play(model, seeds_for_tests(self.seed, self.test_episodes)))
 
     def confirm(self, model: Variables, epoch: int, metric: str, value: float) -> float:
-        """On episodes that no other evaluation has seen. It ends if the first few fall short."""
+        """Scores episodes that no other evaluation has seen, unless the first few fall short."""
         seeds = seeds_for_tests(self.seed, FRESH_EPISODES, f"fresh {epoch}")
         outcomes = self._play(model, seeds[:TRIAL_EPISODES])
-        # Some environments speak of success only when there is one.
+        # Some environments report `is_success` only in an episode that succeeds.
         if (trial := scores_of(outcomes).get(metric, 0.0)) < value:
             return trial
         return scores_of(outcomes + self._play(model, seeds[TRIAL_EPISODES:]))[metric]
@@ -93,12 +96,12 @@ class Reinforce(Task):
         small = replace(cycle, capacity=cycle.batch_size, updates=1)
         shapes = jax.eval_shape(small.init, seed)
         return Workload(
-            compiled(cycle).learn,
+            cycle.compiled.learn,
             (state, seed),
             from_host=jax.tree.map(lambda column: np.array(column[:CHUNK]), state.replay.rows),
             updates=cycle.updates,
             stand_in=jax.jit(small.learn, donate_argnums=0).trace(shapes, seed),
-            branch_share=1 / cycle.learner.agent.policy_delay,
+            branch_share=1 / cycle.driver.policy_delay,
         )
 
     def close(self) -> None:
@@ -111,10 +114,10 @@ class Reinforce(Task):
         episodes = self.collector.collect(self.collector.explorer(state.model), played, quota)
         return self.collector.store(state, episodes)
 
-    def _learn(self, state: State, clock: Clock) -> tuple[State, Totals, jax.Array]:
+    def _learn(self, state: State, clock: Clock) -> tuple[State, Totals, dict[str, Any]]:
         with clock.measure("update_time"), blame("an update failed", RunError):
-            return jax.block_until_ready(compiled(self.cycle).learn(state, np.uint32(self.seed)))
+            return jax.block_until_ready(self.cycle.compiled.learn(state, np.uint32(self.seed)))
 
     def _play(self, model: Variables, seeds: list[int]) -> list[Outcome]:
-        network, limit = self.cycle.learner.model, self.collector.time_limit
-        return play_greedily(network, model, self.testers, seeds, limit)
+        act, spaces = partial(self.cycle.compiled.greedy, model), self.cycle.driver.spaces
+        return play_greedily(act, spaces, self.testers, seeds, self.collector.time_limit)

@@ -11,22 +11,24 @@ import gymnasium as gym
 import numpy as np
 
 from holdover.errors import RunError, UserError, blame, suggest
-from holdover.rl import infos
-from holdover.rl.spaces import Spaces
+from holdover.rl.envs import infos
+from holdover.rl.envs.spaces import Spaces
 
 # (flat observation, step of the episode) -> (action in [-1, 1], action for the environment)
 Policy = Callable[[np.ndarray, int], tuple[Any, Any]]
 
-STILL = 0.01  # an achieved goal stands still if it moves by less than this share of its way
-_ENDLESS = 100_000  # where no time limit is known, an episode this long will never end
+# An achieved goal stands still if it moves by less than this fraction of its distance to the goal.
+STILL = 0.01
+PROBE_STEPS = 50
+_ENDLESS = 100_000  # Where no time limit is known, an episode this long is taken never to end.
 
 
 class Episode(NamedTuple):
-    observations: np.ndarray  # one more than the steps: the last is the true final observation
+    observations: np.ndarray  # One more than the steps, since the final observation is kept.
     actions: np.ndarray
     rewards: np.ndarray
     terminated: bool
-    success: float | None  # what the last step's info says, if anything
+    success: float | None  # What the last step's info says, if anything.
     infos: list[bytes]
 
 
@@ -35,7 +37,8 @@ def make(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None) 
     module, _, name = env_id.rpartition(":")
     with blame(f"env.id: cannot make {env_id}"):
         if module or name not in gym.registry:
-            with redirect_stderr(io.StringIO()):  # its notice about environments that we don't use
+            # On import it prints a notice about environments that Holdover does not use.
+            with redirect_stderr(io.StringIO()):
                 importlib.import_module("gymnasium_robotics")
         if module:
             importlib.import_module(module)
@@ -74,7 +77,10 @@ def play(
             action, command = policy(observations[-1], len(actions))
             command = np.array(command, env.action_space.dtype)
             if not np.isfinite(command).all():
-                raise RunError("training diverged: an action is not finite; lower schedule.base_lr")
+                raise RunError(
+                    "training diverged: an action is not finite; "
+                    "train a new run with a lower schedule.base_lr"
+                )
             observation, reward, terminated, truncated, info = env.step(command)
             observations.append(spaces.flatten(observation))
             actions.append(np.asarray(action))
@@ -107,13 +113,13 @@ def probe(env: gym.Env, spaces: Spaces) -> Episode:
         return command, command.reshape(spaces.action_shape)
 
     try:
-        return play(env, spaces, at_random, seed=0, limit=50, keep_infos=True)
+        return play(env, spaces, at_random, seed=0, limit=PROBE_STEPS, keep_infos=True)
     except RunError as error:
         raise UserError(f"env.id: {error}") from error
 
 
 def _has_stood_still(observations: list[np.ndarray], steps: int, spaces: Spaces) -> bool:
-    """The move is set against the way that was left, since goals come in any unit."""
+    """Goals come in any unit, so the move is compared with the distance that was left."""
     if len(observations) <= steps:
         return False
     before, now = (spaces.way_to_goal(observations[index]) for index in (-1 - steps, -1))

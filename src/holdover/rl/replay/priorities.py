@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 @dataclass(frozen=True)
 class Prioritized:
-    horizon: int  # the update at which beta has risen to 1
+    horizon: int  # The update at which beta has risen to 1.
     alpha: float = 0.6
     beta: float = 0.4
     epsilon: float = 0.01
@@ -20,6 +20,6 @@ class Prioritized:
         return priority**self.alpha
 
     def weights(self, masses: Float[Array, " n"], step: Array) -> Float[Array, " n"]:
-        """(N P)^-beta over the batch's largest, in which N and the total mass cancel."""
+        """The importance weights (N P)^-beta, divided by their largest, so that N cancels."""
         beta = self.beta + (1 - self.beta) * jnp.minimum(step / self.horizon, 1)
         return (masses.min() / masses) ** beta

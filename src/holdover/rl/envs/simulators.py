@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Simulators:
-    """On threads, since MuJoCo and its like let go of the interpreter while they step."""
+    """They run on threads, since simulators such as MuJoCo release the GIL while they step."""
 
     def __init__(self, envs: Sequence[gym.Env]) -> None:
         self._envs = envs
@@ -21,15 +21,15 @@ class Simulators:
 
     def play(self, episode: Callable[[gym.Env, int], T], count: int) -> list[T]:
         """`episode(env, index)` for each index below `count`, in that order whatever the timing."""
-        lanes = len(self)
+        workers = len(self)
 
-        def lane(number: int) -> list[T]:
-            return [episode(self._envs[number], index) for index in range(number, count, lanes)]
+        def work(number: int) -> list[T]:
+            return [episode(self._envs[number], index) for index in range(number, count, workers)]
 
-        with ThreadPoolExecutor(lanes) as pool:
-            others = [submit(pool, lane, number) for number in range(1, lanes)]
-            played = [lane(0), *(future.result() for future in others)]
-        return [played[index % lanes][index // lanes] for index in range(count)]
+        with ThreadPoolExecutor(workers) as pool:
+            others = [submit(pool, work, number) for number in range(1, workers)]
+            played = [work(0), *(future.result() for future in others)]
+        return [played[index % workers][index // workers] for index in range(count)]
 
     def close(self) -> None:
         for env in self._envs:

@@ -1,4 +1,4 @@
-"""Pictures of an environment, without a screen."""
+"""Rendering an environment's frames, without a screen."""
 
 import ctypes.util
 import itertools
@@ -16,13 +16,13 @@ _PACKAGES = "apt-get install libegl1 libegl-mesa0 libgl1-mesa-dri"
 
 
 def render_without_a_screen() -> None:
-    """Call it before MuJoCo is imported, which is when it reads the setting."""
+    """Must be called before MuJoCo is imported, because MuJoCo reads the setting then."""
     if sys.platform == "linux" and ctypes.util.find_library("EGL"):
         os.environ.setdefault("MUJOCO_GL", "egl")
 
 
-class Filmed(gym.Wrapper):
-    """Hands `sink` a picture of every so many states, from `render_mode="rgb_array"`."""
+class FrameRecorder(gym.Wrapper):
+    """Hands `sink` the frame of one state in `every`, from `render_mode="rgb_array"`."""
 
     def __init__(self, env: gym.Env, sink: Sink, every: int) -> None:
         super().__init__(env)

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from holdover.errors import UserError
 
 _GOAL_KEYS = {("achieved_goal",), ("desired_goal",)}
+# Simulators write "no limit" as a huge number: 1e10 in MuJoCo, or the largest float32.
+_UNBOUNDED = 1e10
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,16 @@ class Part:
 
 @dataclass(frozen=True)
 class Spaces:
-    """Networks see an observation as one vector: its parts, flattened and joined in order."""
+    """An environment's spaces. An algorithm needs only `observation_size` and `action_size`.
+
+    Networks see an observation as one vector: its parts, flattened and joined in order.
+
+    Args:
+        parts: The arrays of an observation.
+        action_shape: The shape of the environment's action.
+        action_low: The lower bounds of that action, flattened.
+        action_high: Its upper bounds, flattened.
+    """
 
     parts: tuple[Part, ...]
     action_shape: tuple[int, ...]
@@ -62,9 +74,12 @@ class Spaces:
                 f"env.id: the actions are {actions}, but these agents need continuous ones; "
                 "choose an environment whose action space is a Box of floats"
             )
-        if not actions.is_bounded():
-            raise UserError("env.id: the action space is unbounded; give its Box finite bounds")
         low, high = actions.low.ravel().tolist(), actions.high.ravel().tolist()
+        if (largest := max(map(abs, low + high))) >= _UNBOUNDED:
+            raise UserError(
+                f"env.id: the action space is unbounded (it reaches {largest:.3g}), and an agent "
+                "spreads its actions over the whole of it; give its Box the bounds of real actions"
+            )
         return cls(tuple(_parts(observations)), actions.shape, tuple(low), tuple(high))
 
     @classmethod
@@ -84,9 +99,25 @@ class Spaces:
         return len(self.action_low)
 
     @property
-    def has_goals(self) -> bool:
-        goals = [part for part in self.parts if part.path in _GOAL_KEYS and not part.choices]
-        return len(goals) == 2 and goals[0].shape == goals[1].shape
+    def why_no_goals(self) -> str | None:
+        """What keeps the observations from holding two comparable goals, if anything does."""
+        goals = [part for part in self.parts if part.path[:1] in _GOAL_KEYS]
+        if {part.path[:1] for part in goals} != _GOAL_KEYS:
+            return "its observations lack achieved_goal or desired_goal"
+        if nested := dict.fromkeys(str(part.path[1]) for part in goals if len(part.path) > 1):
+            return f"its goals hold several arrays ({', '.join(nested)}), where one is needed"
+        if any(part.choices for part in goals):
+            return "its goals are Discrete, where an array is needed"
+        if goals[0].shape != goals[1].shape:
+            return f"its two goals differ in shape: {goals[0].shape} and {goals[1].shape}"
+        return None
+
+    def rescale(self, action: Float[Array, "*batch action"]) -> Array:
+        """An action from [-1, 1] to the environment's own bounds and shape."""
+        bounds = (self.action_low, self.action_high)
+        low, high = (jnp.broadcast_to(jnp.array(bound), action.shape) for bound in bounds)
+        scaled = jnp.clip((low + high) / 2 + action * (high - low) / 2, low, high)
+        return scaled.reshape((*action.shape[:-1], *self.action_shape))
 
     def locate(self, key: str) -> tuple[Part, slice]:
         """The part called `key`, and where it lies in the vector."""

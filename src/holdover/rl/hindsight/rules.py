@@ -17,10 +17,11 @@ import numpy as np
 from jaxtyping import Array
 
 from holdover.errors import UserError, blame
-from holdover.rl import infos
-from holdover.rl.environments import Episode
-from holdover.rl.hindsight import GoalRule, Goals, Hindsight, Strategy
-from holdover.rl.spaces import Part, Spaces
+from holdover.rl.envs import infos
+from holdover.rl.envs.environments import Episode
+from holdover.rl.envs.spaces import Part, Spaces
+from holdover.rl.hindsight.relabelling import GoalRule, Hindsight
+from holdover.rl.hindsight.samplers import Goals, GoalSampler
 
 Method = Callable[[Any, Any, Any], Any]
 Probes = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # achieved, desired, info
@@ -33,21 +34,19 @@ def hindsight_for(
     spaces: Spaces,
     probe: Episode,
     *,
-    strategy: Strategy,
+    sampler: GoalSampler,
     k: float,
     info_bytes: int | None,
 ) -> Hindsight:
     """Hindsight by the rules of `env`. `probe` is an episode of it, played with its infos kept."""
-    if not (spaces.has_goals and env.has_wrapper_attr("compute_reward")):
+    no_reward = None if env.has_wrapper_attr("compute_reward") else "it has no compute_reward"
+    if fault := spaces.why_no_goals or no_reward:
         raise UserError(
-            f"replay.her={strategy} needs an environment with compute_reward, and achieved_goal "
-            "and desired_goal of one shape in its observations; use experiment=gym"
-            " or replay.her=none"
+            f"replay.her: this environment's goals cannot be relabelled, because {fault}; "
+            "replay.her=none trains without hindsight"
         )
-    part, width = (
-        spaces.locate("desired_goal")[0],
-        info_bytes or 2 * max(map(len, probe.infos)) + 64,
-    )
+    part = spaces.locate("desired_goal")[0]
+    width = info_bytes or 2 * max(map(len, probe.infos)) + 64
     with blame("env.id: compute_reward or compute_terminated"):
         achieved, desired, info = _probes(probe, spaces, width)
         reward = env.get_wrapper_attr("compute_reward")
@@ -57,7 +56,7 @@ def hindsight_for(
         probes = (achieved, desired, info if needs_info else None)
         _warn_of_two_rewards(_OnHost(reward, part).compute(*probes), probe.rewards)
         return Hindsight(
-            strategy,
+            sampler,
             k,
             spaces,
             reward=_fastest(reward, part, probes),
@@ -70,7 +69,7 @@ def hindsight_for(
 class FetchReward:
     """Fetch's own reward is written in NumPy, which JAX cannot trace."""
 
-    threshold: float | None  # None for the dense reward
+    threshold: float | None  # None for the dense reward.
 
     def __call__(self, achieved: Goals, desired: Goals, _info: Array | None) -> Array:
         distance = jnp.linalg.norm(achieved - desired, axis=-1)
@@ -116,7 +115,7 @@ class _OnHost:
 
 
 class _InfoRead(BaseException):
-    """Not an Exception, so that a reward's own `except Exception` cannot hide it."""
+    """It is no Exception, so that a reward's own `except Exception` cannot hide it."""
 
 
 class _NoInfo(dict):
@@ -141,10 +140,7 @@ def _fastest(method: Method, goal: Part, probes: Probes) -> GoalRule:
                 found = (
                     rule.compute(*probes) if isinstance(rule, _OnHost) else jax.jit(rule)(*probes)
                 )
-        except (
-            Exception,
-            _InfoRead,
-        ):  # any failure only means that this form does not suit the method
+        except (Exception, _InfoRead):  # Any failure means only that this form does not suit.
             continue
         if np.allclose(found, expected, rtol=1e-4, atol=1e-6):
             return rule
@@ -152,7 +148,7 @@ def _fastest(method: Method, goal: Part, probes: Probes) -> GoalRule:
 
 
 def _known_form(method: Any) -> tuple[GoalRule, ...]:
-    """Known by the function itself, so that a subclass's own version is never taken for it."""
+    """Looks at the function and not its class, so that a subclass's override never matches."""
     match getattr(method, "__module__", None), getattr(method, "__name__", None):
         case "gymnasium_robotics.envs.fetch.fetch_env", "compute_reward":
             env = method.__self__
@@ -168,7 +164,7 @@ def _compute_terminated(env: gym.Env, goal: Part, probes: Probes) -> Method | No
     method = env.get_wrapper_attr("compute_terminated")
     try:
         _OnHost(method, goal).compute(*probes)
-    except NotImplementedError:  # GoalEnv's own placeholder
+    except NotImplementedError:  # GoalEnv has a placeholder that raises this.
         return None
     return method
 
@@ -182,7 +178,7 @@ def _reads_info(method: Method, goal: Part, achieved: np.ndarray, desired: np.nd
 
 
 def _probes(episode: Episode, spaces: Spaces, info_bytes: int) -> Probes:
-    """Each outcome against its real goal (first), itself, and other outcomes of the episode."""
+    """Pairs each outcome with its real goal (these come first), itself, and other outcomes."""
     achieved = episode.observations[1:, spaces.locate("achieved_goal")[1]]
     real = episode.observations[:-1, spaces.locate("desired_goal")[1]]
     goals = [real, achieved, np.roll(achieved, 1, axis=0), achieved[::-1]]

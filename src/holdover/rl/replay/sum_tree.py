@@ -13,7 +13,7 @@ FAN = 32
 class SumTree(struct.PyTreeNode):
     """Each node has FAN children, and is summed anew from them, so rounding cannot build up."""
 
-    levels: tuple[Float[Array, "nodes FAN"], ...]  # from the leaves up; the last has one row
+    levels: tuple[Float[Array, "nodes FAN"], ...]  # From the leaves up to a single row.
 
     @classmethod
     def empty(cls, size: int) -> Self:
@@ -44,11 +44,11 @@ class SumTree(struct.PyTreeNode):
     def draw(self, key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
         """Each level has a random number of its own: one float32 cannot tell 1e7 slots apart."""
         nodes = jnp.zeros(count, jnp.int32)
-        shares = jax.random.uniform(key, (len(self.levels), count, 1))
-        for level, share in zip(reversed(self.levels), shares, strict=True):
+        fractions = jax.random.uniform(key, (len(self.levels), count, 1))
+        for level, fraction in zip(reversed(self.levels), fractions, strict=True):
             children = level[nodes]
             before = jnp.matmul(children, jnp.tri(FAN, k=-1).T, precision="highest")
-            # The last child that starts at or before the mark. Rounding cannot pick an empty one.
-            is_reached = (before <= share * children.sum(1, keepdims=True)) & (children > 0)
+            # Take the last child that starts at or before the mark, and never an empty one.
+            is_reached = (before <= fraction * children.sum(1, keepdims=True)) & (children > 0)
             nodes = nodes * FAN + jnp.where(is_reached, jnp.arange(FAN)[None], 0).max(1)
         return nodes

@@ -1,14 +1,16 @@
 """A ring of transitions on the device. It holds observations as they came, never normalised."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from flax import struct
+from flax import serialization, struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
-from holdover.rl.sum_tree import SumTree
+from holdover.rl.replay.sum_tree import SumTree
+
+_STORED_SAMPLING_WEIGHT = "favour"  # The name of that column in checkpoints and in `run.replay`.
 
 
 class Transitions(NamedTuple):
@@ -17,18 +19,18 @@ class Transitions(NamedTuple):
     reward: Float[Array, " n"]
     next_observation: Float[Array, "n observation"]
     terminated: Bool[Array, " n"]
-    failed: Bool[Array, " n"]  # terminated for a reason that another goal would not change
-    earlier: Int[Array, " n"]  # how many steps of its episode come before it
-    later: Int[Array, " n"]  # and after it
-    info: UInt8[Array, "n bytes"] | None = None  # packed, where the reward needs it
-    favour: Float[Array, " n"] | None = None  # how much more often than others it is to be drawn
+    failed: Bool[Array, " n"]  # It terminated for a reason that another goal would not change.
+    earlier: Int[Array, " n"]  # How many steps of its episode come before it.
+    later: Int[Array, " n"]  # How many come after it.
+    info: UInt8[Array, "n bytes"] | None = None  # Packed, and kept only if the reward reads it.
+    sampling_weight: Float[Array, " n"] | None = None  # A fixed factor on its chance to be drawn.
 
 
 class Replay(struct.PyTreeNode):
     rows: Transitions
-    cursor: Array  # where the next row goes
+    cursor: Array  # Where the next row goes.
     size: Array
-    tree: SumTree | None = None  # of each row's mass, unless all are drawn alike
+    tree: SumTree | None = None  # Each row's mass, unless all rows are drawn alike.
 
     @classmethod
     def empty(
@@ -50,7 +52,7 @@ class Replay(struct.PyTreeNode):
             earlier=jnp.zeros(capacity, jnp.int32),
             later=jnp.zeros(capacity, jnp.int32),
             info=jnp.zeros((capacity, info_bytes), jnp.uint8) if info_bytes else None,
-            favour=jnp.zeros(capacity) if weighted else None,
+            sampling_weight=jnp.zeros(capacity) if weighted else None,
         )
         return cls(rows, jnp.int32(0), jnp.int32(0), SumTree.empty(capacity) if weighted else None)
 
@@ -64,7 +66,7 @@ class Replay(struct.PyTreeNode):
         slots = jnp.where(offsets < count, (self.cursor + offsets) % self.capacity, self.capacity)
         tree = self.tree
         if tree is not None:
-            tree = tree.set(jnp.where(offsets < count, slots, -1), _favour(chunk) * mass)
+            tree = tree.set(jnp.where(offsets < count, slots, -1), _sampling_weight(chunk) * mass)
         return self.replace(
             rows=jax.tree.map(
                 lambda old, new: old.at[slots].set(new, mode="drop"), self.rows, chunk
@@ -80,13 +82,13 @@ class Replay(struct.PyTreeNode):
         return jax.random.randint(key, (count,), 0, self.size)
 
     def masses(self, slots: Int[Array, " count"]) -> Float[Array, " count"]:
-        """As they were given: without each row's `favour`, which the tree has multiplied in."""
+        """The masses as they were given, without the `sampling_weight` that the tree includes."""
         assert self.tree is not None
-        return self.tree.masses(slots) / _favour(self.take(slots))
+        return self.tree.masses(slots) / _sampling_weight(self.take(slots))
 
     def with_masses(self, slots: Int[Array, " count"], masses: Float[Array, " count"]) -> Self:
         assert self.tree is not None
-        return self.replace(tree=self.tree.set(slots, masses * _favour(self.take(slots))))
+        return self.replace(tree=self.tree.set(slots, masses * _sampling_weight(self.take(slots))))
 
     def take(self, slots: Int[Array, " count"]) -> Transitions:
         return jax.tree.map(lambda column: column[slots % self.capacity], self.rows)
@@ -103,6 +105,21 @@ class Replay(struct.PyTreeNode):
         return (slots - self.cursor + self.size) % self.capacity
 
 
-def _favour(rows: Transitions) -> Array:
-    assert rows.favour is not None
-    return rows.favour
+def _sampling_weight(rows: Transitions) -> Array:
+    assert rows.sampling_weight is not None
+    return rows.sampling_weight
+
+
+def _stored(replay: Replay) -> dict[str, Any]:
+    stored = serialization.to_state_dict(vars(replay))
+    stored["rows"][_STORED_SAMPLING_WEIGHT] = stored["rows"].pop("sampling_weight")
+    return stored
+
+
+def _restored(like: Replay, stored: dict[str, Any]) -> Replay:
+    rows = dict(stored["rows"])
+    rows["sampling_weight"] = rows.pop(_STORED_SAMPLING_WEIGHT)
+    return Replay(**serialization.from_state_dict(vars(like), stored | {"rows": rows}))
+
+
+serialization.register_serialization_state(Replay, _stored, _restored, override=True)

@@ -2,63 +2,49 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from holdover.rl.environments import STILL
-from holdover.rl.replay import Replay, Transitions
-from holdover.rl.spaces import Spaces
+from holdover.errors import UserError, blame
+from holdover.rl.envs.environments import STILL
+from holdover.rl.envs.spaces import Spaces
+from holdover.rl.hindsight.samplers import Goals, GoalSampler, ReplaySteps
+from holdover.rl.replay.ring import Replay, Transitions
 
-Strategy = Literal["future", "final", "episode"]
-Goals = Float[Array, "n goal"]
 GoalRule = Callable[[Goals, Goals, Array | None], Float[Array, " n"]]  # (achieved, desired, info)
 
 
 @dataclass(frozen=True)
 class Hindsight:
-    strategy: Strategy
-    k: float  # relabelled transitions for each real one
+    sampler: GoalSampler
+    k: float  # Relabelled transitions for each real one.
     spaces: Spaces
     reward: GoalRule
-    terminated: GoalRule | None  # None where the environment does not say
+    terminated: GoalRule | None  # None where the environment has no `compute_terminated`.
     info_bytes: int = 0
 
     @property
-    def share(self) -> float:
+    def relabelled_fraction(self) -> float:
         return self.k / (self.k + 1)
 
     def sample(
         self, replay: Replay, slots: Int[Array, " n"], endings: Array, key: PRNGKeyArray
-    ) -> tuple[Transitions, Int[Array, " n"]]:
-        """The rows in `slots`, `share` of them with a goal that their own episode achieved.
+    ) -> tuple[Transitions, Int[Array, " n"] | None]:
+        """The rows in `slots`, of which `relabelled_fraction` have a goal from the sampler.
 
-        Also gives how many steps after each row that was; it is negative for any other goal.
+        Also returns, if the sampler tells, how many steps after each row its goal was achieved.
+        That offset is negative for a row that keeps its real goal.
         """
-        source_key, coin_key = jax.random.split(key)
-        real, offsets = replay.take(slots), goal_offsets(self.strategy, replay, slots, source_key)
-        relabelled = self._relabel(real, self.achieved(replay.take(slots + offsets)), endings)
-        chosen = jax.random.bernoulli(coin_key, self.share, slots.shape)
+        sampler_key, coin_key = jax.random.split(key)
+        real, (goals, offsets) = replay.take(slots), self._new_goals(replay, slots, sampler_key)
+        relabelled = self._relabel(real, goals, endings)
+        chosen = jax.random.bernoulli(coin_key, self.relabelled_fraction, slots.shape)
         rows = jax.tree.map(lambda a, b: jax.vmap(jnp.where)(chosen, a, b), relabelled, real)
-        return rows, jnp.where(chosen, offsets, -1)
+        return rows, None if offsets is None else jnp.where(chosen, offsets, -1)
 
-    def value_floor(self, rows: Transitions, wait: Array, gamma: float) -> Float[Array, " n"]:
-        """The return of doing as the episode did for `wait` steps, and then staying at the goal.
-
-        A step on the way counts as the batch's worst. After Zhao and Xu 2022, "Faster
-        reinforcement learning with value target lower bounding".
-        """
-        goal = self.desired(rows)
-        success = self.reward(goal, goal, rows.info)
-        arrived = jnp.minimum(success, success / (1 - gamma))  # whether or not it ends the episode
-        on_the_way = jnp.minimum(rows.reward.min(), 0)  # likewise
-        discount = gamma ** wait.astype(jnp.float32)
-        floor = (1 - discount) / (1 - gamma) * on_the_way + discount * arrived
-        return jnp.where((wait < 0) | rows.terminated, -jnp.inf, floor)
-
-    def judge(self, rows: Transitions, counted: Array) -> tuple[Transitions, Array]:
+    def mark_failures(self, rows: Transitions, counted: Array) -> tuple[Transitions, Array]:
         """Marks the new rows that ended for a reason other than their goal.
 
         Also counts the successes that went on and those that ended, which is how an
@@ -80,7 +66,8 @@ class Hindsight:
         missed, at_stake = (
             best - self.reward(start, goal, last.info) for goal in (end, self.desired(first))
         )
-        return missed > STILL * at_stake  # a dense reward notices the least jitter
+        # A margin is needed because a dense reward changes with the least jitter.
+        return missed > STILL * at_stake
 
     def leads_to_a_move(self, replay: Replay, slots: Int[Array, " n"]) -> Array:
         """Whether the achieved goal is still at its start after these rows, but ends elsewhere."""
@@ -95,6 +82,17 @@ class Hindsight:
 
     def with_goal(self, observation: Array, goal: Goals) -> Array:
         return observation.at[:, self.spaces.locate("desired_goal")[1]].set(goal)
+
+    def _new_goals(self, replay: Replay, slots: Array, key: Array) -> tuple[Goals, Array | None]:
+        with blame("replay.her"):
+            result = self.sampler(ReplaySteps(replay, slots, self.spaces), key)
+        shape = (len(slots), self.spaces.locate("desired_goal")[0].size)
+        if (found := jax.tree.map(jnp.shape, result)) not in (shape, (shape, slots.shape)):
+            raise UserError(
+                f"replay.her: a goal sampler must return goals of shape {shape}, or those and one "
+                f"offset a step, not {found}"
+            )
+        return result if isinstance(result, tuple) else (result, None)
 
     def _relabel(self, rows: Transitions, goal: Goals, endings: Array) -> Transitions:
         reward = self.reward(self.achieved(rows), goal, rows.info)
@@ -114,12 +112,3 @@ class Hindsight:
         if self.terminated is None:
             return reward >= self.reward(goal, goal, rows.info)
         return self.terminated(self.achieved(rows), goal, rows.info) != 0
-
-
-def goal_offsets(
-    strategy: Strategy, replay: Replay, slots: Int[Array, " n"], key: PRNGKeyArray
-) -> Int[Array, " n"]:
-    """From each slot to the row of the same episode whose outcome becomes its goal."""
-    back, on = replay.episode_around(slots)
-    first = {"future": jnp.zeros_like(on), "final": on, "episode": back}[strategy]
-    return jax.random.randint(key, slots.shape, first, on + 1)

@@ -1,0 +1,54 @@
+"""SAC with a learned alpha: section 5 of Haarnoja et al. 2018."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import Array
+
+from holdover import UserError
+from holdover.rl import SAC, Batch, Learning, Networks
+
+
+def alpha_loss(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
+    """Lowers alpha while the entropy is above its target, and raises it while it is below."""
+    _, log_prob = nets.act(batch.observation, key)
+    wanted = nets.agent.target_entropy
+    surplus = -log_prob - (-batch.action.shape[-1] if wanted is None else wanted)
+    return nets.params["log_alpha"] * surplus, {"alpha": jnp.asarray(nets.alpha)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SACAuto(SAC):
+    """SAC that tunes alpha so as to hold the actor's entropy at a target.
+
+    Args:
+        learn_alpha: Whether alpha is tuned.
+        target_entropy: The target. None means -1 for each dimension of the action.
+        alpha_lr: Alpha's rate in place of `schedule.base_lr`, on the same schedule.
+    """
+
+    learn_alpha: bool = True
+    target_entropy: float | None = None
+    alpha_lr: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.learn_alpha and not self.alpha:
+            raise UserError("agent.alpha: must be greater than 0 where it is learned, not 0")
+
+    def other_params(self) -> dict:
+        return {"log_alpha": jnp.log(jnp.float32(self.alpha))} if self.learn_alpha else {}
+
+    def entropy_weight(self, params: Mapping) -> Array | float:
+        return jnp.exp(params["log_alpha"]) if self.learn_alpha else self.alpha
+
+    def update_others(
+        self, variables: dict, state: Learning, batch: Batch, key: Array
+    ) -> tuple[dict, Learning, dict]:
+        if not self.learn_alpha:
+            return {}, state, {}
+        tuned, state, logs = self.descend(
+            "log_alpha", alpha_loss, self.alpha_lr, variables, state, batch, key
+        )
+        return {"log_alpha": tuned["params"]["log_alpha"]}, state, {"alpha": logs["alpha"]}

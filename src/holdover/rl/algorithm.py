@@ -1,0 +1,101 @@
+"""What an off-policy algorithm must provide, and the batch that it learns from."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from holdover.core.task import Variables
+from holdover.rl.envs.spaces import Spaces
+
+PerSample = Float[Array, " batch"]
+Observations = Float[Array, "batch observation"]
+Actions = Float[Array, "batch action"]
+Logs = Mapping[str, Array | tuple[Array, Array]]
+
+
+class Batch(NamedTuple):
+    """Transitions drawn from the replay, with their goals already relabelled.
+
+    Args:
+        observation: Flat observations. An algorithm gets them raw, and a `Learner`'s loss gets
+            them normalised.
+        action: The actions taken, in [-1, 1].
+        reward: The rewards, under the relabelled goals.
+        next_observation: The observations that followed.
+        terminated: Whether the episode ended there. It is false at a time limit, where the target
+            must still bootstrap.
+        weight: The importance weights of prioritised replay, or ones. An algorithm multiplies its
+            losses by them. A `Learner` does so itself, so its losses need not.
+        imitation: With `imitate_for`, each sample's behaviour-cloning weight.
+        floor: With `value_floor`, a lower bound on each sample's return.
+    """
+
+    observation: Observations
+    action: Actions
+    reward: PerSample
+    next_observation: Observations
+    terminated: Bool[Array, " batch"]
+    weight: PerSample
+    imitation: PerSample | None = None
+    floor: PerSample | None = None
+
+    def bootstrap(self, next_value: Float[Array, "*heads batch"], gamma: float) -> Array:
+        """The TD target, reward + gamma * next_value, with terminations and the floor applied.
+
+        Args:
+            next_value: The value of `next_observation`. Leading axes may hold critics or quantiles.
+            gamma: The discount factor.
+        """
+        target = self.reward + gamma * jnp.where(self.terminated, 0.0, next_value)
+        return target if self.floor is None else jnp.maximum(target, self.floor)
+
+
+@runtime_checkable
+class Algorithm(Protocol):
+    """An off-policy algorithm: three pure functions, which the run compiles.
+
+    A run fills in each of these attributes that the algorithm has and leaves at None: `spaces`,
+    `optimizer` (an `Optimizer`, from the config's optimizer and schedule) and `dtype` (what
+    `precision` asks the networks to compute in).
+
+    An algorithm that keeps statistics of its observations adds a method
+    `observe(variables, observations, weights) -> variables`. It is shown each new transition once.
+    """
+
+    def init(self, key: PRNGKeyArray, spaces: Spaces) -> tuple[Variables, Any]:
+        """Returns the first variables, and the first state.
+
+        The variables are all that `act` needs: a dict with `params` and, for buffers,
+        `batch_stats`. The state is a pytree of all else, such as target networks and moments.
+
+        Args:
+            key: The randomness for the first weights.
+            spaces: The sizes of an observation and an action.
+        """
+
+    def act(self, variables: Variables, observation: Array, key: PRNGKeyArray | None) -> Array:
+        """Returns one action in [-1, 1], which the run scales to the environment's bounds.
+
+        Args:
+            variables: As `init` or `update` returned them.
+            observation: One raw, flat observation.
+            key: The randomness for exploring, or None for the greedy action.
+        """
+
+    def update(
+        self, variables: Variables, state: Any, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[Variables, Any, Logs, PerSample]:
+        """Learns from one batch, and returns (variables, state, logs, errors).
+
+        The run's log shows each epoch's mean of the arrays in `logs`. A value that only some
+        updates measure is given as a pair (sum, count). `errors` holds one TD error a sample, from
+        which prioritised replay sets its priorities.
+
+        Args:
+            variables: The variables so far.
+            state: The state so far.
+            batch: The transitions to learn from.
+            key: This update's randomness.
+        """

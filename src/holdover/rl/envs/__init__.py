@@ -1,0 +1,1 @@
+"""Gymnasium environments: making them, describing their spaces, and playing episodes."""

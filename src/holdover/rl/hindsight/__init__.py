@@ -1,0 +1,1 @@
+"""Hindsight experience replay, and the options that serve it alone."""

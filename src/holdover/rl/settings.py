@@ -1,0 +1,98 @@
+"""The values that an agent's settings may take, whether they come from Python or from a config."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+from holdover.errors import UserError, suggest
+from holdover.rl.networks import ACTIVATIONS
+
+Rule = Callable[[str, Any], Any]  # Takes a key and its value, and returns the value as a plain one.
+
+_BOUNDS = {
+    "above": (operator.gt, "greater than"),
+    "least": (operator.ge, "greater than or equal to"),
+    "most": (operator.le, "less than or equal to"),
+    "below": (operator.lt, "less than"),
+}
+
+
+def checked(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings as plain, hashable values. Those without a rule pass as they are."""
+    return {k: _RULES[k](f"agent.{k}", v) if k in _RULES else v for k, v in settings.items()}
+
+
+def _refuse(key: str, rule: str, value: Any) -> NoReturn:
+    raise UserError(f"{key}: must be {rule}, not {value!r}")
+
+
+def _number(kind: type, *, finite: bool = True, **bounds: float) -> Rule:
+    def check(key: str, value: Any) -> Any:
+        value = value.item() if getattr(value, "shape", None) == () else value
+        if isinstance(value, bool) or not isinstance(value, Real) or (kind is int and value % 1):
+            _refuse(key, "a valid integer" if kind is int else "a valid number", value)
+        if math.isnan(value) or (finite and math.isinf(value)):
+            _refuse(key, "a finite number", value)
+        for name, bound in bounds.items():
+            holds, words = _BOUNDS[name]
+            if not holds(value, bound):
+                _refuse(key, f"{words} {bound}", value)
+        return kind(value)
+
+    return check
+
+
+def _list_of(rule: Rule) -> Rule:
+    def check(key: str, values: Any) -> tuple[Any, ...]:
+        if isinstance(values, str) or not isinstance(values, Sequence | np.ndarray):
+            _refuse(key, "a valid list", values)
+        return tuple(rule(f"{key}.{index}", value) for index, value in enumerate(values))
+
+    return check
+
+
+def _optional(rule: Rule) -> Rule:
+    return lambda key, value: None if value is None else rule(key, value)
+
+
+def _flag(key: str, value: Any) -> bool:
+    return bool(value) if isinstance(value, bool | np.bool_) else _refuse(key, "a boolean", value)
+
+
+def _interval(key: str, value: Any) -> tuple[float, float]:
+    bounds = _list_of(_number(float, finite=False))(key, value)
+    if not (len(bounds) == 2 and bounds[0] < bounds[1]):
+        _refuse(key, "[low,high] with low below high", list(bounds))
+    return bounds
+
+
+def _activation(key: str, name: Any) -> str:
+    if name not in ACTIVATIONS:
+        raise UserError(f"{key}: {name!r} is not an option; {suggest(name, ACTIVATIONS)}")
+    return name
+
+
+_COUNT = _number(int, least=1, below=2**31)
+_RULES: dict[str, Rule] = {
+    "hidden": _list_of(_COUNT),
+    "critic_hidden": _optional(_list_of(_COUNT)),
+    "critics": _number(int, least=1, most=256),
+    "activation": _activation,
+    "tau": _number(float, above=0, most=1),
+    "policy_delay": _COUNT,
+    "target_clip": _optional(_interval),
+    "target_noise_clip": _number(float, finite=False, least=0),
+    "target_entropy": _optional(_number(float)),
+    "random_hold": _number(float, least=1),
+    "imitate_for": _number(int, least=0, below=2**31),
+    **dict.fromkeys(("gamma", "random_actions"), _number(float, least=0, most=1)),
+    **dict.fromkeys(("actor_lr", "critic_lr", "alpha_lr"), _optional(_number(float, above=0))),
+    **dict.fromkeys(
+        ("action_l2", "action_noise", "target_noise", "alpha"), _number(float, least=0)
+    ),
+    **dict.fromkeys(("normalize", "layer_norm", "stochastic", "learn_alpha", "value_floor"), _flag),
+}

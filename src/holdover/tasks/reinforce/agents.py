@@ -1,0 +1,124 @@
+"""The `agent` section as an algorithm, and an algorithm from Python as a section."""
+
+import inspect
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+from holdover import rl
+from holdover.config import user_code
+from holdover.config.captured import name_of
+from holdover.config.objects import Objects, given, recorder, with_captured
+from holdover.config.schema import Custom, Given, Own, Section
+from holdover.errors import UserError, blame
+from holdover.rl import settings
+from holdover.rl.agent import defaults_of, keys_of
+from holdover.rl.exploring import Exploration
+from holdover.rl.learner import LOSSES, NETWORKS
+from holdover.tasks.reinforce.config import NULL_MEANS_DEFAULT, part_section
+
+# The run applies these keys itself, so that an algorithm need not know them.
+RUN_KEYS = (*(field.name for field in fields(Exploration)), "value_floor", "imitate_for")
+
+
+def make_algorithm(section: Section, objects: Objects) -> Any:
+    """The algorithm that the section names, or the object that was passed in its place."""
+    if "agent" in objects or isinstance(section, Given):
+        return given(objects, "agent")
+    if isinstance(section, Own):
+        with blame(f"agent._target_: {section.target}"):
+            return _checked(_own_algorithm(section))
+    return getattr(rl, section.name)(**_arguments(section.settings()))  # type: ignore[attr-defined]
+
+
+def make_actor(section: Section, objects: Objects) -> Any:
+    """An algorithm that is needed only to act, for which a built-in one can lack its losses."""
+    entries = section.plain()
+    if "agent" in objects or entries.get("given") != "Agent" or any(map(entries.get, NETWORKS)):
+        without_losses = {} if isinstance(section, Custom) else dict.fromkeys(LOSSES)
+        return make_algorithm(section.model_copy(update=without_losses), objects)
+    known = defaults_of(rl.Agent).keys() - set(LOSSES)
+    return rl.Agent(**{key: value for key, value in entries.items() if key in known})
+
+
+def run_settings(section: Section, algorithm: Any) -> dict[str, Any]:
+    """The values of RUN_KEYS: the algorithm's attributes, or else the section's keys."""
+    written = {key: value for key, value in section if key in RUN_KEYS}
+    own = {key: getattr(algorithm, key) for key in RUN_KEYS if hasattr(algorithm, key)}
+    return settings.checked(written | own)
+
+
+def record_agent(agent: Any, section: dict[str, Any]) -> dict[str, Any]:
+    """A built-in agent is recorded under the config's own keys, so `compare` shows what differs."""
+    if type(_checked(agent)) is not rl.Agent:
+        return recorder(*(key for key in RUN_KEYS if not hasattr(agent, key)))(agent, section)
+    usual, keys = getattr(rl, agent.name)(), keys_of(agent.name)
+    values = {key: getattr(agent, key) for key in defaults_of(rl.Agent) if key != "name"}
+    changed = {key for key, value in values.items() if value != getattr(usual, key)}
+    values = {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
+    code = {key: values[key] for key in (*LOSSES, *NETWORKS) if values[key] is not None}
+    # An agent that mixes the options of several has no section of its own in conf/.
+    if section.get("given") == "Agent" or changed - keys.keys():
+        # A stored record may spell 1.0 as 1, which is no difference.
+        values |= {key: section[key] for key in values if section.get(key, ...) == values[key]}
+        return {"given": "Agent", **values, **{key: name_of(part) for key, part in code.items()}}
+    values |= {key: with_captured({"given": name_of(part)}, part) for key, part in code.items()}
+    values |= {key: None for key in (*NULL_MEANS_DEFAULT, *LOSSES) if key not in changed}
+    return {"name": agent.name} | {key: values[key] for key in keys}
+
+
+def _checked(agent: Any) -> Any:
+    if inspect.isclass(agent) or not isinstance(agent, rl.Algorithm):
+        raise UserError(
+            "agent: expected an object with the methods init, act and update, "
+            f"such as holdover.rl.td3(), not {agent!r}"
+        )
+    return agent
+
+
+def _own_algorithm(section: Own) -> Any:
+    parameters = inspect.signature(pkgutil.resolve_name(section.target)).parameters
+    written = dict(section.model_extra or {})
+    parts = {
+        key: part_section(written.pop(key))
+        for key in (*LOSSES, *NETWORKS)
+        if isinstance(written.get(key), Mapping) and "_target_" in written[key]
+    }
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    for key, value in list(written.items()):
+        is_taken = takes_any or key in parameters or key == "_partial_"
+        if (key in NULL_MEANS_DEFAULT and value is None) or (key in RUN_KEYS and not is_taken):
+            del written[key]
+        elif not is_taken:
+            raise UserError(
+                f"agent.{key}: {section.target} takes no such argument; "
+                f"give it one, or drop the key with '~agent.{key}'"
+            )
+    make = user_code.function(Own(_target_=section.target, **written), "agent")
+    return make(**_arguments(parts))
+
+
+def _arguments(entries: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings, with each named loss or network in place of its section."""
+    return {
+        key: _part(value, key) if isinstance(value, Custom) else value
+        for key, value in entries.items()
+        if value is not None or key not in (*NULL_MEANS_DEFAULT, *LOSSES)
+    }
+
+
+def _part(section: Custom, key: str) -> Any:
+    if section.is_given:
+        return given({}, "agent")
+    found = user_code.function(section, f"agent.{key}")
+    with blame(f"agent.{key}._target_: {section.label}"):
+        return found() if key in LOSSES and _is_factory(found) else found
+
+
+def _is_factory(found: Any) -> bool:
+    """A class makes a loss, and so does a function that has all its arguments already."""
+    parameters = inspect.signature(found).parameters.values()
+    is_complete = all(p.default is not p.empty or p.kind is p.VAR_KEYWORD for p in parameters)
+    return is_complete or inspect.isclass(found.func if isinstance(found, partial) else found)

@@ -1,0 +1,99 @@
+"""The functions that make an agent: their signatures, their checks, and their record in a run."""
+
+import inspect
+import pydoc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from holdover import UserError, rl
+from holdover.config.compose import compose
+from holdover.config.objects import check_objects, record_objects
+from holdover.config.schema import validate
+from holdover.tasks.reinforce import SPEC
+from holdover.tasks.reinforce.agents import make_algorithm
+
+NAMES = ["ddpg", "td3", "sac", "sac_auto"]
+
+
+def section_of(*overrides):
+    return validate(SPEC.config, compose(["experiment=gym", "env.id=any", *overrides])).agent
+
+
+def recorded(agent):
+    return record_objects(SPEC.objects, {"agent": {}}, {"agent": agent})["agent"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_python_and_conf_have_the_same_keys_and_defaults_and_help_explains_each(name):
+    make, section = getattr(rl, name), section_of(f"agent={name}")
+    keys = set(compose([f"agent={name}"])["agent"]) - {"name"}
+    assert set(inspect.signature(make).parameters) == {*keys, "settings"}
+    assert all(f"    {key}: " in make.__doc__ for key in keys)
+    assert "gamma: float = 0.99" in pydoc.render_doc(make)
+    assert make_algorithm(section, {}) == make()
+    assert recorded(make()) == section.plain()
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "rule"),
+    [
+        ("gamma", 2.0, "less than or equal to 1"),
+        ("gamma", "high", "a valid number"),
+        ("tau", 0, "greater than 0"),
+        ("policy_delay", 1.5, "a valid integer"),
+        ("critics", 0, "greater than or equal to 1"),
+        ("hidden", 16, "a valid list"),
+        ("critic_hidden", [8, 0], "critic_hidden.1"),
+        ("target_clip", [0, -1], "low below high"),
+        ("normalize", "no", "a boolean"),
+        ("actor_lr", float("nan"), "a finite number"),
+        ("activation", "rleu", "did you mean relu"),
+        ("alpha", 0, "greater than 0"),
+    ],
+)
+def test_a_bad_value_is_refused_in_python_in_the_words_of_the_command_line(key, value, rule):
+    with pytest.raises(UserError, match=rule) as in_python:
+        rl.sac_auto(**{key: value})
+    with pytest.raises(UserError) as in_config:
+        make_algorithm(section_of(f"agent.{key}={value}"), {})
+    assert str(in_python.value) == str(in_config.value)
+
+
+def test_every_way_to_make_an_agent_checks_its_arguments():
+    for make in rl.td3, rl.Agent, rl.TD3, lambda **changes: replace(rl.sac(), **changes):
+        with pytest.raises(UserError, match=r"agent\.gamma"):
+            make(gamma=2.0)
+    with pytest.raises(UserError, match="did you mean gamma"):
+        rl.td3(gama=0.9)
+    with pytest.raises(UserError, match="must be a function"):
+        rl.td3(critic_loss="huber")
+    assert rl.td3(hidden=np.array([8, 8]), tau=np.float32(0.5)) == rl.td3(hidden=[8, 8], tau=0.5)
+
+
+def test_an_agent_mixes_the_options_of_all_four():
+    assert rl.Agent() == rl.ddpg()
+    assert rl.ddpg(critics=2, policy_delay=2, target_noise=0.2) == rl.td3()
+    assert replace(rl.sac(), learn_alpha=True) == rl.sac_auto()
+
+
+def test_an_object_is_recorded_as_the_config_of_the_same_settings():
+    typed = section_of("agent=td3", "agent.gamma=0.9", "agent.hidden=[8]", "agent.critics=3")
+    assert recorded(rl.td3(gamma=0.9, hidden=(8,), critics=3)) == typed.plain()
+    assert recorded(rl.ddpg(target_noise=0.1)) != recorded(rl.ddpg(target_noise=0.2))
+
+    def pulling_to(value):
+        return lambda nets, batch, key: ((nets.q(*batch[:2]) - value) ** 2, {})
+
+    one, other = (recorded(rl.td3(critic_loss=pulling_to(value))) for value in (1, 2))
+    assert one["name"] == "td3"
+    assert [key for key in one if one[key] != other[key]] == ["critic_loss"]
+
+
+def test_an_object_is_still_recognised_by_a_record_that_lists_its_fields():
+    old = {"given": "Agent", "critics": 2, "stochastic": False, "gamma": 1, "target_clip": [-5, 0]}
+    old |= {"critic_loss": "squared_td_error", "actor_loss": "deterministic_policy_loss"}
+    check_objects(SPEC.objects, {"agent": old}, {"agent": rl.td3(gamma=1, target_clip=(-5, 0))})
+    with pytest.raises(UserError, match="gamma was 1"):
+        check_objects(SPEC.objects, {"agent": old}, {"agent": rl.td3(target_clip=(-5, 0))})
