@@ -1,0 +1,18 @@
+"""Periodic resets (Nikishin et al. 2022): the networks start anew, and the replay stays.
+
+holdover train --config-dir examples experiment=reach_resets
+"""
+
+from collections.abc import Callable
+
+from holdover.tasks import State
+
+
+def reset(state: State, row: dict, fresh: Callable[[], State], every: int, until: int) -> State:
+    if row["epoch"] % every or row["epoch"] > until:
+        return state
+    new = fresh()
+    # The targets and the optimiser start anew too. The step stays, since it drives the schedule.
+    learning = new.trainer.learning.replace(step=state.trainer.learning.step)
+    model = state.model | {"params": new.model["params"]}
+    return state.replace(model=model, trainer=state.trainer.replace(learning=learning))

@@ -1,0 +1,96 @@
+"""The examples that extend an agent."""
+
+import json
+import os
+import re
+import signal
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import holdover
+from holdover.config import user_code
+from holdover.config.compose import compose
+from holdover.config.schema import validate
+from holdover.tasks import Context
+from holdover.tasks.reinforce import SPEC
+from holdover.tasks.reinforce.collecting import Played
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ON_A_LINE = ["env.id=my_envs:FaultyLine-v0", "agent.hidden=[32,32]", "agent.gamma=0.8", "epochs=2"]
+ON_A_LINE += ["batch_size=64", "schedule.base_lr=0.003", "replay.capacity=1000"]
+ON_A_LINE += ["rl={cycles_per_epoch:10,steps_per_cycle:40,updates_per_cycle:50,random_steps:200}"]
+NAF = ["agent=naf", *ON_A_LINE, "replay.prioritized=true", "rl.overlap=true"]
+
+
+@pytest.mark.parametrize("name", ["naf", "residual_critic", "goal_sampler"])
+def test_an_example_imports_public_names_only(name):
+    text = (EXAMPLES / f"{name}.py").read_text()
+    assert set(re.findall(r"(?:from|import) (holdover\S*)", text)) <= {
+        "holdover",
+        "holdover.layers",
+    }
+    assert set(re.findall(r"\brl\.(\w+)", text)) <= set(holdover.rl.__all__)
+
+
+@pytest.fixture(scope="module")
+def naf(my_envs, tmp_path_factory):
+    return holdover.train(*NAF, f"run_dir={tmp_path_factory.mktemp('naf')}", config_dir=EXAMPLES)
+
+
+def test_the_algorithm_learns_with_hindsight_priorities_and_overlap(naf):
+    assert naf.metrics.success_rate.iloc[-1] >= 0.9
+    assert naf.metrics.lr.tolist() == pytest.approx([0.003] * 2)
+    assert naf.buffers.count == pytest.approx(naf.metrics.env_steps.iloc[-1])
+    assert len(np.unique(naf.replay.tree.levels["0"])) > 100
+
+
+def test_the_algorithm_survives_a_kill_with_the_same_bits(
+    naf, spawn, cli, outside, assert_same_run
+):
+    fault = {"FAULT": "SIGKILL 600", "PYTHONPATH": f"{os.environ.get('PYTHONPATH', '')}:{outside}"}
+    job = spawn("train", "--config-dir", EXAMPLES, *NAF, "run_dir=run", env=os.environ | fault)
+    said = job.communicate()[1]
+    assert job.returncode == -signal.SIGKILL, said
+    assert holdover.load("run", trust=True).epoch == 1
+    assert cli("resume", "run", "--trust").code == 0
+    assert_same_run("run", naf.path)
+
+
+def test_eval_inspect_and_bench_take_the_algorithm(naf, cli, monkeypatch):
+    from holdover.machine.bench import limits
+
+    assert "--trust" in cli("eval", naf.path).refusal()
+    scores = json.loads(cli("eval", naf.path, "--trust", "--json").out)
+    assert scores["return"] == naf.metrics["return"].iloc[-1]
+    assert "hidden1.kernel" in cli("inspect", naf.path, "--trust").out
+    monkeypatch.setattr(limits, "SECONDS", 0.005)
+    monkeypatch.setattr(limits, "MAIN_MEMORY", 2**22)
+    timed = cli("bench", "--config-dir", EXAMPLES, *NAF, "--json")
+    assert json.loads(timed.out)["updates_per_call"] == 50
+
+
+def test_the_residual_critic_learns(my_envs):
+    small = ("agent.critic.width=16", "agent.critic.blocks=1")
+    run = holdover.train("experiment=residual_critic", *ON_A_LINE, *small, config_dir=EXAMPLES)
+    assert run.params["critic"]["q2"]["Dense_1"]["kernel"].shape == (16, 16)
+    assert run.metrics.success_rate.iloc[-1] >= 0.9
+
+
+def test_the_goal_sampler_draws_goals_from_the_next_few_steps(my_envs):
+    settings = ["experiment=near_goals", *ON_A_LINE, "replay.her.within=3", "replay.k=1e9"]
+    entries = compose([*settings, "batch_size=2000"], EXAMPLES)
+    user_code.allow_imports_for(entries, EXAMPLES)
+    task = SPEC.build(validate(SPEC.config, entries), Context()).task
+    state = task.init(0)
+    (episode,) = task.collector.collect(task.collector.explorer(state.model), Played(0, 0), 1)
+    state = task.collector.store(state, [episode])
+    batch, slots = jax.device_get(jax.jit(task.cycle.sample)(state, jax.random.key(0)))
+    outcomes = episode.observations[1:, 0].tolist()
+    drawn = {
+        (slot, outcomes.index(goal))
+        for slot, goal in zip(slots, batch.observation[:, 1], strict=True)
+    }
+    assert drawn == {(step, goal) for step in range(8) for goal in range(step, min(step + 3, 8))}
