@@ -3,7 +3,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 QUICK := $(addprefix tests/,comparison config core data formats properties runs test_schedules.py)
 
-.PHONY: run setup test test-quick test-installed test-slow lint constraints
+.PHONY: run setup test test-quick test-installed test-slow lint reference constraints
 
 run: $(READY)  ## train on FetchReach; ARGS='agent=sac' passes overrides
 	@$(BIN)/holdover train $(ARGS)
@@ -27,6 +27,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+reference: $(READY)  ## writes docs/config.md again after a change to conf/
+	$(BIN)/python scripts/config_reference.py
 
 constraints:  ## pin again after a change to pyproject.toml; needs uv
 	uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \

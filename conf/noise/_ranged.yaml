@@ -2,5 +2,5 @@ defaults:
   - _shared
   - _self_
 
-beta_start: null  # null: 0.0001
-beta_end: null    # null: 0.02
+beta_start: null  # the first step's variance; null: 0.0001
+beta_end: null    # the last step's; null: 0.02

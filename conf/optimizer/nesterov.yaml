@@ -3,4 +3,4 @@ defaults:
   - _self_
 
 name: nesterov
-momentum: 0.9
+momentum: 0.9  # the decay of the velocity

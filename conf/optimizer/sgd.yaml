@@ -3,4 +3,4 @@ defaults:
   - _self_
 
 name: sgd
-momentum: 0.0
+momentum: 0.0  # the decay of the velocity

@@ -3,5 +3,5 @@ defaults:
   - _self_
 
 name: cosine
-max_iter: 100%
-min_lr: 0.0
+max_iter: 100%  # the length of the decay
+min_lr: 0.0     # the rate at its end

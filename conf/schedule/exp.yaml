@@ -3,4 +3,4 @@ defaults:
   - _self_
 
 name: exp
-gamma: null  # null: a tenth of base_lr is left at the horizon
+gamma: null  # the factor of each update; null: a tenth of base_lr is left at the horizon

@@ -3,5 +3,5 @@ defaults:
   - _self_
 
 name: inv
-gamma: null  # null: 10 / horizon
-power: 0.75
+gamma: null  # in base_lr * (1 + gamma * t) ** -power; null: 10 / horizon
+power: 0.75  # the exponent of the decay

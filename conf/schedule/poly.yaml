@@ -3,5 +3,5 @@ defaults:
   - _self_
 
 name: poly
-power: 1.0
-max_iter: 100%
+power: 1.0      # the exponent of the decay
+max_iter: 100%  # the length of the decay

@@ -3,5 +3,5 @@ defaults:
   - _self_
 
 name: sigmoid
-gamma: null  # null: -10 / horizon; the rate rises for a gamma above 0
-stepsize: 50%
+gamma: null    # the slope, of a rate that rises if it is above 0; null: -10 / horizon
+stepsize: 50%  # when the rate is half of base_lr

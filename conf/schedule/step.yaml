@@ -3,5 +3,5 @@ defaults:
   - _self_
 
 name: step
-gamma: 0.5
-stepsize: 25%
+gamma: 0.5     # the factor of each drop
+stepsize: 25%  # the length between drops
