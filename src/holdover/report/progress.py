@@ -47,7 +47,8 @@ def progress_bar(label: str, total: float, done: int = 0) -> Iterator[Callable[[
         speed_estimate_period=120,
     )
     task = bar.add_task(label, total=total, completed=done)
-    if _console.is_interactive:
+    # A notebook's kernel sets FORCE_COLOR, for which rich would take it for a terminal.
+    if _console.is_interactive and _console.file.isatty():
         with bar:
             yield lambda amount: bar.advance(task, amount)
     else:
