@@ -119,9 +119,10 @@ RECURRENT = {
 @pytest.mark.parametrize("name", RECURRENT)
 def test_a_sequence_in_two_pieces_is_the_sequence_whole_and_has_its_gradient(name):
     layer, inputs = RECURRENT[name]
+    inputs = inputs[:, :3]  # The CRNN is unrolled, so each step adds to the time to compile.
     variables, apply = randomised(layer, inputs), jit(layer.apply)
-    first, state = apply(variables, inputs[:, :2])
-    second, last = apply(variables, inputs[:, 2:], state)
+    first, state = apply(variables, inputs[:, :1])
+    second, last = apply(variables, inputs[:, 1:], state)
     whole, wanted = apply(variables, inputs)
     assert_allclose(np.concatenate([first, second], 1), whole, atol=1e-6)
     assert_allclose(last, wanted, atol=1e-6)
@@ -129,7 +130,7 @@ def test_a_sequence_in_two_pieces_is_the_sequence_whole_and_has_its_gradient(nam
     def outputs(params, inputs, state):
         return layer.apply(variables | {"params": params}, inputs, state)[0]
 
-    point, rng = (variables["params"], inputs[:, 2:], np.asarray(state)), np.random.default_rng(2)
+    point, rng = (variables["params"], inputs[:, 1:], np.asarray(state)), np.random.default_rng(2)
     direction = jax.tree.map(lambda x: np.float32(rng.normal(size=x.shape)), point)
     weights = np.float32(rng.normal(size=second.shape))
     total = jit(jax.value_and_grad(lambda point: (weights * outputs(*point)).sum()))

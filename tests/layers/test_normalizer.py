@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import jax
 import numpy as np
@@ -7,12 +8,16 @@ import pytest
 import holdover
 from holdover.layers import Normalizer
 
+# One unoptimised program compiles faster than each of its operations on its own.
+jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
 
 def shown(*batches, normalizer=None):
     normalizer = normalizer or Normalizer()
-    variables = normalizer.init(jax.random.key(0), batches[0][0])
+    variables = jit(normalizer.init)(jax.random.key(0), batches[0][0])
+    update = jit(partial(normalizer.apply, method="update", mutable="batch_stats"))
     for batch in batches:
-        _, variables = normalizer.apply(variables, *batch, method="update", mutable="batch_stats")
+        _, variables = update(variables, *batch)
     return variables
 
 
@@ -34,7 +39,7 @@ def test_the_deviation_has_a_floor_and_the_result_is_clipped():
     normalizer = Normalizer(min_std=0.01, clip=5)
     variables = shown((np.array([[1.0, 7, 7], [5, 7, 7]]),), normalizer=normalizer)
     with jax.numpy_rank_promotion("raise"):
-        y = normalizer.apply(variables, np.array([[7.0, 7.02, 9]]))
+        y = jit(normalizer.apply)(variables, np.array([[7.0, 7.02, 9]]))
     np.testing.assert_allclose(y, [[2, 2, 5]], rtol=1e-4)
 
 

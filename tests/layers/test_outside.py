@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+QUICKEST_TO_COMPILE = "--xla_backend_optimization_level=0"
 PROGRAM = """
 import sys
 import flax.linen as nn, jax, numpy as np
@@ -50,6 +51,7 @@ check(jax.jit(mapped)(variables, sharded), jax.jit(local)(variables, x))
 
 def test_a_sharded_batch_gives_the_same_gradients_and_nothing_heavy_is_imported():
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+    environment["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {QUICKEST_TO_COMPILE}"
     done = subprocess.run(
         [sys.executable, "-c", PROGRAM], env=environment, capture_output=True, text=True
     )
