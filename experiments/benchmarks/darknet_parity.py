@@ -21,7 +21,7 @@ from harness.recording import record
 
 from holdover.models.darknet.cfg import read_sections
 from holdover.models.darknet.network import Darknet, flat
-from holdover.models.darknet.plan import Layer, plan_layers
+from holdover.models.darknet.shapes import Layer, infer_layers
 from holdover.models.darknet.weights import read_weights
 
 SAMPLES = Path("/usr/share/darknet/cfg")
@@ -53,7 +53,7 @@ def ask_oracle(cfg: str, weights: Path, inputs: np.ndarray) -> np.ndarray:
 
 def errors(cfg: str, folder: Path) -> dict[str, float]:
     """By the name of each layer that was compared."""
-    rng, layers = np.random.default_rng(0), plan_layers(read_sections(cfg, "cfg"), "pjreddie")
+    rng, layers = np.random.default_rng(0), infer_layers(read_sections(cfg, "cfg"), "pjreddie")
     write_random_weights(weights := folder / "random.weights", layers, rng)
     variables, model = read_weights(weights, layers), Darknet(layers, "pjreddie")
     steps = 5 if any(layer.kind == "gru" for layer in layers) else 1

@@ -13,7 +13,8 @@ from PIL import Image
 
 import holdover
 from holdover.data.boxes import labelled_photos
-from holdover.report.boxes import average_precision, suppress
+from holdover.report.average_precision import voc_precision
+from holdover.report.boxes import suppress
 from holdover.tasks.vision.augment import Augmentation
 
 
@@ -128,7 +129,7 @@ def test_average_precision_by_hand():
     guesses, scores = [here, there, here, here], [np.array([s]) for s in (0.9, 0.8, 0.7, 0.6)]
     # Hit, miss, hit, hit of 5 objects: the precisions 1, 2/3 and 3/4 become 1, 3/4 and 3/4.
     truths = [here, here, np.concatenate([here, there]), here]
-    assert average_precision(guesses, scores, truths) == pytest.approx(2.5 / 5)
+    assert voc_precision(guesses, scores, truths) == pytest.approx(2.5 / 5)
 
 
 @pytest.mark.parametrize("model", ["gru", "crnn"])

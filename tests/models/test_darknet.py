@@ -16,7 +16,7 @@ import holdover
 from holdover.data.fitting import Frame
 from holdover.models.darknet.cfg import guess_dialect, read_sections
 from holdover.models.darknet.network import Darknet
-from holdover.models.darknet.plan import plan_layers
+from holdover.models.darknet.shapes import infer_layers
 from holdover.models.darknet.weights import read_weights
 
 NET = "[net]\nheight=4\nwidth=6\nchannels=3\n"
@@ -53,7 +53,7 @@ def write_weights(values, version=(0, 2, 0), seen=8, path="model.weights"):
 
 
 def layers_of(text, dialect="pjreddie"):
-    return plan_layers(read_sections(text, "model.cfg"), dialect)
+    return infer_layers(read_sections(text, "model.cfg"), dialect)
 
 
 @pytest.fixture

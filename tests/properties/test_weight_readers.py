@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 from holdover.formats.text import read_text
 from holdover.models import weights_file
 from holdover.models.darknet.cfg import guess_dialect, read_sections
-from holdover.models.darknet.plan import plan_layers
+from holdover.models.darknet.shapes import infer_layers
 from holdover.models.darknet.weights import read_header, read_weights
 
 CFG, WEIGHTS = Path("net.cfg"), Path("net.weights")
@@ -56,7 +56,7 @@ def write_darknet(rng, retyped):
 
 def read_darknet():
     sections = read_sections(read_text(CFG, "CFG"), str(CFG))
-    layers = plan_layers(sections, guess_dialect(sections, read_header(WEIGHTS).version)[0])
+    layers = infer_layers(sections, guess_dialect(sections, read_header(WEIGHTS).version)[0])
     return layers, read_weights(WEIGHTS, layers)
 
 

@@ -57,4 +57,4 @@ def run_in(folder: RunFolder, objects: Objects, checkpoint: Which | int = "last"
             f"{folder.path} has no checkpoint yet; wait for one, or use `holdover resume`"
         )
     spec = spec_of(folder.config(), objects)
-    return spec.run(folder, spec, found, Context(objects, restoring=True))
+    return spec.run(folder, spec, found, Context(objects, restoring=True, stored=folder.metadata()))

@@ -128,7 +128,8 @@ def resume_run(
             raise UserError(f"{path} was imported, so it has no training to resume; use predict")
         check_objects(recorders_of(spec), saved, objects)
         config = validate(spec.config, for_resume(spec, saved, overrides))
-        context = Context(objects, restoring=bool(Checkpoints(folder.checkpoints).newest_first()))
+        restoring = bool(Checkpoints(folder.checkpoints).newest_first())
+        context = Context(objects, restoring, stored=folder.metadata())
         with prepared(
             spec, config, context, jobs=jobs, threads=threads, callbacks=callbacks
         ) as ready:

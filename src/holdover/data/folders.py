@@ -23,7 +23,7 @@ from holdover.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_SPLIT_OF = {
+SPLIT_OF = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation"), VAL),
     **dict.fromkeys(("test", "testing"), TEST),
@@ -69,9 +69,7 @@ def folder(path: PathLike, group: str | None = None, *, labelled: bool = True) -
 def splits_of(root: Path, names: Collection[str]) -> dict[str, int]:
     """Each file's split, or nothing where there is no train folder."""
     tops = {name: name.partition("/")[0] for name in names}
-    splits = {
-        name: _SPLIT_OF[top.lower()] for name, top in tops.items() if top.lower() in _SPLIT_OF
-    }
+    splits = {name: SPLIT_OF[top.lower()] for name, top in tops.items() if top.lower() in SPLIT_OF}
     if len(splits) == len(names) and TRAIN not in splits.values():
         raise UserError(f"{root} has {some(dict.fromkeys(tops.values()))}, but no train folder")
     if TRAIN not in splits.values():

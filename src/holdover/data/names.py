@@ -1,6 +1,8 @@
 """A file of class names."""
 
 import re
+from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -32,12 +34,20 @@ def read_names(path: PathLike, key: str) -> tuple[str, ...]:
     return tuple(n if first.setdefault(n, i) == i else f"{n} ({i})" for i, n in enumerate(names))
 
 
-def _listed(text: str, where: str) -> list[str]:
+def read_yaml(file: Path, key: str) -> Any:
+    """Text, lists and mappings. A number, or a class called `no`, stays the text that it is."""
+    return _parsed(read_text(file, key), f"{key}: {file}")
+
+
+def _parsed(text: str, where: str) -> Any:
     try:
-        # This loader builds only text, lists and mappings, so a class called `no` keeps its name.
-        content = yaml.load(text, yaml.BaseLoader)
+        return yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def _listed(text: str, where: str) -> list[str]:
+    content = _parsed(text, where)
     entries = content if isinstance(content, dict) and "names" in content else {"names": content}
     names = entries["names"]
     if isinstance(names, dict):

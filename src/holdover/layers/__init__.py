@@ -8,6 +8,7 @@ from holdover.layers.normalizer import Normalizer
 from holdover.layers.pool import max_pool
 from holdover.layers.recurrent import CRNN, GRU
 from holdover.layers.strided import strided_copy
+from holdover.layers.yolo import Yolo, YoloLoss
 
 __all__ = [
     "CRNN",
@@ -16,6 +17,8 @@ __all__ = [
     "Conv",
     "Detection",
     "Normalizer",
+    "Yolo",
+    "YoloLoss",
     "activate",
     "max_pool",
     "strided_copy",

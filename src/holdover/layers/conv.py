@@ -1,7 +1,7 @@
 """Flax's convolution, with the algorithm chosen by shape on the CPU."""
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from holdover.layers import winograd
+from holdover.layers import depthwise, winograd
 from holdover.layers.dispatch import Padding, explicit_padding, on_cpu
 from holdover.layers.winograd import Images, Kernel
 
@@ -101,7 +101,7 @@ def _algorithm(
     if size != width or not fits or not all(0 <= pad < size for pads in padding for pad in pads):
         return None
     if inputs < images[-1]:
-        return partial(_depthwise, strides=strides, padding=padding) if size <= 7 else None
+        return partial(depthwise.convolve, strides=strides, padding=padding) if size <= 7 else None
     if (size, strides) in {(1, (1, 1)), (1, (2, 2)), (3, (2, 2))}:
         return partial(_by_patches, stride=strides[0], padding=padding)
     if (size, strides, inputs) == (5, (1, 1), 1):
@@ -135,18 +135,3 @@ def _by_planes(images: Images, kernel: Kernel, padding: Padding) -> Images:
     stacked = jnp.stack(planes, axis=1).reshape(batch, size**2, -1)
     weights = jnp.broadcast_to(kernel.reshape(size**2, -1), (batch, size**2, outputs))
     return jnp.einsum("nkp,nko->npo", stacked, weights).reshape(batch, rows, columns, outputs)
-
-
-def _depthwise(
-    images: Images, kernel: Kernel, strides: tuple[int, ...], padding: Padding
-) -> Images:
-    """Each channel by its own kernel: a sum of shifted copies, which XLA fuses into one loop."""
-    x, size = jnp.pad(images, ((0, 0), *padding, (0, 0))), len(kernel)
-    rows, columns = (side - size + 1 for side in x.shape[1:3])
-    return reduce(
-        jnp.add,
-        (
-            x[:, i : i + rows : strides[0], j : j + columns : strides[1]] * kernel[i, j][None, None]
-            for i, j in product(range(size), repeat=2)
-        ),
-    )

@@ -1,16 +1,16 @@
-"""From a detector's candidates to the boxes that it reports, their score, and their picture.
+"""From a detector's candidates to the boxes that it reports, and their picture.
 
-Arrays of boxes hold (x, y, w, h): the centre and size, as shares of the image's sides.
+Arrays of boxes hold (x, y, w, h): the centre and size, as fractions of the image's sides.
 """
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-OVERLAP = 0.45  # of two boxes of one class that overlap by more, the weaker is dropped
+OVERLAP = 0.45  # Of two boxes of one class that overlap by more, the weaker is dropped.
 
 
 class Box(NamedTuple):
@@ -22,8 +22,8 @@ class Box(NamedTuple):
 def overlaps(box: np.ndarray, others: np.ndarray, power: float | None = None) -> np.ndarray:
     """IoU. With `power`, less (distance^2 / diagonal^2)^power: the DIoU of Zheng et al. 2020."""
     (low, high), (lows, highs) = _corners(box), _corners(others)
-    shared = np.maximum(np.minimum(high, highs) - np.maximum(low, lows), 0).prod(-1)
-    iou = shared / np.maximum(box[2:].prod() + others[:, 2:].prod(-1) - shared, 1e-12)
+    common = np.maximum(np.minimum(high, highs) - np.maximum(low, lows), 0).prod(-1)
+    iou = common / np.maximum(box[..., 2:].prod(-1) + others[:, 2:].prod(-1) - common, 1e-12)
     if power is None:
         return iou
     diagonal = np.square(np.maximum(high, highs) - np.minimum(low, lows)).sum(-1)
@@ -31,12 +31,24 @@ def overlaps(box: np.ndarray, others: np.ndarray, power: float | None = None) ->
 
 
 def suppress(
-    boxes: np.ndarray, scores: np.ndarray, threshold: float, power: float | None = None
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    threshold: float,
+    power: float | None = None,
+    most: int | None = None,
 ) -> list[int]:
-    """Greedy non-maximum suppression: the indices that stay, strongest first."""
+    """Greedy non-maximum suppression: the indices that stay, strongest first.
+
+    Args:
+        boxes: The candidates of one image.
+        scores: Their scores for one class.
+        threshold: A box must score over this.
+        power: As `overlaps` takes it.
+        most: How many to keep at most.
+    """
     left, kept = np.flatnonzero(scores > threshold), []
     left = left[np.argsort(-scores[left], kind="stable")]
-    while len(left):
+    while len(left) and len(kept) != most:
         kept.append(int(left[0]))
         left = left[1:][overlaps(boxes[left[0]], boxes[left[1:]], power) <= OVERLAP]
     return kept
@@ -60,39 +72,51 @@ def report(
     return sorted(found, key=lambda box: -box.score)
 
 
-def average_precision(
-    boxes: Sequence[np.ndarray], scores: Sequence[np.ndarray], truths: Sequence[np.ndarray]
-) -> float:
-    """At IoU 0.5, over every point of the curve, as in PASCAL VOC from 2010. One entry an image."""
-    ranked = []
-    for guesses, strengths, truth in zip(boxes, scores, truths, strict=True):
-        taken: set[int] = set()
-        for index in suppress(guesses, strengths, threshold=0):
-            overlap = np.append(overlaps(guesses[index], truth), 0)
-            is_hit = overlap.max() >= 0.5 and overlap.argmax() not in taken
-            taken |= {int(overlap.argmax())} if is_hit else set()
-            ranked.append((strengths[index], is_hit))
-    hits = np.array([hit for _, hit in sorted(ranked, key=lambda pair: -pair[0])], bool)
-    precision = np.cumsum(hits) / np.arange(1, len(hits) + 1)
-    best_ahead = np.maximum.accumulate(precision[::-1])[::-1]
-    return float(best_ahead[hits].sum() / max(sum(map(len, truths)), 1))
+def inside_image(boxes: np.ndarray) -> np.ndarray:
+    """The part of each box that lies in the image."""
+    low, high = (corner.clip(0, 1) for corner in _corners(boxes))
+    return np.concatenate([(low + high) / 2, high - low], -1)
 
 
 def drawn(photo: np.ndarray, boxes: Sequence[Box], classes: Sequence[str]) -> np.ndarray:
-    """`photo` is RGB in uint8. The strongest box lies on top."""
+    """`photo` is RGB in uint8, and `boxes` come strongest first.
+
+    Labels lie on top of all outlines, and never on one another. Where a box has no free place
+    left for its label, it keeps only its class's colour.
+    """
     picture = Image.fromarray(photo)
     pen, line = ImageDraw.Draw(picture), max(min(picture.size) // 200, 1)
-    font = ImageFont.load_default(8 + 3 * line)
-    for label, score, xyxy in reversed(boxes):
-        hue = classes.index(label) * 0.618 % 1  # the golden ratio keeps neighbours apart
-        colour = tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.7, 1))
-        pen.rectangle(xyxy, outline=colour, width=line)
+    font = ImageFont.load_default(8 + 2 * line)
+    colours = {name: _colour(index) for index, name in enumerate(classes)}
+    for box in reversed(boxes):
+        pen.rectangle(box.xyxy, outline=colours[box.label], width=line)
+    is_taken = np.zeros(photo.shape[:2], bool)
+    for label, score, xyxy in boxes:
         text = f"{label} {score:.2f}"
-        _, _, width, height = pen.textbbox((0, 0), text, font)
-        left, top = max(min(xyxy[0], picture.width - width - 2), 0), max(xyxy[1] - height - 1, 0)
-        pen.rectangle((left, top, left + width + 2, top + height + 1), fill=colour)
-        pen.text((left + 1, top), text, "black", font)
+        width, height = (round(side) + 2 for side in pen.textbbox((0, 0), text, font)[2:])
+        for left, top in _label_places(xyxy, width, height, picture.size):
+            if not (area := is_taken[top : top + height, left : left + width]).any():
+                area[:] = True
+                pen.rectangle((left, top, left + width - 1, top + height - 1), fill=colours[label])
+                pen.text((left + 1, top), text, "black", font)
+                break
     return np.asarray(picture)
+
+
+def _label_places(
+    xyxy: Sequence[float], width: int, height: int, picture: tuple[int, int]
+) -> Iterator[tuple[int, int]]:
+    """The top left corners of places that touch the box's outline, from the most usual."""
+    left, top, right, bottom = map(round, xyxy)
+    down_the_side = range(top + height, bottom - height, height)
+    for y in (top - height, top, bottom - height, bottom, *down_the_side):
+        for x in left, right - width:
+            yield max(min(x, picture[0] - width), 0), max(min(y, picture[1] - height), 0)
+
+
+def _colour(index: int) -> tuple[int, ...]:
+    hue = index * 0.618 % 1  # The golden ratio keeps neighbouring classes apart.
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.6, 1))
 
 
 def _corners(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -34,10 +34,13 @@ class Context:
         objects: What was passed to `holdover.train` by keyword, by the section that it replaces.
         restoring: Whether a checkpoint will replace the first state, so that costly first values,
             such as pretrained weights, need not be fetched.
+        stored: When a run is resumed or opened, the `metadata` of its first Setup. A task finds
+            there what it took from a source that may since have gone.
     """
 
     objects: Objects = field(default_factory=dict)
     restoring: bool = False
+    stored: Mapping[str, Any] | None = None
 
     def optimizer(self, config: RunConfig) -> Optimizer:
         """The run's optimiser with its schedule.

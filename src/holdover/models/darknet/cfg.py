@@ -24,6 +24,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "maxpool": {"stride": 1, "size": -1, "padding": -1},
     "avgpool": {},
     "dropout": {},
+    "cost": {},
     "route": {"layers": (), "groups": 1, "group_id": 0},
     "shortcut": {"from": (), "activation": "linear", "alpha": 1.0, "beta": 1.0},
     "upsample": {"stride": 2, "scale": 1.0},
@@ -50,7 +51,7 @@ _ONLY_IN: dict[Dialect, set[str]] = {
 _FORK_ACTIVATIONS = ("mish", "swish")
 # Unsupported options, at the one value at which they change nothing.
 _NEUTRAL = dict.fromkeys(("binary", "xnor", "flipped", "antialiasing", "dontload"), "0")
-_NEUTRAL |= dict.fromkeys(("dontloadscales", "maxpool_depth", "new_coords", "spatial"), "0")
+_NEUTRAL |= dict.fromkeys(("dontloadscales", "maxpool_depth", "spatial"), "0")
 _NEUTRAL |= {"dilation": "1", "weights_type": "none", "crnn.size": "3", "crnn.stride": "1"}
 # These are options in their own right, so they must not be taken for misspellings of ours.
 _LOOKALIKES = ("stride_x", "stride_y", "scale_wh")
@@ -64,7 +65,7 @@ _FOR_TRAINING = re.compile(
 
 
 @dataclass
-class Section:
+class CfgSection:
     kind: str
     where: str  # the file
     line: int
@@ -79,7 +80,9 @@ class Section:
         defaults = _OPTIONS[self.kind]
         for key, (text, _) in self.given.items():
             neutral = _NEUTRAL.get(key, _NEUTRAL.get(f"{self.kind}.{key}"))
-            is_idle = self.kind == "net" or text == neutral or _FOR_TRAINING.fullmatch(key)
+            is_idle = (
+                self.kind in ("net", "cost") or text == neutral or _FOR_TRAINING.fullmatch(key)
+            )
             if key not in defaults and not is_idle:
                 is_real = neutral is not None or key in _LOOKALIKES
                 hint = NO_WORKAROUND if is_real else _if_misspelt(key, defaults)
@@ -124,27 +127,29 @@ class Section:
         return int(value) if whole else value
 
 
-def read_sections(text: str, where: str) -> list[Section]:
+def read_sections(text: str, where: str) -> list[CfgSection]:
     """The first is [net]. As in Darknet, spaces never count, and the first of two keys wins."""
-    sections: list[Section] = []
+    sections: list[CfgSection] = []
     for number, written in enumerate(re.split(r"\r\n?|\n", text), start=1):
         line = "".join(re.split("[#;]", written)[0].split())
         key, equals, value = line.partition("=")
         if line.startswith("[") and line.endswith("]"):
             kind = _ALIASES.get(line[1:-1], line[1:-1])
-            sections.append(section := Section(kind, where, number))
+            sections.append(section := CfgSection(kind, where, number))
             _check_place(section, len(sections))
         elif sections and key and equals:
             sections[-1].given.setdefault(key, (value, number))
         elif line:
             wanted = "key=value or a [section]" if sections else "[net]"
             raise UserError(f"{where}, line {number}: expected {wanted}, not {line[:40]!r}")
+    if sections and sections[-1].kind == "cost":  # It only gives Darknet's training its loss.
+        sections.pop()
     if len(sections) < 2:
         raise UserError(f"{where} is no Darknet cfg: it needs [net] and at least one layer")
     return sections
 
 
-def guess_dialect(sections: list[Section], version: tuple[int, ...]) -> tuple[Dialect, str]:
+def guess_dialect(sections: list[CfgSection], version: tuple[int, ...]) -> tuple[Dialect, str]:
     """The dialect, and the reason for it."""
     for dialect in _ONLY_IN:
         for section in sections:
@@ -166,7 +171,7 @@ def _if_misspelt(key: str, options: Iterable[str]) -> str:
     )
 
 
-def _check_place(section: Section, position: int) -> None:
+def _check_place(section: CfgSection, position: int) -> None:
     if section.kind not in _OPTIONS:
         section.refuse(f"is not supported; the layers are {', '.join(list(_OPTIONS)[1:])}")
     if (section.kind == "net") != (position == 1):

@@ -1,7 +1,7 @@
-"""The Flax model of a Darknet cfg, for inference."""
+"""The Flax model of a Darknet cfg."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Collection, Mapping
+from functools import lru_cache, partial
 from typing import Any
 
 import flax.linen as nn
@@ -11,25 +11,32 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from holdover.errors import UserError
-from holdover.layers import CRNN, GRU, BatchNorm, Detection, activate, max_pool
+from holdover.layers import CRNN, GRU, BatchNorm, Detection, Yolo, activate, max_pool
 from holdover.layers.unit import Unit
-from holdover.models.darknet.cfg import Dialect
-from holdover.models.darknet.plan import Layer
+from holdover.models.darknet.cfg import Dialect, read_sections
+from holdover.models.darknet.shapes import Layer, infer_layers
 
 States = Mapping[str, Array]  # of the recurrent layers, by name
 
 _NORMS: dict[Dialect, Any] = {
-    "pjreddie": partial(BatchNorm, momentum=0.99, epsilon=0.0, std_epsilon=1e-6),
-    "alexeyab": partial(BatchNorm, momentum=0.99, epsilon=1e-5),
+    "pjreddie": partial(BatchNorm, epsilon=0.0, std_epsilon=1e-6),
+    "alexeyab": partial(BatchNorm, epsilon=1e-5),
 }
 _VECTORS = ("connected", "gru", "softmax", "detection", "avgpool")
 
 
 class Darknet(nn.Module):
-    """Takes [batch, height, width, channels] with pixels from 0 to 1, or [batch, inputs]."""
+    """Takes [batch, height, width, channels] with pixels from 0 to 1, or [batch, inputs].
+
+    Args:
+        layers: As `infer_layers` gives them.
+        dialect: Whose Darknet to match.
+        dtype: What the layers compute in.
+    """
 
     layers: tuple[Layer, ...]
     dialect: Dialect
+    dtype: Any = jnp.float32
 
     def __call__(self, x: Array) -> Array:
         """The last layer's output. Recurrent layers start from zero."""
@@ -41,14 +48,23 @@ class Darknet(nn.Module):
         return (flat(outputs[-1]) if self.layers[-1].kind in _VECTORS else outputs[-1]), states
 
     @nn.compact
-    def outputs(self, x: Array, states: States | None = None) -> tuple[list[Array], States]:
-        """The output of every layer, each as [batch, height, width, channels]."""
+    def outputs(
+        self, x: Array, states: States | None = None, updating: Collection[str] = ()
+    ) -> tuple[list[Array], States]:
+        """The output of every layer, each as [batch, height, width, channels].
+
+        Args:
+            x: A batch of inputs.
+            states: Those of the recurrent layers. By default they start from zero.
+            updating: The layers whose batch norm uses the batch's statistics, and updates its own.
+        """
         shape, states = self.layers[0].shape, dict(states or {})
         if x.shape[1:] != shape and (1, 1, *x.shape[1:]) != shape:
             raise UserError(f"the model takes a batch of {shape}, not {x.shape}")
-        outputs = [jnp.asarray(x, jnp.float32).reshape(-1, *shape)]
+        outputs = [jnp.asarray(x, self.dtype).reshape(-1, *shape)]
         for layer in self.layers[1:]:
-            outputs.append(self._run(layer, outputs, states).reshape(-1, *layer.shape))
+            x = self._run(layer, outputs, states, layer.name in updating)
+            outputs.append(x.reshape(-1, *layer.shape))
         return outputs[1:], states
 
     def boxes(self, x: Array) -> tuple[Float[Array, "batch n 4"], Float[Array, "batch n classes"]]:
@@ -57,23 +73,39 @@ class Darknet(nn.Module):
         found = []
         for index, layer in enumerate(self.layers):
             if layer.kind == "yolo":
-                found.append(_decode_yolo(outputs[index], layer.options, x.shape[1:3]))
+                found.append(self.yolo(layer).decode(outputs[index - 1].astype(jnp.float32)))
             elif layer.kind == "detection":
                 boxes, confidence, scores = _detection(layer).decode(flat(outputs[index - 1]))
                 found.append((boxes, confidence[..., None] * scores))
         boxes, scores = (jnp.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
         return boxes, scores
 
+    @property
+    def nms_power(self) -> float | None:
+        """As `suppress` takes it. Darknet suppresses as the last [yolo] layer says."""
+        powers = [layer.options["nms_power"] for layer in self.layers if layer.kind == "yolo"]
+        return powers[-1] if powers else None
+
     @nn.nowrap
-    def _run(self, layer: Layer, outputs: list[Array], states: dict[str, Array]) -> Array:
+    def yolo(self, layer: Layer) -> Yolo:
+        """One of the model's [yolo] layers, with its anchors as fractions of the input."""
+        o, (height, width, _) = layer.options, self.layers[0].shape
+        anchors = np.reshape(o["anchors"], (-1, 2)) / (width, height)
+        pairs = tuple(map(tuple, anchors.tolist()))
+        return Yolo(o["classes"], pairs, o["mask"], o["scale_x_y"], bool(o["new_coords"]))
+
+    @nn.nowrap
+    def _run(
+        self, layer: Layer, outputs: list[Array], states: dict[str, Array], train: bool
+    ) -> Array:
         x, o, name = outputs[-1], layer.options, layer.name
         norm = _NORMS[self.dialect] if o.get("batch_normalize") else None
         match layer.kind:
             case "convolutional":
                 window = {key: o[key] for key in ("size", "stride", "padding", "groups")}
-                return Unit(o["filters"], o["activation"], norm, **window, name=name)(x)
+                return Unit(o["filters"], o["activation"], norm, **window, name=name)(x, train)
             case "connected":
-                return Unit(o["output"], o["activation"], norm, name=name)(flat(x))
+                return Unit(o["output"], o["activation"], norm, name=name)(flat(x), train)
             case "gru":
                 gru = GRU(o["output"], bool(o["tanh"]), norm, name=name)
                 x, states[name] = gru(flat(x)[:, None], states.get(name))
@@ -82,7 +114,7 @@ class Darknet(nn.Module):
                 crnn = CRNN(*sizes, o["activation"], bool(o["shortcut"]), norm, name=name)
                 x, states[name] = crnn(x[:, None], states.get(name))
             case "batchnorm":
-                return _NORMS[self.dialect](name=name)(x, False)
+                return _NORMS[self.dialect](name=name)(x, train)
             case "activation":
                 return activate(x, o["activation"])
             case "maxpool":
@@ -103,8 +135,19 @@ class Darknet(nn.Module):
             case "detection":
                 return _detection(layer)(flat(x))
             case "yolo":
-                return _yolo(x, o)
-        return x  # Dropout does nothing outside training.
+                return self.yolo(layer)(x)
+        return x  # [dropout] and [cost] pass their input on.
+
+
+@lru_cache(maxsize=4)
+def from_cfg(text: str, dialect: Dialect) -> Darknet:
+    """The model of a cfg that a run has stored."""
+    return Darknet(infer_layers(read_sections(text, "spec.json"), dialect), dialect)
+
+
+@partial(jax.jit, static_argnums=0)
+def compiled_boxes(model: Darknet, variables: Mapping[str, Any], x: Array) -> Any:
+    return model.apply(variables, x, method="boxes")
 
 
 def flat(x: Float[Array, "batch height width channels"]) -> Float[Array, "batch values"]:
@@ -126,25 +169,3 @@ def _shortcut(x: Array, other: Array, alpha: float, beta: float) -> Array:
 
 def _detection(layer: Layer) -> Detection:
     return Detection(**{key: value for key, value in layer.options.items() if key != "coords"})
-
-
-def _yolo(x: Array, options: Mapping[str, Any]) -> Array:
-    """For each anchor: the centre within its cell, the encoded size, and probabilities."""
-    centre, size, chances = jnp.split(x.reshape(*x.shape[:3], len(options["mask"]), -1), [2, 4], -1)
-    if not options["new_coords"]:  # With new_coords, the layer before applies the sigmoid.
-        centre, chances = jax.nn.sigmoid(centre), jax.nn.sigmoid(chances)
-    return jnp.concatenate([(centre - 0.5) * options["scale_x_y"] + 0.5, size, chances], -1)
-
-
-def _decode_yolo(
-    x: Array, options: Mapping[str, Any], image: tuple[int, ...]
-) -> tuple[Array, Array]:
-    batch, rows, columns, _ = x.shape
-    x = x.reshape(batch, rows, columns, len(options["mask"]), -1)
-    cells = np.stack(np.meshgrid(range(columns), range(rows)), -1)[None, :, :, None]
-    anchors = np.reshape(options["anchors"], (-1, 2))[list(options["mask"])] / image[::-1]
-    centre = (x[..., :2] + cells) / np.array([columns, rows])
-    size = jnp.square(2 * x[..., 2:4]) if options["new_coords"] else jnp.exp(x[..., 2:4])
-    boxes = jnp.concatenate([centre, size * anchors], -1)
-    scores = x[..., 4:5] * x[..., 5:]
-    return boxes.reshape(batch, -1, 4), scores.reshape(batch, -1, options["classes"])

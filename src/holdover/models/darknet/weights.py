@@ -10,7 +10,7 @@ from flax.traverse_util import unflatten_dict
 
 from holdover.core.task import Variables
 from holdover.errors import UserError, blame
-from holdover.models.darknet.plan import Layer, Stored
+from holdover.models.darknet.shapes import Layer, Stored
 
 
 class Header(NamedTuple):

@@ -3,4 +3,9 @@
 from holdover.tasks import TaskSpec
 from holdover.tasks.darknet.run import open_imported
 
-SPEC = TaskSpec(build=None, metrics=(), run=open_imported)
+SPEC = TaskSpec(
+    build=None,
+    metrics=(),
+    run=open_imported,
+    eval_keys=("eval.split", "data.path", "data.names", "data.extension"),
+)

@@ -12,7 +12,7 @@ from holdover.data.fitting import Fit
 from holdover.errors import UserError
 from holdover.formats.text import read_text
 from holdover.models.darknet import cfg
-from holdover.models.darknet.plan import Layer, plan_layers
+from holdover.models.darknet.shapes import Layer, infer_layers
 from holdover.models.darknet.weights import read_header, read_weights
 from holdover.report.progress import say
 from holdover.runs.folder import RunFolder
@@ -34,7 +34,7 @@ def import_darknet(
     sections = cfg.read_sections(text, cfg_file)
     guess, reason = cfg.guess_dialect(sections, read_header(weights_path).version)
     dialect, reason = (dialect, "as given") if dialect else (guess, f"because {reason}")
-    layers = plan_layers(sections, dialect)
+    layers = infer_layers(sections, dialect)
     classes, fit = _classes(layers, names), _fit(layers, dialect)
     variables = read_weights(weights_path, layers)
     sources = {"cfg": cfg_path.name, "weights": weights_path.name}

@@ -1,33 +1,38 @@
 """An imported Darknet model, as a run."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
+from pathlib import Path
 from typing import Any, NoReturn
 
 import jax
 import numpy as np
 
+from holdover.config.schema import validate
 from holdover.core.task import Variables
+from holdover.data.boxes import labelled_photos, padded
 from holdover.data.fitting import Frame
 from holdover.data.preprocessing import as_pictures, with_channels
-from holdover.errors import UserError
-from holdover.models.darknet import cfg
-from holdover.models.darknet.network import Darknet
-from holdover.models.darknet.plan import Layer, plan_layers
+from holdover.data.source import SPLITS, TEST, TRAIN, VAL, Source
+from holdover.errors import UserError, printable
+from holdover.models.darknet.network import Darknet, compiled_boxes, from_cfg
+from holdover.models.darknet.shapes import Layer
+from holdover.report.average_precision import match
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Answer, Inference, Run
+from holdover.tasks.darknet.config import ImportedEvalConfig
+from holdover.tasks.detect.detector_run import DetectorRun
+from holdover.tasks.detect.outcomes import BoxOutcomes, renumbered
+from holdover.tasks.evaluation import Evaluation
 from holdover.tasks.vision.answers import class_answers
-from holdover.tasks.vision.detector_run import DetectorRun
 from holdover.tasks.vision.run import ImageRun, expanded
 
 
 class ImportedRun(ImageRun):
     @cached_property
     def model(self) -> Darknet:
-        return _model(self._metadata["cfg"], self._saved["dialect"])
-
-    def evaluate(self, *overrides: str, trust: bool = False) -> NoReturn:
-        raise UserError("this model was imported, so it has no data to score; use predict")
+        return from_cfg(self._metadata["cfg"], self._saved["dialect"])
 
     def features(self, images: Any) -> NoReturn:
         raise UserError(
@@ -57,20 +62,63 @@ class ImportedRun(ImageRun):
 
 class ImportedDetector(ImportedRun, DetectorRun):
     @property
-    def _nms_power(self) -> float | None:  # type: ignore[override]
-        return head_of(self.model.layers).options.get("nms_power")  # type: ignore[union-attr]
+    def _nms_power(self) -> float | None:
+        return self.model.nms_power
 
-    def _candidates(self, photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _candidates(
+        self, photo: np.ndarray, variables: Variables | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         pixels, frame = self._fitted(photo)
-        boxes, scores = jax.device_get(self._boxes(self.variables, pixels))
+        found = compiled_boxes(self.model, variables or self.variables, pixels)
+        boxes, scores = jax.device_get(found)
         return frame.restore(boxes[0]), scores[0]
 
-    @cached_property
-    def _boxes(self) -> Any:
-        return jax.jit(partial(self.model.apply, method="boxes"))
+    def _for_eval(self, entries: dict[str, Any]) -> Any:
+        if "data" not in entries:
+            raise UserError(
+                "this model was imported, so it has no data to score; add data.path=..."
+            )
+        return validate(ImportedEvalConfig, entries)
+
+    def _scored(self, config: Any, variables: Variables) -> Evaluation:
+        """Each photo is fitted to the model as `predict` fits it, so no decoded copy is kept."""
+        where = config.data
+        source, boxes = labelled_photos(where.path, where.names, where.extension, None)
+        split, rows = _chosen(source, config.eval.split)
+        names, paths = [source.names[row] for row in rows], list(source.pictures())
+        truths = renumbered(padded([boxes[name] for name in names]), source.classes, self.classes)
+        photos = as_pictures([paths[row] for row in rows])
+        found = (self._candidates(photo, variables) for photo in photos)
+        pairs = zip(found, truths, strict=True)
+        outcomes = BoxOutcomes(
+            split=split,
+            names=[str(paths[row]) for row in rows],
+            folds=[None] * len(rows),
+            places=[],
+            peak=255,
+            classes=self.classes,
+            matches=[match(*candidates, truth, self._nms_power) for candidates, truth in pairs],
+            truths=truths,
+        )
+        ending = f"{split}-{hashlib.sha256(truths).hexdigest()[:6]}"
+        caption = printable(f"{self.path.name}, {Path(where.path).name}, {split}")
+        return Evaluation.of(outcomes, self.path, ending, caption)
+
+
+def _chosen(source: Source, split: str | None) -> tuple[str, np.ndarray]:
+    """By default the data's own test set, or else its validation set, or else all of it."""
+    sets = {SPLITS[which]: source.splits == which for which in (TEST, VAL)}
+    sets |= {"all": source.splits >= 0, "train": source.splits == TRAIN}
+    present = {name: np.flatnonzero(rows) for name, rows in sets.items() if rows.any()}
+    if (split := split or next(iter(present))) not in present:
+        raise UserError(f"eval.split: the data has no {split} set; choose {' or '.join(present)}")
+    return split, present[split]
 
 
 class ImportedClassifier(ImportedRun):
+    def evaluate(self, *overrides: str, trust: bool = False) -> NoReturn:
+        raise UserError("this model was imported, and only a detector can be scored; use predict")
+
     def predict(self, images: Any) -> np.ndarray:
         """The probability of each of `classes`: [images, classes]."""
         if self.model.layers[-1].kind != "softmax":
@@ -92,13 +140,8 @@ class ImportedClassifier(ImportedRun):
         return jax.jit(self.model.apply)
 
 
-@lru_cache(maxsize=4)
-def _model(text: str, dialect: cfg.Dialect) -> Darknet:
-    return Darknet(plan_layers(cfg.read_sections(text, "spec.json"), dialect), dialect)
-
-
 def open_imported(folder: RunFolder, *others: Any) -> Run:
-    layers = _model(folder.metadata()["cfg"], folder.config()["dialect"]).layers
+    layers = from_cfg(folder.metadata()["cfg"], folder.config()["dialect"]).layers
     return (ImportedDetector if head_of(layers) else ImportedClassifier)(folder, *others)
 
 

@@ -13,11 +13,12 @@ SPEC = image_spec(
     metrics=(
         Metric("val_ap50", higher_is_better=True),
         Metric("val_map50", higher_is_better=True),
+        Metric("val_map", higher_is_better=True),
         Metric("val_loss", higher_is_better=False),
         Metric("train_loss", higher_is_better=False),
     ),
     best_by=("val_ap50", "val_loss"),
     resume_keys=("data.path", "data.names", "devices"),
-    eval_keys=("eval.split", "data.path", "data.names", "batch_size"),
+    eval_keys=("eval.split", "data.path", "data.names", "data.extension", "batch_size"),
     next_command="predict {} IMAGE_OR_FOLDER --draw boxes",
 )

@@ -2,41 +2,64 @@
 
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field, SerializeAsAny, model_validator
 
 from holdover import data
 from holdover.config.schema import Count, Flag, NonNegative, Place, Section, one_of
 from holdover.data.boxes import boxed_arrays, labelled_photos, with_boxes
+from holdover.data.source import TRAIN
+from holdover.errors import UserError
 from holdover.tasks import Context
 from holdover.tasks.vision.backbone_config import BackboneConfig
-from holdover.tasks.vision.config import Scoring
+from holdover.tasks.vision.config import ScoringAny
 from holdover.tasks.vision.data_config import Data, Folder, OwnData
 
 
-class Boxes(Folder):
-    names: Place | None
-    extension: str | None
-    stratify: Literal["all_boxes", "first_box"] = "first_box"
+class BoxedData(Data):
+    """Images whose labels are boxes."""
+
+    def boxed(self, context: Context) -> tuple[data.Source, dict[str, np.ndarray]]:
+        """The images, and each one's boxes by its name."""
+        raise NotImplementedError
 
     def prepare(
         self, context: Context, preprocessing: data.Preprocessing | None = None, **_: Any
     ) -> data.ImageData:
-        where = self.path, self.names, self.extension, self.group
-        source, boxes = labelled_photos(*where, self.stratify)
+        source, boxes = self.boxed(context)
+        if TRAIN not in source.splits:
+            raise UserError("data.path: it names no training photos; eval.split=all can score it")
         return with_boxes(self._split(source, preprocessing), boxes)
 
+    def unsplit(self, context: Context, preprocessing: data.Preprocessing) -> data.ImageData:
+        source, boxes = self.boxed(context)
+        whole = data.prepare(source, val_fraction=0, test_fraction=0, preprocessing=preprocessing)
+        return with_boxes(whole, boxes)
 
-class OwnBoxes(OwnData):
+
+class Boxes(BoxedData, Folder):
+    names: Place | None
+    extension: str | None
+    stratify: Literal["all_boxes", "first_box"] = "first_box"
+
+    def boxed(self, context: Context) -> tuple[data.Source, dict[str, np.ndarray]]:
+        return labelled_photos(self.path, self.names, self.extension, self.group, self.stratify)
+
+
+class OwnBoxes(BoxedData, OwnData):
+    model_config = OwnData.model_config
+    name: str = "own"
+
     @model_validator(mode="before")
     @classmethod
     def _drop_stratify(cls, entries: Any) -> Any:
         return {key: value for key, value in entries.items() if key != "stratify"}
 
-    def prepare(
-        self, context: Context, preprocessing: data.Preprocessing | None = None, **_: Any
-    ) -> data.ImageData:
-        source, boxes = boxed_arrays(self._arrays(context), str(self.label))
-        return with_boxes(self._split(source, preprocessing), boxes)
+    def boxed(self, context: Context) -> tuple[data.Source, dict[str, np.ndarray]]:
+        return boxed_arrays(self._arrays(context), str(self.label))
+
+
+ANY_BOXES = one_of({"boxes": Boxes}, OwnBoxes)
 
 
 class DetectionSection(Section):
@@ -52,11 +75,11 @@ class DetectionSection(Section):
 
 
 class DetectConfig(BackboneConfig):
-    data: Annotated[SerializeAsAny[Data], one_of({"boxes": Boxes}, OwnBoxes)]
+    data: Annotated[SerializeAsAny[Data], ANY_BOXES]
     detection: DetectionSection
 
 
 class DetectEvalConfig(DetectConfig):
     """`holdover eval` has one key more."""
 
-    eval: Scoring
+    eval: ScoringAny

@@ -1,5 +1,6 @@
 """A trained detector."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -8,14 +9,16 @@ import numpy as np
 
 from holdover.config.schema import validate
 from holdover.core.task import Variables
+from holdover.data import ImageData, Split
 from holdover.data.preprocessing import convert
 from holdover.layers import Detection
 from holdover.models.normalized import Normalized
 from holdover.tasks import Inference
 from holdover.tasks.detect.config import DetectConfig, DetectEvalConfig
-from holdover.tasks.detect.task import decode, mean_box_score, scores
+from holdover.tasks.detect.detector_run import DetectorRun
+from holdover.tasks.detect.outcomes import BoxOutcomes
+from holdover.tasks.detect.task import candidates, matches, mean_box_score, own_scores
 from holdover.tasks.vision.backbones import make_model
-from holdover.tasks.vision.detector_run import DetectorRun
 from holdover.tasks.vision.forward import compiled_forward, outputs_of
 
 
@@ -35,23 +38,52 @@ class TrainedDetector(DetectorRun):
 
         def function(variables: Variables, images: jax.Array) -> dict[str, Any]:
             outputs: Any = self.model.apply(variables, images)
-            boxes, confidence, by_class = decode(self.detection, outputs)
-            return {"boxes": boxes, "scores": confidence[..., None].clip(0) * by_class}
+            boxes, scores = candidates(self.detection, outputs)
+            return {"boxes": boxes, "scores": scores}
 
         return self._image_inference(function, fit="stretch")
 
     def _candidates(self, photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         forward = compiled_forward(self.model, "__call__", self._preprocessing.peak)
         outputs = forward(self.variables, convert(photo[None], self._preprocessing))
-        boxes, confidence, by_class = jax.device_get(decode(self.detection, outputs))
-        return boxes[0], confidence[0, :, None].clip(0) * by_class[0]
+        boxes, scores = jax.device_get(candidates(self.detection, outputs))
+        return boxes[0], scores[0]
 
     def _for_eval(self, entries: dict[str, Any]) -> DetectEvalConfig:
         return validate(DetectEvalConfig, entries)
 
-    def _evaluate(self, config: Any, variables: Variables, trust: bool) -> dict[str, Any]:
-        (data, name, split), peak = self._own_split(config), self._preprocessing.peak
-        outputs = outputs_of(self.model, variables, split, peak, config.batch_size)
-        found = self._with_metrics(config, scores(self.detection, outputs, split))
-        baseline = mean_box_score(data.train, split)
-        return {"split": name, "images": len(split), **found, "mean_box_ap50": baseline}
+    def _outcomes(
+        self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any
+    ) -> "DetectionOutcomes":
+        (_, truths), peak = self._with_own_classes(data, splits), self._preprocessing.peak
+        outputs = np.concatenate(
+            [outputs_of(self.model, variables, split, peak, config.batch_size) for split in splits]
+        )
+        mean_boxes = None
+        if common["split"] != "all":  # An outside set does not bring the training set's boxes.
+            known = data.train.labels[data.train.labels[..., 0] >= 0, 1:]
+            mean_boxes = np.tile(known.mean(0), (len(truths), 1))
+        return DetectionOutcomes(
+            classes=self.classes,
+            matches=matches(self.detection, outputs, truths),
+            truths=truths,
+            layer=self.detection,
+            outputs=outputs,
+            mean_boxes=mean_boxes,
+            **common,
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DetectionOutcomes(BoxOutcomes):
+    """With the input of YOLOv1's layer for each image, and the mean box of its training set."""
+
+    layer: Detection
+    outputs: np.ndarray
+    mean_boxes: np.ndarray | None
+
+    def results(self) -> dict[str, Any]:
+        results = super().results() | own_scores(self.layer, self.outputs, self.truths)
+        if self.mean_boxes is not None:
+            results["mean_box_ap50"] = mean_box_score(self.mean_boxes, self.truths)
+        return results

@@ -1,6 +1,7 @@
 """Object detection with YOLOv1's layer, from its config to a Task."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,13 @@ from holdover.core.task import Results, Variables
 from holdover.data import Split
 from holdover.layers import Detection
 from holdover.models.normalized import Normalized
-from holdover.report.boxes import average_precision
+from holdover.report.average_precision import (
+    Matches,
+    coco_means,
+    match,
+    precision_curves,
+    voc_precision,
+)
 from holdover.tasks import Context, Predictions, Setup
 from holdover.tasks.detect.config import DetectConfig
 from holdover.tasks.vision.augment import Augmentation
@@ -19,7 +26,7 @@ from holdover.tasks.vision.backbones import Backbone
 from holdover.tasks.vision.forward import forward_in_step, outputs_of
 from holdover.tasks.vision.setup import augmentation_for
 
-decode = jax.jit(Detection.decode, static_argnums=0)
+_decode = jax.jit(Detection.decode, static_argnums=0)
 _loss = jax.jit(Detection.loss, static_argnums=0)
 
 
@@ -31,7 +38,7 @@ def build(config: DetectConfig, context: Context) -> Setup:
 
     def score(variables: Variables, split: Split) -> Results:
         outputs = outputs_of(backbone.model, variables, split, peak, config.batch_size)
-        return scores(layer, outputs, split)
+        return scores(layer, outputs, split.labels)
 
     return backbone.setup(
         DetectorLoss(backbone.model, layer, peak, augment, backbone.frozen), score
@@ -59,30 +66,41 @@ class DetectorLoss:
         return self.layer.loss(found.astype(jnp.float32), boxes, labels).mean(), statistics, {}
 
 
-def scores(layer: Detection, outputs: np.ndarray, split: Split) -> Results:
-    """`ap50` takes all classes for one. `map50` is the mean over the classes that are present."""
-    boxes, confidence, by_class = jax.device_get(decode(layer, outputs))
-    labels = split.labels[..., 0].astype(int)
-    each_class = [
-        average_precision(boxes, confidence.clip(0) * by_class[..., k], _truths(split, labels == k))
-        for k in np.unique(labels[labels >= 0])
-    ]
+def scores(layer: Detection, outputs: np.ndarray, truths: np.ndarray) -> Results:
+    """`ap50` is VOC's and takes all classes for one. `map50` and `map` are COCO's."""
     return {
-        "loss": float(_loss(layer, outputs, split.labels[..., 1:], labels).mean()),
-        "ap50": average_precision(boxes, confidence, _truths(split, labels >= 0)),
-        "map50": float(np.mean(each_class or 0)),
-        "": Predictions(outputs, split.labels),
+        **own_scores(layer, outputs, truths),
+        **coco_means(precision_curves(matches(layer, outputs, truths))),
     }
 
 
-def mean_box_score(train: Split, split: Split) -> float:
-    """The `ap50` of giving every image the training set's mean box: what learning must beat."""
-    known = train.labels[train.labels[..., 0] >= 0, 1:]
-    guesses = np.tile(known.mean(0), (len(split), 1, 1))
+def matches(layer: Detection, outputs: np.ndarray, truths: np.ndarray) -> list[Matches]:
+    return list(map(match, *jax.device_get(candidates(layer, outputs)), truths))
+
+
+@partial(jax.jit, static_argnums=0)
+def candidates(layer: Detection, outputs: Array) -> tuple[Array, Array]:
+    """For each image, every box and its score for each class."""
+    boxes, confidence, by_class = layer.decode(outputs)
+    return boxes, confidence[..., None].clip(0) * by_class
+
+
+def own_scores(layer: Detection, outputs: np.ndarray, truths: np.ndarray) -> Results:
+    """The figures that other detectors do not have."""
+    boxes, confidence, _ = jax.device_get(_decode(layer, outputs))
+    return {
+        "loss": float(_loss(layer, outputs, truths[..., 1:], truths[..., 0].astype(int)).mean()),
+        "ap50": voc_precision(boxes, confidence, _unpadded(truths)),
+        "": Predictions(outputs, truths),
+    }
+
+
+def mean_box_score(guesses: np.ndarray, truths: np.ndarray) -> float:
+    """The `ap50` of giving each image one box, the training set's mean: what learning must beat."""
     # With equal scores the order is arbitrary, and sorted files would put like cases together.
-    order = 1 + np.random.default_rng(0).random((len(split), 1))
-    return average_precision(list(guesses), list(order), _truths(split, split.labels[..., 0] >= 0))
+    order = 1 + np.random.default_rng(0).random((len(truths), 1))
+    return voc_precision(list(guesses[:, None]), list(order), _unpadded(truths))
 
 
-def _truths(split: Split, chosen: np.ndarray) -> list[np.ndarray]:
-    return [rows[keep, 1:] for rows, keep in zip(split.labels, chosen, strict=True)]
+def _unpadded(truths: np.ndarray) -> list[np.ndarray]:
+    return [rows[rows[:, 0] >= 0, 1:] for rows in truths]

@@ -81,7 +81,7 @@ def image_task(
         steps_per_epoch=feed.steps_per_epoch,
         trainable=trainable,
         model=model,
-        description=_description(model.network, shapes, data),
+        description=_description(getattr(model, "network", model), shapes, data),
         metadata={"classes": data.classes, "preprocessing": data.preprocessing.to_json()},
         fingerprint=data.fingerprint,
         held_back=held_back_from,

@@ -9,7 +9,7 @@ from typing import Any
 from flax.core import FrozenDict
 
 from holdover.layers.activations import ACTIVATIONS
-from holdover.models.darknet.cfg import NO_WORKAROUND, Dialect, Section
+from holdover.models.darknet.cfg import NO_WORKAROUND, CfgSection, Dialect
 
 Shape = tuple[int, int, int]  # height, width, channels; a vector is 1 x 1 x n
 
@@ -47,24 +47,24 @@ class Layer:
     stored: tuple[Stored, ...] = ()
 
 
-def plan_layers(sections: Sequence[Section], dialect: Dialect) -> tuple[Layer, ...]:
+def infer_layers(sections: Sequence[CfgSection], dialect: Dialect) -> tuple[Layer, ...]:
     """One for each section. The first stands for [net], and has the input's shape."""
     layers: list[Layer] = []
     weights = values = 0
     for index, section in enumerate(sections, start=-1):
         options = _checked(section, section.options(dialect))
-        planner = _Planner(section, options, [layer.shape for layer in layers], dialect)
-        shape = getattr(planner, section.kind)()
+        rules = _ShapeRules(section, options, [layer.shape for layer in layers], dialect)
+        shape = getattr(rules, section.kind)()
         if min(shape) < 1:
             section.refuse(f"would make an output of {_spelt(shape)}; is its input too small?")
-        weights += sum(stored.count for stored in planner.stored)
-        values += math.prod(shape) + planner.scratch
+        weights += sum(stored.count for stored in rules.stored)
+        values += math.prod(shape) + rules.scratch
         if weights > MAX_WEIGHTS or values > MAX_VALUES:
             section.refuse(
                 f"takes the model past the limit of {MAX_WEIGHTS:,} weights, "
                 f"or of {MAX_VALUES:,} values for one image"
             )
-        name, stored = f"{section.kind}{index}", tuple(planner.stored)
+        name, stored = f"{section.kind}{index}", tuple(rules.stored)
         layers.append(Layer(section.kind, name, section.line, FrozenDict(options), shape, stored))
     heads = [(s, n) for s, n in zip(sections, layers, strict=True) if "classes" in n.options]
     for section, layer in heads:
@@ -76,7 +76,7 @@ def plan_layers(sections: Sequence[Section], dialect: Dialect) -> tuple[Layer, .
     return tuple(layers)
 
 
-def _checked(section: Section, options: dict[str, Any]) -> dict[str, Any]:
+def _checked(section: CfgSection, options: dict[str, Any]) -> dict[str, Any]:
     for key in options.keys() & section.given.keys():
         value, least = options[key], int(key.removesuffix("_filters") in _FROM_ONE)
         if key == "activation" and value not in ACTIVATIONS:
@@ -100,11 +100,11 @@ def _spelt(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))
 
 
-class _Planner:
+class _ShapeRules:
     """A method for each kind of section. It settles `options`, and gives the output's shape."""
 
     def __init__(
-        self, section: Section, options: dict[str, Any], shapes: list[Shape], dialect: Dialect
+        self, section: CfgSection, options: dict[str, Any], shapes: list[Shape], dialect: Dialect
     ) -> None:
         self.refuse, self.options, self.shapes = section.refuse, options, shapes
         self.is_fork, self.given = dialect == "alexeyab", shapes[-1] if shapes else (0, 0, 0)
@@ -145,7 +145,7 @@ class _Planner:
     def activation(self) -> Shape:
         return self.given
 
-    dropout = activation
+    dropout = cost = activation
 
     def batchnorm(self) -> Shape:
         self.stored.append(Stored((), self.given[2], (), has_bias=self.is_fork, has_norm=True))

@@ -1,28 +1,29 @@
 """What trained and imported detectors share: photos in, boxes out."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from holdover.core.ranges import FRACTION
-from holdover.data import find_images, open_image
+from holdover.data import ImageData, Split, find_images, open_image
 from holdover.data.fitting import as_rgb
 from holdover.data.preprocessing import as_pictures
 from holdover.report.boxes import Box, drawn, report
 from holdover.report.pictures import picture_paths, save_picture, without_own_pictures
 from holdover.tasks import Answer
+from holdover.tasks.detect.outcomes import renumbered
 from holdover.tasks.vision.answers import in_chunks
-from holdover.tasks.vision.run import ImageRun, expanded
+from holdover.tasks.vision.outcomes import OutcomesRun
+from holdover.tasks.vision.run import expanded
 
 _THRESHOLD = 0.25
 _HEADER = ("image", "label", "score", "x1", "y1", "x2", "y2")
 
 
-class DetectorRun(ImageRun):
-    _nms_power: float | None = None
-
+class DetectorRun(OutcomesRun):
     def predict(self, images: Any, *, threshold: float = _THRESHOLD) -> list[list[Box]]:
         """For each image, its boxes that score over `threshold`: `label`, `score` and `xyxy`.
 
@@ -54,6 +55,19 @@ class DetectorRun(ImageRun):
             record = {"path": str(path), "boxes": [box._asdict() for box in boxes]}
             rows = [(path, b.label, f"{b.score:.3f}", *map(round, b.xyxy)) for b in boxes]
             yield Answer(record, rows or [(path, "(nothing)", *[""] * 5)], _HEADER)
+
+    @property
+    def _nms_power(self) -> float | None:
+        """As `suppress` takes it."""
+        return None
+
+    def _with_own_classes(
+        self, data: ImageData, splits: list[Split]
+    ) -> tuple[list[Split], np.ndarray]:
+        """The splits with their classes counted as the model counts them, and all their boxes."""
+        truths = renumbered(np.concatenate([s.labels for s in splits]), data.classes, self.classes)
+        parts = np.split(truths, np.cumsum(list(map(len, splits)))[:-1])
+        return [replace(s, labels=part) for s, part in zip(splits, parts, strict=True)], truths
 
     def _candidates(self, photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Boxes as (x, y, w, h) in fractions of the photo, and their scores for each class."""

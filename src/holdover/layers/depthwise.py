@@ -1,0 +1,71 @@
+"""Depthwise convolution on the CPU: each channel by its own kernel, as a sum of shifted copies."""
+
+from functools import partial, reduce
+from itertools import product
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from holdover.layers.dispatch import Padding
+from holdover.layers.winograd import Images, Kernel
+
+_MOST_BANDS = 8  # The loop is unrolled over them, so more would take longer to compile.
+
+
+def convolve(images: Images, kernel: Kernel, strides: tuple[int, ...], padding: Padding) -> Images:
+    """The kernel is square, of shape (size, size, 1, channels)."""
+    return _unpadded(jnp.pad(images, ((0, 0), *padding, (0, 0))), kernel, strides)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _unpadded(x: Images, kernel: Kernel, strides: tuple[int, ...]) -> Images:
+    return _weighted_taps(x, kernel, strides)
+
+
+def _forward(x: Images, kernel: Kernel, strides: tuple[int, ...]) -> tuple[Images, tuple]:
+    # The barriers keep XLA from computing the layers on either side again for every tap.
+    x = lax.optimization_barrier(x)
+    return lax.optimization_barrier(_weighted_taps(x, kernel, strides)), (x, kernel)
+
+
+def _backward(strides: tuple[int, ...], saved: tuple, d_out: Images) -> tuple[Images, Kernel]:
+    """Autodiff would keep a copy of the input for each tap. This keeps the input once."""
+    (x, kernel), d_out = lax.optimization_barrier((saved, d_out))
+    size = len(kernel)
+    d_kernel = jnp.stack([_summed_product(tap, d_out) for tap in _taps(x, size, strides)])
+    margins = [
+        (size - 1, side - 1 - (count - 1) * stride, stride - 1)
+        for side, count, stride in zip(x.shape[1:3], d_out.shape[1:3], strides, strict=True)
+    ]
+    spread = lax.pad(d_out, jnp.zeros((), d_out.dtype), [(0, 0, 0), *margins, (0, 0, 0)])
+    d_x = _weighted_taps(lax.optimization_barrier(spread), kernel[::-1, ::-1], (1, 1))
+    return lax.optimization_barrier((d_x, d_kernel.reshape(kernel.shape)))
+
+
+_unpadded.defvjp(_forward, _backward)
+
+
+def _summed_product(one: Images, other: Images) -> Array:
+    """For each channel. XLA copies a slice before it reduces it, so a loop first shrinks it."""
+    bands = max(count for count in range(1, _MOST_BANDS + 1) if one.shape[1] % count == 0)
+    height = one.shape[1] // bands
+    rows = [np.s_[:, band * height : (band + 1) * height] for band in range(bands)]
+    return lax.optimization_barrier(reduce(jnp.add, (one[r] * other[r] for r in rows))).sum(
+        (0, 1, 2)
+    )
+
+
+def _weighted_taps(x: Images, kernel: Kernel, strides: tuple[int, ...]) -> Images:
+    weights = kernel.reshape(-1, 1, 1, 1, kernel.shape[-1])
+    return reduce(jnp.add, map(jnp.multiply, _taps(x, len(kernel), strides), weights))
+
+
+def _taps(x: Images, size: int, strides: tuple[int, ...]) -> list[Array]:
+    """For each place in the window, row by row, the pixels that pass under it."""
+    rows, columns = (side - size + 1 for side in x.shape[1:3])
+    return [
+        x[:, i : i + rows : strides[0], j : j + columns : strides[1]]
+        for i, j in product(range(size), repeat=2)
+    ]

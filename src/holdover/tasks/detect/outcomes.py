@@ -1,0 +1,123 @@
+"""What a detector found in each image, and the tables that follow from it."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from holdover.data.files import some
+from holdover.errors import UserError, printable
+from holdover.report.average_precision import (
+    RECALLS,
+    Matches,
+    coco_means,
+    precision_curves,
+)
+from holdover.report.evaluation import shown
+from holdover.report.tables import table
+from holdover.tasks import Predictions
+from holdover.tasks.vision.outcomes import ImageOutcomes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_BOXES_FOR_METRICS = 300  # The strongest of each image go to a user's metric.
+_MOST_CLASSES_NAMED = 10  # A legend has no more colours.
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BoxOutcomes(ImageOutcomes):
+    """Outcomes of any detector.
+
+    Attributes:
+        classes: The model's.
+        matches: Each image's boxes, checked against the true ones.
+        truths: Each image's rows of (class, x, y, w, h), padded with -1.
+        losses: Each image's loss, if the model has one.
+    """
+
+    classes: tuple[str, ...]
+    matches: list[Matches]
+    truths: np.ndarray
+    losses: list[float] | None = None
+
+    def results(self) -> dict[str, Any]:
+        curves = precision_curves(self.matches)
+        by_class = {
+            self.classes[label]: {
+                "ap50": float(curve[0].mean()),
+                "ap": float(curve.mean()),
+                "boxes": int(np.sum(self.truths[..., 0] == label)),
+            }
+            for label, curve in curves.items()
+        }
+        return {
+            **super().results(),
+            **({"loss": float(np.mean(self.losses))} if self.losses else {}),
+            **coco_means(curves),
+            "": for_metrics(self.matches, self.truths),
+            "classes": by_class,
+        }
+
+    def describe(self, results: Mapping[str, Any]) -> str:
+        rows = [(name, *map(shown, own.values())) for name, own in results["classes"].items()]
+        return table([("class", "ap50", "ap", "boxes"), *rows], "<>>>")
+
+    def pictures(self, results: Mapping[str, Any]) -> Iterator[tuple[str, "Figure"]]:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(5.5, 4.5), layout="constrained")
+        axes = figure.add_subplot(xlabel="recall", ylabel="precision", xlim=(0, 1), ylim=(0, 1.02))
+        axes.set_title(f"at IoU 0.5: mAP50 {results['map50']:.3f}")
+        curves = precision_curves(self.matches)
+        lines = [axes.plot(RECALLS, curve[0])[0] for curve in curves.values()]
+        if 0 < len(lines) <= _MOST_CLASSES_NAMED:
+            names = [printable(f"{c} {own['ap50']:.3f}") for c, own in results["classes"].items()]
+            for text in axes.legend(lines, names, loc="lower left").get_texts():
+                text.set_parse_math(False)
+        yield "precision-recall", figure
+
+    def columns(self) -> dict[str, Sequence[object]]:
+        """A row for each box that was scored."""
+        labels, boxes, scores, hits, _ = map(np.concatenate, zip(*self.matches, strict=True))
+        image = np.repeat(range(len(self.names)), [len(own.labels) for own in self.matches])
+        return {
+            **{name: [column[i] for i in image] for name, column in super().columns().items()},
+            "predicted": [self.classes[label] for label in labels],
+            "score": scores.tolist(),
+            **dict(zip("xywh", boxes.T.tolist(), strict=True)),
+            "hit50": hits[:, 0].astype(int).tolist(),
+        }
+
+
+def for_metrics(matches: Sequence[Matches], truths: np.ndarray) -> Predictions:
+    """The outputs are each image's rows of (class, x, y, w, h, score), padded with -1."""
+    outputs = np.full((len(matches), _BOXES_FOR_METRICS, 6), -1, np.float32)
+    for padded, own in zip(outputs, matches, strict=True):
+        order = np.argsort(-own.scores, kind="stable")[:_BOXES_FOR_METRICS]
+        padded[: len(order)] = np.column_stack([own.labels, own.boxes, own.scores])[order]
+    return Predictions(outputs, truths)
+
+
+def renumbered(truths: np.ndarray, names: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """True boxes with their classes counted as the model counts them. Unknown ones get -1.
+
+    Args:
+        truths: Rows of (class, x, y, w, h) for each image, padded with -1.
+        names: The data's classes.
+        known: The model's classes. A name that it lacks may match one in another letter case.
+    """
+    exact = {name: number for number, name in enumerate(known)}
+    folded = {name.casefold(): number for name, number in exact.items()}
+    numbers = np.array([*(exact.get(n, folded.get(n.casefold(), -1)) for n in names), -1])
+    labels = truths[..., 0].astype(int)
+    present = np.unique(labels[labels >= 0])
+    if unknown := [names[label] for label in present if numbers[label] < 0]:
+        mismatch = f"the model knows {some(known)}, not {some(unknown)}"
+        if len(unknown) == len(present):
+            raise UserError(f"data.path: {mismatch}; give data.names a file with the model's names")
+        _log.warning("%s, whose boxes are left out of the scores", mismatch)
+    return np.concatenate([numbers[labels, None], truths[..., 1:]], -1, dtype=truths.dtype)

@@ -1,0 +1,24 @@
+"""`task: yolo`: fine-tunes an imported Darknet detector, with the loss of its [yolo] layers."""
+
+from holdover.tasks import Metric
+from holdover.tasks.vision.setup import IMAGE_OBJECTS, image_spec
+from holdover.tasks.yolo.config import YoloConfig
+from holdover.tasks.yolo.run import YoloRun
+from holdover.tasks.yolo.task import build
+
+SPEC = image_spec(
+    config=YoloConfig,
+    build=build,
+    run=YoloRun,
+    metrics=(
+        Metric("val_map50", higher_is_better=True),
+        Metric("val_map", higher_is_better=True),
+        Metric("val_loss", higher_is_better=False),
+        Metric("train_loss", higher_is_better=False),
+    ),
+    best_by=("val_map50", "val_map"),
+    objects={key: IMAGE_OBJECTS[key] for key in ("data", "augment")},
+    resume_keys=("data.path", "data.names", "devices"),
+    eval_keys=("eval.split", "data.path", "data.names", "data.extension", "batch_size"),
+    next_command="predict {} IMAGE_OR_FOLDER --draw boxes",
+)

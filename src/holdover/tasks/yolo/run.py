@@ -1,0 +1,58 @@
+"""A fine-tuned Darknet detector."""
+
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from holdover.config.schema import validate
+from holdover.core.task import Variables
+from holdover.data import ImageData, Split
+from holdover.data.preprocessing import convert
+from holdover.models.darknet.network import Darknet, compiled_boxes, from_cfg
+from holdover.tasks import Inference
+from holdover.tasks.detect.detector_run import DetectorRun
+from holdover.tasks.detect.outcomes import BoxOutcomes
+from holdover.tasks.yolo.config import YoloConfig, YoloEvalConfig
+from holdover.tasks.yolo.task import Scorer
+
+
+class YoloRun(DetectorRun):
+    @cached_property
+    def model(self) -> Darknet:
+        """`model.apply(variables, images, method="boxes")` gives every candidate and its scores."""
+        model = from_cfg(self._metadata["cfg"], self._metadata["dialect"])
+        return model.clone(dtype=validate(YoloConfig, self._saved).dtype)
+
+    def inference(self) -> Inference:
+        """From `images` to every candidate's `boxes` and `scores`, before suppression."""
+
+        def function(variables: Variables, images: jax.Array) -> dict[str, Any]:
+            boxes, scores = compiled_boxes(self.model, variables, images)
+            return {"boxes": boxes, "scores": scores}
+
+        return self._image_inference(function, fit="stretch")
+
+    @property
+    def _nms_power(self) -> float | None:
+        return self.model.nms_power
+
+    def _candidates(self, photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        images = convert(photo[None], self._preprocessing) / np.float32(self._preprocessing.peak)
+        boxes, scores = jax.device_get(compiled_boxes(self.model, self.variables, images))
+        return boxes[0], scores[0]
+
+    def _for_eval(self, entries: dict[str, Any]) -> YoloEvalConfig:
+        return validate(YoloEvalConfig, entries)
+
+    def _outcomes(
+        self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any
+    ) -> BoxOutcomes:
+        scorer = Scorer(self.model, config.loss.build(), self._preprocessing.peak)
+        splits, truths = self._with_own_classes(data, splits)
+        each = (pair for s in splits for pair in scorer.matches(variables, s, config.batch_size))
+        matches, losses = map(list, zip(*each, strict=True))
+        return BoxOutcomes(
+            classes=self.classes, matches=matches, truths=truths, losses=losses, **common
+        )

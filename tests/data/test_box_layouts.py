@@ -1,0 +1,117 @@
+"""Data sets as Ultralytics and Roboflow lay them out."""
+
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+
+from holdover.data.boxes import labelled_photos
+from holdover.data.source import SPLITS
+from holdover.errors import UserError
+
+ROBOFLOW, ULTRALYTICS = "{split}/{kind}", "{kind}/{split}"
+NAMES = "names: [cat, dog]\n"
+WANTED = {"a": ("train", 0), "b": ("train", 1), "c": ("val", 1), "d": ("test", 0)}
+
+
+def lay_out(pattern=ROBOFLOW, yaml=None):
+    for stem, (split, label) in WANTED.items():
+        split = "valid" if (split, pattern) == ("val", ROBOFLOW) else split
+        images, labels = (
+            Path("set", pattern.format(split=split, kind=k)) for k in ("images", "labels")
+        )
+        for folder in images, labels:
+            folder.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4), ord(stem)).save(images / f"{stem}.jpg")
+        (labels / f"{stem}.txt").write_text(f"{label} 0.5 0.5 0.2 0.4\n")
+    Path("set/data.yaml").write_text(NAMES if yaml is None else yaml)
+
+
+def read(path="set"):
+    source, boxes = labelled_photos(path, None, None, None)
+    assert source.classes == ("cat", "dog")
+    pairs = zip(source.names, source.splits, strict=True)
+    return {Path(name).stem: (SPLITS[split], *boxes[name][:, 0]) for name, split in pairs}
+
+
+def three(prefix, pattern=ROBOFLOW):
+    folders = {"train": "train", "val": "valid" if pattern == ROBOFLOW else "val", "test": "test"}
+    places = {key: pattern.format(split=name, kind="images") for key, name in folders.items()}
+    return "".join(f"{key}: {prefix}{place}\n" for key, place in places.items()) + NAMES
+
+
+@pytest.mark.parametrize("pattern", [ROBOFLOW, ULTRALYTICS])
+@pytest.mark.parametrize(
+    ("top", "prefix"),
+    [
+        ("", ""),
+        ("", "../"),
+        ("path: .\n", "./"),
+        ("path: ../datasets/pets  # the root\n", ""),
+        ("\ufeffpath: /home/someone/pets\r\n", ""),
+        ("", "/content/pets-3/"),
+        ("", "C:\\Users\\me\\pets\\"),
+    ],
+)
+def test_paths_read_as_they_are_usually_spelt(pattern, top, prefix, caplog):
+    lay_out(pattern, top + three(prefix, pattern))
+    assert read() == read("set/data.yaml") == WANTED
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("pattern", [ROBOFLOW, ULTRALYTICS])
+def test_the_folders_give_the_split_where_no_file_does(pattern):
+    lay_out(pattern)
+    assert read() == WANTED
+    for one_set in {pattern.format(split="test", kind="images"), "test" * (pattern == ROBOFLOW)} - {
+        ""
+    }:
+        assert read(f"set/{one_set}") == {"d": ("train", 0)}
+
+
+def test_sets_may_be_lists_and_files_of_paths_from_elsewhere():
+    lay_out(yaml="train: [train.txt, test]\nvalid: valid\ntest:\nnames: {0: cat, 1: dog}")
+    Path("set/train.txt").write_text("./train/images/b.jpg\n\n/gone/train/images/a.jpg\n")
+    assert read() == WANTED | {"d": ("train", 0)}
+    Path("pets.yml").write_text("path: set\n" + three(""))
+    assert read("pets.yml") == WANTED
+
+
+def test_sets_that_are_absent_repeated_or_unlabelled_are_passed_over_with_a_warning(caplog):
+    lay_out(yaml="train: train/images\nval: [train/images, gone/images]\ntest: test\n" + NAMES)
+    for name in "set/test/labels/d.txt", "set/train/labels/b.txt":
+        Path(name).unlink()
+    assert read() == {"a": ("train", 0), "b": ("train",)}
+    causes = ("gone/images", "2 photos of `val`", "no test photo has", "no object: train/images/b")
+    assert [cause for cause in causes if cause not in caplog.text] == []
+
+
+def test_outlines_become_boxes_and_boxes_without_area_are_passed_over(caplog):
+    lay_out()
+    Path("set/train/labels/a.txt").write_text("0 .5 .5 0 .1\n1 .1 .2 .5 .2 .3 .8\n")
+    boxes = labelled_photos("set", None, None, None)[1]
+    assert_allclose(boxes["train/images/a.jpg"], [[1, 0.3, 0.5, 0.4, 0.6]])
+    assert "1 box without area, in train/images/a.jpg" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("yaml", "cause"),
+    [
+        ("train: nowhere/images\n" + NAMES, "`train` is nowhere/images, which is missing"),
+        ("train: data.yaml\n" + NAMES, "lists photos that do not exist"),
+        ("train: [a", "not valid YAML"),
+        ("train: train\nnames: [cat]", "from 0 to 0"),
+    ],
+)
+def test_a_faulty_file_is_refused_with_the_cause(yaml, cause):
+    lay_out(yaml=yaml)
+    with pytest.raises(UserError, match=cause):
+        read()
+
+
+def test_bccd_reads_with_its_own_split(real_data, caplog):
+    source, _ = labelled_photos(real_data("bccd"), None, None, None)
+    assert [list(source.splits).count(split) for split in range(3)] == [205, 87, 72]
+    assert source.classes == ("RBC", "WBC", "Platelets")
+    assert "2 boxes without area" in caplog.text

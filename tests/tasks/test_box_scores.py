@@ -1,0 +1,79 @@
+"""Average precision against pycocotools, and the pictures of boxes."""
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from holdover.report.average_precision import coco_means, match, precision_curves
+from holdover.report.boxes import Box, drawn, report
+
+SIDE = 10_000  # `report` rounds to a tenth of a pixel, which then changes no match.
+
+
+def by_pycocotools(found, truths, classes):
+    """Precision as [IoU, recall, class]."""
+
+    def entry(image, label, left, top, width, height):
+        box = {"bbox": [left, top, width, height], "area": width * height, "iscrowd": 0}
+        return {"image_id": image, "category_id": int(label), **box}
+
+    true = [
+        entry(image, label, *SIDE * np.array([x - w / 2, y - h / 2, w, h]))
+        for image, rows in enumerate(truths)
+        for label, x, y, w, h in rows
+    ]
+    guessed = [
+        entry(image, label, left, top, right - left, bottom - top) | {"score": score}
+        for image, boxes in enumerate(found)
+        for label, score, (left, top, right, bottom) in boxes
+    ]
+    known = COCO()
+    known.dataset = {
+        "info": {},
+        "images": [{"id": image} for image in range(len(truths))],
+        "categories": [{"id": label} for label in range(classes)],
+        "annotations": [own | {"id": number} for number, own in enumerate(true, start=1)],
+    }
+    known.createIndex()
+    scoring = COCOeval(known, known.loadRes(guessed), "bbox")
+    for stage in scoring.evaluate, scoring.accumulate, scoring.summarize:
+        stage()
+    return scoring.stats[:2], scoring.eval["precision"][..., 0, -1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_average_precision_is_that_of_pycocotools_on_what_predict_reports(seed):
+    rng, truths, found, matches = np.random.default_rng(seed), [], [], []
+    for count in (0, 1, 5, 30, 12):
+        true = np.column_stack(
+            [rng.uniform(0.2, 0.8, (count, 2)), rng.uniform(0.05, 0.3, (count, 2))]
+        )
+        labels = rng.integers(0, 3, count)  # Class 3 has no true box, and class 2 no guess.
+        near = true.repeat(3, 0) + rng.normal(0, 0.012, (3 * count, 4))
+        stray = np.column_stack([rng.random((150, 2)), rng.uniform(0.01, 0.1, (150, 2))])
+        boxes = np.concatenate([near, stray])
+        scores = rng.random((len(boxes), 4)) * 0.5
+        scores[range(3 * count), labels.repeat(3)] *= 2
+        scores = scores.round(2) * [1, 1, 0, 1]  # Rounding makes ties.
+        truths.append(np.column_stack([labels, true]))
+        found.append(report(boxes, scores, range(4), (SIDE, SIDE), 0.001))
+        matches.append(match(boxes, scores, np.concatenate([truths[-1], -np.ones((1, 5))])))
+    (mean, mean50), precision = by_pycocotools(found, truths, 4)
+    curves = precision_curves(matches)
+    assert 0.05 < mean < mean50 < 0.7
+    assert coco_means(curves) == pytest.approx({"map": mean, "map50": mean50}, abs=1e-6)
+    assert list(curves) == [0, 1, 2]
+    for label, curve in curves.items():
+        np.testing.assert_allclose(curve, precision[..., label], atol=1e-6)
+
+
+def test_no_label_covers_another_or_lies_under_an_outline():
+    photo = np.full((200, 300, 3), 255, np.uint8)
+
+    def ink(*corners):
+        picture = drawn(photo, [Box("cell", 0.5, xyxy) for xyxy in corners], ["cell"])
+        return np.count_nonzero(picture.max(-1) < 128)
+
+    crowd = [(50, 50, 200, 150), (52, 45, 190, 140), (55, 52, 204, 149), (-5, 0, 70, 44)]
+    assert ink(*crowd) == 4 * ink(crowd[0]) > 0
