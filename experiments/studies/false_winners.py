@@ -58,7 +58,7 @@ def _on_one_task(table: list[list[float]], iqm: bool) -> Sequence[Verdict | None
 
 def main() -> None:
     rows = []
-    designs = [*((seeds, 1) for seeds in SEEDS), (3, 3)]
+    designs = [*((seeds, 1) for seeds in SEEDS), (5, 2), (3, 5)]
     for (seeds, tasks), (choices, scores), iqm in product(designs, EQUAL, (False, True)):
         case = {"choices": choices, "scores": scores, "seeds": seeds, "tasks": tasks, "iqm": iqm}
         rows.append(case | {"false_winner": verdict_rate(**case)})

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from holdover.comparison.statistics import difference, estimate, probability_higher
+from holdover.comparison.statistics import difference, estimate, probability_higher, rank_test
 
 
 def sample(size, seed=0):
@@ -79,3 +79,9 @@ def test_the_probability_is_mann_and_whitneys_share_of_pairs():
     a, b = [1, 2, 2, 5], [2, 0, 3]
     assert probability_higher(a, b) == stats.mannwhitneyu(a, b).statistic / 12
     assert probability_higher([1, 2, 3, 4], [0, 2, 2, 5], paired=True) == 2.5 / 4
+
+
+def test_the_rank_test_is_scipys():
+    a, b = [1, 4, 6, 7, 9], [0, 2, 3, 5]
+    expected = stats.mannwhitneyu(a, b, use_continuity=False, method="asymptotic").pvalue
+    assert rank_test(a, b) == pytest.approx(expected)

@@ -68,11 +68,11 @@ def test_the_interval_over_tasks_is_scipys_stratified_bootstrap():
 
 
 @pytest.mark.parametrize("iqm", [False, True])
-def test_the_difference_over_one_task_has_the_error_of_welch_and_yuen(iqm):
+def test_the_difference_over_one_task_is_welchs_or_yuens(iqm):
     a, b = np.random.default_rng(0).normal(size=(2, 12))
     found = stratified_difference([a], [b], iqm=iqm)
     expected = stats.ttest_ind(a, b, equal_var=False, trim=0.25 * iqm)
-    assert found.value / found.error == pytest.approx(expected.statistic)
+    assert (found.value / found.error, found.p_value) == pytest.approx(tuple(expected))
 
 
 def test_a_profile_weighs_each_task_alike():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import stdtr, stdtrit
+from scipy.special import ndtr, stdtr, stdtrit
 
 Array = NDArray[np.float64]
 
@@ -32,6 +32,7 @@ class Difference(NamedTuple):
     p_value: float | None = None
     error: float | None = None
     folds: int | None = None
+    p_by_rank: float = 0  # Mann and Whitney's, which a verdict also needs if runs were trimmed
 
 
 class Trimmed(NamedTuple):
@@ -110,6 +111,9 @@ def difference(
     if paired:
         gaps = Trimmed(plain.value, a.kept, a.residuals - b.residuals)
         return t_test(plain, gaps.variance * scale_a, gaps.kept - 1)
+    if (a.kept, b.kept) != plain.runs:
+        # Trimming can hide a second peak on each side, and leave a wide gap with no spread.
+        plain = plain._replace(p_by_rank=rank_test(values, baseline))
     parts = [a.variance * scale_a, b.variance * scale_b]
     welch = t_test(plain, sum(parts), welch_freedom(parts, [a.kept - 1, b.kept - 1]))
     freedom = a.kept + b.kept - 2
@@ -127,7 +131,7 @@ def t_test(plain: Difference, variance: float, freedom: float) -> Difference:
     )
 
 
-def welch_freedom(variances: Sequence[float], freedoms: Sequence[int]) -> float:
+def welch_freedom(variances: Sequence[float], freedoms: Sequence[float]) -> float:
     """Welch and Satterthwaite's degrees of freedom for a sum of estimated variances."""
     if not 0 < (total := sum(variances)) < math.inf:
         return sum(freedoms)
@@ -137,6 +141,13 @@ def welch_freedom(variances: Sequence[float], freedoms: Sequence[int]) -> float:
 def fold_correction(runs: float, folds: int | None) -> float:
     """Nadeau and Bengio's (2003) factor on the variance of a mean over folds that share data."""
     return 1 + runs / (folds - 1) if folds else 1.0
+
+
+def rank_test(values: Sequence[float], baseline: Sequence[float]) -> float:
+    """Mann and Whitney's two-sided p-value, by the normal approximation."""
+    n, m = len(values), len(baseline)
+    error = math.sqrt((n + m + 1) / (12 * n * m))
+    return float(2 * ndtr(-abs(probability_higher(values, baseline) - 0.5) / error))
 
 
 def probability_higher(

@@ -51,7 +51,8 @@ def stratified_difference(
         return plain
     variances = [part for side in sides for part in _variances(side, iqm)]
     variances = [v * fold_correction(n, folds) for v, n in zip(variances, sizes, strict=True)]
-    return t_test(plain, sum(variances), welch_freedom(variances, [size - 1 for size in sizes]))
+    freedoms = [freedom for side in sides for freedom in _freedoms(side, iqm)]
+    return t_test(plain, sum(variances), welch_freedom(variances, freedoms))
 
 
 def profile(strata: Strata, thresholds: Array) -> Array:
@@ -67,6 +68,13 @@ def _centre(tasks: list[Array], iqm: bool) -> Array:
     ordered = np.sort(np.concatenate(tasks, axis=-1))
     runs = ordered.shape[-1]
     return np.asarray(ordered[..., runs // 4 : runs - runs // 4].mean(axis=-1))
+
+
+def _freedoms(tasks: list[Array], iqm: bool) -> list[float]:
+    """The degrees of freedom of each task's variance. Trimmed runs take their share with them."""
+    runs = sum(map(len, tasks))
+    share = (trim(np.concatenate(tasks), iqm).kept - 1) / (runs - 1)
+    return [share * (len(scores) - 1) for scores in tasks]
 
 
 def _variances(tasks: list[Array], iqm: bool) -> list[float]:

@@ -34,7 +34,7 @@ def decide(
         two_peaks: Whether to ask for enough runs to rule out a `lucky_split`.
     """
     chances = [
-        1.0 if d.p_value is None else max(d.p_value, lucky_split(*d.runs) * two_peaks)
+        1.0 if d.p_value is None else max(d.p_value, d.p_by_rank, lucky_split(*d.runs) * two_peaks)
         for d in differences
     ]
     return [
