@@ -81,6 +81,17 @@ def test_an_agents_targets_start_as_copies_and_its_moments_at_zero(tiny):
     assert not any(map(np.any, jax.tree.leaves(stored)))
 
 
+def test_an_agent_in_another_environment_takes_the_layers_that_fit(tiny, my_envs):
+    source = holdover.train(*tiny, "epochs=1")
+    settings = (f"init_from={source.path}", "env.id=Counting-v0", "epochs=1", "checkpoint.keep=all")
+    new = first(holdover.train(*tiny, *settings))
+    taken = source.params["critic"]["q2"]["output"]
+    assert_same_trees(new.params["critic"]["q2"]["output"], taken)
+    assert_array_equal(new.trainer.learning.targets.critic.q2.output.kernel, taken["kernel"])
+    assert not new.params["critic"]["q2"]["hidden0"]["bias"].any()
+    assert new.buffers.normalizer.count == 0
+
+
 class Net(nn.Module):
     @nn.compact
     def __call__(self, x, train):

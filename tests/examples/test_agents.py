@@ -25,12 +25,13 @@ ON_A_LINE += ["rl={cycles_per_epoch:10,steps_per_cycle:40,updates_per_cycle:50,r
 NAF = ["agent=naf", *ON_A_LINE, "replay.prioritized=true", "rl.overlap=true"]
 
 
-@pytest.mark.parametrize("name", ["naf", "residual_critic", "goal_sampler"])
+@pytest.mark.parametrize("name", ["naf", "residual_critic", "goal_sampler", "resets"])
 def test_an_example_imports_public_names_only(name):
     text = (EXAMPLES / f"{name}.py").read_text()
     assert set(re.findall(r"(?:from|import) (holdover\S*)", text)) <= {
         "holdover",
         "holdover.layers",
+        "holdover.tasks",
     }
     assert set(re.findall(r"\brl\.(\w+)", text)) <= set(holdover.rl.__all__)
 
@@ -94,3 +95,17 @@ def test_the_goal_sampler_draws_goals_from_the_next_few_steps(my_envs):
         for slot, goal in zip(slots, batch.observation[:, 1], strict=True)
     }
     assert drawn == {(step, goal) for step in range(8) for goal in range(step, min(step + 3, 8))}
+
+
+def test_resets_renew_the_networks_and_keep_the_replay(tiny):
+    run = holdover.train(
+        *tiny, "callbacks=[{_target_:resets.reset,every:2,until:2}]", config_dir=EXAMPLES
+    )
+    before = holdover.load(run, checkpoint=1, trust=True)
+    assert before.params["actor"]["output"]["bias"].all()
+    assert not run.params["actor"]["output"]["bias"].any()
+    learning, kernel = run.trainer.learning, run.params["critic"]["q1"]["output"]["kernel"]
+    np.testing.assert_array_equal(learning.targets.critic.q1.output.kernel, kernel)
+    assert (learning.step, run.replay.size, run.buffers.normalizer.count) == (24, 60, 60)
+    (callback,) = compose(["experiment=reach_resets"], EXAMPLES)["callbacks"]
+    assert callback == {"_target_": "resets.reset", "every": 4, "until": 8}

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -221,8 +222,49 @@ def test_an_own_goal_sampler_sets_the_goals_and_their_rewards(built, collected):
     assert (batch.reward == -1).all()
 
 
+def test_a_goal_sampler_is_named_on_the_command_line(built):
+    task = built(*LINE, "replay.her._target_=holdover.rl.hindsight.samplers.final")
+    assert task.cycle.hindsight.sampler.__name__ == "final"
+    with pytest.raises(UserError, match=r"replay\.her: 'futur' is not an option; did you mean"):
+        built("replay.her=futur")
+
+
+def test_an_algorithm_from_python_explores_as_the_config_says(built):
+    task = built("agent.action_noise=0.3", agent=Linear())
+    assert task.collector.exploration.action_noise == 0.3
+
+
+def test_a_metric_gets_each_test_episodes_return_and_success(tiny):
+    metrics = {
+        "total": (lambda returns, _: returns.sum(), True),
+        "unknown": (lambda _, successes: np.isnan(successes).sum(), False),
+    }
+    run = holdover.train(*tiny, "best_by=total", metrics=metrics)
+    np.testing.assert_allclose(run.metrics.val_total, 2 * run.metrics["return"])
+    assert run.metrics.val_unknown.tolist() == [2, 2]
+    assert run.evaluate()["val_total"] == run.metrics.val_total.iloc[-1]
+
+
+def test_a_run_acts_without_the_loss_that_it_was_given(bare):
+    def loss(nets, batch, key):
+        return nets.q(batch.observation, batch.action).sum(0), {}
+
+    agent = rl.ddpg(hidden=[], normalize=False, target_clip=(-np.inf, 0), critic_loss=loss)
+    run = holdover.load(holdover.train(*bare, "epochs=1", agent=agent))
+    assert run.config.agent.target_clip == [-np.inf, 0]
+    layer = run.params["actor"]["output"]
+    expected = 2 * np.tanh(layer["kernel"].sum(0) + layer["bias"])
+    np.testing.assert_allclose(run.act(np.ones(3)), expected, atol=1e-6)
+    with pytest.raises(UserError, match="pass it again"):
+        holdover.resume(run, "epochs=2")
+
+
 def test_the_replay_must_fit_the_devices_memory(built, monkeypatch):
-    monkeypatch.setattr(holdover.machine.devices, "memory_bytes", lambda device: 10**7)
+    memory = {"bytes_limit": 10**7}
+    gpu = SimpleNamespace(platform="gpu", device_kind="small", memory_stats=lambda: memory)
+    monkeypatch.setattr("holdover.machine.devices.siblings", lambda: [gpu])
     # A row holds 2 * 3 + 1 + 1 floats, 2 integers and 2 flags, which makes 42 bytes.
-    with pytest.raises(UserError, match=r"1,000,000 steps take 0\.042 GB, .* has 0\.01 GB"):
+    with pytest.raises(
+        UserError, match=r"1,000,000 steps take 0\.042 GB, and the gpu \(small\) has 0\.01 GB"
+    ):
         built("replay.capacity=1e6")

@@ -97,3 +97,19 @@ def test_an_object_is_still_recognised_by_a_record_that_lists_its_fields():
     check_objects(SPEC.objects, {"agent": old}, {"agent": rl.td3(gamma=1, target_clip=(-5, 0))})
     with pytest.raises(UserError, match="gamma was 1"):
         check_objects(SPEC.objects, {"agent": old}, {"agent": rl.td3(target_clip=(-5, 0))})
+
+
+def test_an_object_does_not_pass_for_the_loss_that_a_run_names():
+    saved = section_of("agent=td3", "agent.critic_loss._target_=my.loss").plain()
+    with pytest.raises(UserError, match="not the one"):
+        check_objects(SPEC.objects, {"agent": saved}, {"agent": rl.td3()})
+
+
+def takes_the_first_keys(hidden, critic_loss, **settings):
+    assert not settings.keys() & {"critics", "critic_hidden", "activation", "actor", "critic"}
+    return rl.sac(hidden=hidden, critic_loss=critic_loss, critics=3, **settings)
+
+
+def test_a_users_agent_that_extends_ours_gets_no_key_that_it_left_null():
+    section = section_of("agent=sac", f"agent._target_={__name__}.takes_the_first_keys")
+    assert make_algorithm(section, {}) == rl.sac(critics=3)

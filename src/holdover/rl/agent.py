@@ -44,6 +44,11 @@ class Agent(SACAuto, TD3):
     imitate_for: int = 0
     name: str = field(default="ddpg", compare=False)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.name not in BUILT_IN:
+            raise UserError(f"agent.name: there is no {self.name}; {suggest(self.name, BUILT_IN)}")
+
     def next_value(
         self, target: Networks, observation: Array, action: Array, log_prob: Array, key: Array
     ) -> Array:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
 from holdover.rl.replay.sum_tree import SumTree
 
-_STORED_SAMPLING_WEIGHT = "favour"  # The name of that column in checkpoints and in `run.replay`.
+STORED_SAMPLING_WEIGHT = "favour"  # Checkpoints hold that column under this name.
 
 
 class Transitions(NamedTuple):
@@ -112,13 +112,13 @@ def _sampling_weight(rows: Transitions) -> Array:
 
 def _stored(replay: Replay) -> dict[str, Any]:
     stored = serialization.to_state_dict(vars(replay))
-    stored["rows"][_STORED_SAMPLING_WEIGHT] = stored["rows"].pop("sampling_weight")
+    stored["rows"][STORED_SAMPLING_WEIGHT] = stored["rows"].pop("sampling_weight")
     return stored
 
 
 def _restored(like: Replay, stored: dict[str, Any]) -> Replay:
     rows = dict(stored["rows"])
-    rows["sampling_weight"] = rows.pop(_STORED_SAMPLING_WEIGHT)
+    rows["sampling_weight"] = rows.pop(STORED_SAMPLING_WEIGHT)
     return Replay(**serialization.from_state_dict(vars(like), stored | {"rows": rows}))
 
 

@@ -52,15 +52,17 @@ def run_settings(section: Section, algorithm: Any) -> dict[str, Any]:
 
 def record_agent(agent: Any, section: dict[str, Any]) -> dict[str, Any]:
     """A built-in agent is recorded under the config's own keys, so `compare` shows what differs."""
-    if type(_checked(agent)) is not rl.Agent:
+    lists_fields = section.get("given") == "Agent" and isinstance(agent, rl.Agent)
+    if type(_checked(agent)) is not rl.Agent and not lists_fields:
         return recorder(*(key for key in RUN_KEYS if not hasattr(agent, key)))(agent, section)
     usual, keys = getattr(rl, agent.name)(), keys_of(agent.name)
     values = {key: getattr(agent, key) for key in defaults_of(rl.Agent) if key != "name"}
     changed = {key for key, value in values.items() if value != getattr(usual, key)}
     values = {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
     code = {key: values[key] for key in (*LOSSES, *NETWORKS) if values[key] is not None}
-    # An agent that mixes the options of several has no section of its own in conf/.
-    if section.get("given") == "Agent" or changed - keys.keys():
+    # No section in conf/ has the keys of an agent that mixes several. And the mark `given` keeps
+    # a resume from taking an object for the code that a run names.
+    if lists_fields or changed - keys.keys() or any(user_code.references(section)):
         # A stored record may spell 1.0 as 1, which is no difference.
         values |= {key: section[key] for key in values if section.get(key, ...) == values[key]}
         return {"given": "Agent", **values, **{key: name_of(part) for key, part in code.items()}}

@@ -90,7 +90,7 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
         test_episodes=config.eval.episodes,
         overlap=rl.overlap,
     )
-    name = config.agent.label if isinstance(config.agent, Custom) else algorithm.name  # type: ignore[attr-defined]
+    name = config.agent.label if isinstance(config.agent, Custom) else config.agent.plain()["name"]
     signature = probe.observations.tobytes() + probe.rewards.tobytes()
     stop_at = config.stop_at
     return Setup(

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
+    ConfigDict,
     Field,
     JsonValue,
     SerializeAsAny,
@@ -46,13 +47,19 @@ def part_section(entries: Any) -> Custom | None:
     return (Given if is_given else Own).model_validate(entries)
 
 
+class AgentSection(Section):
+    model_config = ConfigDict(ser_json_inf_nan="constants")  # A clip may be open at one end.
+
+    name: str
+
+
 def _agent_section(name: str) -> type[Section]:
     """The keys are the agent's arguments. `ReinforceConfig` checks their values."""
     part = Annotated[SerializeAsAny[Custom] | None, BeforeValidator(part_section)]
     keys: dict[str, Any] = {key: (Any, default) for key, default in keys_of(name).items()}
     keys |= dict.fromkeys(NULL_MEANS_DEFAULT, (Any, None))
     keys |= dict.fromkeys((*LOSSES, *NETWORKS), (part, None))
-    return create_model(name, __base__=Section, name=str, **keys)
+    return create_model(name, __base__=AgentSection, **keys)
 
 
 def _goal_sampler(choice: Any) -> Any:
@@ -141,4 +148,4 @@ class ReinforceConfig(RunConfig):
         return {**entries, "agent": {**agent, **settings.checked(values)}}
 
     def plain(self) -> dict[str, Any]:
-        return super().plain() | {"env": self.env.plain()}
+        return super().plain() | {"env": self.env.plain(), "agent": self.agent.plain()}

@@ -22,6 +22,7 @@ from holdover.rl.driver import Driver, filled_in
 from holdover.rl.envs.rendering import FrameRecorder, render_without_a_screen
 from holdover.rl.envs.repeatability import warn_unless_repeatable
 from holdover.rl.envs.simulators import Simulators
+from holdover.rl.replay.ring import STORED_SAMPLING_WEIGHT
 from holdover.tasks import Run
 from holdover.tasks.evaluation import Evaluation
 from holdover.tasks.reinforce.agents import make_actor
@@ -44,7 +45,8 @@ class AgentRun(Run):
     def replay(self) -> Tree:
         """The `size` filled `rows` of the replay ring. The next one would go to `cursor`."""
         ring = self._checkpoint.read("replay")
-        return Tree(ring | {"rows": jax.tree.map(lambda x: x[: ring["size"]], ring["rows"])})
+        rows = jax.tree.map(lambda column: column[: ring["size"]], ring["rows"])
+        return Tree(ring | {"rows": rows | {"sampling_weight": rows.get(STORED_SAMPLING_WEIGHT)}})
 
     def act(self, observation: Any) -> np.ndarray:
         """The greedy action.
