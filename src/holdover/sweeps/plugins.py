@@ -145,7 +145,9 @@ def _plugins_heard() -> Iterator[None]:
     log, handler = logging.getLogger("hydra_plugins"), logging.StreamHandler(sys.stderr)
     log.setLevel(logging.INFO)
     log.addHandler(handler)
+    log.propagate = False  # The root logger has a handler from absl, which would repeat lines.
     try:
         yield
     finally:
+        log.propagate = True
         log.removeHandler(handler)
