@@ -5,3 +5,4 @@ defaults:
 name: folder
 path: null
 group: null  # a regular expression that finds the patient or slide in a path
+names: null  # for numbered classes: {1:cat,2:dog}, or [cat,dog] in their order

@@ -4,3 +4,4 @@ defaults:
 
 name: npz
 path: null
+names: null  # for numbered classes: {1:cat,2:dog}, or [cat,dog] in their order

@@ -29,7 +29,7 @@ def test_medmnist_layout(tmp_path, noise, write, tail, top, order):
     [
         ({"val_images": np.zeros((4, 8, 8))}, "lacks val_labels"),
         ({"train_labels": np.array([{}] * 4)}, "train_labels: holds pickled objects"),
-        ({"train_labels": np.zeros((4, 14))}, "multi-label"),
+        ({"train_labels": np.full((4, 14), 2)}, "multi-label"),
         ({"train_labels": np.zeros(3)}, "each of 4 images"),
         ({"train_labels": np.full(4, 0.5)}, "whole numbers"),
         ({"train_images": np.zeros((4, 8, 8, 8))}, "volumes"),

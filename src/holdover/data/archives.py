@@ -12,13 +12,16 @@ from numpy.lib import format as npy
 
 from holdover.data.files import PathLike, existing, some, stamp_of
 from holdover.data.images import standardize
-from holdover.data.labels import as_text, encode, warn_of_markers, warn_unless_categorical
 from holdover.data.source import SPLITS, TRAIN, Source, numbered, rows_per_block
+from holdover.data.targets import check_label_array, from_label_arrays
 from holdover.errors import UserError
 
 
-def npz(path: PathLike) -> Source:
-    """Reads train_images and train_labels, and those of val and test where the file has them."""
+def npz(path: PathLike, *, numeric: bool = False) -> Source:
+    """Reads train_images and train_labels, and those of val and test where the file has them.
+
+    With `numeric`, the labels are numbers to predict.
+    """
     file = existing(path, "data.path")
     with _archive(file) as archive:
         keys = [name.removesuffix(".npy") for name in archive.namelist()]
@@ -28,18 +31,16 @@ def npz(path: PathLike) -> Source:
         if split == TRAIN or pair & set(keys):
             if missing := sorted(pair - set(keys)):
                 raise UserError(f"{file} lacks {' and '.join(missing)}; it has {some(keys, 8)}")
-            labels[split] = _labels(file, name)
-    if not labels[TRAIN]:
+            labels[split] = _labels(file, name, numeric)
+    if not len(labels[TRAIN]):
         raise UserError(f"{file}: train_images is empty")
 
     def pictures() -> Iterator[np.ndarray]:
         for split in labels:
             yield from _blocks(file, f"{SPLITS[split]}_images")
 
-    numbers, classes = encode([label for part in labels.values() for label in part], file)
-    warn_of_markers(classes, file, "leave those images out")
-    warn_unless_categorical(classes, file)
     names, splits = numbered({split: len(part) for split, part in labels.items()})
+    numbers, classes = from_label_arrays(list(labels.values()), names, file, numeric=numeric)
     origin = f"npz {file.resolve()}"
     return Source(origin, pictures, lambda: stamp_of([file]), names, numbers, classes, splits)
 
@@ -74,7 +75,7 @@ def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
     return shape, fortran, dtype
 
 
-def _labels(file: Path, split: str) -> list[str]:
+def _labels(file: Path, split: str, numeric: bool) -> np.ndarray:
     with _array(file, f"{split}_images") as stream:
         shape = _header(stream)[0]
         if len(shape) not in (3, 4) or (len(shape) == 4 and shape[-1] > 4) or 0 in shape[1:]:
@@ -85,7 +86,9 @@ def _labels(file: Path, split: str) -> list[str]:
     with _array(file, f"{split}_labels") as stream:
         _header(stream)
         stream.seek(0)
-        return as_text(npy.read_array(stream, allow_pickle=False), shape[0])
+        labels = npy.read_array(stream, allow_pickle=False)
+        check_label_array(labels, shape[0], numeric=numeric)
+    return labels
 
 
 def _blocks(file: Path, key: str) -> Iterator[np.ndarray]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from holdover.data.cells import tick_of
 from holdover.data.files import EXTENSIONS, some
 from holdover.data.matching import Index
 from holdover.errors import UserError, suggest
@@ -17,13 +18,13 @@ _LABEL_WORDS = {"label", "labels", "class", "category", "target", "diagnosis"}
 
 class Columns(NamedTuple):
     id: int
-    label: int
+    labels: tuple[int, ...]
     group: int | None
-    width: int
+    headings: Sequence[str]
 
     @property
     def values(self) -> tuple[int, ...]:
-        return (self.label,) if self.group is None else (self.label, self.group)
+        return self.labels if self.group is None else (*self.labels, self.group)
 
 
 def is_heading(cell: str) -> bool:
@@ -34,10 +35,12 @@ def find_columns(
     table: Table,
     index: Index,
     id_column: str | None,
-    label_column: str | None,
+    label_column: str | Sequence[str] | None,
     group: str | None,
+    *,
+    multilabel: bool | None = None,
 ) -> tuple[Columns, list[Row]]:
-    """The columns, and the rows below the header."""
+    """The columns, and the rows below the header. `tables.table` explains the arguments."""
     sheet = table.path
     headings, body = _cut_header(table, index)
     headings = [" ".join(heading.splitlines()) for heading in headings]  # A cell may be wrapped.
@@ -47,22 +50,35 @@ def find_columns(
     def named(key: str, name: str | None) -> int | None:
         return None if name is None else _named(sheet, headings, key, str(name))
 
-    id_, label = named("id_column", id_column), named("label_column", label_column)
-    grouping = named("group", group)
+    wanted = [label_column] if isinstance(label_column, str | int) else label_column or []
+    labels = [_named(sheet, headings, "label_column", str(name)) for name in wanted]
+    id_, grouping = named("id_column", id_column), named("group", group)
     labelling = [i for i, heading in enumerate(headings) if _LABEL_WORDS & set(_words(heading))]
-    others = [i for i in range(len(headings)) if i not in (*labelling, id_, label)]
+    others = [i for i in range(len(headings)) if i not in (*labelling, id_, *labels)]
     others = [i for i in others if any(row.cell(i) for row in body)]
     if id_ is None:
         choices = _id_choices(headings, body, index, others)
         id_ = _only(sheet, headings, "id_column", "names the images", choices)
-    if label is None:
+    if not labels:
         choices = [i for i in labelling if i not in (id_, grouping)]
         unclaimed = [i for i in others if i not in (id_, grouping)]
-        choices = choices or [i for i in unclaimed if not _is_row_number(headings[i])]
-        label = _only(sheet, headings, "label_column", "holds the labels", choices)
-    if id_ == label:
+        labels = choices or [i for i in unclaimed if not _is_row_number(headings[i])]
+        if not _are_classes(labels, body, multilabel):
+            hint = ", or to several as [a,b]" * (len(labels) > 1)
+            labels = [_only(sheet, headings, "label_column", "holds the labels", labels, hint)]
+    if len({id_, *labels}) <= len(labels):
         raise UserError("data.id_column and data.label_column must be different columns")
-    return Columns(id_, label, grouping, len(headings)), body
+    if len({headings[i] for i in labels}) < len(labels):
+        raise UserError(f"{sheet.name}: two columns of labels have one heading; rename one")
+    return Columns(id_, tuple(labels), grouping, headings), body
+
+
+def _are_classes(columns: Sequence[int], body: Sequence[Row], multilabel: bool | None) -> bool:
+    """Whether each column is a class that rows tick: once a row, unless they are `multilabel`."""
+    ticks = ([tick_of(row.cell(i) or "0") for i in columns] for row in body)
+    return len(columns) > 1 and all(
+        None not in own and (multilabel or own.count(True) == 1) for own in ticks
+    )
 
 
 def _cut_header(table: Table, index: Index) -> tuple[Sequence[str], list[Row]]:
@@ -142,9 +158,16 @@ def _is_row_number(heading: str) -> bool:
     return _words(heading)[:1] in ([], ["unnamed"])
 
 
-def _only(sheet: Path, headings: Sequence[str], key: str, role: str, choices: Sequence[int]) -> int:
+def _only(
+    sheet: Path,
+    headings: Sequence[str],
+    key: str,
+    role: str,
+    choices: Sequence[int],
+    hint: str = "",
+) -> int:
     if len(choices) == 1:
         return choices[0]
     doubt = "it is unclear which column" if choices else "no column seems to be the one that"
     names = some((f"'{headings[i]}'" for i in choices or range(len(headings))), 20)
-    raise UserError(f"{sheet.name}: {doubt} {role}; set data.{key} to one of {names}")
+    raise UserError(f"{sheet.name}: {doubt} {role}; set data.{key} to one of {names}{hint}")

@@ -95,7 +95,8 @@ def prepare(
             source.labels[rows], tuple(source.names[i] for i in rows), pixels, rows, groups
         )
 
-    facts = [digests, source.labels.astype("<i4"), assigned.astype("u1")]
+    labels = source.labels.astype("<f8" if source.labels.dtype.kind == "f" else "<i4")
+    facts = [digests, labels, assigned.astype("u1")]
     content = b"".join(array.tobytes() for array in facts) + json.dumps(source.classes).encode()
     fingerprint = hashlib.sha256(content).hexdigest()
     val, test = split(VAL) or None, split(TEST) or None

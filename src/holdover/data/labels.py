@@ -33,24 +33,15 @@ def encode(labels: Sequence[str], where: object) -> tuple[np.ndarray, tuple[str,
 
 
 def require_two(classes: Sequence[str], where: object, advice: str) -> None:
+    if not classes:
+        raise UserError(f"{where} has no class; {advice}")
     if len(classes) < 2:
         raise UserError(f"{where} has only the class '{classes[0]}'; {advice}")
 
 
-def as_text(labels: np.ndarray, count: int) -> list[str]:
-    """An array with a whole number or a name for each of `count` images, as class names."""
-    if labels.shape not in ((count,), (count, 1)):
-        raise UserError(
-            f"the shape {labels.shape} is not one label for each of {count} images; "
-            "one-hot and multi-label targets are not supported"
-        )
-    if labels.dtype.kind == "f":
-        if not (np.isfinite(labels) & (labels == labels.round())).all():
-            raise UserError("labels must be whole numbers or text, not continuous or missing")
-        labels = labels.astype(int)
-    if labels.dtype == object and not all(isinstance(n, str | int) for n in labels.ravel()):
-        raise UserError("labels must be whole numbers or text, and none may be missing")
-    return labels.ravel().astype(str).tolist()
+def as_text(labels: np.ndarray) -> list[str]:
+    """An array of whole numbers or names, as class names."""
+    return (labels.astype(int) if labels.dtype.kind == "f" else labels).ravel().astype(str).tolist()
 
 
 def missing_labels(labels: Collection[str]) -> set[str]:
@@ -71,12 +62,13 @@ def warn_unless_categorical(classes: Sequence[str], where: object) -> None:
     if _look_continuous(classes):
         log.warning(
             f"{where}: the labels look like continuous values ({some(classes, 3)}), but each of "
-            f"the {len(classes)} counts as a separate class, with no order; bin them to classify"
+            f"the {len(classes)} counts as a separate class, with no order; use task=regress "
+            "to predict them, or bin them"
         )
     elif lists := _lists_of_labels(classes):
         log.warning(
             f"{where}: {some(lists, 3)} looks like several labels in one, but counts as a class "
-            "of its own; multi-label targets are not supported"
+            "of its own; for a table, set data.multilabel=true"
         )
 
 

@@ -8,43 +8,37 @@ from typing import Any
 import numpy as np
 
 from holdover.data.images import standardize
-from holdover.data.labels import (
-    as_text,
-    encode,
-    require_two,
-    warn_of_markers,
-    warn_unless_categorical,
-)
+from holdover.data.labels import require_two
 from holdover.data.preprocessing import block_of
-from holdover.data.source import SPLITS, TRAIN, Pictures, Source, count, from_pictures
+from holdover.data.source import SPLITS, TRAIN, Pictures, Source, count, from_pictures, numbered
+from holdover.data.targets import check_label_array, from_label_arrays
 from holdover.errors import UserError, suggest
 
 
-def arrays(given: Any, origin: str, *, labelled: bool = True) -> Source:
+def arrays(given: Any, origin: str, *, labelled: bool = True, numeric: bool = False) -> Source:
     """A source from data in memory.
 
     Args:
         given: `(images, labels)`, or a mapping from `train`, `val` and `test` to such pairs. The
             images are one array, or a sequence of arrays, PIL images or paths. The labels are whole
-            numbers or names.
+            numbers or names, or for each image a row with 0 or 1 for each class.
         origin: A name for the data. The decode cache keeps one version of each.
         labelled: If false, images may also come without labels.
+        numeric: Whether the labels are numbers to predict, one or a row of them an image.
     """
     pictures, labels = unpack(given, labelled=labelled)
     if not labelled and any(part is None for part in labels.values()):
         return from_pictures(origin, pictures, None, ())
-    names = []
+    counts = {split: count(part) for split, part in pictures.items()}
     for split, part in labels.items():
         try:
-            names += as_text(np.asarray(part), count(pictures[split]))
+            check_label_array(np.asarray(part), counts[split], numeric=numeric)
         except ValueError as error:
             raise UserError(f"data: {SPLITS[split]} labels: {error}") from error
-    numbers, classes = encode(names, "data")
-    if labelled:
-        require_two(classes, "data: it", "a classifier needs two or more")
-    warn_of_markers(classes, "data", "leave those images out")
-    warn_unless_categorical(classes, "data")
-    return from_pictures(origin, pictures, numbers, classes)
+    found = from_label_arrays(list(labels.values()), numbered(counts)[0], "data", numeric=numeric)
+    if labelled and found.labels.ndim == 1:
+        require_two(found.classes, "data: it", "a classifier needs two or more")
+    return from_pictures(origin, pictures, *found)
 
 
 def unpack(given: Any, *, labelled: bool) -> tuple[dict[int, list[Pictures]], dict[int, Any]]:

@@ -18,7 +18,12 @@ Pictures = Path | np.ndarray  # one file, or a standardized block [n, h, w, c]
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Samples in a fixed order, not yet decoded. Without `classes`, every label is 0."""
+    """Samples in a fixed order, not yet decoded.
+
+    `labels` are class numbers [samples], which are all 0 without `classes`. Or they are [samples,
+    classes]: booleans for multi-label data, or floats for regression, where `classes` names the
+    targets.
+    """
 
     origin: str  # Where the data is stored. The cache keeps one version of each origin.
     pictures: Callable[[], Iterable[Pictures]]
@@ -50,7 +55,7 @@ def from_pictures(
     labels: np.ndarray | None,
     classes: Sequence[str],
 ) -> Source:
-    """A source from the files and blocks of each split, and the class numbers of them all."""
+    """A source from the files and blocks of each split, and the labels of them all."""
 
     def pictures() -> Iterator[Pictures]:
         for item in chain(*parts.values()):
@@ -66,7 +71,8 @@ def from_pictures(
         return digest.hexdigest()
 
     names, splits = numbered({split: count(part) for split, part in parts.items()})
-    labels = (np.zeros(len(names)) if labels is None else labels).astype(np.int32)
+    labels = np.zeros(len(names)) if labels is None else labels
+    labels = labels.astype(np.int32) if labels.ndim == 1 else labels
     return Source(origin, pictures, stamp, names, labels, tuple(classes), splits)
 
 

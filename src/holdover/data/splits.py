@@ -20,7 +20,8 @@ from holdover.errors import UserError
 log = logging.getLogger(__name__)
 
 MAX_FOLDS = 1000
-_BACKGROUND = -1  # the stratum of photos without a box
+_SAMPLES_PER_BIN, _MOST_BINS = 20, 10
+_BACKGROUND = -1  # the stratum of photos without a box or a class
 
 
 def check_options(val_fraction: float, test_fraction: float, folds: int, fold: int | None) -> None:
@@ -51,9 +52,8 @@ def assign_splits(
         log.warning("data.fold pools all images: the data's own val and test sets are not kept")
         splits[:] = TRAIN
     _check_overlap(source, pictures, splits)
-    strata: Sequence[Sequence[int]] = source.labels[:, None].tolist()
-    if source.objects and source.stratify_by_objects:
-        strata = [own or (_BACKGROUND,) for own in source.objects]
+    members = source.objects if source.objects and source.stratify_by_objects else None
+    strata = [own or (_BACKGROUND,) for own in members or _classes_of(source.labels)]
     pool = np.count_nonzero(splits == TRAIN)
 
     def cut(split: int, key: str, fractions: Sequence[float], fold: int | None = None) -> None:
@@ -81,7 +81,8 @@ def assign_splits(
                 f"data.val_fraction={val_fraction} and the test set leave nothing to train on"
             )
         cut(VAL, "val_fraction", [1 - fraction, fraction])
-    _warn_of_small_classes(source, splits)
+    if source.labels.dtype.kind != "f":
+        _warn_of_small_classes(source, splits)
     return splits
 
 
@@ -135,6 +136,17 @@ def stratify(
     return part_of[units]
 
 
+def _classes_of(labels: np.ndarray) -> Sequence[Sequence[int]]:
+    """Each sample's classes. For regression they are quantiles of the first target."""
+    if labels.dtype.kind == "f":
+        bins = np.clip(len(labels) // _SAMPLES_PER_BIN, 1, _MOST_BINS)
+        edges = np.quantile(labels[:, 0], np.arange(1, bins) / bins)
+        return edges.searchsorted(labels[:, :1]).tolist()
+    if labels.ndim == 2:
+        return [np.flatnonzero(row).tolist() for row in labels]
+    return labels[:, None].tolist()
+
+
 def _shuffled(digests: np.ndarray, salt: str) -> np.ndarray:
     keys = [hashlib.sha256(salt.encode() + digest).digest() for digest in digests.tolist()]
     return np.argsort(np.array(keys), kind="stable")
@@ -176,6 +188,8 @@ def _check_overlap(source: Source, pictures: np.ndarray, splits: np.ndarray) -> 
             f"which flatters the scores: {named(pairs)}"
         )
     labels = source.labels if source.objects is None else np.array(list(map(str, source.objects)))
+    if labels.ndim == 2:
+        labels = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
     if pairs := _disagreeing(pictures, labels):
         log.warning(f"identical pictures have different labels: {named(pairs)}")
 
@@ -183,7 +197,7 @@ def _check_overlap(source: Source, pictures: np.ndarray, splits: np.ndarray) -> 
 def _warn_of_small_classes(source: Source, splits: np.ndarray) -> None:
     counts = np.zeros((len(source.classes) or 1, len(SPLITS)), int)
     for own, split in zip(
-        source.objects or source.labels[:, None].tolist(), splits.tolist(), strict=True
+        source.objects or _classes_of(source.labels), splits.tolist(), strict=True
     ):
         for label in own:
             counts[label, split] += 1

@@ -1,14 +1,13 @@
 """A folder of images, and a table that gives each one's label."""
 
 import logging
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from holdover.data.cells import read_lists, read_numbers, read_ticks, text_of, tick_of
 from holdover.data.columns import Columns, find_columns, is_heading
 from holdover.data.faults import each, refuse
 from holdover.data.files import (
@@ -30,8 +29,9 @@ from holdover.data.labels import (
 )
 from holdover.data.matching import Index, closest, find_masks
 from holdover.data.source import TRAIN, Source
+from holdover.data.targets import Targets, from_ticks
 from holdover.errors import UserError
-from holdover.formats.tables import Row, is_missing, read_table
+from holdover.formats.tables import Row, Table, is_missing, read_table
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +44,14 @@ def table(
     path: PathLike,
     labels: PathLike,
     id_column: str | None = None,
-    label_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
     group: str | None = None,
     extension: str | None = None,
     missing: Collection[str] | None = None,
+    multilabel: bool | None = None,
+    separator: str | None = None,
+    *,
+    numeric: bool = False,
 ) -> Source:
     """A source from a folder of images and a CSV file.
 
@@ -55,16 +59,24 @@ def table(
         path: The folder.
         labels: The CSV file.
         id_column: The column that names the images. It is found if not given.
-        label_column: The column of labels. It is found if not given.
+        label_column: The column of labels, or several: one for each class or target. It is found
+            if not given.
         group: The column of patients or slides, each of which stays in one split.
         extension: Chooses among files with the same name.
         missing: The cells that mean no value, besides empty ones. By default, the usual markers.
+        multilabel: Whether an image may have any number of classes. By default it may if several
+            columns tick none or more than one in some row.
+        separator: What parts the labels in a cell of multi-label data. By default |, ; or a comma.
+        numeric: Whether the labels are numbers to predict.
     """
     root, sheet = existing(path, "data.path"), existing(labels, "data.labels")
     parsed = read_table(sheet, is_heading, key="data.labels", multiline=True)
     files = with_extension(images_under(root, expected=sheet), extension)
     index = Index(files)
-    columns, rows = find_columns(parsed, index, id_column, label_column, group)
+    multilabel = True if separator else multilabel
+    columns, rows = find_columns(
+        parsed, index, id_column, label_column, group, multilabel=multilabel
+    )
     candidates = [index.find(row.cell(columns.id)) for row in rows]
     masks = find_masks(candidates, files)
     matches = [
@@ -73,6 +85,8 @@ def table(
     ]
     _refuse_ambiguity(sheet, rows, matches, columns)
     markers = _markers(rows, columns, missing)
+    if not numeric and _empty_means_no(rows, columns, multilabel):
+        markers |= {column: markers[column] - {""} for column in columns.labels}
     row_of, faults = _pair(sheet, rows, matches, columns, markers)
     if faults:
         has_marker = any(
@@ -85,15 +99,17 @@ def table(
 
     names = tuple(name for name in files if name in row_of)  # The rows' order has no effect.
     paths = tuple(files[name] for name in names)
-    numbers, classes = encode([_value(row_of[name], columns.label) for name in names], sheet)
-    require_two(classes, sheet, "is data.label_column right?")
-    if missing is None:
+    rows = [row_of[name] for name in names]
+    if numeric:
+        numbers, classes = read_numbers(parsed, rows, columns.labels), _headings(columns)
+    else:
+        numbers, classes = _classes(parsed, rows, columns, multilabel, separator)
+    if missing is None and not numeric and len(columns.labels) == 1:
         warn_of_markers(classes, sheet.name, "list it in data.missing")
-    warn_unless_categorical(classes, sheet.name)
     groups = None
     if columns.group is not None:
         # Two spellings of one patient are merged, or the patient could end up in two splits.
-        groups = tuple(unpadded(_value(row_of[name], columns.group)) for name in names)
+        groups = tuple(unpadded(text_of(row.cell(columns.group))) for row in rows)
     return Source(
         origin=f"table {root.resolve()} {sheet.resolve()} {extension}",
         pictures=lambda: paths,
@@ -104,6 +120,37 @@ def table(
         splits=np.full(len(names), TRAIN),
         groups=groups,
     )
+
+
+def _classes(
+    sheet: Table,
+    rows: Sequence[Row],
+    columns: Columns,
+    multilabel: bool | None,
+    separator: str | None,
+) -> Targets:
+    where, cells = sheet.path.name, [row.cell(columns.labels[0]) for row in rows]
+    if len(columns.labels) > 1:
+        ticks, ids = read_ticks(sheet, rows, columns.labels), [row.cell(columns.id) for row in rows]
+        return from_ticks(ticks, _headings(columns), ids, where, multilabel)
+    if multilabel:
+        found = read_lists(cells, separator, where)
+    else:
+        found = Targets(*encode(list(map(text_of, cells)), sheet.path))
+        warn_unless_categorical(found.classes, where)
+    require_two(found.classes, sheet.path, "is data.label_column right?")
+    return found
+
+
+def _headings(columns: Columns) -> tuple[str, ...]:
+    return tuple(columns.headings[column] for column in columns.labels)
+
+
+def _empty_means_no(rows: Sequence[Row], columns: Columns, multilabel: bool | None) -> bool:
+    """An empty list names no class. Among ticks, an empty cell is no only if no cell says 0."""
+    if len(columns.labels) == 1:
+        return bool(multilabel)
+    return all(tick_of(row.cell(i)) is not False for row in rows for i in columns.labels)
 
 
 def _refuse_ambiguity(
@@ -122,11 +169,11 @@ def _refuse_ambiguity(
 def _markers(
     rows: Sequence[Row], columns: Columns, missing: Collection[str] | None
 ) -> dict[int, set[str]]:
-    """For the label's column and the group's, the cells that mean no value."""
+    """For the columns of labels and groups, the cells that mean no value."""
     if missing is not None:
         return {column: {"", *map(str, missing)} for column in columns.values}
     markers = {i: {row.cell(i) for row in rows if is_missing(row.cell(i))} for i in columns.values}
-    return markers | {columns.label: missing_labels({row.cell(columns.label) for row in rows})}
+    return markers | {i: missing_labels({row.cell(i) for row in rows}) for i in columns.labels}
 
 
 def _pair(
@@ -144,7 +191,7 @@ def _pair(
         first = row_of.setdefault(names[0], row) if names else row
         if not fault and first is not row:
             repeats[names[0]] += 1
-            if any(_value(row, column) != _value(first, column) for column in columns.values):
+            if any(text_of(row.cell(i)) != text_of(first.cell(i)) for i in columns.values):
                 fault = f"{names[0]} has another label or group on line {first.line}"
         if fault:
             faults.append(f"{sheet.name}, line {row.line}: {fault}")
@@ -157,23 +204,18 @@ def _fault(
     row: Row, names: Sequence[str], columns: Columns, markers: Mapping[int, set[str]]
 ) -> str | None:
     id_ = row.cell(columns.id)
-    if row.width > columns.width:
-        return f"{row.width} cells under {columns.width} headings"
+    if row.width > len(columns.headings):
+        return f"{row.width} cells under {len(columns.headings)} headings"
     if any("\n" in row.cell(column) for column in (columns.id, *columns.values)):
         return "a cell runs over several lines"
     if not names:
         return f"no image for '{id_}'" if id_ else "no image id"
-    for column, role in zip(columns.values, ("label", "group"), strict=False):
+    for column in columns.values:
         if (cell := row.cell(column)) in markers[column]:
+            label = f"'{columns.headings[column]}'" if len(columns.labels) > 1 else "label"
+            role = label if column in columns.labels else "group"
             return f"no {role} for '{id_}'" + (f" (it says {cell})" if cell else "")
     return None
-
-
-def _value(row: Row, column: int) -> str:
-    """The cell's text, with 2.0 read as 2: pandas writes it so in a column with a gap."""
-    cell = " ".join(row.cell(column).split())
-    whole = re.fullmatch(r"(-?\d+)(?:[.,]0{1,2})?", cell)
-    return unicodedata.normalize("NFKC", whole[1]) if whole else cell
 
 
 def _broken(paths: Sequence[Path]) -> list[str]:

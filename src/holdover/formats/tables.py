@@ -65,7 +65,7 @@ class Table:
             if name and (columns is None or name in columns)
         ]
         whole = [row for row in self.rows if self.is_whole(row)]
-        mark = self._decimal_mark(whole, [i for i, _ in chosen])
+        mark = self.decimal_mark(whole, [i for i, _ in chosen])
         found: dict[int, dict[str, float]] = {row.line: {} for row in whole}
         words = []
         for row in whole:
@@ -85,7 +85,7 @@ class Table:
         """Whether the row has a cell, empty or not, under each heading, and nothing beyond."""
         return row.width <= (self.header.width if self.header else 0) <= len(row.cells)
 
-    def _decimal_mark(self, rows: Sequence[Row], columns: Sequence[int]) -> str:
+    def decimal_mark(self, rows: Sequence[Row], columns: Sequence[int]) -> str:
         """The first number that can be read in only one way decides for the whole table."""
         doubt = None
         for line, cell in ((row.line, row.cells[i]) for row in rows for i in columns):

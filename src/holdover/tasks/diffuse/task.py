@@ -46,6 +46,8 @@ def build(config: DiffuseConfig, context: Context) -> Setup:
         config = config.model_copy(update={"noise": _resolved(config.noise, len(levels))})
     sampling = sampling_of(config.sample, config.noise)
     data = config.data.prepare(context, labelled=settings.conditional)
+    if data.train.labels.ndim > 1:
+        raise UserError("data: it is multi-label, and diffusion takes one class an image at most")
     model = make_model(config, context.objects, len(data.classes), noise)
     peak, shape = data.preprocessing.peak, data.preprocessing.shape
     dropout = _LABEL_DROPOUT if settings.label_dropout is None else settings.label_dropout

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import PlainValidator, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
 from holdover import data
 from holdover.config.schema import (
@@ -16,6 +16,7 @@ from holdover.config.schema import (
     one_of,
 )
 from holdover.data.source import TEST, VAL
+from holdover.data.targets import with_names
 from holdover.errors import UserError, blame
 from holdover.tasks import Context
 
@@ -27,6 +28,29 @@ def _size(value: Any) -> int | list[int] | None:
     if value is None or all(type(side) is int and 0 < side <= 4096 for side in sides):
         return value
     raise ValueError(f"must be a number of pixels up to 4096, or [height,width], not {value!r}")
+
+
+def _is_text(value: Any) -> bool:
+    """Whether it can be a name. YAML reads one such as 2 as a number."""
+    return type(value) in (str, int) and value != ""
+
+
+def _names(value: Any) -> dict[str, str] | list[str] | None:
+    if isinstance(value, dict) and all(map(_is_text, [*value, *value.values()])):
+        return {str(label): str(name) for label, name in value.items()}
+    if value is None or (isinstance(value, list) and all(map(_is_text, value))):
+        return value and list(map(str, value))
+    raise ValueError(f"must be names such as {{1:cat,2:dog}} or [cat,dog], not {value!r}")
+
+
+def _headings(value: Any) -> str | list[str] | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, list) and value and all(map(_is_text, value)):
+        return list(map(str, value))
+    if _is_text(value):
+        return str(value)
+    raise ValueError(f"must be a heading, or several as [a,b], not {value!r}")
 
 
 class Data(Section):
@@ -49,10 +73,13 @@ class Data(Section):
         return self
 
     def source(self, context: Context, *, labelled: bool = True) -> data.Source:
-        where = self.settings(without=tuple(Data.model_fields))
-        if self.name == "folder":  # Of the sources on disk, only a folder can come without labels.
-            where["labelled"] = labelled
-        return getattr(data, self.name)(**where)
+        return getattr(data, self.name)(**self._arguments(labelled))
+
+    def _arguments(self, labelled: bool) -> dict[str, Any]:
+        """The arguments of the function in `holdover.data` that has this option's name."""
+        where = self.settings(without=(*Data.model_fields, "names"))
+        # Of the sources on disk, only a folder can come without labels.
+        return where | ({"labelled": labelled} if self.name == "folder" else {})
 
     def prepare(
         self,
@@ -113,12 +140,32 @@ class Folder(Archive):
     group: str | None
 
 
-class LabelTable(Folder):
+class Labelled(Archive):
+    names: Annotated[Any, PlainValidator(_names)] = None
+
+    def source(self, context: Context, *, labelled: bool = True) -> data.Source:
+        source = super().source(context, labelled=labelled)
+        return with_names(source, self.names) if self.names else source
+
+
+class ClassFolders(Labelled, Folder):
+    pass
+
+
+class LabelTable(Labelled, Folder):
     labels: Place
     id_column: str | None
-    label_column: str | None
+    label_column: Annotated[Any, PlainValidator(_headings)]
     extension: str | None
     missing: tuple[str | int | float, ...] | None = ()
+    multilabel: Flag | None = None
+    separator: Annotated[str, Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _separates_only_several_labels(self) -> Self:
+        if self.separator and (self.multilabel is False or isinstance(self.label_column, list)):
+            raise ValueError("data.separator is for one column that lists several labels a cell")
+        return self
 
 
 # These say where the images and their labels are, so `eval` may change them to read other data.
@@ -131,8 +178,8 @@ ANY_DATA = one_of(
     {
         "digits": Data,
         **dict.fromkeys(("mnist", "fashion_mnist", "cifar10"), Published),
-        "npz": Archive,
-        "folder": Folder,
+        "npz": Labelled,
+        "folder": ClassFolders,
         "table": LabelTable,
     },
     OwnData,
