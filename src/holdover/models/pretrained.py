@@ -73,12 +73,14 @@ def load_pretrained(source: str | Path, *, channels: int = 3) -> Pretrained:
 def graft(pretrained: Pretrained, fresh: Variables) -> Variables:
     """A new ResNet's variables with the pretrained values in them.
 
-    The head stays as it is where the number of classes differs.
+    The head stays as it is where its shape differs, and so does a UNet's decoder.
     """
     values, targets = flatten_dict(pretrained.variables), flatten_dict(fresh)
-    if len(targets["params", "head", "bias"]) != pretrained.model.num_classes:
-        values = {key: value for key, value in values.items() if key[1] != "head"}
-        values |= {key: value for key, value in targets.items() if key[1] == "head"}
+    head = "params", "head", "kernel"
+    fits = head in values and values[head].shape == targets[head].shape
+    new = ("decoder",) if fits else ("decoder", "head")
+    values = {key: value for key, value in values.items() if key[1] not in new}
+    values |= {key: value for key, value in targets.items() if key[1] in new}
     if jax.tree.map(np.shape, values) != jax.tree.map(np.shape, targets):
         model = pretrained.model
         raise UserError(

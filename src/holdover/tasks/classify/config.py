@@ -1,32 +1,21 @@
 """The keys of `task: classify`. conf/ has their defaults, and docs/classify.md their meaning."""
 
-import math
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import (
-    PlainValidator,
     SerializeAsAny,
     model_validator,
 )
 
 from holdover.config.schema import Custom, Decay, Section, plain_or_own
 from holdover.tasks.vision.backbone_config import BackboneConfig
+from holdover.tasks.vision.class_weights import ClassWeights
 from holdover.tasks.vision.config import ScoringAny
-
-
-def _class_weights(value: Any) -> Any:
-    numbers = list(value.values()) if isinstance(value, dict) else value
-    if value in (None, "balanced") or (
-        isinstance(numbers, list)
-        and all(type(number) in (int, float) and 0 < number < math.inf for number in numbers)
-    ):
-        return value
-    raise ValueError(f"must be balanced, or weights above 0 as [1,5] or {{cat:5}}, not {value!r}")
 
 
 class LossSection(Section):
     label_smoothing: Decay
-    class_weights: Annotated[Any, PlainValidator(_class_weights)]
+    class_weights: ClassWeights
 
 
 class OwnLoss(LossSection, Custom):

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from holdover.core.task import Results, Variables
 from holdover.data import Split
-from holdover.errors import UserError, blame, suggest
+from holdover.errors import UserError, blame
 from holdover.models.normalized import Normalized
 from holdover.tasks import Context, Custom, Predictions, Setup
 from holdover.tasks.bootstrap import estimates
@@ -20,7 +20,8 @@ from holdover.tasks.classify.config import ClassifyConfig
 from holdover.tasks.classify.scores import ClassScores
 from holdover.tasks.vision.augment import Augmentation
 from holdover.tasks.vision.backbones import Backbone
-from holdover.tasks.vision.forward import forward_in_step, outputs_of
+from holdover.tasks.vision.class_weights import weights_from_counts
+from holdover.tasks.vision.forward import forward_in_step, outputs_of, with_extras
 from holdover.tasks.vision.setup import augmentation_for
 
 Logits = Float[Array, "batch classes"]
@@ -84,7 +85,7 @@ class ClassifierLoss:
         )
 
         def loss_of(labels: Labels) -> tuple[Array, dict[str, Array]]:
-            losses, extras = _with_extras(self.criterion(logits.astype(jnp.float32), labels))
+            losses, extras = with_extras(self.criterion(logits.astype(jnp.float32), labels))
             return mean_by_class(losses, labels, self.class_weights), extras
 
         loss, extras = mix(loss_of, labels)
@@ -101,17 +102,7 @@ def mean_by_class(losses: Array, labels: Labels, class_weights: tuple[float, ...
 def class_weights(
     choice: Any, labels: np.ndarray, classes: Sequence[str]
 ) -> tuple[float, ...] | None:
-    if choice == "balanced":
-        counts = np.bincount(labels, minlength=len(classes))
-        return tuple((len(labels) / len(classes) / np.maximum(counts, 1)).tolist())
-    if isinstance(choice, dict):
-        named = {str(name): weight for name, weight in choice.items()}
-        for name in named.keys() - set(classes):
-            raise UserError(f"loss.class_weights: no class is {name}; {suggest(name, classes)}")
-        return tuple(float(named.get(name, 1)) for name in classes)
-    if choice is not None and len(choice) != len(classes):
-        raise UserError(f"loss.class_weights: give one for each of {', '.join(classes)}")
-    return None if choice is None else tuple(map(float, choice))
+    return weights_from_counts(choice, np.bincount(labels, minlength=len(classes)), classes)
 
 
 def _criterion(config: ClassifyConfig, context: Context, classes: int) -> Criterion:
@@ -120,16 +111,9 @@ def _criterion(config: ClassifyConfig, context: Context, classes: int) -> Criter
     own, images = context.part(section, "loss"), config.batch_size
     with blame(f"loss._target_: {section.label}"):
         found = jax.eval_shape(own, np.zeros((images, classes), "f4"), np.zeros(images, "i4"))
-    if getattr(_with_extras(found)[0], "shape", None) != (images,):
+    if getattr(with_extras(found)[0], "shape", None) != (images,):
         raise UserError(
             f"loss._target_: {section.label}(logits, labels) must return one value an image, "
             f"of shape ({images},), not {jax.tree.map(np.shape, found)}"
         )
     return own
-
-
-def _with_extras(result: Any) -> tuple[Any, dict[str, Array]]:
-    match result:
-        case (losses, dict() as extras):
-            return losses, extras
-    return result, {}

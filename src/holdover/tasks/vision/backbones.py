@@ -1,5 +1,6 @@
-"""The network of a classifier or a detector: images in, a vector out."""
+"""The network of an image task: images in, and a vector for each image or each pixel out."""
 
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -30,10 +31,20 @@ _SMALL_STEM_BELOW = 64  # pixels
 
 
 class Backbone:
-    """The model of a config, with its first variables. It fills in what the config leaves null."""
+    """The model of a config, with its first variables. It fills in what the config leaves null.
+
+    `networks` has the class of each `model.name`, and `per_pixel` says that it is a segmenter.
+    """
 
     def __init__(
-        self, config: BackboneConfig, context: Context, data: ImageData, outputs: int
+        self,
+        config: BackboneConfig,
+        context: Context,
+        data: ImageData,
+        outputs: int,
+        networks: Mapping[str, Any] = _BUILT_IN,
+        *,
+        per_pixel: bool = False,
     ) -> None:
         self._context, self._data, self._weights, self.frozen = context, data, None, False
         if isinstance(resnet := config.model, Resnet):
@@ -42,14 +53,17 @@ class Backbone:
                 self._weights = load_pretrained(resnet.pretrained, channels=channels)
             resolved = _resolve_resnet(resnet, data.preprocessing, self._weights)
             config, self.frozen = config.model_copy(update={"model": resolved}), resnet.freeze
-        self._config, self.model = config, make_model(config, context.objects, outputs)
+        self._config, self.model = config, make_model(config, context.objects, outputs, networks)
         self._init = _compiled_init(self.model, data.preprocessing.shape)
         images = jax.ShapeDtypeStruct((config.batch_size, *data.preprocessing.shape), "f4")
         with blame("model"):
             shapes = jax.eval_shape(self._init, np.uint32(0))
             found = jax.tree.map(jnp.shape, jax.eval_shape(self.model.apply, shapes, images))
-        if found != (wanted := (config.batch_size, outputs)):
-            raise UserError(f"model: must give (batch, outputs) = {wanted}, not {found}")
+        axes = ("batch", "height", "width") if per_pixel else ("batch",)
+        if found != (wanted := (*images.shape[: len(axes)], outputs)):
+            raise UserError(
+                f"model: must give ({', '.join(axes)}, outputs) = {wanted}, not {found}"
+            )
 
     def setup(self, loss: Loss, score: Any) -> Setup:
         return image_task(
@@ -86,12 +100,14 @@ class Backbone:
         return ("head",) * is_new + ("normalizer",) * (self._config.data.normalize is False)
 
 
-def make_model(config: Any, objects: Objects, outputs: int) -> Normalized:
+def make_model(
+    config: Any, objects: Objects, outputs: int, networks: Mapping[str, Any] = _BUILT_IN
+) -> Normalized:
     """From a resolved config, such as a run has stored."""
 
     def built_in() -> nn.Module:
         shape = config.model.settings(without=("pretrained", "freeze"))
-        return _BUILT_IN[config.model.name](outputs, **shape)
+        return networks[config.model.name](outputs, **shape)
 
     return Normalized(network_for(config, objects, built_in, outputs))
 

@@ -23,6 +23,14 @@ def forward_in_step(
     return both
 
 
+def with_extras(result: Any) -> tuple[Any, dict[str, Array]]:
+    """What a user's loss returned, as its losses and the extras to log, which may be left out."""
+    match result:
+        case (losses, dict() as extras):
+            return losses, extras
+    return result, {}
+
+
 def outputs_of(
     model: Normalized, variables: Variables, split: Split, peak: int, batch_size: int
 ) -> np.ndarray:
