@@ -19,6 +19,7 @@ from holdover.models import load_pretrained
 from holdover.models.weights_file import read_weights
 
 PEER = Path(__file__).parent / "peers" / "torch_resnet_logits.py"
+TRANSFORMERS = PEER.with_name("transformers_resnet_logits.py")
 SIDE, TOLERANCE = 224, 1e-4
 
 
@@ -30,11 +31,15 @@ def pixels() -> np.ndarray:
 
 
 def torch_logits(python: str, source: str, images: np.ndarray) -> np.ndarray:
+    tensors, config = read_weights(source)
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, name) for name in ("weights.npz", "images.npy", "logits.npy")]
-        np.savez(files[0], allow_pickle=False, **read_weights(source)[0])
         np.save(files[1], images.transpose(0, 3, 1, 2).copy())
-        subprocess.run([python, PEER, *files], check=True)
+        if config.get("model_type") == "resnet":
+            subprocess.run([python, TRANSFORMERS, source, *files[1:]], check=True)
+        else:
+            np.savez(files[0], allow_pickle=False, **tensors)
+            subprocess.run([python, PEER, *files], check=True)
         return np.load(files[2])
 
 
@@ -52,8 +57,8 @@ def compare(python: str, source: str) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python", help="an interpreter that has PyTorch")
-    defaults = ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"]
+    parser.add_argument("python", help="an interpreter that has PyTorch and transformers")
+    defaults = ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "microsoft/resnet-50"]
     parser.add_argument("sources", nargs="*", default=defaults)
     arguments = parser.parse_args()
     jax.config.update("jax_default_matmul_precision", "highest")  # a GPU's default is coarser

@@ -56,6 +56,7 @@ def run(rich, tmp_path_factory):
 def test_the_log_has_validation_values_and_the_test_set_only_on_its_last_line(run):
     log = run.metrics
     assert log[["train_loss", "val_loss", "val_accuracy", "val_macro_f1"]].notna().all(axis=None)
+    assert log[["val_auc", "val_balanced_accuracy"]].iloc[-1].tolist() == [1, 1]
     assert log.test_accuracy.fillna(-1).tolist() == [-1, -1, -1, 1]
     assert log.step.tolist() == [6, 12, 18, 24]
     assert log.compile_time.tolist()[1:] == [0, 0, 0]
@@ -92,12 +93,14 @@ def test_eval_names_the_first_mistakes(run, photos, cli):
     printed = cli("eval", run.path, "eval.split=all", "data.path=swapped").out
     assert ["green/0.png", "green", "red"] in map(str.split, printed.splitlines())
     assert "and 15 more" in printed
+    assert len(list(run.path.glob("mistakes-all-swapped-*-epoch4.png"))) == 1
 
 
 def test_eval_prints_the_figures_and_draws_the_confusion_matrix(run, cli):
     printed = cli("eval", run.path).out
     assert all(word in printed for word in ("accuracy", "macro_recall", "macro_f1", "bleu é"))
-    assert (run.path / "confusion-test-epoch4.png").read_bytes().startswith(b"\x89PNG")
+    for kind in "confusion", "roc":
+        assert (run.path / f"{kind}-test-epoch4.png").read_bytes().startswith(b"\x89PNG")
     found = json.loads(cli("eval", run.path, "--json").out)
     assert found["confusion"] == [[2, 0, 0], [0, 2, 0], [0, 0, 2]]
     assert found["loss"] == run.metrics.test_loss.iloc[-1]
@@ -210,6 +213,8 @@ MISTAKES = {
     "data.labels=a.csv": "one that has it: table",
     "model=convnet model.pretrained=x": "one that has it: resnet",
     "model.freeze=true": "model.pretrained",
+    "model.freeze=2": "stem, layer1",
+    "data.names=[a,b,c]": "one name for each class number",
     "model.depth=20": "18, 34, 50",
     "model=lenet": "data.size=16",
     "data.folds=3": "without data.fold",

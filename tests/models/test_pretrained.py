@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import sys
 import types
 import zipfile
@@ -212,6 +213,33 @@ def test_the_config_gives_the_inputs_statistics_and_the_architecture(hub, source
     assert "this is a resnetblur18" in refusal(load_pretrained, source)
 
 
+def hugging_faces(name):
+    """A torchvision name, as `ResNetForImageClassification` of the transformers library has it."""
+    for pattern, replacement in (
+        (r"^fc", "classifier.1"),
+        (r"^(conv|bn)1", r"resnet.embedder.embedder.\g<1>"),
+        (r"downsample\.(\d)", lambda m: "shortcut." + ("conv", "bn")[int(m[1])]),
+        (r"(conv|bn)(\d)", lambda m: f"layer.{int(m[2]) - 1}.{m[1]}"),
+        (r"^layer(\d)", lambda m: f"resnet.encoder.stages.{int(m[1]) - 1}.layers"),
+    ):
+        name = re.sub(pattern, replacement, name)
+    return name.replace(".conv.", ".convolution.").replace(".bn.", ".normalization.")
+
+
+def test_hugging_faces_names_and_files_give_the_same_weights(hub):
+    tensors, expected = state_dict(), load_pretrained("lab/net").variables
+    renamed = {hugging_faces(name): tensor for name, tensor in tensors.items()}
+    assert "resnet.encoder.stages.1.layers.0.shortcut.normalization.running_var" in renamed
+    save_file(renamed, hub / "model.safetensors")
+    (hub / "config.json").write_text('{"model_type": "resnet", "hidden_act": "relu"}')
+    (hub / "preprocessor_config.json").write_text('{"image_std": [0.5, 0.5, 0.5]}')
+    found = load_pretrained("lab/net")
+    jax.tree.map(assert_array_equal, found.variables, expected)
+    assert found.std == (0.5, 0.5, 0.5)
+    (hub / "config.json").write_text('{"downsample_in_bottleneck": true}')
+    assert "downsample_in_bottleneck" in refusal(load_pretrained, "lab/net")
+
+
 @pytest.mark.parametrize("failure", [errors.LocalEntryNotFoundError, ConnectionError])
 def test_an_unreachable_config_is_not_taken_for_an_absent_one(hub, failure):
     sys.modules["huggingface_hub"].failure = failure
@@ -263,3 +291,19 @@ def test_a_frozen_backbone_keeps_its_bits_and_the_run_outlives_the_weights_file(
     assert_array_equal(run.params["conv1"]["kernel"], tensors["conv1.weight"].transpose(2, 3, 1, 0))
     assert_allclose(run.buffers.normalizer.mean, [0.485, 0.456, 0.406], rtol=1e-6)
     assert not np.array_equal(run.params["head"]["kernel"], first.params["head"]["kernel"])
+
+
+def test_the_stages_after_the_frozen_ones_learn():
+    save_file(state_dict(), "weights.safetensors")
+    images = ("data=digits", "data.channels=3", "batch_size=256", "epochs=1")
+    model = ("model.pretrained=weights.safetensors", "model.freeze=layer3")
+    run, before = holdover.train("experiment=images", *images, *model), load(state_dict()).variables
+    for collection, layers in before.items():
+        changed = {
+            name
+            for name, layer in layers.items()
+            if not jax.tree.all(
+                jax.tree.map(np.array_equal, layer, run.variables[collection][name])
+            )
+        }
+        assert changed - {"head"} == {"layer4_0", "layer4_1"}

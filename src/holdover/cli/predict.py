@@ -27,7 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--draw", metavar="DIR", help="write each photo with what was found on it")
     parser.add_argument("--out", metavar="DIR", help="write each result as a file, such as a mask")
     parser.add_argument(
-        "--threshold", type=float, metavar="P", help="a box's least score (default: 0.25)"
+        "--threshold",
+        type=float,
+        metavar="P",
+        help="the least score of a box (default: 0.25), or of one of several labels (0.5)",
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
+import jax.numpy as jnp
 from jax import Array
 
 from holdover.core.modules import call
@@ -43,3 +44,25 @@ class Normalized(nn.Module):
         if not inputs:
             raise UserError("model: it has no Dense layer; give it a method `features(images)`")
         return inputs[-1]
+
+
+class Rescaled(Normalized):
+    """For regression. The network works in standard deviations, and this gives the targets' units.
+
+    The `mean` and `std` that convert between them are buffers under `targets`.
+    """
+
+    def setup(self) -> None:
+        super().setup()
+        self.targets = _TargetScale()
+
+    def __call__(self, images: Images, train: bool = False) -> Array:
+        return self.targets(super().__call__(images, train))
+
+
+class _TargetScale(nn.Module):
+    @nn.compact
+    def __call__(self, standardised: Array) -> Array:
+        mean = self.variable("batch_stats", "mean", jnp.zeros, standardised.shape[-1], jnp.float32)
+        std = self.variable("batch_stats", "std", jnp.ones, standardised.shape[-1], jnp.float32)
+        return mean.value[None] + std.value[None] * standardised

@@ -1,4 +1,4 @@
-"""PyTorch's ResNet weights, by torchvision's names, as Flax variables."""
+"""PyTorch's ResNet weights, by torchvision's or Hugging Face's names, as Flax variables."""
 
 import re
 from collections.abc import Collection
@@ -25,6 +25,17 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TORCH_LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 TORCH_LAYERS = {"head": "fc", "downsample_conv": "downsample.0", "downsample_bn": "downsample.1"}
 WRAPPERS = re.compile(r"^((module|_orig_mod|model)\.)+")  # DataParallel, compile and Lightning
+TRANSFORMERS_NAME = re.compile(
+    r"(?:resnet\.)?"
+    r"(?:embedder\.embedder|encoder\.stages\.(\d)\.layers\.(\d+)\.(?:shortcut|layer\.(\d)))"
+    r"\.(convolution|normalization)\.(\w+)"
+)
+# With other values, a ResNet of the transformers library has these tensors and computes otherwise.
+PLAIN_TRANSFORMERS = {
+    "hidden_act": "relu",
+    "downsample_in_first_stage": False,
+    "downsample_in_bottleneck": False,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +62,17 @@ def load_pretrained(source: str | Path, *, channels: int = 3) -> Pretrained:
     """
     tensors, config = read_weights(source)
     tensors = {
-        WRAPPERS.sub("", name): tensor
+        _from_transformers(WRAPPERS.sub("", name)): tensor
         for name, tensor in tensors.items()
         if not name.endswith("num_batches_tracked")
     }
     # Some variants, such as the anti-aliased ones, have the same tensors and compute otherwise.
     if (named := config.get("architecture")) not in (None, *(f"resnet{n}" for n in BLOCKS)):
         raise refusal(source, f"this is a {named}; choose a plain ResNet-18, 34 or 50")
+    if odd := [key for key, plain in PLAIN_TRANSFORMERS.items() if config.get(key, plain) != plain]:
+        raise refusal(
+            source, f"its config.json sets {odd[0]}={config[odd[0]]}; choose a plain ResNet"
+        )
     model, inputs = _architecture(tensors, source)
     shapes = _shapes(model, inputs)
     _check(tensors, {_torch_name(key): _torch_shape(shapes[key]) for key in shapes}, model, source)
@@ -104,6 +119,18 @@ def as_torchvision(variables: Variables) -> tuple[Tensors, dict[str, Any]] | Non
     return tensors, shape
 
 
+def _from_transformers(name: str) -> str:
+    """torchvision's name for a tensor of the transformers library. Other names stay as they are."""
+    if not (found := TRANSFORMERS_NAME.fullmatch(name)):
+        return re.sub(r"^classifier\.1\.", "fc.", name)
+    stage, block, layer, kind, leaf = found.groups()
+    short = "conv" if kind == "convolution" else "bn"
+    if stage is None:
+        return f"{short}1.{leaf}"
+    inside = f"{short}{int(layer) + 1}" if layer else TORCH_LAYERS[f"downsample_{short}"]
+    return f"layer{int(stage) + 1}.{block}.{inside}.{leaf}"
+
+
 def _architecture(tensors: Tensors, source: str | Path) -> tuple[ResNet, int]:
     """The ResNet that is nearest to the tensors, and the number of channels that it takes."""
 
@@ -116,7 +143,7 @@ def _architecture(tensors: Tensors, source: str | Path) -> tuple[ResNet, int]:
         raise refusal(
             source,
             f"its tensors ({some(sorted(tensors), 3) or 'none'}) do not have the names of a "
-            "torchvision ResNet (conv1.weight, layer1.0.bn1.running_mean, ...)",
+            "torchvision ResNet (conv1.weight, layer1.0.bn1.running_mean, ...) or Hugging Face's",
         )
     model = ResNet(
         num_classes=length("fc.weight", 0, default=length("fc.bias", 0, default=0)),

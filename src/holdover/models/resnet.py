@@ -23,11 +23,14 @@ class ResNet(Classifier):
         width: The channels of the first stage; each later stage doubles them.
         stem: `full` is a 7x7 convolution and a max-pool, which shrink the image four times.
             `small` is one 3x3 convolution, for images of about 64 pixels or fewer.
+        frozen: How many parts, of the stem and then the four stages, keep their batch statistics
+            in training too.
     """
 
     depth: int = 18
     width: int = 64
     stem: Literal["small", "full"] = "full"
+    frozen: int = 0
 
     def __post_init__(self) -> None:
         if self.depth not in BLOCKS:
@@ -45,7 +48,7 @@ class ResNet(Classifier):
     def stages(self, images: Images, train: bool = False) -> list[Array]:
         """The maps of the first convolution and of each stage, from the finest to the coarsest."""
         x = _conv(self._checked(images, smallest=8), self.width, *STEMS[self.stem], name="conv1")
-        x = BatchNorm(name="bn1")(x, train)
+        x = BatchNorm(name="bn1")(x, train and not self.frozen)
         maps = [nn.relu(x)]
         if self.stem == "full":
             x = max_pool(x, (3, 3), strides=(2, 2), padding=((1, 1), (1, 1)))
@@ -57,7 +60,7 @@ class ResNet(Classifier):
                     stride=2 if stage > 0 and i == 0 else 1,
                     bottleneck=self.depth == 50,
                     name=f"layer{stage + 1}_{i}",
-                )(x, train)
+                )(x, train and stage + 1 >= self.frozen)
             maps.append(x)
         return maps
 
@@ -86,6 +89,11 @@ class Block(nn.Module):
             x = _conv(x, y.shape[-1], 1, self.stride, name="downsample_conv")
             x = BatchNorm(name="downsample_bn")(x, train)
         return nn.relu(x + y)
+
+
+def frozen_layers(frozen: int) -> tuple[str, ...]:
+    """How the names of the layers in a ResNet's first `frozen` parts begin."""
+    return ("conv1", "bn1") * (frozen > 0) + tuple(f"layer{stage}_" for stage in range(1, frozen))
 
 
 def _conv(x: Array, channels: int, size: int, stride: int, *, name: str) -> Array:

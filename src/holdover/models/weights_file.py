@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from safetensors.numpy import load_file
 from holdover.errors import UserError
 from holdover.formats.text import read_text
 
-WEIGHTS, CONFIG = "model.safetensors", "config.json"
+WEIGHTS, CONFIG, PREPROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
 PICKLE_SUFFIXES = {".pt", ".pth", ".bin", ".ckpt", ".pkl", ".tar"}
 PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
@@ -31,16 +32,27 @@ def read_weights(source: str | Path) -> tuple[dict[str, np.ndarray], dict[str, A
     if path.is_dir():
         if not (path / WEIGHTS).is_file():
             raise refusal(source, f"this folder has no {WEIGHTS}; name a safetensors file")
-        weights, config = path / WEIGHTS, path / CONFIG
+        weights, beside = path / WEIGHTS, path.joinpath
     elif _is_hub_id(source):
-        weights, config = _download(str(source))
+        weights = _download(str(source))
+        beside = partial(_download_config, str(source), weights.parent)
     else:
         raise refusal(
             source,
             f"there is no file {path.absolute()}; "
             "name a safetensors file, or a hub id such as timm/resnet18.a1_in1k",
         )
-    return _tensors(weights, source), _config(config, source) if config.is_file() else {}
+    config = _config(beside(CONFIG), source)
+    if (
+        config.get("model_type") == "resnet"
+    ):  # The transformers library keeps these in another file.
+        inputs = _config(beside(PREPROCESSOR), source)
+        config |= {
+            key: inputs[f"image_{key}"] for key in ("mean", "std") if f"image_{key}" in inputs
+        }
+        if inputs.get("do_normalize") is False:
+            config |= {"mean": [0], "std": [1]}
+    return _tensors(weights, source), config
 
 
 def _is_hub_id(source: str | Path) -> bool:
@@ -50,34 +62,40 @@ def _is_hub_id(source: str | Path) -> bool:
     return isinstance(source, str) and is_pair and not is_file
 
 
-def _download(hub_id: str) -> tuple[Path, Path]:
+def _download(hub_id: str) -> Path:
     try:
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import hf_hub_download
     except ImportError:
         raise refusal(
             hub_id, "a hub id needs the hub client: pip install 'holdover[hub]', or name a file"
         ) from None
     try:
-        weights = Path(hf_hub_download(hub_id, WEIGHTS))
+        return Path(hf_hub_download(hub_id, WEIGHTS))
     except Exception as error:  # The client, its HTTP library or the system may raise it.
         raise refusal(
             hub_id,
             f"it is no local file, and the hub gave no {WEIGHTS} for this id ({_reason(error)})",
         ) from error
+
+
+def _download_config(hub_id: str, folder: Path, name: str) -> Path:
+    """Where the hub has no such file, the result is a path in `folder` that does not exist."""
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
     try:
-        return weights, Path(hf_hub_download(hub_id, CONFIG))
+        return Path(hf_hub_download(hub_id, name))
     except Exception as error:
         # The client raises a kind of EntryNotFoundError also when it is offline. Its cache then
         # tells whether the hub has ever answered that there is no such file.
         if isinstance(error, errors.LocalEntryNotFoundError):
-            is_absent = try_to_load_from_cache(hub_id, CONFIG) is not None
+            is_absent = try_to_load_from_cache(hub_id, name) is not None
         else:
             is_absent = isinstance(error, errors.EntryNotFoundError)
         if is_absent:
-            return weights, weights.with_name(CONFIG)
+            return folder / name
         raise refusal(
             hub_id,
-            f"its {CONFIG}, which says how to normalise the input, is not cached and cannot be "
+            f"its {name}, which says how to normalise the input, is not cached and cannot be "
             f"fetched ({_reason(error)}); run this once where the hub can be reached",
         ) from error
 
@@ -114,6 +132,6 @@ def _exported_config(path: Path) -> dict[str, Any]:
 
 def _config(path: Path, source: str | Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(read_text(path)))
+        return dict(json.loads(read_text(path))) if path.is_file() else {}
     except (ValueError, TypeError) as error:
-        raise refusal(source, f"its {CONFIG} is not a JSON object ({error})") from error
+        raise refusal(source, f"its {path.name} is not a JSON object ({error})") from error

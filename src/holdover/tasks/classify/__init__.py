@@ -1,8 +1,8 @@
-"""`task: classify`: one class for each image."""
+"""`task: classify`: one class for each image, or with multi-label data any number."""
 
 from holdover.tasks import Metric, recorder
 from holdover.tasks.classify.config import ClassifyConfig, LossSection
-from holdover.tasks.classify.run import ClassifierRun
+from holdover.tasks.classify.run import open_classifier
 from holdover.tasks.classify.task import build
 from holdover.tasks.vision.data_config import SOURCE_KEYS
 from holdover.tasks.vision.setup import IMAGE_OBJECTS, image_spec
@@ -10,7 +10,7 @@ from holdover.tasks.vision.setup import IMAGE_OBJECTS, image_spec
 SPEC = image_spec(
     config=ClassifyConfig,
     build=build,
-    run=ClassifierRun,
+    run=open_classifier,
     metrics=(
         Metric("val_accuracy", higher_is_better=True),
         Metric("val_macro_f1", higher_is_better=True),

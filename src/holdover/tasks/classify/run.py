@@ -1,5 +1,6 @@
 """A trained classifier."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -8,21 +9,27 @@ import jax
 import numpy as np
 
 from holdover.config.schema import validate
+from holdover.core.ranges import FRACTION
 from holdover.core.task import Variables
-from holdover.data import ImageData, Split
+from holdover.data import ImageData, Split, find_images
 from holdover.data.files import some
 from holdover.errors import UserError
 from holdover.models.normalized import Normalized
+from holdover.runs.folder import RunFolder
 from holdover.tasks import Answer, Inference
 from holdover.tasks.classify.config import ClassifyConfig, ClassifyEvalConfig
 from holdover.tasks.classify.outcomes import ClassifierOutcomes
 from holdover.tasks.classify.scores import probabilities_of
-from holdover.tasks.vision.answers import class_answers
+from holdover.tasks.vision.answers import class_answers, in_chunks
 from holdover.tasks.vision.backbone_run import BackboneRun
 from holdover.tasks.vision.backbones import make_model
 
+_log = logging.getLogger(__name__)
+
 
 class ClassifierRun(BackboneRun):
+    _multilabel = False
+
     @cached_property
     def model(self) -> Normalized:
         """`model.apply(variables, images)` gives logits, for pixels in 0..1 at the run's size."""
@@ -34,7 +41,7 @@ class ClassifierRun(BackboneRun):
         Args:
             images: Paths, PIL images or arrays, one or many, of any size. Floats run from 0 to 1.
         """
-        return probabilities_of(self._forward("__call__", images), multilabel=False)
+        return probabilities_of(self._forward("__call__", images), multilabel=self._multilabel)
 
     def predict_each(self, inputs: Sequence[str]) -> Iterator[Answer]:
         """Yields each image's most likely class, and the probability of every class.
@@ -49,7 +56,8 @@ class ClassifierRun(BackboneRun):
 
         def function(variables: Variables, images: jax.Array) -> dict[str, Any]:
             logits: Any = self.model.apply(variables, images)
-            return {"logits": logits, "probabilities": jax.nn.softmax(logits)}
+            squash = jax.nn.sigmoid if self._multilabel else jax.nn.softmax
+            return {"logits": logits, "probabilities": squash(logits)}
 
         return self._image_inference(function)
 
@@ -60,8 +68,51 @@ class ClassifierRun(BackboneRun):
         self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any
     ) -> ClassifierOutcomes:
         if strange := [label for label in data.classes if label not in self.classes]:
-            raise UserError(f"data.path: the run knows {some(self.classes)}, not {some(strange)}")
+            raise UserError(
+                f"data.path: the run knows {some(self.classes)}, not {some(strange)}; "
+                "data.names can rename classes"
+            )
         own_index = np.array([self.classes.index(label) for label in data.classes])
-        labels = own_index[np.concatenate([split.labels for split in splits])]
+        labels = self._own_labels(np.concatenate([split.labels for split in splits]), own_index)
         logits = self._outputs(config, variables, splits)
         return ClassifierOutcomes(classes=self.classes, labels=labels, logits=logits, **common)
+
+    def _own_labels(self, labels: np.ndarray, own_index: np.ndarray) -> np.ndarray:
+        """The data's labels in this run's classes. `own_index` has the place of each of its own."""
+        if labels.ndim == 2:
+            raise UserError("data: it is multi-label, and this run gives each image one class")
+        return own_index[labels]
+
+
+class MultiLabelRun(ClassifierRun):
+    """Each class has a probability of its own, so an image's need not add up to 1."""
+
+    _multilabel = True
+
+    def predict_each(self, inputs: Sequence[str], *, threshold: float = 0.5) -> Iterator[Answer]:
+        """Yields the classes that apply to each image, and the probability of every class.
+
+        Args:
+            inputs: Image files and folders.
+            threshold: A class applies if its probability is above this.
+        """
+        FRACTION.check("", threshold=threshold)
+        for path, row in in_chunks(self.predict, find_images(inputs)):
+            probabilities = dict(zip(self.classes, row.tolist(), strict=True))
+            labels = [name for name, p in probabilities.items() if p > threshold]
+            rows = [(path, name, f"{probabilities[name]:.3f}") for name in labels]
+            record = {"path": str(path), "labels": labels, "probabilities": probabilities}
+            yield Answer(record, rows or [(path, "(nothing)", "")])
+
+    def _own_labels(self, labels: np.ndarray, own_index: np.ndarray) -> np.ndarray:
+        if absent := [name for k, name in enumerate(self.classes) if k not in own_index]:
+            _log.warning(
+                "this data never mentions %s, so no image counts as having it", some(absent)
+            )
+        ticks = np.zeros((len(labels), len(self.classes)), bool)
+        ticks[:, own_index] = labels if labels.ndim == 2 else np.eye(len(own_index))[labels]
+        return ticks
+
+
+def open_classifier(folder: RunFolder, *rest: Any) -> ClassifierRun:
+    return (MultiLabelRun if folder.metadata().get("multilabel") else ClassifierRun)(folder, *rest)

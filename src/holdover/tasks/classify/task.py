@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from holdover.core.task import Results, Variables
-from holdover.data import Split
-from holdover.errors import UserError, blame
+from holdover.data import ImageData, Split
+from holdover.errors import UserError
 from holdover.models.normalized import Normalized
 from holdover.tasks import Context, Custom, Predictions, Setup
 from holdover.tasks.bootstrap import estimates
@@ -22,10 +22,10 @@ from holdover.tasks.vision.augment import Augmentation
 from holdover.tasks.vision.backbones import Backbone
 from holdover.tasks.vision.class_weights import weights_from_counts
 from holdover.tasks.vision.forward import forward_in_step, outputs_of, with_extras
-from holdover.tasks.vision.setup import augmentation_for
+from holdover.tasks.vision.setup import augmentation_for, own_loss
 
 Logits = Float[Array, "batch classes"]
-Labels = Int[Array, " batch"]
+Labels = Array  # Class numbers [batch], or for multi-label data 0 or 1 as [batch, classes].
 Criterion = Callable[[Logits, Labels], Any]  # One value an image, alone or with a dict of extras.
 
 _LOGGED = ("loss", "accuracy", "macro_f1", "balanced_accuracy", "auc")
@@ -38,13 +38,14 @@ def build(config: ClassifyConfig, context: Context) -> Setup:
             f"data: the only class is {data.classes[0]}; a classifier needs two or more"
         )
     backbone, peak = Backbone(config, context, data, len(data.classes)), data.preprocessing.peak
+    labels = data.train.labels
+    multilabel = labels.ndim == 2
     loss = ClassifierLoss(
         backbone.model,
         peak,
         augmentation_for(config, context, mixes=True),
-        _criterion(config, context, len(data.classes)),
-        class_weights(config.loss.class_weights, data.train.labels, data.classes),
-        backbone.frozen,
+        _criterion(config, context, data),
+        None if multilabel else class_weights(config.loss.class_weights, labels, data.classes),
     )
 
     def score(variables: Variables, split: Split) -> Results:
@@ -53,6 +54,9 @@ def build(config: ClassifyConfig, context: Context) -> Setup:
         logged = {name: found[name] for name in _LOGGED if found[name] is not None}
         return logged | {"": Predictions(logits, split.labels)}
 
+    if multilabel:
+        noun = "multi-label classes"
+        return backbone.setup(loss, score, output_noun=noun, metadata={"multilabel": True})
     return backbone.setup(loss, score)
 
 
@@ -66,13 +70,27 @@ class CrossEntropy:
 
 
 @dataclass(frozen=True)
+class BinaryCrossEntropy:
+    """The mean over the classes, each with its own sigmoid. Smoothing moves labels towards 0.5."""
+
+    smoothing: float = 0.0
+    positive_weights: tuple[float, ...] | None = None  # They weigh the images that have the class.
+
+    def __call__(self, logits: Logits, labels: Labels) -> Float[Array, " batch"]:
+        targets = labels * (1 - self.smoothing) + self.smoothing / 2
+        losses = optax.sigmoid_binary_cross_entropy(logits, targets)
+        if self.positive_weights:
+            losses *= jnp.where(labels, jnp.array([self.positive_weights]), 1)
+        return losses.mean(-1)
+
+
+@dataclass(frozen=True)
 class ClassifierLoss:
     model: Normalized
     peak: int
     augment: Augmentation
     criterion: Criterion
     class_weights: tuple[float, ...] | None = None
-    frozen: bool = False  # A frozen backbone keeps its batch statistics too.
 
     def __call__(
         self, variables: Variables, batch: tuple[Array, Array], key: PRNGKeyArray
@@ -81,14 +99,14 @@ class ClassifierLoss:
         images = self.augment(pixels.astype(jnp.float32) / self.peak, augment_key)
         images, mix = self.augment.mixed(images, augment_key)
         logits, statistics = forward_in_step(
-            self.model, variables, images, train=not self.frozen, key=dropout_key
+            self.model, variables, images, train=True, key=dropout_key
         )
 
         def loss_of(labels: Labels) -> tuple[Array, dict[str, Array]]:
             losses, extras = with_extras(self.criterion(logits.astype(jnp.float32), labels))
             return mean_by_class(losses, labels, self.class_weights), extras
 
-        loss, extras = mix(loss_of, labels)
+        loss, extras = mix(loss_of, labels if labels.ndim == 1 else labels.astype(jnp.float32))
         return loss, statistics, extras
 
 
@@ -105,15 +123,25 @@ def class_weights(
     return weights_from_counts(choice, np.bincount(labels, minlength=len(classes)), classes)
 
 
-def _criterion(config: ClassifyConfig, context: Context, classes: int) -> Criterion:
-    if not isinstance(section := config.loss, Custom):
-        return CrossEntropy(section.label_smoothing)
-    own, images = context.part(section, "loss"), config.batch_size
-    with blame(f"loss._target_: {section.label}"):
-        found = jax.eval_shape(own, np.zeros((images, classes), "f4"), np.zeros(images, "i4"))
-    if getattr(with_extras(found)[0], "shape", None) != (images,):
-        raise UserError(
-            f"loss._target_: {section.label}(logits, labels) must return one value an image, "
-            f"of shape ({images},), not {jax.tree.map(np.shape, found)}"
-        )
-    return own
+def positive_weights(
+    choice: Any, labels: np.ndarray, classes: Sequence[str]
+) -> tuple[float, ...] | None:
+    """For multi-label data. `balanced` makes a class's images weigh as much as all the others."""
+    counts = labels.sum(0)
+    if choice == "balanced":
+        return tuple(((len(labels) - counts).clip(1) / counts.clip(1)).tolist())
+    return weights_from_counts(choice, counts, classes)
+
+
+def _criterion(config: ClassifyConfig, context: Context, data: ImageData) -> Criterion:
+    section, labels = config.loss, data.train.labels
+    if not isinstance(section, Custom):
+        if labels.ndim == 1:
+            return CrossEntropy(section.label_smoothing)
+        weights = positive_weights(section.class_weights, labels, data.classes)
+        return BinaryCrossEntropy(section.label_smoothing, weights)
+    if labels.ndim == 2 and section.class_weights:
+        raise UserError("loss.class_weights: a multi-label loss of your own must weigh them itself")
+    logits = jax.ShapeDtypeStruct((config.batch_size, len(data.classes)), "f4")
+    numbers = jax.ShapeDtypeStruct((config.batch_size,), "i4")
+    return own_loss(section, context, logits, numbers if labels.ndim == 1 else logits)

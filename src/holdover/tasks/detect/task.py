@@ -40,9 +40,7 @@ def build(config: DetectConfig, context: Context) -> Setup:
         outputs = outputs_of(backbone.model, variables, split, peak, config.batch_size)
         return scores(layer, outputs, split.labels)
 
-    return backbone.setup(
-        DetectorLoss(backbone.model, layer, peak, augment, backbone.frozen), score
-    )
+    return backbone.setup(DetectorLoss(backbone.model, layer, peak, augment), score)
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,6 @@ class DetectorLoss:
     layer: Detection
     peak: int
     augment: Augmentation
-    frozen: bool = False
 
     def __call__(
         self, variables: Variables, batch: tuple[Array, Array], key: PRNGKeyArray
@@ -61,7 +58,7 @@ class DetectorLoss:
         images, boxes, in_view = self.augment.with_boxes(images, rows[..., 1:], augment_key)
         labels = jnp.where(in_view, rows[..., 0].astype(int), -1)
         found, statistics = forward_in_step(
-            self.model, variables, images, train=not self.frozen, key=dropout_key
+            self.model, variables, images, train=True, key=dropout_key
         )
         return self.layer.loss(found.astype(jnp.float32), boxes, labels).mean(), statistics, {}
 

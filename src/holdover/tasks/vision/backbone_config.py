@@ -1,23 +1,32 @@
 """The `model` group of the tasks whose network maps an image to a vector."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, PlainValidator, model_validator
 
 from holdover.config.schema import (
     AnySection,
     Count,
-    Flag,
     Section,
     one_of,
 )
 from holdover.tasks.vision.config import ImageConfig
 
+_PARTS = ("stem", "layer1", "layer2", "layer3", "layer4")
+
 
 def _absolute_if_local(source: str) -> str:
     path = Path(source).expanduser()
     return str(path.absolute()) if source and path.exists() else source
+
+
+def _freeze(value: Any) -> bool | str:
+    if isinstance(value, bool) or value in _PARTS:
+        return value
+    raise ValueError(
+        f"must be true, false or the last part to freeze ({', '.join(_PARTS)}), not {value!r}"
+    )
 
 
 class Named(Section):
@@ -29,7 +38,14 @@ class Resnet(Named):
     width: Count | None
     stem: Literal["small", "full"] | None
     pretrained: Annotated[str, AfterValidator(_absolute_if_local)] | None
-    freeze: Flag
+    freeze: Annotated[Any, PlainValidator(_freeze)]
+
+    @property
+    def frozen(self) -> int:
+        """How many of the stem and the stages do not learn."""
+        if isinstance(self.freeze, bool):
+            return len(_PARTS) * self.freeze
+        return _PARTS.index(self.freeze) + 1
 
 
 class Recurrent(Named):

@@ -1,7 +1,7 @@
 """The network of an image task: images in, and a vector for each image or each pixel out."""
 
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import flax.linen as nn
@@ -16,6 +16,7 @@ from holdover.data import ImageData, Preprocessing
 from holdover.errors import UserError, blame
 from holdover.models import ConvNet, LeNet, Pretrained, ResNet, graft, load_pretrained
 from holdover.models.normalized import Normalized
+from holdover.models.resnet import frozen_layers
 from holdover.models.strips import StripCRNN, StripGRU
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Context, Setup, key_for
@@ -34,6 +35,7 @@ class Backbone:
     """The model of a config, with its first variables. It fills in what the config leaves null.
 
     `networks` has the class of each `model.name`, and `per_pixel` says that it is a segmenter.
+    `wrapper` goes round the network.
     """
 
     def __init__(
@@ -45,15 +47,17 @@ class Backbone:
         networks: Mapping[str, Any] = _BUILT_IN,
         *,
         per_pixel: bool = False,
+        wrapper: type[Normalized] = Normalized,
     ) -> None:
-        self._context, self._data, self._weights, self.frozen = context, data, None, False
+        self._context, self._data, self._weights, frozen = context, data, None, 0
         if isinstance(resnet := config.model, Resnet):
             if resnet.pretrained is not None and not context.restoring:
                 channels = data.preprocessing.channels
                 self._weights = load_pretrained(resnet.pretrained, channels=channels)
             resolved = _resolve_resnet(resnet, data.preprocessing, self._weights)
-            config, self.frozen = config.model_copy(update={"model": resolved}), resnet.freeze
-        self._config, self.model = config, make_model(config, context.objects, outputs, networks)
+            config, frozen = config.model_copy(update={"model": resolved}), resnet.frozen
+        self._config = config
+        self.model = make_model(config, context.objects, outputs, networks, wrapper=wrapper)
         self._init = _compiled_init(self.model, data.preprocessing.shape)
         images = jax.ShapeDtypeStruct((config.batch_size, *data.preprocessing.shape), "f4")
         with blame("model"):
@@ -64,26 +68,36 @@ class Backbone:
             raise UserError(
                 f"model: must give ({', '.join(axes)}, outputs) = {wanted}, not {found}"
             )
+        learning = [
+            name for name in shapes.get("params", ()) if not name.startswith(frozen_layers(frozen))
+        ]
+        self._trainable = tuple(learning) if frozen else None
 
-    def setup(self, loss: Loss, score: Any) -> Setup:
+    def setup(
+        self, loss: Loss, score: Any, *, buffers: Variables | None = None, **about: Any
+    ) -> Setup:
+        """`buffers` has the first values of the wrapper's own, and `about` goes to `image_task`."""
         return image_task(
             self._config,
             self._context,
             self._data,
             model=self.model,
-            init=self._first_variables,
+            init=partial(self._first_variables, buffers=buffers or {}),
             loss=loss,
             score=score,
-            trainable=("head",) if self.frozen else None,
-            held_back=self._held_back,
+            trainable=self._trainable,
+            held_back=partial(self._held_back, with_head=tuple(buffers or ())),
+            **about,
         )
 
-    def _first_variables(self, seed: int) -> Variables:
-        variables = self._init(np.uint32(seed))
-        normalizer = variables["batch_stats"].pop("normalizer") | self._input_statistics
+    def _first_variables(self, seed: int, buffers: Variables) -> Variables:
+        variables, given = self._init(np.uint32(seed)), {"normalizer": self._input_statistics}
+        own = {
+            name: variables["batch_stats"].pop(name) | v for name, v in (given | buffers).items()
+        }
         if self._weights:
             variables = graft(self._weights, variables)
-        variables["batch_stats"]["normalizer"] = jax.tree.map(jnp.float32, normalizer)
+        variables["batch_stats"] |= jax.tree.map(jnp.float32, own)
         return variables
 
     @cached_property
@@ -94,22 +108,31 @@ class Backbone:
             return {"mean": np.array(weights.mean), "var": np.square(weights.std)}
         return pixel_statistics(self._data.train, self._data.preprocessing.peak)
 
-    def _held_back(self, source: RunFolder) -> tuple[str, ...]:
+    def _held_back(self, source: RunFolder, with_head: tuple[str, ...]) -> tuple[str, ...]:
         """A head for other classes is of no use, even if there are as many of them."""
         is_new = list(self._data.classes) != source.metadata().get("classes")
-        return ("head",) * is_new + ("normalizer",) * (self._config.data.normalize is False)
+        return ("head", *with_head) * is_new + ("normalizer",) * (
+            self._config.data.normalize is False
+        )
 
 
 def make_model(
-    config: Any, objects: Objects, outputs: int, networks: Mapping[str, Any] = _BUILT_IN
+    config: Any,
+    objects: Objects,
+    outputs: int,
+    networks: Mapping[str, Any] = _BUILT_IN,
+    *,
+    wrapper: type[Normalized] = Normalized,
 ) -> Normalized:
     """From a resolved config, such as a run has stored."""
 
     def built_in() -> nn.Module:
         shape = config.model.settings(without=("pretrained", "freeze"))
+        if isinstance(config.model, Resnet):
+            shape["frozen"] = config.model.frozen
         return networks[config.model.name](outputs, **shape)
 
-    return Normalized(network_for(config, objects, built_in, outputs))
+    return wrapper(network_for(config, objects, built_in, outputs))
 
 
 def _resolve_resnet(section: Resnet, images: Preprocessing, weights: Pretrained | None) -> Resnet:

@@ -7,13 +7,14 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import numpy as np
 
 from holdover.config.objects import recorder
 from holdover.config.schema import Custom
 from holdover.core.modules import check_training_mode, still_statistics
 from holdover.core.task import Results, Variables
 from holdover.data import ImageData, Split
-from holdover.errors import UserError
+from holdover.errors import UserError, blame
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Context, Setup, TaskSpec, gradient_task
 from holdover.tasks.gradient import placement_for
@@ -23,6 +24,7 @@ from holdover.tasks.vision.augment import Augmentation
 from holdover.tasks.vision.config import Augment, ImageConfig
 from holdover.tasks.vision.data_config import Data
 from holdover.tasks.vision.feed import Feed, fits_on_device
+from holdover.tasks.vision.forward import with_extras
 
 IMAGE_OBJECTS = {
     "model": record_model,
@@ -41,6 +43,19 @@ def augmentation_for(config: ImageConfig, context: Context, *, mixes: bool = Fal
     return Augmentation(**{key: getattr(section, key) for key in Augment.model_fields}, own=own)
 
 
+def own_loss(section: Custom, context: Context, outputs: Any, labels: Any) -> Callable[..., Any]:
+    """The user's loss, checked on the shapes of one batch's outputs and labels."""
+    own, images = context.part(section, "loss"), outputs.shape[0]
+    with blame(f"loss._target_: {section.label}"):
+        found = jax.eval_shape(own, outputs, labels)
+    if getattr(with_extras(found)[0], "shape", None) != (images,):
+        raise UserError(
+            f"loss._target_: {section.label}(outputs, labels) must return one value an image, "
+            f"of shape ({images},), not {jax.tree.map(np.shape, found)}"
+        )
+    return own
+
+
 def image_task(
     config: ImageConfig,
     context: Context,
@@ -53,8 +68,14 @@ def image_task(
     show: Callable[[Variables], Results] = lambda variables: {},
     trainable: tuple[str, ...] | None = None,
     held_back: Callable[[RunFolder], tuple[str, ...]],
+    output_noun: str = "classes",
+    metadata: dict[str, Any] | None = None,
 ) -> Setup:
-    """`score` gives one split's figures, with its Predictions under "", and `show` any pictures."""
+    """`score` gives one split's figures, with its Predictions under "", and `show` any pictures.
+
+    `output_noun` says what `data.classes` are, for the first line of output, and `metadata` adds to
+    what spec.json records.
+    """
     _refuse_choosing_without_validation(config, data)
     placement = placement_for(config)
     resident = placement.state if fits_on_device(data.train, placement) else None
@@ -81,21 +102,25 @@ def image_task(
         steps_per_epoch=feed.steps_per_epoch,
         trainable=trainable,
         model=model,
-        description=_description(getattr(model, "network", model), shapes, data),
-        metadata={"classes": data.classes, "preprocessing": data.preprocessing.to_json()},
+        description=_description(getattr(model, "network", model), shapes, data, output_noun),
+        metadata={
+            "classes": data.classes,
+            "preprocessing": data.preprocessing.to_json(),
+            **(metadata or {}),
+        },
         fingerprint=data.fingerprint,
         held_back=held_back_from,
     )
     if isinstance(config.model, Custom):
         still = still_statistics(lambda v: loss(v, feed.batch(0), jax.random.key(0))[1], shapes)
-        still = [layer for layer in still if layer != "normalizer"]
+        still = [layer for layer in still if layer not in ("normalizer", "targets")]
         check_training_mode(model.network, still, "model", is_new=not context.restoring)
     return setup
 
 
-def _description(network: nn.Module, shapes: Variables, data: ImageData) -> str:
+def _description(network: nn.Module, shapes: Variables, data: ImageData, noun: str) -> str:
     parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
-    classes = f"{len(data.classes)} classes of " * (len(data.classes) > 1)
+    classes = f"{len(data.classes)} {noun} of " * (len(data.classes) > 1)
     shape = "x".join(map(str, data.preprocessing.shape))
     counts = ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items())
     return (

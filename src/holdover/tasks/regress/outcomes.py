@@ -1,0 +1,93 @@
+"""What a regressor made of each image, and the table and pictures that follow from it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from holdover.errors import printable
+from holdover.report.evaluation import shown
+from holdover.report.tables import table
+from holdover.tasks import Predictions
+from holdover.tasks.bootstrap import estimates, intervals, note_on_intervals
+from holdover.tasks.regress.scores import BY_TARGET, OVERALL, RegressionScores
+from holdover.tasks.vision.outcomes import ON_A_SHEET, ImageOutcomes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_PANELS, _PANEL_COLUMNS = 12, 3
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RegressorOutcomes(ImageOutcomes):
+    targets: tuple[str, ...]
+    labels: np.ndarray
+    predicted: np.ndarray
+
+    def results(self) -> dict[str, Any]:
+        scores, count = RegressionScores(self.labels, self.predicted), len(self.names)
+        found, ranges = estimates(scores, count), intervals(scores, count, self.groups)
+
+        def of_target(k: int) -> dict[str, Any]:
+            own = {name: ranges[f"target_{name}"][k] for name in BY_TARGET if ranges}
+            return {name: found[f"target_{name}"][k] for name in BY_TARGET} | {"intervals": own}
+
+        return {
+            **super().results(),
+            **{name: found[name] for name in OVERALL},
+            "": Predictions(self.predicted, self.labels),
+            "intervals": {name: ranges[name] for name in OVERALL if ranges.get(name)},
+            "note": note_on_intervals(self.groups),
+            "targets": {name: of_target(k) for k, name in enumerate(self.targets)},
+        }
+
+    def describe(self, results: Mapping[str, Any]) -> str:
+        rows = [
+            (name, *(shown(own[key]) for key in BY_TARGET))
+            for name, own in results["targets"].items()
+        ]
+        return table([("target", *BY_TARGET), *rows], "<" + ">" * len(BY_TARGET))
+
+    def pictures(self, results: Mapping[str, Any]) -> Iterator[tuple[str, "Figure"]]:
+        yield "scatter", self._scatter(results)
+        yield "mistakes", self._sheet_of_errors()
+
+    def columns(self) -> dict[str, Sequence[object]]:
+        columns = super().columns()
+        for k, name in enumerate(self.targets):
+            columns[f"label_{name}"] = self.labels[:, k].tolist()
+            columns[f"predicted_{name}"] = self.predicted[:, k].tolist()
+        return columns
+
+    def _scatter(self, results: Mapping[str, Any]) -> "Figure":
+        from matplotlib.figure import Figure
+
+        names = self.targets[:_MOST_PANELS]
+        columns, rows = min(len(names), _PANEL_COLUMNS), -(-len(names) // _PANEL_COLUMNS)
+        figure = Figure(figsize=(4.2 * columns, 4.4 * rows), layout="constrained")
+        for k, name in enumerate(names):
+            axes = figure.add_subplot(rows, columns, k + 1, xlabel="true", ylabel="predicted")
+            pair, own = (self.labels[:, k], self.predicted[:, k]), results["targets"][name]
+            ends = np.min(pair), np.max(pair)
+            axes.plot(ends, ends, color="grey", linestyle=":", linewidth=1)
+            axes.plot(*pair, ".", alpha=0.6 if len(self.names) < 2000 else 0.15)
+            title = f"{printable(name)[:40]}\nMAE {own['mae']:.4g}, R² {shown(own['r2'])}"
+            axes.set_title(title, parse_math=False, size=11)
+            axes.set_aspect(1)
+            axes.grid(alpha=0.3)
+        if len(names) < len(self.targets):
+            figure.suptitle(f"the first {len(names)} of {len(self.targets)} targets")
+        return figure
+
+    def _sheet_of_errors(self) -> "Figure":
+        """Each image is ranked by its worst target, in that target's standard deviations."""
+        errors, spread = abs(self.predicted - self.labels), self.labels.std(0)
+        errors = errors / np.where(spread > 0, spread, 1)
+        captions: dict[int, Sequence[str]] = {}
+        for i in np.argsort(-errors.max(1), kind="stable")[:ON_A_SHEET].tolist():
+            k = errors[i].argmax()
+            true, predicted = self.labels[i, k], self.predicted[i, k]
+            captions[i] = (f"{self.targets[k][:16]}: {true:.5g}", f"predicted: {predicted:.5g}")
+        return self.sheet(f"largest errors ({len(captions)} of {len(errors):,} images)", captions)

@@ -1,0 +1,83 @@
+"""A trained regressor."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from holdover.config.schema import validate
+from holdover.core.task import Variables
+from holdover.data import ImageData, Split, find_images
+from holdover.data.files import some
+from holdover.errors import UserError
+from holdover.formats.tables import fold
+from holdover.models.normalized import Normalized, Rescaled
+from holdover.tasks import Answer, Inference
+from holdover.tasks.regress.config import RegressConfig, RegressEvalConfig
+from holdover.tasks.regress.outcomes import RegressorOutcomes
+from holdover.tasks.vision.answers import in_chunks
+from holdover.tasks.vision.backbone_run import BackboneRun
+from holdover.tasks.vision.backbones import make_model
+
+
+class RegressorRun(BackboneRun):
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The names of the targets, in the order of the model's outputs."""
+        return self.classes
+
+    @cached_property
+    def model(self) -> Normalized:
+        """`model.apply(variables, images)` gives values in the targets' own units."""
+        config = validate(RegressConfig, self._saved)
+        return make_model(config, self._objects, len(self.targets), wrapper=Rescaled)
+
+    def predict(self, images: Any) -> np.ndarray:
+        """The value of each of `targets`, in its own unit: [images, targets].
+
+        Args:
+            images: Paths, PIL images or arrays, one or many, of any size. Floats run from 0 to 1.
+        """
+        return self._forward("__call__", images)
+
+    def predict_each(self, inputs: Sequence[str]) -> Iterator[Answer]:
+        """Yields each image's value of every target.
+
+        Args:
+            inputs: Image files and folders.
+        """
+        for path, row in in_chunks(self.predict, find_images(inputs)):
+            record = {
+                "path": str(path),
+                "values": dict(zip(self.targets, row.tolist(), strict=True)),
+            }
+            yield Answer(record, [(path, *(f"{x:.6g}" for x in row))], ("image", *self.targets))
+
+    def inference(self) -> Inference:
+        """From `images` to `values` in the targets' own units: [images, targets]."""
+
+        def function(variables: Variables, images: jax.Array) -> dict[str, Any]:
+            return {"values": self.model.apply(variables, images)}
+
+        return self._image_inference(function)
+
+    def _for_eval(self, entries: dict[str, Any]) -> RegressEvalConfig:
+        return validate(RegressEvalConfig, entries)
+
+    def _outcomes(
+        self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any
+    ) -> RegressorOutcomes:
+        if data.classes == self.targets or len(data.classes) == len(self.targets) == 1:
+            order = list(range(len(self.targets)))
+        elif set(map(fold, self.targets)) <= set(theirs := list(map(fold, data.classes))):
+            order = [theirs.index(fold(name)) for name in self.targets]
+        else:
+            raise UserError(
+                f"data.label_column: the run predicts {some(self.targets)}, not "
+                f"{some(data.classes)}; choose those columns, or rename them by data.names"
+            )
+        labels = np.concatenate([split.labels for split in splits])[:, order]
+        predicted = self._outputs(config, variables, splits)
+        return RegressorOutcomes(targets=self.targets, labels=labels, predicted=predicted, **common)

@@ -1,0 +1,85 @@
+"""Regression from images: its loss, and the way from its config to a Task."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from holdover.core.task import Results, Variables
+from holdover.data import Split
+from holdover.errors import UserError
+from holdover.models.normalized import Normalized, Rescaled
+from holdover.tasks import Context, Custom, Predictions, Setup
+from holdover.tasks.bootstrap import estimates
+from holdover.tasks.regress.config import RegressConfig
+from holdover.tasks.regress.scores import RegressionScores
+from holdover.tasks.vision.augment import Augmentation
+from holdover.tasks.vision.backbones import Backbone
+from holdover.tasks.vision.forward import forward_in_step, outputs_of, with_extras
+from holdover.tasks.vision.setup import augmentation_for, own_loss
+
+Values = Float[Array, "batch targets"]
+
+_PENALTIES = {"squared": jnp.square, "absolute": jnp.abs, "huber": optax.huber_loss}
+_LOGGED = ("mae", "rmse", "r2")
+
+
+def build(config: RegressConfig, context: Context) -> Setup:
+    data = config.data.prepare(context)
+    targets, peak = data.train.labels, data.preprocessing.peak
+    for name, spread in zip(data.classes, np.ptp(targets.astype("f4"), axis=0), strict=True):
+        if not spread:
+            raise UserError(f"data: the target '{name}' is the same for every training image")
+    backbone = Backbone(config, context, data, len(data.classes), wrapper=Rescaled)
+    shape = jax.ShapeDtypeStruct((config.batch_size, len(data.classes)), "f4")
+    own = own_loss(config.loss, context, shape, shape) if isinstance(config.loss, Custom) else None
+    augment = augmentation_for(config, context, mixes=True)
+    loss = RegressorLoss(backbone.model, peak, augment, config.loss.error or "squared", own)
+
+    def score(variables: Variables, split: Split) -> Results:
+        predicted = outputs_of(backbone.model, variables, split, peak, config.batch_size)
+        found = estimates(RegressionScores(split.labels, predicted), len(split))
+        losses = loss.penalties(variables, predicted, split.labels)
+        logged = {name: found[name] for name in _LOGGED if found[name] is not None}
+        return {"loss": float(losses.mean()), **logged, "": Predictions(predicted, split.labels)}
+
+    scale = {"targets": {"mean": targets.mean(0), "std": targets.std(0)}}
+    return backbone.setup(loss, score, buffers=scale, output_noun="targets")
+
+
+@dataclass(frozen=True)
+class RegressorLoss:
+    model: Normalized
+    peak: int
+    augment: Augmentation
+    error: str
+    own: Callable[[Values, Values], Any] | None = None
+
+    def __call__(
+        self, variables: Variables, batch: tuple[Array, Values], key: PRNGKeyArray
+    ) -> tuple[Array, Variables, dict[str, Array]]:
+        (pixels, targets), (augment_key, dropout_key) = batch, jax.random.split(key)
+        images = self.augment(pixels.astype(jnp.float32) / self.peak, augment_key)
+        images, mix = self.augment.mixed(images, augment_key)
+        predicted, statistics = forward_in_step(
+            self.model, variables, images, train=True, key=dropout_key
+        )
+
+        def loss_of(targets: Values) -> tuple[Array, dict[str, Array]]:
+            if self.own is None:
+                return self.penalties(variables, predicted, targets).mean(), {}
+            losses, extras = with_extras(self.own(predicted, targets))
+            return losses.mean(), extras
+
+        loss, extras = mix(loss_of, targets)
+        return loss, statistics, extras
+
+    def penalties(self, variables: Variables, predicted: Any, targets: Any) -> Values:
+        """Errors count in standard deviations, so that a target's unit does not set its weight."""
+        std = variables["batch_stats"]["targets"]["std"]
+        return _PENALTIES[self.error]((predicted - targets) / std[None])
