@@ -64,6 +64,24 @@ def pixels_of(image: Image.Image) -> np.ndarray:
     return standardize(values[None])[0]
 
 
+def raw_pixels(image: Path | Image.Image) -> tuple[np.ndarray, np.ndarray | None, bool]:
+    """The upright pixels as stored, any palette [256, 3] that they index, and if it is lossy."""
+    if isinstance(image, Path):
+        with _opened(image) as opened:
+            return raw_pixels(opened)
+    if _is_cut(image):
+        return _deep_colour(image), None, False
+    is_lossy = image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression"))
+    image.load()
+    image = ImageOps.exif_transpose(image)
+    if image.mode == "P":
+        colours = np.reshape(image.getpalette() or [], (-1, 3))
+        return np.asarray(image), np.pad(colours, ((0, 256 - len(colours)), (0, 0))), False
+    if image.mode in ("PA", "CMYK", "YCbCr"):
+        image = image.convert("RGBA")
+    return np.asarray(image), None, is_lossy
+
+
 def standardize(block: np.ndarray) -> np.ndarray:
     """Any array [n, h, w] or [n, h, w, c] as [n, h, w, 1 or 3] of uint8, uint16 or float32."""
     if block.ndim == 3:

@@ -1,0 +1,176 @@
+"""From the values in a set of masks to named classes, with `data.classes` and `data.ignore`."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from holdover.data.files import some
+from holdover.data.mask_pixels import (
+    TRANSPARENT,
+    MaskPixels,
+    Value,
+    channels_of,
+    code_of,
+    is_colour,
+    value_of,
+)
+from holdover.data.mask_values import IGNORED, Census, are_indices, census_of, find_classes, mend
+from holdover.errors import UserError
+
+log = logging.getLogger(__name__)
+
+MAX_CLASSES = 255
+
+# Names for the values in ascending order, or each name's values.
+Declared = Sequence[str] | Mapping[str, Sequence[Value]] | None
+
+
+class MaskSurvey(NamedTuple):
+    """What is kept of one mask while the classes are being found."""
+
+    name: str
+    census: Census
+    palette: dict[int, int] | None  # the colour of each index that it uses
+
+    @classmethod
+    def of(cls, name: str, mask: MaskPixels) -> "MaskSurvey":
+        census = census_of(mask)
+        if mask.palette is None:
+            return cls(name, census, None)
+        return cls(name, census, {index: int(mask.palette[index]) for index in census.pixels})
+
+
+@dataclass(frozen=True)
+class Legend:
+    """What the values of a set of masks mean."""
+
+    classes: dict[str, list[Value]]  # Each name's values. The order is that of the class numbers.
+    numbers: dict[int, int]  # the class number of each code, or IGNORED
+    by_index: bool  # If false, a palette is read by its colours.
+    indices: bool  # as `are_indices` has it
+    merges_transparent: bool  # whether transparent is one class with black
+
+    def apply(self, mask: MaskPixels) -> tuple[np.ndarray, int, int]:
+        """A mask's class numbers, how many pixels were stray, and how many far from any class."""
+        mask = mask if self.by_index else mask.by_colour()
+        if self.merges_transparent:
+            mask = mask._replace(codes=np.where(mask.codes == TRANSPARENT, 0, mask.codes))
+        numbers, far = mend(mask, self.numbers, indices=self.indices)
+        return numbers, int(np.isin(mask.codes, list(self.numbers), invert=True).sum()), far.sum()
+
+    def stray_values(self, surveys: Sequence[MaskSurvey]) -> Counter[int]:
+        """The pixels of each code that is no class."""
+        pixels = _census(surveys, self.by_index, self.merges_transparent).pixels
+        return Counter({code: n for code, n in pixels.items() if code not in self.numbers})
+
+
+def legend_of(surveys: Sequence[MaskSurvey], declared: Declared, ignore: Sequence[Value]) -> Legend:
+    """Finds the classes in the surveys of all masks, or checks the declared ones against them."""
+    palette = _shared_palette(surveys)
+    listed = declared if isinstance(declared, Mapping) else {}
+    named = [code_of(value) for values in (ignore, *listed.values()) for value in values]
+    merges = TRANSPARENT not in named and not any(
+        0 in survey.census.drawn and TRANSPARENT in survey.census.drawn for survey in surveys
+    )
+    census = _census(surveys, bool(palette), merges)
+
+    def codes_of(values: Iterable[Value]) -> list[int]:
+        index_of = {colour: index for index, colour in palette.items()}
+        codes = {value: code_of(value) for value in values}
+        return [index_of.get(c, c) if isinstance(v, str) else c for v, c in codes.items()]
+
+    ignored, classes = codes_of(ignore), {name: codes_of(own) for name, own in listed.items()}
+    known = [code for codes in (ignored, *classes.values()) for code in codes]
+    if twice := [value_of(code) for code in set(known) if known.count(code) > 1]:
+        raise UserError(f"data.classes and data.ignore give {some(twice)} more than one meaning")
+    indices = bool(palette) or are_indices(census)
+    found = sorted(find_classes(census, known, indices=indices), key=_brightness)
+    if listed and found:
+        where = (
+            s.name for s in surveys if found[0] in (*s.census.pixels, *(s.palette or {}).values())
+        )
+        raise UserError(
+            f"data.classes: the masks also hold {some(map(value_of, found))} "
+            f"(as in {next(where, surveys[0].name)}), and the classes are "
+            f"{some(f'{name}: {some(own)}' for name, own in listed.items())}; "
+            "give each value to a class, or list it in data.ignore"
+        )
+    classes = classes or _named(found, list(declared or ()), ignored)
+    _check_count(classes, census)
+    if not listed:
+        _warn_of_likely_ignore_value(found, indices=indices)
+    numbers = {code: n for n, codes in enumerate(classes.values()) for code in codes}
+    values = {name: list(map(value_of, codes)) for name, codes in classes.items()}
+    return Legend(values, numbers | dict.fromkeys(ignored, IGNORED), bool(palette), indices, merges)
+
+
+def _census(surveys: Sequence[MaskSurvey], by_index: bool, merges_transparent: bool) -> Census:
+    census = Census()
+    for survey in surveys:
+        colours = {} if by_index else survey.palette or {}
+        census.add(survey.census, colours | ({TRANSPARENT: 0} if merges_transparent else {}))
+    return census
+
+
+def _shared_palette(surveys: Sequence[MaskSurvey]) -> dict[int, int]:
+    """The colour of each index, if the indices are what stays the same from mask to mask.
+
+    It is empty if they are not: an editor that saves a GIF numbers the colours of each file anew.
+    """
+    pairs = {pair for survey in surveys for pair in (survey.palette or {}).items()}
+    palette, colours = dict(pairs), {colour for _, colour in pairs}
+    plain = {code for survey in surveys if survey.palette is None for code in survey.census.drawn}
+    if len(colours) < max(len(survey.palette or ()) for survey in surveys):
+        return palette  # The colours cannot tell the indices apart.
+    is_consistent = len(pairs) == len(palette) == len(colours)
+    is_grey = not any(map(is_colour, colours))
+    if plain:  # Masks without a palette show which of the two is meant.
+        return palette if len(plain & palette.keys()) > len(plain & colours) else {}
+    return palette if is_consistent and not is_grey else {}
+
+
+def _brightness(code: int) -> tuple[int, int]:
+    """Sorts the background first: transparent, and then from black to white."""
+    return (-(2**31) if code == TRANSPARENT else int(channels_of(code).sum())), code
+
+
+def _named(found: list[int], names: list[str], ignored: list[int]) -> dict[str, list[int]]:
+    if not names:
+        return {str(value_of(code)): [code] for code in found}
+    if len(names) > len(found) and all(0 <= code < len(names) for code in found):
+        return {name: [index] for index, name in enumerate(names) if index not in ignored}
+    if len(names) != len(found):
+        raise UserError(
+            f"data.classes has {len(names)} names, and the masks have {len(found)} classes "
+            f"({some(map(value_of, found), 10)}); give one name for each, list unlabelled "
+            "values in data.ignore, or give each name its value as {background:0,cell:255}"
+        )
+    return {name: [code] for name, code in zip(names, found, strict=True)}
+
+
+def _check_count(classes: Mapping[str, list[int]], census: Census) -> None:
+    if len(classes) > MAX_CLASSES:
+        raise UserError(
+            f"data.masks: the masks have {len(classes):,} classes, past the limit of "
+            f"{MAX_CLASSES}; give all objects of one class the same value"
+        )
+    if len(classes) < 2:
+        common = (value_of(code) for code, _ in census.pixels.most_common())
+        raise UserError(
+            f"data.masks: a segmenter needs two classes or more, and of the masks' values "
+            f"({some(common)}) {some(classes) + ' is the only one' if classes else 'none is one'}; "
+            "name them as data.classes={background:0,cell:255}, and save indices as PNG, not JPEG"
+        )
+
+
+def _warn_of_likely_ignore_value(found: list[int], *, indices: bool) -> None:
+    marks = [code for code in found if code < 0 or (indices and code in (255, 65535))]
+    if marks and len(found) > 2:
+        log.warning(
+            f"the mask value {marks[0]} is trained as a class; if it marks unlabelled pixels, "
+            f"set data.ignore={marks[0]}"
+        )

@@ -1,0 +1,117 @@
+"""A trained segmenter."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from holdover.config.schema import validate
+from holdover.core.task import Variables
+from holdover.data import ImageData, Split, convert_arrays, find_images, open_image
+from holdover.data.fitting import as_rgb
+from holdover.data.mask_pixels import painted
+from holdover.data.preprocessing import as_pictures
+from holdover.errors import UserError
+from holdover.models.normalized import Normalized
+from holdover.report.overlays import overlay
+from holdover.report.pictures import picture_paths, save_picture, without_own_pictures
+from holdover.tasks import Answer
+from holdover.tasks.segment.config import SegmentConfig, SegmentEvalConfig
+from holdover.tasks.segment.outcomes import SegmenterOutcomes
+from holdover.tasks.segment.scores import PixelCounts, count_pixels, logits_of, mask_from
+from holdover.tasks.segment.task import NETWORKS
+from holdover.tasks.vision.backbones import make_model
+from holdover.tasks.vision.forward import compiled_forward
+from holdover.tasks.vision.outcomes import OutcomesRun
+from holdover.tasks.vision.run import expanded
+
+_HEADER = ("image", "class", "pixels", "area")
+
+
+class SegmenterRun(OutcomesRun):
+    @cached_property
+    def model(self) -> Normalized:
+        """`model.apply(variables, images)` gives the logits of each pixel, for pixels in 0..1."""
+        config = validate(SegmentConfig, self._saved)
+        return make_model(config, self._objects, len(self.classes), NETWORKS)
+
+    def predict(self, images: Any) -> list[np.ndarray]:
+        """For each image, a mask [height, width] of its own size, with indices into `classes`.
+
+        Args:
+            images: Paths, PIL images or arrays, one or many, of any size. Floats run from 0 to 1.
+        """
+        return [self._mask_of(photo) for photo in as_pictures(expanded(images))]
+
+    def predict_each(
+        self, inputs: Sequence[str], *, out: str | None = None, draw: str | None = None
+    ) -> Iterator[Answer]:
+        """Yields how many of each image's pixels belong to each class.
+
+        Args:
+            inputs: Image files and folders.
+            out: A folder, which gets each photo's mask, with the values of the training masks.
+            draw: A folder, which gets each photo with its mask drawn over it.
+        """
+        if out and draw and Path(out).expanduser().resolve() == Path(draw).expanduser().resolve():
+            raise UserError("--out and --draw name the same folder; give each its own")
+        paths = without_own_pictures(find_images(inputs), out, draw)
+        files = {"mask": picture_paths(paths, out, "--out")}
+        files["overlay"] = picture_paths(paths, draw, "--draw")
+        values = [own[0] for own in self._metadata["mask_values"]]
+        for path, photo in ((path, open_image(path)) for path in paths):
+            mask = self._mask_of(photo)
+            if out:
+                save_picture(painted(mask, values), files["mask"][path])
+            if draw:
+                save_picture(overlay(as_rgb(photo), mask), files["overlay"][path])
+            counts = np.bincount(mask.ravel(), minlength=len(self.classes)).tolist()
+            pixels = dict(zip(self.classes, counts, strict=True))
+            written = {kind: str(places[path]) for kind, places in files.items() if places}
+            rows = [(path, name, n, f"{n / mask.size:.1%}") for name, n in pixels.items() if n]
+            yield Answer({"path": str(path), "pixels": pixels, **written}, rows, _HEADER)
+
+    def _mask_of(self, photo: np.ndarray) -> np.ndarray:
+        pixels = convert_arrays(photo[None], self._preprocessing)
+        forward = compiled_forward(self.model, "__call__", self._preprocessing.peak)
+        return mask_from(np.asarray(forward(self.variables, pixels))[0], photo.shape)
+
+    def _for_eval(self, entries: dict[str, Any]) -> SegmentEvalConfig:
+        config = validate(SegmentEvalConfig, entries)
+        own = dict(zip(self.classes, self._metadata["mask_values"], strict=True))
+        given = config.data.classes
+        if isinstance(given, dict) and given != self._saved["data"].get("classes"):
+            if strange := [name for name in given if name not in own]:
+                raise UserError(f"data.classes: the run knows {', '.join(own)}, not {strange[0]}")
+            own |= given
+        elif config.eval.split != "all":
+            return config
+        # Other masks are read with the run's values, so that one which lacks a class still fits.
+        return config.model_copy(update={"data": config.data.model_copy(update={"classes": own})})
+
+    def _outcomes(
+        self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any
+    ) -> SegmenterOutcomes:
+        peak, rows, kept = self._preprocessing.peak, [], []
+        for split in splits:
+            outputs = logits_of(self.model, variables, split, peak, config.batch_size)
+            for row, logits in enumerate(outputs):
+                rows.append(count_pixels(logits, split, row))
+                kept += [logits] if common["metrics"] else []
+
+        def predicted(split: Split, row: int) -> np.ndarray:
+            forward = compiled_forward(self.model, "__call__", peak)
+            # The batch keeps its size, so that nothing is compiled again.
+            return np.asarray(forward(variables, split.take([row] * config.batch_size)))[0].argmax(
+                -1
+            )
+
+        return SegmenterOutcomes(
+            classes=self.classes,
+            **PixelCounts(*map(np.array, zip(*rows, strict=True)))._asdict(),
+            masks=[partial(predicted, *place) for place in common["places"]],
+            logits=np.stack(kept) if kept else None,
+            **common,
+        )

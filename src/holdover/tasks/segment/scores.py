@@ -1,0 +1,82 @@
+"""IoU and Dice from counts of pixels, which are taken at each mask's own size."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+from PIL import Image
+from scipy.special import log_softmax
+
+from holdover.core.task import Variables
+from holdover.data import Split
+from holdover.data.mask_values import IGNORED
+from holdover.data.masks import masks_of
+from holdover.models.normalized import Normalized
+from holdover.tasks.bootstrap import Weights, mean_of_defined, ratio
+from holdover.tasks.vision.forward import compiled_forward, in_batches
+
+OVERALL = ("miou", "dice", "pixel_accuracy", "loss")
+BY_CLASS = ("iou", "dice", "precision", "recall")
+
+
+class PixelCounts(NamedTuple):
+    """For each image and class, the pixels that are of it, that were given it, and both."""
+
+    true: Int[np.ndarray, "images classes"]
+    predicted: Int[np.ndarray, "images classes"]
+    right: Int[np.ndarray, "images classes"]
+    losses: Float[np.ndarray, " images"]  # the mean cross-entropy, at the network's size
+
+    def scores(self, weights: Weights) -> dict[str, np.ndarray]:
+        """All images count as one, and means cover the classes that occur or are predicted."""
+        true, predicted, right = (counts.T @ weights for counts in self[:3])
+        by_class = {
+            "class_iou": ratio(right, true + predicted - right),
+            "class_dice": ratio(2 * right, true + predicted),
+            "class_precision": ratio(right, predicted),
+            "class_recall": ratio(right, true),
+        }
+        return by_class | {
+            "miou": mean_of_defined(by_class["class_iou"]),
+            "dice": mean_of_defined(by_class["class_dice"]),
+            "pixel_accuracy": ratio(right.sum(0), true.sum(0)),
+            "loss": self.losses @ weights / weights.sum(0),
+        }
+
+
+def logits_of(
+    model: Normalized, variables: Variables, split: Split, peak: int, batch_size: int
+) -> Iterator[np.ndarray]:
+    """The logits of one image after another, since those of a whole split may not fit in memory."""
+    forward = compiled_forward(model, "__call__", peak)
+    for start in range(0, len(split), batch_size):
+        pixels = split.take(slice(start, start + batch_size))
+        yield from in_batches(forward, variables, pixels.__getitem__, len(pixels), batch_size)
+
+
+def count_pixels(
+    logits: np.ndarray, split: Split, row: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """One image's entry in each field of PixelCounts."""
+    masks, classes = masks_of(split), logits.shape[-1]
+    original, resized = masks.originals[row].unpacked(), masks.resized[row].unpacked()
+    is_labelled = original != IGNORED
+    true, predicted = original[is_labelled], mask_from(logits, original.shape)[is_labelled]
+    chosen = np.take_along_axis(log_softmax(logits, -1), resized[..., None], -1)[resized != IGNORED]
+    return (
+        np.bincount(true, minlength=classes),
+        np.bincount(predicted, minlength=classes),
+        np.bincount(true[true == predicted], minlength=classes),
+        -chosen.sum(dtype=float) / max(len(chosen), 1),
+    )
+
+
+def mask_from(logits: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The most likely class of each pixel, after the logits are resized to (height, width)."""
+    mask, best = np.zeros(shape[:2], np.uint8), np.full(shape[:2], -np.inf, np.float32)
+    for number, plane in enumerate(np.moveaxis(logits, -1, 0)):
+        resized = np.asarray(Image.fromarray(plane).resize(shape[1::-1], Image.Resampling.BILINEAR))
+        mask[resized > best] = number
+        np.maximum(best, resized, out=best)
+    return mask

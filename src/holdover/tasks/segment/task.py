@@ -1,0 +1,114 @@
+"""Semantic segmentation: its training loss, and the way from its config to a Task."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from holdover.core.task import Results, Variables
+from holdover.data import Split
+from holdover.data.masks import MaskedData, masks_of
+from holdover.errors import UserError, blame
+from holdover.models.normalized import Normalized
+from holdover.models.segmenters import BatchNormUNet, PixelLogits, ResNetUNet
+from holdover.tasks import Context, Custom, Predictions, Setup
+from holdover.tasks.segment.config import SegmentConfig
+from holdover.tasks.segment.losses import CrossEntropyAndDice, MaskBatch, mean_over_pixels
+from holdover.tasks.segment.scores import OVERALL, PixelCounts, count_pixels, logits_of
+from holdover.tasks.vision.augment import Augmentation
+from holdover.tasks.vision.backbones import Backbone
+from holdover.tasks.vision.class_weights import weights_from_counts
+from holdover.tasks.vision.forward import forward_in_step, with_extras
+from holdover.tasks.vision.setup import augmentation_for
+
+NETWORKS = {"bn_unet": BatchNormUNet, "resnet": ResNetUNet}
+
+# One number, or one for each image or pixel, alone or with a dict of extras.
+Criterion = Callable[[PixelLogits, MaskBatch], Any]
+
+
+def build(config: SegmentConfig, context: Context) -> Setup:
+    data = config.data.prepare(context)
+    backbone = Backbone(config, context, data, len(data.classes), NETWORKS, per_pixel=True)
+    model, peak = backbone.model, data.preprocessing.peak
+    weights = weights_from_counts(config.loss.class_weights, _pixels_by_class(data), data.classes)
+    loss = SegmenterLoss(
+        model,
+        peak,
+        augmentation_for(config, context, mixes=True),
+        _criterion(config, context, data, weights),
+        weights,
+    )
+
+    def score(variables: Variables, split: Split) -> Results:
+        outputs = logits_of(model, variables, split, peak, config.batch_size)
+        kept = list(outputs) if config.metrics else []  # Only the user's metrics need them all.
+        rows = [count_pixels(logits, split, row) for row, logits in enumerate(kept or outputs)]
+        scores = PixelCounts(*map(np.array, zip(*rows, strict=True))).scores(
+            np.ones((len(rows), 1))
+        )
+        logged = {name: np.nan_to_num(scores[name]).item() for name in OVERALL}
+        return logged | ({"": Predictions(np.stack(kept), split.labels[:])} if kept else {})
+
+    setup = backbone.setup(loss, score)
+    return replace(setup, metadata=setup.metadata | {"mask_values": list(data.values.values())})
+
+
+@dataclass(frozen=True)
+class SegmenterLoss:
+    model: Normalized
+    peak: int
+    augment: Augmentation
+    criterion: Criterion
+    class_weights: tuple[float, ...] | None = None
+
+    def __call__(
+        self, variables: Variables, batch: tuple[Array, Array], key: PRNGKeyArray
+    ) -> tuple[Array, Variables, dict[str, Array]]:
+        (pixels, masks), (augment_key, dropout_key) = batch, jax.random.split(key)
+        images = pixels.astype(jnp.float32) / self.peak
+        images, masks = self.augment.with_masks(images, masks, augment_key)
+        images, mix = self.augment.mixed(images, augment_key)
+        logits, statistics = forward_in_step(
+            self.model, variables, images, train=True, key=dropout_key
+        )
+
+        def loss_of(masks: MaskBatch) -> tuple[Array, dict[str, Array]]:
+            losses, extras = with_extras(self.criterion(logits.astype(jnp.float32), masks))
+            if losses.shape == masks.shape:
+                return mean_over_pixels(losses, masks, self.class_weights), extras
+            return losses.mean(), extras
+
+        loss, extras = mix(loss_of, masks.astype(jnp.int32))
+        return loss, statistics, extras
+
+
+def _pixels_by_class(data: MaskedData) -> np.ndarray:
+    masks, counts = masks_of(data.train), np.zeros(len(data.classes), int)
+    for mask in (packed.unpacked() for packed in masks.resized):
+        counts += np.bincount(mask[mask >= 0], minlength=len(counts))
+    return counts
+
+
+def _criterion(
+    config: SegmentConfig, context: Context, data: MaskedData, weights: tuple[float, ...] | None
+) -> Criterion:
+    if not isinstance(section := config.loss, Custom):
+        return CrossEntropyAndDice(section.cross_entropy, section.dice, weights)
+    own, pixels = context.part(section, "loss"), (config.batch_size, *data.preprocessing.shape[:2])
+    logits = jax.ShapeDtypeStruct((*pixels, len(data.classes)), "f4")
+    with blame(f"loss._target_: {section.label}"):
+        found = jax.eval_shape(own, logits, jax.ShapeDtypeStruct(pixels, "i4"))
+    shape = getattr(with_extras(found)[0], "shape", None)
+    if shape not in (pixels, pixels[:1], ()):
+        raise UserError(
+            f"loss._target_: {section.label}(logits, masks) must return one value a pixel, "
+            f"of shape {pixels}, one an image or one in all, not {jax.tree.map(np.shape, found)}"
+        )
+    if weights and shape != pixels:
+        raise UserError(f"loss.class_weights: {section.label} must return one value a pixel")
+    return own
