@@ -7,7 +7,7 @@ defaults:
   - override /schedule: cosine
   - override /optimizer: adamw
 
-epochs: 40
+epochs: 50
 batch_size: 4
 schedule:
   base_lr: 0.006

@@ -73,6 +73,10 @@ def test_a_sample_depends_on_its_seed_and_index_alone(run, how):
     ("count", "how", "said"),
     [
         (1, {"image": np.zeros((8, 8))}, "image is no setting"),
+        (1, {"mask": np.ones((8, 8))}, "mask: it needs an image"),
+        (1, {"init_image": np.ones((8, 8)), "mask": np.zeros((8, 8))}, "marks nothing"),
+        (1, {"init_image": np.ones((8, 8)), "mask": np.ones((2, 8, 8))}, "the 1 images, not 2"),
+        (1, {"init_image": np.ones((8, 8)), "guidance": 2}, "label: give the class"),
         (1, {"seed": np.zeros(2)}, "seed: must be"),
         (10**9, {}, "up to 1,000,000"),
     ],
@@ -80,6 +84,44 @@ def test_a_sample_depends_on_its_seed_and_index_alone(run, how):
 def test_a_wrong_argument_to_sample_costs_one_line(count, how, said, run):
     with pytest.raises(holdover.UserError, match=said):
         run.sample(count, **how)
+
+
+def test_the_sample_command_writes_single_images_and_never_mixes_sets(run, cli):
+    for _ in range(2):
+        assert cli("sample", run.path, "--out", "new/set/", "--count", 3).code == 0
+    files = sorted(Path("new/set").iterdir())
+    assert [file.name for file in files] == ["000000_0.png", "000001_1.png", "000002_2.png"]
+    assert_array_equal([Image.open(file) for file in files], np.round(255 * run.sample(3)[..., 0]))
+    fewer = cli("sample", run.path, "--out", "new/set", "--count", 2)
+    assert "holds other images (000002_2.png)" in fewer.refusal()
+    assert "or plain/ for single images" in cli("sample", run.path, "--out", "plain").refusal()
+
+
+@pytest.mark.parametrize("sampler", ["ddpm", "ddim", "dpm_solver"])
+def test_inpainting_changes_only_what_the_mask_marks(run, cli, sampler):
+    photos = np.random.default_rng(0).integers(0, 256, (2, 8, 8), np.uint8)
+    hole = np.zeros((16, 16), np.uint8)
+    hole[:, 8:] = 1
+    Path("photos").mkdir()
+    for name, picture in {"photos/a": photos[0], "photos/b": photos[1], "hole": hole}.items():
+        Image.fromarray(picture).save(f"{name}.png")
+    flags = ("--init-image", "photos", "--mask", "hole.png", "--sampler", sampler, "--count", 4)
+    assert cli("sample", run.path, "--out", "filled/", *flags).code == 0
+    filled = np.array([Image.open(f"filled/00000{number}.png") for number in range(4)])
+    assert_array_equal(filled[..., :4], photos[[0, 1, 0, 1], :, :4])
+    assert not np.array_equal(filled[0], filled[2])
+    photos[..., 4:] = 0  # What lies under the mask has no effect.
+    again = run.sample(4, init_image=photos / 255, mask=hole > 0, sampler=sampler)
+    assert_array_equal(np.round(255 * again[..., 0]), filled)
+
+
+@pytest.mark.parametrize("sampler", ["ddpm", "ddim", "dpm_solver"])
+def test_image_to_image_strays_further_as_its_strength_grows(run, sampler):
+    image = np.eye(8)[..., None]
+    how = {"init_image": image, "sampler": sampler, "steps": 10, "label": 3}
+    errors = [abs(run.sample(8, strength=s, **how) - image).mean() for s in (0.1, 0.5, 1)]
+    assert errors[0] < 0.1
+    assert errors == sorted(set(errors))
 
 
 def test_the_sample_command_writes_a_grid(run, cli):

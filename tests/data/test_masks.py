@@ -219,16 +219,16 @@ def test_classes_are_named_ordered_and_merged(tmp_path):
 @pytest.mark.parametrize(
     ("masks", "options", "message"),
     [
-        (GREYS[TRUTH], {"classes": {"a": [0], "b": [255]}}, r"also hold 128 \(as in .*0_mask.png"),
+        (GREYS[TRUTH], {"classes": {"a": [0], "b": [255]}}, r"also hold 128 \(as in .*0_mask.tif"),
         (GREYS[TRUTH], {"classes": ["a", "b"]}, r"2 names, and the masks have 3 classes"),
         (TRUTH, {"classes": {"a": [0], "b": [1]}, "ignore": [1]}, "give 1 more than one meaning"),
         (0 * TRUTH, {}, "needs two classes or more"),
-        ([*TRUTH, photo(9)], {}, "6_mask.tif looks like a photo"),
+        ([*TRUTH, photo(9)], {}, "6_mask.tif: it looks like a photo"),
         (TRUTH / np.float32(2), {}, "0_mask.tif: a mask holds whole numbers"),
     ],
 )
 def test_masks_that_cannot_be_read_are_explained(tmp_path, masks, options, message):
-    with pytest.raises(UserError, match=message.replace(".png", ".tif")):
+    with pytest.raises(UserError, match=message):
         read(tmp_path, masks, "tif", **options)
 
 

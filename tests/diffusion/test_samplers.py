@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from holdover import UserError
-from holdover.diffusion import NoiseSchedule, ddim, ddpm, dpm_solver
+from holdover.diffusion import Edit, NoiseSchedule, ddim, ddpm, dpm_solver
 from holdover.diffusion.predictions import target
 from holdover.diffusion.spacing import solver_timesteps, timesteps
 
@@ -148,3 +148,67 @@ def test_with_a_key_each_a_sample_is_the_same_in_any_batch_and_under_jit():
 def test_impossible_settings_are_refused(table, options, cause):
     with pytest.raises(UserError, match=cause):
         ddim(toy, table, RAMP, **options)
+
+
+@cache
+def gaussian_denoiser(correlation):
+    """The posterior mean for two standard normal pixels with this correlation."""
+    table, covariance = levels("cosine"), jnp.array([[1, correlation], [correlation, 1]])
+
+    @jax.jit
+    def denoise(x, t):
+        level = table[t[0]]
+        total = level * covariance + (1 - level) * jnp.eye(2)
+        return jnp.sqrt(level) * x @ jnp.linalg.solve(total, covariance)
+
+    return denoise, table
+
+
+def edited(sampler, correlation, edit, steps=100):
+    noise = jax.random.normal(jax.random.key(0), (20_000, 2))
+    options = {"steps": steps, "prediction": "sample", "edit": edit}
+    return np.asarray(SAMPLERS[sampler](*gaussian_denoiser(correlation), noise, **options))
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_inpainting_keeps_what_is_known_and_fills_in_to_match(sampler):
+    known = np.float32(1.3)
+    alone, alike, opposed = (
+        edited(sampler, correlation, Edit(np.array([known, 50]), np.array([False, True])))
+        for correlation in (0, 0.9, -0.9)
+    )
+    assert all((x[:, 0] == known).all() for x in (alone, alike, opposed))
+    # What lay under the mask leaves no trace, and a pixel without context is standard normal.
+    assert (alone[:, 1].mean(), alone[:, 1].std()) == pytest.approx((0, 1), abs=0.04)
+    # The method is approximate: the pixel moves towards its conditional mean, but not all the way.
+    assert 0.4 < alike[:, 1].mean() / (0.9 * known) <= 1
+    assert opposed[:, 1].mean() == pytest.approx(-alike[:, 1].mean(), abs=0.04)
+
+
+@pytest.mark.parametrize("sampler", ["ddpm", "ddim", "dpm_solver"])
+@pytest.mark.parametrize("strength", [0.25, 0.5])
+def test_image_to_image_keeps_as_much_of_the_original_as_theory_says(sampler, strength):
+    """For standard normal data, the ODE leaves x alone, and the SDE shrinks it a second time."""
+    level = float(levels("cosine")[round(1000 * strength) - 1])
+    x = edited(sampler, 0, Edit(2.0, strength=strength), steps=200)
+    kept = level if sampler == "ddpm" else level**0.5
+    assert (x.mean(), x.var()) == pytest.approx((2 * kept, 1 - kept**2), abs=0.03)
+
+
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_an_edit_of_full_strength_is_plain_sampling(sampler):
+    plain = edited(sampler, 0.9, None, steps=5)
+    assert_allclose(edited(sampler, 0.9, Edit(3.0, strength=1), steps=5), plain, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (Edit(0.0, strength=1.5), "strength"),
+        (Edit(0.0, strength=0.01), "0.01 of 5 steps is no step"),
+        (Edit(np.zeros(3)), r"original of shape \(3,\) must fit \(20000, 2\)"),
+    ],
+)
+def test_an_edit_that_cannot_be_made_is_refused(edit, cause):
+    with pytest.raises(UserError, match=cause):
+        edited("ddim", 0, edit, steps=5)

@@ -69,8 +69,8 @@ def raw_pixels(image: Path | Image.Image) -> tuple[np.ndarray, np.ndarray | None
     if isinstance(image, Path):
         with _opened(image) as opened:
             return raw_pixels(opened)
-    if _is_cut(image):
-        return _deep_colour(image), None, False
+    if _is_16_bit_colour(image):
+        return _read_16_bit_colour(image), None, False
     is_lossy = image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression"))
     image.load()
     image = ImageOps.exif_transpose(image)

@@ -54,13 +54,13 @@ class Legend:
     indices: bool  # as `are_indices` has it
     merges_transparent: bool  # whether transparent is one class with black
 
-    def apply(self, mask: MaskPixels) -> tuple[np.ndarray, int, int]:
-        """A mask's class numbers, how many pixels were stray, and how many far from any class."""
+    def apply(self, mask: MaskPixels) -> tuple[np.ndarray, int]:
+        """A mask's class numbers, and how many of its pixels were stray."""
         mask = mask if self.by_index else mask.by_colour()
         if self.merges_transparent:
             mask = mask._replace(codes=np.where(mask.codes == TRANSPARENT, 0, mask.codes))
-        numbers, far = mend(mask, self.numbers, indices=self.indices)
-        return numbers, int(np.isin(mask.codes, list(self.numbers), invert=True).sum()), far.sum()
+        stray = np.count_nonzero(~np.isin(mask.codes, list(self.numbers)))
+        return mend(mask, self.numbers, indices=self.indices), int(stray)
 
     def stray_values(self, surveys: Sequence[MaskSurvey]) -> Counter[int]:
         """The pixels of each code that is no class."""

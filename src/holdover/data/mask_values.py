@@ -13,6 +13,7 @@ import numpy as np
 from scipy import ndimage
 
 from holdover.data.mask_pixels import TRANSPARENT, MaskPixels, channels_of, is_colour
+from holdover.errors import UserError
 
 IGNORED = -1  # in place of a class number
 
@@ -32,13 +33,11 @@ class Census:
         pixels: All of them.
         drawn: Those in masks where the code forms patches or lines.
         clean: Those of `drawn` in masks without noise, whose codes are exact.
-        masks: For each code, the number of masks in which it is drawn.
     """
 
     pixels: Counter[int] = field(default_factory=Counter)
     drawn: Counter[int] = field(default_factory=Counter)
     clean: Counter[int] = field(default_factory=Counter)
-    masks: Counter[int] = field(default_factory=Counter)
 
     def add(self, other: "Census", renamed: Mapping[int, int]) -> None:
         """Adds another's counts, with the codes in `renamed` replaced."""
@@ -49,17 +48,22 @@ class Census:
 
 def census_of(mask: MaskPixels) -> Census:
     pixels = _counts(mask.codes)
-    if mask.is_lossy:
-        drawn = _counts(mask.codes[_is_level(mask.codes)])
-        return Census(pixels, drawn, Counter(), Counter(drawn.keys()))
-    solid = _counts(mask.codes[_is_solid(mask.codes)])
+    drawn = Counter[int]() if mask.is_lossy else _drawn(mask.codes, pixels)
+    if not mask.is_lossy and len(pixels) - len(drawn) <= _NOISY_VALUES:
+        return Census(pixels, drawn, drawn.copy())
+    return Census(pixels, drawn | _counts(mask.codes[_is_level(mask.codes)]))
+
+
+def _drawn(codes: np.ndarray, pixels: Counter[int]) -> Counter[int]:
+    """Those of `pixels` whose codes mostly lie in patches, or in lines that are no blends."""
+    solid = _counts(codes[_is_solid(codes)])
     drawn = Counter({code: n for code, n in pixels.items() if solid[code] >= 0.6 * n})
-    if len(drawn) < len(pixels):
-        lines = _counts(mask.codes[_is_linked(mask.codes) & ~_is_blend(mask.codes)])
-        enough = {code: max(0.8 * n, _FEWEST_PIXELS) for code, n in pixels.items()}
-        drawn |= Counter({code: n for code, n in pixels.items() if lines[code] >= enough[code]})
-    is_clean = len(pixels) - len(drawn) <= _NOISY_VALUES
-    return Census(pixels, drawn, drawn.copy() if is_clean else Counter(), Counter(drawn.keys()))
+    if len(drawn) == len(pixels):
+        return drawn
+    lines = _counts(codes[_is_linked(codes) & ~_is_blend(codes)])
+    return drawn | Counter(
+        {code: n for code, n in pixels.items() if lines[code] >= max(0.8 * n, _FEWEST_PIXELS)}
+    )
 
 
 def are_indices(census: Census) -> bool:
@@ -99,10 +103,8 @@ def find_classes(census: Census, known: Collection[int], *, indices: bool) -> li
     return found[len(known) :]
 
 
-def mend(
-    mask: MaskPixels, classes: Mapping[int, int], *, indices: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Gives each pixel a class.
+def mend(mask: MaskPixels, classes: Mapping[int, int], *, indices: bool) -> np.ndarray:
+    """Gives each pixel its class number, or refuses a picture that is no mask.
 
     A stray pixel gets the class of the most similar value. On an edge or in a speck, only the
     classes round it are considered, so that no ring of grey 128 appears between 0 and 255.
@@ -111,26 +113,26 @@ def mend(
         mask: The mask, with its codes as the classes have them.
         classes: The class number of each code that is not stray.
         indices: What `are_indices` said of the whole set.
-
-    Returns:
-        The class numbers, and the stray pixels that were not even near a class's value.
     """
     codes, inverse = np.unique(mask.codes, return_inverse=True)
     exact = np.array([classes.get(code, _STRAY) for code in codes.tolist()], np.int16)
     if _STRAY not in exact:
-        return exact[inverse], np.zeros(inverse.shape, bool)
+        return exact[inverse]
     numbers = np.array(list(classes.values()), np.int16)
     offsets = channels_of(codes)[:, None] - channels_of(list(classes))
     distances = np.linalg.norm(offsets, axis=-1) / np.sqrt(3) / _unit(classes)
     nearest = np.where(exact == _STRAY, numbers[distances.argmin(1)], exact)[inverse]
-    near = -1 if indices else _NEAR_IN_NOISE if mask.is_lossy else _NEAR
+    is_noisy = mask.is_lossy or np.count_nonzero(exact == _STRAY) > _NOISY_VALUES
+    if is_noisy and np.median(distances.min(1)[inverse]) > _NEAR / 2:
+        raise UserError("it looks like a photo, not a mask: most of its pixels fit no class")
+    near = -1 if indices else _NEAR_IN_NOISE if is_noisy else _NEAR
     far = ((exact == _STRAY) & (distances.min(1) > near))[inverse]
     doubtful = far.copy()
     if not indices:  # A blend can hit the value of a third class by chance.
         snapped = np.array(list(classes), np.int32)[distances.argmin(1)][inverse]
         doubtful |= _is_blend(mask.codes) & ~_is_solid(np.where(far, -1 - inverse, snapped))
     if doubtful.all():
-        return nearest, far
+        return nearest
     around = {n: (nearest == n) & ~doubtful for n in set(numbers.tolist())}
     around = {n: ndimage.maximum_filter(sure, 5)[doubtful] for n, sure in around.items()}
     allowed = np.stack([around[n] for n in numbers.tolist()], axis=1)
@@ -138,7 +140,7 @@ def mend(
     is_local = (np.bincount(pieces)[pieces] < _FEWEST_PIXELS) | (sum(around.values()) > 1) | indices
     allowed |= ~(is_local & allowed.any(1))[:, None]
     nearest[doubtful] = numbers[np.where(allowed, distances[inverse[doubtful]], np.inf).argmin(1)]
-    return nearest, far
+    return nearest
 
 
 def _unit(codes: Collection[int]) -> float:

@@ -5,7 +5,8 @@ import json
 import logging
 import os
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,7 +29,6 @@ from holdover.report.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
-_MOST_STRAY = 0.25  # of a mask's pixels; with more, it is taken for a photo
 _MOST_VALUES = 2**16
 
 
@@ -176,13 +176,13 @@ def _read(source: Source, masks: list[Any], declared: Declared, ignore: Sequence
             )
         found = MaskSurvey.of(names[row], mask)
         if len(found.census.pixels) > _MOST_VALUES:
-            raise _no_mask(names[row])
+            raise UserError(f"{names[row]}: it looks like a photo, not a mask")
         return found
 
     def encode(row: int) -> tuple[PackedMask, tuple[int, ...], int]:
-        numbers, stray, far = legend.apply(read_mask(masks[row], names[row]))
-        if far > _MOST_STRAY * numbers.size:
-            raise _no_mask(names[row])
+        mask = read_mask(masks[row], names[row])
+        with _about(names[row]):
+            numbers, stray = legend.apply(mask)
         present = tuple(n for n in np.unique(numbers).tolist() if n != IGNORED)
         return PackedMask.of(numbers), present, stray
 
@@ -203,8 +203,12 @@ def _read(source: Source, masks: list[Any], declared: Declared, ignore: Sequence
     return Masked(source, dict(zip(source.names, packed, strict=True)), legend.classes)
 
 
-def _no_mask(name: str) -> UserError:
-    return UserError(f"{name} looks like a photo, not a mask: its values form no classes")
+@contextmanager
+def _about(name: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
 
 
 def _warn_of_strays(surveys: Sequence[MaskSurvey], strays: Sequence[int], legend: Legend) -> None:

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from holdover.core.ranges import FRACTION, POSITIVE
+from holdover.diffusion.editing import Edit, Known, begin
 from holdover.diffusion.predictions import Prediction, Samples, check_prediction, unmix
 from holdover.diffusion.spacing import Spacing, solver_timesteps, timesteps
 from holdover.errors import UserError
@@ -29,6 +30,7 @@ def ddpm(
     spacing: Spacing = "trailing",
     prediction: Prediction = "epsilon",
     clip: float | None = None,
+    edit: Edit | None = None,
 ) -> Samples:
     """Ancestral sampling with the posterior variance (Ho et al. 2020).
 
@@ -41,13 +43,15 @@ def ddpm(
         spacing: Which timesteps are visited: `leading`, `trailing` or `linspace`.
         prediction: What the denoiser's output is: `epsilon`, `v` or `sample`.
         clip: A bound on each estimate of the clean sample. Give 1 for pixels in [-1, 1].
+        edit: Samples to change or to fill in, in place of drawing new ones.
     """
     levels = _checked(alphas_cumprod, prediction, clip)
     visited = timesteps(len(levels), len(levels) if steps is None else steps, spacing)
+    x, visited, known = begin(edit, x, levels, visited)
     for t, level, next_level in _path(levels, visited):
-        clean, _ = _estimate(denoiser, x, t, level, prediction, clip)
+        clean, _ = _estimate(denoiser, x, t, level, prediction, clip, known)
         x = _posterior_draw(x, clean, normal_like(x, key, t), level, next_level)
-    return x
+    return x if known is None else known.imposed_on(x)
 
 
 def ddim(
@@ -61,6 +65,7 @@ def ddim(
     spacing: Spacing = "trailing",
     prediction: Prediction = "epsilon",
     clip: float | None = None,
+    edit: Edit | None = None,
 ) -> Samples:
     """Denoising diffusion implicit models (Song et al. 2021).
 
@@ -74,16 +79,18 @@ def ddim(
         spacing: Which timesteps are visited: `leading`, `trailing` or `linspace`.
         prediction: What the denoiser's output is: `epsilon`, `v` or `sample`.
         clip: A bound on each estimate of the clean sample. Give 1 for pixels in [-1, 1].
+        edit: Samples to change or to fill in, in place of drawing new ones.
     """
     FRACTION.check("", eta=eta)
     if eta and key is None:
         raise UserError("eta: above 0 it draws noise; pass key=")
     levels = _checked(alphas_cumprod, prediction, clip)
-    for t, level, next_level in _path(levels, timesteps(len(levels), steps, spacing)):
-        clean, noise = _estimate(denoiser, x, t, level, prediction, clip)
+    x, visited, known = begin(edit, x, levels, timesteps(len(levels), steps, spacing))
+    for t, level, next_level in _path(levels, visited):
+        clean, noise = _estimate(denoiser, x, t, level, prediction, clip, known)
         fresh = 0.0 if key is None or not eta else normal_like(x, key, t)
         x = _implicit_step(clean, noise, fresh, level, next_level, eta)
-    return x
+    return x if known is None else known.imposed_on(x)
 
 
 def dpm_solver(
@@ -96,6 +103,7 @@ def dpm_solver(
     prediction: Prediction = "epsilon",
     clip: float | None = None,
     to_clean: bool = True,
+    edit: Edit | None = None,
 ) -> Samples:
     """DPM-Solver++ 2M, a deterministic solver of second order (Lu et al. 2022).
 
@@ -108,15 +116,16 @@ def dpm_solver(
         prediction: What the denoiser's output is: `epsilon`, `v` or `sample`.
         clip: A bound on each estimate of the clean sample. Give 1 for pixels in [-1, 1].
         to_clean: Whether the last step removes all noise, or stops at that of timestep 0.
+        edit: Samples to change or to fill in, in place of drawing new ones.
     """
     levels = _checked(alphas_cumprod, prediction, clip)
-    visited = solver_timesteps(len(levels), steps, spacing)
+    x, visited, known = begin(edit, x, levels, solver_timesteps(len(levels), steps, spacing))
     earlier = None
     for t, level, next_level in _path(levels, visited, end=1.0 if to_clean else levels[0]):
-        clean, _ = _estimate(denoiser, x, t, level, prediction, clip)
+        clean, _ = _estimate(denoiser, x, t, level, prediction, clip, known)
         x = _solver_step(x, clean, level, next_level, *(earlier or (clean, 0.0)))
         earlier = clean, level
-    return x
+    return x if known is None else known.imposed_on(x)
 
 
 @jax.jit
@@ -148,12 +157,19 @@ def _path(
 
 
 def _estimate(
-    denoiser: Denoiser, x: Samples, t: int, level: Array, prediction: Prediction, clip: float | None
+    denoiser: Denoiser,
+    x: Samples,
+    t: int,
+    level: Array,
+    prediction: Prediction,
+    clip: float | None,
+    known: Known | None,
 ) -> tuple[Samples, Samples]:
     output = denoiser(x, jnp.full(len(x), t))
     if output.shape != x.shape:
         raise UserError(f"the denoiser must keep the shape {x.shape}, not give {output.shape}")
-    return _clipped(prediction, output, x, level, jnp.inf if clip is None else clip)
+    clean, noise = _clipped(prediction, output, x, level, jnp.inf if clip is None else clip)
+    return (clean, noise) if known is None else known.estimate(clean, noise, x, level)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -1,9 +1,12 @@
 """A trained diffusion model."""
 
 import logging
+import os
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +14,11 @@ from holdover.config.schema import validate
 from holdover.core.task import Variables
 from holdover.errors import UserError, suggest
 from holdover.models.denoising import Denoising
+from holdover.report.pictures import save_picture
 from holdover.report.progress import progress_bar
 from holdover.tasks.diffuse.config import DiffuseConfig, DiffuseEvalConfig
+from holdover.tasks.diffuse.editing import Originals
+from holdover.tasks.diffuse.files import sample_paths
 from holdover.tasks.diffuse.grids import columns_for, grid
 from holdover.tasks.diffuse.judging import judge, open_judge
 from holdover.tasks.diffuse.losses import validation_scores
@@ -25,7 +31,16 @@ _GRID_PIXELS = 2**28
 _MOST_SAMPLES = 10**6
 _MOST_VALUES = 2**31  # of all the samples that are held as floats, which is 8 GiB
 _HOW = ("sampler", "steps", "spacing", "eta", "guidance")
+_OTHER_ARGUMENTS = ("label", "init_image", "mask", "strength")
 _log = logging.getLogger(__name__)
+
+
+class _Request(NamedTuple):
+    """What to draw: one image for each label, by the config's `seed` and `sample` section."""
+
+    config: DiffuseConfig
+    labels: np.ndarray
+    originals: Originals | None = None
 
 
 class DiffusionRun(ImageRun):
@@ -36,19 +51,37 @@ class DiffusionRun(ImageRun):
         return make_model(config, self._objects, len(self.classes), stand_in(config.noise))
 
     def sample(
-        self, count: int, *, seed: int = 0, label: str | int | None = None, **how: Any
+        self,
+        count: int,
+        *,
+        seed: int = 0,
+        label: str | int | None = None,
+        init_image: Any = None,
+        mask: Any = None,
+        strength: float | None = None,
+        **how: Any,
     ) -> np.ndarray:
         """New images, with pixels from 0 to 1: [count, height, width, channels].
 
         Args:
             count: How many, up to a million and up to 8 GiB.
             seed: Of the noise. An image is the same whatever the count.
-            label: A class's name, or else its index. Without it the classes take turns.
+            label: A class's name, or else its index. Without it the classes take turns, and an
+                `init_image` is changed without regard to any class.
+            init_image: Images to change, which take turns: paths, PIL images or arrays, one or
+                many, of any size. Floats run from 0 to 1.
+            mask: One image, or one for each of `init_image`, that is white where it is to be drawn
+                anew. The rest stays as it is.
+            strength: How much noise is added to `init_image`, up to 1, which leaves nothing of it.
+                The default is 1 with a mask, and 0.5 without.
             how: Changes to the run's `sample` settings: `sampler`, `steps`, `spacing`, `eta` and
                 `guidance`.
         """
         self._check_count(count, "count")
-        return np.concatenate(list(self._batches(count, seed, label, how)))
+        editing = {"init_image": init_image, "mask": mask, "strength": strength}
+        return np.concatenate(
+            list(self._batches(self._request(count, seed, label, **editing, **how)))
+        )
 
     def sample_grid(
         self, count: int, *, seed: int = 0, label: str | int | None = None, **how: Any
@@ -59,42 +92,91 @@ class DiffusionRun(ImageRun):
             count: How many.
             seed: As for `sample`.
             label: As for `sample`.
-            how: As for `sample`.
+            how: The other arguments of `sample`.
         """
         self._check_count(count, "count", _GRID_PIXELS)
-        batches = self._batches(count, seed, label, how)
-        in_turn = self.model.num_classes if label is None else 0
-        return grid(batches, count, columns_for(count, in_turn))
+        request = self._request(count, seed, label, **how)
+        if request.originals:  # Each column then shows one original's samples.
+            in_turn = len(request.originals.pixels)
+        else:
+            in_turn = self.model.num_classes if label is None else 0
+        return grid(self._batches(request), count, columns_for(count, in_turn))
 
-    def _check_count(self, count: Any, key: str, pixels_of_a_picture: int | None = None) -> None:
+    def save_samples(
+        self,
+        count: int,
+        folder: str | os.PathLike[str],
+        *,
+        seed: int = 0,
+        label: str | int | None = None,
+        **how: Any,
+    ) -> list[Path]:
+        """Writes the same images one to a file, as NUMBER.png or NUMBER_CLASS.png, and lists them.
+
+        Args:
+            count: How many, up to a million.
+            folder: Where they go. It must hold no other images, so that sets never mix.
+            seed: As for `sample`.
+            label: As for `sample`.
+            how: The other arguments of `sample`.
+        """
+        self._check_count(count, "count", is_held=False)
+        request = self._request(count, seed, label, **how)
+        names = [*self.classes[: self.model.num_classes], None]
+        paths = sample_paths(Path(folder).expanduser(), [names[k] for k in request.labels])
+        for path, image in zip(paths, chain.from_iterable(self._batches(request)), strict=True):
+            save_picture(np.round(255 * image).astype(np.uint8), path)
+        return paths
+
+    def _check_count(
+        self, count: Any, key: str, pixels_of_a_picture: int | None = None, *, is_held: bool = True
+    ) -> None:
         height, width, channels = self._preprocessing.shape
         most, holder = _MOST_VALUES // (height * width * channels), "one call gives"
         if pixels_of_a_picture:
             most, holder = pixels_of_a_picture // (height + 2) // (width + 2), "one picture holds"
         if not (isinstance(count, int | np.integer) and count > 0):
             raise UserError(f"{key}: must be a whole number from 1, not {count!r}")
-        if count > (most := min(most, _MOST_SAMPLES)):
+        if count > (most := min(most, _MOST_SAMPLES) if is_held else _MOST_SAMPLES):
             raise UserError(f"{key}: {holder} up to {most:,}; draw more with other seeds")
 
-    def _batches(
-        self, count: int, seed: int, label: str | int | None, how: dict[str, Any]
-    ) -> Iterator[np.ndarray]:
+    def _request(
+        self,
+        count: int,
+        seed: int,
+        label: str | int | None,
+        init_image: Any = None,
+        mask: Any = None,
+        strength: float | None = None,
+        **how: Any,
+    ) -> _Request:
         for key in how.keys() - _HOW:
-            raise UserError(f"{key} is no setting of a sampler; {suggest(key, (*_HOW, 'label'))}")
+            raise UserError(
+                f"{key} is no setting of a sampler; {suggest(key, (*_HOW, *_OTHER_ARGUMENTS))}"
+            )
         changes = {key: _plain(value) for key, value in how.items() if value is not None}
         entries = {"seed": _plain(seed), "sample": self._saved["sample"] | changes}
         config = self._settled(DiffuseConfig, self._saved | entries, keeps_eta="eta" in changes)
+        originals = Originals.read(init_image, mask, _plain(strength), self._preprocessing)
         labels = labels_in_turn(count, self.model.num_classes)
         if label is not None:
             labels[:] = self._index_of(label)
-        return self._draw(config, self.variables, labels)
+        elif originals and self.model.num_classes:
+            if not config.diffusion.label_dropout or changes.get("guidance", 1) != 1:
+                cause = (
+                    "guidance" if config.diffusion.label_dropout else "diffusion.label_dropout=0"
+                )
+                raise UserError(f"label: give the class to draw, which {cause} needs")
+            labels[:] = self.model.num_classes
+        return _Request(config, labels, originals)
 
-    def _draw(
-        self, config: DiffuseConfig, variables: Variables, labels: np.ndarray
+    def _batches(
+        self, request: _Request, variables: Variables | None = None
     ) -> Iterator[np.ndarray]:
+        (config, labels, originals), variables = request, variables or self.variables
         how, shape = sampling_of(config.sample, config.noise), self._preprocessing.shape
         with progress_bar("sampling", len(labels)) as move_bar:
-            for batch in draw(self.model, variables, shape, how, labels, config.seed):
+            for batch in draw(self.model, variables, shape, how, labels, config.seed, originals):
                 move_bar(len(batch))
                 yield batch
 
@@ -145,7 +227,7 @@ class DiffusionRun(ImageRun):
                 "not compare with the samples' own: all of them change with the count"
             )
         labels = labels_in_turn(count, self.model.num_classes)
-        samples = np.concatenate(list(self._draw(config, variables, labels)))
+        samples = np.concatenate(list(self._batches(_Request(config, labels), variables)))
         asked = labels if self.model.num_classes else None
         return results | judge(classifier, samples, asked, data, split)
 

@@ -16,6 +16,7 @@ from holdover.diffusion import ddim, ddpm, dpm_solver
 from holdover.diffusion.samplers import normal_like
 from holdover.diffusion.spacing import Spacing
 from holdover.models.denoising import Denoising, levels_of
+from holdover.tasks.diffuse.editing import Originals
 
 Sampler = Literal["ddpm", "ddim", "dpm_solver"]
 
@@ -38,6 +39,7 @@ def draw(
     how: Sampling,
     labels: np.ndarray,
     seed: int,
+    originals: Originals | None = None,
 ) -> Iterator[np.ndarray]:
     """One image for each label, in batches, with pixels from 0 to 1.
 
@@ -46,7 +48,8 @@ def draw(
     size, levels = at_once(shape), levels_of(variables)
     for start in range(0, len(labels), size):
         wanted = labels[start : start + size]
-        keys = _keys(np.uint32(seed), np.arange(start, start + size))
+        numbers = np.arange(start, start + size)
+        keys, edit = _keys(np.uint32(seed), numbers), originals and originals.edit(numbers)
         weight = None if how.guidance == 1 else how.guidance
         denoiser = partial(_compiled_denoiser(model), variables, np.resize(wanted, size), weight)
         sampler: Any = {
@@ -57,7 +60,7 @@ def draw(
         # The first noise is drawn as step T's, a number that no step of a sampler uses.
         x = normal_like(jnp.zeros((size, *shape)), keys, len(levels))
         options = {"steps": how.steps, "spacing": how.spacing, "prediction": model.prediction}
-        x = np.asarray(sampler(denoiser, levels, x, clip=1.0, **options))
+        x = np.asarray(sampler(denoiser, levels, x, clip=1.0, edit=edit, **options))
         yield np.clip((x[: len(wanted)] + 1) / 2, 0, 1)
 
 

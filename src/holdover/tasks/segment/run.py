@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from holdover.config.schema import validate
@@ -17,7 +18,7 @@ from holdover.errors import UserError
 from holdover.models.normalized import Normalized
 from holdover.report.overlays import overlay
 from holdover.report.pictures import picture_paths, save_picture, without_own_pictures
-from holdover.tasks import Answer
+from holdover.tasks import Answer, Inference
 from holdover.tasks.segment.config import SegmentConfig, SegmentEvalConfig
 from holdover.tasks.segment.outcomes import SegmenterOutcomes
 from holdover.tasks.segment.scores import PixelCounts, count_pixels, logits_of, mask_from
@@ -72,6 +73,15 @@ class SegmenterRun(OutcomesRun):
             written = {kind: str(places[path]) for kind, places in files.items() if places}
             rows = [(path, name, n, f"{n / mask.size:.1%}") for name, n in pixels.items() if n]
             yield Answer({"path": str(path), "pixels": pixels, **written}, rows, _HEADER)
+
+    def inference(self) -> Inference:
+        """From `images` to `logits` and `probabilities`: [images, height, width, classes]."""
+
+        def function(variables: Variables, images: jax.Array) -> dict[str, Any]:
+            logits: Any = self.model.apply(variables, images)
+            return {"logits": logits, "probabilities": jax.nn.softmax(logits)}
+
+        return self._image_inference(function)
 
     def _mask_of(self, photo: np.ndarray) -> np.ndarray:
         pixels = convert_arrays(photo[None], self._preprocessing)

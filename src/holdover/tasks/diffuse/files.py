@@ -1,0 +1,32 @@
+"""The names of samples that are written one to a file."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from holdover.data.files import EXTENSIONS, is_clutter, some
+from holdover.errors import UserError
+from holdover.report.pictures import is_ours
+
+_LONGEST_CLASS = 40  # characters
+
+
+def sample_paths(folder: Path, classes: Sequence[str | None]) -> list[Path]:
+    """A path for each sample, whose class may be None.
+
+    A tool that scores a folder takes every image in it, so the folder may hold only samples that
+    will be written again.
+    """
+    endings = {c: "_" + re.sub(r"[^\w-]+", "_", c)[:_LONGEST_CLASS] for c in set(classes) if c}
+    names = [
+        f"{number:06d}{endings.get(name or '', '')}.png" for number, name in enumerate(classes)
+    ]
+    replaced, images = set(names), (p for p in folder.glob("*") if p.suffix.lower() in EXTENSIONS)
+    others = [
+        path.name
+        for path in sorted(images)
+        if not (is_clutter(path.name) or (path.name in replaced and is_ours(path)))
+    ]
+    if others:
+        raise UserError(f"{folder} holds other images ({some(others, 3)}); choose an empty folder")
+    return [folder / name for name in names]
