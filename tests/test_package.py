@@ -1,6 +1,7 @@
 """The package as it is installed and imported."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -72,8 +73,14 @@ def test_a_notebook_runs_and_draws(path):
     assert any("image/png" in output.get("data", {}) for output in outputs)
 
 
+def test_the_reference_of_config_keys_is_current_and_explains_every_key(root):
+    page = runpy.run_path(str(root / "scripts" / "config_reference.py"))["page"]()
+    assert page == (root / "docs" / "config.md").read_text(), "run `make reference`"
+    assert [line for line in page.splitlines() if line.endswith("|  |")] == []
+
+
 COMMANDS = ("train", "resume", "eval", "predict", "sample", "inspect", "compare")
-COMMANDS += ("import-darknet", "bench", "doctor")
+COMMANDS += ("import-darknet", "export", "bench", "doctor")
 
 
 def test_help_lists_every_command_and_each_has_its_own(cli, capsys):

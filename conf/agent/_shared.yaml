@@ -1,12 +1,12 @@
-hidden: [256, 256]
+hidden: [256, 256]   # the widths of the hidden layers
 critic_hidden: null  # the critics' own widths; null: as hidden
 critics: null        # null: 1 for ddpg, and 2 for the others
 activation: null     # relu, leaky_relu, elu, gelu, silu, mish or tanh; null: relu
 normalize: true      # standardise observations by their running statistics
-layer_norm: false    # before each activation
+layer_norm: false    # a LayerNorm before each activation
 actor: null          # {_target_: module.Class} for your own Flax module
-critic: null
-gamma: 0.99
+critic: null         # {_target_: module.Class} for your own Flax module
+gamma: 0.99          # the discount factor
 tau: 0.005           # how far the targets move in an update: 1 - polyak
 policy_delay: 1      # critic updates for each update of the actor and the targets
 target_clip: null    # [low, high] for the TD target
@@ -16,7 +16,7 @@ action_noise: 0.1    # the deviation of the exploration noise, where actions spa
 random_actions: 0.0  # the chance of a uniform random action
 random_hold: 1.0     # for how many steps, on average, that choice and its action are held
 imitate_for: 0       # updates in which the actor also clones actions that moved the achieved goal
-actor_lr: null       # null: schedule.base_lr
-critic_lr: null
+actor_lr: null       # the actor's learning rate; null: schedule.base_lr
+critic_lr: null      # the critics' learning rate; null: schedule.base_lr
 critic_loss: null    # {_target_: module.function} for your own
-actor_loss: null
+actor_loss: null     # {_target_: module.function} for your own

@@ -1,8 +1,8 @@
 size: null           # pixels, or [height, width]; null: the median, at most 224
 channels: null       # 1 or 3; null: 3 if any image is in colour
 normalize: null      # null: standardise each channel, except for diffusion; false: leave 0 to 1
-val_fraction: null   # null: 0.1, unless the data brings its own set
-test_fraction: null  # likewise
+val_fraction: null   # for validation; null: 0.1, unless the data brings its own set
+test_fraction: null  # for testing; null: 0.1, unless the data brings its own set
 fold: null           # from 0: this fold is the test set
-folds: null          # null: 5
-split_seed: 0
+folds: null          # how many folds there are; null: 5
+split_seed: 0        # the only seed that the split depends on

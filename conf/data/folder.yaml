@@ -3,6 +3,6 @@ defaults:
   - _self_
 
 name: folder
-path: null
+path: null   # a folder with one folder for each class
 group: null  # a regular expression that finds the patient or slide in a path
 names: null  # for numbered classes: {1:cat,2:dog}, or [cat,dog] in their order

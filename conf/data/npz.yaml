@@ -3,5 +3,5 @@ defaults:
   - _self_
 
 name: npz
-path: null
+path: null   # a file in MedMNIST's layout
 names: null  # for numbered classes: {1:cat,2:dog}, or [cat,dog] in their order

@@ -1,4 +1,5 @@
 # @package _global_
+# FetchReach with hindsight, in under a minute. It is what `holdover train` runs by default.
 defaults:
   - override /task: reinforce
   - override /agent: td3

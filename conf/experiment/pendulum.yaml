@@ -1,4 +1,5 @@
 # @package _global_
+# Gymnasium's Pendulum, a small task with a dense reward.
 defaults:
   - override /task: reinforce
   - override /agent: sac_auto

@@ -1,7 +1,7 @@
 # @package _global_
-batch_size: 64
-devices: null  # how many share each batch; null: as many of the machine's as divide it evenly
-ema: null      # a decay such as 0.99: also keep a moving average of parameters and buffers
+batch_size: 64  # images in an update
+devices: null   # how many share each batch; null: as many of the machine's as divide it evenly
+ema: null       # a decay such as 0.99: also keep a moving average of parameters and buffers
 
 augment:
   flip: false  # left to right

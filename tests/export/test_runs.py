@@ -22,7 +22,7 @@ from holdover.models import ResNet, load_pretrained
 from holdover.models.pretrained import as_torchvision
 from holdover.tasks import Weights
 
-STORED = STORED / "format1"
+STORED, LATER = STORED / "format1", STORED / "format1-2"
 PHOTOS = np.random.default_rng(1).integers(256, size=(5, 8, 8, 3), dtype=np.uint8)
 ON_PHOTOS = (
     f"experiment=images data.path={STORED / 'photos'} data.size=8 batch_size=4 epochs=1 "
@@ -49,6 +49,25 @@ def test_a_classifier_has_its_normaliser_its_average_and_its_classes_inside():
     assert metadata["classes"] == ["blue", "red"]
 
 
+def test_a_policy_takes_the_observation_that_its_metadata_describes():
+    run, rng = holdover.load(STORED / "reinforce"), np.random.default_rng(0)
+    sizes = {"achieved_goal": 3, "desired_goal": 3, "observation": 25}
+    observations = {key: rng.normal(1, 0.1, (3, size)) for key, size in sizes.items()}
+    outputs, metadata = exported(run, np.hstack(list(observations.values())))
+    assert [(*part["path"], part["size"]) for part in metadata["observation"]] == [*sizes.items()]
+    assert_allclose(outputs["action"], run.act(observations), atol=1e-5)
+
+
+def test_a_regressor_gives_its_targets_own_units():
+    run = holdover.load(LATER / "regress")
+    assert_allclose(exported(run, PHOTOS / 255)[0]["values"], run.predict(PHOTOS), atol=1e-5)
+
+
+def test_a_segmenter():
+    run = holdover.load(LATER / "segment")
+    assert_array_equal(exported(run, PHOTOS / 255)[0]["logits"].argmax(-1), run.predict(PHOTOS))
+
+
 def test_an_imported_classifier():
     run = holdover.load(STORED / "darknet")
     outputs, _ = exported(run, PHOTOS[:, :4, :4] / 255)
@@ -68,8 +87,9 @@ def assert_same_best_box(run):
         assert_allclose(found[0].xyxy, corners, atol=0.051)  # `predict` rounds to a tenth.
 
 
-def test_a_trained_detector():
-    assert_same_best_box(holdover.load(STORED / "detect"))
+@pytest.mark.parametrize("path", [STORED / "detect", LATER / "yolo"], ids=["detect", "yolo"])
+def test_a_trained_detector(path):
+    assert_same_best_box(holdover.load(path))
 
 
 def test_an_imported_detector(cli):

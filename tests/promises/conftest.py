@@ -10,11 +10,17 @@ STORED = Path(__file__).parent / "stored"
 def moved():
     """Copies a stored run to an awkward path. Gives it, and the overrides that find its data."""
 
-    def move(name, stored=STORED / "format1"):
+    def move(name, stored=None):
+        stored = stored or min(STORED.glob(f"*/{name}")).parent
         home = Path("mes données (2)")
         run = shutil.copytree(stored / name, home / "un essai é")
-        if name in ("classify", "detect", "diffuse"):
-            return run, [f"data.path={shutil.copytree(stored / 'photos', home / 'photos')}"]
-        return run, []
+        if name in ("reinforce", "darknet", "sweep"):
+            return run, []
+        data = [f"data.path={shutil.copytree(stored / 'photos', home / 'photos')}"]
+        if name == "segment":
+            data.append(f"data.masks={shutil.copytree(stored / 'masks', home / 'masks')}")
+        if name == "regress":
+            data.append(f"data.labels={shutil.copy(stored / 'places.csv', home)}")
+        return run, data
 
     return move

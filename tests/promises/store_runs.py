@@ -1,8 +1,8 @@
 """Stores one tiny run of each task, in today's format, for test_stored_runs.py.
 
-    .venv/bin/python tests/promises/store_runs.py
+    PYTHONPATH=$PWD/experiments/studies .venv/bin/python tests/promises/store_runs.py
 
-Run it once for each new format. What it stored for an older one must never change.
+Run it for each new format or task. It adds a folder, since what it stored before must never change.
 """
 
 import json
@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from harness.small_runs import SMALL_RUNS, prepare
 
 import holdover
 from holdover.cli import main as command
@@ -20,18 +20,7 @@ from holdover.runs.checksums import seal
 from holdover.runs.folder import FORMAT
 
 STORED = Path(__file__).parent / "stored"
-PHOTOS = "data.path=photos data.size=8 batch_size=4 data.val_fraction=0.25 data.test_fraction=0"
-TRAINED = {
-    "classify": f"experiment=images model=crnn model.hidden=4 model.strips=2 ema=0.9 {PHOTOS}",
-    "detect": f"experiment=wbc_detect model=gru model.hidden=4 model.strips=2 {PHOTOS}",
-    "diffuse": f"experiment=diffusion_digits data=folder model.widths=[8] noise.steps=20 {PHOTOS} "
-    "sample.steps=2",
-    "reinforce": "experiment=fetch_push agent=sac_auto agent.hidden=[8] batch_size=8 "
-    "replay.capacity=100 replay.prioritized=true rl.cycles_per_epoch=2 rl.steps_per_cycle=10 "
-    "rl.updates_per_cycle=2 rl.random_steps=10 eval.episodes=1 env.max_episode_steps=5",
-}
-DARKNET = "[net] height=4 width=4 channels=3 [conv] filters=2 size=3 batch_normalize=1 "
-DARKNET += "[connected] output=3 [softmax]"
+ONCE = ("epochs=1", "schedule.horizon=3epochs", "eval.every=1", "checkpoint.every=1")
 
 
 def outputs(run):
@@ -43,35 +32,19 @@ def outputs(run):
             return run.act({key: rng.normal(1, 0.1, (3, size)) for key, size in sizes.items()})
         case "diffuse":
             return run.sample(2, seed=0)
-        case "detect":
+        case "segment":
+            return run.model.apply(run.variables, rng.uniform(size=(1, 8, 8, 3)))
+        case "detect" | "yolo":
             (boxes,) = run.predict(rng.uniform(size=(8, 8, 3)), threshold=0)
             return np.array([[box.score, *box.xyxy] for box in boxes])
     return run.predict(rng.uniform(size=(2, 8, 8, 3)))
-
-
-def paint():
-    rng = np.random.default_rng(0)
-    for number in range(8):
-        label, pixels = number % 2, rng.integers(0, 60, (8, 8, 3), np.uint8)
-        pixels[2:6, number // 2 :][:, :4, 2 * label] = 255
-        path = Path("photos", ("red", "blue")[label], f"{number}.png")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels).save(path)
-        path.with_suffix(".txt").write_text(f"{label} {(number // 2 + 2) / 8} 0.5 0.5 0.5\n")
-
-
-def import_a_network():
-    Path("net.cfg").write_text(DARKNET.replace(" ", "\n"))
-    weights = np.random.default_rng(0).uniform(0.1, 0.5, 2 * (4 + 27) + 3 * (1 + 8))
-    Path("net.weights").write_bytes(np.int32([0, 2, 0, 0, 0]).tobytes() + np.float32(weights).data)
-    assert command(["import-darknet", "net.cfg", "net.weights", "--out", "darknet"]) == 0
 
 
 def keep(name, folder):
     """Without pictures and events, which nothing reads, or the paths of this computer."""
     shutil.copytree(name, folder / name, ignore=shutil.ignore_patterns("tensorboard", ".lock"))
     for path in (folder / name).rglob("*"):
-        if path.suffix == ".png" and name != "photos":
+        if path.suffix == ".png":
             path.unlink()
         elif path.name in (
             "config.yaml",
@@ -86,29 +59,42 @@ def keep(name, folder):
         seal(manifest.parent)
 
 
-def store(folder):
-    folder.mkdir(parents=True)
-    paint()
-    import_a_network()
-    keep("photos", folder)
-    keep("darknet", folder)
-    expected = {"darknet": {"outputs": outputs(holdover.load("darknet")).tolist()}}
-    once = ("epochs=1", "schedule.horizon=3epochs", "eval.every=1", "checkpoint.every=1")
-    for name, settings in TRAINED.items():
-        run = holdover.train(*settings.split(), *once, f"run_dir={name}")
-        keep(name, folder)
-        found = outputs(run).tolist()
-        row = holdover.resume(name, "epochs=2").metrics.iloc[-1].dropna()
-        next_epoch = {key: value for key, value in row.items() if not key.endswith("_time")}
-        expected[name] = {"outputs": found, "next_epoch": next_epoch}
-    swept = [*TRAINED["reinforce"].split(), *once, "seed=0,1", "run_dir=sweep"]
+def store_run(name, folder):
+    """Returns what the run gives now, and what it logs in its next epoch."""
+    run = holdover.train(*SMALL_RUNS[name].split(), *ONCE, f"run_dir={name}")
+    keep(name, folder)
+    found = outputs(run).tolist()
+    row = holdover.resume(name, "epochs=2").metrics.iloc[-1].dropna()
+    next_epoch = {key: value for key, value in row.items() if not key.endswith("_time")}
+    return {"outputs": found, "next_epoch": next_epoch}
+
+
+def store_sweep(folder):
+    swept = [*SMALL_RUNS["reinforce"].split(), *ONCE, "seed=0,1", "run_dir=sweep"]
     assert command(["train", "-m", *swept]) == 0
-    shutil.rmtree("sweep/1")  # as if it had stopped before its last job
+    shutil.rmtree("sweep/1")  # It is as if the sweep had stopped before its last job.
     keep("sweep", folder)
+
+
+def store():
+    earlier = [*STORED.glob(f"format{FORMAT}"), *STORED.glob(f"format{FORMAT}-*")]
+    missing = [name for name in SMALL_RUNS if not any((old / name).exists() for old in earlier)]
+    if not missing:
+        raise SystemExit(f"Every task has a run in format {FORMAT}.")
+    folder = STORED / (f"format{FORMAT}-{len(earlier) + 1}" if earlier else f"format{FORMAT}")
+    prepare()
+    for data in "photos", "masks":
+        shutil.copytree(data, folder / data)
+    shutil.copy("places.csv", folder)
+    expected = {name: store_run(name, folder) for name in missing}
+    if not earlier:
+        keep("darknet", folder)
+        expected["darknet"] = {"outputs": outputs(holdover.load("darknet")).tolist()}
+        store_sweep(folder)
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        store(STORED / f"format{FORMAT}")
+        store()

@@ -10,8 +10,8 @@ from pathlib import Path
 import crashes
 import forked
 import pytest
+from harness.small_runs import SMALL_RUNS
 from PIL import Image
-from store_runs import TRAINED
 
 import holdover
 
@@ -94,7 +94,7 @@ def test_a_diverging_loss_leaves_the_epoch_before(name, moved, cli):
     moved(name)
     (photos,) = Path().glob("*/photos")
     sudden = ("schedule=multistep", "schedule.stepvalues=[1epochs]", "schedule.gamma=1e38")
-    settings = (*TRAINED[name].split(), f"data.path={photos}", *sudden, "schedule.warmup=0")
+    settings = (*SMALL_RUNS[name].split(), f"data.path={photos}", *sudden, "schedule.warmup=0")
     settings += ("checkpoint.every=1",)
     failed = cli("train", *settings, "run_dir=run")
     assert (failed.code, "diverged in epoch 2" in failed.err) == (1, True), failed.err

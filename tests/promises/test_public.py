@@ -19,12 +19,16 @@ from holdover.tasks.classify.run import ClassifierRun
 from holdover.tasks.darknet.run import ImportedClassifier, ImportedDetector
 from holdover.tasks.detect.run import TrainedDetector
 from holdover.tasks.diffuse.run import DiffusionRun
+from holdover.tasks.regress.run import RegressorRun
 from holdover.tasks.reinforce.run import AgentRun
+from holdover.tasks.segment.run import SegmenterRun
+from holdover.tasks.yolo.run import YoloRun
 from holdover.trees import flatten
 
 MODULES = holdover, holdover.diffusion, holdover.layers, holdover.rl, holdover.schedules
 MODULES += (holdover.tasks,)
 RUNS = AgentRun, ClassifierRun, DiffusionRun, ImportedClassifier, ImportedDetector, TrainedDetector
+RUNS += RegressorRun, SegmenterRun, YoloRun
 RECORD = Path(__file__).with_name("public.txt")
 
 

@@ -4,32 +4,44 @@ import json
 from pathlib import Path
 
 import pytest
+from harness.small_runs import SMALL_RUNS
 from numpy.testing import assert_allclose
-from store_runs import STORED, TRAINED, outputs
+from store_runs import STORED, outputs
 
 import holdover
+from holdover.config.compose import conf_folder
 from holdover.runs.folder import FORMAT, RunFolder
 
+RUNS = sorted(path.parent for path in STORED.glob("*/*/run.json"))
+TRAINED = [path for path in RUNS if path.name != "darknet"]
 
-@pytest.fixture(params=range(1, FORMAT + 1), ids="format{}".format)
-def stored(request):
-    return STORED / f"format{request.param}"
+
+def named(path):
+    return str(path.relative_to(STORED))
+
+
+def test_every_task_has_a_run_in_todays_format():
+    tasks = {path.stem for path in (conf_folder() / "task").glob("[!_]*.yaml")}
+    stored = {path.name for path in TRAINED if RunFolder(path).info()["format"] == FORMAT}
+    assert tasks == stored == set(SMALL_RUNS)
 
 
 def expected(stored, name):
     return json.loads((stored / "expected.json").read_text())[name]
 
 
-@pytest.mark.parametrize("name", [*TRAINED, "darknet"])
-def test_a_stored_run_gives_the_outputs_that_it_gave(name, stored, moved, cli):
+@pytest.mark.parametrize("run", RUNS, ids=named)
+def test_a_stored_run_gives_the_outputs_that_it_gave(run, moved, cli):
+    name, stored = run.name, run.parent
     path, _ = moved(name, stored)
     assert_allclose(outputs(holdover.load(path)), expected(stored, name)["outputs"], atol=1e-4)
     assert "kernel" in cli("inspect", path).out
 
 
-@pytest.mark.parametrize("name", TRAINED)
-def test_a_stored_run_trains_on_as_it_would_have(name, stored, moved):
+@pytest.mark.parametrize("run", TRAINED, ids=named)
+def test_a_stored_run_trains_on_as_it_would_have(run, moved):
     """To within rounding: the processor and JAX may be others than those that it began with."""
+    name, stored = run.name, run.parent
     path, data = moved(name, stored)
     log = holdover.resume(path, "epochs=2", *data).metrics
     wanted = expected(stored, name)["next_epoch"]
@@ -37,8 +49,9 @@ def test_a_stored_run_trains_on_as_it_would_have(name, stored, moved):
     assert log.iloc[-1][list(wanted)].to_dict() == pytest.approx(wanted, rel=1e-2)
 
 
-def test_a_stored_sweep_runs_the_job_that_it_had_left(stored, moved, cli):
-    path, _ = moved("sweep", stored)
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_stored_sweep_runs_the_job_that_it_had_left(number, moved, cli):
+    path, _ = moved("sweep", STORED / f"format{number}")
     assert cli("resume", path).code == 0
     groups = json.loads(cli("compare", path, "--value", "step", "--format", "json").out)
     # Two groups where the second job had another machine than the first.

@@ -3,13 +3,13 @@
 import math
 
 from holdover.comparison.notes import SHARED, UNFINISHED
-from holdover.comparison.results import Block, Result
+from holdover.comparison.results import Result, ResultBlock
 from holdover.runs.metrics import is_time
 
 POOLED = 5  # This many columns describe a group alone, and the rest compare it with the baseline.
 
 
-def title(block: Block, *, with_task: bool = True) -> str:
+def title(block: ResultBlock, *, with_task: bool = True) -> str:
     measure = block.measure
     name = f"{measure.name} in seconds" if is_time(measure.unit) else measure.name
     if block.tasks:
@@ -19,14 +19,14 @@ def title(block: Block, *, with_task: bool = True) -> str:
     return f"{name}, {measure.how}" + " (lower is better)" * (not measure.higher_is_better)
 
 
-def header(block: Block) -> list[str]:
+def header(block: ResultBlock) -> list[str]:
     centre = "IQM" if block.results[0].statistic == "iqm" else "mean"
     pooled = ["group", centre, "95% interval", "runs", "ratio"]
     is_judged = any(result.verdict for result in block.results)
     return pooled + ["difference", "95% interval", "P(better)", "verdict"] * is_judged
 
 
-def rows(block: Block) -> list[list[str]]:
+def rows(block: ResultBlock) -> list[list[str]]:
     """One row for each group, under the columns of `header`."""
     decimals = _decimals([result.mean for result in block.results if result.mean])
     if block.tasks and decimals is not None:  # Papers give scaled scores three decimals.

@@ -19,7 +19,7 @@ from holdover.comparison.measures import (
     reach_measures,
 )
 from holdover.comparison.readers.discovery import read_runs
-from holdover.comparison.results import Block, Result, overall_block, task_block
+from holdover.comparison.results import Result, ResultBlock, overall_block, task_block
 from holdover.comparison.run_log import RunLog
 from holdover.comparison.scale import Scale, read_scale
 from holdover.comparison.selection import filter_runs, find_baseline, renaming
@@ -37,7 +37,7 @@ class Comparison:
     """Groups of runs side by side. It prints as a table, in a terminal or a notebook."""
 
     _groups: list[Group]
-    _blocks: list[Block]
+    _blocks: list[ResultBlock]
     _values: dict[str, tuple[str, bool]]  # each logged name's label, and whether higher is better
     _scale: Scale | None
     _iqm: bool
@@ -232,7 +232,7 @@ def _renamed(
 
 def _blocks(
     measures: list[Measure], groups: list[Group], base: Group, scale: Scale | None, iqm: bool
-) -> list[Block]:
+) -> list[ResultBlock]:
     blocks = []
     for measure in measures:
         blocks += [task_block(measure, groups, base, task, iqm=iqm) for task in tasks_of(groups)]

@@ -5,7 +5,7 @@ import unicodedata
 
 from holdover.comparison import cells
 from holdover.comparison.notes import finding
-from holdover.comparison.results import Block
+from holdover.comparison.results import ResultBlock
 from holdover.comparison.run_log import buckets
 
 _SPECIAL = str.maketrans(
@@ -28,7 +28,7 @@ _SPECIAL = str.maketrans(
 _ARROWS = {"better": r"$^\uparrow$", "worse": r"$^\downarrow$"}
 
 
-def as_latex(blocks: list[Block], notes: list[str]) -> str:
+def as_latex(blocks: list[ResultBlock], notes: list[str]) -> str:
     """One tabular for each value. With --per, it has a row a task and a column a group."""
     tables = []
     for same in buckets(blocks, lambda block: block.measure.name):
@@ -54,15 +54,15 @@ def _greek(letter: re.Match[str]) -> str:
     return "o" if name == "omicron" else f"$\\{name.title() if letter[0].isupper() else name}$"
 
 
-def _groups(block: Block) -> list[str]:
+def _groups(block: ResultBlock) -> list[str]:
     rows = [[escape(label), *map(_number, rest)] for label, *rest in cells.rows(block)]
     return _tabular([escape(heading) for heading in cells.header(block)], [rows])
 
 
-def _tasks_by_groups(blocks: list[Block]) -> list[str]:
+def _tasks_by_groups(blocks: list[ResultBlock]) -> list[str]:
     labels = list(dict.fromkeys(result.group for block in blocks for result in block.results))
 
-    def row(block: Block) -> list[str]:
+    def row(block: ResultBlock) -> list[str]:
         found = dict.fromkeys(labels, "--")
         for result, (_, mean, interval, *_) in zip(block.results, cells.rows(block), strict=True):
             spread = f" {{\\scriptsize {_number(interval)}}}" if result.low is not None else ""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from holdover.comparison.budgets import steps_per_epoch
 from holdover.comparison.groups import Group
-from holdover.comparison.results import Block, Result
+from holdover.comparison.results import Result, ResultBlock
 from holdover.comparison.run_log import RunLog, step_axis
 from holdover.comparison.verdicts import LEVEL, MOST_RUNS, fewest_runs, runs_needed
 
@@ -14,7 +14,7 @@ _LISTED = 4  # A sentence names this many groups, and counts the rest.
 _ALIKE = 0.9  # Lengths within this ratio of each other get no note.
 
 
-def finding(block: Block) -> str | None:
+def finding(block: ResultBlock) -> str | None:
     """One sentence on a block's verdicts or, if there are none, on what would bring one."""
     others = [result for result in block.results if result.verdict]
     if not others:
@@ -32,7 +32,7 @@ def finding(block: Block) -> str | None:
     return f"On {block.measure.name}{where}, {'; '.join(clauses)}."
 
 
-def method_notes(blocks: list[Block], groups: list[Group], baseline: Group) -> list[str]:
+def method_notes(blocks: list[ResultBlock], groups: list[Group], baseline: Group) -> list[str]:
     """How the numbers came about, where that is not the plain way."""
     results = [result for block in blocks for result in block.results]
     notes = [f"Ratios and differences are to {baseline.label}."] if len(groups) > 1 else []
@@ -62,7 +62,7 @@ def method_notes(blocks: list[Block], groups: list[Group], baseline: Group) -> l
     return notes + _overall_notes(blocks, groups) + _marks(blocks, groups)
 
 
-def caveats(blocks: list[Block], groups: list[Group]) -> list[str]:
+def caveats(blocks: list[ResultBlock], groups: list[Group]) -> list[str]:
     """What the readers had to say about each group's runs and the values shown."""
     affected: dict[str, dict[str, None]] = {}
     for group in groups:
@@ -80,7 +80,9 @@ def caveats(blocks: list[Block], groups: list[Group]) -> list[str]:
     ]
 
 
-def length_notes(blocks: list[Block], groups: list[Group], *, at_one_budget: bool) -> list[str]:
+def length_notes(
+    blocks: list[ResultBlock], groups: list[Group], *, at_one_budget: bool
+) -> list[str]:
     """Warns where groups are compared after, or over, different numbers of steps."""
     notes = {}
     for block in (block for block in blocks if not block.tasks):
@@ -101,7 +103,7 @@ def length_notes(blocks: list[Block], groups: list[Group], *, at_one_budget: boo
     return list(notes)[:_LISTED]
 
 
-def _remedy(block: Block, others: list[Result]) -> str:
+def _remedy(block: ResultBlock, others: list[Result]) -> str:
     if block.withheld or not block.differences:
         return "too many runs were left out to tell"
     level, tasks = block.level or LEVEL / len(block.differences), len(block.tasks) or 1
@@ -122,7 +124,7 @@ def _remedy(block: Block, others: list[Result]) -> str:
     return f"about {count} more seed{'s' * (count > 1)} a {each} would decide {which}"
 
 
-def _overall_notes(blocks: list[Block], groups: list[Group]) -> list[str]:
+def _overall_notes(blocks: list[ResultBlock], groups: list[Group]) -> list[str]:
     notes = []
     for block in (block for block in blocks if block.tasks):
         listed = {result.group for result in block.results}
@@ -136,7 +138,7 @@ def _overall_notes(blocks: list[Block], groups: list[Group]) -> list[str]:
     return notes
 
 
-def _marks(blocks: list[Block], groups: list[Group]) -> list[str]:
+def _marks(blocks: list[ResultBlock], groups: list[Group]) -> list[str]:
     results = [result for block in blocks for result in block.results]
     marked = {result.group for result in results if result.unfinished}
     counts = [

@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from holdover.comparison import curves
 from holdover.comparison.curves import Band
 from holdover.comparison.groups import Group
-from holdover.comparison.results import Block
+from holdover.comparison.results import ResultBlock
 from holdover.comparison.scale import Scale
 from holdover.comparison.statistics import Array
 from holdover.comparison.stratified import profile
@@ -69,7 +69,7 @@ class Painter:
             _frame(panel, low, high)
         return bool(is_cut)
 
-    def all_tasks(self, panel: Axes, block: Block, scale: Scale, axis: str) -> None:
+    def all_tasks(self, panel: Axes, block: ResultBlock, scale: Scale, axis: str) -> None:
         """The scaled score over all tasks, with its stratified bootstrap interval."""
         name, drawn = block.measure.source, []
         for index, group in enumerate(self.groups):
@@ -86,7 +86,7 @@ class Painter:
             elif low > everything.min() or high < everything.max():
                 _frame(panel, low, high)
 
-    def profile(self, panel: Axes, block: Block, scale: Scale) -> None:
+    def profile(self, panel: Axes, block: ResultBlock, scale: Scale) -> None:
         """For each threshold, the share of runs whose scaled score lies above it."""
         strata = {}
         for index, group in enumerate(self.groups):

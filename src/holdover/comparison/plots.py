@@ -13,7 +13,7 @@ from holdover.comparison.curves import POINTS
 from holdover.comparison.groups import Group, tasks_of
 from holdover.comparison.notes import SHARED, UNFINISHED
 from holdover.comparison.panels import Painter, style
-from holdover.comparison.results import Block
+from holdover.comparison.results import ResultBlock
 from holdover.comparison.run_log import step_axis
 from holdover.comparison.scale import Scale
 from holdover.errors import UserError, suggest
@@ -40,7 +40,7 @@ class _Figure(Figure):
 
 def draw(
     painter: Painter,
-    blocks: list[Block],
+    blocks: list[ResultBlock],
     values: Mapping[str, tuple[str, bool]],
     scale: Scale | None,
     against: str | None,

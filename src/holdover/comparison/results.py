@@ -48,7 +48,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Block:
+class ResultBlock:
     """The rows of one value on one task, or on all tasks together, and how they were judged."""
 
     measure: Measure
@@ -70,7 +70,7 @@ class Block:
 
 def task_block(
     measure: Measure, groups: list[Group], baseline: Group, task: str | None, *, iqm: bool
-) -> Block:
+) -> ResultBlock:
     """One row for each group that logs the value on this task."""
     members = {g.label: runs for g in groups if _logs(measure, runs := g.by_task.get(task, []))}
     scores = {label: _scores(measure, runs) for label, runs in members.items()}
@@ -80,7 +80,7 @@ def task_block(
     ]
     base = baseline.label if task in baseline.by_task else next(iter(members), "")
     if base not in members:
-        return Block(measure, task, results, None)
+        return ResultBlock(measure, task, results, None)
     contrasts, paired = {}, False
     for label, found in scores.items():
         if label != base and found and scores[base]:
@@ -93,13 +93,13 @@ def task_block(
             )
             paired |= bool(matched)
     has_folds = any(map(fold_count, scores.values()))
-    block = Block(measure, task, results, base, folds=has_folds, paired=paired)
+    block = ResultBlock(measure, task, results, base, folds=has_folds, paired=paired)
     return _judged(block, contrasts, members)
 
 
 def overall_block(
     measure: Measure, groups: list[Group], baseline: Group, scale: Scale, *, iqm: bool
-) -> Block:
+) -> ResultBlock:
     """One row for each group, over the scaled scores of the tasks that all groups have run."""
     groups = [group for group in groups if _logs(measure, group.runs)]
     tasks = tuple(task for task in scale.bounds if all(task in g.by_task for g in groups))
@@ -121,7 +121,7 @@ def overall_block(
         found = {run: score for some in each for run, score in some.items()}
         results.append(_result(measure, label, members[label], found, iqm, centre, None))
     if (base := baseline.label) not in members:
-        return Block(measure, None, results, None, tasks=tasks)
+        return ResultBlock(measure, None, results, None, tasks=tasks)
     contrasts = {
         label: (
             stratified_difference(ours, strata[base], iqm=iqm, folds=folds),
@@ -130,7 +130,7 @@ def overall_block(
         for label, ours in strata.items()
         if label != base and base in strata
     }
-    block = Block(measure, None, results, base, tasks=tasks, folds=bool(folds))
+    block = ResultBlock(measure, None, results, base, tasks=tasks, folds=bool(folds))
     return _judged(block, contrasts, members)
 
 
@@ -187,10 +187,10 @@ def _result(
 
 
 def _judged(
-    block: Block,
+    block: ResultBlock,
     contrasts: Mapping[str, tuple[Difference, float]],
     members: Mapping[str, list[RunLog]],
-) -> Block:
+) -> ResultBlock:
     """Adds ratios and verdicts, from each group's difference and its chance to score higher."""
     tests = {run.sequential for runs in members.values() for run in runs}
     level = min((test.level for test in tests if test), default=None)

@@ -15,7 +15,7 @@ from rich.table import Table
 
 from holdover.comparison import cells
 from holdover.comparison.notes import finding
-from holdover.comparison.results import Block, Result
+from holdover.comparison.results import Result, ResultBlock
 
 _BAR_WIDTH, _LEAST_BAR, _LEAST_LABEL = 20, 6, 20
 _GAP = 2
@@ -28,7 +28,7 @@ class _Layout(NamedTuple):
     width: int
 
 
-def as_table(blocks: list[Block], notes: list[str], width: int) -> str:
+def as_table(blocks: list[ResultBlock], notes: list[str], width: int) -> str:
     """A table for each block, with bars. Labels wrap to fit `width`, and numbers never do."""
     grids = [[cells.header(block), *cells.rows(block)] for block in blocks]
     layout = _layout([row for grid in grids for row in grid], width)
@@ -66,7 +66,7 @@ def as_table(blocks: list[Block], notes: list[str], width: int) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().rstrip().splitlines()) + "\n"
 
 
-def as_markdown(blocks: list[Block], notes: list[str]) -> str:
+def as_markdown(blocks: list[ResultBlock], notes: list[str]) -> str:
     def line(row: list[str]) -> str:
         return f"| {' | '.join(map(_escape, row))} |"
 

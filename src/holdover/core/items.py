@@ -42,10 +42,11 @@ def read_item(path: Path) -> dict[str, Any]:
 
 def to_device(stored: ts.TensorStore) -> jax.Array:
     """Reads a large array a block of rows at a time, since a replay may not fit in memory twice."""
-    rows, dtype = (stored.chunk_layout.read_chunk.shape or (0,))[0], stored.dtype.numpy_dtype
+    dtype = stored.dtype.numpy_dtype
     if stored.size * dtype.itemsize <= _FILE_BYTES:
         return jax.device_put(stored.read().result(), may_alias=False)
-    array = jnp.zeros(stored.shape, dtype)
+    array, chunk = jnp.zeros(stored.shape, dtype), stored.chunk_layout.read_chunk.shape
+    rows = (chunk and chunk[0]) or len(array)
     for start in range(0, len(array), rows):
         block = stored[start : min(start + rows, len(array))].read().result()
         array = _with_rows(array, block, start).block_until_ready()

@@ -75,7 +75,8 @@ def _described(file: Path) -> Layout:
     root = Path(os.path.normpath(file.absolute())).parent
     if not (sets := _sets_in(entries)):
         raise UserError(f"data.path: {file} needs `train`, `val` or `test`, with a folder")
-    photos, splits = {}, {}
+    photos: dict[str, Path] = {}
+    splits = {}
     for split, places in sorted(sets.items()):
         found = [p for place in places for p in _photos_at(place, split, entries, root / file.name)]
         named = {_name(photo, root): photo for photo in found}

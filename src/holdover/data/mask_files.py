@@ -131,7 +131,8 @@ def _flatter_namesakes(files: Files) -> Files:
     for names in namesakes.values():
         for one, other in combinations(sorted(names), 2):
             pairs.setdefault((one, other), []).append((names[one], names[other]))
-    masks, photo_extensions = {}, set()
+    masks: dict[str, Path] = {}
+    photo_extensions = set()
     for extensions, alike in pairs.items():
         sample = alike[:: -(-len(alike) // _FILES_COMPARED)]
         flatness = np.mean([[_flatness(files[name]) for name in pair] for pair in sample], axis=0)

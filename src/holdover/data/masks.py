@@ -133,10 +133,9 @@ def with_masks(data: ImageData, masked: Masked) -> MaskedData:
     digest = hashlib.sha256(data.fingerprint.encode() + json.dumps(masked.values).encode())
     for mask in masked.masks.values():
         digest.update(zlib.decompress(mask.content))
-    changed = {name: labelled(split) for name, split in data.splits.items()}
-    return MaskedData(
-        **vars(data) | changed | {"fingerprint": digest.hexdigest()}, values=masked.values
-    )
+    changed: dict[str, Any] = {name: labelled(split) for name, split in data.splits.items()}
+    changed["fingerprint"] = digest.hexdigest()
+    return MaskedData(**vars(data) | changed, values=masked.values)
 
 
 def masks_of(split: Split) -> Masks:

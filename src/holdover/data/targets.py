@@ -42,7 +42,7 @@ def from_ticks(
         where: The file, for messages.
         multilabel: Whether an image may have none or several. By default the ticks decide.
     """
-    odd = [names[row] for row in np.flatnonzero(ticks.sum(1) != 1)]
+    odd = [names[row] for row in np.flatnonzero(ticks.sum(1) != 1).tolist()]
     if odd and multilabel is False:
         raise UserError(
             f"{where}: these have no class or several: {some(odd)}; "

@@ -29,7 +29,8 @@ def interpret(jaxpr: Any, inputs: Sequence[Any], apply: Apply) -> list[Any]:
 
     def read(atom: Any) -> Any:
         if isinstance(atom, core.Literal):
-            return np.asarray(atom.val, widened(atom.aval.dtype))
+            aval: Any = atom.aval
+            return np.asarray(atom.val, widened(aval.dtype))
         return values[atom]
 
     for equation in jaxpr.eqns:

@@ -56,7 +56,7 @@ def _derived(function: Callable[..., Any], graph: Graph, _: Tensor, *xs: Value, 
 
 def _elementwise(operator: str, graph: Graph, out: Tensor, *inputs: Value, **_: Any) -> str:
     # ONNX broadcasts by itself, so an input need not be expanded first.
-    small = [graph.before_broadcast.get(getattr(x, "name", ""), x) for x in inputs]
+    small = [graph.before_broadcast.get(x.name, x) if isinstance(x, Tensor) else x for x in inputs]
     is_enough = np.broadcast_shapes(*(x.shape for x in small)) == out.shape
     return graph.node(operator, *(small if is_enough else inputs))
 

@@ -46,7 +46,8 @@ def suppress(
         power: As `overlaps` takes it.
         most: How many to keep at most.
     """
-    left, kept = np.flatnonzero(scores > threshold), []
+    kept: list[int] = []
+    left = np.flatnonzero(scores > threshold)
     left = left[np.argsort(-scores[left], kind="stable")]
     while len(left) and len(kept) != most:
         kept.append(int(left[0]))

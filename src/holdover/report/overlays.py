@@ -27,5 +27,5 @@ def overlay(photo: np.ndarray, mask: np.ndarray) -> np.ndarray:
     # An edge between two classes is drawn once, on the side of the later one.
     is_edge = ndimage.minimum_filter(np.where(mask < 0, mask.max(), mask), window) < mask
     colours = np.concatenate([class_colours(max(int(mask.max()), 0) + 1), np.zeros((1, 3), "u1")])
-    opacity = np.select([is_edge, mask > 0, mask < 0], np.float32([1, _TINT, 0.6]))[..., None]
+    opacity = np.select([is_edge, mask > 0, mask < 0], [1, _TINT, 0.6])[..., None]
     return (photo * (1 - opacity) + colours[mask] * opacity).round().astype(np.uint8)

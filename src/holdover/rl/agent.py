@@ -76,7 +76,7 @@ def _maker(name: str) -> Callable[..., Agent]:
             raise UserError(f"{name}() has no argument {key}; {suggest(key, keys)}")
         # A config's null means this agent's own loss, which need not be that of `Agent`.
         settings = {k: v for k, v in settings.items() if v is not None or k not in LOSSES}
-        return Agent(**defaults_of(kind) | {"name": name} | settings)
+        return Agent(**{**defaults_of(kind), "name": name, **settings})
 
     parameter, types = inspect.Parameter, {each.name: each.type for each in fields(Agent)}
     parameters = [

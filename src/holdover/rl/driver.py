@@ -92,7 +92,7 @@ class Driver:
 
     def counters(self, step: Array) -> dict[str, Array]:
         """The rate of update `step`, or its critic's rate, if it follows the run's schedule."""
-        optimizer = getattr(self.algorithm, "optimizer", None)
+        optimizer: Any = getattr(self.algorithm, "optimizer", None)
         if not hasattr(optimizer, "at_rate"):
             return {}
         return {"lr": optimizer.at_rate(getattr(self.algorithm, "critic_lr", None)).rate(step)}

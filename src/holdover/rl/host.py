@@ -57,7 +57,7 @@ class Program:
                 steps.append((function, _getter(inputs), output))
 
         def act(observation: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-            values = [observation, generator, *registers[_GENERATOR + 1 :]]
+            values: list[Any] = [observation, generator, *registers[_GENERATOR + 1 :]]
             for function, arguments, output in steps:
                 values[output] = function(*arguments(values))
             return values[self.result]
@@ -72,7 +72,7 @@ class Program:
 
         def place(atom: Any) -> int:
             if isinstance(atom, Literal):
-                return self._constant(np.array(atom.val, atom.aval.dtype))
+                return self._constant(np.array(atom.val, _type_of(atom).dtype))
             return places[atom]
 
         for equation in jaxpr.eqns:
@@ -87,7 +87,8 @@ class Program:
             if all(_is_key(output.aval) for output in outputs):
                 return [_GENERATOR] * len(outputs)
             if name in _CALLS and (draw := _DRAWS.get(params.get("name", ""))):
-                return [self._step(partial(draw, outputs[0].aval.shape), inputs, is_draw=True)]
+                shape = _type_of(outputs[0]).shape
+                return [self._step(partial(draw, shape), inputs, is_draw=True)]
         if name in _CALLS:
             return self.add(params["jaxpr" if "jaxpr" in params else "call_jaxpr"], inputs)
         if _changes_nothing(equation):
@@ -157,6 +158,10 @@ def _on_host(value: Any) -> Any:
     return np.array(value, np.float32 if _is_float(value) else None)[()]
 
 
+def _type_of(atom: Any) -> jax.ShapeDtypeStruct:
+    return atom.aval
+
+
 def _is_key(value: Any) -> bool:
     return jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
@@ -175,7 +180,7 @@ def _changes_nothing(equation: JaxprEqn) -> bool:
 def _in_numpy(equation: JaxprEqn, index: int) -> Callable[..., Any] | None:
     """The NumPy function that computes output `index` of the equation."""
     name, params = equation.primitive.name, equation.params
-    inputs, out = [atom.aval for atom in equation.invars], equation.outvars[index].aval
+    inputs, out = list(map(_type_of, equation.invars)), _type_of(equation.outvars[index])
     match name:
         case "div" if not _is_float(out):  # XLA rounds towards zero, unlike NumPy.
             return None
@@ -213,7 +218,9 @@ def _in_numpy(equation: JaxprEqn, index: int) -> Callable[..., Any] | None:
             return lambda which, if_false, if_true: np.where(which, if_true, if_false)
         case "dot_general":
             # `@` would wake the threads of BLAS, which compete with the learner for the cores.
-            return partial(np.einsum, _subscripts(*inputs, params["dimension_numbers"]))
+            return partial(
+                np.einsum, _subscripts(inputs[0], inputs[1], params["dimension_numbers"])
+            )
     return _ELEMENTWISE.get(name)
 
 

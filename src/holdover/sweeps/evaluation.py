@@ -153,7 +153,7 @@ def _evaluate(
     numbers = {
         key: float(value)
         for key, value in results.items()
-        if isinstance(value, Real) and not isinstance(value, bool)
+        if not isinstance(value, bool) and isinstance(value, Real)
     }
     return run.epoch, numbers, outcomes
 

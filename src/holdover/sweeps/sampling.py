@@ -47,8 +47,9 @@ def ask(
     )
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)  # or it announces each new study
-    direction = "maximize" if higher_is_better else "minimize"
-    study = optuna.create_study(sampler=sampler, direction=direction)
+    study = optuna.create_study(
+        sampler=sampler, direction="maximize" if higher_is_better else "minimize"
+    )
     optuna.logging.set_verbosity(verbosity)
     for trial in earlier:
         # The sampler ignores a failed trial, but learns to avoid one that was pruned with no score.

@@ -105,4 +105,5 @@ class _WithCloning:
     def __call__(self, nets: Networks, batch: Batch, key: PRNGKeyArray) -> tuple[Array, dict]:
         losses, extras = checked_loss(self.loss(nets, batch, key), "actor", batch)
         action, _ = nets.act(batch.observation, key)
+        assert batch.imitation is not None
         return losses + batch.imitation * jnp.square(action - _GAIN * batch.action).mean(-1), extras

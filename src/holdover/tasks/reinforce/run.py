@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from holdover.rl.envs.rendering import FrameRecorder, render_without_a_screen
 from holdover.rl.envs.repeatability import warn_unless_repeatable
 from holdover.rl.envs.simulators import Simulators
 from holdover.rl.replay.ring import STORED_SAMPLING_WEIGHT
-from holdover.tasks import Run
+from holdover.tasks import Inference, Run
 from holdover.tasks.evaluation import Evaluation
 from holdover.tasks.reinforce.agents import make_actor
 from holdover.tasks.reinforce.collecting import Outcome, play_greedily, results_of, seeds_for_tests
@@ -55,6 +56,19 @@ class AgentRun(Run):
             observation: One as the environment gives it, or a batch of them.
         """
         return np.array(self._greedy(self.variables, self._driver.spaces.flatten(observation)))
+
+    def inference(self) -> Inference:
+        """From a flat `observation` to the greedy `action`, within the environment's bounds."""
+        spaces = self._driver.spaces
+
+        def function(variables: Variables, observations: jax.Array) -> dict[str, Any]:
+            return {"action": self._greedy(variables, observations)}
+
+        examples = np.random.default_rng(0).normal(size=(4, spaces.observation_size))
+        layout = [asdict(part) | {"size": part.size} for part in spaces.parts]
+        bounds = {"action_low": spaces.action_low, "action_high": spaces.action_high}
+        metadata = {"observation": layout, **bounds}
+        return Inference(function, examples.astype(np.float32), "observation", metadata)
 
     def film(self, path: str | Path, *overrides: str) -> None:
         """Writes the first few test episodes as a .gif or an .mp4. It needs no screen.

@@ -108,7 +108,7 @@ class PixelLoss(Section):
 
     @model_validator(mode="after")
     def _has_no_idle_key(self) -> Self:
-        if isinstance(self, Custom):
+        if issubclass(type(self), Custom):
             if (self.cross_entropy, self.dice) != (1, 1):
                 raise ValueError(
                     "loss.cross_entropy and loss.dice have no effect on a loss of your own; "

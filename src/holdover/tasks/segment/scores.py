@@ -74,9 +74,11 @@ def count_pixels(
 
 def mask_from(logits: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """The most likely class of each pixel, after the logits are resized to (height, width)."""
-    mask, best = np.zeros(shape[:2], np.uint8), np.full(shape[:2], -np.inf, np.float32)
+    height, width = shape[:2]
+    mask, best = np.zeros((height, width), np.uint8), np.full((height, width), -np.inf, np.float32)
     for number, plane in enumerate(np.moveaxis(logits, -1, 0)):
-        resized = np.asarray(Image.fromarray(plane).resize(shape[1::-1], Image.Resampling.BILINEAR))
+        image = Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR)
+        resized = np.asarray(image)
         mask[resized > best] = number
         np.maximum(best, resized, out=best)
     return mask

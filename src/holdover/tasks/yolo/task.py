@@ -80,7 +80,8 @@ class Scorer:
             variables, images, updating=updating, method="outputs", mutable="batch_stats"
         )
         by_name = dict(zip((layer.name for layer in model.layers[1:]), outputs, strict=True))
-        return [by_name[head.name].astype(jnp.float32) for head, _ in network.heads(model)], changed
+        logits = [by_name[head.name].astype(jnp.float32) for head, _ in network.heads(model)]
+        return logits, dict(changed)
 
     def terms(self, logits: list[Array], boxes: Array, labels: Array) -> YoloTerms:
         """Summed over the [yolo] layers."""
@@ -119,7 +120,8 @@ def _candidates_and_losses(
     logits, _ = scorer.logits(variables, pixels.astype(jnp.float32) / scorer.peak)
     each = [layer.decode_logits(x) for layer, x in zip(scorer.layers, logits, strict=True)]
     boxes, scores = (jnp.concatenate(parts, axis=1) for parts in zip(*each, strict=True))
-    return boxes, scores, sum(scorer.terms(logits, rows[..., 1:], rows[..., 0].astype(int)))
+    terms = scorer.terms(logits, rows[..., 1:], rows[..., 0].astype(int))
+    return boxes, scores, jnp.stack(terms).sum(0)
 
 
 @dataclass(frozen=True)
