@@ -149,7 +149,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def assert_same_run():
     """Asserts that two runs have the same log, times aside, and the same bits in every item."""
-    from crashes import differences
+    from harness.runs import differences
 
     def check(one, other):
         assert differences(one, other) == []

@@ -17,9 +17,9 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from harness.recording import record
+from harness.runs import differences
 
 from holdover.cli import main as holdover_command
 from holdover.runs.folder import RunFolder
@@ -46,26 +46,6 @@ _jobs.set_forkserver_preload(
     + ["gymnasium_robotics", "sklearn.datasets", "matplotlib.figure"]
     + [f"holdover.tasks.{task}" for task in ("reinforce", "classify", "diffuse")]
 )
-
-
-def contents(path: str | Path) -> dict[str, Any]:
-    """What two runs of one seed must agree on: the log without its times, and each item's bits."""
-    import jax
-    import numpy as np
-
-    from holdover.core.checkpoints import Checkpoints
-
-    folder = RunFolder.open(path)
-    log = [{k: v for k, v in row.items() if not k.endswith("_time")} for row in folder.rows()]
-    last = Checkpoints(folder.checkpoints).newest_first()[0]
-    items = {item.name: last.read(item.name) for item in last.path.iterdir() if item.is_dir()}
-    assert {"model", "trainer"} <= set(items)
-    return {"log": log} | jax.tree.map(lambda x: (x.dtype, x.shape, np.asarray(x).tobytes()), items)
-
-
-def differences(one: str | Path, other: str | Path) -> list[str]:
-    ours, theirs = contents(one), contents(other)
-    return [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
 
 
 def _job(arguments: list[str], said: Path) -> None:

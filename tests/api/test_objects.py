@@ -61,7 +61,8 @@ def test_a_losss_extras_reach_the_log_and_the_curves(with_closures, monkeypatch)
         "matplotlib.axes.Axes.set_title", lambda _, title, **k: titles.append(title)
     )
     curves.draw_curves(run.metrics.to_dict("records"), ["val_accuracy"], Path("curves.png"))
-    assert titles == ["val_accuracy", "val_loss", "val_macro_f1", "margin", "train_loss", "lr"]
+    scores = ["val_accuracy", "val_loss", "val_macro_f1", "val_balanced_accuracy", "val_auc"]
+    assert titles == [*scores, "margin", "train_loss", "lr"]
 
 
 def test_an_augmentation_an_optimiser_and_a_schedule_as_objects():

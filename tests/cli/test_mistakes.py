@@ -40,7 +40,7 @@ MISTAKES = {
     "agent.target_clip=[0,-50]": "low below high",
     "schedule.base_lr=nan": "schedule.base_lr: must be a finite number",
     "schedule.warmup=2days": "not a length",
-    "schedule=step schedule.stepsize=0": "schedule.stepsize must be at least 1",
+    "schedule=step schedule.stepsize=0": "schedule.stepsize must be a number of at least 1",
     "schedule=cosine schedule.warmup=3epochs": "schedule.warmup must not exceed",
     "replay.capacity=5": "must hold a whole episode",
     "env.id=CartPole-v1": "need continuous",

@@ -72,7 +72,7 @@ def test_profile_writes_a_trace_and_changes_no_bit(tiny, assert_same_run):
 
 
 def test_running_out_of_memory_costs_one_line_of_advice(cli, tiny, monkeypatch):
-    monkeypatch.setattr(Reinforce, "init", lambda _: jnp.zeros((2**24, 2**24)).block_until_ready())
+    monkeypatch.setattr(Reinforce, "init", lambda *_: jnp.zeros((2**24, 2**24)).block_until_ready())
     outcome = cli("train", *tiny)
     assert (outcome.code, len(outcome.err.splitlines())) == (1, 1)
     assert "ran out of memory" in outcome.err

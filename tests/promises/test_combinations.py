@@ -12,7 +12,7 @@ from holdover.config.schema import validate
 from holdover.tasks.lookup import spec_of
 
 GROUPS = ("agent", "model", "data", "noise", "schedule", "optimizer", "task")
-TASKS = ("classify", "detect", "diffuse", "reinforce")
+TASKS = ("classify", "detect", "diffuse", "reinforce")  # The others have tests of their own.
 CLASSIFIERS = ("convnet", "crnn", "gru", "lenet", "resnet")
 
 
@@ -23,8 +23,10 @@ def options(group):
 def is_accepted(task, group, option):
     return {
         "agent": task == "reinforce",
-        "model": task != "reinforce" and (option in CLASSIFIERS) == (task != "diffuse"),
-        "data": task != "reinforce" and (option == "boxes") == (task == "detect"),
+        "model": task != "reinforce" and option in (["unet"] if task == "diffuse" else CLASSIFIERS),
+        "data": task != "reinforce"
+        and option != "masks"
+        and (option == "boxes") == (task == "detect"),
         "noise": task == "diffuse",
         "task": option == task,
     }.get(group, True)
@@ -55,6 +57,7 @@ def data(root, tmp_path_factory):
     return {
         **{name: [f"data.path={folder}"] for name in ("mnist", "fashion_mnist", "cifar10")},
         **dict.fromkeys(("folder", "boxes"), own),
+        "masks": [*own, f"data.masks={root / 'tests/promises/stored/format1-2/masks'}"],
         "table": [*own, f"data.labels={folder / 'labels.csv'}"],
         "npz": [f"data.path={folder / 'set.npz'}"],
         "digits": ["data.val_fraction=0.02", "data.test_fraction=0.95"],
@@ -103,7 +106,7 @@ def test_every_other_option_trains(task, group, option, overrides, outside):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("experiment", options("experiment"))
-def test_every_experiment_trains(experiment, data):
+def test_every_experiment_trains(experiment, data, root):
     entries = compose([f"experiment={experiment}"])
     if entries["task"] == "reinforce":
         short = ["rl.cycles_per_epoch=1", "rl.updates_per_cycle=2", "eval.episodes=1"]
@@ -111,6 +114,7 @@ def test_every_experiment_trains(experiment, data):
     else:
         short = [*data[entries["data"]["name"]], "batch_size=4"]
         short += ["sample.steps=1"] * (entries["task"] == "diffuse")
+        short += [f"init_from={root}/tests/promises/stored/format1-2/yolo"] * ("yolo" in experiment)
     assert_trained(holdover.train(f"experiment={experiment}", *short, "epochs=1"))
 
 

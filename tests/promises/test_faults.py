@@ -107,7 +107,7 @@ def test_a_diverging_loss_leaves_the_epoch_before(name, moved, cli):
         ("run.json", '"format": 1', '"format": null'),
         ("run.json", '"jobs": 1', '"jobs": "1"'),
         ("run.json", '"threads"', '"thread"'),
-        ("spec.json", '"network"', '"net"'),
+        ("spec.json", '"spaces"', '"space"'),
     ],
 )
 def test_a_file_that_was_edited_into_nonsense_is_named(name, old, new, moved, cli):

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import yaml
 from hydra import version
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -36,12 +37,13 @@ class _UserFolder(FileConfigSource):
         text = read_text(path, "config")
         try:
             check_yaml(text)
-        except ValueError as error:
-            raise UserError(f"{path}: {error}") from error
+            config = OmegaConf.create(text)
+        except (ValueError, yaml.YAMLError) as error:
+            raise UserError(f"{path}: {' '.join(str(error).split())}") from error
         header = _ABOVE_THE_FIRST_KEY.match(text)
         package = _PACKAGE.search(text, 0, header.end() if header else 0)
         return ConfigResult(
-            config=OmegaConf.create(text),
+            config=config,
             path=f"{self.scheme()}://{self.path}",
             provider=self.provider,
             header={"package": package and package[1]},

@@ -162,10 +162,9 @@ class DiffusionRun(ImageRun):
         if label is not None:
             labels[:] = self._index_of(label)
         elif originals and self.model.num_classes:
-            if not config.diffusion.label_dropout or changes.get("guidance", 1) != 1:
-                cause = (
-                    "guidance" if config.diffusion.label_dropout else "diffusion.label_dropout=0"
-                )
+            is_always_told = config.diffusion.label_dropout == 0
+            if is_always_told or changes.get("guidance", 1) != 1:
+                cause = "diffusion.label_dropout=0" if is_always_told else "guidance"
                 raise UserError(f"label: give the class to draw, which {cause} needs")
             labels[:] = self.model.num_classes
         return _Request(config, labels, originals)

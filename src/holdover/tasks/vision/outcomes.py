@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -111,9 +111,10 @@ class OutcomesRun(ImageRun):
             places=[(split, index) for split in splits for index in range(len(split))],
             peak=self._preprocessing.peak,
             root=Path(path) if path and Path(path, names[0]).is_file() else None,
-            trained_on=self._trained_on(config, splits) if is_all else None,
         )
-        if is_all:  # Each outside set gets pictures of its own.
+        if is_all:
+            outcomes = replace(outcomes, trained_on=self._trained_on(config, splits))
+            # Each outside set gets pictures of its own.
             source = re.sub(r"\W+", "_", Path(path or config.data.name).name)[:40]
             name = f"all-{source}-{data.fingerprint[:6]}"
         caption = printable(f"{self.path.name}, {self._checkpoint_name}, {name}")
