@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 import subprocess
@@ -12,15 +13,16 @@ import jax
 import pytest
 
 from holdover.cli import main
+from holdover.machine.process import set_up
 from holdover.report.curves import draw_curves
 
 ROOT = Path(__file__).parents[1]
 OUTSIDE = ROOT / "tests" / "outside"  # a user's own folder, unknown to the package
 
-# The tests' models are tiny, so compiling them takes far longer than running them, and these halve
-# that. The installed and the slow tests compile as a user's run does.
+# The tests' models are tiny, so compiling them takes far longer than running them, and these flags
+# spare most of that. The installed and the slow tests compile as a user's run does.
 QUICK_TO_COMPILE = (
-    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true "
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
     "--xla_cpu_parallel_codegen_split_count=1"
 )
 
@@ -50,11 +52,18 @@ def pytest_configure(config):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = compiled
         if config.option.markexpr not in ("installed", "slow"):
             os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {QUICK_TO_COMPILE}"
+        os.environ["OPENBLAS_NUM_THREADS"] = (
+            "1"  # Idle threads would spin on the other core.
+        )
+        os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
         jax.config.update("jax_compilation_cache_dir", compiled)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     os.environ.pop("HYDRA_FULL_ERROR", None)
     os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true")
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        set_up(gpu=True)  # Collecting the tests starts JAX, and then it would be too late.
+    gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and JAX's caches keep them.
 
 
 class Outcome(NamedTuple):

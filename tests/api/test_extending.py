@@ -5,6 +5,7 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+import forked
 import pytest
 import yaml
 
@@ -15,20 +16,16 @@ from holdover.config.schema import Own, validate
 from holdover.tasks.lookup import spec_of
 
 
-def test_own_experiment_environment_and_critic_loss_from_a_folder_outside(outside, spawn):
-    def holdover_(*arguments):
-        job = spawn(*arguments)
-        return *job.communicate(), job.returncode
-
+def test_own_experiment_environment_and_critic_loss_from_a_folder_outside(outside):
     shutil.copytree(outside, "mine")
-    _, said, code = holdover_("train", "--config-dir", "mine", "experiment=line", "run_dir=run")
+    code, said = forked.finished("train", "--config-dir", "mine", "experiment=line", "run_dir=run")
     assert code == 0, said
     assert "holdover eval run --trust" in said
     last = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[-1])
     assert last["success_rate"] >= 0.95
     assert last["td_error"] > 0
-    printed, said, code = holdover_("eval", "run", "--json", "--trust")
-    assert json.loads(printed)["return"] == last["return"], said
+    code, said = forked.finished("eval", "run", "--json", "--trust")
+    assert json.loads(said)["return"] == last["return"]
 
 
 @pytest.mark.parametrize("prefix", ["", "+"])

@@ -35,8 +35,8 @@ def sheet(tmp_path_factory):
 @pytest.fixture(scope="module")
 def settings(sheet):
     text = """experiment=images task=regress data=table data.label_column=[year,'=dose'] epochs=12
-        data.group=patient data.folds=2 model=gru model.hidden=8 model.strips=1 batch_size=4
-        schedule.base_lr=0.03 schedule.horizon=12epochs eval.every=6 checkpoint.every=6 ema=0.5"""
+        data.group=patient data.folds=2 model=gru model.hidden=32 model.strips=1 batch_size=4
+        schedule.base_lr=0.01 schedule.horizon=12epochs eval.every=6 checkpoint.every=6 ema=0.5"""
     return [*text.split(), f"data.path={sheet.parent}", f"data.labels={sheet}"]
 
 

@@ -1,11 +1,11 @@
 """The examples that extend an agent."""
 
 import json
-import os
 import re
 import signal
 from pathlib import Path
 
+import forked
 import jax
 import numpy as np
 import pytest
@@ -48,13 +48,12 @@ def test_the_algorithm_learns_with_hindsight_priorities_and_overlap(naf):
     assert len(np.unique(naf.replay.tree.levels["0"])) > 100
 
 
-def test_the_algorithm_survives_a_kill_with_the_same_bits(
-    naf, spawn, cli, outside, assert_same_run
-):
-    fault = {"FAULT": "SIGKILL 600", "PYTHONPATH": f"{os.environ.get('PYTHONPATH', '')}:{outside}"}
-    job = spawn("train", "--config-dir", EXAMPLES, *NAF, "run_dir=run", env=os.environ | fault)
-    said = job.communicate()[1]
-    assert job.returncode == -signal.SIGKILL, said
+def test_the_algorithm_survives_a_kill_with_the_same_bits(naf, cli, outside, assert_same_run):
+    fault = f"import os, sys; os.environ['FAULT'] = 'SIGKILL 600'; sys.path += [{str(outside)!r}]"
+    code, said = forked.finished(
+        "train", "--config-dir", EXAMPLES, *NAF, "run_dir=run", first=fault
+    )
+    assert code == -signal.SIGKILL, said
     assert holdover.load("run", trust=True).epoch == 1
     assert cli("resume", "run", "--trust").code == 0
     assert_same_run("run", naf.path)

@@ -38,7 +38,10 @@ def a_users_files(outside):
     Path("yolo.cfg").write_text(YOLO.replace(" ", "\n"))
     Path("yolo.weights").write_bytes(np.int32([0, 2, 0, 0, 0]).tobytes() + bytes(4 * 6 * 4))
     Path("coco.names").write_text("dog\n")
-    page = ROOT / "docs/extending.md"
+    shutil.copytree(ROOT / "examples", "examples")
+    for name in "photos", "masks":
+        shutil.copytree(ROOT / "tests/promises/stored/format1-2" / name, Path("cells", name))
+    page = ROOT / "docs/agents.md"
     Path("mine/experiment").mkdir(parents=True)
     Path("mine/my_parts.py").write_text(blocks(page, "python")[0])
     Path("mine/experiment/reach_huber.yaml").write_text(blocks(page, "yaml")[0])
@@ -58,7 +61,9 @@ def shortened(words):
     if words[0] != "train" or "--cfg" in words:
         return words
     line = " ".join(words)
-    if re.search("digits|images|wbc", line):
+    if "sweeper" in line:
+        return words
+    if re.search("digits|images|wbc|yolo|sorting", line):
         return [*words, "epochs=1", *["batch_size=4"] * ("photos" in line)]
     return [*words, *SHORT_RL, "agent.hidden=[8]"]
 

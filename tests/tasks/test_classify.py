@@ -71,7 +71,8 @@ def test_two_devices_match_one_to_rounding_and_their_checkpoint_opens_on_one():
     # Two steps: over many, training amplifies rounding as it would a reordered batch's.
     settings = ["experiment=digits", "device=cpu", "epochs=1", "batch_size=720", "optimizer=sgd"]
     settings += ["augment.shift=0.1"]
-    env = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count=2"
+    env = os.environ | {"XLA_FLAGS": flags}
     code = f"import holdover; holdover.train(*{settings}, 'run_dir=two')"
     subprocess.run([sys.executable, "-c", code], env=env, check=True)
     one, two = holdover.train(*settings), holdover.load("two")

@@ -18,7 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from holdover.config.hydra_internals import Hydra, new_hydra
+from holdover.config.hydra_internals import Hydra, group_options, new_hydra
 from holdover.errors import UserError, suggest
 from holdover.trees import flatten
 
@@ -81,7 +81,7 @@ def option_defaults(group: str, entries: dict[str, Any], config_dir: Path | None
     """The keys of the option that a config chose from a group, as they are with no experiment."""
     section, hydra = entries.get(group), make_hydra(config_dir)
     name = section.get("name") if isinstance(section, dict) else None
-    if name not in hydra.config_loader.get_group_options(group):
+    if name not in group_options(hydra, group):
         return {}
     with one_line_errors():
         alone = hydra.compose_config(f"{group}/{name}", [], RunMode.RUN)
@@ -115,7 +115,7 @@ def for_hydra(overrides: Sequence[str], hydra: Hydra, *, sweep: bool = False) ->
     lines = []
     for override in (parse(text, sweep=sweep) for text in overrides):
         line, key = str(override.input_line), override.key_or_group
-        if options := hydra.config_loader.get_group_options(key) if "." not in key else []:
+        if options := group_options(hydra, key) if "." not in key else []:
             _check_choice(override, options)
             glob: Any = override.value()
             if isinstance(glob, Glob):

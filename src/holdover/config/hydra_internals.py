@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import yaml
 from hydra import version
@@ -19,7 +20,7 @@ from holdover.errors import UserError
 from holdover.formats.text import read_text
 from holdover.runs.parsing import check_yaml
 
-__all__ = ["Hydra", "hydra_context", "new_hydra"]
+__all__ = ["Hydra", "group_options", "hydra_context", "new_hydra"]
 
 _ABOVE_THE_FIRST_KEY = re.compile(r"(?:[ \t]*(?:#.*|---.*|%.*)?\r?\n)*(?:#.*)?")
 _PACKAGE = re.compile(r"^(?:---)?[ \t]*#[ \t]*@package[ \t]+(\S+)", re.MULTILINE)
@@ -48,6 +49,12 @@ class _UserFolder(FileConfigSource):
             provider=self.provider,
             header={"package": package and package[1]},
         )
+
+
+def group_options(hydra: Hydra, group: str) -> list[str]:
+    """The loader's own method first copies every config that Hydra has in memory."""
+    loader: Any = hydra.config_loader
+    return loader.repository.get_group_options(group)
 
 
 def hydra_context(hydra: Hydra) -> HydraContext:

@@ -20,6 +20,7 @@ from holdover.config.compose import (
     plain,
     resolving,
 )
+from holdover.config.hydra_internals import group_options
 from holdover.config.schema import S, validate
 from holdover.errors import UserError
 from holdover.sweeps.launchers import hydra_for_sweeps, launcher_of
@@ -51,7 +52,7 @@ class Composer:
             lines = for_hydra(overrides, self.hydra, sweep=True)
             self.config = self.hydra.compose_config(PRIMARY, lines, RunMode.MULTIRUN)
         self._parse = functools.cache(functools.partial(parse, sweep=True))
-        self._is_group = functools.cache(self.hydra.config_loader.get_group_options)
+        self._is_group = functools.cache(functools.partial(group_options, self.hydra))
         self._templates: dict[tuple[str, ...], tuple[DictConfig, list[str]]] = {}
         self._shared: dict[str, Any] = {}
 
