@@ -52,9 +52,7 @@ def pytest_configure(config):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = compiled
         if config.option.markexpr not in ("installed", "slow"):
             os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {QUICK_TO_COMPILE}"
-        os.environ["OPENBLAS_NUM_THREADS"] = (
-            "1"  # Idle threads would spin on the other core.
-        )
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Idle threads would spin on the other core.
         os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
         jax.config.update("jax_compilation_cache_dir", compiled)

@@ -23,12 +23,12 @@ TARGETS = ["year", "=dose"]
 def sheet(tmp_path_factory):
     """A photo's red gives its year, and its green its dose. Each patient has two photos."""
     folder, rng = tmp_path_factory.mktemp("measured"), np.random.default_rng(0)
-    colours = rng.integers(256, size=(48, 3), dtype=np.uint8)
+    colours = rng.integers(256, size=(120, 3), dtype=np.uint8)
     for number, colour in enumerate(colours):
         Image.new("RGB", (4, 4), tuple(colour)).save(folder / f"{number}.png")
     table = pd.DataFrame(colours[:, :2] / [10, 1e5] + [2000, 0], columns=TARGETS)
-    table.insert(0, "image", [f"{number}.png" for number in range(48)])
-    table.assign(patient=[f"@{n // 2}" for n in range(48)]).to_csv(folder / "t.csv", index=False)
+    table.insert(0, "image", [f"{number}.png" for number in range(120)])
+    table.assign(patient=[f"@{n // 2}" for n in range(120)]).to_csv(folder / "t.csv", index=False)
     return folder / "t.csv"
 
 
@@ -93,10 +93,10 @@ def test_a_resumed_run_has_the_bits_of_an_unbroken_one(run, settings, assert_sam
 def test_each_seeds_folds_are_pooled_with_every_image_once(sweep, sheet, cli):
     pooled = json.loads(cli("eval", sweep, "--json", "--predictions", "p.csv").out)["pooled"]
     assert [(p["settings"], p["folds"], p["images"]) for p in pooled] == [
-        ("seed=0", "0,1", 48),
-        ("seed=1", "0,1", 48),
+        ("seed=0", "0,1", 120),
+        ("seed=1", "0,1", 120),
     ]
-    assert "24 groups" in pooled[0]["note"]
+    assert "60 groups" in pooled[0]["note"]
     table = pd.read_csv("p.csv").query("settings == 'seed=1'")
     assert sorted(table.path) == sorted(map(str, sheet.parent.glob("*.png")))
     assert table.group.str.startswith("'@").all()
