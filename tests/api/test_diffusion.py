@@ -75,8 +75,13 @@ def test_a_sample_depends_on_its_seed_and_index_alone(run, how):
         (1, {"image": np.zeros((8, 8))}, "image is no setting"),
         (1, {"mask": np.ones((8, 8))}, "mask: it needs an image"),
         (1, {"init_image": np.ones((8, 8)), "mask": np.zeros((8, 8))}, "marks nothing"),
-        (1, {"init_image": np.ones((8, 8)), "mask": np.ones((2, 8, 8))}, "the 1 images, not 2"),
+        (
+            1,
+            {"init_image": np.ones((8, 8)), "mask": np.ones((2, 1, 1)) * np.eye(8)},
+            "the 1 images, not 2",
+        ),
         (1, {"init_image": np.ones((8, 8)), "guidance": 2}, "label: give the class"),
+        (1, {"init_image": np.ones((8, 8)), "mask": np.ones((8, 8))}, "marks everything"),
         (1, {"seed": np.zeros(2)}, "seed: must be"),
         (10**9, {}, "up to 1,000,000"),
     ],
@@ -107,12 +112,24 @@ def test_inpainting_changes_only_what_the_mask_marks(run, cli, sampler):
         Image.fromarray(picture).save(f"{name}.png")
     flags = ("--init-image", "photos", "--mask", "hole.png", "--sampler", sampler, "--count", 4)
     assert cli("sample", run.path, "--out", "filled/", *flags).code == 0
-    filled = np.array([Image.open(f"filled/00000{number}.png") for number in range(4)])
+    filled = np.array(
+        [Image.open(f"filled/00000{number}_{'ab'[number % 2]}.png") for number in range(4)]
+    )
     assert_array_equal(filled[..., :4], photos[[0, 1, 0, 1], :, :4])
     assert not np.array_equal(filled[0], filled[2])
     photos[..., 4:] = 0  # What lies under the mask has no effect.
     again = run.sample(4, init_image=photos / 255, mask=hole > 0, sampler=sampler)
     assert_array_equal(np.round(255 * again[..., 0]), filled)
+
+
+def test_a_folder_is_changed_image_by_image_with_the_mask_of_each_name(run, cli):
+    for name in "in/a", "in/b", "masks/b", "masks/c":
+        Path(name).parent.mkdir(exist_ok=True)
+        Image.fromarray(np.uint8(255 * np.eye(8))).save(f"{name}.png")
+    command = ("sample", run.path, "--out", "out/", "--init-image", "in")
+    assert "called a or a_mask" in cli(*command, "--mask", "masks").refusal()
+    assert cli(*command).code == 0
+    assert sorted(os.listdir("out")) == ["000000_a.png", "000001_b.png"]  # noqa: PTH208
 
 
 @pytest.mark.parametrize("sampler", ["ddpm", "ddim", "dpm_solver"])

@@ -54,6 +54,22 @@ def test_two_losses_from_one_closure_are_two_groups_and_cannot_be_swapped(with_c
     assert holdover.resume(with_closures[0], loss=constant(2.0), **objects).epoch == 2
 
 
+def test_a_loss_that_is_changed_between_two_runs_is_compiled_again():
+    value = 2.0
+
+    def loss(logits, labels):
+        return 0 * logits[:, 0] + value
+
+    first = train(loss=loss)
+    value = 3.0
+    assert [run.metrics.train_loss[0] for run in (first, train(loss=loss))] == [2, 3]
+
+
+def test_a_metric_that_is_to_choose_and_is_not_logged_gets_a_warning(caplog):
+    train("+metrics.gap.higher_is_better=false", "best_by=gap")
+    assert caplog.text.count("best_by: gap was not logged") == 1
+
+
 def test_a_losss_extras_reach_the_log_and_the_curves(with_closures, monkeypatch):
     titles, run = [], with_closures[0]
     assert (run.metrics.margin > 0).all()

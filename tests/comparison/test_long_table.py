@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+from scipy import stats
 
 from holdover.comparison import compare
 from holdover.errors import UserError
@@ -70,6 +72,8 @@ def test_a_duplicated_row_is_named_and_counts_once(read, caplog):
     [
         (TABLE + "SAC,ALE/Pong,1,200,8\n", "lines 3 and 8 give different values"),
         (TABLE + "Total,,,,25\n", "line 8: the row has no seed"),
+        (TABLE + "Total,,8,900,25\n", "line 8: `Total` is no run"),
+        ("algo,seed,return\na,0,1\n,1,2\n,2,3\nb,3,4\n,4,5\n", "line 2: algo is filled in here"),
         (TABLE + "SAC,ALE/Pong,1,,8\n", "line 8: the row has no env_steps"),
         (TABLE.replace("env,", "Return,"), "two columns called return"),
     ],
@@ -77,6 +81,56 @@ def test_a_duplicated_row_is_named_and_counts_once(read, caplog):
 def test_an_ambiguous_row_is_named(read, text, message):
     with pytest.raises(UserError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize("cell", ["", "NaN", "#N/A"])
+@pytest.mark.parametrize("steps", [(), (1, 2)])
+def test_a_missing_final_score_is_a_run_that_was_lost(write, cell, steps):
+    finals = {"a": [0.1, 0.2, 0.3, 0.4, 0.5], "b": [9.1, 9.2, 9.3, 9.4, cell]}
+    rows = [
+        f"{name},{seed}{f',{step}' if steps else ''},{9 if step == 1 else score}"
+        for name, scores in finals.items()
+        for seed, score in enumerate(scores)
+        for step in steps or [None]
+    ]
+    text = "\n".join([f"algo,seed{',step' if steps else ''},return", *rows])
+    row = compare(write("t.csv", text)).table.iloc[1]
+    assert (row.runs, row.left_out, row.verdict) == (4, 1, "undecided")
+
+
+def test_an_empty_setting_may_stand_for_the_plain_choice(read):
+    assert len(read("algo,extra,seed,f1\na,,0,1\na,,1,2\na,big,0,4\na,big,1,5\n")) == 2
+
+
+def test_ties_between_pooled_tasks_all_count(write):
+    scores = {"a": [1, 1, 1, 0], "b": [1, 0, 0, 0]}
+    rows = [f"{a},e{e},{s},{x}" for a in scores for e, x in enumerate(scores[a]) for s in (0, 1)]
+    table = write("t.csv", "\n".join(["algo,env,seed,return", *rows]))
+    assert compare(table, by="algo").table.difference[1] == -0.5
+
+
+def test_folds_are_paired_over_all_tasks_too(write):
+    folds, gaps = np.array([1, 5, 9, 3]), {"x": [1, 1.2, 0.8, 1], "y": [2, 2.1, 1.9, 2]}
+    rows = [
+        f"{name},{task},0,{k},{score}"
+        for task, gap in gaps.items()
+        for name, scores in (("a", folds), ("b", folds + gap))
+        for k, score in enumerate(scores)
+    ]
+    table = write("t.csv", "\n".join(["model,data,seed,fold,f1", *rows]))
+    scale = write("scale.csv", "data,low,high\nx,0,1\ny,0,1\n")
+    row = compare(table, per="data", scale=scale).table.iloc[-1]
+    parts = np.array([np.var(gap, ddof=1) * (1 / 4 + 1 / 3) / 2**2 for gap in gaps.values()])
+    freedom = parts.sum() ** 2 / (parts**2 / 3).sum()
+    assert row.p_value == pytest.approx(2 * stats.t.sf(1.5 / parts.sum() ** 0.5, freedom))
+
+
+def test_a_task_that_the_baseline_lacks_is_not_judged_against_another(write):
+    cells = ["a,x", "b,x", "c,x", "b,y", "c,y"]
+    rows = [f"{cell},{seed},{9 * n + seed}" for n, cell in enumerate(cells) for seed in range(5)]
+    result = compare(write("t.csv", "\n".join(["algo,env,seed,return", *rows])), per="env")
+    assert result.table.query("per == 'y'").verdict.isna().all()
+    assert "no value in y" in result.text()
 
 
 def test_a_column_of_numbers_is_a_setting_once_it_is_named(read):

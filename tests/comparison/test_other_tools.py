@@ -90,6 +90,13 @@ def test_keras_logs_of_any_name(write, tmp_path):
     assert summary(tmp_path) == [("cnn", "val_accuracy", 2, 0.6), ("mlp", "val_accuracy", 1, 0.2)]
 
 
+def test_folders_that_are_named_by_their_time_are_seeds(write, tmp_path):
+    for name in "adam/20240110-103000", "adam/20240111-090000", "sgd/20240110-110000":
+        write(f"{name}/training.log", "epoch,val_loss\n0,2\n1,1\n")
+    table = compare(tmp_path, value="val_loss").table
+    assert dict(zip(table.group, table.runs, strict=True)) == {"adam": 2, "sgd": 1}
+
+
 def test_ultralytics(write, tmp_path):
     for seed, (name, score) in enumerate([("train", 0.5), ("train2", 0.7)]):
         write(

@@ -1,6 +1,8 @@
 """What tells one object from Python from another."""
 
+from collections import defaultdict
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 from types import SimpleNamespace
 
@@ -37,7 +39,34 @@ class Holder:
     inner: object
 
 
+class Private:
+    def __init__(self, value):
+        self._value = value
+
+
+class Algorithm(Private):
+    def init(self): ...
+    def act(self): ...
+    def update(self):
+        return self._value
+
+
+def beside_a_filled_dict(value):
+    weights = {"scale": value}
+
+    def callback(row):
+        row["scaled"] = np.add(row["loss"], weights["scale"])
+
+    return callback
+
+
 MAKERS = {
+    "a plain object": lambda value: closure(Private(value)),
+    "a plain algorithm": Algorithm,
+    "a dict beside one that is filled": beside_a_filled_dict,
+    "an enum": lambda value: closure(Enum("Mode", "a b c")(value)),
+    "a set": lambda value: closure({value, "a"}),
+    "a range": lambda value: closure(range(value)),
     "a closure": closure,
     "a closure in a closure": lambda value: closure(closure(value)),
     "a notebook's global": with_global,
@@ -67,14 +96,19 @@ def test_two_lambdas_differ_by_their_code():
 
 
 def test_what_an_object_changes_as_it_runs_is_no_part_of_it():
-    seen, count = [], 0
+    seen, count, box = [], 0, SimpleNamespace(calls=0)
 
     def note(x):
         nonlocal count
         count += 1
+        box.calls += 1
         seen.append(x)
 
-    for thing in note, Scaled(2):
+    def tally(x, by_value={}, groups=defaultdict(list)):  # noqa: B006
+        by_value[x] = x
+        groups[x].append(x)
+
+    for thing in note, tally, Scaled(2):
         before = captured(thing)
         thing(1)
         assert captured(thing) == before

@@ -10,6 +10,7 @@ from PIL import Image
 from holdover.data import prepare
 from holdover.data.mask_pixels import painted, read_mask
 from holdover.data.masks import masked_arrays, masked_photos, with_masks
+from holdover.data.source import TRAIN, VAL
 from holdover.errors import UserError
 
 SIDE = 64
@@ -349,3 +350,20 @@ def test_a_mask_is_turned_upright_as_its_photo_is(tmp_path):
     Image.fromarray(TRUTH[0, :40]).save(tmp_path / "mask.png", exif=exif)
     found = read_mask(tmp_path / "mask.png", "mask")
     np.testing.assert_array_equal(found.codes, np.rot90(TRUTH[0, :40], -1))
+
+
+def test_a_list_of_names_for_colours_says_which_went_to_which(tmp_path, caplog):
+    read(tmp_path, np.uint8([[255] * 3, [255, 0, 0], [0, 0, 99]])[TRUTH], classes=["a", "b", "c"])
+    assert re.search(r"a is #000063 .*, b is #ff0000 .*, c is #ffffff", caplog.text)
+
+
+def test_two_classes_that_are_nearly_equal_get_a_warning(tmp_path, caplog):
+    read(tmp_path, [*GREYS[TRUTH[:3]], *np.uint8([0, 127, 255])[TRUTH[3:]]])
+    assert "127 and 128 are nearly equal" in caplog.text
+
+
+def test_a_split_below_the_folder_of_the_photos_is_kept(tmp_path):
+    for i, split in enumerate(["train", "train", "val"]):
+        save(tmp_path / f"leftImg8bit/{split}/{i}.png", photo(i))
+        save(tmp_path / f"gt/{split}/{i}.png", GREYS[TRUTH[i]])
+    assert masked_photos(tmp_path).source.splits.tolist() == [TRAIN, TRAIN, VAL]

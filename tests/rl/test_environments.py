@@ -103,3 +103,17 @@ def test_training_eval_and_resume_each_say_that_an_environment_does_not_repeat(t
     run.evaluate()
     assert holdover.resume(run, "epochs=3", env=env).epoch == 3
     assert caplog.text.count("NormalizeObservation does not repeat from its seed") == 3
+
+
+def test_chance_at_the_end_of_a_long_episode_is_found(caplog):
+    class LateBonus(gym.Wrapper):
+        rng = np.random.default_rng(0)
+
+        def step(self, action):
+            observation, reward, *ends, info = self.env.step(action)
+            return observation, reward + any(ends) * self.rng.random(), *ends, info
+
+    env = LateBonus(gym.make("Pendulum-v1"))
+    layout = Spaces.of(env.observation_space, env.action_space)
+    warn_unless_repeatable(env, layout, environments.probe(env, layout))
+    assert "LateBonus does not repeat" in caplog.text

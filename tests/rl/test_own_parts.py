@@ -268,3 +268,24 @@ def test_the_replay_must_fit_the_devices_memory(built, monkeypatch):
         UserError, match=r"1,000,000 steps take 0\.042 GB, and the gpu \(small\) has 0\.01 GB"
     ):
         built("replay.capacity=1e6")
+
+
+def test_td_errors_that_are_nan_end_a_run_with_priorities(bare):
+    class Broken(Linear):
+        def update(self, *arguments):
+            *others, errors = super().update(*arguments)
+            return *others, errors * jnp.nan
+
+    with pytest.raises(holdover.RunError, match="TD error is not finite"):
+        holdover.train(*bare, "replay.prioritized=true", agent=Broken())
+
+
+def test_a_run_acts_without_a_subclass_of_agent_that_only_adds_fields(bare):
+    @dataclass(frozen=True, kw_only=True)
+    class Scaled(rl.Agent):
+        scale: float = 1.0
+
+    run = holdover.train(*bare, "epochs=1", agent=Scaled(hidden=jnp.array([16]), scale=2.0))
+    assert holdover.load(run.path).act(np.ones(3)) == run.act(np.ones(3))
+    with pytest.raises(UserError, match=r"scale was 2\.0"):
+        holdover.resume(run.path, agent=Scaled(hidden=[16]))

@@ -54,6 +54,7 @@ def prepared(
             seed=config.seed,
             epochs=config.epochs,
             best_by=ranking,
+            is_chosen=bool(config.best_by),
             eval_every=config.eval.every,
             checkpoint_every=config.checkpoint.every,
             keep=config.checkpoint.keep,

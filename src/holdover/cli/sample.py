@@ -25,7 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     add = parser.add_argument
     add("--out", required=True, metavar="FILE.png|FOLDER/", help="one grid, or single images")
-    add("--count", type=int, default=100, metavar="N", help="how many images (default: 100)")
+    add(
+        "--count",
+        type=int,
+        metavar="N",
+        help="how many (default: 100, or one for each in a folder to change)",
+    )
     add("--seed", type=int, default=0, metavar="N", help="of the noise (default: 0)")
     add("--label", metavar="K", help="one class, by name; by default the classes take turns")
     add("--guidance", type=float, metavar="W", help="1 is no guidance, and 0 ignores the label")
@@ -45,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from holdover.api.loading import load
+    from holdover.data import find_images
     from holdover.report.pictures import check_writable, save_picture
 
     out = Path(arguments.out).expanduser()
@@ -57,9 +63,12 @@ def run(arguments: argparse.Namespace) -> None:
     loaded: Any = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
     if not hasattr(loaded, "save_samples" if is_folder else "sample_grid"):
         raise UserError(f"{arguments.run} is not a diffusion run; try `holdover eval`")
+    if (count := arguments.count) is None:
+        is_many = arguments.init_image and Path(arguments.init_image).expanduser().is_dir()
+        count = len(find_images(arguments.init_image)) if is_many else 100
     how = {key: getattr(arguments, key) for key in ("seed", "label", *_HOW)}
     if is_folder:
-        loaded.save_samples(arguments.count, out, **how)
+        loaded.save_samples(count, out, **how)
     else:
-        save_picture(loaded.sample_grid(arguments.count, **how), out)
-    print(f"Drew {arguments.count} image{'s' * (arguments.count > 1)} in {arguments.out}.")
+        save_picture(loaded.sample_grid(count, **how), out)
+    print(f"Drew {count} image{'s' * (count > 1)} in {arguments.out}.")

@@ -61,6 +61,13 @@ def repeat(run: RunLog) -> Hashable:
     return frozenset(item for item in run.settings.items() if _REPEAT.search(item[0]))
 
 
+def trial(run: RunLog) -> Hashable:
+    """Runs with the same settings and seed are one trial, however often it was run."""
+    if not repeat(run):
+        return run
+    return frozenset(item for item in run.settings.items() if not _NO_EFFECT.match(item[0]))
+
+
 def may_be_derived(key: str) -> bool:
     """A schedule's lengths and rates of decay default to fractions of the run's length."""
     return key.startswith("schedule.") and key != "schedule.base_lr"

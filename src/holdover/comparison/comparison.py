@@ -174,7 +174,10 @@ def compare(
         read_runs([options.path("compare", p) for p in paths], keys), select, exclude
     )
     for name, number in budgets:
+        wanted = [logged_name(f"--value {each}", each, runs) for each in value]
         runs = cut_at(runs, logged_name(f"--at {name}={number}", name, runs), float(number))
+        if late := [each for each in wanted if not any(each in run.names for run in runs)]:
+            raise UserError(f"--at {name}={number}: no run had logged {late[0]} by then; raise it")
     runs = with_equal_epochs(runs)
     directions = _directions(
         runs, options.texts("--lower", lower), options.texts("--higher", higher)

@@ -36,6 +36,10 @@ def method_notes(blocks: list[ResultBlock], groups: list[Group], baseline: Group
     """How the numbers came about, where that is not the plain way."""
     results = [result for block in blocks for result in block.results]
     notes = [f"Ratios and differences are to {baseline.label}."] if len(groups) > 1 else []
+    if lacking := [b.task for b in blocks if b.task and b.results and not b.baseline]:
+        notes.append(
+            f"It has no value in {_some(list(dict.fromkeys(lacking)))}, so nothing is judged there."
+        )
     if any(r.ratio and r.ratio != 1 and (r.mean or 0) < 0 for r in results):
         notes.append("Between negative means too, a ratio over 1 marks the higher one.")
     if any(block.folds for block in blocks):

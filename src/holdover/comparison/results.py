@@ -1,10 +1,11 @@
 """Pools each group's runs, and judges the group against the baseline."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean
 
-from holdover.comparison.choices import repeat
+from holdover.comparison.choices import trial
 from holdover.comparison.folds import Scores, fold_count, pairs
 from holdover.comparison.groups import Group
 from holdover.comparison.measures import Measure
@@ -78,7 +79,11 @@ def task_block(
         _result(measure, label, members[label], found, iqm, _estimate(found, iqm), task)
         for label, found in scores.items()
     ]
-    base = baseline.label if task in baseline.by_task else next(iter(members), "")
+    # Only groups that never meet the baseline get one of their own, or two rows of a table would
+    # be judged against different groups without showing it.
+    rivals = (group for group in groups if group.label in members)
+    meets = any(group.by_task.keys() & baseline.by_task.keys() for group in rivals)
+    base = baseline.label if meets or task in baseline.by_task else next(iter(members), "")
     if base not in members:
         return ResultBlock(measure, task, results, None)
     contrasts, paired = {}, False
@@ -105,8 +110,12 @@ def overall_block(
     tasks = tuple(task for task in scale.bounds if all(task in g.by_task for g in groups))
     members = {g.label: [run for task in tasks for run in g.by_task[task]] for g in groups}
     scores = {g.label: [_scores(measure, g.by_task[task]) for task in tasks] for g in groups}
+
+    def scaled(by_task: Iterable[Iterable[float]]) -> list[list[float]]:
+        return [[scale(t, v) for v in values] for t, values in zip(tasks, by_task, strict=True)]
+
     strata = {
-        label: [[scale(t, v) for v in found.values()] for t, found in zip(tasks, each, strict=True)]
+        label: scaled(found.values() for found in each)
         for label, each in scores.items()
         if each and all(each)  # Leaving out a task on which all runs failed would flatter a group.
     }
@@ -122,14 +131,16 @@ def overall_block(
         results.append(_result(measure, label, members[label], found, iqm, centre, None))
     if (base := baseline.label) not in members:
         return ResultBlock(measure, None, results, None, tasks=tasks)
-    contrasts = {
-        label: (
-            stratified_difference(ours, strata[base], iqm=iqm, folds=folds),
-            fmean(map(probability_higher, ours, strata[base])),
+    contrasts = {}
+    for label in (label for label in strata if label != base and base in strata):
+        ours, theirs = strata[label], strata[base]
+        matched = list(filter(None, map(pairs, scores[label], scores[base])))
+        if paired := len(matched) == len(tasks):
+            ours, theirs = (scaled(side) for side in zip(*matched, strict=True))
+        contrasts[label] = (
+            stratified_difference(ours, theirs, iqm=iqm, folds=folds, paired=paired),
+            fmean(map(partial(probability_higher, paired=paired), ours, theirs)),
         )
-        for label, ours in strata.items()
-        if label != base and base in strata
-    }
     block = ResultBlock(measure, None, results, base, tasks=tasks, folds=bool(folds))
     return _judged(block, contrasts, members)
 
@@ -159,7 +170,7 @@ def _estimate(scores: Scores, iqm: bool) -> Estimate:
 
 def _distinct(scores: Scores) -> list[float]:
     """A seed that was run twice to the same score is no further evidence."""
-    return list({(repeat(run) or run, score): score for run, score in scores.items()}.values())
+    return list({(trial(run), score): score for run, score in scores.items()}.values())
 
 
 def _result(

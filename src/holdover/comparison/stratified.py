@@ -37,11 +37,12 @@ def stratified_estimate(
 
 
 def stratified_difference(
-    strata: Strata, baseline: Strata, *, iqm: bool, folds: int | None = None
+    strata: Strata, baseline: Strata, *, iqm: bool, folds: int | None = None, paired: bool = False
 ) -> Difference:
     """Welch's test (Yuen's for the IQM), with the variance taken within each task.
 
     A bootstrap would be too narrow on a few seeds, and so give too many false verdicts.
+    If `paired`, both sides hold the same folds of each task, in the same order.
     """
     sides = [[np.asarray(scores, dtype=float) for scores in side] for side in (strata, baseline)]
     ours, theirs = (float(_centre(side, iqm)) for side in sides)
@@ -49,9 +50,11 @@ def stratified_difference(
     sizes = [len(scores) for side in sides for scores in side]
     if min(sizes) < 2:
         return plain
-    variances = [part for side in sides for part in _variances(side, iqm)]
-    variances = [v * fold_correction(n, folds) for v, n in zip(variances, sizes, strict=True)]
-    freedoms = [freedom for side in sides for freedom in _freedoms(side, iqm)]
+    spreads = [_residuals(side, iqm) for side in sides]
+    if paired:
+        spreads = [[a - b for a, b in zip(*spreads, strict=True)]]
+    variances = [variance for side in spreads for variance in _variances(side, iqm, folds)]
+    freedoms = [freedom for side in spreads for freedom in _freedoms(side, iqm)]
     return t_test(plain, sum(variances), welch_freedom(variances, freedoms))
 
 
@@ -77,12 +80,23 @@ def _freedoms(tasks: list[Array], iqm: bool) -> list[float]:
     return [share * (len(scores) - 1) for scores in tasks]
 
 
-def _variances(tasks: list[Array], iqm: bool) -> list[float]:
+def _residuals(tasks: list[Array], iqm: bool) -> list[Array]:
+    """Each task's scores round a common centre. For the IQM, the extremes are moved in."""
+    ends = np.cumsum([len(scores) for scores in tasks])
+    return np.split(trim(np.concatenate(tasks), iqm).residuals, ends[:-1])
+
+
+def _variances(residuals: list[Array], iqm: bool, folds: int | None) -> list[float]:
     """What each task adds to the variance of the centre."""
-    if not iqm:
-        return [trim(scores, iqm).variance / len(tasks) ** 2 for scores in tasks]
-    pooled = trim(np.concatenate(tasks), iqm)
-    parts = np.split(pooled.residuals, np.cumsum([len(scores) for scores in tasks])[:-1])
-    runs = len(pooled.residuals)
-    weight = (runs - 1) / (runs * pooled.kept * (pooled.kept - 1))
-    return [weight * len(part) * float(part.var(ddof=1)) for part in parts]
+    runs = sum(map(len, residuals))
+    kept = runs - 2 * (runs // 4)
+
+    def weight(size: int) -> float:
+        if iqm:
+            return size * (runs - 1) / (runs * kept * (kept - 1))
+        return 1 / (size * len(residuals) ** 2)
+
+    return [
+        weight(len(own)) * fold_correction(len(own), folds) * float(own.var(ddof=1))
+        for own in residuals
+    ]

@@ -11,8 +11,9 @@ import hashlib
 import inspect
 import sys
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
 from functools import partial
 from pathlib import Path
 from types import CodeType, FunctionType, SimpleNamespace
@@ -36,7 +37,7 @@ def name_of(thing: Any) -> str:
         return f"{name_of(thing.func)}({', '.join([*map(name_of, thing.args), *named])})"
     if isinstance(thing, tuple | list):
         return f"[{', '.join(map(name_of, thing))}]"
-    if _is_plain(thing):
+    if _is_plain(thing) or isinstance(thing, Enum | range):
         return repr(thing)
     return getattr(thing, "__qualname__", type(thing).__qualname__)
 
@@ -52,9 +53,13 @@ def captured(thing: Any) -> dict[str, Any]:
 
 def _walk(thing: Any, path: str, parents: tuple[int, ...]) -> _Entries:
     thing = thing.item() if isinstance(thing, np.generic) else thing
+    if isinstance(thing, set | frozenset):
+        thing = sorted(map(name_of, thing))
     if _is_plain(thing):
         yield path, _shortened(thing) if isinstance(thing, str) else thing
-    elif isinstance(thing, tuple | list) and all(map(_is_plain, thing)):
+    elif isinstance(thing, Enum | range) or (
+        isinstance(thing, tuple | list) and all(map(_is_plain, thing))
+    ):
         yield path, _shortened(name_of(thing))
     elif isinstance(thing, np.ndarray | jax.Array):
         yield path, _array_text(thing)
@@ -115,28 +120,59 @@ def _class_parts(kind: type) -> _Entries:
 
 
 def _instance_parts(thing: Any) -> _Entries:
+    methods = _methods(type(thing))
     if dataclasses.is_dataclass(thing):
         names = [field.name for field in dataclasses.fields(thing)]
         values = {name: getattr(thing, name, None) for name in names if name != "parent"}
     else:
-        values = {n: v for n, v in getattr(thing, "__dict__", {}).items() if not n.startswith("_")}
-    later = [method for method in _methods(type(thing)) if not method.__name__.endswith("init__")]
+        # A private attribute counts only if the user's own code sets it, and not a library's.
+        own = _assigned([i for method in methods for i in _instructions(method.__code__)])
+        values = {
+            n: v for n, v in getattr(thing, "__dict__", {}).items() if n[0] != "_" or n in own
+        }
+    later = [method for method in methods if not method.__name__.endswith("init__")]
     yield from _class_parts(type(thing))
     yield from _settings(values, [i for method in later for i in _instructions(method.__code__)])
 
 
 def _settings(values: Mapping[str, Any], instructions: list[dis.Instruction]) -> _Entries:
-    """Leaves out what this code assigns, and every container if it fills any in place."""
-    stores = ("STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR")
-    assigned = {each.argval for each in instructions if each.opname in stores}
-    fills = any(
-        each.opname == "STORE_SUBSCR"
-        or (each.opname in ("LOAD_ATTR", "LOAD_METHOD") and each.argval in _MUTATORS)
-        for each in instructions
-    )
+    """Leaves out what this code assigns, and the containers that it fills in place."""
+    assigned = _assigned(instructions) | _roots(instructions, _sets_attribute)
+    filled = _roots(instructions, _fills)
     for name, value in values.items():
-        if name not in assigned and not (fills and isinstance(value, list | dict | np.ndarray)):
+        is_filled = name in filled and isinstance(value, list | dict | set | np.ndarray)
+        if name not in assigned and not is_filled:
             yield name, value
+
+
+def _assigned(instructions: list[dis.Instruction]) -> set[str]:
+    stores = ("STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR")
+    return {each.argval for each in instructions if each.opname in stores}
+
+
+def _sets_attribute(each: dis.Instruction) -> bool:
+    return each.opname == "STORE_ATTR"
+
+
+def _fills(each: dis.Instruction) -> bool:
+    is_call = each.opname in ("LOAD_ATTR", "LOAD_METHOD") and each.argval in _MUTATORS
+    return is_call or each.opname in ("STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR")
+
+
+def _roots(instructions: list[dis.Instruction], changes: Callable[[Any], bool]) -> set[str]:
+    """The names that lead to a change, as `seen` does in `seen[key] = x` or `self.seen.add(x)`."""
+
+    def start(each: dis.Instruction) -> tuple[int | None, int | None]:
+        return (each.positions.lineno, each.positions.col_offset) if each.positions else (0, 0)
+
+    starts = {start(each) for each in instructions if changes(each)}
+    lines, names = {line for line, _ in starts}, set()
+    for each in instructions:
+        if each.opname.endswith("_LOAD_FAST") and start(each)[0] in lines and changes is _fills:
+            names.add(each.argval[1])  # Python joins two loads, and keeps the first one's place.
+        if each.opname.startswith("LOAD_") and start(each) in starts:
+            names.add(each.argval)
+    return names
 
 
 def _holds_settings(thing: Any) -> bool:
@@ -144,7 +180,9 @@ def _holds_settings(thing: Any) -> bool:
     is_record = dataclasses.is_dataclass(thing) or isinstance(
         thing, SimpleNamespace | argparse.Namespace
     )
-    return is_record or callable(thing)
+    names = {method.__name__ for method in _methods(type(thing))}
+    is_algorithm = names >= {"init", "act", "update"}
+    return is_record or names == {"__init__"} or is_algorithm or callable(thing)
 
 
 def _methods(kind: type) -> list[FunctionType]:

@@ -1,10 +1,33 @@
-"""Compiling code that runs only once."""
+"""Compiling code that runs only once, and keeping the code that runs again."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+
+_caches: list[Any] = []
+_compiled_for: object = None
+
+
+def code_cache(compile: Callable[..., Any]) -> Callable[..., Any]:
+    """Equal arguments share their code. The bound makes a long sweep let go of old code."""
+    _caches.append(cached := lru_cache(maxsize=4)(compile))
+    return cached
+
+
+def forget_code_unless(values: object) -> None:
+    """Empties every `code_cache` if these are not the values that the last call gave.
+
+    A function stays equal to itself when a global that it reads has changed, and its old code
+    would go on using the old value.
+    """
+    global _compiled_for
+    if values != _compiled_for:
+        _compiled_for = values
+        for cached in _caches:
+            cached.cache_clear()
 
 
 def jit_for_one_use(function: Callable[..., Any]) -> Callable[..., Any]:

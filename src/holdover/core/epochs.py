@@ -65,6 +65,8 @@ class EpochEnd:
         fresh = self._confirm(state.model, epoch, scores)
         row = counted | scores | fresh | means | added | self.clock.read()
         self.report.log(row)
+        if plan.is_chosen and is_scored and epoch <= plan.eval_every:
+            _warn_unless_logged(plan.best_by[0].name, row)
         self.clock.start_epoch()
         return state, Position(
             position.iterations,
@@ -96,3 +98,12 @@ class EpochEnd:
             return {}
         with self.clock.measure("eval_time"):
             return {f"fresh_{name}": goal.confirm(model, epoch, name, goal.value)}
+
+
+def _warn_unless_logged(name: str, row: Row) -> None:
+    if name not in row:
+        _log.warning(
+            "best_by: %s was not logged, so the task's own metric chooses the best checkpoint "
+            "and any early stop until it is",
+            name,
+        )

@@ -81,6 +81,7 @@ def check_training_mode(module: nn.Module, still: list[str], key: str, *, is_new
         _log.warning("%s, so they keep their first values", fault)
     elif not is_told:
         unknown = [name for name, p in parameters.items() if isinstance(p.default, bool)]
+        unknown += [name for name in parameters if name in ("mode", "phase")]
         unknown += [name for name in fields_of(module) if name in TRAINING_FLAGS]
         if unknown:
             _log.warning(

@@ -29,6 +29,7 @@ class Plan:
     epochs: int
     best_by: tuple[Metric, ...]  # The later ones break ties.
     eval_every: int
+    is_chosen: bool = False  # whether the user named the first of `best_by`
     checkpoint_every: int
     keep: int | Literal["all"]
     early_stop: int | None = None

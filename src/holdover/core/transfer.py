@@ -48,11 +48,18 @@ def transferred(state: State, transfer: Transfer) -> State:
     old = {name: part for name, part in model.items() if name != "ema"}
     new = jax.tree.map_with_path(lambda path, leaf: transfer.taken.get(_dotted(path), leaf), old)
     pairs = [pair for pair in _subtrees(old, new) if any(map(np.any, jax.tree.leaves(pair[0])))]
+    # Layers share constants such as a scale of 1, so only an array that varies is known by itself.
+    arrays = zip(*map(jax.tree.leaves, (old, new)), strict=True)
+    lone = [
+        (before, after)
+        for before, after in arrays
+        if np.size(before) and np.any(before != np.ravel(before)[0])
+    ]
 
     def updated(tree: Any) -> Any:
         # An optimiser's moments have the same names and shapes as a copy, but are all zero.
         if not isinstance(tree, Mapping):
-            return tree
+            return next((after for before, after in lone if np.array_equal(tree, before)), tree)
         copied = (after for before, after in pairs if _is_copy(tree, before))
         return next(copied, None) or {name: updated(part) for name, part in tree.items()}
 

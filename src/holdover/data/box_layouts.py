@@ -7,7 +7,7 @@ below labels/ as the photo has below images/, and name the sets in a data.yaml.
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _YAML = (".yaml", ".yml")
 _LABEL_FOLDERS = ("labels", "Labels", "LABELS")
 _NAME_FILES = ("classes.txt", "classes.names", "obj.names")
+_SET_LISTS = ("valid.txt", "val.txt", "test.txt")
 _NOT_PHOTOS = (*LABEL_FILES, *_YAML, ".cache", ".npy")  # Ultralytics leaves the last two.
 
 
@@ -46,6 +47,13 @@ class Layout(NamedTuple):
         return next(filter(Path.is_file, spellings), places[0])
 
 
+def names_among(photos: Iterable[Path]) -> Path | None:
+    """A file of class names in a folder of photos, where labelImg and Roboflow leave one."""
+    folders = dict.fromkeys(photo.parent for photo in photos)
+    files = (folder / name for folder in folders for name in (*_NAME_FILES, "_darknet.labels"))
+    return next(filter(Path.is_file, files), None)
+
+
 def layout_of(path: Path) -> Layout:
     """`path` is a data set's folder, or its data.yaml."""
     if path.suffix.lower() in _YAML and path.is_file():
@@ -61,7 +69,13 @@ def layout_of(path: Path) -> Layout:
         names = described
     if not image_folders:
         photos = images_under(path, beside=_NOT_PHOTOS)
-        return Layout(photos, splits_of(path, photos), names, is_darknet=True)
+        splits = splits_of(path, photos)
+        if not splits and (lists := [name for name in _SET_LISTS if (root / name).is_file()]):
+            log.warning(
+                f"{root / lists[0]} is not read, so the split is drawn anew; to keep it, give "
+                "data.path a data.yaml with `train: train.txt`, `val: valid.txt` and `names`"
+            )
+        return Layout(photos, splits, names, is_darknet=True)
     photos = {_name(f, root): f for folder in image_folders for f in _photos_in(folder)}
     # Without its images/ part, each name begins with its set: train/images/1.jpg, images/val/2.jpg.
     short = {name: re.sub(r"(?i)(^|(?<=/))images/", "", name, count=1) for name in photos}
@@ -178,7 +192,8 @@ def _file_of_names(folder: Path) -> Path | None:
 
 def _names_nearby(root: Path) -> Path | None:
     """labelImg writes them among the labels, and one set's folder has them in a folder above."""
-    if inside := _file_of_names(root / "labels"):
+    among = (root / "labels", root / "labels" / "train", root / "train" / "labels")
+    if inside := next(filter(None, map(_file_of_names, among)), None):
         return inside
     for folder in root, root.parent:
         if folder.name.lower() not in (*SPLIT_OF, "images"):

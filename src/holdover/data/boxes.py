@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from holdover.data.box_layouts import Layout, layout_of
+from holdover.data.box_layouts import Layout, layout_of, names_among
 from holdover.data.dataset import ImageData, Split
 from holdover.data.faults import refuse
 from holdover.data.files import PathLike, existing, some, stamp_of, with_extension
@@ -40,6 +40,8 @@ def labelled_photos(
     names = names or layout.names
     files = _labelled(_photos(root, layout, extension), layout)
     classes = read_names(names, "data.names") if names else ()
+    if not names and (nearby := names_among(files.values())):
+        log.warning(f"the classes have only numbers; for their names, add data.names={nearby}")
     boxes, faults = {}, []
     for name, file in files.items():
         try:
@@ -181,8 +183,7 @@ def _checked(row: Sequence[float], classes: int) -> Sequence[float]:
         raise UserError(_FIVE_NUMBERS)
     if not (row[0].is_integer() and 0 <= row[0] < classes):
         raise UserError(f"the class must be a whole number from 0 to {classes - 1}")
-    if not all(0 <= value <= 1.001 for value in row[1:]):
-        raise UserError(
-            "x y w h must be fractions of the image's size, from 0 to 1, and not pixels"
-        )
+    if outside := [value for value in row[1:] if not 0 <= value <= 1.001]:
+        cause = "and not pixels" if max(outside) >= 2 else f"not {outside[0]:g}"
+        raise UserError(f"x y w h must be fractions of the image's size, from 0 to 1, {cause}")
     return row

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,10 @@ def legend_of(surveys: Sequence[MaskSurvey], declared: Declared, ignore: Sequenc
     ignored, classes = codes_of(ignore), {name: codes_of(own) for name, own in listed.items()}
     known = [code for codes in (ignored, *classes.values()) for code in codes]
     if twice := [value_of(code) for code in set(known) if known.count(code) > 1]:
-        raise UserError(f"data.classes and data.ignore give {some(twice)} more than one meaning")
+        raise UserError(
+            f"data.classes and data.ignore give {some(twice)} more than one meaning; "
+            "in eval, data.classes is the run's own unless you set it"
+        )
     indices = bool(palette) or are_indices(census)
     found = sorted(find_classes(census, known, indices=indices), key=_brightness)
     if listed and found:
@@ -103,6 +107,9 @@ def legend_of(surveys: Sequence[MaskSurvey], declared: Declared, ignore: Sequenc
     _check_count(classes, census)
     if not listed:
         _warn_of_likely_ignore_value(found, indices=indices)
+        _warn_of_twins([] if indices else found)
+        if declared:
+            _tell_colours(classes, census, palette)
     numbers = {code: n for n, codes in enumerate(classes.values()) for code in codes}
     values = {name: list(map(value_of, codes)) for name, codes in classes.items()}
     return Legend(values, numbers | dict.fromkeys(ignored, IGNORED), bool(palette), indices, merges)
@@ -165,6 +172,34 @@ def _check_count(classes: Mapping[str, list[int]], census: Census) -> None:
             f"({some(common)}) {some(classes) + ' is the only one' if classes else 'none is one'}; "
             "name them as data.classes={background:0,cell:255}, and save indices as PNG, not JPEG"
         )
+
+
+def _tell_colours(
+    classes: Mapping[str, list[int]], census: Census, palette: dict[int, int]
+) -> None:
+    """Colours have no order that a user could know, so it says which name went to which."""
+    shown = {name: palette.get(code, code) for name, (code,) in classes.items()}
+    if any(map(is_colour, shown.values())):
+        shares = (census.pixels[code] / census.pixels.total() for (code,) in classes.values())
+        pairs = zip(shown.items(), shares, strict=True)
+        listed = (f"{name} is {value_of(code)} ({share:.0%})" for (name, code), share in pairs)
+        log.warning(
+            f"data.classes: {some(listed, 10)}; if that is wrong, give each name its colour, "
+            "as {background:white,cell:'#ff0000'}"
+        )
+
+
+def _warn_of_twins(found: list[int]) -> None:
+    for one, other in pairwise(found):
+        if (
+            TRANSPARENT not in (one, other)
+            and abs(np.diff(channels_of([one, other]), axis=0)).max() <= 2
+        ):
+            a, b = value_of(one), value_of(other)
+            log.warning(
+                f"the mask values {a} and {b} are nearly equal, and count as two classes; "
+                f"to merge them, give one name both in data.classes, as cell:[{a},{b}]"
+            )
 
 
 def _warn_of_likely_ignore_value(found: list[int], *, indices: bool) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from holdover.data.faults import refuse
 from holdover.data.files import EXTENSIONS, images_under, some, unpadded, with_extension
-from holdover.data.folders import splits_of
+from holdover.data.folders import SPLIT_OF, splits_of
 from holdover.data.images import open_image
 from holdover.data.source import TEST
 from holdover.errors import UserError
@@ -61,8 +61,13 @@ def find_pairs(
 
 
 def splits_of_photos(root: Path, names: Collection[str]) -> dict[str, int]:
-    """As `splits_of`, but images/train/ and train_images/ count as train/ too."""
-    plain = {name: "/".join([*_folders(name), name.rpartition("/")[2]]) for name in names}
+    """As `splits_of`, but train_images/, and train/ in a folder of all photos, count too."""
+    folders = {name: list(_folders(name)) for name in names}
+    shared = os.path.commonprefix(list(folders.values()))  # noqa: RUF071 (these are lists)
+    above = len(list(takewhile(lambda folder: folder.lower() not in SPLIT_OF, shared)))
+    plain = {
+        name: "/".join([*own[above:], name.rpartition("/")[2]]) for name, own in folders.items()
+    }
     splits = splits_of(root, set(plain.values()))
     return {name: splits[plain[name]] for name in names if splits}
 

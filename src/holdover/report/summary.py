@@ -80,6 +80,8 @@ def _scores(info: Mapping[str, Any], rows: Sequence[Row]) -> Iterator[str]:
         if scored := [row for row in rows if name in row]:
             metric, last = Metric(name, directions(info).get(name, True)), scored[-1]
             finite = [row for row in reversed(scored) if math.isfinite(row[name])]
+            # Only an epoch that was evaluated can become the best checkpoint.
+            finite = [row for row in finite if row.get("eval_time", 1)]
             best = max(finite, key=lambda row: metric.signed(row[name]), default=last)
             note = f" (best {best[name]:.4g}, in epoch {best['epoch']})"
             # The best test score is not shown, because nothing may be selected by the test set.

@@ -1,7 +1,7 @@
 """The compiled parts of a cycle: storing steps, and learning from replay."""
 
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
-from holdover.core.compiling import jit_for_one_use
+from holdover.core.compiling import code_cache, jit_for_one_use
 from holdover.core.randomness import key_for
 from holdover.core.task import State
 from holdover.rl.algorithm import Batch
@@ -159,4 +159,4 @@ class Compiled:
         return snapshots_of(self._driver, self.shapes.model)
 
 
-_cached = lru_cache(maxsize=4)(Compiled)  # The bound makes a long sweep let go of old code.
+_cached = code_cache(Compiled)

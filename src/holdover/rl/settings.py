@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -48,7 +48,8 @@ def _number(kind: type, *, finite: bool = True, **bounds: float) -> Rule:
 
 def _list_of(rule: Rule) -> Rule:
     def check(key: str, values: Any) -> tuple[Any, ...]:
-        if isinstance(values, str) or not isinstance(values, Sequence | np.ndarray):
+        values = values.tolist() if hasattr(values, "tolist") else values
+        if isinstance(values, str | dict) or not isinstance(values, Iterable):
             _refuse(key, "a valid list", values)
         return tuple(rule(f"{key}.{index}", value) for index, value in enumerate(values))
 

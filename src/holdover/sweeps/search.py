@@ -151,7 +151,7 @@ def conclusion(sweep: SweepFolder, plan: SweepPlan) -> str | None:
     label = next(job.label for job in plan.jobs if job.folder == best.folder)
     lines = [
         f"Of {len(trials)} trials ({counts}) the best is job {best.folder}: {label}",
-        f"Its {metric.name} was {best.score:.4g}, which flatters it, as the best of many.",
+        f"Its {metric.name} was {best.score:.4g}, which may flatter it, as the best of many.",
     ]
     tried = {trial.folder for trial in trials}
     fresh = [job for job in plan.jobs if job.folder not in tried]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
+from holdover.core.compiling import code_cache
 from holdover.core.randomness import key_for
 from holdover.core.task import State, Variables
 from holdover.errors import UserError
@@ -79,12 +79,12 @@ class GradientStep:
         return params if self.trainable is None else {name: params[name] for name in self.trainable}
 
 
-@lru_cache(maxsize=4)
+@code_cache
 def compiled_start(step: GradientStep) -> Any:
     return jax.jit(step.start)
 
 
-@lru_cache(maxsize=4)  # The cache is bounded, so that a long sweep lets go of old code.
+@code_cache
 def compiled_step(step: GradientStep) -> Any:
     """One call a step: on the CPU, a convolution inside `lax.scan` runs many times slower."""
     return jax.jit(step.step, donate_argnums=0, out_shardings=step.placement.state)

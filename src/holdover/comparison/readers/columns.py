@@ -91,15 +91,16 @@ def translate(rows: list[Row]) -> dict[str, str]:
     return caveats
 
 
-def average_episodes(rows: list[Row], column: str, name: str) -> dict[str, str]:
+def average_episodes(
+    rows: list[Row], column: str, name: str, fewest: int = _EPISODES
+) -> dict[str, str]:
     """Adds `name` as the moving mean of a column of single episodes, and returns the caveat.
 
-    Only full windows count, or one lucky first episode would reach any threshold.
+    A mean needs `fewest` episodes, or one lucky first episode would reach any threshold.
     """
     column = next((each for each in set().union(*rows) if fold(each) == fold(column)), "")
     logged = [row for row in rows if np.isfinite(row.get(column, np.nan))]
     values = [row[column] for row in logged]
-    window = min(_EPISODES, len(values))
-    for end in range(max(window, 1), len(values) + 1):
-        logged[end - 1][name] = fmean(values[end - window : end])
+    for end in range(max(min(fewest, len(values)), 1), len(values) + 1):
+        logged[end - 1][name] = fmean(values[max(end - _EPISODES, 0) : end])
     return {name: f"is the mean of the latest {_EPISODES} training episodes"} if values else {}

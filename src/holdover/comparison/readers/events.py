@@ -18,6 +18,7 @@ from holdover.runs.folder import Row
 _log = logging.getLogger(__name__)
 
 _EPISODE_RETURN = "charts/episodic_return"
+_FEWEST_EPISODES = 10  # A MuJoCo run would have no curve in its first 100,000 steps with 100.
 _RL_TAG = re.compile(r"charts/|rollout/|time/fps|eval/mean_reward|.*(return|reward)", re.IGNORECASE)
 _CLEANRL_FOLDER = re.compile(r"(?P<env_id>.+?)__(?P<exp_name>.+)__(?P<seed>\d+)__\d+")
 _PARAMETER = re.compile(r"^\|(\w+)\|(.*)\|$", re.MULTILINE)  # a row of CleanRL's Markdown table
@@ -64,7 +65,7 @@ def read_events(paths: list[Path]) -> RunLog:
     counters.count_epochs_from_one(rows)
     remarks = counters.join_parts(rows, list(dict.fromkeys([axis, "epoch"])))
     if not any("return" in row for row in rows):
-        caveats |= columns.average_episodes(rows, _EPISODE_RETURN, "return")
+        caveats |= columns.average_episodes(rows, _EPISODE_RETURN, "return", _FEWEST_EPISODES)
     caveats |= counters.add_epochs_and_times(rows)
     settings = foreign_settings(config, folder)
     return RunLog(

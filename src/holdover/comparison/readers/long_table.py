@@ -3,7 +3,8 @@
 import logging
 import math
 import re
-from collections.abc import Collection, Hashable
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from holdover.runs.folder import Row
 _log = logging.getLogger(__name__)
 
 _REPEATS = {"seed": "seed", "fold": "data.fold"}  # these columns, under Holdover's keys
+_TOTALS = ("total", "totals", "grandtotal", "sum", "mean", "average")
 _ROW_NUMBERS = re.compile(r"unnamed\d+|index|")  # the headings of pandas' index
 
 
@@ -42,13 +44,14 @@ def read_long_table(path: Path, keys: Collection[str] = ()) -> list[RunLog]:
         for row, settings, values in zip(
             table.rows, _settings(table, setting_columns), numbers, strict=True
         )
-        if values
+        if values or (table.is_whole(row) and not is_missing(settings.get("seed", "")))
     ]
     if unseeded := [line for line, settings, _ in lines if is_missing(settings.get("seed", ""))]:
         raise UserError(
             f"{path}, line {unseeded[0]}: the row has no seed; fill it in, or delete the row "
             "if it is a total"
         )
+    _check_labels(path, [(line, settings) for line, settings, _ in lines])
     all_rows = [values for *_, values in lines]
     caveats = columns.translate(all_rows)
     axis = next((axis for axis in STEP_AXES if any(axis in row for row in all_rows)), None)
@@ -60,6 +63,7 @@ def read_long_table(path: Path, keys: Collection[str] = ()) -> list[RunLog]:
         named = foreign_settings({}, place_of(path)) | settings
         # The words stand for a file name, and a task such as ALE/Pong-v5 is no folder.
         logs.append(RunLog(path / words.replace("/", "_"), rows, named, caveats=caveats))
+    _mark_missing_scores(logs, axis)
     remarks = tuple(
         f"{name} is read as a value, though it never changes within a run; "
         "if it is a setting, name it and the other settings with --by"
@@ -67,6 +71,42 @@ def read_long_table(path: Path, keys: Collection[str] = ()) -> list[RunLog]:
         if _may_be_a_setting(name, logs)
     )
     return [replace(run, remarks=remarks) for run in logs]
+
+
+def _check_labels(path: Path, lines: list[tuple[int, Settings]]) -> None:
+    """Refuses a row of totals, and the lone text that merged cells or a comment leave in a column.
+
+    Either would count as a run of its own.
+    """
+    last_line, last = lines[-1] if lines else (0, {})
+    for key, text in last.items():
+        if fold(text) in _TOTALS and sum(own.get(key) == text for _, own in lines) == 1:
+            raise UserError(f"{path}, line {last_line}: `{text}` is no run; delete that row")
+    keys = dict.fromkeys(key for _, own in lines for key in own if key not in _REPEATS.values())
+    for key in keys:
+        for same in _alike_in(lines, [other for other in keys if other != key]):
+            counts = Counter(own.get(key) for _, own in same)
+            lone = [line for line, own in same if key in own and counts[own[key]] == 1]
+            if lone and counts[None] > 1:
+                raise UserError(
+                    f"{path}, line {lone[0]}: {key} is filled in here, and empty in the rows "
+                    "that go with it; fill it in on every row, or delete it if it is a comment"
+                )
+
+
+def _alike_in(
+    lines: list[tuple[int, Settings]], keys: list[str]
+) -> Iterable[list[tuple[int, Settings]]]:
+    return buckets(lines, lambda line: tuple(map(line[1].get, keys)))
+
+
+def _mark_missing_scores(runs: list[RunLog], axis: str | None) -> None:
+    """pandas saves NaN as an empty cell, so a gap where a run ends and others score is a NaN."""
+    logged: dict[float | None, set[str]] = {}
+    for row in (row for run in runs for row in run.rows):
+        logged.setdefault(row.get(axis or "epoch"), set()).update(row)
+    for last in (run.rows[-1] for run in runs):
+        last |= dict.fromkeys(logged[last.get(axis or "epoch")] - last.keys(), math.nan)
 
 
 def _may_be_a_setting(name: str, runs: list[RunLog]) -> bool:

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 
 _CONFIGS = ("config.json", "params.json", "hparams.yaml", "args.yaml")
 _ANY_LOG = ("progress", "metrics", "results", "history", "training", "log")  # These name no run.
-_STAMP = re.compile(r"^\d{4}-\d\d-\d\d([_-]\d\d-\d\d-\d\d)?[_-](?=.)")
+_STAMP = re.compile(r"^\d{4}-\d\d-\d\d([_-]\d\d-\d\d-\d\d)?[_-](?=.)|[_-]?\d{8}[_-]\d{6}$")
 _SEED = re.compile(
     r"(^|[-_.])(s|seed[-_=]?|run[-_]?|version_)?(?<!\d\.)(?<!\de-)\d+$|(?<=^train)\d+$",
     re.IGNORECASE,

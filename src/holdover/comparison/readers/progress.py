@@ -23,6 +23,11 @@ def read_progress(path: Path) -> RunLog:
     counters.drop_torn_end(path, rows)
     counters.count_epochs_from_one(rows)
     remarks = counters.join_parts(rows)
+    is_tested = any("return" in row for row in rows) and "return" not in caveats
+    if not is_tested and path.with_name("evaluations.npz").is_file():
+        remarks += (
+            "the test episodes in evaluations.npz were passed over; name that file for them",
+        )
     caveats |= counters.add_epochs_and_times(rows)
     rows = [row for row in rows if row]
     config = config_in(path.parent)

@@ -104,7 +104,7 @@ def play(
     )
 
 
-def probe(env: gym.Env, spaces: Spaces) -> Episode:
+def probe(env: gym.Env, spaces: Spaces, limit: int = PROBE_STEPS) -> Episode:
     """The same short episode of random actions every time: a test of `env`, and its signature."""
     rng = np.random.default_rng(0)
 
@@ -113,7 +113,7 @@ def probe(env: gym.Env, spaces: Spaces) -> Episode:
         return command, command.reshape(spaces.action_shape)
 
     try:
-        return play(env, spaces, at_random, seed=0, limit=PROBE_STEPS, keep_infos=True)
+        return play(env, spaces, at_random, seed=0, limit=limit, keep_infos=True)
     except RunError as error:
         raise UserError(f"env.id: {error}") from error
 

@@ -11,6 +11,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from holdover.rl.envs.environments import PROBE_STEPS, Episode, probe
 from holdover.rl.envs.spaces import Spaces
 
+_STEPS = 1000  # This is a whole episode of the usual MuJoCo tasks.
 _RESETS = 8  # A start that is drawn from a few choices can repeat once by chance.
 _ADVICE = {
     gym.wrappers.NormalizeObservation: "its statistics are not saved with the run, whereas "
@@ -23,7 +24,9 @@ _log = logging.getLogger(__name__)
 
 def warn_unless_repeatable(env: gym.Env, spaces: Spaces, first: Episode | None = None) -> None:
     """Plays the probe episode twice, or once more after `first`, and names what differs."""
-    first, again = first or probe(env, spaces), probe(env, spaces)
+    if first is None or len(first.rewards) >= PROBE_STEPS:  # Chance may come in only at the end.
+        first = probe(env, spaces, _STEPS)
+    again = probe(env, spaces, _STEPS)
     starts = [spaces.flatten(env.reset(seed=0)[0]) for _ in range(_RESETS)]
     is_same = {
         "observations": np.array_equal(first.observations, again.observations)
@@ -61,7 +64,7 @@ def _trajectory(env: gym.Env) -> list[object]:
     """Observations and rewards as this layer gives them, since its spaces may be of any kind."""
     env.action_space.seed(0)
     seen = [copy.deepcopy(env.reset(seed=0)[0])]
-    for _ in range(PROBE_STEPS):
+    for _ in range(_STEPS):
         observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
         seen += copy.deepcopy([observation, reward])
         if terminated or truncated:

@@ -1,6 +1,8 @@
 """The images that inpainting and image-to-image start from, read as training would read them."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +22,7 @@ class Originals:
     peak: int
     masks: np.ndarray | None  # [images or 1, height, width, 1], and true where it is drawn anew
     strength: float | None
+    names: list[str]  # those of the images' files, or none if they came as arrays
 
     @classmethod
     def read(
@@ -33,13 +36,17 @@ class Originals:
                     f"{key}: it needs an image to change; give init_image (--init-image)"
                 )
             return None
-        if not len(pixels := convert_arrays(expanded(images), like)):
+        images, masks = expanded(images), expanded(masks)
+        names = _stems(images)
+        if names and len(_stems(masks)) > 1:
+            masks = [_mask_for(name, masks) for name in names]
+        if not len(pixels := convert_arrays(images, like)):
             raise UserError("init_image: give one image or more")
         if masks is not None and len(masks := _read_masks(masks, like)) not in (1, len(pixels)):
             raise UserError(
                 f"mask: give one, or one for each of the {len(pixels)} images, not {len(masks)}"
             )
-        return cls(pixels, like.peak, masks, strength)
+        return cls(pixels, like.peak, masks, strength, names)
 
     def edit(self, samples: np.ndarray) -> Edit:
         """For the samples with these numbers, with pixels from -1 to 1."""
@@ -48,13 +55,29 @@ class Originals:
         return Edit(2 * pixels / self.peak - 1, mask, self.strength)
 
 
+def _stems(images: Any) -> list[str]:
+    is_files = isinstance(images, list) and all(isinstance(x, str | os.PathLike) for x in images)
+    return [Path(image).stem for image in images] if is_files else []
+
+
+def _mask_for(name: str, masks: list[Path]) -> Path:
+    wanted = [name.casefold() + ending for ending in ("", "_mask", "-mask")]
+    if len(found := [mask for mask in masks if Path(mask).stem.casefold() in wanted]) != 1:
+        raise UserError(f"mask: give exactly one that is called {name} or {name}_mask")
+    return found[0]
+
+
 def _read_masks(masks: Any, like: Preprocessing) -> np.ndarray:
     """Each mask is cut at half of its own brightest value, so that 1 serves as well as 255."""
-    marked = [own.max(-1, keepdims=True) > own.max() / 2 for own in as_pictures(expanded(masks))]
+    marked = [own.max(-1, keepdims=True) > own.max() / 2 for own in as_pictures(masks)]
     resized = convert_arrays(marked, Preprocessing(like.height, like.width, 1)) > 255 / 2
     if not resized.any():
         raise UserError(
             f"mask: it marks nothing at the run's {like.width} x {like.height} pixels; "
             "paint white what is to be drawn anew"
+        )
+    if resized.all():
+        raise UserError(
+            "mask: it marks everything; paint black what is to stay (transparent counts as white)"
         )
     return resized

@@ -12,7 +12,7 @@ _LONGEST_CLASS = 40  # characters
 
 
 def sample_paths(folder: Path, classes: Sequence[str | None]) -> list[Path]:
-    """A path for each sample, whose class may be None.
+    """A path for each sample, which ends in its class or its source's name unless that is None.
 
     A tool that scores a folder takes every image in it, so the folder may hold only samples that
     will be written again.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from holdover.core.compiling import code_cache
 from holdover.core.randomness import key_for
 from holdover.core.task import Results, Variables
 from holdover.data import Split
@@ -83,7 +84,7 @@ def validation_scores(
     return results
 
 
-@lru_cache(maxsize=4)  # As a static argument, every model of a sweep would keep its code.
+@code_cache  # As a static argument, every model of a sweep would keep its code.
 def _compiled(function: Callable[..., Array], model: Denoising) -> Any:
     return jax.jit(partial(function, model))
 

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ _JUDGED = 1000
 _GRID_PIXELS = 2**28
 _MOST_SAMPLES = 10**6
 _MOST_VALUES = 2**31  # of all the samples that are held as floats, which is 8 GiB
+_log = logging.getLogger(__name__)
 _HOW = ("sampler", "steps", "spacing", "eta", "guidance")
 _OTHER_ARGUMENTS = ("label", "init_image", "mask", "strength")
 _log = logging.getLogger(__name__)
@@ -113,6 +114,8 @@ class DiffusionRun(ImageRun):
     ) -> list[Path]:
         """Writes the same images one to a file, as NUMBER.png or NUMBER_CLASS.png, and lists them.
 
+        An image that was made from a file has that file's name in place of the class.
+
         Args:
             count: How many, up to a million.
             folder: Where they go. It must hold no other images, so that sets never mix.
@@ -123,7 +126,10 @@ class DiffusionRun(ImageRun):
         self._check_count(count, "count", is_held=False)
         request = self._request(count, seed, label, **how)
         names = [*self.classes[: self.model.num_classes], None]
-        paths = sample_paths(Path(folder).expanduser(), [names[k] for k in request.labels])
+        endings = [names[k] for k in request.labels]
+        if request.originals and request.originals.names:
+            endings = list(islice(cycle(request.originals.names), count))
+        paths = sample_paths(Path(folder).expanduser(), endings)
         for path, image in zip(paths, chain.from_iterable(self._batches(request)), strict=True):
             save_picture(np.round(255 * image).astype(np.uint8), path)
         return paths
@@ -158,6 +164,8 @@ class DiffusionRun(ImageRun):
         entries = {"seed": _plain(seed), "sample": self._saved["sample"] | changes}
         config = self._settled(DiffuseConfig, self._saved | entries, keeps_eta="eta" in changes)
         originals = Originals.read(init_image, mask, _plain(strength), self._preprocessing)
+        if originals and count < len(originals.pixels):
+            _log.warning("count: only the first %s of the images to change are used", count)
         labels = labels_in_turn(count, self.model.num_classes)
         if label is not None:
             labels[:] = self._index_of(label)

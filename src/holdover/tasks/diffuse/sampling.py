@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from holdover.core.compiling import code_cache
 from holdover.core.randomness import key_for
 from holdover.core.task import Variables
 from holdover.diffusion import ddim, ddpm, dpm_solver
@@ -77,7 +78,7 @@ def _keys(seed: Array, indices: Array) -> Array:
     return jax.vmap(partial(key_for, seed, "sample"))(indices)
 
 
-@lru_cache(maxsize=4)  # As a static argument, every model of a sweep would keep its code.
+@code_cache  # As a static argument, every model of a sweep would keep its code.
 def _compiled_denoiser(model: Denoising) -> Any:
     return jax.jit(partial(_denoise, model))
 

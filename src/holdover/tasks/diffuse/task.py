@@ -1,7 +1,7 @@
 """From a diffusion model's config to its Task."""
 
 import logging
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from holdover.config.objects import Objects
-from holdover.core.compiling import jit_for_one_use
+from holdover.core.compiling import code_cache, jit_for_one_use
 from holdover.core.task import Results, Variables
 from holdover.data.numbers import read_numbers
 from holdover.diffusion import NoiseSchedule
@@ -119,7 +119,7 @@ def _resolved(section: Noise, steps: int) -> Noise:
     return section.model_copy(update={"steps": steps})
 
 
-@lru_cache(maxsize=4)
+@code_cache
 def _compiled_init(model: Denoising, shape: tuple[int, ...]) -> Any:
     blank = np.zeros((1, *shape), np.float32), np.zeros(1, np.int32)
     return jit_for_one_use(lambda seed: model.init(key_for(seed, "init"), *map(jnp.asarray, blank)))

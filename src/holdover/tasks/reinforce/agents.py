@@ -52,7 +52,9 @@ def run_settings(section: Section, algorithm: Any) -> dict[str, Any]:
 
 def record_agent(agent: Any, section: dict[str, Any]) -> dict[str, Any]:
     """A built-in agent is recorded under the config's own keys, so `compare` shows what differs."""
-    lists_fields = section.get("given") == "Agent" and isinstance(agent, rl.Agent)
+    lists_fields = isinstance(agent, rl.Agent) and (
+        section.get("given") == "Agent" or _only_adds_to_agent(type(agent))
+    )
     if type(_checked(agent)) is not rl.Agent and not lists_fields:
         return recorder(*(key for key in RUN_KEYS if not hasattr(agent, key)))(agent, section)
     usual, keys = getattr(rl, agent.name)(), keys_of(agent.name)
@@ -69,6 +71,13 @@ def record_agent(agent: Any, section: dict[str, Any]) -> dict[str, Any]:
     values |= {key: with_captured({"given": name_of(part)}, part) for key, part in code.items()}
     values |= {key: None for key in (*NULL_MEANS_DEFAULT, *LOSSES) if key not in changed}
     return {"name": agent.name} | {key: values[key] for key in keys}
+
+
+def _only_adds_to_agent(kind: type) -> bool:
+    """Whether this subclass acts as `Agent` does, so that its runs can act without it."""
+    acting = ("model", "init", "act", "other_params")
+    is_same = all(getattr(kind, name) is getattr(rl.Agent, name) for name in acting)
+    return is_same and kind is not rl.Agent
 
 
 def _checked(agent: Any) -> Any:

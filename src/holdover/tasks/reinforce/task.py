@@ -73,6 +73,8 @@ class Reinforce(Task):
                 state, totals, counters = learning.result()
             state = self.collector.store(state, episodes)
         trainer = state.trainer
+        if self.cycle.prioritized and not np.isfinite(trainer.largest_priority):
+            raise RunError("training diverged: a TD error is not finite, and so gives no priority")
         counters = {"step": trainer.learning.step, "env_steps": trainer.env_steps, **counters}
         return state, IterationLog(counters, totals)
 

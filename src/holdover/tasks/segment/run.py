@@ -98,6 +98,11 @@ class SegmenterRun(OutcomesRun):
             own |= given
         elif config.eval.split != "all":
             return config
+        elif given != self._saved["data"].get("classes"):
+            raise UserError(
+                f"data.classes: give the run's classes ({', '.join(own)}) their values in these "
+                f"masks, as {{{self.classes[-1]}:255}}"
+            )
         # Other masks are read with the run's values, so that one which lacks a class still fits.
         return config.model_copy(update={"data": config.data.model_copy(update={"classes": own})})
 

@@ -1,7 +1,7 @@
 """The network of an image task: images in, and a vector for each image or each pixel out."""
 
 from collections.abc import Mapping
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import flax.linen as nn
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from holdover.config.objects import Objects
-from holdover.core.compiling import jit_for_one_use
+from holdover.core.compiling import code_cache, jit_for_one_use
 from holdover.core.task import Results, Variables
 from holdover.data import ImageData, Preprocessing
 from holdover.errors import UserError, blame
@@ -143,6 +143,6 @@ def _resolve_resnet(section: Resnet, images: Preprocessing, weights: Pretrained 
     return section.model_copy(update={key: getattr(like, key) for key in unset})
 
 
-@lru_cache(maxsize=4)
+@code_cache
 def _compiled_init(model: Normalized, shape: tuple[int, ...]) -> Any:
     return jit_for_one_use(lambda seed: model.init(key_for(seed, "init"), jnp.zeros((1, *shape))))

@@ -1,7 +1,6 @@
 """Running a network forward: in a training step, and over any number of stored images."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import flax.linen as nn
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from holdover.core.compiling import code_cache
 from holdover.core.task import Variables
 from holdover.data import Split
 from holdover.models.normalized import Normalized
@@ -39,7 +39,7 @@ def outputs_of(
     )
 
 
-@lru_cache(maxsize=8)
+@code_cache
 def compiled_forward(model: Normalized, method: str, peak: int) -> Any:
     """A method of the model, on stored pixel values."""
 
