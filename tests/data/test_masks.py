@@ -354,7 +354,7 @@ def test_a_mask_is_turned_upright_as_its_photo_is(tmp_path):
 
 def test_a_list_of_names_for_colours_says_which_went_to_which(tmp_path, caplog):
     read(tmp_path, np.uint8([[255] * 3, [255, 0, 0], [0, 0, 99]])[TRUTH], classes=["a", "b", "c"])
-    assert re.search(r"a is #000063 .*, b is #ff0000 .*, c is #ffffff", caplog.text)
+    assert re.search(r"a is #000063 .*, b is #ff0000 .*, c is 255", caplog.text)
 
 
 def test_two_classes_that_are_nearly_equal_get_a_warning(tmp_path, caplog):

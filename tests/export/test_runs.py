@@ -79,12 +79,13 @@ def assert_same_best_box(run):
     for boxes, scores, found in zip(
         *outputs.values(), run.predict(PHOTOS, threshold=0), strict=True
     ):
-        row, label = np.unravel_index(scores.argmax(), scores.shape)
-        centre, size = boxes[row, :2], abs(boxes[row, 2:])
-        corners = np.r_[centre - size / 2, centre + size / 2].clip(0, 1) * 8
-        assert found[0].label == metadata["classes"][label]
+        centres, sizes = boxes[:, :2], abs(boxes[:, 2:])
+        corners = np.hstack([centres - sizes / 2, centres + sizes / 2]).clip(0, 1) * 8
+        # `predict` rounds to a tenth of a pixel, and several boxes may tie for the best score.
+        same = abs(corners - found[0].xyxy).max(1) < 0.051
+        own = scores[same, metadata["classes"].index(found[0].label)]
+        assert own.max() == pytest.approx(scores.max(), abs=1e-5)
         assert found[0].score == pytest.approx(min(scores.max(), 1), abs=1e-5)
-        assert_allclose(found[0].xyxy, corners, atol=0.051)  # `predict` rounds to a tenth.
 
 
 @pytest.mark.parametrize("path", [STORED / "detect", LATER / "yolo"], ids=["detect", "yolo"])

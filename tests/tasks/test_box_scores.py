@@ -7,7 +7,6 @@ from pycocotools.cocoeval import COCOeval
 
 from holdover.report.average_precision import coco_means, match, precision_curves
 from holdover.report.boxes import Box, drawn, report
-from holdover.tasks.detect.outcomes import renumbered
 
 SIDE = 10_000  # `report` rounds to a tenth of a pixel, which then changes no match.
 
@@ -78,9 +77,3 @@ def test_no_label_covers_another_or_lies_under_an_outline():
 
     crowd = [(50, 50, 200, 150), (52, 45, 190, 140), (55, 52, 204, 149), (-5, 0, 70, 44)]
     assert ink(*crowd) == 4 * ink(crowd[0]) > 0
-
-
-def test_boxes_without_class_names_are_counted_as_the_model_counts(caplog):
-    truths = np.float32([[[1, 0.5, 0.5, 0.2, 0.2]]])
-    assert renumbered(truths, ["0", "1"], ["cat", "dog", "ox"])[0, 0, 0] == 1
-    assert "name no classes" in caplog.text

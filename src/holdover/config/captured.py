@@ -170,8 +170,12 @@ def _roots(instructions: list[dis.Instruction], changes: Callable[[Any], bool]) 
     for each in instructions:
         if each.opname.endswith("_LOAD_FAST") and start(each)[0] in lines and changes is _fills:
             names.add(each.argval[1])  # Python joins two loads, and keeps the first one's place.
-        if each.opname.startswith("LOAD_") and start(each) in starts:
-            names.add(each.argval)
+        if (
+            each.opname.startswith("LOAD_")
+            and each.opname != "LOAD_CONST"
+            and start(each) in starts
+        ):
+            names.add(each.argval[0] if isinstance(each.argval, tuple) else each.argval)
     return names
 
 

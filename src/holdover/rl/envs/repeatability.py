@@ -34,7 +34,7 @@ def warn_unless_repeatable(env: gym.Env, spaces: Spaces, first: Episode | None =
         "rewards": np.array_equal(first.rewards, again.rewards),
     }
     if differing := [name for name, same in is_same.items() if not same]:
-        culprit = _innermost_culprit(env)
+        culprit = _innermost_culprit(env, len(first.rewards))
         _log.warning(
             "env: %s does not repeat from its seed: the same actions gave other %s. So the logged "
             "scores, `holdover eval` and a resumed run will disagree; %s",
@@ -47,24 +47,24 @@ def warn_unless_repeatable(env: gym.Env, spaces: Spaces, first: Episode | None =
         )
 
 
-def _innermost_culprit(env: gym.Env) -> gym.Env:
+def _innermost_culprit(env: gym.Env, steps: int) -> gym.Env:
     layers = [env]
     while isinstance(layers[-1], gym.Wrapper):
         layers.append(layers[-1].env)
     for layer in reversed(layers):
         # An inner layer may refuse to be played without its wrappers, and is then passed over.
         with suppress(Exception):
-            first, *others = (_trajectory(layer) for _ in range(_RESETS))
+            first, *others = (_trajectory(layer, steps) for _ in range(_RESETS))
             if not all(data_equivalence(first, other, exact=True) for other in others):
                 return layer
     return env.unwrapped
 
 
-def _trajectory(env: gym.Env) -> list[object]:
+def _trajectory(env: gym.Env, steps: int) -> list[object]:
     """Observations and rewards as this layer gives them, since its spaces may be of any kind."""
     env.action_space.seed(0)
     seen = [copy.deepcopy(env.reset(seed=0)[0])]
-    for _ in range(_STEPS):
+    for _ in range(steps):
         observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
         seen += copy.deepcopy([observation, reward])
         if terminated or truncated:

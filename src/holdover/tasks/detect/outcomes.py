@@ -111,11 +111,6 @@ def renumbered(truths: np.ndarray, names: Sequence[str], known: Sequence[str]) -
         known: The model's classes. A name that it lacks may match one in another letter case.
     """
     exact = {name: number for number, name in enumerate(known)}
-    if list(names) == list(map(str, range(len(names)))) and not exact.keys() & set(names):
-        _log.warning(
-            "the label files name no classes, so they are taken to count as the model does"
-        )
-        names = [*known, *names[len(known) :]]
     folded = {name.casefold(): number for name, number in exact.items()}
     numbers = np.array([*(exact.get(n, folded.get(n.casefold(), -1)) for n in names), -1])
     labels = truths[..., 0].astype(int)
