@@ -7,6 +7,7 @@ import argparse
 import inspect
 import re
 from pathlib import Path
+from typing import get_origin
 
 import flax.linen as nn
 import yaml
@@ -34,6 +35,8 @@ RECORD = Path(__file__).with_name("public.txt")
 
 def parameters(thing):
     if not callable(thing) or (inspect.isclass(thing) and issubclass(thing, Exception)):
+        return None
+    if get_origin(thing) or getattr(thing, "_is_protocol", False):  # These are never called.
         return None
     found = inspect.signature(thing).parameters
     if inspect.isclass(thing) and issubclass(thing, nn.Module):  # Flax adds fields of its own.
