@@ -1,5 +1,6 @@
 """Pools each group's runs, and judges the group against the baseline."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -170,7 +171,9 @@ def _estimate(scores: Scores, iqm: bool) -> Estimate:
 
 def _distinct(scores: Scores) -> list[float]:
     """A seed that was run twice to the same score is no further evidence."""
-    return list({(trial(run), score): score for run, score in scores.items()}.values())
+    counts = Counter(scores.values())
+    keyed = {(counts[score] > 1 and trial(run), score): score for run, score in scores.items()}
+    return list(keyed.values())
 
 
 def _result(

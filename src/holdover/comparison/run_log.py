@@ -62,7 +62,8 @@ class RunLog:
         known = self.settings | self.machine
         if (key := setting_key(key)) in known:
             return known[key]
-        return next((value for name, value in known.items() if fold(name) == fold(key)), None)
+        wanted = fold(key)
+        return next((value for name, value in known.items() if fold(name) == wanted), None)
 
     def along(self, axis: str) -> list[float | None]:
         """Each row's place on an axis.

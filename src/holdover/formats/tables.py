@@ -8,6 +8,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -148,6 +149,7 @@ def read_table(
     return Table(path, delimiter, rows[:at], rows[at], rows[at + 1 :])
 
 
+@lru_cache(maxsize=4096)  # A thousand runs have the same few keys.
 def fold(heading: str) -> str:
     """A heading without what retyping changes: case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading)).casefold()

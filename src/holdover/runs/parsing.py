@@ -18,12 +18,12 @@ _SafeLoader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
 def read_mapping(path: Path, most_bytes: int = MOST_BYTES) -> dict[str, Any]:
-    """The mapping in a .json or .yaml file. No tag is constructed and no `${...}` is resolved."""
+    """The mapping in a .yaml or a JSON file. No tag is constructed and no `${...}` is resolved."""
     try:
         if path.stat().st_size > most_bytes:
             raise ValueError(f"it is larger than {most_bytes // 2**20} MB")
         text = path.read_text(encoding="utf-8-sig")
-        content = parse_json(text) if path.suffix == ".json" else parse_yaml(text)
+        content = parse_yaml(text) if path.suffix == ".yaml" else parse_json(text)
     except (OSError, ValueError) as error:
         reason = " ".join(str(error).split())
         raise UserError(f"cannot read {path} ({reason}); restore it from a copy") from error
