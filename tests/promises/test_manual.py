@@ -14,7 +14,8 @@ from PIL import Image
 import holdover
 
 ROOT = Path(__file__).parents[2]
-YOLO = "[net] height=8 width=8 channels=3 [conv] filters=6 size=1 [yolo] classes=1 anchors=4,4"
+YOLO = "[net] height=8 width=8 channels=3 [conv] filters=3 size=1 [conv] filters=6 size=1 "
+YOLO += "activation=linear [yolo] classes=1 anchors=4,4"
 SHORT_RL = ["epochs=1", "rl.cycles_per_epoch=1", "rl.updates_per_cycle=2", "eval.episodes=1"]
 
 
@@ -36,7 +37,7 @@ def a_users_files(outside):
         shutil.copytree(ROOT / "tests/promises/stored/format1/photos", name)
     Image.new("RGB", (20, 10)).save("dog.jpg")
     Path("yolo.cfg").write_text(YOLO.replace(" ", "\n"))
-    Path("yolo.weights").write_bytes(np.int32([0, 2, 0, 0, 0]).tobytes() + bytes(4 * 6 * 4))
+    Path("yolo.weights").write_bytes(np.int32([0, 2, 0, 0, 0]).tobytes() + bytes(4 * 9 * 4))
     Path("coco.names").write_text("dog\n")
     shutil.copytree(ROOT / "examples", "examples")
     for name in "photos", "masks":
@@ -101,6 +102,7 @@ def test_the_python_of_a_page_runs(page, tiny, my_envs, my_parts, cli):
         Path("old-logs/progress.csv").write_text("time/total_timesteps,eval/success_rate\n50,0.5\n")
     readers_own = {
         "holdover": holdover,
+        "Run": holdover.tasks.Run,
         "MyNet": partial(my_parts.SmallNet, 10),
         "MyEnv": partial(gymnasium.make, "Pendulum-v1"),
         "my_denoiser": lambda noisy, t: 0 * noisy,
