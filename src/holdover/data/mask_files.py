@@ -62,9 +62,9 @@ def find_pairs(
 
 def splits_of_photos(root: Path, names: Collection[str]) -> dict[str, int]:
     """As `splits_of`, but train_images/, and train/ in a folder of all photos, count too."""
-    folders = {name: list(_folders(name)) for name in names}
-    shared = os.path.commonprefix(list(folders.values()))  # noqa: RUF071 (these are lists)
-    above = len(list(takewhile(lambda folder: folder.lower() not in SPLIT_OF, shared)))
+    folders = {name: _folders(name) for name in names}
+    outer = [list(takewhile(lambda f: f not in SPLIT_OF, own)) for own in folders.values()]
+    above = _shared_length(outer)
     plain = {
         name: "/".join([*own[above:], name.rpartition("/")[2]]) for name, own in folders.items()
     }

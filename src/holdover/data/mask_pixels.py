@@ -1,6 +1,8 @@
 """One mask, however it was saved, as one number a pixel: an index, a grey level or a colour."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,11 +33,18 @@ def read_mask(mask: Any, name: str) -> MaskPixels:
         pixels, palette, is_lossy = raw_pixels(mask)
     else:
         pixels, palette, is_lossy = np.asarray(mask), None, False
-    try:
+    with about(name):
         codes = _codes(pixels)
+    return MaskPixels(codes, None if palette is None else _packed(palette), is_lossy)
+
+
+@contextmanager
+def about(name: str) -> Iterator[None]:
+    """Puts a mask's name before any refusal inside the block."""
+    try:
+        yield
     except UserError as error:
         raise UserError(f"{name}: {error}") from None
-    return MaskPixels(codes, None if palette is None else _packed(palette), is_lossy)
 
 
 def _codes(pixels: np.ndarray) -> np.ndarray:

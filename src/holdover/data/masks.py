@@ -5,8 +5,7 @@ import json
 import logging
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +19,7 @@ from holdover.data.folders import groups_of
 from holdover.data.images import peek
 from holdover.data.mask_classes import Declared, Legend, MaskSurvey, legend_of
 from holdover.data.mask_files import find_pairs, splits_of_photos
-from holdover.data.mask_pixels import Value, read_mask, value_of
+from holdover.data.mask_pixels import Value, about, read_mask, value_of
 from holdover.data.mask_values import IGNORED
 from holdover.data.memory import unpack
 from holdover.data.source import SPLITS, TRAIN, Source, count, from_pictures
@@ -180,7 +179,7 @@ def _read(source: Source, masks: list[Any], declared: Declared, ignore: Sequence
 
     def encode(row: int) -> tuple[PackedMask, tuple[int, ...], int]:
         mask = read_mask(masks[row], names[row])
-        with _about(names[row]):
+        with about(names[row]):
             numbers, stray = legend.apply(mask)
         present = tuple(n for n in np.unique(numbers).tolist() if n != IGNORED)
         return PackedMask.of(numbers), present, stray
@@ -200,14 +199,6 @@ def _read(source: Source, masks: list[Any], declared: Declared, ignore: Sequence
         source, classes=tuple(legend.classes), objects=present, stratify_by_objects=True
     )
     return Masked(source, dict(zip(source.names, packed, strict=True)), legend.classes)
-
-
-@contextmanager
-def _about(name: str) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"{name}: {error}") from None
 
 
 def _warn_of_strays(surveys: Sequence[MaskSurvey], strays: Sequence[int], legend: Legend) -> None:

@@ -195,15 +195,15 @@ def _check_overlap(source: Source, pictures: np.ndarray, splits: np.ndarray) -> 
 
 
 def _warn_of_small_classes(source: Source, splits: np.ndarray) -> None:
+    present = np.bincount(splits, minlength=len(SPLITS)) > 0
+    if present.sum() < 2:
+        return  # Nothing was split, so no set can be short of a class.
     counts = np.zeros((len(source.classes) or 1, len(SPLITS)), int)
     for own, split in zip(
         source.objects or _classes_of(source.labels), splits.tolist(), strict=True
     ):
         for label in own:
             counts[label, split] += 1
-    present = np.bincount(splits, minlength=len(SPLITS)) > 0
-    if present.sum() < 2:
-        counts = counts[:0]  # Nothing was split, so no set can be short of a class.
     fates: dict[str, list[str]] = {}
     for name, row in zip(source.classes, counts, strict=False):
         if absent := [SPLITS[split] for split in np.flatnonzero(present & (row == 0))]:

@@ -30,7 +30,6 @@ _JUDGED = 1000
 _GRID_PIXELS = 2**28
 _MOST_SAMPLES = 10**6
 _MOST_VALUES = 2**31  # of all the samples that are held as floats, which is 8 GiB
-_log = logging.getLogger(__name__)
 _HOW = ("sampler", "steps", "spacing", "eta", "guidance")
 _OTHER_ARGUMENTS = ("label", "init_image", "mask", "strength")
 _log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""The keys of `task: regress`. conf/ has their defaults, and docs/regress.md their meaning."""
+"""The keys of `task: regress`. conf/ has their defaults, and docs/classify.md their meaning."""
 
 from typing import Annotated, Any, Literal, Self
 
