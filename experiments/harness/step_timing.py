@@ -27,6 +27,7 @@ MALLOC = {
         "MALLOC_ARENA_MAX": "1",
     },
 }
+RESNET = "experiment=images data=digits data.channels=3 data.size=128 batch_size=32"
 
 Turn = Callable[[], dict[str, Any]]
 
@@ -87,21 +88,25 @@ def against_torch(python: str, script: str, ours: dict[str, Turn], rounds: int) 
         return {name: _compare(name, turn, peers, rounds) for name, turn in ours.items()}
 
 
+def in_turns(turns: dict[str, Turn], rounds: int) -> dict[str, float]:
+    """Each side's median step in milliseconds, after a turn that compiles."""
+    sizes = {turn()["parameters"] for turn in turns.values()}
+    assert len(sizes) == 1, f"the networks differ in size: {sizes}"
+    seconds: dict[str, list[float]] = {side: [] for side in turns}
+    for side in [*turns] * rounds:
+        seconds[side] += turns[side]()["seconds"][WARM_UP:]
+    return {side: round(1e3 * median(times), 2) for side, times in seconds.items()}
+
+
 def _compare(name: str, ours: Turn, peers: dict[str, Peer], rounds: int) -> dict[str, Any]:
-    turns = {"holdover": ours} | {
+    theirs = {
         f"torch, {layout}, {malloc}": partial(peer.ask, name, layout, STEPS)
         for malloc, peer in peers.items()
         for layout in ("channels_last", "default")
     }
-    first = [turn() for turn in turns.values()]  # compiles
-    sizes = {reply["parameters"] for reply in first}
-    assert len(sizes) == 1, f"the two networks differ in size: {sizes}"
-    seconds: dict[str, list[float]] = {side: [] for side in turns}
-    for side in [*turns] * rounds:
-        seconds[side] += turns[side]()["seconds"][WARM_UP:]
-    own, *theirs = map(median, seconds.values())
+    times = in_turns({"holdover": ours} | theirs, rounds)
     return {
-        "torch": first[-1]["version"],
-        "median_ms": {side: round(1e3 * median(times), 2) for side, times in seconds.items()},
-        "speedup": round(min(theirs) / own, 2),
+        "torch": next(iter(theirs.values()))()["version"],
+        "median_ms": times,
+        "speedup": round(min(times[side] for side in theirs) / times["holdover"], 2),
     }

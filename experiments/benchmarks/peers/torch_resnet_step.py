@@ -1,35 +1,55 @@
-"""PyTorch's side of on_device.py: reads "DEVICE BATCH SIDE" lines, and answers with times."""
+"""PyTorch's ResNet-18 step: reads "DEVICE,PRECISION,MODE LAYOUT STEPS", and answers with times."""
 
 import json
 import sys
 import time
+from collections.abc import Callable
+from functools import cache
 
 import torch
 import torchvision
 
-STEPS, CLASSES = 12, 10
+BATCH, SIDE, CLASSES = 32, 128, 10
+LAYOUTS = {"channels_last": torch.channels_last, "default": torch.contiguous_format}
 
 
-def step_times(device: str, batch: int, side: int) -> list[float]:
-    # JAX rounds float32 factors to TF32 on a recent card, and tunes its convolutions.
-    torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")
-    torch.backends.cudnn.benchmark = True
-    place = {"device": device, "memory_format": torch.channels_last}
+@cache
+def training_step(name: str, layout: str) -> tuple[Callable[[], None], int]:
+    """One finished update on a fixed batch, and the number of parameters."""
+    device, precision, mode = name.replace("gpu", "cuda").split(",")
+    place = {"device": device, "memory_format": LAYOUTS[layout]}
     model = torchvision.models.resnet18(num_classes=CLASSES).to(**place)
+    # On a GPU this mode replays CUDA graphs, which is what a step this short gains most from.
+    forward = torch.compile(model, mode="reduce-overhead") if mode == "compiled" else model
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
-    images = torch.rand(batch, 3, side, side).to(**place)
-    labels, seconds = torch.arange(batch, device=device) % CLASSES, []
-    for _ in range(STEPS):
-        start = time.perf_counter()
+    images = torch.rand(BATCH, 3, SIDE, SIDE).to(**place)
+    labels = torch.arange(BATCH, device=device) % CLASSES
+
+    def step() -> None:
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(images), labels).backward()
+        with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
+            loss = torch.nn.functional.cross_entropy(forward(images), labels)
+        loss.backward()
         optimizer.step()
         torch.get_device_module(device).synchronize()
-        seconds.append(time.perf_counter() - start)
-    return seconds
+
+    return step, sum(parameter.numel() for parameter in model.parameters())
+
+
+def main() -> None:
+    # JAX rounds float32 factors to TF32 on a recent card, and tunes its convolutions.
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
+    for line in sys.stdin:
+        name, layout, steps = line.split()
+        step, parameters = training_step(name, layout)
+        seconds = []
+        for _ in range(int(steps)):
+            start = time.perf_counter()
+            step()
+            seconds.append(time.perf_counter() - start)
+        reply = {"seconds": seconds, "parameters": parameters, "version": torch.__version__}
+        print(json.dumps(reply), flush=True)
 
 
 if __name__ == "__main__":
-    for line in sys.stdin:
-        device, batch, side = line.split()
-        print(json.dumps(step_times(device, int(batch), int(side))), flush=True)
+    main()

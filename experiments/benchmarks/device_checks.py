@@ -1,0 +1,73 @@
+"""Does every task and every kind of agent train on this device, and resume to the same bits?
+
+    .venv/bin/python experiments/benchmarks/device_checks.py [--device cpu] [NAME...]
+
+scripts/on-gpu runs this. Each run and each resume is a command of its own, and compiles afresh, as
+it would on another node of a cluster. The checks run side by side.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
+
+from harness.commands import HOLDOVER
+from harness.recording import record
+from harness.runs import differences
+from harness.small_runs import SMALL_AGENTS, SMALL_RUNS, prepare
+
+from holdover.machine.devices import choose_device, describe
+from holdover.runs.provenance import usable_cores
+
+EXACT = "trains, and resumes to the same bits"
+SHARED = "deterministic=true schedule.horizon=2epochs eval.every=1 checkpoint.every=1"
+# The small runs leave cuDNN little choice of algorithm, and this network leaves it much.
+RESNET = "experiment=images data=digits data.size=32 batch_size=256"
+ONLY_ON_A_GPU = {
+    "resnet": RESNET,
+    "resnet_bf16": f"{RESNET} precision=bf16",
+    "reinforce_bf16": f"{SMALL_RUNS['reinforce']} precision=bf16",
+}
+RUNS = SMALL_RUNS | SMALL_AGENTS | ONLY_ON_A_GPU
+
+
+def check(name: str, device: str) -> str:
+    train = f"train {RUNS[name]} {SHARED} device={device}"
+    whole, parts = f"runs/{name}_whole", f"runs/{name}_parts"
+    commands = f"{train} epochs=2 run_dir={whole}", f"{train} epochs=1 run_dir={parts}"
+    for command in (*commands, f"resume {parts} epochs=2"):
+        done = subprocess.run([HOLDOVER, *command.split()], capture_output=True, text=True)
+        if done.returncode:
+            return f"FAILED: {done.stderr}"
+    different = differences(whole, parts)
+    return f"FAILED: a resume changes {' and '.join(different)}" if different else EXACT
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=("gpu", "cpu"), default="gpu")
+    parser.add_argument("names", nargs="*", help=f"some of {', '.join(RUNS)}")
+    device, names = vars(parser.parse_args()).values()
+    names = names or [name for name in RUNS if device == "gpu" or name not in ONLY_ON_A_GPU]
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    results = {"device": describe(choose_device(device))}
+
+    def report(name: str) -> str:
+        outcome = check(name, device)
+        print(f"{name}: {outcome}", flush=True)
+        return outcome
+
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        prepare()
+        with ThreadPoolExecutor(len(usable_cores())) as pool:
+            results |= zip(names, pool.map(report, names), strict=True)
+    record(f"device_checks_{device}", results)
+    sys.exit("FAILED" in json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()
