@@ -18,13 +18,18 @@ from harness.commands import HOLDOVER, Peer, measure
 from harness.recording import record
 from harness.step_timing import cycles_turn
 
+from holdover.machine.devices import choose_device
+from holdover.machine.precision import has_bf16
+
 PEERS_OF = {"td3": ("stable_baselines3", "sbx"), "sac": ("sbx",)}
 CYCLES = 5
 
 
 def compare(python: str, agent: str, rounds: int) -> dict[str, Any]:
     ours = {"serial": "rl.overlap=false", "overlap": "rl.overlap=true"}
-    turns = {side: cycles_turn(CYCLES, f"agent={agent}", choice) for side, choice in ours.items()}
+    if has_bf16(choose_device("cpu")):  # The peers stay in float32.
+        ours["overlap, bf16"] = "rl.overlap=true precision=bf16"
+    turns = {side: cycles_turn(CYCLES, f"agent={agent}", *ours[side].split()) for side in ours}
     with ExitStack() as stack:
         for library in PEERS_OF[agent]:
             peer = stack.enter_context(closing(Peer(python, "fetch_cycles.py")))

@@ -36,7 +36,7 @@ def choose_device(
         strict: Whether to object if the process has already started with other settings. They
             matter to training, and hardly to the use of a trained model.
     """
-    process = set_up(gpu=name != "cpu", threads=threads or _asked, deterministic=deterministic)
+    process = set_up(gpu=name != "cpu", threads=threads, deterministic=deterministic)
     gpus = [] if name == "cpu" else _devices("gpu")
     if name == "gpu" and not gpus:
         raise UserError(f"{NO_GPU}; JAX says: {process.gpu_fault}" if process.gpu_fault else NO_GPU)
@@ -45,17 +45,8 @@ def choose_device(
     if name == "auto" and not gpus and process.gpu_fault:
         _warn_once(f"device: using the CPU, since JAX says: {process.gpu_fault}")
     if strict:
-        _check_settings(process, threads or _asked, deterministic, on_gpu=bool(gpus))
+        _check_settings(process, threads, deterministic, on_gpu=bool(gpus))
     return found[0]
-
-
-_asked: int | None = None
-
-
-def use_threads(threads: int | None) -> None:
-    """For callers that do not yet pass `threads` to `choose_device`."""
-    global _asked
-    _asked = threads
 
 
 @contextmanager
