@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -132,6 +134,21 @@ class NnxCritic(nnx.Module):
         return self.out(self.bn(jnp.hstack([observation, action])))
 
 
+def test_nnx_is_imported_only_for_a_network_that_may_need_it():
+    code = """
+import functools, sys, gymnasium, jax, optax
+import holdover.tasks.reinforce
+from holdover import rl
+box = gymnasium.spaces.Box(-1, 1, (1,))
+spaces, idle = rl.Spaces.of(box, box), rl.Optimizer(optax.identity(), lambda _: 0, 1)
+for actor in None, functools.partial(rl.MLP, (4,)):
+    agent = rl.TD3(actor=actor, spaces=spaces, optimizer=idle)
+    jax.eval_shape(lambda: agent.init(jax.random.key(0), spaces))
+    print("flax.nnx" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"False", b"True"]
+
+
 def test_an_nnx_class_is_a_critic_too(built):
     shapes = built(agent=rl.td3(hidden=[], critic=NnxCritic)).cycle.compiled.shapes.model
     assert shapes["batch_stats"]["critic"]["q2"]["bn"]["mean"].shape == (4,)
@@ -193,6 +210,7 @@ def test_the_least_algorithm_trains_acts_and_resumes(bare, caplog, assert_same_r
         ({"agent": Linear()}, ("precision=bf16",), "attribute `dtype = None`"),
         ({"agent": rl.td3(actor=nn.Dense(5))}, (), r"shape \(batch, outputs\)"),
         ({"agent": rl.td3(actor=len)}, (), r"agent\.actor"),
+        ({"agent": rl.td3(actor="wide")}, (), r"agent\.actor: expected a Flax module"),
         ({"agent": rl.td3(hidden=[], actor=Frozen)}, (), "never move"),
         ({"agent": rl.td3(actor=Frozen)}, ("precision=bf16",), "a field `dtype`"),
         ({"her": lambda steps, key: steps.later}, LINE[:1], "goals of shape"),

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -13,7 +14,6 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from holdover.core import modules
-from holdover.core.nnx import as_linen
 from holdover.core.ranges import FRACTION
 from holdover.errors import UserError, blame
 from holdover.layers import Normalizer, dense
@@ -70,15 +70,13 @@ class Template:
     @classmethod
     def of(cls, given: Any, outputs: int, dtype: DTypeLike, part: str) -> "Template":
         """From a module, or from a class or function that makes one for a number of `outputs`."""
+        if not callable(given):
+            raise UserError(f"agent.{part}: expected a Flax module, not {given!r}")
         with blame(f"agent.{part}"):
-            is_maker = inspect.isroutine(given) or isinstance(given, type | partial)
-            if is_maker:
+            if inspect.isroutine(given) or isinstance(given, type | partial):
                 offered = {"outputs": outputs} | ({} if dtype == "float32" else {"dtype": dtype})
                 given = partial(given, **modules.wanted_by(given, offered))
-            module = as_linen(given)
-            module = module() if is_maker and module is given else module
-        if not isinstance(module, nn.Module):
-            raise UserError(f"agent.{part}: expected a Flax module, not {module!r}")
+            module = _as_linen(given)
         fields = modules.fields_of(module)
         if "outputs" in fields:
             module = module.clone(outputs=outputs)
@@ -102,6 +100,15 @@ class Template:
                 f"here {(rows, self.outputs)}, not {found}"
             )
         return result.reshape(*batch, self.outputs).astype(jnp.float32)
+
+
+def _as_linen(given: Any) -> nn.Module:
+    """NNX is slow to import, and a Linen module cannot wrap one of its modules until it is."""
+    if isinstance(given, nn.Module) and "flax.nnx" not in sys.modules:
+        return given
+    from holdover.core.nnx import as_linen
+
+    return as_linen(given)
 
 
 def _copy(module: Any, **placement: Any) -> Any:
