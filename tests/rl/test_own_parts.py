@@ -230,6 +230,15 @@ def test_a_faulty_part_is_refused_before_training(objects, overrides, message, b
         built(*overrides, **objects)
 
 
+@pytest.mark.parametrize("name", ["train_return", "test_return", "fresh_success_rate_low"])
+def test_an_extra_may_not_replace_a_figure_of_the_episodes(name, built):
+    def loss(nets, batch, key):
+        return nets.q(batch.observation, batch.action)[0], {name: batch.reward}
+
+    with pytest.raises(UserError, match=f"`{name}`, which is taken"):
+        built(agent=rl.ddpg(hidden=[], critic_loss=loss))
+
+
 def test_an_own_goal_sampler_sets_the_goals_and_their_rewards(built, collected):
     def shifted(steps, key, by):
         return steps.others(key).desired * 0 + steps.achieved(99) + by

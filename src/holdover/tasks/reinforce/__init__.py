@@ -8,6 +8,7 @@ from holdover.tasks.reinforce.building import build
 from holdover.tasks.reinforce.config import ReinforceConfig
 from holdover.tasks.reinforce.envs import record_env, record_wrappers
 from holdover.tasks.reinforce.run import AgentRun
+from holdover.tasks.reinforce.scores import MAIN_METRICS
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ SPEC = TaskSpec(
         Metric("critic_loss", higher_is_better=False),
         Metric("actor_loss", higher_is_better=False),
     ),
-    best_by=("success_rate", "return"),
+    best_by=MAIN_METRICS,
     objects={
         "agent": record_agent,
         "env": record_env,

@@ -16,7 +16,9 @@ from holdover.rl import Learner, Spaces
 from holdover.rl.cycle import Cycle
 from holdover.rl.envs import environments
 from holdover.rl.learner import NETWORKS
+from holdover.runs.metrics import is_time
 from holdover.tasks.reinforce.config import COLUMNS, ReinforceConfig
+from holdover.tasks.reinforce.stopping import OF_A_GOAL
 
 _log = logging.getLogger(__name__)
 
@@ -74,7 +76,7 @@ def try_out(cycle: Cycle, from_infos: tuple[str, ...]) -> None:
     for name in totals:
         if name in from_infos:
             raise UserError(f"env.log: the agent logs a {name} of its own; rename it in a wrapper")
-        if name in COLUMNS or name.endswith("_time"):
+        if name in COLUMNS or is_time(name) or name.startswith(OF_A_GOAL):
             raise UserError(f"agent: a loss logs the extra `{name}`, which is taken; rename it")
     if cycle.n_step > 1:
         _check_n_step(cycle)

@@ -38,13 +38,14 @@ from holdover.rl.agent import BUILT_IN, keys_of
 from holdover.rl.hindsight.samplers import SAMPLERS
 from holdover.rl.learner import LOSSES, NETWORKS
 from holdover.runs.metrics import is_time
-from holdover.tasks.reinforce.scores import OF_EVERY_EPISODE, OF_TRAINING
+from holdover.tasks.reinforce.scores import MAIN_METRICS, OF_EVERY_EPISODE, OF_TRAINING
 
 # These keys are null in conf/, so that a user's agent which extends ours need not take them.
 NULL_MEANS_DEFAULT = ("critics", "critic_hidden", "activation", *NETWORKS)
-COLUMNS = ("epoch", "step", "env_steps", "lr", "success_rate", "return")  # Of every agent's log.
-_ALSO_LOGGED = (*OF_EVERY_EPISODE, *OF_TRAINING, "val", "episodes", "intervals", "note")
-_MARKED = ("val_", "test_", "fresh_")  # These starts of a name say which episodes it scores.
+# A run writes these columns of the log itself, whatever its agent.
+COLUMNS = ("epoch", "step", "env_steps", "lr", *MAIN_METRICS, *OF_TRAINING)
+_IN_RESULTS = (*OF_EVERY_EPISODE, "val", "episodes", "intervals", "note")
+_PREFIXES = ("val_", "test_", "fresh_")  # Such a prefix says which episodes a figure scores.
 
 
 def part_section(entries: Any) -> Custom | None:
@@ -91,7 +92,7 @@ class WrapperSection(Custom):
 
 def _loggable(keys: tuple[str, ...]) -> tuple[str, ...]:
     for key in keys:
-        if key in (*COLUMNS, *_ALSO_LOGGED) or is_time(key) or key.startswith(_MARKED):
+        if key in (*COLUMNS, *_IN_RESULTS) or is_time(key) or key.startswith(_PREFIXES):
             raise ValueError(f"the log has its own use for the name {key}; rename it in a wrapper")
     return tuple(dict.fromkeys(keys))
 

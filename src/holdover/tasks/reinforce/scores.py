@@ -15,6 +15,7 @@ from holdover.rl.envs.spaces import Spaces
 
 Outcome = dict[str, Any]  # One episode's `return`, `length` and `success`, and its `env.log` sums.
 
+MAIN_METRICS = ("success_rate", "return")  # A run is judged by the first of these that it logs.
 OF_EVERY_EPISODE = ("seed", "return", "length", "success")
 OF_TRAINING = ("train_return", "train_length", "train_success_rate")
 

@@ -6,11 +6,19 @@ from dataclasses import dataclass
 from holdover.core.plan import Goal
 from holdover.core.task import Variables
 from holdover.runs.folder import Row
-from holdover.tasks.reinforce.scores import Outcome, intervals_of, scores_of, seeds_for_tests
+from holdover.tasks.reinforce.scores import (
+    MAIN_METRICS,
+    Outcome,
+    intervals_of,
+    scores_of,
+    seeds_for_tests,
+)
 
 ROUNDS = (20, 100)  # A confirmation is given up once the mean of so many episodes falls short.
 ROUNDS_FOR_A_BOUND = (*ROUNDS, 200)
 TEST_EPISODES = 100
+# The columns that hold a confirmation or a test have names that start with one of these.
+OF_A_GOAL = tuple(f"{stage}_{name}" for stage in ("fresh", "test") for name in MAIN_METRICS)
 
 
 @dataclass(frozen=True)
@@ -20,7 +28,7 @@ class Stopping:
     confidence: float | None
 
     def goal(self, value: float) -> Goal:
-        return Goal(value, ("success_rate", "return"), self.confirm, self.test)
+        return Goal(value, MAIN_METRICS, self.confirm, self.test)
 
     def confirm(self, model: Variables, epoch: int, metric: str, value: float) -> Row:
         """The mean on new episodes and, with a `confidence`, its one-sided lower bound."""
