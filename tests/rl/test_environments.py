@@ -58,6 +58,15 @@ def pendulum():
     return gym.make("Pendulum-v1")
 
 
+def test_an_error_in_a_step_is_blamed_on_the_layer_that_raised_it():
+    divides, bare = gym.wrappers.TransformReward(pendulum(), lambda _: 1 / 0), pendulum()
+    bare.unwrapped.g = None
+    for env, name in (divides, "TransformReward"), (bare, "PendulumEnv"):
+        layout = Spaces.of(env.observation_space, env.action_space)
+        with pytest.raises(UserError, match=f"^env: in {name}, the environment failed"):
+            environments.probe(gym.Wrapper(env), layout)
+
+
 class Unseeded(gym.Env):
     """One step from a start that is a coin's toss, by a generator that the seed does not reach."""
 

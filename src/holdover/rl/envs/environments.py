@@ -3,6 +3,7 @@
 import importlib
 import io
 import math
+import traceback
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stderr
 from typing import Any, NamedTuple
@@ -131,7 +132,14 @@ def probe(
     try:
         return play(env, spaces, at_random, seed=0, limit=limit, keep_infos=True, reader=reader)
     except RunError as error:
-        raise UserError(f"env.id: {error}") from error
+        raise UserError(f"env: {_failed_layer(error.__cause__ or error)}{error}") from error
+
+
+def _failed_layer(error: BaseException) -> str:
+    """Names the innermost wrapper or environment that was running, as the start of a message."""
+    owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    layers = [owner for owner in owners if isinstance(owner, gym.Env)]
+    return f"in {type(layers[-1]).__name__}, " if layers else ""
 
 
 def _has_stood_still(observations: list[np.ndarray], steps: int, spaces: Spaces) -> bool:
