@@ -7,12 +7,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from holdover.core.task import Variables
+from holdover.errors import UserError
 from holdover.rl.envs.spaces import Spaces
 
 PerSample = Float[Array, " batch"]
 Observations = Float[Array, "batch observation"]
 Actions = Float[Array, "batch action"]
 Logs = Mapping[str, Array | tuple[Array, Array]]
+Totals = dict[str, tuple[Array, Array]]  # Logs in which every entry is a (sum, count).
 
 
 class Batch(NamedTuple):
@@ -105,3 +107,15 @@ class Algorithm(Protocol):
             batch: The transitions to learn from.
             key: This update's randomness.
         """
+
+
+def totals_of(logs: Logs) -> Totals:
+    pairs = {name: x if isinstance(x, tuple) else (x, 1) for name, x in logs.items()}
+    return {k: (jnp.mean(x, dtype=jnp.float32), jnp.float32(n)) for k, (x, n) in pairs.items()}
+
+
+def joined_logs(*logs: Logs) -> dict[str, Any]:
+    names = [name for group in logs for name in group]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise UserError(f"agent: a loss logs the extra `{twice}`, which is taken; rename it")
+    return {name: value for group in logs for name, value in group.items()}

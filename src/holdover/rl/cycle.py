@@ -14,8 +14,8 @@ from jaxtyping import Array, PRNGKeyArray
 from holdover.core.compiling import code_cache, jit_for_one_use
 from holdover.core.randomness import key_for
 from holdover.core.task import State
-from holdover.rl.algorithm import Batch
-from holdover.rl.driver import Counted, Driver, Totals
+from holdover.rl.algorithm import Batch, Totals
+from holdover.rl.driver import Counted, Driver
 from holdover.rl.exploring import Snapshot, snapshots_of
 from holdover.rl.hindsight.relabelling import Hindsight
 from holdover.rl.hindsight.wrappers import Draw, Wrapper

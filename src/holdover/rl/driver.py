@@ -13,11 +13,9 @@ from jaxtyping import Array, PRNGKeyArray
 
 from holdover.core.task import Variables
 from holdover.errors import UserError
-from holdover.rl.algorithm import Algorithm, Batch, PerSample
+from holdover.rl.algorithm import Algorithm, Batch, PerSample, Totals, totals_of
 from holdover.rl.envs.spaces import Spaces
-from holdover.rl.learner import Learning, total_of
-
-Totals = dict[str, tuple[Array, Array]]
+from holdover.rl.learner import Learning
 
 _log = logging.getLogger(__name__)
 
@@ -99,8 +97,7 @@ class Driver:
             case (variables, state, Mapping() as logs, errors) if jnp.shape(errors) == shape:
                 step = learning.step + 1
                 learning = Counted(step, state) if is_counted else state.replace(step=step)
-                totals = {name: total_of(value) for name, value in logs.items()}
-                return dict(variables), learning, totals, errors
+                return dict(variables), learning, totals_of(logs), errors
         raise UserError(
             "agent: update must return (variables, state, a dict of logs, errors), "
             f"with one error a sample, of shape {shape}"

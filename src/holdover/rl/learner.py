@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from holdover.core.task import Variables
 from holdover.errors import UserError
 from holdover.optimizers import Optimizer
-from holdover.rl.algorithm import Batch, Logs, PerSample
+from holdover.rl.algorithm import Batch, Logs, PerSample, joined_logs, totals_of
 from holdover.rl.envs.spaces import Spaces
 from holdover.rl.losses import (
     Loss,
@@ -238,7 +238,7 @@ class Learner(ABC):
             "critic", self.critic_loss, self.critic_lr, variables, state, batch, critic_key
         )
         variables, state, actor_logs = self._update_actor_if_due(variables, state, batch, actor_key)
-        logs = _joined(logs, actor_logs, {"q_mean": q})
+        logs = joined_logs(logs, actor_logs, {"q_mean": q})
         errors = abs(q - target.reshape(-1, q.shape[1]).mean(0, keepdims=True)).mean(0)
         return variables, state.replace(step=state.step + 1), logs, errors
 
@@ -296,7 +296,7 @@ class Learner(ABC):
         return (
             {**variables, **moved, "params": {**params, part: own}},
             state.replace(optimizer={**state.optimizer, part: moments}),
-            _joined({f"{part}_loss": value}, extras),
+            joined_logs({f"{part}_loss": value}, extras),
             terms,
         )
 
@@ -333,7 +333,7 @@ class Learner(ABC):
             params = new["params"] | others
             live = {part: params[part] for part in state.targets}
             targets = optax.incremental_update(live, state.targets, self.tau)
-            totals = {name: total_of(value) for name, value in _joined(logs, more).items()}
+            totals = totals_of(joined_logs(logs, more))
             return {**new, "params": params}, after.replace(targets=targets), totals
 
         if self.policy_delay == 1:
@@ -352,16 +352,3 @@ class Learner(ABC):
             _training=part,
             _dropout_key=key,
         )
-
-
-def total_of(logged: Any) -> tuple[Array, Array]:
-    """One entry of an update's logs, as a (sum, count)."""
-    total, count = logged if isinstance(logged, tuple) else (logged, 1)
-    return jnp.mean(total, dtype=jnp.float32), jnp.float32(count)
-
-
-def _joined(*logs: Mapping[str, Any]) -> dict[str, Any]:
-    names = [name for group in logs for name in group]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise UserError(f"agent: a loss logs the extra `{twice}`, which is taken; rename it")
-    return {name: value for group in logs for name, value in group.items()}

@@ -12,8 +12,8 @@ from holdover.core.averaging import averaged, live, moving_average, with_first_a
 from holdover.core.clock import Clock
 from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload
 from holdover.errors import RunError, blame
+from holdover.rl.algorithm import Totals
 from holdover.rl.cycle import Cycle
-from holdover.rl.driver import Totals
 from holdover.rl.envs.environments import Episode
 from holdover.rl.envs.reading import InfoReader
 from holdover.rl.envs.simulators import Simulators, submit
