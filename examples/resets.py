@@ -12,11 +12,9 @@ def reset(state: State, row: dict, fresh: Callable[[], State], every: int, until
     if row["epoch"] % every or row["epoch"] > until:
         return state
     new = fresh()
-    # The targets and the optimiser start anew too. The step stays, since it drives the schedule.
+    # The statistics of the observations stay, and so does the step, which drives the schedule.
+    kept = {k: x for k, x in state.model["batch_stats"].items() if k not in new.model["params"]}
+    for variables in new.model, new.model.get("ema", new.model):
+        variables["batch_stats"] |= kept
     learning = new.trainer.learning.replace(step=state.trainer.learning.step)
-    # A network's own batch statistics go with its weights, and those of the observations stay.
-    anew = {part: x for part, x in new.model["batch_stats"].items() if part in new.model["params"]}
-    model = new.model | {"batch_stats": state.model["batch_stats"] | anew}
-    if "ema" in model:  # An average of the agent starts again from these variables.
-        model["ema"] = {name: model[name] for name in model["ema"]}
-    return state.replace(model=model, trainer=state.trainer.replace(learning=learning))
+    return state.replace(model=new.model, trainer=state.trainer.replace(learning=learning))
