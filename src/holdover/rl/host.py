@@ -207,9 +207,8 @@ def _in_numpy(equation: JaxprEqn, index: int) -> Callable[..., Any] | None:
             return lambda *parts: np.concatenate(parts, params["dimension"])
         case "slice":
             ends = params["start_indices"], params["limit_indices"]
-            return operator.itemgetter(
-                tuple(map(slice, *ends, params["strides"] or [1] * out.ndim))
-            )
+            strides = params["strides"] or [1] * out.ndim
+            return operator.itemgetter(tuple(map(slice, *ends, strides)))
         case "split":
             start = sum(params["sizes"][:index])
             window = slice(start, start + params["sizes"][index])
@@ -218,9 +217,8 @@ def _in_numpy(equation: JaxprEqn, index: int) -> Callable[..., Any] | None:
             return lambda which, if_false, if_true: np.where(which, if_true, if_false)
         case "dot_general":
             # `@` would wake the threads of BLAS, which compete with the learner for the cores.
-            return partial(
-                np.einsum, _subscripts(inputs[0], inputs[1], params["dimension_numbers"])
-            )
+            left, right = inputs
+            return partial(np.einsum, _subscripts(left, right, params["dimension_numbers"]))
     return _ELEMENTWISE.get(name)
 
 

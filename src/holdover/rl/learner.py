@@ -203,13 +203,9 @@ class Learner(ABC):
         blank = jnp.zeros(spaces.observation_size)
         variables = {"batch_stats": {}, **self.model.init(key, blank, method="touch_all")}
         params = variables["params"] = variables["params"] | self.other_params()
-        return variables, Learning(
-            step=jnp.int32(0),
-            targets={
-                part: jax.tree.map(jnp.copy, params[part]) for part in self.parts_with_targets
-            },
-            optimizer={part: self.optimizer.init(params[part]) for part in params},
-        )
+        targets = {part: jax.tree.map(jnp.copy, params[part]) for part in self.parts_with_targets}
+        moments = {part: self.optimizer.init(params[part]) for part in params}
+        return variables, Learning(jnp.int32(0), targets, moments)
 
     def act(self, variables: Variables, observation: Array, key: PRNGKeyArray | None) -> Array:
         rngs = {"params": jax.random.key(0) if key is None else key}  # Dropout falls back on it.

@@ -152,7 +152,7 @@ class ActorCritic(nn.Module):
 
     def __call__(self, observation: Float[Array, "*batch observation"]) -> Array:
         mean, _ = self.policy(self.inputs(observation))
-        return self.rescale(jnp.tanh(mean))
+        return self.spaces.rescale(jnp.tanh(mean))
 
     def inputs(self, observation: Float[Array, "*batch observation"]) -> Array:
         return self.normalizer(observation) if self.normalize else observation
@@ -179,9 +179,6 @@ class ActorCritic(nn.Module):
         self, inputs: Array, action: Array, count: int | None = None, train: bool = False
     ) -> Float[Array, "critics outputs *batch"]:
         return self.critic(inputs, action, count, train)
-
-    def rescale(self, action: Float[Array, "*batch action"]) -> Array:
-        return self.spaces.rescale(action)
 
     def touch_all(self, observation: Array, train: bool = False) -> Array:
         """Uses every part once, for `init`."""

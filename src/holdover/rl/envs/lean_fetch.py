@@ -64,23 +64,15 @@ class LeanFetch(gym.Wrapper):
     def _observe(self) -> dict[str, np.ndarray]:
         data, dt = self.env.data, self.env.dt
         grip, grip_move = data.site_xpos[self._grip], self._velocities(self._grip)[0] * dt
-        fingers, finger_move = (
-            data.qpos[self._finger_positions],
-            data.qvel[self._finger_speeds] * dt,
-        )
+        fingers = data.qpos[self._finger_positions]
+        finger_move = data.qvel[self._finger_speeds] * dt
         achieved, parts = grip, [grip, fingers, grip_move, finger_move]
         if self._object is not None:
             achieved = data.site_xpos[self._object]
             linear, angular = self._velocities(self._object)
             angles = euler_angles(data.site_xmat[self._object])
-            parts[1:2] = (
-                achieved,
-                achieved - grip,
-                fingers,
-                angles,
-                linear * dt - grip_move,
-                angular * dt,
-            )
+            object_moves = linear * dt - grip_move, angular * dt
+            parts[1:2] = achieved, achieved - grip, fingers, angles, *object_moves
         return {
             "observation": np.concatenate(parts),
             "achieved_goal": achieved.copy(),

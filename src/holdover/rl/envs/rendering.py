@@ -28,11 +28,8 @@ class FrameRecorder(gym.Wrapper):
         super().__init__(env)
         self._sink, self._is_due = sink, itertools.cycle([True] + [False] * (every - 1))
         is_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
-        if (
-            is_mujoco
-            and sys.platform == "linux"
-            and not os.environ.keys() & {"MUJOCO_GL", "DISPLAY"}
-        ):
+        can_draw = sys.platform != "linux" or os.environ.keys() & {"MUJOCO_GL", "DISPLAY"}
+        if is_mujoco and not can_draw:
             raise UserError(f"--video: without a screen, MuJoCo needs EGL: {_PACKAGES}")
         with blame(f"--video: cannot render{f' (try {_PACKAGES})' * is_mujoco}"):
             env.reset(seed=0)

@@ -73,9 +73,9 @@ class FetchReward:
 
     def __call__(self, achieved: Goals, desired: Goals, _info: Array | None) -> Array:
         distance = jnp.linalg.norm(achieved - desired, axis=-1)
-        return (
-            -distance if self.threshold is None else jnp.where(distance > self.threshold, -1.0, 0.0)
-        )
+        if self.threshold is None:
+            return -distance
+        return jnp.where(distance > self.threshold, -1.0, 0.0)
 
 
 def never(achieved: Goals, _desired: Goals, _info: Array | None) -> Array:
@@ -135,11 +135,10 @@ def _fastest(method: Method, goal: Part, probes: Probes) -> GoalRule:
         return reference
     general: list[GoalRule] = [_Traced(method, goal), _OnHost(method, goal, batched=True)]
     for rule in (*_known_form(method), *general):
+        compute = rule.compute if isinstance(rule, _OnHost) else jax.jit(rule)
         try:
             with warnings.catch_warnings(action="ignore"):
-                found = (
-                    rule.compute(*probes) if isinstance(rule, _OnHost) else jax.jit(rule)(*probes)
-                )
+                found = compute(*probes)
         except (Exception, _InfoRead):  # Any failure means only that this form does not suit.
             continue
         if np.allclose(found, expected, rtol=1e-4, atol=1e-6):

@@ -25,10 +25,8 @@ def open_minari(folder: Path) -> Source:
         raise UserError(
             "a Minari data set needs its reader: pip install 'holdover[minari]'"
         ) from None
-    if (
-        not {"observation_space", "action_space"}
-        <= json.loads((folder / METADATA).read_bytes()).keys()
-    ):
+    metadata = json.loads((folder / METADATA).read_bytes())
+    if not {"observation_space", "action_space"} <= metadata.keys():
         # Minari would make the environment to learn its spaces, which imports the code it names.
         raise UserError("it does not record its spaces; save it again with a current Minari")
     data = minari.MinariDataset(folder)
@@ -67,4 +65,5 @@ def _at(columns: Any, step: int) -> Any:
     """One step's info. Steps are counted from the end, because the reset's info may come first."""
     if isinstance(columns, Mapping):
         return {key: _at(column, step) for key, column in columns.items()}
-    return value.decode() if isinstance(value := columns[step], bytes) else value  # as in HDF5
+    value = columns[step]
+    return value.decode() if isinstance(value, bytes) else value  # HDF5 gives text as bytes.

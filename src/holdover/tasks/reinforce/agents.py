@@ -40,8 +40,7 @@ def make_actor(section: Section, objects: Objects) -> Any:
     entries = section.plain()
     if "agent" in objects or entries.get("given") != "Agent" or any(map(entries.get, NETWORKS)):
         losses = () if isinstance(section, Custom) else entries.keys() & LOSSES
-        without_losses = dict.fromkeys(losses)
-        return make_algorithm(section.model_copy(update=without_losses), objects)
+        return make_algorithm(section.model_copy(update=dict.fromkeys(losses)), objects)
     known = defaults_of(rl.Agent).keys() - set(LOSSES)
     return rl.Agent(**{key: value for key, value in entries.items() if key in known})
 

@@ -52,14 +52,11 @@ class Collector:
         """Rounds of one whole episode a simulator, until the run has taken `quota` steps."""
         episodes: list[Episode] = []
         while played.steps < quota:
-            new = self.simulators.play(
-                partial(self._explore, explorer, played), len(self.simulators)
-            )
+            explore = partial(self._explore, explorer, played)
+            new = self.simulators.play(explore, len(self.simulators))
             steps = sum(len(episode.rewards) for episode in new)
-            episodes, played = (
-                episodes + new,
-                Played(played.episodes + len(new), played.steps + steps),
-            )
+            played = Played(played.episodes + len(new), played.steps + steps)
+            episodes += new
         return episodes
 
     def store(self, state: State, episodes: Sequence[Episode]) -> State:
