@@ -71,7 +71,7 @@ def keys_of(name: str) -> dict[str, Any]:
 
 
 def _maker(name: str) -> Callable[..., Any]:
-    """A function whose signature and docstring come from the classes, where each stands once."""
+    """Builds `td3` or its like, with a signature and a docstring taken from the agent's class."""
     kind = BUILT_IN[name]
     made, named = (Agent, {"name": name}) if name in MIXABLE else (kind, {})
     types = {each.name: each.type for each in fields(made)}

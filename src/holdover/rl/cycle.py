@@ -31,7 +31,7 @@ class Trainer(struct.PyTreeNode):
     learning: Learning | Counted
     episodes: Array
     env_steps: Array
-    endings: Array  # How many real successes let their episode go on, and how many ended it.
+    endings: Array  # Two counts: the successes after which an episode went on, and the final ones.
     largest_priority: Array  # A new transition gets this priority, so that it is drawn soon.
 
 
@@ -74,7 +74,7 @@ class Cycle:
     def store(self, state: State, rows: Transitions, count: Array, ends: Transitions) -> State:
         """Adds the first `count` rows to the replay, and lets the algorithm observe them.
 
-        `ends` are the first and last rows of their episode.
+        The rows are a chunk of one episode, and `ends` holds that episode's first and last rows.
         """
         trainer, counted = state.trainer, jnp.arange(len(rows.reward)) < count
         seen, weights = rows.observation, counted.astype(jnp.float32)

@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 class Counted(struct.PyTreeNode):
-    """An algorithm's state beside the number of its updates, which a `Learning` holds itself."""
+    """Adds a count of updates to an algorithm's state. A `Learning` has its own count."""
 
     step: Array
     state: Any
@@ -104,7 +104,7 @@ class Driver:
         )
 
     def counters(self, step: Array) -> dict[str, Array]:
-        """The rate of update `step`, or its critic's rate, if it follows the run's schedule."""
+        """The critic's learning rate at update `step`, if the algorithm uses the run's schedule."""
         optimizer: Any = getattr(self.algorithm, "optimizer", None)
         if not hasattr(optimizer, "at_rate"):
             return {}

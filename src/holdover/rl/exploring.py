@@ -28,7 +28,7 @@ class Exploration:
 
 
 def snapshots_of(driver: Driver, variables: Variables) -> Snapshot:
-    """A function that binds `act` to a copy of the variables, so that the learner may go on."""
+    """A function that binds `act` to a copy of the variables, since the learner donates its own."""
     if program := host.translate(driver.act, variables, driver.spaces.observation_size):
         return program.bind
     act = jax.jit(lambda copy, x, seed: driver.act(copy, x, jax.random.key(seed)))

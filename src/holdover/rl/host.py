@@ -27,7 +27,7 @@ _CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "c
 
 
 class _Step(NamedTuple):
-    function: Callable[..., Any] | None  # None where NumPy has no counterpart here.
+    function: Callable[..., Any] | None  # None if the operation has no translation into NumPy.
     inputs: tuple[int, ...]
     output: int
     is_draw: bool = False
@@ -131,7 +131,7 @@ def translate(act: Callable[..., Any], variables: Variables, size: int) -> Progr
 
 
 def _two_pass_layer_norm(call: Any, arguments: Any, options: Any, context: Any) -> Any:
-    """Flax's own formula takes twice as many NumPy calls as the textbook's."""
+    """Traces a LayerNorm by the textbook's formula, which takes half of Flax's NumPy calls."""
     layer = context.module
     is_plain = type(layer) is nn.LayerNorm and context.method_name == "__call__" and not options
     if not (is_plain and layer.use_scale and layer.use_bias) or (

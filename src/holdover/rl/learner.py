@@ -208,7 +208,7 @@ class Learner(ABC):
         return variables, Learning(jnp.int32(0), targets, moments)
 
     def act(self, variables: Variables, observation: Array, key: PRNGKeyArray | None) -> Array:
-        rngs = {"params": jax.random.key(0) if key is None else key}  # Dropout falls back on it.
+        rngs = {"params": jax.random.key(0) if key is None else key}  # This seeds any dropout.
         model = self.model.bind(variables, rngs=rngs)
         mean, log_std = model.policy(model.inputs(observation))
         if key is None or log_std is None:
@@ -301,8 +301,9 @@ class Learner(ABC):
     ) -> tuple[Any, Variables, tuple[Array, Array]]:
         """A critic loss's result, the critics' new `batch_stats`, and the terms.
 
-        The loss's `nets.q` and `nets.td_target` answer with the terms. So a user's own loss keeps
-        the agent's target, which XLA could not deduplicate, because it depends on sampled noise.
+        Inside the loss, `nets.q` and `nets.td_target` return these terms and compute nothing. So a
+        user's loss gets the agent's own target, and the target is computed only once. XLA could
+        not deduplicate it, because it depends on sampled noise.
         """
         passes: list[Variables] = []
         q, target = self.td_terms(replace(nets, _passes=passes), batch, key)

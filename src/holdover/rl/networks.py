@@ -32,7 +32,7 @@ class MLP(nn.Module):
         activation: The name of a function in `jax.nn`.
         layer_norm: Whether a LayerNorm precedes each activation.
         dtype: The type of the operands in the hidden layers' products. All else is float32.
-        dropout: The share of each hidden layer's outputs that is dropped, before its LayerNorm.
+        dropout: The fraction of each hidden layer's outputs that is dropped, before its LayerNorm.
             As DroQ has it, this happens in every pass, also out of training.
     """
 
@@ -61,7 +61,7 @@ class MLP(nn.Module):
 
 @dataclass(frozen=True)
 class Template:
-    """A module to make copies of. As a field of a module, Flax would share its weights instead."""
+    """Hides a module from Flax, which would give all users of a bare one the same weights."""
 
     module: nn.Module
     outputs: int
@@ -103,7 +103,7 @@ class Template:
 
 
 def _as_linen(given: Any) -> nn.Module:
-    """NNX is slow to import, and a Linen module cannot wrap one of its modules until it is."""
+    """NNX is slow to import. Until something has imported it, a Linen module needs no change."""
     if isinstance(given, nn.Module) and "flax.nnx" not in sys.modules:
         return given
     from holdover.core.nnx import as_linen
@@ -112,7 +112,7 @@ def _as_linen(given: Any) -> nn.Module:
 
 
 def _copy(module: Any, **placement: Any) -> Any:
-    """Also copies the modules in its fields, whose weights two critics would otherwise share."""
+    """Copies a module and those in its fields, whose weights two critics would otherwise share."""
     if not isinstance(module, nn.Module):
         return module
     return module.clone(**jax.tree.map(_copy, modules.fields_of(module)), **placement)

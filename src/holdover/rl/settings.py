@@ -113,7 +113,8 @@ _RULES: dict[str, Rule] = {
     ),
     **dict.fromkeys(("normalize", "layer_norm", "stochastic", "learn_alpha", "value_floor"), _flag),
 }
-# A group applies only as a whole, because a user's agent may mean something else by one such name.
+# A group's rules apply only to an agent that has all of its keys. With only some of them, a user's
+# agent may well mean something else by those names.
 _OF_ONE_AGENT: tuple[dict[str, Rule], ...] = (
     {"quantiles": _number(int, least=1, most=1024), "dropped_quantiles": _number(int, least=0)},
     {

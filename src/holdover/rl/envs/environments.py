@@ -31,9 +31,9 @@ class Episode(NamedTuple):
     actions: np.ndarray
     rewards: np.ndarray
     terminated: bool
-    success: float | None  # What the infos say, if anything.
+    success: float | None  # None if the infos do not report it.
     infos: list[bytes]
-    sums: Mapping[str, float] = {}  # Of the info values that were asked for.
+    sums: Mapping[str, float] = {}  # The sum of each info value that `env.log` names.
 
 
 def make(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None) -> gym.Env:
@@ -119,7 +119,7 @@ def play(
 def probe(
     env: gym.Env, spaces: Spaces, limit: int = PROBE_STEPS, reader: InfoReader = _LAST_SUCCESS
 ) -> Episode:
-    """The same short episode of random actions every time: a test of `env`, and its signature."""
+    """Plays the same short episode of random actions each time, to test and fingerprint `env`."""
     rng = np.random.default_rng(0)
 
     def at_random(_observation: np.ndarray, _step: int) -> tuple[np.ndarray, np.ndarray]:

@@ -22,7 +22,7 @@ _PROBE_STEPS = 12  # The gripper is pushing the object by then.
 
 
 class LeanFetch(gym.Wrapper):
-    """Resets, rewards and rendering stay the library's, and its settings are read in each step."""
+    """Replaces only `step`. It reads the task's settings each time, since they may change."""
 
     env: Any
 
@@ -93,7 +93,7 @@ def euler_angles(rotation: np.ndarray) -> list[float]:
     """The angles about x, y and z whose rotations, multiplied in that order, give this matrix."""
     xx, xy, xz, yx, yy, yz, _, _, zz = rotation.tolist()
     cos_y = math.sqrt(zz * zz + yz * yz)
-    # NumPy's arctan2 is the library's, and on some processors its last bit is not that of `math`.
+    # The library uses NumPy's arctan2, whose last bit differs from `math`'s on some processors.
     about_y = -np.arctan2(-xz, cos_y)
     if cos_y > _GIMBAL_LOCK:
         return [-np.arctan2(yz, zz), about_y, -np.arctan2(xy, xx)]

@@ -10,7 +10,7 @@ from holdover.errors import UserError
 
 
 class Reading(NamedTuple):
-    """What the infos have said so far. A key that none of them has held has no sum."""
+    """What the infos have said so far. `sums` lacks a key until an info has held it."""
 
     success: float | None = None
     sums: Mapping[str, float] = {}

@@ -27,7 +27,8 @@ def warn_unless_repeatable(env: gym.Env, spaces: Spaces, first: Episode | None =
 
     Returns that episode, which is whole unless it is very long.
     """
-    if first is None or len(first.rewards) >= PROBE_STEPS:  # Chance may come in only at the end.
+    # A probe that was cut short is played in full, because only the last steps may be random.
+    if first is None or len(first.rewards) >= PROBE_STEPS:
         first = probe(env, spaces, _STEPS)
     again = probe(env, spaces, _STEPS)
     starts = [spaces.flatten(env.reset(seed=0)[0]) for _ in range(_RESETS)]

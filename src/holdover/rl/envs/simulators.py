@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class Simulators:
-    """They run on threads, since simulators such as MuJoCo release the GIL while they step."""
+    """Each copy runs on a thread, since simulators such as MuJoCo release the GIL in a step."""
 
     def __init__(self, envs: Sequence[gym.Env]) -> None:
         self._envs = envs
@@ -37,7 +37,7 @@ class Simulators:
 
 
 def submit(pool: ThreadPoolExecutor, work: Callable[..., T], *arguments: Any) -> Future[T]:
-    """JAX's default device belongs to a thread, so it has to be handed on."""
+    """`pool.submit` with the caller's default device, which JAX keeps for each thread."""
     device = jax.default_device.value
 
     def on_the_same_device() -> T:

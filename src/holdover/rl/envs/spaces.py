@@ -98,7 +98,7 @@ class Spaces:
         return cls(**frozen({**saved, "parts": parts}))
 
     def to_json(self) -> dict[str, Any]:
-        """A resume compares this with what its run stored, which names `discrete` only if true."""
+        """Omits a false `discrete`, because a resume compares this with what older runs stored."""
         return {key: value for key, value in asdict(self).items() if value is not False}
 
     @property

@@ -24,7 +24,7 @@ class Hindsight:
     reward: GoalRule
     terminated: GoalRule | None  # None where the environment has no `compute_terminated`.
     info_bytes: int = 0
-    past_goals: float = 0.0  # The share of new goals that are other steps' desired goals instead.
+    past_goals: float = 0.0  # The fraction of new goals that are other steps' desired goals.
 
     @property
     def relabelled_fraction(self) -> float:
@@ -105,7 +105,7 @@ class Hindsight:
         goals, offsets = result if isinstance(result, tuple) else (result, None)
         if not self.past_goals:
             return goals, offsets
-        # The sampler may have split the key, so this one is far from any that a split gives.
+        # The sampler may have split the key. No split reaches index 2**31, so this key is new.
         draw_key, coin_key = jax.random.split(jax.random.fold_in(key, 2**31))
         is_past = jax.random.bernoulli(coin_key, self.past_goals, slots.shape)
         goals = jnp.where(is_past[:, None], steps.others(draw_key).desired, goals)

@@ -115,7 +115,7 @@ class _OnHost:
 
 
 class _InfoRead(BaseException):
-    """It is no Exception, so that a reward's own `except Exception` cannot hide it."""
+    """A BaseException, so that an `except Exception` in the user's reward cannot hide it."""
 
 
 class _NoInfo(dict):

@@ -12,7 +12,7 @@ from holdover.rl.hindsight.relabelling import Hindsight
 from holdover.rl.losses import Loss, Networks, checked_loss
 from holdover.rl.replay.ring import Replay, Transitions
 
-_CLONING_WEIGHT = 100.0  # Its first value, which suits rewards of about 1 a step.
+_CLONING_WEIGHT = 100.0  # The weight starts at this, which suits rewards of about 1 a step.
 _GAIN = 3.0  # Random actions average out to a small one, so the actor aims at a multiple of it.
 
 
@@ -21,7 +21,7 @@ class Draw(NamedTuple):
 
     replay: Replay
     slots: Int[Array, " n"]
-    rows: Transitions  # They are relabelled.
+    rows: Transitions  # Their goals have been relabelled.
     offsets: Int[Array, " n"] | None  # As `Hindsight.sample` returns them.
     step: Array
 

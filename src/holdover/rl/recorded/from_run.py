@@ -52,11 +52,11 @@ def open_run(path: Path) -> Source:
 
 
 def _rows(checkpoint: Checkpoint, slots: np.ndarray) -> dict[str, Any]:
-    """Reads no more than these slots, which follow one another but for the ring's seam."""
-    stretches = np.split(slots, np.flatnonzero(np.diff(slots) != 1) + 1)
+    """Reads only these slots. They are consecutive, except where the ring wraps around."""
+    spans = np.split(slots, np.flatnonzero(np.diff(slots) != 1) + 1)
 
     def read(column: Any) -> np.ndarray:
-        return np.concatenate([column[s[0] : s[-1] + 1].read().result() for s in stretches])
+        return np.concatenate([column[s[0] : s[-1] + 1].read().result() for s in spans])
 
     with checkpoint.open("replay") as ring:
         return jax.tree.map(read, ring["rows"])

@@ -31,7 +31,7 @@ class SumTree(struct.PyTreeNode):
         return self.levels[0][slots // FAN, slots % FAN]
 
     def set(self, slots: Int[Array, " n"], masses: Float[Array, " n"]) -> Self:
-        """A slot of -1 is passed over. One that is named twice keeps the larger mass."""
+        """A slot of -1 is skipped. A slot that is named twice gets the larger of its masses."""
         masses = jnp.where(slots[:, None] == slots[None], masses[None], 0).max(1)
         levels, nodes = [], slots
         for level in self.levels:

@@ -36,7 +36,7 @@ def make_algorithm(section: Section, objects: Objects) -> Any:
 
 
 def make_actor(section: Section, objects: Objects) -> Any:
-    """An algorithm that is needed only to act, for which a built-in one can lack its losses."""
+    """An algorithm for acting only. A built-in one is made without the user's losses."""
     entries = section.plain()
     if "agent" in objects or entries.get("given") != "Agent" or any(map(entries.get, NETWORKS)):
         losses = () if isinstance(section, Custom) else entries.keys() & LOSSES
@@ -66,8 +66,8 @@ def record_agent(agent: Any, section: dict[str, Any]) -> dict[str, Any]:
     changed = {key for key, value in values.items() if value != getattr(usual, key)}
     values = {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
     code = {key: values[key] for key in (*LOSSES, *NETWORKS) if values[key] is not None}
-    # No section in conf/ has the keys of an agent that mixes several. And the mark `given` keeps
-    # a resume from taking an object for the code that a run names.
+    # An agent is recorded as `given` if it mixes several, since no section in conf/ has its keys.
+    # It is also if the section names code, so that a resume cannot mistake an object for that code.
     if lists_fields or changed - keys.keys() or any(user_code.references(section)):
         # A stored record may spell 1.0 as 1, which is no difference.
         values |= {key: section[key] for key in values if section.get(key, ...) == values[key]}
@@ -76,7 +76,7 @@ def record_agent(agent: Any, section: dict[str, Any]) -> dict[str, Any]:
 
 
 def _record_keys(agent: Any, name: str, section: dict[str, Any]) -> dict[str, Any]:
-    """The section that conf/agent/NAME.yaml would give. The run's own keys stay as they were."""
+    """The section that conf/agent/NAME.yaml would give. Keys the agent lacks keep their value."""
     usual = getattr(rl, name)()
     recorded: dict[str, Any] = {"name": name}
     for key, default in keys_of(name).items():

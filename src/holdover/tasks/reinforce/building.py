@@ -47,14 +47,15 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
     algorithm = make_algorithm(config.agent, context.objects)
     options = run_settings(config.agent, algorithm)
 
-    testers = rl.envs + rl.overlap  # One more takes the learner's core, which is idle in a test.
+    # With overlap the learner has a core of its own, which one more simulator can use in a test.
+    testers = rl.envs + rl.overlap
     envs = [make_env(env, context.objects, "train") for _ in range(rl.envs)]
     test_envs = [make_env(env, context.objects, "test") for _ in range(testers)]
     test_env, reader = test_envs[-1], reader_of(env)
     spaces = Spaces.of(test_env.observation_space, test_env.action_space)
     test_probe = environments.probe(test_env, spaces, reader=reader)
-    # Hindsight calls this one's compute_reward while the others step, so it never collects.
     uses_differ = any(wrapper.only for wrapper in env.wrappers)
+    # `train_env` never collects, because hindsight calls its compute_reward while the others step.
     train_env = make_env(env, context.objects, "train") if uses_differ else test_env
     probe = _probe_apart(train_env, spaces) if uses_differ else test_probe
     time_limit = time_limit_of(train_env, env)

@@ -107,7 +107,7 @@ class EnvSection(Section):
     wrappers: tuple[WrapperSection, ...] = ()
     log: Annotated[tuple[str, ...], AfterValidator(_loggable)] = ()
     success: Literal["last", "any"] = "last"
-    lean_step: Flag = True  # It changes no result, so older runs get it too.
+    lean_step: Flag = True  # The lean step changes no result, so older runs get it too.
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

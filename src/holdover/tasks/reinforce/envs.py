@@ -34,7 +34,8 @@ def make_env(section: EnvSection, objects: Objects, use: Use) -> gym.Env:
             wrap = user_code.function(wrapper, key)
         with blame(f"{key}: {wrapper.label}"):
             env = _checked(wrap(env), key)
-    return with_lean_step(env) if section.lean_step else env  # A wrapper may have patched it.
+    # The lean step is put in last, so that its probe sees whatever a wrapper has patched.
+    return with_lean_step(env) if section.lean_step else env
 
 
 def time_limit_of(env: gym.Env, section: EnvSection) -> int | None:
@@ -46,7 +47,7 @@ def reader_of(section: EnvSection) -> InfoReader:
 
 
 def warn_of_unseen_keys(section: EnvSection, probe: environments.Episode) -> None:
-    """A key of `env.log` may be a slip, or one that only a rare event brings."""
+    """An unseen key of `env.log` may be misspelt. It is no error, since it may just be rare."""
     for key in (key for key in section.log if key not in probe.sums):
         seen = sorted({name for packed in probe.infos for name in infos.unpack(packed)})
         _log.warning(
@@ -72,7 +73,7 @@ def record_env(factory: Any, section: dict[str, Any]) -> dict[str, Any]:
 
 
 def record_wrappers(wrappers: Any, sections: Any) -> list[dict[str, Any]]:
-    """They go around those that the config names."""
+    """Wrappers that are passed from Python go around those that the config names."""
     named = [section for section in sections or () if "given" not in section]
     return named + [
         with_captured({"only": only, "given": user_code.name_of(wrap)}, wrap)

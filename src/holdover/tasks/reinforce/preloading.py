@@ -35,7 +35,7 @@ class Preload:
     latest: int | None
     cycle: Cycle
     env_id: str | None
-    summary: dict[str, Any] | None = None  # As on record, for a run that has begun.
+    summary: dict[str, Any] | None = None  # A run that has begun has this from its spec.json.
     _held: list[Episode] | None = None
 
     def check(self) -> dict[str, Any]:
@@ -144,7 +144,7 @@ def _check_episode(episode: Episode, info_bytes: int) -> None:
 
 
 def _warn_of_another_env(theirs: str | None, ours: str | None) -> None:
-    """Unlike tasks may have the same spaces, as Walker2d and HalfCheetah do."""
+    """Different tasks may have the same spaces, as Walker2d and HalfCheetah do."""
     if theirs and ours and len({re.sub(r".*:|-v\d+$", "", name) for name in (theirs, ours)}) > 1:
         _log.warning("replay.preload: it was recorded in %s, and this run is in %s", theirs, ours)
 

@@ -47,7 +47,7 @@ def seeds_for_tests(seed: int, episodes: int, purpose: str = "test episode") -> 
 
 
 def scores_of(outcomes: Sequence[Outcome]) -> dict[str, float]:
-    """The main metric comes first."""
+    """The mean of each score over the episodes, with the main metric first."""
     return {name: float(values.mean()) for name, values in _averaged(outcomes).items()}
 
 

@@ -42,7 +42,7 @@ class Reinforce(Task):
     has_success: bool  # Whether the exploring episodes are known to report it.
     overlap: bool = False
     preload: Preload | None = None
-    ema: float | None = None  # The decay for one update.
+    ema: float | None = None  # The moving average's decay for one update.
 
     @property
     def cycle(self) -> Cycle:
@@ -61,7 +61,7 @@ class Reinforce(Task):
         return state if self.ema is None else state.replace(model=with_first_average(state.model))
 
     def advance(self, state: State, clock: Clock) -> tuple[State, IterationLog]:
-        """The average moves once a cycle, and neither explores nor is seen by the algorithm."""
+        """Runs a cycle on the live variables, and then updates their moving average, if any."""
         new, log = self._run_cycle(state.replace(model=live(state.model)), clock)
         if self.ema is None:
             return new, log
