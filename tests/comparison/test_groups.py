@@ -66,6 +66,16 @@ def test_a_key_that_one_run_lacks_splits_groups(add_run, groups):
     assert list(groups()) == ["env.kwargs.g=unset", "env.kwargs.g=9"]
 
 
+def test_a_run_is_pooled_with_a_newer_one_whose_new_keys_change_nothing(add_run, groups):
+    older = {"data": {"name": "boxes"}, "augment": {"shift": 2}}
+    newer = {"matmul_precision": "default", "init_checkpoint": "last", "data.stratify": "first_box"}
+    newer |= {"augment.rotate": 0.0, "augment.hue": 0.0, "augment.mixup": 0.0}
+    add_run(older)
+    add_run(older | newer | {"seed": 1})
+    add_run(older | newer | {"augment.mixup": 0.2})
+    assert groups() == {"augment.mixup=0": 2, "augment.mixup=0.2": 1}
+
+
 @pytest.mark.parametrize("by", [(), "agent"])
 @pytest.mark.parametrize(
     ("info", "shown"),
@@ -115,6 +125,12 @@ def test_other_data_splits_groups_and_a_copy_does_not(add_run, groups):
         add_run(fold(index, "/dogs"), {"fingerprint": f"dogs{index}"})
     add_run(fold(0, "/copy-of-cats", seed=1), {"fingerprint": "cats0"})
     assert groups() == {"data.path=/cats": 3, "data.path=/dogs": 2}
+
+
+def test_other_masks_split_groups_and_a_copy_of_them_does_not(add_run, groups):
+    for seed, (masks, content) in enumerate([("/ann", "a"), ("/copy-of-ann", "a"), ("/bob", "b")]):
+        add_run(fold(0, seed=seed) | {"data.masks": masks}, {"fingerprint": content})
+    assert groups() == {"data.masks=/ann": 2, "data.masks=/bob": 1}
 
 
 def test_data_that_changed_in_place_splits_groups(add_run, groups):

@@ -65,3 +65,8 @@ def test_a_control_character_in_a_name_stays_text(cli):
     assert table([("red\x1b[2J\n", 1)], "<>") == "red\\x1b[2J\\n  1"
     assert typed(Path("it's\x1b")) == r"$'it\'s\x1b'"
     assert "no\\x1b[2Jrun" in cli("inspect", "no\x1b[2Jrun").refusal()
+
+
+def test_a_folder_of_masks_may_be_named_by_a_number():
+    data = compose(["experiment=wbc_segment", "data.path=2024", "data.masks=2025"])["data"]
+    assert (data["path"], data["masks"]) == ("2024", "2025")

@@ -10,7 +10,9 @@ HORIZON = "schedule.horizon"
 
 _REPEAT = re.compile(r"(^|[._])seed$|^data\.fold$")
 # `device` may say auto, and the device that was used is part of the machine.
-_NO_EFFECT = re.compile(r"(run_dir|profile|device|checkpoint|hydra|data\.path|data\.labels)(\.|$)")
+_NO_EFFECT = re.compile(
+    r"(run_dir|profile|device|checkpoint|hydra|data\.(path|labels|masks))(\.|$)"
+)
 # A run that is older than a key behaved as if the key were off, or had the value given here.
 _OFF = ("null", "[]")
 _BEFORE_THE_KEY = {
@@ -18,7 +20,10 @@ _BEFORE_THE_KEY = {
     "env.success": "last",
     "env.lean_step": "true",
     "agent.activation": "relu",
-    "rl.random_decay": "0",
+    "matmul_precision": "default",
+    "init_checkpoint": "last",
+    "data.stratify": "first_box",
+    **dict.fromkeys(("rl.random_decay", "augment.rotate", "augment.hue", "augment.mixup"), "0"),
 }
 
 
@@ -137,7 +142,7 @@ def _tell_data_apart(chosen: dict[RunLog, Settings]) -> None:
     def ambiguous() -> bool:
         return not _determines(with_data, source, lambda run: run.fingerprint)
 
-    for key in ("data.path", "data.labels"):
+    for key in ("data.path", "data.labels", "data.masks"):
         if ambiguous():
             first_home: dict[str, str] = {}  # Copies of one data set take the first one's path.
             for copies in buckets(with_data, lambda run: run.fingerprint):

@@ -28,6 +28,7 @@ _PATH_KEYS = (
     "run_dir",
     "data.path",
     "data.labels",
+    "data.masks",
     "data.group",
     "data.names",
     "model.pretrained",
