@@ -80,10 +80,17 @@ def test_the_fresh_seeds_of_a_search_stand_apart_from_its_winner(add_run, plan, 
     add_run(success_rate=[0.9])
     (tmp_path / "best").mkdir()
     add_run({"seed": 1}, success_rate=[0.5]).rename(tmp_path / "best" / "0")
-    plan()
+    plan(search={"trials": [{"folder": "0"}]})
     table = compare(tmp_path).table
     assert list(table["mean"]) == [0.9, 0.5]
     assert table.group[1].endswith("(fresh seeds)")
+
+
+def test_a_grid_may_call_a_folder_best(add_run, plan, tmp_path):
+    for name in ("best", "last"):
+        add_run({"init_checkpoint": name}).rename(tmp_path / name)
+    plan()
+    assert list(compare(tmp_path).table.group) == ["init_checkpoint=best", "init_checkpoint=last"]
 
 
 def test_stored_scores_are_values_with_the_direction_of_their_metric(add_run, tmp_path):

@@ -52,7 +52,7 @@ def read_own(path: Path) -> RunLog:
 
 def unstarted_jobs(sweep: Path) -> list[Path]:
     """The jobs in a sweep's plan that have no run, and so would be left out without a word."""
-    jobs, _ = _plan(sweep)
+    jobs, _, _ = _plan(sweep)
     return [sweep / job for job in jobs if not (sweep / job / "run.json").exists()]
 
 
@@ -60,30 +60,29 @@ def with_sweep_facts(runs: list[RunLog], sweeps: set[Path]) -> list[RunLog]:
     """Marks the jobs of a sweep that decided by itself, and the repeats of a search's winner."""
     facts: dict[Path, dict[str, Any]] = {}
     for sweep in sweeps:
-        jobs, test = _plan(sweep, warn=False)
-        is_search = len({job.parts[0] == "best" for job in jobs}) == 2
+        jobs, test, is_search = _plan(sweep, warn=False)
         for job in jobs if test or is_search else ():
             fresh = is_search and job.parts[0] == "best"
             facts[(sweep / job).resolve()] = {"sequential": test, "fresh_seeds": fresh}
     return [replace(run, **facts[run.path]) if run.path in facts else run for run in runs]
 
 
-def _plan(sweep: Path, warn: bool = True) -> tuple[list[PurePath], SequentialTest | None]:
-    """The folders of a sweep's jobs, without any that lie outside it, and its sequential test."""
+def _plan(sweep: Path, warn: bool = True) -> tuple[list[PurePath], SequentialTest | None, bool]:
+    """The job folders inside a sweep, its sequential test, and whether it is a search."""
     try:
         plan = json.loads((sweep / PLAN).read_bytes())
         folders = [PurePath(job["folder"]) for job in plan["jobs"]]
         jobs = [job for job in folders if job.parts and not job.anchor and ".." not in job.parts]
         decision = plan.get("decision")
         if not decision or not decision["metric"]:  # It is null until the first round has ended.
-            return jobs, None
+            return jobs, None, bool(plan.get("search"))
         if not 0 < (level := float(decision["level"])) < 1:
             raise ValueError(level)
-        return jobs, SequentialTest(sweep, str(decision["metric"]), level)
+        return jobs, SequentialTest(sweep, str(decision["metric"]), level), False
     except _DAMAGE:
         if warn:
             _log.warning("%s cannot be read, so jobs may be missing unnoticed", sweep / PLAN)
-        return [], None
+        return [], None, False
 
 
 def _add_evaluations(run: Path, rows: list[Row]) -> tuple[dict[str, str], dict[str, str]]:
