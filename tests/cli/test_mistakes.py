@@ -118,3 +118,16 @@ def test_cfg_job_prints_the_classic_protocol_and_trains_nothing(cli):
 )
 def test_a_misplaced_key_leads_to_the_one_that_was_meant(typed, meant, cli):
     assert f"did you mean {meant}?" in cli("train", "experiment=digits", f"{typed}=8").refusal()
+
+
+@pytest.mark.parametrize("which", ["best", "3"])
+def test_a_resume_from_an_earlier_checkpoint_points_to_init_from(which, cli):
+    assert "init_from=RUN" in cli("resume", "run", "--checkpoint", which).refusal()
+
+
+def test_a_config_dir_may_start_with_a_tilde_that_the_shell_left(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("mine/experiment").mkdir(parents=True)
+    Path("mine/experiment/a.yaml").write_text("# @package _global_\ndefaults: [digits]\nseed: 7\n")
+    shown = cli("train", "--config-dir=~/mine", "experiment=a", "--cfg", "job")
+    assert yaml.safe_load(shown.out)["seed"] == 7

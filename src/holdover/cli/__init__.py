@@ -24,7 +24,6 @@ from holdover.cli import (
     sample,
     train,
 )
-from holdover.cli.compiled_code import keep_compiled_code
 from holdover.errors import Interrupted, RunError, UserError, printable, suggest
 from holdover.report.memory import advice_on_memory
 
@@ -41,7 +40,8 @@ _COMMANDS = {
     "bench": bench,
     "doctor": doctor,
 }
-_COMPILING = ("train", "resume", "eval", "predict", "sample")  # bench times its compiling.
+# These keep their compiled code on the disk. `bench` does not, because it times the compilation.
+_COMPILING = ("train", "resume", "eval", "predict", "sample")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -92,7 +92,10 @@ def _dispatch(argv: Sequence[str]) -> None:
         # Intermixed, so that a flag may stand between two overrides.
         arguments = commands.choices[argv[0]].parse_intermixed_args(argv[1:])
         if argv[0] in _COMPILING:
-            keep_compiled_code()
+            from holdover.data.files import cache_folder
+            from holdover.machine.compiled_code import keep_compiled_code
+
+            keep_compiled_code(cache_folder())
         _COMMANDS[argv[0]].run(arguments)
     else:
         raise UserError(f"there is no command {argv[0]}; {suggest(argv[0], _COMMANDS)}")

@@ -33,7 +33,7 @@ def add_config_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config-dir",
         "-cd",
-        type=lambda text: Path(text).resolve() if text else None,
+        type=lambda text: Path(text).expanduser().resolve() if text else None,
         metavar="DIR",
         help="a folder of your own config groups and modules",
     )

@@ -34,7 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     repeatable("--select", "TEXT", "keep runs with this key=value, or text in their label or path")
     repeatable("--exclude", "TEXT", "leave such runs out")
     parser.add_argument(
-        "--baseline", metavar="TEXT", help="the group to compare with (default: the first)"
+        "--baseline",
+        metavar="TEXT",
+        help="the group to compare with (default: the first, or the leader of until_decided)",
     )
     repeatable("--reach", "NAME=VALUE", "add the steps and time until NAME first reaches VALUE")
     parser.add_argument("--iqm", action="store_true", help="pool runs by their interquartile mean")

@@ -24,6 +24,6 @@ def run(arguments: argparse.Namespace) -> None:
     from holdover.report.summary import program, typed
     from holdover.tasks.darknet.importing import import_darknet
 
-    a = arguments
-    where = typed(import_darknet(a.cfg, a.weights, a.out, a.names, a.dialect).path)
+    given = arguments.cfg, arguments.weights, arguments.out, arguments.names, arguments.dialect
+    where = typed(import_darknet(*given).path)
     say(f"Next:\n  {program()} predict {where} IMAGE_OR_FOLDER\n  {program()} inspect {where}")

@@ -13,7 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.checkpoint != "last":
-        raise UserError("--checkpoint: going back to the best would lose later epochs; use last")
+        raise UserError(
+            "--checkpoint: a resume goes on from the last one, or it would lose later epochs; "
+            "to start a new run from another, give init_from=RUN and init_checkpoint"
+        )
 
     from holdover.api.training import resume_run
     from holdover.sweeps.driver import resume_sweep

@@ -26,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    (_sweep if arguments.multirun else _single)(arguments, arguments.config_dir)
+    start = _sweep if arguments.multirun else _single
+    start(arguments, arguments.config_dir)
 
 
 def _single(arguments: argparse.Namespace, config_dir: Path | None) -> None:
