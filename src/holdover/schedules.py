@@ -71,8 +71,7 @@ def inv(base_lr: float, gamma: float, power: float, *, warmup: int = 0) -> optax
         power: The exponent.
         warmup: The number of updates over which the rate rises linearly from 0.
     """
-    NON_NEGATIVE.check(_KEY, base_lr=base_lr, warmup=warmup)
-    NON_NEGATIVE.check(_KEY, gamma=gamma, power=power)
+    NON_NEGATIVE.check(_KEY, base_lr=base_lr, warmup=warmup, gamma=gamma, power=power)
     return _with_warmup(lambda t: base_lr * jnp.power(1 + gamma * t, -power), warmup)
 
 
@@ -136,8 +135,7 @@ def cosine(
         min_lr: The final rate.
         warmup: The number of updates over which the rate rises linearly from 0.
     """
-    NON_NEGATIVE.check(_KEY, base_lr=base_lr, warmup=warmup)
-    NON_NEGATIVE.check(_KEY, min_lr=min_lr)
+    NON_NEGATIVE.check(_KEY, base_lr=base_lr, warmup=warmup, min_lr=min_lr)
     _require(min_lr <= base_lr, f"min_lr must lie between 0 and base_lr, not {min_lr}")
     floor = min_lr / base_lr if min_lr else 0.0
     decay = optax.cosine_decay_schedule(base_lr, _decay_steps(max_iter, warmup), floor)

@@ -45,7 +45,7 @@ def open_run(path: str | PathLike[str], *, trust: bool) -> tuple[RunFolder, dict
     config = folder.config()
     user_code.require_trust(config, Path(path), trust=trust)
     if trust:
-        user_code.allow_imports_from([Path.cwd(), *folder.info().get("import_paths", [])])
+        user_code.allow_imports_from(Path.cwd(), *folder.info().get("import_paths", []))
     return folder, config
 
 

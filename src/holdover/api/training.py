@@ -22,14 +22,18 @@ from holdover.core.callbacks import Callback
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
 from holdover.core.loop import fit, last_saved
-from holdover.core.plan import EARLY_STOP
 from holdover.core.task import State
 from holdover.errors import UserError, blame
 from holdover.machine import devices
 from holdover.machine.precision import warn_if_slower
 from holdover.report.memory import advice_on_memory
 from holdover.report.progress import say
-from holdover.report.summary import advice_on_interruption, gains_from_more_epochs, summarize
+from holdover.report.summary import (
+    STOPPING_KEYS,
+    advice_on_interruption,
+    gains_from_more_epochs,
+    summarize,
+)
 from holdover.runs import metrics
 from holdover.runs.folder import RunFolder
 from holdover.tasks.lookup import spec_of
@@ -90,11 +94,10 @@ def start_run(
         setup = ready.setup
         with blame("task"):
             state, source = first_state(setup)
+        best_by = [metric.name for metric in ready.plan.best_by]
         info = {
             **ready.machine,
-            **metrics.record(
-                metrics_of(spec, config).values(), [m.name for m in ready.plan.best_by]
-            ),
+            **metrics.record(metrics_of(spec, config).values(), best_by),
             "fingerprint": setup.fingerprint,
             "import_paths": import_paths,
             **({"init_from": source} if source else {}),
@@ -208,7 +211,7 @@ def _check_epochs(ready: Prepared, position: Position, folder: RunFolder) -> Non
         raise UserError(f"epochs: the run is past {plan.epochs}; give {least} or more")
     rows = [row for row in folder.rows() if row["epoch"] <= position.epochs]
     key = plan.why_ended(position, rows)
-    if plan.epochs > folder.config()["epochs"] and key in ("stop_at", EARLY_STOP):
+    if plan.epochs > folder.config()["epochs"] and key in STOPPING_KEYS:
         raise UserError(f"epochs: the run has met its {key}; add {key}=null to train on")
 
 

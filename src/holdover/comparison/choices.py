@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterable
 
+from holdover.comparison.folds import split_seed
 from holdover.comparison.run_log import RunLog, buckets
 from holdover.comparison.settings import OBJECT, Settings
 
@@ -114,12 +115,6 @@ def _owner(config: Settings, key: str) -> tuple[str | None, ...] | None:
     return config.get("task"), part
 
 
-def _split(run: RunLog) -> Hashable:
-    split_seed = run.settings.get("data.split_seed", "null")
-    seed = run.settings.get("seed") if split_seed == "null" else split_seed
-    return run.settings.get("data.fold"), seed
-
-
 def _determines(
     runs: Iterable[RunLog],
     cause: Callable[[RunLog], Hashable],
@@ -137,7 +132,8 @@ def _tell_data_apart(chosen: dict[RunLog, Settings]) -> None:
     with_data = [run for run in chosen if run.fingerprint and "data" in run.settings]
 
     def source(run: RunLog) -> Hashable:
-        return _part(chosen[run], lambda key: key.startswith(("data", "task"))), _split(run)
+        keys = _part(chosen[run], lambda key: key.startswith(("data", "task")))
+        return keys, run.settings.get("data.fold"), split_seed(run)
 
     def ambiguous() -> bool:
         return not _determines(with_data, source, lambda run: run.fingerprint)

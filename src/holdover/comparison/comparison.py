@@ -137,7 +137,8 @@ def compare(
         by: Config keys that alone make the groups.
         select: Keeps the runs with this "key=value", or this text in their label or path.
         exclude: Leaves such runs out.
-        baseline: The group that the others are compared with. By default it is the first.
+        baseline: The group that the others are compared with. By default it is the first, or the
+            leader of an `until_decided` sweep.
         reach: "NAME=VALUE" adds the steps and the time until NAME first gets to VALUE.
         iqm: Whether to pool runs by the mean of their middle half.
         per: A config key, such as "env.id", whose values are tasks with rows of their own.
@@ -154,11 +155,8 @@ def compare(
         raise UserError("name at least one run, sweep or log to compare")
     if reduce is not None:
         options.one_of("--reduce", reduce, REDUCTIONS)
-    value, by, iqm = (
-        options.texts("--value", value),
-        options.texts("--by", by),
-        options.flag("--iqm", iqm),
-    )
+    value, by = options.texts("--value", value), options.texts("--by", by)
+    iqm = options.flag("--iqm", iqm)
     select, exclude = options.texts("--select", select), options.texts("--exclude", exclude)
     per, baseline = options.text("--per", per), options.text("--baseline", baseline)
     goals = options.thresholds("--reach", reach, "success_rate=0.9")
@@ -170,28 +168,24 @@ def compare(
         raise UserError("--scale needs --per, which says what the tasks are: add --per env.id")
 
     keys = [*by, *filter(None, [per])]
-    runs = filter_runs(
-        read_runs([options.path("compare", p) for p in paths], keys), select, exclude
-    )
+    runs = read_runs([options.path("compare", path) for path in paths], keys)
+    runs = filter_runs(runs, select, exclude)
     for name, number in budgets:
         wanted = [logged_name(f"--value {each}", each, runs) for each in value]
         runs = cut_at(runs, logged_name(f"--at {name}={number}", name, runs), float(number))
         if late := [each for each in wanted if not any(each in run.names for run in runs)]:
             raise UserError(f"--at {name}={number}: no run had logged {late[0]} by then; raise it")
     runs = with_equal_epochs(runs)
-    directions = _directions(
-        runs, options.texts("--lower", lower), options.texts("--higher", higher)
-    )
+    lower, higher = options.texts("--lower", lower), options.texts("--higher", higher)
+    directions = _directions(runs, lower, higher)
     measures = logged_measures(runs, value, reduce, directions, *map("=".join, budgets))
     for name, number in goals:
         measures += reach_measures(runs, name, number, directions)
     groups, grouping_notes = group_runs(runs, by, per)
     tasks = [task for task in tasks_of(groups) if task is not None]
-    bounds = (
-        read_scale(options.path("--scale", scale), per, tasks)
-        if per and scale is not None
-        else None
-    )
+    bounds = None
+    if per and scale is not None:
+        bounds = read_scale(options.path("--scale", scale), per, tasks)
 
     sources = list(dict.fromkeys(measure.source for measure in measures))
     shown = [*(g.label for g in groups), *tasks, *sources, *(m.name for m in measures)]

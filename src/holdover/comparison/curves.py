@@ -44,10 +44,9 @@ def pooled(
         centre, low, high = estimate(list(values), iqm=iqm, folds=folds)
         if band != "ci" and centre is not None and len(values) > 1:
             spread = values.std(ddof=1) / (np.sqrt(len(values)) if band == "sem" else 1)
-            is_range = band == "range"
-            low, high = (
-                (min(values), max(values)) if is_range else (centre - spread, centre + spread)
-            )
+            low, high = centre - spread, centre + spread
+            if band == "range":
+                low, high = min(values), max(values)
         rows.append((x, centre, low, high))
     return np.array(rows, dtype=float).reshape(-1, 4)
 

@@ -10,13 +10,17 @@ Scores = Mapping[RunLog, float]
 _FOLDS_IF_NULL = 5  # what `data.folds: null` means in a stored config
 
 
+def split_seed(run: RunLog) -> str | None:
+    """The seed of a run's split, which is the run's own seed where `data.split_seed` is null."""
+    seed = run.settings.get("data.split_seed", "null")
+    return run.settings.get("seed") if seed == "null" else seed
+
+
 def fold_of(run: RunLog) -> tuple[str | None, ...] | None:
     """Which test set a run had: the seed of its split, the number of folds, and its fold."""
     if (fold := run.settings.get("data.fold", "null")) == "null":
         return None
-    split_seed = run.settings.get("data.split_seed", "null")
-    seed = run.settings.get("seed") if split_seed == "null" else split_seed
-    return seed, run.settings.get("data.folds"), fold
+    return split_seed(run), run.settings.get("data.folds"), fold
 
 
 def fold_count(runs: Collection[RunLog]) -> int | None:

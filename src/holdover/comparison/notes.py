@@ -88,7 +88,7 @@ def length_notes(
     blocks: list[ResultBlock], groups: list[Group], *, at_one_budget: bool
 ) -> list[str]:
     """Warns where groups are compared after, or over, different numbers of steps."""
-    notes = {}
+    notes = []
     for block in (block for block in blocks if not block.tasks):
         measure = block.measure
         cells = [group.by_task.get(block.task, []) for group in groups]
@@ -97,14 +97,14 @@ def length_notes(
         if measure.unit == "epoch_time" and axis == "env_steps":
             lengths = [steps_per_epoch(runs[0], axis) for runs in cells if runs[0].counts_epochs]
             if span := _unequal(lengths):
-                notes[
+                notes += [
                     f"Epochs have {span} {axis}, so epoch_time is not the time of equal work."
-                ] = 0
+                ]
         elif measure.reduce == "last" and not at_one_budget and _any_foreign(cells):
             ends = [max(max(run.values(axis), default=0) for run in runs) for runs in cells]
             if span := _unequal(ends):
-                notes[f"The groups end after {span} {axis}; --at compares them at one budget."] = 0
-    return list(notes)[:_LISTED]
+                notes += [f"The groups end after {span} {axis}; --at compares them at one budget."]
+    return list(dict.fromkeys(notes))[:_LISTED]
 
 
 def _remedy(block: ResultBlock, others: list[Result]) -> str:

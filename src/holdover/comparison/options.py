@@ -25,9 +25,9 @@ def text(option: str, given: object) -> str | None:
 
 def texts(option: str, given: object) -> list[str]:
     """One text or several."""
-    is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
-    items = list(given) if isinstance(given, Iterable) and is_many else [given]
-    return [checked for item in items if (checked := text(option, item))]
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        given = [given]
+    return [checked for item in given if (checked := text(option, item))]
 
 
 def one_of(option: str, given: object, valid: Iterable[str]) -> str:

@@ -170,20 +170,16 @@ def _roots(instructions: list[dis.Instruction], changes: Callable[[Any], bool]) 
     for each in instructions:
         if each.opname.endswith("_LOAD_FAST") and start(each)[0] in lines and changes is _fills:
             names.add(each.argval[1])  # Python joins two loads, and keeps the first one's place.
-        if (
-            each.opname.startswith("LOAD_")
-            and each.opname != "LOAD_CONST"
-            and start(each) in starts
-        ):
+        is_load = each.opname.startswith("LOAD_") and each.opname != "LOAD_CONST"
+        if is_load and start(each) in starts:
             names.add(each.argval[0] if isinstance(each.argval, tuple) else each.argval)
     return names
 
 
 def _holds_settings(thing: Any) -> bool:
     """Any other object, such as a logger or a simulator, is likely to change as it is used."""
-    is_record = dataclasses.is_dataclass(thing) or isinstance(
-        thing, SimpleNamespace | argparse.Namespace
-    )
+    is_namespace = isinstance(thing, SimpleNamespace | argparse.Namespace)
+    is_record = is_namespace or dataclasses.is_dataclass(thing)
     names = {method.__name__ for method in _methods(type(thing))}
     is_algorithm = names >= {"init", "act", "update"}
     return is_record or names == {"__init__"} or is_algorithm or callable(thing)

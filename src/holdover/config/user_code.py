@@ -3,7 +3,7 @@
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,15 +36,15 @@ def require_trust(config: Any, owner: Path, *, trust: bool) -> None:
         )
 
 
-def allow_imports_from(folders: Iterable[str | Path]) -> None:
-    """After everything installed, so that a stray file cannot take a library's place."""
-    sys.path.extend(str(folder) for folder in folders if str(folder) not in sys.path)
+def allow_imports_from(*folders: str | Path | None) -> None:
+    """Puts the folders last on the path, so that a stray file cannot take a library's place."""
+    sys.path.extend(str(folder) for folder in folders if folder and str(folder) not in sys.path)
 
 
 def allow_imports_for(config: Any, config_dir: Path | None) -> list[str]:
     """Makes a new config's own folder and the working one importable, if it names code at all."""
     folders = [str(path) for path in (config_dir, Path.cwd()) if path and any(references(config))]
-    allow_imports_from(folders)
+    allow_imports_from(*folders)
     return folders
 
 
@@ -57,10 +57,9 @@ class _Bound(partial):
         return hash((id(self.func), self.written))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Bound) and (self.func, self.written) == (
-            other.func,
-            other.written,
-        )
+        if not isinstance(other, _Bound):
+            return False
+        return (self.func, self.written) == (other.func, other.written)
 
 
 def function(section: Custom, key: str, **offered: Any) -> Callable[..., Any]:

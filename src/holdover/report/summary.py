@@ -16,7 +16,8 @@ from holdover.report.progress import duration, say
 from holdover.runs.folder import Row, RunFolder
 from holdover.runs.metrics import Metric, directions
 
-_LIFTED_BY_NULL = ("stop_at", "early_stop")
+# A run that one of these keys has ended trains on once a resume changes the key.
+STOPPING_KEYS = ("stop_at", "early_stop")
 _wanted = ContextVar("wanted", default=True)
 
 
@@ -58,7 +59,7 @@ def summarize(
         say(f"  {line}")
     say(f"The run is in {typed(folder.path)}, with its learning curves in {folder.curves.name}.")
     commands = [(next_command or "").format(run), f"eval {run}", f"inspect {run}"]
-    if ended in _LIFTED_BY_NULL:
+    if ended in STOPPING_KEYS:
         commands.append(f"resume {run} {ended}=null")
     elif not ended and gains_from_more_epochs(config):
         commands.append(f"resume {run} epochs={2 * config['epochs']}")
@@ -98,7 +99,8 @@ def _scores(info: Mapping[str, Any], rows: Sequence[Row]) -> Iterator[str]:
             best = max(finite, key=lambda row: metric.signed(row[name]), default=last)
             note = f" (best {best[name]:.4g}, in epoch {best['epoch']})"
             # The best test score is not shown, because nothing may be selected by the test set.
-            yield f"{name} {last[name]:.4g}{note * (best is not last and name[:5] != 'test_')}"
+            shows_best = best is not last and not name.startswith("test_")
+            yield f"{name} {last[name]:.4g}{note * shows_best}"
 
 
 def _argument(folder: RunFolder, trust: bool) -> str:

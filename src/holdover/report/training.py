@@ -57,11 +57,8 @@ class Reporter:
         self._drawn = time.monotonic()
 
     def _line(self, row: Row) -> str:
-        shown = [
-            n
-            for n in row
-            if n in self._on_the_line or n.startswith("fresh_") or n.endswith("_loss")
-        ]
+        chosen = self._on_the_line
+        shown = [n for n in row if n in chosen or n.startswith("fresh_") or n.endswith("_loss")]
         seconds = sum(r["epoch_time"] + r["eval_time"] for r in self.rows) / len(self.rows)
         left = self._epochs - row["epoch"]
         return "  ".join(

@@ -68,16 +68,8 @@ def _commit(folder: Path) -> str | None:
 
     It is read once: a process keeps the code that it has imported, whatever is edited later.
     """
-    command = [
-        "git",
-        "-C",
-        str(folder),
-        "describe",
-        "--always",
-        "--dirty",
-        "--abbrev=40",
-        "--exclude=*",
-    ]
+    only_the_hash = ("--always", "--abbrev=40", "--exclude=*")
+    command = ["git", "-C", str(folder), "describe", "--dirty", *only_the_hash]
     try:
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
     except (OSError, subprocess.CalledProcessError):

@@ -35,9 +35,8 @@ def amend_plan(sweep: SweepFolder, plan: SweepPlan, overrides: Sequence[str]) ->
         else:
             changes[key] = text
     launcher = relaunched(plan.launcher, for_launcher)
-    amendments = list(
-        ({parse(text).key_or_group: text for text in plan.amendments} | changes).values()
-    )
+    earlier = {parse(text).key_or_group: text for text in plan.amendments}
+    amendments = list((earlier | changes).values())
 
     def amend(jobs: Sequence[Job], texts: Sequence[str]) -> list[Job]:
         return [job if job.failure else amended(job, texts) for job in jobs]
@@ -56,7 +55,7 @@ def amend_plan(sweep: SweepFolder, plan: SweepPlan, overrides: Sequence[str]) ->
 def require_trust(plan: SweepPlan, name: Path, *, trust: bool) -> None:
     """Refuses a plan that could run code. With trust, makes the code that it names importable."""
     if trust:
-        user_code.allow_imports_from(path for path in (plan.config_dir, Path.cwd()) if path)
+        user_code.allow_imports_from(plan.config_dir, Path.cwd())
         return
     for job in plan.all_jobs:
         user_code.require_trust(job.config, name, trust=False)

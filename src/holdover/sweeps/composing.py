@@ -45,7 +45,7 @@ class Composer:
         self, overrides: Sequence[str], config_dir: Path | None, *, trust: bool = True
     ) -> None:
         if trust:
-            user_code.allow_imports_from(path for path in (config_dir, Path.cwd()) if path)
+            user_code.allow_imports_from(config_dir, Path.cwd())
         self.overrides, self.config_dir, self.trust = list(overrides), config_dir, trust
         self.hydra = hydra_for_sweeps(config_dir)
         with one_line_errors():

@@ -11,7 +11,7 @@ from pathlib import Path
 from holdover.api.training import claim_folder
 from holdover.errors import RunError, UserError
 from holdover.report.progress import say
-from holdover.report.summary import typed
+from holdover.report.summary import STOPPING_KEYS, typed
 from holdover.sweeps import summary
 from holdover.sweeps.amendments import amend_plan, require_trust
 from holdover.sweeps.checks import check_jobs, validated
@@ -25,8 +25,6 @@ from holdover.sweeps.proposals import NextRound, conclusion, is_plugin, next_rou
 from holdover.sweeps.pruning import Pruner
 from holdover.sweeps.scores import metric_of, score
 from holdover.sweeps.supervisor import Launch, handling, interrupt
-
-_GOALS = ("stop_at", "early_stop")  # a finished job trains on once a resume changes one of these
 
 
 def start_sweep(overrides: Sequence[str], config_dir: Path | None = None) -> SweepFolder:
@@ -153,7 +151,7 @@ class _Driver:
         with suppress(UserError):  # a damaged run is unfinished, and will say why when it is tried
             if run.info().get("status") == "finished":
                 done = run.config()
-                has_same_goal = all(done.get(key) == job.config.get(key) for key in _GOALS)
+                has_same_goal = all(done.get(key) == job.config.get(key) for key in STOPPING_KEYS)
                 return has_same_goal and done.get("epochs", 0) >= job.config["epochs"]
         return False
 

@@ -60,18 +60,14 @@ def evaluate_sweep(
     name = default_name(overrides, checkpoint) if name is None else name
     if not _NAME.fullmatch(name):
         raise UserError(f"--name: use up to {_LONGEST_NAME} letters, digits and _.+-, not {name!r}")
-    sweep, asked = (
-        SweepFolder.at(path, trust=trust),
-        {"overrides": list(overrides), "checkpoint": checkpoint},
-    )
+    sweep = SweepFolder.at(path, trust=trust)
+    asked = {"overrides": list(overrides), "checkpoint": checkpoint}
     planned = sweep.plan().jobs
     jobs = [job for job in planned if _has_checkpoint(sweep.run(job))]
     if not jobs:
         raise UserError(f"no run in {path} has a checkpoint yet; wait, or use `holdover resume`")
-    if len(jobs) < len(planned):
-        _log.warning(
-            "%d of %d jobs have no checkpoint to score", len(planned) - len(jobs), len(planned)
-        )
+    if unsaved := len(planned) - len(jobs):
+        _log.warning("%d of %d jobs have no checkpoint to score", unsaved, len(planned))
     for job in jobs:
         user_code.require_trust(job.config, Path(path), trust=trust)
         _refuse_overwriting(sweep.run(job), name, asked)

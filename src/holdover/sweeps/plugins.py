@@ -95,9 +95,8 @@ def _set_direction(sweeper: DictConfig, composer: Composer) -> None:
 
 def _score_of_a_failure(sweeper: DictConfig) -> float:
     """Optuna's sweeper crashes on NaN, so it hears the worst possible score instead."""
-    return {"minimize": math.inf, "maximize": -math.inf}.get(
-        _setting(sweeper, "direction"), math.nan
-    )
+    worst = {"minimize": math.inf, "maximize": -math.inf}
+    return worst.get(_setting(sweeper, "direction"), math.nan)
 
 
 def _setting(sweeper: DictConfig, key: str) -> Any:

@@ -73,9 +73,8 @@ class JobStates:
     def is_over(self, job: str) -> bool:
         """Whether Slurm has said for long enough that the job has ended, or has not known it."""
         now = time.monotonic()
-        if now - self._polled > min(
-            max((now - self._submitted) / 4, _SHORTEST_POLL), _LONGEST_POLL
-        ):
+        pause = min(max((now - self._submitted) / 4, _SHORTEST_POLL), _LONGEST_POLL)
+        if now - self._polled > pause:
             self._states, self._polled = self._poll(), now
         state = self.state(job)
         if self._states is None or state not in (*_ENDED, UNKNOWN):

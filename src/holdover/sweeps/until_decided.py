@@ -66,11 +66,9 @@ def first_round(composer: Composer) -> SweepPlan:
 def next_round(sweep: SweepFolder, plan: SweepPlan) -> SweepPlan:
     """The plan with further seeds for the choices that have not lost, if it is still undecided."""
     assert plan.decision
-    choices = plan.decision.choices
+    choices, looks = plan.decision.choices, plan.decision.looks
     metric, scores, standing = _results(sweep, plan)
-    counts = sequential.next_counts(
-        list(map(len, scores)), standing.contenders, plan.decision.looks
-    )
+    counts = sequential.next_counts(list(map(len, scores)), standing.contenders, looks)
     wanted = {
         f for choice, count in zip(choices, counts, strict=True) for f in choice.folders[:count]
     }
@@ -147,9 +145,8 @@ def _results(
 def _rows(
     labels: list[str], scores: list[list[float]], standing: Standing
 ) -> Iterator[tuple[str, ...]]:
-    verdicts = dict.fromkeys(standing.contenders, "undecided") | dict.fromkeys(
-        standing.beaten, "worse"
-    )
+    verdicts = dict.fromkeys(standing.contenders, "undecided")
+    verdicts |= dict.fromkeys(standing.beaten, "worse")
     if standing.winner is not None:
         verdicts[standing.winner] = "best"
     for i, (label, runs) in enumerate(zip(labels, scores, strict=True)):
