@@ -37,7 +37,7 @@ def config_with_objects(
 
 
 def _note_lost_recipe(lost: dict[str, Any], defaults: dict[str, Any], section: str) -> None:
-    """An experiment's tuned settings are easy to lose without noticing."""
+    """Warns of the experiment's tuned settings that an object replaces, which are easy to miss."""
     tuned = [f"{key}={value}" for key, value in lost.items() if defaults.get(key, value) != value]
     if tuned:
         _log.warning(

@@ -38,7 +38,7 @@ def open_source(config: RunConfig) -> SourceRun:
 def plan_transfer(setup: Setup, source: SourceRun) -> Transfer:
     shapes = jax.eval_shape(lambda: setup.task.init(0)).model
     transfer = match(source.variables, shapes, setup.held_back(source.folder))
-    # A lone number, such as an entropy weight, fits between any two agents.
+    # A scalar such as an entropy weight fits any agent, so it does not show that the models match.
     if not any(name.startswith("params.") and x.ndim for name, x in transfer.taken.items()):
         raise UserError(
             f"init_from: no layer of {source.folder.path} has the name and shape of one in this "

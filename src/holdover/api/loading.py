@@ -50,7 +50,7 @@ def open_run(path: str | PathLike[str], *, trust: bool) -> tuple[RunFolder, dict
 
 
 def run_in(folder: RunFolder, objects: Objects, checkpoint: Which | int = "last") -> Run:
-    """For a folder that is trusted, with objects that are known to be its own."""
+    """Opens a checkpoint. The caller has already checked the folder's trust and the objects."""
     found = Checkpoints(folder.checkpoints).find(checkpoint, ["model"])
     if found is None:
         raise UserError(

@@ -187,7 +187,7 @@ def _fit(
 
 
 def _begin_again(ready: Prepared, folder: RunFolder) -> tuple[State, Position]:
-    """For a run that was killed before its first checkpoint."""
+    """Makes the first state again, for a run that was killed before its first checkpoint."""
     state, source = first_state(ready.setup)
     if source != folder.info().get("init_from"):
         raise UserError("init_from: the source has changed since this run began; train a new run")
@@ -223,11 +223,11 @@ def _note_changes(folder: RunFolder, ready: Prepared, context: Context) -> None:
             "the run began with other %s, so its bits may differ from an unbroken run's",
             " and ".join(changed),
         )
-    moved = [] if all(machine[key] == info.get(key, machine[key]) for key in machine) else [machine]
+    has_moved = any(value != info.get(key, value) for key, value in machine.items())
     folder.update_info(
         status="running",
         jobs=max(info["jobs"], machine["jobs"]),
-        resumed_on=[*info.get("resumed_on", []), *moved],
+        resumed_on=[*info.get("resumed_on", []), *[machine] * has_moved],
     )
     horizon = config.schedule.horizon
     is_extended = config.epochs > saved["epochs"] and isinstance(horizon, int)

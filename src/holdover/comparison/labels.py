@@ -63,7 +63,10 @@ def telling_settings(settings: list[Settings]) -> list[Settings]:
 
 
 def telling_machines(machines: list[Settings]) -> tuple[list[Settings], list[str]]:
-    """Whatever hardware differs and as few versions as tell the rest apart; and those left out."""
+    """What each label shows of its machine, and the differing versions that no label shows.
+
+    A label shows all hardware that differs, and as few versions as tell the machines apart.
+    """
     recorded = [machine for machine in machines if machine]
     keys = dict.fromkeys(key for machine in recorded for key in machine)
 

@@ -161,7 +161,7 @@ def _is_clear_alone(result: Result) -> bool:
 
 
 def _any_foreign(cells: list[list[RunLog]]) -> bool:
-    """Holdover's own labels already show a difference in length."""
+    """Only other tools' runs need a note on length, since our own labels already show it."""
     return any(runs[0].foreign for runs in cells)
 
 

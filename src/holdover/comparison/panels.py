@@ -151,7 +151,7 @@ def _use_log_scale(panel: Axes, values: Array) -> None:
 
 
 def _frame(panel: Axes, low: float, high: float) -> None:
-    """Bands over a few seeds can dwarf the curves, so a panel shows only what the runs span."""
+    """Limits the y axis to what the runs span, since bands over a few seeds can dwarf that."""
     to_screen = panel.yaxis.get_transform()
     start, end = to_screen.transform(np.array([low, high]))
     margin = 0.1 * (end - start or abs(end) or 1)

@@ -156,7 +156,7 @@ def ratio(mean: float | None, base: float | None) -> float | None:
 
 
 def _logs(measure: Measure, runs: list[RunLog]) -> bool:
-    """A group whose runs all failed before their first row is listed too."""
+    """Whether a group gets a row: it logs the value, or all its runs failed before logging."""
     is_empty = bool(runs) and not any(run.rows for run in runs)
     return is_empty or any({measure.source, measure.unit} <= run.names for run in runs)
 
@@ -170,7 +170,7 @@ def _estimate(scores: Scores, iqm: bool) -> Estimate:
 
 
 def _distinct(scores: Scores) -> list[float]:
-    """A seed that was run twice to the same score is no further evidence."""
+    """The scores, with a seed that ran twice to one score counted once: it is no new evidence."""
     counts = Counter(scores.values())
     keyed = {(counts[score] > 1 and trial(run), score): score for run, score in scores.items()}
     return list(keyed.values())

@@ -93,7 +93,7 @@ def _parts(thing: Any) -> _Entries:
 
 
 def _function_parts(function: FunctionType) -> _Entries:
-    """Of a library's function only what it was made with counts, since its code may be updated."""
+    """A library's function gives only its closure, since an update may change its code."""
     values = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # The cell is empty until its variable is assigned.
@@ -169,7 +169,7 @@ def _roots(instructions: list[dis.Instruction], changes: Callable[[Any], bool]) 
     lines, names = {line for line, _ in starts}, set()
     for each in instructions:
         if each.opname.endswith("_LOAD_FAST") and start(each)[0] in lines and changes is _fills:
-            names.add(each.argval[1])  # Python joins two loads, and keeps the first one's place.
+            names.add(each.argval[1])  # Python 3.13 fuses two loads, at the first one's position.
         is_load = each.opname.startswith("LOAD_") and each.opname != "LOAD_CONST"
         if is_load and start(each) in starts:
             names.add(each.argval[0] if isinstance(each.argval, tuple) else each.argval)
@@ -177,7 +177,10 @@ def _roots(instructions: list[dis.Instruction], changes: Callable[[Any], bool]) 
 
 
 def _holds_settings(thing: Any) -> bool:
-    """Any other object, such as a logger or a simulator, is likely to change as it is used."""
+    """Whether it is a record of values, an algorithm or a callable, whose attributes are settings.
+
+    Any other object, such as a logger or a simulator, is likely to change as it is used.
+    """
     is_namespace = isinstance(thing, SimpleNamespace | argparse.Namespace)
     is_record = is_namespace or dataclasses.is_dataclass(thing)
     names = {method.__name__ for method in _methods(type(thing))}
@@ -204,7 +207,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _code_digest(instructions: list[dis.Instruction]) -> str:
-    """Without what differs between a module and a notebook, so that code may move between them."""
+    """Leaves out the bytecode that differs between a module and a notebook, so code may move."""
     kept = (i for i in instructions if i.opname not in ("PUSH_NULL", "NOP", "COPY_FREE_VARS"))
     words = (i.opname if i.arg is None or i.opcode in dis.hasjrel else i.argval for i in kept)
     return _digest([sorted(map(repr, w)) if isinstance(w, frozenset) else w for w in words])

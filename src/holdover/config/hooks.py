@@ -74,7 +74,7 @@ def build_metrics(
 
 
 def record_callbacks(callbacks: Any, sections: Any) -> list[dict[str, Any]]:
-    """They run after those that the config names."""
+    """Records the callbacks from Python, which run after those that the config names."""
     named = [section for section in sections or () if "given" not in section]
     return named + [with_captured({"given": name_of(each)}, each) for each in _listed(callbacks)]
 
@@ -95,7 +95,7 @@ def _listed(callbacks: Any) -> Sequence[Any]:
 
 
 def _pair(metric: Any) -> tuple[Any, Any]:
-    """From a pair, or from a mapping with the config's own keys."""
+    """A metric's function and direction, from a pair or a mapping with the config's keys."""
     match metric:
         case [function, higher] | {"_target_": function, "higher_is_better": higher}:
             return function, higher

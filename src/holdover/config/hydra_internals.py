@@ -27,7 +27,10 @@ _PACKAGE = re.compile(r"^(?:---)?[ \t]*#[ \t]*@package[ \t]+(\S+)", re.MULTILINE
 
 
 class _UserFolder(FileConfigSource):
-    """Hydra itself sees `# @package` only on a file's first line, and expands aliases for ever."""
+    """Reads the user's config files in place of Hydra's own reader.
+
+    That one sees `# @package` only on a file's first line, and expands aliases without limit.
+    """
 
     @staticmethod
     def scheme() -> str:
@@ -52,7 +55,7 @@ class _UserFolder(FileConfigSource):
 
 
 def group_options(hydra: Hydra, group: str) -> list[str]:
-    """The loader's own method first copies every config that Hydra has in memory."""
+    """Asks the repository, because the loader's method first copies every config in memory."""
     loader: Any = hydra.config_loader
     return loader.repository.get_group_options(group)
 

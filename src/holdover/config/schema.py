@@ -16,7 +16,7 @@ _SECTIONS_OF_SOME_TASKS = ("agent", "data", "model", "noise")
 
 
 def _whole(value: Any) -> Any:
-    """YAML reads 1e6 as a float."""
+    """Accepts 1e6 as a whole number, although it is parsed as a float."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -1,4 +1,4 @@
-"""The one door through which a config reaches the user's own code."""
+"""Imports and calls the user's own code that a config names, and asks for trust first."""
 
 import inspect
 import pkgutil
@@ -49,7 +49,7 @@ def allow_imports_for(config: Any, config_dir: Path | None) -> list[str]:
 
 
 class _Bound(partial):
-    """Equal for equal config, so that the seeds of a sweep share what was compiled around it."""
+    """A partial that compares by its arguments, so that a sweep's seeds share compiled code."""
 
     written: object
 

@@ -63,7 +63,7 @@ def _wanted(callback: Callback, **offered: Any) -> dict[str, Any]:
 
 
 def _checked_state(state: Any, structure: Any, before: list[Any], name: str) -> State:
-    """The compiled step and a resume both rely on the first state's shapes and types."""
+    """Holds a new state to the old shapes and types, on which the step and a resume rely."""
     if jax.tree.structure(state) != structure:
         raise RunError(f"{name}: must return None, or the state with the same names inside it")
     leaves = []

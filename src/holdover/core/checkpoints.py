@@ -179,7 +179,7 @@ class Checkpoints:
         )
 
     def _positions(self) -> dict[Checkpoint, Position]:
-        """Of the checkpoints whose position is intact, newest first."""
+        """The position of each checkpoint in which it is intact, newest first."""
         return {c: c.position() for c in self.newest_first() if c.holds()}
 
     def _adopt(self, checkpoints: list[Checkpoint]) -> None:
@@ -210,7 +210,7 @@ class Checkpoints:
                 remove_folder(checkpoint.path.rename(trash))
 
     def _scratch(self, name: str) -> Path:
-        """Behind a link, a name as common as .trash may belong to someone else."""
+        """A temporary folder. Behind a link it has the run's mark, as others may use its name."""
         return self.path / (f"{name}-{self._mark}" if self.path.is_symlink() else name)
 
     @cached_property

@@ -60,7 +60,7 @@ class Clock:
         self._compiled = _compilations.seconds
 
     def add(self, reading: Mapping[str, float]) -> None:
-        """Carries on from what an earlier process read."""
+        """Adds the times that a checkpoint stored, so that a resumed run counts on from them."""
         times = dict(reading)
         self._started -= times.pop("total_time")
         self._compiled -= times.pop("compile_time")

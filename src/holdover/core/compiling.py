@@ -12,7 +12,7 @@ _compiled_for: object = None
 
 
 def code_cache(compile: Callable[..., Any]) -> Callable[..., Any]:
-    """Equal arguments share their code. The bound makes a long sweep let go of old code."""
+    """Caches compiled code by its arguments. The cache is small, so a long sweep frees old code."""
     _caches.append(cached := lru_cache(maxsize=4)(compile))
     return cached
 
@@ -33,7 +33,7 @@ def forget_code_unless(values: object) -> None:
 def jit_for_one_use(function: Callable[..., Any]) -> Callable[..., Any]:
     """Skips LLVM's optimiser, which would spend far longer on an `init` than the `init` takes."""
     alone = jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
-    nested = jax.jit(function)  # only the outermost jit may have options
+    nested = jax.jit(function)  # JAX allows compiler options only on the outermost jit.
 
     def call(*arguments: Any) -> Any:
         is_tracing = isinstance(jnp.zeros(()) + 0, jax.core.Tracer)

@@ -90,7 +90,10 @@ class EpochEnd:
         return {name: np.asarray(value).item() for name, value in results.items()}
 
     def _confirm(self, model: Variables, epoch: int, scores: Row) -> tuple[Row, float | None]:
-        """Where the scores meet the goal, its metric on new cases, and the figure that held."""
+        """Scores a model again on fresh cases, if its scores meet the goal.
+
+        Returns the values to log, and the lowest fresh figure if all of them met the goal too.
+        """
         goal = self.plan.goal
         name = goal and main_metric(goal.metrics, [*self.report.rows, scores])
         if not (goal and name and self.plan.meets_goal(scores.get(name))):

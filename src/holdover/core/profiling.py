@@ -45,7 +45,7 @@ class Profiler:
 
     def _start(self) -> None:
         options = jax.profiler.ProfileOptions()
-        options.python_tracer_level = 0  # an event for each Python call would slow a simulator
+        options.python_tracer_level = 0  # An event for each Python call would slow a simulator.
         with _harmless():
             jax.profiler.start_trace(
                 self._folder, create_perfetto_trace=True, profiler_options=options
@@ -55,7 +55,7 @@ class Profiler:
 
 @contextmanager
 def _harmless() -> Iterator[None]:
-    """A trace is not worth a run."""
+    """Turns a failure of the profiler into a warning, so that it cannot end the run."""
     try:
         yield
     except (OSError, RuntimeError, ValueError) as error:

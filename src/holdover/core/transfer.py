@@ -44,12 +44,16 @@ def match(source: Variables, target: Variables, held_back: Collection[str] = ())
 
 
 def transferred(state: State, transfer: Transfer) -> State:
-    """Also into each copy that the state holds of its variables: an average, or target networks."""
+    """The state with the taken arrays in its variables, and in every copy that it holds of them.
+
+    A copy, such as an average or a target network, is recognised by its values, which in a first
+    state still equal those of the variables. So no task has to say where its copies are.
+    """
     model, trainer = map(serialization.to_state_dict, (state.model, state.trainer))
     old = live(model)
     new = jax.tree.map_with_path(lambda path, leaf: transfer.taken.get(_dotted(path), leaf), old)
     pairs = [pair for pair in _subtrees(old, new) if any(map(np.any, jax.tree.leaves(pair[0])))]
-    # Layers share constants such as a scale of 1, so only an array that varies is known by itself.
+    # A constant array, such as a scale of 1, occurs in many layers, so its values identify nothing.
     arrays = zip(*map(jax.tree.leaves, (old, new)), strict=True)
     lone = [
         (before, after)

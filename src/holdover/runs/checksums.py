@@ -1,4 +1,4 @@
-"""Checksums for a checkpoint's files: Orbax restores a flipped bit in silence."""
+"""Checksums for a checkpoint's files, because Orbax would restore a flipped bit unnoticed."""
 
 import hashlib
 import re

@@ -75,7 +75,7 @@ class RunFolder:
 
     @property
     def checkpoints(self) -> Path:
-        """It may be a link to another disk, which needs no trust once it holds this run's saves."""
+        """Their folder. A link to another disk needs no trust once it holds this run's saves."""
         path = self.path / _CHECKPOINTS
         if not self.trust:
             # A link to a folder above the run could find a mark that the run itself has brought.
@@ -182,7 +182,7 @@ class RunFolder:
         try:
             yield
         except BaseException as error:
-            with suppress(OSError):  # a full disk must not hide the first error
+            with suppress(OSError):  # A full disk must not hide the first error.
                 self.update_info(status="failed" if isinstance(error, Exception) else "interrupted")
             raise
         self.update_info(status="finished")

@@ -13,7 +13,7 @@ MOST_LEVELS = 50
 MOST_YAML_VALUES = 200_000
 
 _TOO_DEEP = f"it is nested more than {MOST_LEVELS} levels deep"
-# libyaml, where PyYAML has it: parsing in Python would be most of the time to read a sweep.
+# libyaml is preferred, because parsing in Python would take most of the time to read a sweep.
 _SafeLoader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 

@@ -95,12 +95,12 @@ def naming(job: Job) -> Iterator[None]:
 
 
 def _can_build(launcher: Launcher) -> bool:
-    """Slurm's `setup` commands may fetch, on the node, what a job needs."""
+    """A task cannot be built here if Slurm's `setup` commands may fetch its needs on the node."""
     return not launcher.options.get("setup")
 
 
 def _build(job: Job, launcher: Launcher) -> dict[str, Any]:
-    """A driver whose jobs run in other processes leaves the GPUs and their settings to those."""
+    """Builds the task as a check: on the CPU if other processes run the jobs and need the GPUs."""
     elsewhere = {"device": "cpu", "threads": None, "deterministic": False}
     with naming(job):
         return resolved(job.config, **({} if launcher.name == "basic" else elsewhere))

@@ -26,7 +26,9 @@ from holdover.sweeps.job import JobRequest, run_job, set_up_worker
 from holdover.sweeps.plan import SUBMITIT_FOLDER
 from holdover.sweeps.supervisor import OnEnd, RunningJob, handling, spawning, supervise
 
-_SECONDS_FOR_NOTICE = 2  # a pre-emption is SIGTERM and then a notice; a cancellation has no notice
+# Slurm pre-empts with SIGTERM and then a notice, but cancels with SIGTERM alone. A job waits this
+# long to learn which of the two has happened.
+_SECONDS_FOR_NOTICE = 2
 _LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize
 _PATTERNS = {"slurm": r"[%\\\n]", "local": r"%[jtAa]"}  # what each would replace in a log's path
 
@@ -112,7 +114,7 @@ class _Requeueing(submitit.helpers.Checkpointable):
         def on_notice(_signum: int, _frame: object) -> None:
             nonlocal noticed
             noticed = True
-            signal.raise_signal(signal.SIGTERM)  # the training loop puts this off until it saves
+            signal.raise_signal(signal.SIGTERM)  # The training loop puts this off until it saves.
 
         def on_sigterm(signum: int, _frame: object) -> None:
             if working:
@@ -127,7 +129,7 @@ class _Requeueing(submitit.helpers.Checkpointable):
             time.sleep(0 if noticed else _SECONDS_FOR_NOTICE)
             if noticed:
                 requeue(notice, None)
-            sys.exit(128 + signal.SIGTERM)  # it leaves no result, as Slurm itself may requeue it
+            sys.exit(128 + signal.SIGTERM)  # It leaves no result, as Slurm itself may requeue it.
 
 
 def _failure(job: submitit.Job[str | None], state: str) -> str | None:
@@ -152,7 +154,7 @@ class _SlurmJob:
         )
 
     def failure(self) -> str | None:
-        with suppress(OSError):  # listing a folder makes NFS forget that a file was missing
+        with suppress(OSError):  # Listing a folder makes NFS forget that a file was missing.
             next(self._job.paths.folder.iterdir(), None)
         return _failure(self._job, self._states.state(self._job.job_id))
 

@@ -61,7 +61,7 @@ class _Driver:
 
     def __init__(self, sweep: SweepFolder, plan: SweepPlan) -> None:
         self.sweep, self.plan = sweep, plan
-        self._failures: dict[str, str] = {}  # by folder, of those that no sweeper has counted
+        self._failures: dict[str, str] = {}  # those that no sweeper has counted yet, by job folder
         self._answer: str | None = None
         self._workers = ExitStack()
         self._launch: Launch | None = None
@@ -148,7 +148,7 @@ class _Driver:
 
     def _is_finished(self, job: Job) -> bool:
         run = self.sweep.run(job)
-        with suppress(UserError):  # a damaged run is unfinished, and will say why when it is tried
+        with suppress(UserError):  # A damaged run is unfinished, and says why when it is tried.
             if run.info().get("status") == "finished":
                 done = run.config()
                 has_same_goal = all(done.get(key) == job.config.get(key) for key in STOPPING_KEYS)

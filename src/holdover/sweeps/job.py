@@ -57,7 +57,7 @@ def run_job(request: JobRequest, at_once: int = 1) -> str | None:
 
 
 def _train(request: JobRequest, at_once: int) -> None:
-    """A job can outlive a killed driver, so another process may still be training this run."""
+    """Starts or resumes the run. It waits for any job of a killed driver that still trains it."""
     from holdover.api.training import resume_run, start_run
 
     run = RunFolder(request.path)

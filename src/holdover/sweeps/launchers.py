@@ -42,7 +42,7 @@ _NAMES = {
 }
 _LOCAL = ("submitit_folder", "timeout_min", "cpus_per_task", "gpus_per_node", "stderr_to_stdout")
 _USED = {"basic": (), "joblib": ("n_jobs",), "submitit_local": _LOCAL}
-_UNUSED_BY_SLURM = ("nodes", "tasks_per_node", "_target_")  # a job is one process
+_UNUSED_BY_SLURM = ("nodes", "tasks_per_node", "_target_")  # A job is always one process.
 _WORDS = ("name", "partition", "qos", "comment", "constraint", "exclude", "gres", "account")
 _log = logging.getLogger(__name__)
 
@@ -195,7 +195,7 @@ def _allocations(plan: SweepPlan) -> list[Allocation]:
             room,
             "GPU" if room == len(gpus) else "core",
         )
-    if wanted < 0:  # as in joblib, -1 means all and -2 all but one
+    if wanted < 0:  # As in joblib, -1 means all and -2 all but one.
         wanted = max(room + 1 + wanted, 1)
     return [
         Allocation(each.cores[:cores_each], each.gpus[:gpus_each])

@@ -75,7 +75,7 @@ def run_sweeper(
 
 
 def _set_direction(sweeper: DictConfig, composer: Composer) -> None:
-    """These sweepers minimise by default, and would report the worst accuracy as the best."""
+    """Follows the main metric, since these sweepers would otherwise minimise an accuracy."""
     for key, values in _DIRECTIONS.items():
         if (found := _setting(sweeper, key)) is None:
             continue
@@ -129,7 +129,7 @@ class _Relay(HydraLauncher):
 
 @contextmanager
 def _launching_by(launcher: HydraLauncher) -> Iterator[None]:
-    """Every sweeper asks Hydra for its launcher, and Hydra makes none from outside its plugins."""
+    """Makes Hydra hand the sweeper our launcher, since it builds none outside its plugins."""
     plugins: Any = Plugins.instance()
     plugins.instantiate_launcher = lambda *_, **__: launcher
     try:
@@ -140,7 +140,7 @@ def _launching_by(launcher: HydraLauncher) -> Iterator[None]:
 
 @contextmanager
 def _plugins_heard() -> Iterator[None]:
-    """Hydra's search plugins announce their results in a log."""
+    """Prints the log of Hydra's plugins, in which a search announces its results."""
     log, handler = logging.getLogger("hydra_plugins"), logging.StreamHandler(sys.stderr)
     log.setLevel(logging.INFO)
     log.addHandler(handler)

@@ -54,7 +54,7 @@ class _Worker:
         try:
             with spawning():
                 self._future = self._pool.submit(_work, request, at_once)
-        except BrokenProcessPool:  # the worker died between two jobs
+        except BrokenProcessPool:  # The worker died between two jobs.
             self.close()
             return self.start(at_once, request)
         return self
@@ -74,7 +74,7 @@ class _Worker:
 
     def close(self) -> None:
         if self._pool is not None:
-            if self._future and not self.done():  # a second Ctrl-C has said not to wait
+            if self._future and not self.done():  # A second Ctrl-C has said not to wait.
                 self._signal(signal.SIGKILL)
             self._pool.shutdown()
         self._pool = None

@@ -88,7 +88,7 @@ def first_batch(overrides: Sequence[str], config_dir: Path | None) -> SweepPlan:
 
 
 class _Proposed(BaseException):
-    """Ends a sweeper, whichever exceptions that catches."""
+    """Ends a sweeper at its first batch. It is no Exception, so no sweeper catches it."""
 
 
 def _require_optuna() -> None:

@@ -46,7 +46,7 @@ def ask(
         constant_liar=True,  # so that the trials of one round keep away from each other
     )
     verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)  # or it announces each new study
+    optuna.logging.set_verbosity(optuna.logging.WARNING)  # Optuna would announce each new study.
     study = optuna.create_study(
         sampler=sampler, direction="maximize" if higher_is_better else "minimize"
     )

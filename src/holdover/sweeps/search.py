@@ -132,7 +132,7 @@ class Searcher:
         ]
 
     def _checked(self, job: Job, amendments: Sequence[str]) -> Job:
-        """Values that are valid alone may not be valid together. Such a trial fails at once."""
+        """Validates a trial's job, and marks it as failed if its values do not go together."""
         user_code.require_trust(job.config, Path("the search"), trust=self._composer.trust)
         try:
             return amended(job, amendments)

@@ -14,7 +14,9 @@ from holdover.comparison.verdicts import decide
 
 Scores = Sequence[Sequence[float]]  # for each choice, one score a seed; NaN where a run has none
 
-_MARGIN = 0.8  # Pocock's level is exact only for normal scores with a known spread
+# Only this share of the error rate is spent, because Pocock's level is exact only for normal
+# scores with a known spread.
+_MARGIN = 0.8
 
 
 def looks(min_seeds: int, seeds_per_round: int, max_seeds: int) -> list[int]:

@@ -20,7 +20,7 @@ _NEARBY = 5  # This many rows after a fall show how far apart the log's rows lie
 
 
 def drop_torn_end(path: Path, rows: list[Row]) -> None:
-    """A kill inside the last cell leaves a row of full length, but one counter that has shrunk."""
+    """Empties a last row that a kill cut inside its last cell, which shows as a shrunk counter."""
     series = [_values(rows, name) for name in COUNTERS if rows and name in rows[-1]]
     shrunk = sum(len(values) > 1 and values[-1] < values[-2] for values in series)
     if shrunk == 1 and not path.read_bytes().rstrip(b"\0").endswith((b"\n", b"\r")):
@@ -93,7 +93,7 @@ def add_epochs_and_times(rows: list[Row]) -> dict[str, str]:
 
 
 def fill_clock(rows: list[Row]) -> None:
-    """Stable-Baselines3 writes evaluations in rows of their own, with steps but no time."""
+    """Interpolates the time of rows that have only steps, as Stable-Baselines3's evaluations do."""
     stepped = [row for row in rows if "env_steps" in row]
     if timed := [(row["env_steps"], row[CLOCK]) for row in stepped if CLOCK in row]:
         steps, times = np.transpose(timed)

@@ -83,7 +83,7 @@ def _sources(path: Path, sweeps: set[Path]) -> list[_Source]:
     if not path.is_dir():
         raise UserError(f"{path} does not exist; name {_EXPECTED}")
     root = path.resolve()
-    # A link to a folder above would lead through all else that lies there.
+    # The parents count as seen, so that a link to one of them cannot pull in everything below it.
     sources = list(_walk(root, set(root.parents), sweeps))
     if not sources:
         advice = "no job of the sweep has started" if root in sweeps else f"name {_EXPECTED}"
@@ -180,7 +180,7 @@ def _read(sources: list[_Source], keys: Collection[str]) -> list[RunLog]:
 
 
 def _without_lone_table_name(runs: list[RunLog]) -> list[RunLog]:
-    """The name of a long table tells its runs apart only from those of another table."""
+    """Drops a long table's file name from the labels, unless several tables are compared."""
     in_tables = {run for run in runs if run.foreign and run.path.parent.is_file()}
     if len(names := {run.settings["name"] for run in in_tables}) != 1:
         return runs

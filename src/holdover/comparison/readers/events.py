@@ -18,7 +18,7 @@ from holdover.runs.folder import Row
 _log = logging.getLogger(__name__)
 
 _EPISODE_RETURN = "charts/episodic_return"
-_FEWEST_EPISODES = 10  # A MuJoCo run would have no curve in its first 100,000 steps with 100.
+_FEWEST_EPISODES = 10  # With 100, a MuJoCo run would have no curve for 100,000 steps.
 _RL_TAG = re.compile(r"charts/|rollout/|time/fps|eval/mean_reward|.*(return|reward)", re.IGNORECASE)
 _CLEANRL_FOLDER = re.compile(r"(?P<env_id>.+?)__(?P<exp_name>.+)__(?P<seed>\d+)__\d+")
 _PARAMETER = re.compile(r"^\|(\w+)\|(.*)\|$", re.MULTILINE)  # a row of CleanRL's Markdown table

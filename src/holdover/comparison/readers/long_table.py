@@ -61,7 +61,7 @@ def read_long_table(path: Path, keys: Collection[str] = ()) -> list[RunLog]:
         words = " ".join(f"{key}={value}" for key, value in settings.items())
         rows = _one_row_a_step(path, words, axis, [(line, row) for line, _, row in same])
         named = foreign_settings({}, place_of(path)) | settings
-        # The words stand for a file name, and a task such as ALE/Pong-v5 is no folder.
+        # The settings serve as the run's file name, so the slash of ALE/Pong-v5 must go.
         logs.append(RunLog(path / words.replace("/", "_"), rows, named, caveats=caveats))
     _mark_missing_scores(logs, axis)
     remarks = tuple(
