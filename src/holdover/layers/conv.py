@@ -98,7 +98,7 @@ def _algorithm(
     kernel: tuple[int, ...],
     strides: tuple[int, ...],
     padding: Padding,
-    dtype: DTypeLike = jnp.float32,
+    dtype: DTypeLike,
 ) -> Callable[[Images, Kernel], Images] | None:
     """The algorithm that measured fastest for such shapes, or None where that is XLA's own.
 

@@ -8,21 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from holdover.core.task import Results, Variables
 from holdover.data import ImageData, Split
 from holdover.errors import UserError
-from holdover.models.normalized import Normalized
 from holdover.tasks import Context, Custom, Predictions, Setup
 from holdover.tasks.bootstrap import estimates
 from holdover.tasks.classify.config import ClassifyConfig
 from holdover.tasks.classify.scores import ClassScores
-from holdover.tasks.vision.augment import Augmentation
 from holdover.tasks.vision.backbones import Backbone
 from holdover.tasks.vision.class_weights import weights_from_counts
-from holdover.tasks.vision.forward import forward_in_step, outputs_of, with_extras
+from holdover.tasks.vision.forward import outputs_of, with_extras
 from holdover.tasks.vision.setup import augmentation_for, own_loss
+from holdover.tasks.vision.supervised import Extras, SupervisedLoss
 
 Logits = Float[Array, "batch classes"]
 Labels = Array  # Class numbers [batch], or for multi-label data 0 or 1 as [batch, classes].
@@ -85,29 +84,16 @@ class BinaryCrossEntropy:
 
 
 @dataclass(frozen=True)
-class ClassifierLoss:
-    model: Normalized
-    peak: int
-    augment: Augmentation
+class ClassifierLoss(SupervisedLoss):
     criterion: Criterion
     class_weights: tuple[float, ...] | None = None
 
-    def __call__(
-        self, variables: Variables, batch: tuple[Array, Array], key: PRNGKeyArray
-    ) -> tuple[Array, Variables, dict[str, Array]]:
-        (pixels, labels), (augment_key, dropout_key) = batch, jax.random.split(key)
-        images = self.augment(pixels.astype(jnp.float32) / self.peak, augment_key)
-        images, mix = self.augment.mixed(images, augment_key)
-        logits, statistics = forward_in_step(
-            self.model, variables, images, train=True, key=dropout_key
-        )
-
-        def loss_of(labels: Labels) -> tuple[Array, dict[str, Array]]:
-            losses, extras = with_extras(self.criterion(logits.astype(jnp.float32), labels))
-            return mean_by_class(losses, labels, self.class_weights), extras
-
-        loss, extras = mix(loss_of, labels if labels.ndim == 1 else labels.astype(jnp.float32))
-        return loss, statistics, extras
+    def of_outputs(
+        self, variables: Variables, outputs: Logits, labels: Labels
+    ) -> tuple[Array, Extras]:
+        labels = labels if labels.ndim == 1 else labels.astype(jnp.float32)
+        losses, extras = with_extras(self.criterion(outputs.astype(jnp.float32), labels))
+        return mean_by_class(losses, labels, self.class_weights), extras
 
 
 def mean_by_class(losses: Array, labels: Labels, class_weights: tuple[float, ...] | None) -> Array:

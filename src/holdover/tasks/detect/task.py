@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,6 @@ from jaxtyping import Array, PRNGKeyArray
 from holdover.core.task import Results, Variables
 from holdover.data import Split
 from holdover.layers import Detection
-from holdover.models.normalized import Normalized
 from holdover.report.average_precision import (
     Matches,
     coco_means,
@@ -21,10 +21,11 @@ from holdover.report.average_precision import (
 )
 from holdover.tasks import Context, Predictions, Setup
 from holdover.tasks.detect.config import DetectConfig
-from holdover.tasks.vision.augment import Augmentation
+from holdover.tasks.vision.augment import Images
 from holdover.tasks.vision.backbones import Backbone
-from holdover.tasks.vision.forward import forward_in_step, outputs_of
+from holdover.tasks.vision.forward import outputs_of
 from holdover.tasks.vision.setup import augmentation_for
+from holdover.tasks.vision.supervised import Extras, SupervisedLoss
 
 _decode = jax.jit(Detection.decode, static_argnums=0)
 _loss = jax.jit(Detection.loss, static_argnums=0)
@@ -40,27 +41,20 @@ def build(config: DetectConfig, context: Context) -> Setup:
         outputs = outputs_of(backbone.model, variables, split, peak, config.batch_size)
         return scores(layer, outputs, split.labels)
 
-    return backbone.setup(DetectorLoss(backbone.model, layer, peak, augment), score)
+    return backbone.setup(DetectorLoss(backbone.model, peak, augment, layer), score)
 
 
 @dataclass(frozen=True)
-class DetectorLoss:
-    model: Normalized
+class DetectorLoss(SupervisedLoss):
     layer: Detection
-    peak: int
-    augment: Augmentation
 
-    def __call__(
-        self, variables: Variables, batch: tuple[Array, Array], key: PRNGKeyArray
-    ) -> tuple[Array, Variables, dict[str, Array]]:
-        (pixels, rows), (augment_key, dropout_key) = batch, jax.random.split(key)
-        images = pixels.astype(jnp.float32) / self.peak
-        images, boxes, in_view = self.augment.with_boxes(images, rows[..., 1:], augment_key)
-        labels = jnp.where(in_view, rows[..., 0].astype(int), -1)
-        found, statistics = forward_in_step(
-            self.model, variables, images, train=True, key=dropout_key
-        )
-        return self.layer.loss(found.astype(jnp.float32), boxes, labels).mean(), statistics, {}
+    def augmented(self, images: Images, labels: Array, key: PRNGKeyArray) -> tuple[Images, Any]:
+        images, boxes, in_view = self.augment.with_boxes(images, labels[..., 1:], key)
+        return images, (boxes, jnp.where(in_view, labels[..., 0].astype(int), -1))
+
+    def of_outputs(self, variables: Variables, outputs: Array, labels: Any) -> tuple[Array, Extras]:
+        boxes, classes = labels
+        return self.layer.loss(outputs.astype(jnp.float32), boxes, classes).mean(), {}
 
 
 def scores(layer: Detection, outputs: np.ndarray, truths: np.ndarray) -> Results:

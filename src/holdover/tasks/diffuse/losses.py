@@ -45,7 +45,7 @@ class DenoisingLoss:
         noise = jax.random.normal(noise_key, clean.shape)
         dropped = jax.random.bernoulli(label_key, self.label_dropout, labels.shape)
         inputs = mix(clean, noise, levels[t]), t, jnp.where(dropped, model.num_classes, labels)
-        output, statistics = forward_in_step(model, variables, *inputs, train=True, key=dropout_key)
+        output, statistics = forward_in_step(model, variables, *inputs, key=dropout_key)
         errors = _mean_square(output - target(model.prediction, clean, noise, levels[t]))
         if self.min_snr is not None:
             errors *= min_snr_weight(model.prediction, levels[t], self.min_snr)

@@ -8,20 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from holdover.core.task import Results, Variables
 from holdover.data import Split
 from holdover.errors import UserError
-from holdover.models.normalized import Normalized, Rescaled
+from holdover.models.normalized import Rescaled
 from holdover.tasks import Context, Custom, Predictions, Setup
 from holdover.tasks.bootstrap import estimates
 from holdover.tasks.regress.config import RegressConfig
 from holdover.tasks.regress.scores import RegressionScores
-from holdover.tasks.vision.augment import Augmentation
 from holdover.tasks.vision.backbones import Backbone
-from holdover.tasks.vision.forward import forward_in_step, outputs_of, with_extras
+from holdover.tasks.vision.forward import outputs_of, with_extras
 from holdover.tasks.vision.setup import augmentation_for, own_loss
+from holdover.tasks.vision.supervised import Extras, SupervisedLoss
 
 Values = Float[Array, "batch targets"]
 
@@ -53,31 +53,17 @@ def build(config: RegressConfig, context: Context) -> Setup:
 
 
 @dataclass(frozen=True)
-class RegressorLoss:
-    model: Normalized
-    peak: int
-    augment: Augmentation
+class RegressorLoss(SupervisedLoss):
     error: str
     own: Callable[[Values, Values], Any] | None = None
 
-    def __call__(
-        self, variables: Variables, batch: tuple[Array, Values], key: PRNGKeyArray
-    ) -> tuple[Array, Variables, dict[str, Array]]:
-        (pixels, targets), (augment_key, dropout_key) = batch, jax.random.split(key)
-        images = self.augment(pixels.astype(jnp.float32) / self.peak, augment_key)
-        images, mix = self.augment.mixed(images, augment_key)
-        predicted, statistics = forward_in_step(
-            self.model, variables, images, train=True, key=dropout_key
-        )
-
-        def loss_of(targets: Values) -> tuple[Array, dict[str, Array]]:
-            if self.own is None:
-                return self.penalties(variables, predicted, targets).mean(), {}
-            losses, extras = with_extras(self.own(predicted, targets))
-            return losses.mean(), extras
-
-        loss, extras = mix(loss_of, targets)
-        return loss, statistics, extras
+    def of_outputs(
+        self, variables: Variables, outputs: Values, labels: Values
+    ) -> tuple[Array, Extras]:
+        if self.own is None:
+            return self.penalties(variables, outputs, labels).mean(), {}
+        losses, extras = with_extras(self.own(outputs, labels))
+        return losses.mean(), extras
 
     def penalties(self, variables: Variables, predicted: Any, targets: Any) -> Values:
         """Errors count in standard deviations, so that a target's unit does not set its weight."""

@@ -13,17 +13,17 @@ from holdover.core.task import Results, Variables
 from holdover.data import Split
 from holdover.data.masks import MaskedData, masks_of
 from holdover.errors import UserError, blame
-from holdover.models.normalized import Normalized
 from holdover.models.segmenters import BatchNormUNet, PixelLogits, ResNetUNet
 from holdover.tasks import Context, Custom, Predictions, Setup
 from holdover.tasks.segment.config import SegmentConfig
 from holdover.tasks.segment.losses import CrossEntropyAndDice, MaskBatch, mean_over_pixels
 from holdover.tasks.segment.scores import OVERALL, PixelCounts, count_pixels, logits_of
-from holdover.tasks.vision.augment import Augmentation
+from holdover.tasks.vision.augment import Images
 from holdover.tasks.vision.backbones import Backbone
 from holdover.tasks.vision.class_weights import weights_from_counts
-from holdover.tasks.vision.forward import forward_in_step, with_extras
+from holdover.tasks.vision.forward import with_extras
 from holdover.tasks.vision.setup import augmentation_for
+from holdover.tasks.vision.supervised import Extras, SupervisedLoss
 
 NETWORKS = {"bn_unet": BatchNormUNet, "resnet": ResNetUNet}
 
@@ -59,32 +59,21 @@ def build(config: SegmentConfig, context: Context) -> Setup:
 
 
 @dataclass(frozen=True)
-class SegmenterLoss:
-    model: Normalized
-    peak: int
-    augment: Augmentation
+class SegmenterLoss(SupervisedLoss):
     criterion: Criterion
     class_weights: tuple[float, ...] | None = None
 
-    def __call__(
-        self, variables: Variables, batch: tuple[Array, Array], key: PRNGKeyArray
-    ) -> tuple[Array, Variables, dict[str, Array]]:
-        (pixels, masks), (augment_key, dropout_key) = batch, jax.random.split(key)
-        images = pixels.astype(jnp.float32) / self.peak
-        images, masks = self.augment.with_masks(images, masks, augment_key)
-        images, mix = self.augment.mixed(images, augment_key)
-        logits, statistics = forward_in_step(
-            self.model, variables, images, train=True, key=dropout_key
-        )
+    def augmented(self, images: Images, labels: MaskBatch, key: PRNGKeyArray) -> tuple[Images, Any]:
+        images, masks = self.augment.with_masks(images, labels, key)
+        return images, masks.astype(jnp.int32)
 
-        def loss_of(masks: MaskBatch) -> tuple[Array, dict[str, Array]]:
-            losses, extras = with_extras(self.criterion(logits.astype(jnp.float32), masks))
-            if losses.shape == masks.shape:
-                return mean_over_pixels(losses, masks, self.class_weights), extras
-            return losses.mean(), extras
-
-        loss, extras = mix(loss_of, masks.astype(jnp.int32))
-        return loss, statistics, extras
+    def of_outputs(
+        self, variables: Variables, outputs: PixelLogits, labels: MaskBatch
+    ) -> tuple[Array, Extras]:
+        losses, extras = with_extras(self.criterion(outputs.astype(jnp.float32), labels))
+        if losses.shape == labels.shape:
+            return mean_over_pixels(losses, labels, self.class_weights), extras
+        return losses.mean(), extras
 
 
 def _pixels_by_class(data: MaskedData) -> np.ndarray:

@@ -16,10 +16,10 @@ from holdover.models.normalized import Normalized
 
 
 def forward_in_step(
-    model: nn.Module, variables: Variables, *inputs: Array, train: bool, key: PRNGKeyArray
+    model: nn.Module, variables: Variables, *inputs: Array, key: PRNGKeyArray
 ) -> tuple[Array, Variables]:
-    """The output, and the collections that the pass changed."""
-    both: Any = model.apply(variables, *inputs, train, rngs={"dropout": key}, mutable="batch_stats")
+    """The output in training mode, and the collections that the pass changed."""
+    both: Any = model.apply(variables, *inputs, True, rngs={"dropout": key}, mutable="batch_stats")
     return both
 
 
