@@ -10,7 +10,6 @@ from pydantic import (
 from holdover.config.schema import Custom, Decay, Section, plain_or_own
 from holdover.tasks.vision.backbone_config import BackboneConfig
 from holdover.tasks.vision.class_weights import ClassWeights
-from holdover.tasks.vision.config import ScoringAny
 
 
 class LossSection(Section):
@@ -33,9 +32,3 @@ class OwnLoss(LossSection, Custom):
 
 class ClassifyConfig(BackboneConfig):
     loss: Annotated[SerializeAsAny[LossSection], plain_or_own(LossSection, OwnLoss)]
-
-
-class ClassifyEvalConfig(ClassifyConfig):
-    """The keys of `holdover eval`, which adds `eval.split`."""
-
-    eval: ScoringAny

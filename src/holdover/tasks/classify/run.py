@@ -17,7 +17,7 @@ from holdover.errors import UserError
 from holdover.models.normalized import Normalized
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Answer, Inference
-from holdover.tasks.classify.config import ClassifyConfig, ClassifyEvalConfig
+from holdover.tasks.classify.config import ClassifyConfig
 from holdover.tasks.classify.outcomes import ClassifierOutcomes
 from holdover.tasks.classify.scores import probabilities_of
 from holdover.tasks.vision.answers import class_answers, in_chunks
@@ -60,9 +60,6 @@ class ClassifierRun(BackboneRun):
             return {"logits": logits, "probabilities": squash(logits)}
 
         return self._image_inference(function)
-
-    def _for_eval(self, entries: dict[str, Any]) -> ClassifyEvalConfig:
-        return validate(ClassifyEvalConfig, entries)
 
     def _outcomes(
         self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any

@@ -12,7 +12,6 @@ from holdover.data.source import TRAIN
 from holdover.errors import UserError
 from holdover.tasks import Context
 from holdover.tasks.vision.backbone_config import BackboneConfig
-from holdover.tasks.vision.config import ScoringAny
 from holdover.tasks.vision.data_config import Data, Folder, OwnData
 
 
@@ -24,17 +23,17 @@ class BoxedData(Data):
         raise NotImplementedError
 
     def prepare(
-        self, context: Context, preprocessing: data.Preprocessing | None = None, **_: Any
+        self,
+        context: Context,
+        preprocessing: data.Preprocessing | None = None,
+        *,
+        whole: bool = False,
+        **_: Any,
     ) -> data.ImageData:
         source, boxes = self.boxed(context)
-        if TRAIN not in source.splits:
+        if not whole and TRAIN not in source.splits:
             raise UserError("data.path: it names no training photos; eval.split=all can score it")
-        return with_boxes(self._split(source, preprocessing), boxes)
-
-    def unsplit(self, context: Context, preprocessing: data.Preprocessing) -> data.ImageData:
-        source, boxes = self.boxed(context)
-        whole = data.prepare(source, val_fraction=0, test_fraction=0, preprocessing=preprocessing)
-        return with_boxes(whole, boxes)
+        return with_boxes(self._split(source, preprocessing, whole), boxes)
 
 
 class Boxes(BoxedData, Folder):
@@ -77,9 +76,3 @@ class DetectionSection(Section):
 class DetectConfig(BackboneConfig):
     data: Annotated[SerializeAsAny[Data], ANY_BOXES]
     detection: DetectionSection
-
-
-class DetectEvalConfig(DetectConfig):
-    """`holdover eval` has one key more."""
-
-    eval: ScoringAny

@@ -14,12 +14,12 @@ from holdover.data.preprocessing import convert
 from holdover.layers import Detection
 from holdover.models.normalized import Normalized
 from holdover.tasks import Inference
-from holdover.tasks.detect.config import DetectConfig, DetectEvalConfig
+from holdover.tasks.detect.config import DetectConfig
 from holdover.tasks.detect.detector_run import DetectorRun
 from holdover.tasks.detect.outcomes import BoxOutcomes
 from holdover.tasks.detect.task import candidates, matches, mean_box_score, own_scores
 from holdover.tasks.vision.backbones import make_model
-from holdover.tasks.vision.forward import compiled_forward, outputs_of
+from holdover.tasks.vision.forward import compiled_forward
 
 
 class TrainedDetector(DetectorRun):
@@ -49,16 +49,11 @@ class TrainedDetector(DetectorRun):
         boxes, scores = jax.device_get(candidates(self.detection, outputs))
         return boxes[0], scores[0]
 
-    def _for_eval(self, entries: dict[str, Any]) -> DetectEvalConfig:
-        return validate(DetectEvalConfig, entries)
-
     def _outcomes(
         self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any
     ) -> "DetectionOutcomes":
-        (_, truths), peak = self._with_own_classes(data, splits), self._preprocessing.peak
-        outputs = np.concatenate(
-            [outputs_of(self.model, variables, split, peak, config.batch_size) for split in splits]
-        )
+        _, truths = self._with_own_classes(data, splits)
+        outputs = self._outputs(config, variables, splits)
         mean_boxes = None
         if common["split"] != "all":  # An outside set does not bring the training set's boxes.
             known = data.train.labels[data.train.labels[..., 0] >= 0, 1:]

@@ -8,7 +8,6 @@ from holdover import data
 from holdover.config.schema import Custom, Section, one_of, plain_or_own
 from holdover.tasks import Context
 from holdover.tasks.vision.backbone_config import BackboneConfig
-from holdover.tasks.vision.config import ScoringAny
 from holdover.tasks.vision.data_config import Data, Labelled, LabelTable, OwnData
 
 
@@ -49,9 +48,3 @@ class RegressConfig(BackboneConfig):
         SerializeAsAny[Data], one_of({"table": NumericTable, "npz": NumericArchive}, OwnNumbers)
     ]
     loss: Annotated[SerializeAsAny[RegressionLoss], plain_or_own(RegressionLoss, OwnRegressionLoss)]
-
-
-class RegressEvalConfig(RegressConfig):
-    """The keys of `holdover eval`, which adds `eval.split`."""
-
-    eval: ScoringAny

@@ -15,7 +15,7 @@ from holdover.errors import UserError
 from holdover.formats.tables import fold
 from holdover.models.normalized import Normalized, Rescaled
 from holdover.tasks import Answer, Inference
-from holdover.tasks.regress.config import RegressConfig, RegressEvalConfig
+from holdover.tasks.regress.config import RegressConfig
 from holdover.tasks.regress.outcomes import RegressorOutcomes
 from holdover.tasks.vision.answers import in_chunks
 from holdover.tasks.vision.backbone_run import BackboneRun
@@ -62,9 +62,6 @@ class RegressorRun(BackboneRun):
             return {"values": self.model.apply(variables, images)}
 
         return self._image_inference(function)
-
-    def _for_eval(self, entries: dict[str, Any]) -> RegressEvalConfig:
-        return validate(RegressEvalConfig, entries)
 
     def _outcomes(
         self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any

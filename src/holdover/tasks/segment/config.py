@@ -21,7 +21,6 @@ from holdover.data.masks import Masked, MaskedData, masked_arrays, masked_photos
 from holdover.tasks import Context
 from holdover.tasks.vision.backbone_config import BackboneConfig, Named, Resnet
 from holdover.tasks.vision.class_weights import ClassWeights
-from holdover.tasks.vision.config import ScoringAny
 from holdover.tasks.vision.data_config import Data, Folder, OwnData
 
 
@@ -54,17 +53,15 @@ class MaskKeys(Data):
     ignore: Annotated[Any, PlainValidator(_mask_values)] = None
 
     def prepare(
-        self, context: Context, preprocessing: data.Preprocessing | None = None, **_: Any
+        self,
+        context: Context,
+        preprocessing: data.Preprocessing | None = None,
+        *,
+        whole: bool = False,
+        **_: Any,
     ) -> MaskedData:
         masked = self._masked(context, self._declared, _listed(self.ignore))
-        return with_masks(self._split(masked.source, preprocessing), masked)
-
-    def unsplit(self, context: Context, preprocessing: data.Preprocessing) -> MaskedData:
-        masked = self._masked(context, self._declared, _listed(self.ignore))
-        whole = data.prepare(
-            masked.source, val_fraction=0, test_fraction=0, preprocessing=preprocessing
-        )
-        return with_masks(whole, masked)
+        return with_masks(self._split(masked.source, preprocessing, whole), masked)
 
     def _masked(self, context: Context, classes: Declared, ignore: list[Value]) -> Masked:
         raise NotImplementedError
@@ -128,9 +125,3 @@ class SegmentConfig(BackboneConfig):
     model: Annotated[AnySection, one_of({"bn_unet": BatchNormUnet, "resnet": Resnet})]
     data: Annotated[SerializeAsAny[MaskKeys], one_of({"masks": MaskFiles}, OwnMasks)]
     loss: Annotated[SerializeAsAny[PixelLoss], plain_or_own(PixelLoss, OwnPixelLoss)]
-
-
-class SegmentEvalConfig(SegmentConfig):
-    """The keys of `holdover eval`, which adds `eval.split`."""
-
-    eval: ScoringAny

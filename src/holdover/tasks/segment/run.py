@@ -19,7 +19,7 @@ from holdover.models.normalized import Normalized
 from holdover.report.overlays import overlay
 from holdover.report.pictures import picture_paths, save_picture, without_own_pictures
 from holdover.tasks import Answer, Inference
-from holdover.tasks.segment.config import SegmentConfig, SegmentEvalConfig
+from holdover.tasks.segment.config import SegmentConfig
 from holdover.tasks.segment.outcomes import SegmenterOutcomes
 from holdover.tasks.segment.scores import PixelCounts, count_pixels, logits_of, mask_from
 from holdover.tasks.segment.task import NETWORKS
@@ -88,8 +88,8 @@ class SegmenterRun(OutcomesRun):
         forward = compiled_forward(self.model, "__call__", self._preprocessing.peak)
         return mask_from(np.asarray(forward(self.variables, pixels))[0], photo.shape)
 
-    def _for_eval(self, entries: dict[str, Any]) -> SegmentEvalConfig:
-        config = validate(SegmentEvalConfig, entries)
+    def _for_eval(self, entries: dict[str, Any]) -> Any:
+        config = super()._for_eval(entries)
         own = dict(zip(self.classes, self._metadata["mask_values"], strict=True))
         given = config.data.classes
         if isinstance(given, dict) and given != self._saved["data"].get("classes"):

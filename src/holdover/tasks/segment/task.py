@@ -1,7 +1,7 @@
 """Semantic segmentation: its training loss, and the way from its config to a Task."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -54,8 +54,7 @@ def build(config: SegmentConfig, context: Context) -> Setup:
         logged = {name: np.nan_to_num(scores[name]).item() for name in OVERALL}
         return logged | ({"": Predictions(np.stack(kept), split.labels[:])} if kept else {})
 
-    setup = backbone.setup(loss, score)
-    return replace(setup, metadata=setup.metadata | {"mask_values": list(data.values.values())})
+    return backbone.setup(loss, score, metadata={"mask_values": list(data.values.values())})
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from holdover.core.task import Variables
-from holdover.data import Split, convert_arrays
-from holdover.tasks.vision.forward import compiled_forward, in_batches, outputs_of
+from holdover.data import convert_arrays
+from holdover.tasks.vision.forward import compiled_forward, in_batches
 from holdover.tasks.vision.outcomes import OutcomesRun
 from holdover.tasks.vision.run import expanded
 
@@ -27,10 +26,4 @@ class BackboneRun(OutcomesRun):
         forward = compiled_forward(self.model, method, self._preprocessing.peak)
         return in_batches(
             forward, self.variables, pixels.__getitem__, len(pixels), _PREDICTED_AT_ONCE
-        )
-
-    def _outputs(self, config: Any, variables: Variables, splits: list[Split]) -> np.ndarray:
-        peak, batch_size = self._preprocessing.peak, config.batch_size
-        return np.concatenate(
-            [outputs_of(self.model, variables, s, peak, batch_size) for s in splits]
         )

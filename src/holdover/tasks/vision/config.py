@@ -1,10 +1,11 @@
 """The keys that all image tasks share."""
 
+from functools import cache
 from typing import Annotated, Literal
 
-from pydantic import Field, SerializeAsAny
+from pydantic import Field, SerializeAsAny, create_model
 
-from holdover.config.common import Every
+from holdover.config.common import Every, RunConfig
 from holdover.config.schema import (
     AnySection,
     Custom,
@@ -41,9 +42,11 @@ class ImageConfig(GradientConfig):
     augment: Annotated[SerializeAsAny[Augment], plain_or_own(Augment, OwnAugment)]
 
 
-class Scoring(Every):
-    split: Literal["train", "val", "test"] | None = None
-
-
-class ScoringAny(Every):
+class _Scoring(Every):
     split: Literal["train", "val", "test", "all"] | None = None
+
+
+@cache
+def with_eval_split(schema: type[RunConfig]) -> type[RunConfig]:
+    """The keys of `holdover eval`, which are the task's own and `eval.split`."""
+    return create_model(schema.__name__, __base__=schema, eval=(_Scoring, ...))

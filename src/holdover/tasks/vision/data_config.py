@@ -87,17 +87,18 @@ class Data(Section):
         preprocessing: data.Preprocessing | None = None,
         *,
         labelled: bool = True,
+        whole: bool = False,
     ) -> data.ImageData:
-        return self._split(self.source(context, labelled=labelled), preprocessing)
-
-    def unsplit(self, context: Context, preprocessing: data.Preprocessing) -> data.ImageData:
-        """All of the images, for `eval.split=all`. They stay in any sets that the source has."""
-        source = self.source(context)
-        return data.prepare(source, val_fraction=0, test_fraction=0, preprocessing=preprocessing)
+        """With `whole`, for `eval.split=all`, no set is cut beyond those that the source has."""
+        return self._split(self.source(context, labelled=labelled), preprocessing, whole)
 
     def _split(
-        self, source: data.Source, preprocessing: data.Preprocessing | None
+        self, source: data.Source, preprocessing: data.Preprocessing | None, whole: bool
     ) -> data.ImageData:
+        if whole:
+            return data.prepare(
+                source, val_fraction=0, test_fraction=0, preprocessing=preprocessing
+            )
         for key, split in ("val_fraction", VAL), ("test_fraction", TEST):
             if self.fold is None and getattr(self, key) is not None and split in source.splits:
                 raise UserError(f"data.{key} has no effect: the data brings that set; make it null")

@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from holdover.config.schema import validate
 from holdover.core.task import Variables
 from holdover.data import ImageData, Split
 from holdover.errors import UserError, printable
 from holdover.report.evaluation import predictions_file
 from holdover.tasks.evaluation import Evaluation, Outcomes
+from holdover.tasks.vision.config import with_eval_split
+from holdover.tasks.vision.forward import outputs_of
 from holdover.tasks.vision.run import ImageRun
 
 if TYPE_CHECKING:
@@ -77,6 +80,14 @@ class OutcomesRun(ImageRun):
         """Scores these splits of the data, in order. `common` has the fields of ImageOutcomes."""
         raise NotImplementedError
 
+    def _outputs(self, config: Any, variables: Variables, splits: list[Split]) -> np.ndarray:
+        """The model's output for every image of these splits, in order."""
+        peak, size = self._preprocessing.peak, config.batch_size
+        return np.concatenate([outputs_of(self.model, variables, s, peak, size) for s in splits])
+
+    def _for_eval(self, entries: dict[str, Any]) -> Any:
+        return validate(with_eval_split(self._spec.config), entries)
+
     def _evaluate(self, config: Any, variables: Variables, trust: bool) -> dict[str, Any]:
         return self._scored(config, variables).results
 
@@ -92,8 +103,8 @@ class OutcomesRun(ImageRun):
     def _scored(self, config: Any, variables: Variables) -> Evaluation:
         path = getattr(config.data, "path", None)
         if is_all := config.eval.split == "all":
-            data, name = config.data.unsplit(self._context, self._preprocessing), "all"
-            splits = list(data.splits.values())
+            data = config.data.prepare(self._context, self._preprocessing, whole=True)
+            name, splits = "all", list(data.splits.values())
         else:
             data, name, split = self._own_split(config, "add eval.split=all to score every image")
             splits = [split]

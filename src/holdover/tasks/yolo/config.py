@@ -16,7 +16,7 @@ from holdover.config.schema import (
 )
 from holdover.layers.yolo import BoxLoss, YoloLoss
 from holdover.tasks.detect.config import ANY_BOXES
-from holdover.tasks.vision.config import ImageConfig, ScoringAny
+from holdover.tasks.vision.config import ImageConfig
 from holdover.tasks.vision.data_config import Data
 
 
@@ -56,9 +56,3 @@ class YoloConfig(ImageConfig):
                 "data.normalize: a Darknet model takes pixels from 0 to 1; make it null"
             )
         return self
-
-
-class YoloEvalConfig(YoloConfig):
-    """`holdover eval` has one key more."""
-
-    eval: ScoringAny

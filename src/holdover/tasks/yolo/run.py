@@ -14,7 +14,7 @@ from holdover.models.darknet.network import Darknet, compiled_boxes, from_cfg
 from holdover.tasks import Inference
 from holdover.tasks.detect.detector_run import DetectorRun
 from holdover.tasks.detect.outcomes import BoxOutcomes
-from holdover.tasks.yolo.config import YoloConfig, YoloEvalConfig
+from holdover.tasks.yolo.config import YoloConfig
 from holdover.tasks.yolo.task import Scorer
 
 
@@ -42,9 +42,6 @@ class YoloRun(DetectorRun):
         images = convert(photo[None], self._preprocessing) / np.float32(self._preprocessing.peak)
         boxes, scores = jax.device_get(compiled_boxes(self.model, self.variables, images))
         return boxes[0], scores[0]
-
-    def _for_eval(self, entries: dict[str, Any]) -> YoloEvalConfig:
-        return validate(YoloEvalConfig, entries)
 
     def _outcomes(
         self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any

@@ -1,7 +1,7 @@
 """Fine-tuning a Darknet detector, from its config to a Task."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import jax
@@ -40,7 +40,7 @@ def build(config: YoloConfig, context: Context) -> Setup:
         is_same = list(data.classes) == folder.metadata()["classes"]
         return () if is_same else tuple(head.name for head, _ in network.heads(model))
 
-    setup = image_task(
+    return image_task(
         config,
         context,
         data,
@@ -50,9 +50,9 @@ def build(config: YoloConfig, context: Context) -> Setup:
         score=lambda variables, split: scorer.scores(variables, split, config.batch_size),
         trainable=learning,
         held_back=held_back,
+        # With its own cfg the run opens and resumes after its source has gone.
+        metadata={key: own[key] for key in ("cfg", "dialect")},
     )
-    # With its own cfg the run opens and resumes after its source has gone.
-    return replace(setup, metadata=setup.metadata | {key: own[key] for key in ("cfg", "dialect")})
 
 
 def _with_input_shape(config: YoloConfig, source: Darknet) -> YoloConfig:
