@@ -16,6 +16,7 @@ from holdover.core.averaging import moving_average
 from holdover.tasks.classify.task import CrossEntropy, class_weights, mean_by_class
 from holdover.tasks.gradient_step import Placement
 from holdover.tasks.vision.feed import Feed, pixel_statistics
+from holdover.tasks.vision.forward import in_batches
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +62,18 @@ def test_an_epoch_holds_every_image_and_a_batch_follows_from_seed_and_step(split
     assert len({tuple(f.rows(t)) for f, t in [(feed(), 0), (feed(), 4), (feed(1), 0)]}) == 3
     for streamed, resident in zip(feed().batch(5), feed(resident=True).batch(5), strict=True):
         np.testing.assert_array_equal(streamed, resident)
+
+
+def test_the_next_batch_is_launched_before_one_is_read_and_padding_is_dropped():
+    pixels, launched = np.arange(5).reshape(5, 1, 1, 1), []
+
+    def forward(offset, batch):
+        launched.append(len(batch))
+        return batch.ravel() + offset
+
+    batches = in_batches(forward, 10, pixels.__getitem__, len(pixels), 2)
+    assert (next(batches).tolist(), launched) == ([10, 11], [2, 2])
+    assert ([batch.tolist() for batch in batches], launched) == ([[12, 13], [14]], [2, 2, 2])
 
 
 def test_pixel_statistics_are_those_of_the_images(split):

@@ -119,13 +119,12 @@ class SegmenterRun(OutcomesRun):
         def predicted(split: Split, row: int) -> np.ndarray:
             forward = compiled_forward(self.model, "__call__", peak)
             # The batch keeps its size, so that nothing is compiled again.
-            return np.asarray(forward(variables, split.take([row] * config.batch_size)))[0].argmax(
-                -1
-            )
+            pixels = split.take([row] * config.batch_size)
+            return np.asarray(forward(variables, pixels))[0].argmax(-1)
 
         return SegmenterOutcomes(
             classes=self.classes,
-            **PixelCounts(*map(np.array, zip(*rows, strict=True)))._asdict(),
+            **PixelCounts.of(rows)._asdict(),
             masks=[partial(predicted, *place) for place in common["places"]],
             logits=np.stack(kept) if kept else None,
             **common,

@@ -1,7 +1,7 @@
 """IoU and Dice from counts of pixels, which are taken at each mask's own size."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -28,6 +28,11 @@ class PixelCounts(NamedTuple):
     right: Int[np.ndarray, "images classes"]
     losses: Float[np.ndarray, " images"]  # the mean cross-entropy, at the network's size
 
+    @classmethod
+    def of(cls, images: Iterable[tuple[Any, ...]]) -> Self:
+        """From what `count_pixels` gives for each image."""
+        return cls(*map(np.array, zip(*images, strict=True)))
+
     def scores(self, weights: Weights) -> dict[str, np.ndarray]:
         """All images count as one, and means cover the classes that occur or are predicted."""
         true, predicted, right = (counts.T @ weights for counts in self[:3])
@@ -50,9 +55,8 @@ def logits_of(
 ) -> Iterator[np.ndarray]:
     """The logits of one image after another, since those of a whole split may not fit in memory."""
     forward = compiled_forward(model, "__call__", peak)
-    for start in range(0, len(split), batch_size):
-        pixels = split.take(slice(start, start + batch_size))
-        yield from in_batches(forward, variables, pixels.__getitem__, len(pixels), batch_size)
+    for batch in in_batches(forward, variables, split.take, len(split), batch_size):
+        yield from batch
 
 
 def count_pixels(

@@ -152,8 +152,9 @@ class Augmentation:
             size = jnp.where(odd, size[:, ::-1], size)
         if self.rotate:  # A box becomes the upright box round its rotated corners.
             pixels, rotation = jnp.array([sides[::-1]]), _rotation(self._angle(draws))
-            centre = (centre * pixels) @ rotation / pixels
-            size = (size * pixels) @ abs(rotation) / pixels
+            product = partial(jnp.matmul, precision="highest")  # A GPU would round to TF32.
+            centre = product(centre * pixels, rotation) / pixels
+            size = product(size * pixels, abs(rotation)) / pixels
         factor = self._magnification(draws)
         centre, size = centre * factor, size * factor
         if self.shift:

@@ -24,6 +24,7 @@ class BackboneRun(OutcomesRun):
     def _forward(self, method: str, images: Any) -> np.ndarray:
         pixels = convert_arrays(expanded(images), self._preprocessing)
         forward = compiled_forward(self.model, method, self._preprocessing.peak)
-        return in_batches(
+        batches = in_batches(
             forward, self.variables, pixels.__getitem__, len(pixels), _PREDICTED_AT_ONCE
         )
+        return np.concatenate(list(batches))

@@ -1,7 +1,8 @@
 """Running a network forward: in a training step, and over any number of stored images."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, pairwise
+from typing import Any, TypeVar
 
 import flax.linen as nn
 import jax
@@ -13,6 +14,8 @@ from holdover.core.compiling import code_cache
 from holdover.core.task import Variables
 from holdover.data import Split
 from holdover.models.normalized import Normalized
+
+T = TypeVar("T")
 
 
 def forward_in_step(
@@ -34,9 +37,8 @@ def with_extras(result: Any) -> tuple[Any, dict[str, Array]]:
 def outputs_of(
     model: Normalized, variables: Variables, split: Split, peak: int, batch_size: int
 ) -> np.ndarray:
-    return in_batches(
-        compiled_forward(model, "__call__", peak), variables, split.take, len(split), batch_size
-    )
+    forward = compiled_forward(model, "__call__", peak)
+    return np.concatenate(list(in_batches(forward, variables, split.take, len(split), batch_size)))
 
 
 @code_cache
@@ -56,11 +58,19 @@ def in_batches(
     take: Callable[[slice], np.ndarray],
     count: int,
     batch_size: int,
-) -> np.ndarray:
-    """`forward` of `count` images. The last batch is padded, so that nothing recompiles."""
-    outputs = []
-    for start in range(0, max(count, 1), batch_size):
+) -> Iterator[np.ndarray]:
+    """`forward` of `count` images, by batch. The last is padded, so that nothing recompiles."""
+
+    def launch(start: int) -> tuple[Array, int]:
         pixels = take(slice(start, start + batch_size))
         padded = np.pad(pixels, [(0, batch_size - len(pixels)), (0, 0), (0, 0), (0, 0)])
-        outputs.append(np.asarray(forward(variables, padded))[: len(pixels)])
-    return np.concatenate(outputs)
+        return forward(variables, padded), len(pixels)
+
+    for outputs, rows in one_ahead(map(launch, range(0, max(count, 1), batch_size))):
+        yield np.asarray(outputs)[:rows]
+
+
+def one_ahead(launched: Iterable[T]) -> Iterator[T]:
+    """Yields each result once the next is launched, so a device works while the host reads."""
+    padded: Iterable[Any] = chain(launched, [None])
+    return (result for result, _ in pairwise(padded))

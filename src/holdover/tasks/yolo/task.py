@@ -20,6 +20,7 @@ from holdover.runs.folder import RunFolder
 from holdover.tasks import Context, Setup
 from holdover.tasks.detect.outcomes import for_metrics
 from holdover.tasks.vision.augment import Augmentation
+from holdover.tasks.vision.forward import one_ahead
 from holdover.tasks.vision.setup import augmentation_for, image_task
 from holdover.tasks.yolo import network
 from holdover.tasks.yolo.config import YoloConfig
@@ -97,10 +98,13 @@ class Scorer:
         self, variables: Variables, split: Split, batch_size: int
     ) -> Iterator[tuple[Matches, float]]:
         """Each image's matches and loss. The last batch is filled up, to compile only once."""
-        for start in range(0, len(split), batch_size):
+
+        def launch(start: int) -> tuple[tuple[Array, ...], np.ndarray]:
             rows = np.arange(start, start + batch_size) % len(split)
             found = _candidates_and_losses(self, variables, split.take(rows), split.labels[rows])
-            truths = split.labels[start : start + batch_size]
+            return found, split.labels[start : start + batch_size]
+
+        for found, truths in one_ahead(map(launch, range(0, len(split), batch_size))):
             for boxes, scores, loss, truth in zip(*jax.device_get(found), truths, strict=False):
                 yield match(boxes, scores, truth, self.model.nms_power), float(loss)
 
