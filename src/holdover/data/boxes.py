@@ -12,11 +12,11 @@ import numpy as np
 from holdover.data.box_layouts import Layout, layout_of, names_among
 from holdover.data.dataset import ImageData, Split
 from holdover.data.faults import refuse
-from holdover.data.files import PathLike, existing, some, stamp_of, with_extension
+from holdover.data.files import PathLike, existing, some, with_extension
 from holdover.data.folders import groups_of
-from holdover.data.memory import unpack
+from holdover.data.memory import with_raw_labels
 from holdover.data.names import read_names
-from holdover.data.source import SPLITS, TRAIN, Source, count, from_pictures
+from holdover.data.source import SPLITS, TRAIN, Source, from_files
 from holdover.errors import UserError
 from holdover.formats.numbers import numbers_in
 from holdover.formats.text import read_text
@@ -49,31 +49,18 @@ def labelled_photos(
         except UserError as error:
             faults.append(str(error))
     refuse(faults)
-    boxes, splits, paths = _with_area(boxes), layout.splits, tuple(files.values())
+    boxes = _with_area(boxes)
     if not any(map(len, boxes.values())):
         raise UserError(f"data.path: every label file in {root} is empty")
-    source = Source(
-        origin=f"boxes {root.resolve()} {extension}",
-        pictures=lambda: paths,
-        stamp=lambda: stamp_of(paths),
-        names=tuple(files),
-        labels=np.zeros(len(files)),
-        classes=classes,
-        splits=np.array([splits.get(name, TRAIN) for name in files]),
-        groups=None if group is None else groups_of(files, group),
-    )
+    origin, groups = f"boxes {root.resolve()} {extension}", groups_of(files, group)
+    source = from_files(origin, files, classes=classes, splits=layout.splits, groups=groups)
     return _with_objects(source, boxes, stratify == "all_boxes"), boxes
 
 
 def boxed_arrays(given: Any, origin: str) -> tuple[Source, dict[str, np.ndarray]]:
     """Like `labelled_photos`, for what `arrays` takes. A label is an image's rows of boxes."""
-    pictures, labels = unpack(given, labelled=True)
-    for split, part in labels.items():
-        if not hasattr(part, "__len__") or len(part) != count(pictures[split]):
-            raise UserError(f"data: {SPLITS[split]} needs one list of boxes for each image")
-    source, boxes = from_pictures(origin, pictures, None, ()), {}
-    each_image = (rows for part in labels.values() for rows in part)
-    for name, rows in zip(source.names, each_image, strict=True):
+    (source, labels), boxes = with_raw_labels(given, origin, "list of boxes"), {}
+    for name, rows in zip(source.names, labels, strict=True):
         try:
             checked = [_checked([float(value) for value in row], _MAX_CLASSES) for row in rows]
         except (TypeError, ValueError) as error:

@@ -8,17 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from holdover.data.files import (
-    PathLike,
-    composed,
-    existing,
-    images_under,
-    is_clutter,
-    some,
-    stamp_of,
-)
+from holdover.data.files import PathLike, composed, existing, images_under, is_clutter, some
 from holdover.data.labels import encode, require_two
-from holdover.data.source import TEST, TRAIN, VAL, Source
+from holdover.data.source import TEST, TRAIN, VAL, Source, from_files
 from holdover.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -46,7 +38,7 @@ def folder(path: PathLike, group: str | None = None, *, labelled: bool = True) -
     class_of = {name: name.split("/")[depth] for name in files if name.count("/") > depth}
     if labelled:
         files = _in_classes(root, files, splits, class_of)
-    names, paths = tuple(files), tuple(files.values())
+    names = tuple(files)
     labels, classes = np.zeros(len(names), np.int32), tuple[str, ...]()
     if all(name in class_of for name in names):
         labels, classes = encode([class_of[name] for name in names], root)
@@ -54,16 +46,8 @@ def folder(path: PathLike, group: str | None = None, *, labelled: bool = True) -
         require_two(classes, root, "data.path must be the folder that holds the class folders")
         _check_classes(root, depth, classes, {class_of[n] for n in names if splits[n] == TRAIN})
     _warn_of_namesakes(root, names)
-    return Source(
-        origin=f"folder {root.resolve()} {labelled}",
-        pictures=lambda: paths,
-        stamp=lambda: stamp_of(paths),
-        names=names,
-        labels=labels,
-        classes=classes,
-        splits=np.array([splits[name] for name in names]),
-        groups=None if group is None else groups_of(names, group),
-    )
+    origin, groups = f"folder {root.resolve()} {labelled}", groups_of(names, group)
+    return from_files(origin, files, labels, classes, splits=splits, groups=groups)
 
 
 def splits_of(root: Path, names: Collection[str]) -> dict[str, int]:
@@ -120,7 +104,10 @@ def _warn_of_namesakes(root: Path, names: Collection[str]) -> None:
         )
 
 
-def groups_of(names: Collection[str], pattern: str) -> tuple[str, ...]:
+def groups_of(names: Collection[str], pattern: str | None) -> tuple[str, ...] | None:
+    """What the first group of `data.group` finds in each name, or None without a pattern."""
+    if pattern is None:
+        return None
     try:
         regex = re.compile(composed(pattern))
     except re.error as error:

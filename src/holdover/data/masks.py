@@ -14,15 +14,15 @@ import numpy as np
 
 from holdover.data.dataset import ImageData, Split
 from holdover.data.faults import each
-from holdover.data.files import PathLike, existing, some, stamp_of
+from holdover.data.files import PathLike, existing, some
 from holdover.data.folders import groups_of
 from holdover.data.images import peek
 from holdover.data.mask_classes import Declared, Legend, MaskSurvey, legend_of
 from holdover.data.mask_files import find_pairs, splits_of_photos
 from holdover.data.mask_pixels import Value, about, read_mask, value_of
 from holdover.data.mask_values import IGNORED
-from holdover.data.memory import unpack
-from holdover.data.source import SPLITS, TRAIN, Source, count, from_pictures
+from holdover.data.memory import with_raw_labels
+from holdover.data.source import Source, from_files
 from holdover.errors import UserError
 from holdover.report.progress import progress_bar
 
@@ -95,29 +95,17 @@ def masked_photos(
     root = existing(path, "data.path")
     mask_root = None if masks is None else existing(masks, "data.masks")
     photos, mask_files = find_pairs(root, mask_root, extension, suffix)
-    splits, paths = splits_of_photos(root, photos), tuple(photos.values())
-    source = Source(
-        origin=f"masks {root.resolve()} {extension} {suffix}",
-        pictures=lambda: paths,
-        stamp=lambda: stamp_of(paths),
-        names=tuple(photos),
-        labels=np.zeros(len(paths), np.int32),
-        classes=(),
-        splits=np.array([splits.get(name, TRAIN) for name in photos]),
-        groups=None if group is None else groups_of(photos, group),
-    )
+    splits, groups = splits_of_photos(root, photos), groups_of(photos, group)
+    origin = f"masks {root.resolve()} {extension} {suffix}"
+    source = from_files(origin, photos, splits=splits, groups=groups)
     return _read(source, list(mask_files.values()), classes, ignore)
 
 
 def masked_arrays(given: Any, origin: str, classes: Declared, ignore: Sequence[Value]) -> Masked:
     """Like `masked_photos`, for what `arrays` takes. A label is an array, a PIL image or a path."""
-    pictures, labels = unpack(given, labelled=True)
-    for split, part in labels.items():
-        if not hasattr(part, "__len__") or len(part) != count(pictures[split]):
-            raise UserError(f"data: {SPLITS[split]} needs one mask for each image")
-    masks = [mask for part in labels.values() for mask in part]
+    source, masks = with_raw_labels(given, origin, "mask")
     masks = [Path(mask) if isinstance(mask, str | os.PathLike) else mask for mask in masks]
-    return _read(from_pictures(origin, pictures, None, ()), masks, classes, ignore)
+    return _read(source, masks, classes, ignore)
 
 
 def with_masks(data: ImageData, masked: Masked) -> MaskedData:
@@ -163,10 +151,8 @@ def _read(source: Source, masks: list[Any], declared: Declared, ignore: Sequence
 
     def survey(row: int) -> MaskSurvey:
         mask, photo = read_mask(masks[row], names[row]), photos[row]
-        own, wanted = (
-            mask.codes.shape,
-            (peek(photo) if isinstance(photo, Path) else photo.shape)[:2],
-        )
+        own = mask.codes.shape
+        wanted = (peek(photo) if isinstance(photo, Path) else photo.shape)[:2]
         if own != wanted:
             raise UserError(
                 f"{names[row]} is {own[1]} x {own[0]} pixels, "

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ def arrays(given: Any, origin: str, *, labelled: bool = True, numeric: bool = Fa
         labelled: If false, images may also come without labels.
         numeric: Whether the labels are numbers to predict, one or a row of them an image.
     """
-    pictures, labels = unpack(given, labelled=labelled)
+    pictures, labels = _unpack(given, labelled=labelled)
     if not labelled and any(part is None for part in labels.values()):
         return from_pictures(origin, pictures, None, ())
     counts = {split: count(part) for split, part in pictures.items()}
@@ -41,7 +42,16 @@ def arrays(given: Any, origin: str, *, labelled: bool = True, numeric: bool = Fa
     return from_pictures(origin, pictures, *found)
 
 
-def unpack(given: Any, *, labelled: bool) -> tuple[dict[int, list[Pictures]], dict[int, Any]]:
+def with_raw_labels(given: Any, origin: str, noun: str) -> tuple[Source, list[Any]]:
+    """The images without labels, and beside them each one's label, which messages call `noun`."""
+    pictures, labels = _unpack(given, labelled=True)
+    for split, part in labels.items():
+        if not hasattr(part, "__len__") or len(part) != count(pictures[split]):
+            raise UserError(f"data: {SPLITS[split]} needs one {noun} for each image")
+    return from_pictures(origin, pictures, None, ()), list(chain(*labels.values()))
+
+
+def _unpack(given: Any, *, labelled: bool) -> tuple[dict[int, list[Pictures]], dict[int, Any]]:
     """The pictures and the labels of each split that `given` has."""
     parts = given if isinstance(given, Mapping) else {SPLITS[TRAIN]: given}
     if unknown := [name for name in parts if name not in SPLITS]:

@@ -40,6 +40,24 @@ class Source:
         return len(self.names)
 
 
+def from_files(
+    origin: str,
+    files: Mapping[str, Path],
+    labels: np.ndarray | None = None,
+    classes: tuple[str, ...] = (),
+    *,
+    splits: Mapping[str, int] | None = None,
+    groups: tuple[str, ...] | None = None,
+) -> Source:
+    """A source from image files by name. Those that `splits` does not name are for training."""
+    paths = tuple(files.values())
+    labels = np.zeros(len(files), np.int32) if labels is None else labels
+    sets = np.array([(splits or {}).get(name, TRAIN) for name in files])
+    return Source(
+        origin, lambda: paths, lambda: stamp_of(paths), tuple(files), labels, classes, sets, groups
+    )
+
+
 def from_arrays(
     origin: str, parts: Mapping[int, tuple[np.ndarray, np.ndarray]], classes: Sequence[str]
 ) -> Source:

@@ -5,20 +5,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from holdover.data.cells import read_lists, read_numbers, read_ticks, text_of, tick_of
 from holdover.data.columns import Columns, find_columns, is_heading
 from holdover.data.faults import each, refuse
-from holdover.data.files import (
-    PathLike,
-    existing,
-    images_under,
-    some,
-    stamp_of,
-    unpadded,
-    with_extension,
-)
+from holdover.data.files import PathLike, existing, images_under, some, unpadded, with_extension
 from holdover.data.images import open_image
 from holdover.data.labels import (
     encode,
@@ -28,7 +18,7 @@ from holdover.data.labels import (
     warn_unless_categorical,
 )
 from holdover.data.matching import Index, closest, find_masks
-from holdover.data.source import TRAIN, Source
+from holdover.data.source import Source, from_files
 from holdover.data.targets import Targets, from_ticks
 from holdover.errors import UserError
 from holdover.formats.tables import Row, Table, is_missing, read_table
@@ -97,9 +87,9 @@ def table(
     if unlisted := [name for name in files if name not in row_of and name not in masks]:
         log.warning(f"{sheet.name} has no row for these images, which go unused: {some(unlisted)}")
 
-    names = tuple(name for name in files if name in row_of)  # The rows' order has no effect.
-    paths = tuple(files[name] for name in names)
-    rows = [row_of[name] for name in names]
+    # The samples are in the order of their files, so the order of the rows has no effect.
+    files = {name: file for name, file in files.items() if name in row_of}
+    rows = [row_of[name] for name in files]
     if numeric:
         numbers, classes = read_numbers(parsed, rows, columns.labels), _headings(columns)
     else:
@@ -110,16 +100,8 @@ def table(
     if columns.group is not None:
         # Two spellings of one patient are merged, or the patient could end up in two splits.
         groups = tuple(unpadded(text_of(row.cell(columns.group))) for row in rows)
-    return Source(
-        origin=f"table {root.resolve()} {sheet.resolve()} {extension}",
-        pictures=lambda: paths,
-        stamp=lambda: stamp_of(paths),
-        names=names,
-        labels=numbers,
-        classes=classes,
-        splits=np.full(len(names), TRAIN),
-        groups=groups,
-    )
+    origin = f"table {root.resolve()} {sheet.resolve()} {extension}"
+    return from_files(origin, files, numbers, classes, groups=groups)
 
 
 def _classes(
