@@ -33,7 +33,7 @@ class Layout(NamedTuple):
     splits: dict[str, int]
     names: Path | None  # the file of class names
     is_darknet: bool = False
-    has_keypoints: bool = False  # after each box, on its line
+    has_keypoints: bool = False  # whether keypoints follow each box on its line
 
     def label_file(self, photo: Path) -> Path:
         """Where a photo's label file is, or should be."""
@@ -152,8 +152,8 @@ def _readings(written: str, folder: Path, base: str) -> Iterator[Path]:
         yield folder.joinpath(*path.parts[1:])
     yield folder / top / path
     yield folder / path
-    # The data set was moved, or the file was written on another machine, so only its end holds.
-    # A bare images/ could be another set's.
+    # If the data set was moved or comes from another machine, only the path's end is still right.
+    # Ever shorter ends are tried, but not a bare images/, which could belong to another set.
     parts = (top / path).parts
     for start in range(1, len(parts) - (parts[-1:] == ("images",))):
         yield folder.joinpath(*parts[start:])
@@ -191,7 +191,7 @@ def _file_of_names(folder: Path) -> Path | None:
 
 
 def _names_nearby(root: Path) -> Path | None:
-    """labelImg writes them among the labels, and one set's folder has them in a folder above."""
+    """A file of class names: in labels/, where labelImg writes it, or above one set's folder."""
     among = (root / "labels", root / "labels" / "train", root / "train" / "labels")
     if inside := next(filter(None, map(_file_of_names, among)), None):
         return inside

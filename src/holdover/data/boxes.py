@@ -74,6 +74,7 @@ def boxed_arrays(given: Any, origin: str) -> tuple[Source, dict[str, np.ndarray]
 
 
 def _with_objects(source: Source, boxes: Mapping[str, np.ndarray], stratify: bool) -> Source:
+    """Records each photo's classes. Its label is that of its first box, or of the data's first."""
     numbers = [rows[:, 0].astype(int).tolist() for rows in boxes.values()]
     first = next(own[0] for own in numbers if own)
     return replace(

@@ -74,7 +74,7 @@ def find_columns(
 
 
 def _are_classes(columns: Sequence[int], body: Sequence[Row], multilabel: bool | None) -> bool:
-    """Whether each column is a class that rows tick: once a row, unless they are `multilabel`."""
+    """Whether the columns hold only ticks, with exactly one in each row unless `multilabel`."""
     ticks = ([tick_of(row.cell(i) or "0") for i in columns] for row in body)
     return len(columns) > 1 and all(
         None not in own and (multilabel or own.count(True) == 1) for own in ticks

@@ -1,4 +1,4 @@
-"""Maps over many samples, with one error that lists every sample at fault."""
+"""Applies a function to many samples, and raises one error that lists every faulty one."""
 
 import hashlib
 import os

@@ -52,7 +52,7 @@ class Legend:
     classes: dict[str, list[Value]]  # Each name's values. The order is that of the class numbers.
     numbers: dict[int, int]  # the class number of each code, or IGNORED
     by_index: bool  # If false, a palette is read by its colours.
-    indices: bool  # as `are_indices` has it
+    indices: bool  # whether the values are class indices, and not grey levels or colours
     merges_transparent: bool  # whether transparent is one class with black
 
     def apply(self, mask: MaskPixels) -> tuple[np.ndarray, int]:
@@ -177,7 +177,7 @@ def _check_count(classes: Mapping[str, list[int]], census: Census) -> None:
 def _tell_colours(
     classes: Mapping[str, list[int]], census: Census, palette: dict[int, int]
 ) -> None:
-    """Colours have no order that a user could know, so it says which name went to which."""
+    """Says which name went to which colour, since a user cannot know the order of colours."""
     shown = {name: palette.get(code, code) for name, (code,) in classes.items()}
     if any(map(is_colour, shown.values())):
         shares = (census.pixels[code] / census.pixels.total() for (code,) in classes.values())

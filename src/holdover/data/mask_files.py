@@ -128,7 +128,10 @@ def _without(files: Files, others: Collection[str]) -> Files:
 
 
 def _flatter_namesakes(files: Files) -> Files:
-    """The masks among files that differ only in extension. A few pairs decide for all like them."""
+    """The masks among files that differ only in extension.
+
+    For each two extensions, a few pairs of files show which of the two has the flatter pictures.
+    """
     namesakes: dict[str, dict[str, str]] = {}
     for name, file in files.items():
         namesakes.setdefault(_stem(name).casefold(), {})[file.suffix.lower()] = name
@@ -166,11 +169,12 @@ def _best_match(photos: Files, masks: Files, suffix: str | None) -> dict[str, li
             by_key.setdefault(key, []).append(name)
         return {name: by_key.get(key, []) for name, key in keys[0].items()}
 
-    def merit(found: dict[str, list[str]]) -> tuple[int, int]:
+    def successes(found: dict[str, list[str]]) -> tuple[int, int]:
+        """How many masks are some photo's only match, and how many photos have any match."""
         paired = {names[0] for names in found.values() if len(names) == 1}
         return len(paired), sum(map(bool, found.values()))
 
-    return max(map(match, _keys(photos, masks, suffix)), key=merit)
+    return max(map(match, _keys(photos, masks, suffix)), key=successes)
 
 
 def _keys(photos: Files, masks: Files, suffix: str | None) -> Iterator[tuple[dict, dict]]:
@@ -187,7 +191,7 @@ def _keys(photos: Files, masks: Files, suffix: str | None) -> Iterator[tuple[dic
         _without_shared_ending,
     ]
     places = _places(photos), _places(masks)
-    # Folders say nothing where one side has none. Elsewhere a/1 must never get the mask of b/1.
+    # Folders must agree, so that a/1 never gets the mask of b/1, unless one side has no folders.
     is_flat = not all(any(side.values()) for side in places)
     for spell in spellings:
         ours, theirs = (
@@ -235,7 +239,7 @@ def _telling(text: str) -> list[str]:
 
 
 def _joined(words: list[str]) -> str:
-    """Separators count only between numbers, so that 1_12 is not 11_2."""
+    """Joins words with no separator but after a number, so that 1_12 still differs from 11_2."""
     return "".join(word + "." * word.isdigit() for word in words)
 
 

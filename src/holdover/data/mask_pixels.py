@@ -84,7 +84,7 @@ def is_colour(codes: Any) -> Any:
 
 
 def channels_of(codes: Any) -> np.ndarray:
-    """Red, green and blue on a new last axis, in which a number stands three times."""
+    """Red, green and blue on a new last axis. An index or a grey level is repeated in all three."""
     codes = np.asarray(codes, np.int32)[..., None]
     return np.where(is_colour(codes), codes >> np.array([16, 8, 0], np.int32) & 255, codes)
 

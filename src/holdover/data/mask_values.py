@@ -18,11 +18,11 @@ from holdover.errors import UserError
 IGNORED = -1  # in place of a class number
 
 _STRAY = -2
-_FEWEST_PIXELS = 12  # that a class has in all masks together, unless the values are indices
+_FEWEST_PIXELS = 12  # A class needs this many in all masks together, unless it is an index.
 _COMMON = 0.05  # A value with this fraction of all pixels is a class, whatever its shapes.
-_NEAR, _NEAR_IN_NOISE = 8, 40  # levels, of 255, within which a rarer value is a class's variant
+_NEAR, _NEAR_IN_NOISE = 8, 40  # A rarer value within so many levels of a class is its variant.
 _NOISY_VALUES = 16  # A mask with more stray values than this was blurred or compressed.
-_SMALL_INDEX = 48
+_SMALL_INDEX = 48  # Values up to this look black as grey levels, so they are likely indices.
 
 
 @dataclass
@@ -67,7 +67,7 @@ def _drawn(codes: np.ndarray, pixels: Counter[int]) -> Counter[int]:
 
 
 def are_indices(census: Census) -> bool:
-    """Whether the values count classes, so that 3 is no more like 2 than it is like 7."""
+    """Whether the values are class indices. Unlike grey levels, close indices are not alike."""
     levels = [int(channels_of(code).max()) for code in census.clean if code != TRANSPARENT]
     levels = [level for level in levels if level >= 0 and level not in (255, 65535)]
     small = [level for level in levels if 0 < level <= _SMALL_INDEX]
@@ -81,7 +81,7 @@ def find_classes(census: Census, known: Collection[int], *, indices: bool) -> li
     total, found = census.pixels.total(), list(known)
     common = {code for code, n in census.pixels.items() if n >= _COMMON * total}
     weight = Counter({code: census.pixels[code] for code in common}) | census.drawn
-    if len(census.pixels) <= 2:  # Blends need two classes, so neither of two values is one.
+    if len(census.pixels) <= 2:  # A blend lies between two classes, so it needs a third value.
         return [code for code in census.pixels if code not in known]
     codes = [code for code, _ in weight.most_common()]
     points, counts, unit = channels_of(codes), np.array([weight[c] for c in codes]), _unit(codes)
@@ -144,7 +144,7 @@ def mend(mask: MaskPixels, classes: Mapping[int, int], *, indices: bool) -> np.n
 
 
 def _unit(codes: Collection[int]) -> float:
-    """How many steps make one level of 255."""
+    """The size of one 8-bit grey level in these codes, which is 257 in a mask of 16 bits."""
     return 257 if any(code >= 2**15 and not is_colour(code) for code in codes) else 1
 
 

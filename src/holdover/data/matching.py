@@ -1,4 +1,4 @@
-"""From the ids in a table to files: with or without padding, extension or folders."""
+"""Finds the file for each id in a table, with or without leading zeros, extension or folders."""
 
 import logging
 import re

@@ -44,7 +44,7 @@ def assign_splits(
     fold: int | None,
     seed: int,
 ) -> np.ndarray:
-    """TRAIN, VAL or TEST for each sample. The test set is cut first, so val cannot move it."""
+    """TRAIN, VAL or TEST for each sample. Test is cut first, so `val_fraction` cannot change it."""
     pictures = np.unique(digests, return_inverse=True)[1]
     units = _units(pictures, source.groups)
     splits = source.splits.copy()

@@ -56,7 +56,7 @@ def table(
         missing: The cells that mean no value, besides empty ones. By default, the usual markers.
         multilabel: Whether an image may have any number of classes. By default it may if several
             columns tick none or more than one in some row.
-        separator: What parts the labels in a cell of multi-label data. By default |, ; or a comma.
+        separator: What divides the labels in a multi-label cell. By default |, ; or a comma.
         numeric: Whether the labels are numbers to predict.
     """
     root, sheet = existing(path, "data.path"), existing(labels, "data.labels")
@@ -129,7 +129,10 @@ def _headings(columns: Columns) -> tuple[str, ...]:
 
 
 def _empty_means_no(rows: Sequence[Row], columns: Columns, multilabel: bool | None) -> bool:
-    """An empty list names no class. Among ticks, an empty cell is no only if no cell says 0."""
+    """Whether an empty cell means that no class applies, and not that the label is missing.
+
+    That is so in a column of lists, and in columns of ticks where no cell holds an explicit 0.
+    """
     if len(columns.labels) == 1:
         return bool(multilabel)
     return all(tick_of(row.cell(i)) is not False for row in rows for i in columns.labels)

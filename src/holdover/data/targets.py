@@ -16,7 +16,7 @@ from holdover.errors import UserError
 log = logging.getLogger(__name__)
 
 LARGEST_NUMBER = 1e18  # Its square still fits into float32.
-_FEW = 0.05  # of the images
+_FEW = 0.05  # If only this fraction of the rows makes data multi-label, they may be mistakes.
 
 
 class Targets(NamedTuple):

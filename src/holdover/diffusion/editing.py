@@ -21,7 +21,7 @@ class Edit(NamedTuple):
     Args:
         original: Clean samples, which broadcast to the shape of the sampler's `x`.
         mask: 1 where they are drawn anew, and 0 where they stay exactly as they are. It
-            broadcasts likewise. By default, all of each sample may change.
+            broadcasts to `x` too. By default, all of each sample may change.
         strength: The fraction of the steps that are taken, from `original` with as much noise as
             the first of them expects (SDEdit, Meng et al. 2022). At 1 the start is pure noise.
             The default is 1 with a mask, and 0.5 without.

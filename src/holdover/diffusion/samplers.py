@@ -151,7 +151,7 @@ def _checked(alphas_cumprod: ArrayLike, prediction: Prediction, clip: float | No
 def _path(
     levels: Array, visited: list[int], end: ArrayLike = 1.0
 ) -> Iterator[tuple[int, Array, Array]]:
-    """Each step leads to the next one that is visited, however uneven the spacing."""
+    """Each visited timestep with its level and that of the next visited one, or at last `end`."""
     along = [*levels[jnp.array(visited)], jnp.asarray(end, levels.dtype)]
     return zip(visited, along, along[1:], strict=False)
 

@@ -26,7 +26,7 @@ def timesteps(total: int, steps: int, spacing: Spacing) -> list[int]:
 
 
 def solver_timesteps(total: int, steps: int, spacing: Spacing) -> list[int]:
-    """DPM-Solver++ takes timestep 0 for the end of its last step, and spends no call there."""
+    """Leaves out timestep 0, where DPM-Solver++ ends its last step and calls no denoiser."""
     if spacing == "trailing" or steps not in range(1, total):
         return timesteps(total, steps, spacing)
     return timesteps(total, steps + 1, spacing)[:-1]

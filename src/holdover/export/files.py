@@ -20,7 +20,7 @@ def export_onnx(inference: Inference, variables: Variables, path: Path, **metada
     """Returns the largest difference between ONNX Runtime's outputs and JAX's."""
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise UserError("an .onnx file needs onnx and onnxruntime: pip install 'holdover[onnx]'")
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # A check should report to no one.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # The check must send no usage data.
     from holdover.export import onnx_model
 
     entries = _as_json({**metadata, **inference.metadata})

@@ -75,7 +75,7 @@ def dynamic_update_slice(x: Array, update: Array, *starts: Array) -> Array:
 
 
 def scatter(x: Array, indices: Array, updates: Array, **params: Any) -> Array:
-    """`x.at[places].set(updates)`. The same scatter of serial numbers tells what goes where."""
+    """`x.at[places].set(updates)` as a gather, whose indices come from scattering row numbers."""
     numbers = params["dimension_numbers"]
     if _is_traced(indices) or numbers.operand_batching_dims:
         raise Untranslatable("scatter at places that depend on the input")

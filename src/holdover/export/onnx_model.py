@@ -84,7 +84,7 @@ def _names_of(outputs: Any, input: str) -> list[str]:
 
 
 def _check(path: Path, inference: Inference, variables: Variables, examples: np.ndarray) -> float:
-    """Two batch sizes are tried, since neither is the one that was traced."""
+    """Runs the file at two batch sizes, to show that it does not depend on the traced one."""
     batch = np.resize(examples, (max(len(examples), 2), *examples.shape[1:]))
     expected = _reference(inference.function, variables, batch)
     options = onnxruntime.SessionOptions()

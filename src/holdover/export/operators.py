@@ -130,7 +130,7 @@ def _iota(graph: Graph, out: Tensor, dimension: int, **_: Any) -> Any:
 
 
 def _concatenate(graph: Graph, _: Tensor, *parts: Value, dimension: int) -> str:
-    """Empty parts, which `jnp.pad` makes, are left out: to ONNX's Reshape a 0 is no length."""
+    """Leaves out the empty parts that `jnp.pad` makes: ONNX's Reshape reads 0 as "unchanged"."""
     return graph.node("Concat", *(x for x in parts if x.shape[dimension]), axis=dimension)
 
 

@@ -149,7 +149,7 @@ def read_table(
     return Table(path, delimiter, rows[:at], rows[at], rows[at + 1 :])
 
 
-@lru_cache(maxsize=4096)  # A thousand runs have the same few keys.
+@lru_cache(maxsize=4096)  # The logs of many runs repeat the same few headings.
 def fold(heading: str) -> str:
     """A heading without what retyping changes: case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading)).casefold()

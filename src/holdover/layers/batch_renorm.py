@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from holdover.core.ranges import AT_LEAST_ONE, FRACTION, NON_NEGATIVE, POSITIVE, Range
 
-LONGEST_WARMUP = 2**24  # A buffer is float32, which counts no further.
+LONGEST_WARMUP = 2**24  # The counter is a float32 buffer, in which 2**24 + 1 rounds down.
 _WARMUP = Range(f"from 0 to {LONGEST_WARMUP}", lambda x: 0 <= x <= LONGEST_WARMUP)
 
 

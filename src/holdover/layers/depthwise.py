@@ -48,13 +48,15 @@ _unpadded.defvjp(_forward, _backward)
 
 
 def _summed_product(one: Images, other: Images) -> Array:
-    """For each channel. XLA copies a slice before it reduces it, so a loop first shrinks it."""
+    """The sum of `one * other` in each channel.
+
+    XLA would copy a whole slice before reducing it, so bands of its rows are added up first.
+    """
     bands = max(count for count in range(1, _MOST_BANDS + 1) if one.shape[1] % count == 0)
     height = one.shape[1] // bands
     rows = [np.s_[:, band * height : (band + 1) * height] for band in range(bands)]
-    return lax.optimization_barrier(reduce(jnp.add, (one[r] * other[r] for r in rows))).sum(
-        (0, 1, 2)
-    )
+    folded = reduce(jnp.add, (one[band] * other[band] for band in rows))
+    return lax.optimization_barrier(folded).sum((0, 1, 2))
 
 
 def _weighted_taps(x: Images, kernel: Kernel, strides: tuple[int, ...]) -> Images:

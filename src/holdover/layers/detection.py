@@ -130,8 +130,7 @@ class Detection:
 
 def iou(one: Float[Array, "*shape 4"], other: Float[Array, "*shape 4"]) -> Float[Array, " *shape"]:
     (a, a_size), (b, b_size) = jnp.split(one, 2, -1), jnp.split(other, 2, -1)
-    extent = jnp.minimum(a + a_size / 2, b + b_size / 2) - jnp.maximum(
-        a - a_size / 2, b - b_size / 2
-    )
-    overlap = jnp.maximum(extent, 0).prod(-1)
+    high = jnp.minimum(a + a_size / 2, b + b_size / 2)
+    low = jnp.maximum(a - a_size / 2, b - b_size / 2)
+    overlap = jnp.maximum(high - low, 0).prod(-1)
     return overlap / jnp.maximum(a_size.prod(-1) + b_size.prod(-1) - overlap, 1e-12)

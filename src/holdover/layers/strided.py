@@ -1,4 +1,4 @@
-"""Darknet's strided copy, without the mutation."""
+"""Darknet's strided copy, as a function that returns a new array."""
 
 import operator
 from functools import partial

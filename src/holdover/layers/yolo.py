@@ -24,7 +24,9 @@ _LARGEST_LOG_SIZE = 20.0  # Past it a box's area, or its gradient, could overflo
 
 @dataclass(frozen=True)
 class Yolo:
-    """It has no weights. Each cell holds, for each anchor, x, y, w, h, objectness and the classes.
+    """Decodes a grid of anchor boxes, and has no weights.
+
+    Each cell holds, for each anchor, x, y, w, h, objectness and the classes.
 
     Args:
         classes: The number of classes.
@@ -211,7 +213,10 @@ def overlap(one: Array, other: Array, kind: BoxLoss) -> Array:
 
 
 def _encoded_error(layer: Yolo, logits: Array, offsets: Array, sizes: Array) -> Array:
-    """Darknet's gradient for a centre's logit is the plain error, which is a cross-entropy's."""
+    """The box term of `mse`.
+
+    The centre has a cross-entropy, because its gradient is Darknet's: the sigmoid minus the target.
+    """
     centre = cross_entropy(logits[..., :2], (offsets[:, None] - 0.5) / layer.scale_x_y + 0.5)
     ratio = sizes[:, None] / layer._own_anchors[None]
     if layer.new_coords:

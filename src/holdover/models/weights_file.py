@@ -43,9 +43,8 @@ def read_weights(source: str | Path) -> tuple[dict[str, np.ndarray], dict[str, A
             "name a safetensors file, or a hub id such as timm/resnet18.a1_in1k",
         )
     config = _config(beside(CONFIG), source)
-    if (
-        config.get("model_type") == "resnet"
-    ):  # The transformers library keeps these in another file.
+    # The transformers library keeps the input's mean and std in a file of their own.
+    if config.get("model_type") == "resnet":
         inputs = _config(beside(PREPROCESSOR), source)
         config |= {
             key: inputs[f"image_{key}"] for key in ("mean", "std") if f"image_{key}" in inputs

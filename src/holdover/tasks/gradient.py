@@ -134,7 +134,7 @@ class GradientTask(Task):
 
 
 def _trace(step: GradientStep, variables: Variables, batch: Any) -> None:
-    def placed(leaf: Any) -> Any:  # Training places it so too, and then reuses this trace.
+    def placed(leaf: Any) -> Any:  # With the sharding of training, training reuses this trace.
         return leaf.update(sharding=step.placement.state)
 
     state = jax.tree.map(placed, jax.eval_shape(step.start, variables))

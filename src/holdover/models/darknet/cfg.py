@@ -157,7 +157,7 @@ def guess_dialect(sections: list[CfgSection], version: tuple[int, ...]) -> tuple
                 text, line = section.given[key]
                 return dialect, f"line {line} has {key}={text}"
     written = ".".join(map(str, version))
-    if version >= (0, 2, 5) and version < (1000,):  # pjreddie's Darknet never got past 0.2.0
+    if (0, 2, 5) <= version < (1000,):  # pjreddie's Darknet never got past 0.2.0.
         return "alexeyab", f"the fork wrote these weights, of version {written}"
     return "pjreddie", f"nothing in the cfg or in weights of version {written} points to the fork"
 

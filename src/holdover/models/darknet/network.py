@@ -82,7 +82,7 @@ class Darknet(nn.Module):
 
     @property
     def nms_power(self) -> float | None:
-        """As `suppress` takes it. Darknet suppresses as the last [yolo] layer says."""
+        """The exponent of DIoU suppression, or None. Darknet takes that of the last [yolo]."""
         powers = [layer.options["nms_power"] for layer in self.layers if layer.kind == "yolo"]
         return powers[-1] if powers else None
 

@@ -14,7 +14,7 @@ from holdover.models.darknet.cfg import NO_WORKAROUND, CfgSection, Dialect
 Shape = tuple[int, int, int]  # height, width, channels; a vector is 1 x 1 x n
 
 MAX_WEIGHTS = 2**29
-MAX_VALUES = 2**30  # that the layers compute for one image
+MAX_VALUES = 2**30  # All layers together may compute this many values for one image.
 
 _FROM_ONE = ("filters", "size", "stride", "groups", "output", "hidden", "classes", "side", "num")
 _UNSUPPORTED_ACTIVATIONS = ("gelu", "hard_mish", "normalize_channels", "relu6", "revleaky")
@@ -68,11 +68,9 @@ def infer_layers(sections: Sequence[CfgSection], dialect: Dialect) -> tuple[Laye
         layers.append(Layer(section.kind, name, section.line, FrozenDict(options), shape, stored))
     heads = [(s, n) for s, n in zip(sections, layers, strict=True) if "classes" in n.options]
     for section, layer in heads:
-        if (layer.kind, layer.options["classes"]) != (
-            heads[0][1].kind,
-            heads[0][1].options["classes"],
-        ):
-            section.refuse(f"does not agree with the classes of line {heads[0][1].line}", "classes")
+        first = heads[0][1]
+        if (layer.kind, layer.options["classes"]) != (first.kind, first.options["classes"]):
+            section.refuse(f"does not agree with the classes of line {first.line}", "classes")
     return tuple(layers)
 
 

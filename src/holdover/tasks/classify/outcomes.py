@@ -66,7 +66,8 @@ class ClassifierOutcomes(ImageOutcomes):
         return "\n\n".join(parts)
 
     def pictures(self, results: Mapping[str, Any]) -> Iterator[tuple[str, "Figure"]]:
-        from holdover.tasks.classify.pictures import confusion_matrix, curves  # It is slow to load.
+        # Matplotlib is slow to import, so that waits until a picture is drawn.
+        from holdover.tasks.classify.pictures import confusion_matrix, curves
 
         if "confusion" in results:
             yield "confusion", confusion_matrix(results)
@@ -140,6 +141,6 @@ class ClassifierOutcomes(ImageOutcomes):
 
 
 def _applies(figure: str, of_class: Mapping[str, Any]) -> bool:
-    """False for the 0 / 0 that the results give as 0, and that a table had better leave open."""
+    """Whether the figure is defined. The results give 0 / 0 as 0, and the table shows no number."""
     images, predictions = of_class["images"], of_class["predictions"]
     return bool({"precision": predictions, "recall": images}.get(figure, images + predictions))

@@ -75,7 +75,7 @@ class ClassifierRun(BackboneRun):
         return ClassifierOutcomes(classes=self.classes, labels=labels, logits=logits, **common)
 
     def _own_labels(self, labels: np.ndarray, own_index: np.ndarray) -> np.ndarray:
-        """The data's labels in this run's classes. `own_index` has the place of each of its own."""
+        """Renumbers labels by `own_index`: this run's number for each of the data's classes."""
         if labels.ndim == 2:
             raise UserError("data: it is multi-label, and this run gives each image one class")
         return own_index[labels]

@@ -62,7 +62,7 @@ def _classes(layers: tuple[Layer, ...], names: str | None) -> tuple[str, ...]:
 
 
 def _fit(layers: tuple[Layer, ...], dialect: cfg.Dialect) -> Fit:
-    """As each program's own command for such a model does it."""
+    """How a photo is fitted to the input, which follows that Darknet's command for such a model."""
     head = head_of(layers)
     if head and head.kind == "detection":
         return "stretch"

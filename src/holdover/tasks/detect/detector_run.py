@@ -58,7 +58,7 @@ class DetectorRun(OutcomesRun):
 
     @property
     def _nms_power(self) -> float | None:
-        """As `suppress` takes it."""
+        """The exponent of the distance term in DIoU suppression, or None for plain IoU."""
         return None
 
     def _with_own_classes(

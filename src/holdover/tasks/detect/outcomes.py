@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _BOXES_FOR_METRICS = 300  # The strongest of each image go to a user's metric.
-_MOST_CLASSES_NAMED = 10  # A legend has no more colours.
+_MOST_CLASSES_NAMED = 10  # Matplotlib repeats its colours after this many lines.
 _log = logging.getLogger(__name__)
 
 

@@ -116,7 +116,7 @@ class Judging(Every):
 
 
 class DiffuseEvalConfig(DiffuseConfig):
-    """`holdover eval` has three keys more."""
+    """The keys of `holdover eval`, which adds `judge`, `eval.samples` and `eval.split`."""
 
     eval: Judging
     judge: Place | None = None

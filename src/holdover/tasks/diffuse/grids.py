@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-_SMALLEST_SIDE = 48  # of a tile, reached by repeating pixels, while the grid stays of a handy size
+# Small tiles are enlarged to the first side, as long as the grid's width stays within the second.
+_SMALLEST_SIDE = 48
 _HANDY_SIDE = 1600
 _GAP = 2
 

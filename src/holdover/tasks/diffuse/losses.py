@@ -24,7 +24,7 @@ from holdover.tasks.vision.forward import forward_in_step
 
 # These are values of alphas_cumprod, so that a loss means the same under every schedule.
 _SCORED_LEVELS = (0.02, 0.1, 0.25, 0.4, 0.6, 0.75, 0.9, 0.98)
-_SCORED_AT_LEAST = 512  # pairs of an image and a level
+_SCORED_AT_LEAST = 512  # A small split is repeated until it gives this many (image, level) pairs.
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class DenoisingLoss:
 
 
 def spread_timesteps(key: PRNGKeyArray, count: int, total: int) -> Array:
-    """Each is uniform, and together they cover the range, which steadies the gradient."""
+    """Evenly spaced timesteps from one random offset, which steadies the gradient."""
     offsets = np.arange(count, dtype=np.int64) * total // count
     return (jax.random.randint(key, (), 0, total) + offsets.astype(np.int32)) % total
 
@@ -84,7 +84,7 @@ def validation_scores(
     return results
 
 
-@code_cache  # As a static argument, every model of a sweep would keep its code.
+@code_cache  # With the model as a static argument, JAX would keep the code of a whole sweep.
 def _compiled(function: Callable[..., Array], model: Denoising) -> Any:
     return jax.jit(partial(function, model))
 

@@ -29,7 +29,7 @@ from holdover.tasks.vision.run import ImageRun
 _JUDGED = 1000
 _GRID_PIXELS = 2**28
 _MOST_SAMPLES = 10**6
-_MOST_VALUES = 2**31  # of all the samples that are held as floats, which is 8 GiB
+_MOST_VALUES = 2**31  # Samples that are held in memory as floats may take 8 GiB together.
 _HOW = ("sampler", "steps", "spacing", "eta", "guidance")
 _OTHER_ARGUMENTS = ("label", "init_image", "mask", "strength")
 _log = logging.getLogger(__name__)
@@ -193,13 +193,14 @@ class DiffusionRun(ImageRun):
             )
         if str(label) in self.classes:
             return self.classes.index(str(label))
-        numbered = any(name.isdecimal() for name in self.classes)  # then an index is ambiguous
+        # Where a class has a number for its name, an index could be taken for a name.
+        numbered = any(name.isdecimal() for name in self.classes)
         if not numbered and str(label).isdecimal() and int(label) < len(self.classes):
             return int(label)
         raise UserError(f"label: no class is {label}; {suggest(label, self.classes)}")
 
     def _settled(self, schema: Any, entries: dict[str, Any], *, keeps_eta: bool) -> Any:
-        """The run's own eta belongs to its own sampler, so it does not follow to another."""
+        """Validates the entries. Another sampler than the run's gets eta 0, unless `keeps_eta`."""
         sample, saved = entries["sample"], self._saved["sample"]
         if sample["sampler"] != saved["sampler"] and not keeps_eta:
             entries = entries | {"sample": sample | {"eta": 0.0}}

@@ -78,7 +78,7 @@ def _keys(seed: Array, indices: Array) -> Array:
     return jax.vmap(partial(key_for, seed, "sample"))(indices)
 
 
-@code_cache  # As a static argument, every model of a sweep would keep its code.
+@code_cache  # With the model as a static argument, JAX would keep the code of a whole sweep.
 def _compiled_denoiser(model: Denoising) -> Any:
     return jax.jit(partial(_denoise, model))
 

@@ -91,7 +91,7 @@ def make_model(
 
 
 def stand_in(section: Noise) -> NoiseSchedule:
-    """For a run whose checkpoint has the tables: it needs no file of betas."""
+    """A schedule of the right length that reads no file of betas. A checkpoint fills its tables."""
     return _schedule(section.model_copy(update={"betas": None, "name": "linear"}))
 
 

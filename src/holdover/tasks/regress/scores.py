@@ -27,7 +27,8 @@ class RegressionScores:
 
         def variance(values: np.ndarray) -> np.ndarray:
             spread = mean(values**2) - mean(values) ** 2
-            return np.where(spread > 1e-12 * mean(values**2), spread, 0)  # Less is only rounding.
+            # A variance this far below the mean square is only a rounding error.
+            return np.where(spread > 1e-12 * mean(values**2), spread, 0)
 
         errors = self.predicted.astype(float) - self.targets
         # Both are centred first, so that a large offset does not cancel the variance's digits.

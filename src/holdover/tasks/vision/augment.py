@@ -16,7 +16,7 @@ Image = Float[Array, "height width channels"]
 Images = Float[Array, "batch height width channels"]
 Mix = Callable[[Callable[[Any], Any], Any], Any]  # See `Augmentation.mixed`.
 
-# Each has a stream of random numbers to itself, so that a new option changes no earlier one's.
+# These options have random streams of their own, so that adding one leaves the others' draws alone.
 _ZOOM, _OWN, _ROTATE_AND_HUE, _MIXUP = range(1, 5)
 
 

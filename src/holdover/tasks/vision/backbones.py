@@ -111,9 +111,8 @@ class Backbone:
     def _held_back(self, source: RunFolder, with_head: tuple[str, ...]) -> tuple[str, ...]:
         """A head for other classes is of no use, even if there are as many of them."""
         is_new = list(self._data.classes) != source.metadata().get("classes")
-        return ("head", *with_head) * is_new + ("normalizer",) * (
-            self._config.data.normalize is False
-        )
+        is_unnormalized = self._config.data.normalize is False
+        return ("head", *with_head) * is_new + ("normalizer",) * is_unnormalized
 
 
 def make_model(

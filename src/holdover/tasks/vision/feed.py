@@ -44,7 +44,10 @@ class Feed:
 
 
 def fits_on_device(split: Split, placement: Placement) -> bool:
-    """The CPU reports no limit, and reads the cache's memory map just as fast as a copy."""
+    """Whether the images take at most a quarter of the device's memory.
+
+    It is false on the CPU, which reports no limit and reads the cache as fast as it would a copy.
+    """
     stats = placement.state.mesh.devices.flat[0].memory_stats() or {}
     return split.nbytes <= stats.get("bytes_limit", 0) // 4
 

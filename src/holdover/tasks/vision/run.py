@@ -25,9 +25,8 @@ class ImageRun(Run):
         """A ResNet's have torchvision's names, with the input's `mean` and `std` as metadata."""
         statistics = dict(self._arrays.get("batch_stats", {}))
         normalizer = statistics.pop("normalizer", None)
-        if not (
-            normalizer and (found := as_torchvision({**self._arrays, "batch_stats": statistics}))
-        ):
+        found = normalizer and as_torchvision({**self._arrays, "batch_stats": statistics})
+        if not found:
             return super().weights()
         tensors, shape = found
         inputs = {"mean": normalizer["mean"], "std": np.sqrt(normalizer["var"]).clip(MIN_STD)}

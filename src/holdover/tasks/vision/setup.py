@@ -71,8 +71,9 @@ def image_task(
     output_noun: str = "classes",
     metadata: dict[str, Any] | None = None,
 ) -> Setup:
-    """`score` gives one split's figures, with its Predictions under "", and `show` any pictures.
+    """A `gradient_task` that feeds the training images and scores the held-out ones.
 
+    `score` gives one split's figures, with its Predictions under "", and `show` any pictures.
     `output_noun` says what `data.classes` are, for the first line of output, and `metadata` adds to
     what spec.json records.
     """

@@ -18,7 +18,7 @@ from holdover.models.darknet.shapes import Layer
 from holdover.runs.folder import RunFolder
 from holdover.tasks.yolo.config import DarknetSection
 
-_FIRST_OBJECTNESS = 0.01  # Most predictions hold nothing, and would swamp the first steps.
+_FIRST_OBJECTNESS = 0.01  # It starts low, or the loss of empty cells would swamp the first steps.
 _FIRST_KERNEL_STD = 0.01
 
 
@@ -68,7 +68,7 @@ def heads(model: Darknet) -> list[tuple[Layer, Layer]]:
 
 
 def giving_logits(model: Darknet) -> Darknet:
-    """Without the sigmoid of `new_coords`, behind which a cross-entropy would lose its gradient."""
+    """The model with linear heads. Behind a saturated sigmoid, a cross-entropy has no gradient."""
     linear = {
         head: replace(head, options=head.options.copy({"activation": "linear"}))
         for head, _ in heads(model)
@@ -77,7 +77,7 @@ def giving_logits(model: Darknet) -> Darknet:
 
 
 def learning_layers(model: Darknet, freeze: int | bool) -> tuple[str, ...]:
-    """The heads, and the layers with weights from number `freeze` on. True leaves the heads."""
+    """The heads, and the layers with weights from number `freeze` on. With True, only the heads."""
     layers, own = model.layers[1:], [head for head, _ in heads(model)]
     if freeze > len(layers):
         raise UserError(f"model.freeze: the model has {len(layers)} layers; lower it")
