@@ -64,6 +64,12 @@ def test_an_averaged_policy_in_bf16_leaves_in_float32(tiny):
     assert_allclose(exported(run, observations)[0]["action"], run.act(observations), atol=0.02)
 
 
+def test_the_model_and_its_variables_may_first_be_read_in_a_traced_function():
+    run, observations = holdover.load(STORED / "reinforce"), np.ones((2, 31), "float32")
+    traced = jax.jit(lambda x: run.model.apply(run.variables, x))(observations)
+    assert_allclose(traced, run.model.apply(run.variables, observations), atol=1e-6)
+
+
 def test_a_regressor_gives_its_targets_own_units():
     run = holdover.load(LATER / "regress")
     assert_allclose(exported(run, PHOTOS / 255)[0]["values"], run.predict(PHOTOS), atol=1e-5)

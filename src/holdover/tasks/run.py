@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.core import eval_context
 from omegaconf import DictConfig, OmegaConf
 
 from holdover.config.common import RunConfig
@@ -123,7 +124,8 @@ class Run:
     def model(self) -> Any:
         """The Flax module, for `model.apply(run.variables, ...)`."""
         config = self._with_overrides(())
-        with self._computing(config), closing((setup := self._build(config)).task):
+        # The first read may come from a traced function, where the build must still compute.
+        with eval_context(), self._computing(config), closing((setup := self._build(config)).task):
             return setup.model
 
     @cached_property
@@ -131,7 +133,8 @@ class Run:
         """For `model.apply`. They are the averaged ones where the run kept an EMA."""
         # A GPU must be told before it starts that a later resume wants it to repeat its bits.
         choose_device("auto", deterministic=self._saved.get("deterministic") is True, strict=False)
-        return jax.device_put(self._arrays)
+        with eval_context():  # A first read under `jit` would otherwise cache tracers.
+            return jax.device_put(self._arrays)
 
     @property
     def params(self) -> dict[str, Any]:
