@@ -124,15 +124,18 @@ def _own_algorithm(section: Own) -> Any:
         if isinstance(written.get(key), Mapping) and "_target_" in written[key]
     }
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    refused = []
     for key, value in list(written.items()):
         is_taken = takes_any or key in parameters or key == "_partial_"
         if (key in NULL_MEANS_DEFAULT and value is None) or (key in RUN_KEYS and not is_taken):
             del written[key]
         elif not is_taken:
-            raise UserError(
-                f"agent.{key}: {section.target} takes no such argument; "
-                f"give it one, or drop the key with '~agent.{key}'"
-            )
+            refused.append(f"agent.{key}")
+    if refused:
+        raise UserError(
+            f"{', '.join(refused)}: {section.target} takes no such argument; give it one, or drop "
+            + " ".join(["the key with", *(f"'~{key}'" for key in refused)])
+        )
     make = user_code.function(Own(_target_=section.target, **written), "agent")
     return make(**_arguments(parts))
 
