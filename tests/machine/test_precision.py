@@ -53,5 +53,12 @@ def test_bench_takes_auto(tiny, cpu_with, monkeypatch):
     assert asked == ["bfloat16"]
 
 
+def test_bench_warns_too(tiny, cpu_with, monkeypatch, caplog):
+    cpu_with("avx2")
+    monkeypatch.setattr("holdover.api.bench.measure", lambda _, dtype, devices: None)
+    bench([*tiny, "precision=bf16", "device=cpu"], None)
+    assert "will be slower" in caplog.text
+
+
 def test_a_sweep_whose_jobs_run_elsewhere_leaves_auto_to_them(tiny):
     assert resolved(compose([*tiny, "precision=auto"]), device="cpu")["precision"] == "auto"

@@ -11,6 +11,8 @@ from holdover.config.schema import validate
 from holdover.errors import UserError, blame
 from holdover.machine.bench.measure import measure
 from holdover.machine.bench.roofline import Roofline
+from holdover.machine.devices import siblings
+from holdover.machine.precision import warn_if_slower
 from holdover.report.progress import say
 from holdover.tasks.lookup import spec_of
 from holdover.tasks.spec import Context
@@ -27,6 +29,7 @@ def bench(overrides: Sequence[str], config_dir: Path | None) -> tuple[Roofline, 
     config = validate(spec.config, entries)
     with prepared(spec, config, Context()) as (setup, _, machine):
         say(f"Timing {setup.description}, batch {config.batch_size}, device {machine['device']}")
+        warn_if_slower(setup.config.precision, siblings()[0])
         work = setup.task.workload(setup.task.init(config.seed))
         with blame("task: its step cannot be compiled as a whole, so give the Task a `workload`"):
             work.step.eval_shape(*work.arguments)
