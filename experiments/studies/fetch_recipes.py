@@ -1,11 +1,14 @@
 """The whole `holdover train` command of each Fetch recipe, beside Stable-Baselines3's epoch.
 
     .venv/bin/python experiments/studies/fetch_recipes.py .venv-peers/bin/python OUT \\
-        [--tasks push pick slide] [--seeds N...]
+        [--tasks push pick slide] [--seeds N...] [--one-core]
 
 The peer plays a fifth of a `fetch_classic` TD3 epoch before and after each run. Push and pick run
 until `stop_at` ends them. Slide is stopped after 30 minutes. Every run compiles anew, and stays in
 OUT. Its success is that of 500 episodes which played no part in the run.
+
+With `--one-core` the seeds run side by side, each on a core of its own. That understates a recipe,
+which is made for two.
 """
 
 import argparse
@@ -27,10 +30,11 @@ SEEDS = {"push": range(100, 105), "pick": range(100, 103), "slide": [100, 101]}
 LONGEST = 30 * 60  # seconds
 
 
-def train(run: Path, task: str, seed: int) -> dict[str, Any]:
+def train(pinned: list[str], job: tuple[Path, str, int]) -> dict[str, Any]:
+    run, task, seed = job
     with tempfile.TemporaryDirectory() as cache:
         choice = (f"experiment=fetch_{task}", f"seed={seed}", "device=cpu", f"run_dir={run}")
-        took = measure(HOLDOVER, "train", *choice, stop_after=LONGEST, cache=cache)
+        took = measure(*pinned, HOLDOVER, "train", *choice, stop_after=LONGEST, cache=cache)
     rows = RunFolder(run).rows()
     return {
         "seed": seed,
@@ -48,20 +52,24 @@ def success(pinned: list[str], run: Path) -> float:
     return json.loads(scored.out)["success_rate"]
 
 
-def measure_task(task: str, seeds: Sequence[int], peer: Peer, out: Path) -> dict[str, Any]:
+def measure_task(
+    task: str, seeds: Sequence[int], peer: Peer, out: Path, one_core: bool
+) -> dict[str, Any]:
     def peer_epoch() -> float:
         return round(peer.ask("stable_baselines3", "TD3", 10)["epoch_time"], 1)
 
     runs, epochs = [], [peer_epoch()]
     folders = {seed: out / f"{task}-{seed}" for seed in seeds}
-    for seed, folder in folders.items():
-        runs.append(train(folder, task, seed))
+    jobs = [(folder, task, seed) for seed, folder in folders.items()]
+    for run in on_each_core(train, jobs) if one_core else (train([], job) for job in jobs):
+        runs.append(run)
         epochs.append(peer_epoch())
-        print(task, runs[-1], epochs[-1], flush=True)
+        print(task, run, epochs[-1], flush=True)
     for run, rate in zip(runs, on_each_core(success, folders.values()), strict=True):
         run["success_rate"] = rate
     seconds = median(run["seconds"] for run in runs)
     return {
+        "one core a run": one_core,
         "median success": median(run["success_rate"] for run in runs),
         "median seconds": seconds,
         "median steps": median(run["steps"] for run in runs),
@@ -91,11 +99,13 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="a folder for the runs")
     parser.add_argument("--tasks", nargs="+", choices=SEEDS, default=list(SEEDS))
     parser.add_argument("--seeds", type=int, nargs="+")
-    python, out, tasks, seeds = vars(parser.parse_args()).values()
+    parser.add_argument("--one-core", action="store_true")
+    python, out, tasks, seeds, one_core = vars(parser.parse_args()).values()
     with closing(Peer(python, "fetch_cycles.py")) as peer:
         peer.ask("stable_baselines3", "TD3", 2)  # a warm-up
         for task in tasks:
-            record(f"fetch_{task}", measure_task(task, seeds or SEEDS[task], peer, out))
+            results = measure_task(task, seeds or SEEDS[task], peer, out, one_core)
+            record(f"fetch_{task}", results)
             draw()
 
 
