@@ -100,8 +100,11 @@ class Replay(struct.PyTreeNode):
 
         Later steps are newer, so they are always still there; earlier ones may be gone.
         """
-        older_rows = (slots - self.cursor + self.size) % self.capacity
-        return -jnp.minimum(self.rows.earlier[slots], older_rows), self.rows.later[slots]
+        return -jnp.minimum(self.rows.earlier[slots], self.older(slots)), self.rows.later[slots]
+
+    def older(self, slots: Int[Array, " count"]) -> Int[Array, " count"]:
+        """How many rows still in the ring were added before each of these."""
+        return (slots - self.cursor + self.size) % self.capacity
 
 
 def _sampling_weight(rows: Transitions) -> Array:
