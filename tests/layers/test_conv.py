@@ -20,6 +20,8 @@ FAST = {
     "winograd 5, valid": ((2, 12, 13, 20), {"kernel_size": (5, 5), "padding": "VALID"}),
     "winograd 5, uneven": ((2, 5, 6, 16), {"kernel_size": (5, 5), "padding": ((4, 3), (2, 4))}),
     "planes": ((3, 9, 8, 1), {"kernel_size": (5, 5), "padding": ((0, 1), (2, 2))}),
+    "planes 7, colour": ((2, 9, 12, 3), {"kernel_size": (7, 7), "strides": 2, "padding": 3}),
+    "planes 7, grey": ((2, 8, 7, 1), {"kernel_size": (7, 7), "strides": 2}),
     "patches 3, symmetric": ((2, 7, 8, 3), {"kernel_size": (3, 3), "strides": 2, "padding": 1}),
     "patches 3, same": ((2, 8, 5, 3), {"kernel_size": (3, 3), "strides": 2}),
     "depthwise": ((2, 7, 8, 18), {"kernel_size": (5, 5), "feature_group_count": 18}),
@@ -35,6 +37,7 @@ OTHERS = {
     "oblong": ((2, 5, 5, 16), {"kernel_size": (3, 5)}),
     "dilated": ((2, 5, 5, 16), {"kernel_size": (3, 3), "kernel_dilation": 2}),
     "grouped": ((2, 5, 5, 32), {"kernel_size": (3, 3), "feature_group_count": 2}),
+    "7 on many channels": ((2, 8, 8, 16), {"kernel_size": (7, 7), "strides": 2}),
     "wide padding": ((2, 5, 5, 16), {"kernel_size": (3, 3), "padding": 3}),
 }
 

@@ -10,13 +10,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from holdover.layers import depthwise, mixed, winograd
 from holdover.layers.dispatch import Padding, explicit_padding, on_cpu
 from holdover.layers.winograd import Images, Kernel
 
+Tap = tuple[slice, int]  # Along one axis: the cells that a weight reads, and its place in each.
+
 NHWC = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
 WINOGRAD_CHANNELS = 16  # With fewer, the transforms cost as much as the products save.
+# The size, strides and input channels of LeNet's first layer, and of a ResNet's.
+FIRST_LAYERS = {(5, (1, 1), 1), (7, (2, 2), 1), (7, (2, 2), 3)}
 
 
 def conv_general_dilated(
@@ -113,8 +118,8 @@ def _algorithm(
         return partial(depthwise.convolve, strides=strides, padding=padding) if size <= 7 else None
     if (size, strides) in {(1, (1, 1)), (1, (2, 2)), (3, (2, 2))}:
         return partial(_by_patches, stride=strides[0], padding=padding, dtype=dtype)
-    if (size, strides, inputs) == (5, (1, 1), 1):
-        return partial(_by_planes, padding=padding)
+    if (size, strides, inputs) in FIRST_LAYERS:
+        return partial(_by_planes, stride=strides[0], padding=padding)
     is_wide = min(inputs, outputs) >= WINOGRAD_CHANNELS
     if size in winograd.POINTS and strides == (1, 1) and is_wide and winograd.IS_FAST:
         return partial(winograd.convolve, padding=padding)
@@ -125,24 +130,37 @@ def _by_patches(
     images: Images, kernel: Kernel, stride: int, padding: Padding, dtype: DTypeLike
 ) -> Images:
     """One matrix product, with a row for each patch."""
-    size = len(kernel)
+    x, taps = _in_cells(images, len(kernel), stride, padding)
+    patches = jnp.concatenate([x[:, i, p, j, q] for (i, p), (j, q) in taps], axis=-1)
+    return mixed.matmul(patches, kernel.reshape(-1, kernel.shape[-1]), dtype)
+
+
+def _by_planes(images: Images, kernel: Kernel, stride: int, padding: Padding) -> Images:
+    """For few channels: one product for each image, with a shifted plane for each weight."""
+    x, taps = _in_cells(images, len(kernel), stride, padding)
+    # With the columns last, each plane is copied in whole rows.
+    x = lax.optimization_barrier(x.transpose(0, 2, 4, 5, 1, 3))
+    planes = jnp.concatenate([x[:, p, q, :, i, j] for (i, p), (j, q) in taps], axis=1)
+    batch, count, rows, columns = planes.shape
+    weights = jnp.broadcast_to(kernel.reshape(count, -1), (batch, count, kernel.shape[-1]))
+    products = jnp.einsum("nkp,nko->npo", planes.reshape(batch, count, -1), weights)
+    return products.reshape(batch, rows, columns, -1)
+
+
+def _in_cells(
+    images: Images, size: int, stride: int, padding: Padding
+) -> tuple[Float[Array, "batch rows stride columns stride channels"], list[tuple[Tap, Tap]]]:
+    """The padded images cut into cells of one stride, and what each weight of a kernel reads.
+
+    With the stride as an axis of its own, the gradient of a slice needs no interior padding.
+    """
     x = jnp.pad(images, ((0, 0), *padding, (0, 0)))
     batch, height, width, channels = x.shape
-    rows, columns = (height - size) // stride + 1, (width - size) // stride + 1
-    # With the stride as an axis of its own, the gradient of a slice needs no interior padding.
     x = jnp.pad(x, ((0, 0), (0, -height % stride), (0, -width % stride), (0, 0)))
     x = x.reshape(batch, -1, stride, x.shape[2] // stride, stride, channels)
-    offsets = product([divmod(i, stride) for i in range(size)], repeat=2)
-    taps = [x[:, i : i + rows, p, j : j + columns, q] for (i, p), (j, q) in offsets]
-    return mixed.matmul(jnp.concatenate(taps, axis=-1), kernel.reshape(-1, kernel.shape[-1]), dtype)
+    return x, list(product(_taps(height, size, stride), _taps(width, size, stride)))
 
 
-def _by_planes(images: Images, kernel: Kernel, padding: Padding) -> Images:
-    """For grey images: one product for each image, with a shifted copy of it for each weight."""
-    size, outputs = len(kernel), kernel.shape[-1]
-    x = jnp.pad(images[..., 0], ((0, 0), *padding))
-    batch, rows, columns = len(x), x.shape[1] - size + 1, x.shape[2] - size + 1
-    planes = [x[:, i : i + rows, j : j + columns] for i, j in product(range(size), repeat=2)]
-    stacked = jnp.stack(planes, axis=1).reshape(batch, size**2, -1)
-    weights = jnp.broadcast_to(kernel.reshape(size**2, -1), (batch, size**2, outputs))
-    return jnp.einsum("nkp,nko->npo", stacked, weights).reshape(batch, rows, columns, outputs)
+def _taps(length: int, size: int, stride: int) -> list[Tap]:
+    outputs = (length - size) // stride + 1
+    return [(slice(i // stride, i // stride + outputs), i % stride) for i in range(size)]
