@@ -8,13 +8,13 @@ import pytest
 from holdover.machine.allocator import keep_freed_memory
 
 PROGRAM = """
-import resource, threading
+import resource, sys, threading
 from holdover.machine.allocator import keep_freed_memory
 
 def work():
     for _ in range(2):
         before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        b"x" * 100_000_000
+        b"x" * int(sys.argv[1])
     print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 
 print(keep_freed_memory())
@@ -23,13 +23,14 @@ threading.Thread(target=work).start()
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
-def test_a_thread_gets_its_freed_block_back_without_page_faults():
+@pytest.mark.parametrize("size", [100_000_000, 760_000_000], ids=["a ConvNet", "a ResNet-18"])
+def test_a_thread_gets_its_freed_scratch_back_without_page_faults(size):
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("MALLOC", "GLIBC"))}
-    command = [sys.executable, "-c", PROGRAM]
+    command = [sys.executable, "-c", PROGRAM, str(size)]
     applied, faults = subprocess.check_output(command, env=environment, text=True).split()
     if applied == "False" and platform.libc_ver()[1] < "2.35":
         pytest.skip("this glibc caps the threshold")
-    assert int(faults) < 40  # new memory is 24,414 pages, or 48 huge ones
+    assert int(faults) < 40  # 100 MB of new memory are 24,414 pages, or 48 huge ones.
 
 
 def test_the_users_own_setting_wins(monkeypatch):

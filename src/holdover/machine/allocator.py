@@ -9,7 +9,9 @@ import os
 import platform
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from malloc.h
-LARGEST_KEPT = 2**29  # bytes; the heap fragments into a few copies of the scratch, so cap its size
+# In bytes. The heap can fragment into a few copies of the scratch, so its size is capped. The cap
+# lies above the 0.76 GB that a ResNet-18 needs for 32 images of 128x128.
+LARGEST_KEPT = 2**30
 
 
 def keep_freed_memory() -> bool:
