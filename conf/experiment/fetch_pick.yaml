@@ -1,5 +1,6 @@
 # @package _global_
-# FetchPickAndPlace to 90%. It learns to push first, and finds the grasp from there.
+# FetchPickAndPlace to 90%. It learns to push first, and finds the grasp from there. The value floor
+# and held actions do nothing for FetchPush, but this task has been measured only with them.
 defaults:
   - fetch_push
   - _self_
@@ -7,5 +8,8 @@ defaults:
 epochs: 120
 env:
   id: FetchPickAndPlace-v4
+agent:
+  value_floor: true
+  random_hold: 3
 replay:
   capacity: 600_000

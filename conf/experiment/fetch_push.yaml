@@ -8,6 +8,7 @@ stop_at: 0.9
 stop_confidence: 0.9
 ema: 0.9996
 epochs: 60
+precision: auto
 threads: 1  # the other core is the simulator's, and networks this small gain nothing from two
 batch_size: 128
 env:
@@ -19,11 +20,9 @@ agent:
   tau: 0.05
   policy_delay: 2
   target_clip: [-20, 0]
-  value_floor: true
   action_l2: 0.05
   action_noise: 0.2
   random_actions: 0.2
-  random_hold: 3
   imitate_for: 22_000
 replay:
   capacity: 300_000

@@ -1,19 +1,23 @@
 # @package _global_
-# FetchSlide, which takes far longer than the other two.
+# FetchSlide, which takes far longer than the other two. The discount, the action penalty, the noise
+# and the mix of goals are the best that spitis/mrl publishes, with a smaller network and batch.
 defaults:
   - fetch_push
   - _self_
 
 epochs: 100
+batch_size: 256
 env:
   id: FetchSlide-v4
 agent:
   gamma: 0.98
+  tau: 0.01
   target_clip: [-50, 0]
-  value_floor: false  # it assumes that one can stay at a goal, and a puck slides on
+  action_l2: 0.01
   action_noise: 0.1
 replay:
   capacity: 1_000_000
+  past_goals: 0.5
 rl:
   cycles_per_epoch: 100
   updates_per_cycle: 100
