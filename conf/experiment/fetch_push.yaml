@@ -1,5 +1,5 @@
 # @package _global_
-# FetchPush to 90% in the least time on two cores. docs/fetch.md says what each option is worth.
+# FetchPush to 90% in the least time on two cores. docs/fetch.md has its figures.
 defaults:
   - override /task: reinforce
   - override /agent: ddpg
