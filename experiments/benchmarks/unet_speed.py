@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     task = task_of("experiment=diffusion_mnist", "data=digits", "data.size=28")
-    variables, denoise = task.first_variables(0), jax.jit(task.model.apply)
+    variables, denoise = task.first_variables(0), jax.jit(task.step.loss.model.apply)
     x, t = jax.random.normal(jax.random.key(0), (40, 28, 28, 1)), jnp.arange(40)
     ours = {
         "train": training_turn(task),
