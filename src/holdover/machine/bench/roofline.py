@@ -6,7 +6,8 @@ from typing import Any
 from holdover.report.tables import table
 
 _ADVICE = {
-    "compute": "Arithmetic sets the limit: try a smaller model, or precision=auto.",
+    "compute": "Arithmetic sets the limit: try a smaller model. On a device with bf16, time "
+    "precision=bf16 too: it speeds up wide dense layers, but may slow convolutions on a CPU.",
     "memory": "Moving bytes sets the limit: try a larger batch_size.",
     "dispatch": "Starting kernels sets the limit: a larger batch_size or model costs little more.",
 }
