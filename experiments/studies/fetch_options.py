@@ -1,6 +1,6 @@
-"""What options of `fetch_push` are worth: the steps to a true 90%, with each one off.
+"""What the options of a Fetch recipe are worth: the steps to a true 90%, with some of them off.
 
-    .venv/bin/python experiments/studies/fetch_options.py OUT [--seeds N...]
+    .venv/bin/python experiments/studies/fetch_options.py OUT [--task pick] [--seeds N...]
 
 Each run has one core, and stays in OUT. Finished ones are kept when the script is started again.
 A run that has not stopped by its last epoch counts as longer than any that has. The runs that
@@ -10,9 +10,10 @@ differ only in precision are also scored, on 500 episodes which played no part i
 import argparse
 import json
 import math
-from itertools import product
+from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from fetch_recipes import success
 from harness.commands import HOLDOVER, measure, on_each_core
@@ -20,20 +21,35 @@ from harness.recording import record
 
 from holdover.runs.folder import RunFolder
 
-ALL = "agent.value_floor=true agent.random_hold=3 replay.moved_weight=10 precision=bf16"
-CHANGES = {
-    "all": "",
-    "no value_floor": "agent.value_floor=false",
-    "no random_hold": "agent.random_hold=1",
-    "no moved_weight": "replay.moved_weight=null",
-    "float32": "precision=fp32",
+ALL = "agent.value_floor=true agent.random_hold=3 replay.moved_weight=10"
+
+
+class Study(NamedTuple):
+    settings: str
+    epochs: int
+    changes: dict[str, str]
+    scored: tuple[str, ...] = ()
+
+
+STUDIES = {
+    "push": Study(
+        f"experiment=fetch_push {ALL} precision=bf16",
+        epochs=30,
+        changes={
+            "all": "",
+            "no value_floor": "agent.value_floor=false",
+            "no random_hold": "agent.random_hold=1",
+            "no moved_weight": "replay.moved_weight=null",
+            "float32": "precision=fp32",
+        },
+        scored=("all", "float32"),
+    ),
+    "pick": Study(
+        f"experiment=fetch_pick {ALL} precision=fp32",
+        epochs=50,
+        changes={"all": "", "only moved_weight": "agent.value_floor=false agent.random_hold=1"},
+    ),
 }
-SCORED = ("all", "float32")
-EPOCHS = 30
-
-
-def folder(out: Path, seed: int, name: str) -> Path:
-    return out / f"{name.replace(' ', '_')}-{seed}"
 
 
 def steps_to_goal(run: Path) -> float:
@@ -41,32 +57,38 @@ def steps_to_goal(run: Path) -> float:
     return next(met, math.inf)
 
 
-def train(pinned: list[str], job: tuple[Path, int, str]) -> float:
-    _, seed, name = job
-    run = folder(*job)
+def train(study: Study, pinned: list[str], job: tuple[Path, int, str]) -> float:
+    run, seed, name = job
     if not run.exists():
-        settings = f"experiment=fetch_push {ALL} {CHANGES[name]} epochs={EPOCHS} seed={seed}"
+        settings = f"{study.settings} {study.changes[name]} epochs={study.epochs} seed={seed}"
         measure(*pinned, HOLDOVER, "train", *settings.split(), "device=cpu", f"run_dir={run}")
     elif steps_to_goal(run) == math.inf:
-        measure(*pinned, HOLDOVER, "resume", run, f"epochs={EPOCHS}")
+        measure(*pinned, HOLDOVER, "resume", run, f"epochs={study.epochs}")
     return steps_to_goal(run)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder for the runs")
+    parser.add_argument("--task", choices=STUDIES, default="push")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    out, seeds = vars(parser.parse_args()).values()
-    found = on_each_core(train, product([out], seeds, CHANGES))
+    out, task, seeds = vars(parser.parse_args()).values()
+    study = STUDIES[task]
+    jobs = [
+        (out / f"{task}-{name.replace(' ', '_')}-{seed}", seed, name)
+        for seed in seeds
+        for name in study.changes
+    ]
+    found = on_each_core(partial(train, study), jobs)
     results = {}
-    for place, name in enumerate(CHANGES):
-        steps = found[place :: len(CHANGES)]
-        middle, *each = (n if math.isfinite(n) else None for n in (median(steps), *steps))
+    for place, name in enumerate(study.changes):
+        own = slice(place, None, len(study.changes))
+        middle, *each = (n if math.isfinite(n) else None for n in (median(found[own]), *found[own]))
         results[name] = {"median": middle, "steps": each}
-    for name in SCORED:
-        results[name]["success"] = on_each_core(success, [folder(out, s, name) for s in seeds])
+        if name in study.scored:
+            results[name]["success"] = on_each_core(success, [run for run, _, _ in jobs[own]])
     print(json.dumps(results))
-    record("fetch_options", {"seeds": seeds, **results})
+    record(f"fetch_options_{task}", {"seeds": seeds, **results})
 
 
 if __name__ == "__main__":

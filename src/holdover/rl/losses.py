@@ -24,6 +24,16 @@ class TDTerms(NamedTuple):
     target: Float[Array, "*atoms batch"]
 
 
+class Acted(NamedTuple):
+    """What `Networks.act` returned, beside the parameters and arguments that it had."""
+
+    params: Mapping[str, Any]
+    observation: Observations
+    key: PRNGKeyArray
+    action: Actions
+    log_prob: PerSample
+
+
 @dataclass(frozen=True)
 class Networks:
     """An agent's networks, bound to their parameters.
@@ -45,6 +55,7 @@ class Networks:
     _training: str | None = None
     _dropout_key: PRNGKeyArray | None = None
     _passes: list[dict[str, Any]] | None = None  # Gets the `batch_stats` after each training pass.
+    _acted: Acted | None = None
 
     @property
     def alpha(self) -> Array | float:
@@ -98,6 +109,10 @@ class Networks:
             observation: Normalised observations, as in a loss's batch.
             key: The randomness of a stochastic actor's draw.
         """
+        if acted := self._acted:
+            given = acted.params, acted.observation, acted.key
+            if all(map(operator.is_, given, (self.params, observation, key))):
+                return acted.action, acted.log_prob
         (mean, log_std), _ = self._apply("actor", observation)
         if log_std is None:
             return jnp.tanh(mean), jnp.zeros(mean.shape[:-1])
