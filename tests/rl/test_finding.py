@@ -57,6 +57,35 @@ def test_imitation_aims_at_three_times_the_action_beside_any_actor_loss(task_of)
     assert jax.jit(agent.model.apply)(state.model, at_the_start)[0] == pytest.approx(0.6, abs=0.03)
 
 
+@pytest.mark.parametrize("agent", ["ddpg", "sac"])
+def test_imitation_adds_no_product_to_an_update_and_changes_no_action(agent, task_of):
+    task = task_of(*LINE, f"agent={agent}", "agent.value_floor=false")
+    batch, _ = jax.jit(task.cycle.sample)(holding(task, [0, 0, 1]), KEY)
+
+    def actions(nets, batch, key):
+        asked = [
+            nets.act(batch.observation, key),
+            nets.act(batch.next_observation, key),
+            nets.act(batch.observation, jax.random.fold_in(key, 1)),
+            nets.target.act(batch.observation, key),
+        ]
+        shown = {f"action_{n}": action[:, 0] for n, (action, _) in enumerate(asked)}
+        return asked[0][0].sum(-1), shown
+
+    plain = replace(task.cycle.driver.algorithm.inner, actor_loss=actions)
+    imitating = Imitation.of(plain, task.cycle.hindsight, updates=100).inner
+    variables, state = Driver(plain, task.cycle.driver.spaces).init(KEY)
+    state = state.replace(targets=jax.tree.map(jnp.negative, state.targets))
+    products, logs = [], []
+    for side in plain, imitating:
+        update = jax.jit(side.update).trace(variables, state, batch, KEY)
+        products.append(str(update.jaxpr).count("dot_general"))
+        logs.append(update.lower().compile()(variables, state, batch, KEY)[2])
+    assert products[0] == products[1] > 0
+    for name in (f"action_{n}" for n in range(4)):
+        assert_allclose(logs[1][name], logs[0][name], rtol=1e-5)
+
+
 def test_the_floor_is_the_return_of_the_walk_to_a_relabelled_goal(task_of):
     task = task_of(*LINE)
     state = holding(task, [0, 1, 2, 3, 4])
