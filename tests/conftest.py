@@ -64,6 +64,11 @@ def pytest_configure(config):
     gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and JAX's caches keep them.
 
 
+def pytest_collection_finish():
+    """JAX's modules and the tests themselves live to the end, so no collection need visit them."""
+    gc.freeze()
+
+
 class Outcome(NamedTuple):
     code: int
     out: str
