@@ -12,12 +12,12 @@ from holdover.errors import UserError
 from holdover.rl.envs import infos
 from holdover.rl.envs.environments import Episode
 from holdover.rl.envs.spaces import Spaces
-from holdover.rl.recorded.source import Source
+from holdover.rl.recorded.recording import Recording
 
 METADATA = "metadata.json"
 
 
-def open_minari(folder: Path) -> Source:
+def open_minari(folder: Path) -> Recording:
     """`folder` is the data set's `data`, which holds its metadata."""
     try:
         import minari
@@ -37,7 +37,7 @@ def open_minari(folder: Path) -> Source:
 
     theirs = Spaces.of(data.observation_space, data.action_space)
     env_id = data.env_spec.id if data.env_spec else None
-    return Source(theirs, env_id, data.total_episodes, data.total_steps, read)
+    return Recording(theirs, env_id, data.total_episodes, data.total_steps, read)
 
 
 def _episodes(recorded: Any, spaces: Spaces, with_infos: bool) -> Iterator[Episode]:

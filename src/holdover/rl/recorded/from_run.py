@@ -13,11 +13,11 @@ from holdover.errors import UserError
 from holdover.rl.envs import infos
 from holdover.rl.envs.environments import Episode
 from holdover.rl.envs.spaces import Spaces
-from holdover.rl.recorded.source import Source
+from holdover.rl.recorded.recording import Recording
 from holdover.runs.folder import RunFolder
 
 
-def open_run(path: Path) -> Source:
+def open_run(path: Path) -> Recording:
     """Only arrays are read, so a run that names code to import needs no trust."""
     folder = RunFolder.open(path)
     if "spaces" not in folder.metadata():
@@ -48,7 +48,7 @@ def open_run(path: Path) -> Source:
                 infos=[] if packed is None else list(map(infos.from_row, packed[start:end])),
             )
 
-    return Source(theirs, folder.config()["env"]["id"], len(edges) - 1, int(size), read)
+    return Recording(theirs, folder.config()["env"]["id"], len(edges) - 1, int(size), read)
 
 
 def _rows(checkpoint: Checkpoint, slots: np.ndarray) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from holdover.rl.envs.environments import Episode, layers_of
 from holdover.rl.hindsight.relabelling import Hindsight
 from holdover.rl.recorded.from_minari import METADATA, open_minari
 from holdover.rl.recorded.from_run import open_run
-from holdover.rl.recorded.source import Source, check_spaces
+from holdover.rl.recorded.recording import Recording, check_spaces
 from holdover.runs.folder import RunFolder
 from holdover.tasks.reinforce.collecting import transitions
 from holdover.tasks.reinforce.config import ReinforceConfig
@@ -58,26 +58,28 @@ class Preload:
     def _read(self) -> list[Episode]:
         cycle, spaces = self.cycle, self.cycle.driver.spaces
         with _naming(self.path):
-            source = _open(self.path)
-            check_spaces(source.spaces, spaces)
-            if not source.steps:
+            recording = _open(self.path)
+            check_spaces(recording.spaces, spaces)
+            if not recording.steps:
                 raise UserError("it holds no steps")
-            if (wanted := self.latest or source.episodes) > source.episodes:
+            if (wanted := self.latest or recording.episodes) > recording.episodes:
                 raise UserError(
-                    f"it has {source.episodes:,} episodes, and replay.preload_episodes asks for "
+                    f"it has {recording.episodes:,} episodes, and replay.preload_episodes asks for "
                     f"{wanted:,}"
                 )
             episodes, steps = [], 0
-            for episode in source.read(source.episodes - wanted, spaces, bool(cycle.info_bytes)):
+            for episode in recording.read(
+                recording.episodes - wanted, spaces, bool(cycle.info_bytes)
+            ):
                 _check_episode(episode, cycle.info_bytes)
                 episodes.append(episode)
                 if (steps := steps + len(episode.rewards)) > cycle.capacity:
                     raise UserError(
                         f"it has more steps than replay.capacity, {cycle.capacity:,}; set "
-                        f"replay.capacity={source.steps}, or take fewer of its "
-                        f"{source.episodes:,} episodes with replay.preload_episodes=N"
+                        f"replay.capacity={recording.steps}, or take fewer of its "
+                        f"{recording.episodes:,} episodes with replay.preload_episodes=N"
                     )
-            _warn_of_another_env(source.env_id, self.env_id)
+            _warn_of_another_env(recording.env_id, self.env_id)
             if cycle.hindsight:
                 _warn_of_other_rewards(cycle.hindsight, episodes[-1])
         return episodes
@@ -118,7 +120,7 @@ def _naming(path: Path) -> Iterator[None]:
         raise UserError(f"replay.preload: {path}: {error}") from error
 
 
-def _open(path: Path) -> Source:
+def _open(path: Path) -> Recording:
     if RunFolder(path).is_run():
         return open_run(path)
     for folder in (path / "data", path, *[path.parent] * path.is_file()):

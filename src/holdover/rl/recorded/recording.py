@@ -10,7 +10,7 @@ from holdover.rl.envs.environments import Episode
 from holdover.rl.envs.spaces import Part, Spaces
 
 
-class Source(NamedTuple):
+class Recording(NamedTuple):
     """Recorded episodes, oldest first.
 
     Attributes:
