@@ -190,3 +190,8 @@ for env in (Counting, Faulty, Probe, ChoosingProbe, Scripted):
     gym.register(f"{env.__name__}-v0", env)
 for env in (Line, SteppedLine, FaultyLine, NumpyLine, RowLine, InfoLine, EndingLine):
     gym.register(f"{env.__name__}-v0", env, max_episode_steps=8)
+
+
+def without_callback(env):
+    env.unwrapped._step_callback = lambda: None
+    return env

@@ -1,5 +1,7 @@
 """The lean Fetch step against gymnasium-robotics' own."""
 
+from functools import wraps
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -59,9 +61,31 @@ def test_a_subclass_a_patch_and_another_release_keep_the_librarys_step(monkeypat
     for env in Heavier(), patched:
         assert "not a stock Fetch task" in why_not_lean(with_lean_step(env))
     assert "right beneath it" in why_not_lean(with_lean_step(gym.Wrapper(newer)))
-    monkeypatch.setattr(MujocoFetchPushEnv, "_step_callback", lambda _: None)
+    monkeypatch.setattr("gymnasium_robotics.utils.rotations.mat2euler", lambda _: np.ones(3))
     assert "this release" in why_not_lean(with_lean_step(newer))
     assert why_not_lean(with_lean_step(gym.make("Pendulum-v1"))) is None
+
+
+def test_a_patch_of_the_class_is_heeded_though_the_probe_would_not_show_it(monkeypatch):
+    monkeypatch.setattr(MujocoFetchPushEnv, "_is_success", lambda *_: 0.5)
+    env = with_lean_step(gym.make("FetchPush-v4"))
+    env.reset(seed=0)
+    assert is_lean(env)
+    assert env.step(np.zeros(4, "f"))[-1] == {"is_success": 0.5}
+
+    stock = MujocoFetchPushEnv._step_callback
+    monkeypatch.setattr(MujocoFetchPushEnv, "_step_callback", wraps(stock)(lambda env: stock(env)))
+    assert "not a stock Fetch task" in why_not_lean(with_lean_step(gym.make("FetchPush-v4")))
+
+
+def test_its_spec_makes_the_librarys_environment_again():
+    made = gym.make(with_lean_step(gym.make("FetchReach-v4")).spec)
+    assert list(map(type, layers_of(made))) == list(map(type, layers_of(gym.make("FetchReach-v4"))))
+
+
+def test_a_run_says_so_when_only_its_training_takes_the_librarys_step(task_of, caplog, my_envs):
+    task_of("env.id=FetchReach-v4", "env.wrappers=[{_target_:my_envs.without_callback,only:train}]")
+    assert "library's step" in caplog.text
 
 
 def test_a_patch_by_a_wrapper_of_the_config_is_heeded():

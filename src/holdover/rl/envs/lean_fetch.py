@@ -9,12 +9,21 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import data_equivalence
 
 from holdover.rl.envs.environments import layers_of
 
 _PACKAGE = "gymnasium_robotics.envs.fetch."
 _STOCK = [f"MujocoFetch{task}Env" for task in ("Reach", "Push", "Slide", "PickAndPlace")]
+_REPLACED = (
+    "step",
+    "_set_action",
+    "_mujoco_step",
+    "_step_callback",
+    "_get_obs",
+    "generate_mujoco_observations",
+)
 _LONGEST_MOVE = 0.05  # In metres, for an action of 1.
 _POINTING_DOWN = np.array([1.0, 0.0, 1.0, 0.0])
 _GIMBAL_LOCK = 4 * np.finfo(float).eps
@@ -36,6 +45,11 @@ class LeanFetch(gym.Wrapper):
         self._hand, self._grip = model.body("robot0:gripper_link").id, model.site("robot0:grip").id
         self._object = model.site("object0").id if env.has_object else None
 
+    @property
+    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+        """The task's own, since `gym.make(env.spec)` would put this wrapper on the outside."""
+        return self.env.spec
+
     def step(self, action: Any) -> tuple[dict[str, np.ndarray], Any, Any, Any, dict[str, Any]]:
         env = self.env
         if np.shape(action) != env.action_space.shape:
@@ -43,8 +57,7 @@ class LeanFetch(gym.Wrapper):
         self._simulate(np.clip(action, env.action_space.low, env.action_space.high))
         observation = self._observe()
         achieved = observation["achieved_goal"]
-        distance = np.linalg.norm(achieved - env.goal, axis=-1)
-        info = {"is_success": np.float32(distance < env.distance_threshold)}
+        info = {"is_success": env._is_success(achieved, env.goal)}
         rules = env.compute_reward, env.compute_terminated, env.compute_truncated
         reward, terminated, truncated = (rule(achieved, env.goal, info) for rule in rules)
         return observation, reward, terminated, truncated, info
@@ -132,7 +145,14 @@ def _obstacle(env: gym.Env) -> str | None:
 def _is_stock(env: gym.Env) -> bool:
     kind = type(env)
     is_patched = any(callable(getattr(kind, name, None)) for name in vars(env))
+    is_patched |= any(_is_foreign(getattr(kind, name)) for name in _REPLACED if hasattr(kind, name))
     return kind.__module__.startswith(_PACKAGE) and kind.__name__ in _STOCK and not is_patched
+
+
+def _is_foreign(method: Any) -> bool:
+    """Asks where a function was written, since `functools.wraps` copies its `__module__`."""
+    written_in = getattr(method, "__globals__", {}).get("__name__", "")
+    return not written_in.startswith("gymnasium_robotics.")
 
 
 def _probed(env: gym.Env) -> LeanFetch | None:

@@ -85,7 +85,7 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
             metadata["network"] = {key: getattr(algorithm, key) for key in _NETWORK_KEYS}
         checks.try_out(cycle, env.log)
     warn_of_unseen_keys(env, test_probe)
-    warn_unless_lean(env, test_env)
+    warn_unless_lean(env, train_env, test_env)
     if uses_differ:
         warn_unless_repeatable(test_env, spaces, test_probe)
     whole_episode = warn_unless_repeatable(train_env, spaces, probe)
