@@ -33,7 +33,7 @@ def last_saved(task: Task, folder: RunFolder) -> tuple[State, Position] | None:
 def fit(
     task: Task, state: State, position: Position, *, plan: Plan, folder: RunFolder, clock: Clock
 ) -> str | None:
-    """Trains on from `position`, and returns why it ended before the last epoch, if it did.
+    """Trains on from `position`, and returns what has ended the run, if anything but its epochs.
 
     The caller holds the folder's lock.
     """
@@ -71,7 +71,7 @@ def fit(
             report.advance()
     if signals:  # The signal came too late to matter to this run, but a sweep must still stop.
         raise Interrupted(signals[0])
-    return ended if position.iterations < total else None
+    return ended
 
 
 def _tally(position: Position, log: IterationLog) -> Position:

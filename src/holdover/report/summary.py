@@ -44,7 +44,7 @@ def advice_on_interruption(folder: RunFolder, *, trust: bool) -> Iterator[None]:
 def summarize(
     folder: RunFolder, ended: str | None, *, next_command: str | None, trust: bool
 ) -> None:
-    """`ended` is why the run stopped before its last epoch, if it did."""
+    """`ended` is what has ended the run, if anything but its epochs."""
     if not _wanted.get():
         return
     rows, config, run = folder.rows(), folder.config(), _argument(folder, trust)
@@ -59,11 +59,17 @@ def summarize(
         say(f"  {line}")
     say(f"The run is in {typed(folder.path)}, with its learning curves in {folder.curves.name}.")
     commands = [(next_command or "").format(run), f"eval {run}", f"inspect {run}"]
-    if ended in STOPPING_KEYS:
-        commands.append(f"resume {run} {ended}=null")
-    elif not ended and gains_from_more_epochs(config):
-        commands.append(f"resume {run} epochs={2 * config['epochs']}")
+    if changes := _to_train_on(ended, rows[-1]["epoch"] if rows else 0, config):
+        commands.append(" ".join(["resume", run, *changes]))
     say("\n".join(["Next:", *(f"  {program()} {command}" for command in commands if command)]))
+
+
+def _to_train_on(ended: str | None, epoch: float, config: Mapping[str, Any]) -> list[str]:
+    """The overrides with which a resume is worth suggesting, if there are any."""
+    lifted = [f"{ended}=null"] if ended in STOPPING_KEYS else []
+    if epoch < config["epochs"]:
+        return lifted
+    return [*lifted, f"epochs={2 * config['epochs']}"] if gains_from_more_epochs(config) else []
 
 
 def _why(ended: str, config: Mapping[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """A trained agent."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import asdict
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _VIDEO_EPISODES = 4
+_log = logging.getLogger(__name__)
 
 
 class AgentRun(Run):
@@ -188,12 +190,25 @@ class AgentRun(Run):
 
     def _test(self, config: ReinforceConfig, variables: Variables) -> list[Outcome]:
         spaces = self._driver.spaces
+        self._warn_if_they_ended_the_run(config)
         with closing(make_env(config.env, self._objects, "test")) as env:
             outcomes = self._play(config, variables, env, config.eval.episodes)
             first = probe(env, spaces, reader=reader_of(config.env))
             warn_of_unseen_keys(config.env, first)
             warn_unless_repeatable(env, spaces, first)
         return outcomes
+
+    def _warn_if_they_ended_the_run(self, config: ReinforceConfig) -> None:
+        own = self._with_overrides(())
+        if own.stop_at is None or (config.seed, config.env) != (own.seed, own.env):
+            return
+        rows = (row for row in self._folder.rows() if row["epoch"] == self.epoch)
+        if any(key.startswith("test_") for row in rows for key in row):
+            _log.warning(
+                "the run met its stop_at on these episodes, so they flatter it; "
+                "seed=%d eval.episodes=500 plays others",
+                own.seed + 1000,
+            )
 
     def _play(
         self, config: ReinforceConfig, variables: Variables, env: gym.Env, episodes: int
