@@ -61,7 +61,8 @@ def arithmetic_rate(dtype: str) -> float:
     size = 1024 if siblings()[0].platform == "cpu" else 8192
     # The values are random, since a chip draws less power on equal ones and may clock higher.
     matrix = jax.random.normal(jax.random.key(0), (size, size), dtype)
-    product = jax.jit(jnp.matmul)
+    # The sums are float32, as in a step. A CPU uses its bf16 instructions for that form alone.
+    product = jax.jit(partial(jnp.matmul, preferred_element_type=jnp.float32))
     return 2 * size**3 / best_time(lambda _: product(matrix, matrix), None)
 
 
