@@ -4,6 +4,7 @@ import json
 from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -92,6 +93,21 @@ def test_a_callback_changes_the_state_and_the_row_describes_the_checkpoint(walk,
     assert whole.params["wide"]["w"][0] != 1  # A fresh state is not the run's first again.
     parted = holdover.resume(walk(*settings, "epochs=2"), "epochs=5", trust=True)
     np.testing.assert_array_equal(parted.params["wide"]["w"], whole.params["wide"]["w"])
+
+
+def test_a_callback_sees_the_scores_of_the_model_that_an_earlier_one_has_left(walk, caplog):
+    def rewind(state, row):
+        return state.replace(model=jax.tree.map(np.zeros_like, state.model))
+
+    def copy(state, row):
+        row["copied"] = row["val_error"]
+
+    settings = ("errors=[5,4,9]", "epochs=1", "metrics.copied.higher_is_better=false")
+    log = walk(*settings, "best_by=copied", callbacks=[rewind, copy]).metrics
+    assert (log.val_error[0], log.copied[0], caplog.text) == (9, 9, "")
+    log = walk(*settings, "best_by=copied", callbacks=[copy, rewind]).metrics
+    assert (log.val_error[0], log.copied[0]) == (9, 5)
+    assert "copied was logged before" in caplog.text
 
 
 def test_a_callback_stops_the_run_until_more_epochs_are_asked_for(walk, capsys):

@@ -13,6 +13,7 @@ from flax import nnx
 from numpy.testing import assert_allclose
 
 import holdover
+from holdover.core.nnx import as_linen
 from holdover.report import curves
 
 LABELS = np.arange(40) % 2
@@ -207,6 +208,33 @@ def test_an_nnx_model_resumes_exactly_and_its_dropout_follows_the_key():
     one, again, other = (outputs(jax.random.key(seed)) for seed in (0, 0, 1))
     assert (one == again).all()
     assert (one != other).any()
+
+
+def test_an_nnx_module_gets_the_rngs_that_its_call_asks_for():
+    class Dropping(nnx.Module):
+        def __init__(self):
+            self.dropout = nnx.Dropout(0.5)
+
+        def __call__(self, x, rngs=None):
+            return self.dropout(x, rngs=rngs)
+
+    model, ones = as_linen(Dropping), jnp.ones(64)
+    one, other = (
+        model.apply({}, ones, train=True, rngs={"dropout": jax.random.key(seed)}) for seed in (0, 1)
+    )
+    assert set(one.tolist()) == {0, 2}
+    assert (one != other).any()
+    assert (model.apply({}, ones) == 1).all()
+
+
+def test_a_target_on_the_command_line_is_told_how_to_lose_the_built_in_options_keys():
+    lion = "optimizer._target_=optax.lion"
+    with pytest.raises(holdover.UserError, match=r"'eps'.*add '~optimizer'"):
+        train(lion)
+    assert train("~optimizer", lion, "epochs=1").config.optimizer == {
+        "_target_": "optax.lion",
+        "clip_norm": None,
+    }
 
 
 class Stuck(nn.Module):

@@ -11,6 +11,7 @@ from typing import Any
 from hydra.utils import instantiate
 
 from holdover.config.captured import name_of as name_of
+from holdover.config.compose import conf_folder
 from holdover.config.schema import Custom
 from holdover.core.modules import wanted_by
 from holdover.errors import UserError, blame
@@ -72,11 +73,24 @@ def function(section: Custom, key: str, **offered: Any) -> Callable[..., Any]:
     with blame(f"{key}._target_: cannot use {section.label}"):
         target = pkgutil.resolve_name(str(section.label))
         arguments = instantiate(written, _convert_="all") if written else {}
-        inspect.signature(target).bind_partial(**arguments)
+        signature = inspect.signature(target)
+    _check_arguments(signature, arguments, key, str(section.label))
     bound = bind(target, **wanted_by(target, offered) | arguments)
     if isinstance(bound, _Bound) and any(references(written)):
         bound.written = id(bound)  # An argument that is an object is made anew, and may differ.
     return bound
+
+
+def _check_arguments(
+    signature: inspect.Signature, arguments: Mapping[str, Any], key: str, label: str
+) -> None:
+    try:
+        signature.bind_partial(**arguments)
+    except TypeError as error:
+        # Hydra merges `_target_` into the option that the experiment chose, with all of its keys.
+        advice = f"; if that key is a built-in {key}'s, add '~{key}' to drop all of those"
+        is_group = (conf_folder() / key).is_dir()
+        raise UserError(f"{key}._target_: {label} {error}{advice * is_group}") from error
 
 
 def callable_of(section: Custom, key: str) -> Callable[..., Any]:

@@ -25,23 +25,19 @@ def check_callback(callback: Any, name: str) -> None:
         raise UserError(f"{name}: must be a function of (state, row): {error}") from error
 
 
-def run_callbacks(
-    callbacks: Mapping[str, Callback], state: State, row: Row, **offered: Any
+def run_callback(
+    callback: Callback, name: str, state: State, row: Row, **offered: Any
 ) -> tuple[State, Row, str | None]:
-    """The state that they leave, the values that they add, and why one has stopped the run."""
-    added: Row = {}
-    stopped = None
-    for name, callback in callbacks.items():
-        (before, structure), shown = jax.tree.flatten(state), row | added
-        edited, returned = dict(shown), None
-        with blame(name, RunError):
-            try:
-                returned = callback(state, edited, **_wanted(callback, **offered))
-            except StopTraining as stop:
-                stopped = stopped or str(stop) or name
-        state = _checked_state(state if returned is None else returned, structure, before, name)
-        added |= _new_values(shown, edited, name)
-    return state, added, stopped
+    """The state that it leaves, the values that it adds, and why it has stopped the run."""
+    before, structure = jax.tree.flatten(state)
+    edited, returned, stopped = dict(row), None, None
+    with blame(name, RunError):
+        try:
+            returned = callback(state, edited, **_wanted(callback, **offered))
+        except StopTraining as stop:
+            stopped = str(stop) or name
+    state = _checked_state(state if returned is None else returned, structure, before, name)
+    return state, _new_values(row, edited, name), stopped
 
 
 def apply_metrics(metrics: Mapping[str, MetricFunction], results: Results) -> Results:

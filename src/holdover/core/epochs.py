@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from holdover.core.callbacks import apply_metrics, run_callbacks
+from holdover.core.callbacks import apply_metrics, run_callback
 from holdover.core.checkpoints import Position
 from holdover.core.clock import Clock
 from holdover.core.plan import EARLY_STOP, Plan
@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class EpochEnd:
-    """A row always describes the model that its epoch's checkpoint holds.
+    """A row's scores always describe the model that its epoch's checkpoint holds.
 
     So a model that a callback has changed is scored again, and a run that stops early still gets
     the final evaluation that includes the test set.
@@ -46,17 +46,16 @@ class EpochEnd:
         is_scored, is_last = plan.is_due(epoch, plan.eval_every), epoch == plan.epochs
         scores = self._evaluate(state.model, epoch, final=is_last) if is_scored else {}
 
-        scored_arrays = jax.tree.leaves(state.model)
-        state, added, stopped = run_callbacks(
-            plan.callbacks,
-            state,
-            counted | scores | means | self.clock.read(),
-            history=tuple(map(dict, earlier)) if plan.callbacks else (),
-            fresh=lambda: self.task.init(seed_for(plan.seed, "fresh state", epoch)),
-            run_dir=self.report.path,
-        )
-        if is_scored and any(map(operator.is_not, scored_arrays, jax.tree.leaves(state.model))):
-            scores = self._evaluate(state.model, epoch, final=is_last)
+        added: Row = {}
+        stopped, times = None, self.clock.read()
+        for name, callback in plan.callbacks.items():
+            scored_arrays = jax.tree.leaves(state.model)
+            shown = counted | scores | means | added | times
+            state, new, why = run_callback(callback, name, state, shown, **self._offered(epoch))
+            if any(map(operator.is_not, scored_arrays, jax.tree.leaves(state.model))):
+                _warn_if_outdated(plan.best_by[0].name, added, name)
+                scores = self._evaluate(state.model, epoch, final=is_last) if is_scored else {}
+            added, stopped = added | new, stopped or why
         if plan.early_stop and plan.has_stalled([*earlier, counted | scores | means | added]):
             stopped = stopped or EARLY_STOP
         if stopped and not is_last:
@@ -76,6 +75,14 @@ class EpochEnd:
             stopped=stopped,
             stopped_of=plan.epochs if stopped else None,
         )
+
+    def _offered(self, epoch: int) -> dict[str, object]:
+        """What a callback may ask for by name."""
+        return {
+            "history": tuple(map(dict, self.report.rows)),
+            "fresh": lambda: self.task.init(seed_for(self.plan.seed, "fresh state", epoch)),
+            "run_dir": self.report.path,
+        }
 
     def _evaluate(self, model: Variables, epoch: int, *, final: bool) -> Row:
         """Returns the numbers, and hands the pictures to the report."""
@@ -106,6 +113,16 @@ class EpochEnd:
                 return row, None
             row |= {f"test_{key}": value for key, value in goal.test(model, epoch, name).items()}
         return row, min(figures.values())
+
+
+def _warn_if_outdated(name: str, added: Row, callback: str) -> None:
+    if name in added:
+        _log.warning(
+            "best_by: %s was logged before %s changed the model, so it does not describe this "
+            "epoch's checkpoint; list the callback that logs it last",
+            name,
+            callback,
+        )
 
 
 def _warn_unless_logged(name: str, row: Row) -> None:

@@ -20,6 +20,7 @@ class FromNnx(nn.Module):
     """Each `nnx.Param` lies in `params` and every other variable in `batch_stats`, by its path.
 
     Random streams are not stored: they are seeded anew from Linen's `dropout` stream in each call.
+    So are the `rngs` of a method that takes them.
 
     Attributes:
         make: Builds the module. It gets `rngs` and `dtype` if it takes them.
@@ -38,11 +39,14 @@ class FromNnx(nn.Module):
     def _run(self, method: str, inputs: tuple[Any, ...], train: bool) -> Any:
         if self.is_initializing():
             self._store(self._build(self.make_rng("params")), ("params", "batch_stats"))
-        module = self._restored(self.make_rng("dropout") if train else jax.random.key(0))
+        key = self.make_rng("dropout") if train else jax.random.key(0)
+        module = self._restored(key)
         if not inspect.ismethod(getattr(module, method, None)):
             raise UserError(f"model: give {type(module).__name__} a method `{method}`")
         (module.train if train else module.eval)()
-        outputs = call(getattr(module, method), *inputs, train=train)
+        bound = getattr(module, method)
+        bound = partial(bound, **wanted_by(bound, {"rngs": nnx.Rngs(key)}))
+        outputs = call(bound, *inputs, train=train)
         if train and self.is_mutable_collection("batch_stats"):
             self._store(module, ("batch_stats",))
         return outputs

@@ -195,6 +195,7 @@ class Learner(ABC):
         )
 
     def init(self, key: PRNGKeyArray, spaces: Spaces) -> tuple[Variables, Learning]:
+        """The first variables and state for these `spaces`, drawn from `key`."""
         if spaces.discrete:
             raise UserError(
                 "env.id: the actions are Discrete, but agents with an actor need continuous ones; "
@@ -208,6 +209,7 @@ class Learner(ABC):
         return variables, Learning(jnp.int32(0), targets, moments)
 
     def act(self, variables: Variables, observation: Array, key: PRNGKeyArray | None) -> Array:
+        """The action of these `variables` for one `observation`. With no `key` it is greedy."""
         rngs = {"params": jax.random.key(0) if key is None else key}  # This seeds any dropout.
         model = self.model.bind(variables, rngs=rngs)
         mean, log_std = model.policy(model.inputs(observation))
@@ -216,6 +218,7 @@ class Learner(ABC):
         return squashed_gaussian(mean, log_std, key)[0]
 
     def observe(self, variables: Variables, observations: Array, weights: Array) -> Variables:
+        """The `variables` with the `observations`, by their `weights`, in the normaliser."""
         _, moved = self.model.apply(
             variables, observations, weights, method="observe", mutable="batch_stats"
         )

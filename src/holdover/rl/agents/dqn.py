@@ -83,6 +83,7 @@ class DQN:
         return QNetwork(critic, self.dueling, self.normalize)
 
     def init(self, key: Array, spaces: Spaces) -> tuple[dict, Learning]:
+        """The first variables and state for these `spaces`, drawn from `key`."""
         if not spaces.discrete:
             raise UserError(
                 "env.id: the actions are continuous, but dqn needs Discrete ones; "
@@ -98,6 +99,7 @@ class DQN:
         return jnp.argmax(self._q(variables, variables["params"], observation))
 
     def observe(self, variables: dict, observations: Array, weights: Array) -> dict:
+        """The `variables` with the `observations`, by their `weights`, in the normaliser."""
         _, moved = self.model.apply(
             variables, observations, weights, method="observe", mutable="batch_stats"
         )
@@ -114,6 +116,7 @@ class DQN:
     def update(
         self, variables: dict, state: Learning, batch: Batch, key: Array
     ) -> tuple[dict, Learning, dict, Array]:
+        """One step on the squared TD error of a `batch`, as `Algorithm.update` describes it."""
         target = self.td_target(variables, state, batch)
 
         def loss(params: dict) -> tuple[Array, Array]:

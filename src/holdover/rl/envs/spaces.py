@@ -164,6 +164,7 @@ class Spaces:
         return self.locate("achieved_goal")[1], self.locate("desired_goal")[1]
 
     def flatten(self, observation: Any) -> Float[np.ndarray, "*batch observation"]:
+        """An `observation` as the environment gives it, or a batch of them, as flat vectors."""
         return np.concatenate([part.flatten(observation) for part in self.parts], axis=-1)
 
 
