@@ -82,7 +82,7 @@ def test_a_run_with_a_link_that_leads_out_is_not_written(name, target, run, vict
 
 
 def test_even_with_trust_a_write_replaces_a_link_and_spares_its_target(run, victim):
-    for name in ".lock", ".draft-run.json", "metrics.jsonl", "curves.png", ".draft-curves.png":
+    for name in ".lock", "metrics.jsonl", "curves.png":
         link(run, name, victim)
     link(run, "tensorboard", victim.parent)
     trusted = RunFolder.open(run.path, trust=True)

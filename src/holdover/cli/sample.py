@@ -51,7 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from holdover.api.loading import load
     from holdover.data import find_images
-    from holdover.report.pictures import check_writable, save_picture
+    from holdover.report.outputs import check_outputs
+    from holdover.report.pictures import PICTURE_SUFFIXES, save_picture
 
     out = Path(arguments.out).expanduser()
     is_folder = arguments.out.endswith(("/", os.sep)) or out.is_dir()
@@ -59,7 +60,9 @@ def run(arguments: argparse.Namespace) -> None:
         raise UserError(
             f"--out: write {arguments.out}.png for a grid, or {arguments.out}/ for single images"
         )
-    check_writable(out / "0.png" if is_folder else out, "--out")
+    if not is_folder:
+        sources = [source for source in (arguments.init_image, arguments.mask) if source]
+        check_outputs([out], "--out", PICTURE_SUFFIXES, find_images(sources) if sources else ())
     loaded: Any = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
     if not hasattr(loaded, "save_samples" if is_folder else "sample_grid"):
         raise UserError(f"{arguments.run} is not a diffusion run; try `holdover eval`")

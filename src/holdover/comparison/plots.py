@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -17,6 +18,7 @@ from holdover.comparison.results import ResultBlock
 from holdover.comparison.run_log import step_axis
 from holdover.comparison.scale import Scale
 from holdover.errors import UserError, suggest
+from holdover.report.outputs import check_outputs, writing
 from holdover.runs.metrics import is_time
 
 BANDS = {
@@ -90,14 +92,16 @@ def draw(
     return figure
 
 
+def check_plot(path: Path) -> None:
+    """Refuses a `path` that cannot be written. Call it before the runs are read."""
+    others = (f".{kind}" for kind in FigureCanvasBase.get_supported_filetypes())
+    check_outputs([path], "--plot", (".png", ".svg", ".pdf", *others))
+
+
 def save(figure: Figure, path: Path) -> None:
-    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
-        raise UserError(f"--plot {path}: end the name in .png, .svg or .pdf")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path)
-    except OSError as error:
-        raise UserError(f"--plot {path}: {error.strerror}; choose another file") from error
+    check_plot(path)
+    with writing(path) as draft:
+        figure.savefig(draft)
 
 
 def _axes(groups: list[Group], against: str | None) -> list[str]:

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save
 from holdover.core.task import Variables
 from holdover.errors import RunError, UserError, blame
 from holdover.export.inference import Inference, Weights
-from holdover.runs.files import replacing
+from holdover.report.outputs import writing
 
 
 def export_onnx(inference: Inference, variables: Variables, path: Path, **metadata: Any) -> float:
@@ -24,7 +24,7 @@ def export_onnx(inference: Inference, variables: Variables, path: Path, **metada
     from holdover.export import onnx_model
 
     entries = _as_json({**metadata, **inference.metadata})
-    with replacing(path) as draft:
+    with writing(path) as draft:
         return onnx_model.write(inference, variables, entries, draft)
 
 
@@ -33,7 +33,7 @@ def export_safetensors(weights: Weights, path: Path, **metadata: Any) -> float:
     # The library writes an array's memory as it lies, so a transposed view must be copied first.
     tensors = {name: np.asarray(value, order="C") for name, value in weights.tensors.items()}
     entries = _as_json({**metadata, **weights.metadata})
-    with replacing(path) as draft:
+    with writing(path) as draft:
         draft.write_bytes(save(tensors, entries))
         found = load_file(draft)
         if any(found[name].tobytes() != value.tobytes() for name, value in tensors.items()):

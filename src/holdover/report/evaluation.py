@@ -1,5 +1,6 @@
 """What `holdover eval` prints and writes, for any task."""
 
+import io
 import logging
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from holdover.errors import UserError
 from holdover.formats.writing import write_csv
-from holdover.report.pictures import check_writable
+from holdover.report.outputs import check_outputs, writing
 from holdover.report.progress import say
 from holdover.report.summary import typed
 from holdover.report.tables import table
@@ -18,7 +19,6 @@ from holdover.runs.files import replacing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_START_OF_PREDICTIONS = b'"path","fold"'
 _log = logging.getLogger(__name__)
 
 
@@ -80,19 +80,19 @@ class PredictionsFile:
 
 
 @contextmanager
-def predictions_file(name: str | Path | None) -> Iterator[PredictionsFile | None]:
+def predictions_file(
+    name: str | Path | None, inputs: Iterable[object] = ()
+) -> Iterator[PredictionsFile | None]:
     """The file of `--predictions`, if one is named. It appears whole when the block ends.
 
-    It replaces only an earlier such file, so that a slip cannot cost the table of labels.
+    It is refused at once if it is one of the `inputs`, such as the table of labels.
     """
     if name is None:
         yield None
         return
-    check_writable(path := Path(name).expanduser(), "--predictions", (".csv",))
-    if path.is_file():
-        with path.open("rb") as earlier:
-            if earlier.read(len(_START_OF_PREDICTIONS)) not in (b"", _START_OF_PREDICTIONS):
-                raise UserError(f"--predictions: it would replace {path}; choose another name")
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        yield PredictionsFile(file)
+    path, text = Path(name).expanduser(), io.StringIO()
+    check_outputs([path], "--predictions", (".csv",), inputs)
+    yield PredictionsFile(text)
+    with writing(path) as draft:
+        draft.write_text(text.getvalue(), encoding="utf-8", newline="")
     say(f"Wrote the predictions to {typed(path)}.")

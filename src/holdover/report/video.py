@@ -11,8 +11,7 @@ import numpy as np
 from PIL import Image
 
 from holdover.errors import RunError, UserError
-from holdover.report.pictures import check_writable
-from holdover.runs.files import replacing
+from holdover.report.outputs import check_outputs, writing
 
 Sink = Callable[[np.ndarray], object]  # takes the next frame, RGB in uint8
 
@@ -22,7 +21,7 @@ _GIF_FRAMES = 600  # The limit is needed because a GIF is assembled in memory.
 
 def check_video(path: Path) -> None:
     """Refuses a `path` that cannot be written. Call it before the slow work of rendering."""
-    check_writable(path, "--video", (".gif", ".mp4"))
+    check_outputs([path], "--video", (".gif", ".mp4"))
     if path.suffix.lower() == ".mp4" and not shutil.which("ffmpeg"):
         raise UserError("--video: an MP4 needs ffmpeg (apt-get install ffmpeg); or write a .gif")
 
@@ -36,7 +35,7 @@ def pace(steps_per_second: float) -> tuple[int, float]:
 @contextmanager
 def video(path: Path, per_second: float) -> Iterator[Sink]:
     encode = _gif if path.suffix.lower() == ".gif" else _mp4
-    with replacing(path) as draft, encode(draft, per_second) as sink:
+    with writing(path) as draft, encode(draft, per_second) as sink:
         yield sink
 
 

@@ -2,11 +2,14 @@
 
 import errno
 import os
+import secrets
 import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+DRAFT = ".draft-"  # starts the name of a file that is still being written
 
 
 @contextmanager
@@ -21,19 +24,18 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def draft_of(path: Path) -> Path:
-    """Where `path` is written first. The suffix stays, since it tells a picture's format."""
-    return path.absolute().with_name(f".draft-{path.name}")
+    return path.absolute().with_name(f"{DRAFT}{path.name}")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, suffix: str | None = None) -> Iterator[Path]:
     """Gives the file to write. Readers of `path` see the old one or the new one, never a part.
 
-    A link at `path` or at its draft is replaced, and what it led to stays as it was.
+    The draft is this writer's alone. It ends in `suffix`, or else as `path` does, since that tells
+    a picture's format. A link at `path` is replaced, and what it led to stays as it was.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_of(path)
-    draft.unlink(missing_ok=True)
+    draft = path.absolute().with_name(f"{DRAFT}{secrets.token_hex(8)}{suffix or path.suffix}")
     try:
         with naming(path):
             yield draft

@@ -1,6 +1,7 @@
 """The images that inpainting and image-to-image start from, read as training would read them."""
 
 import os
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -23,6 +24,7 @@ class Originals:
     masks: np.ndarray | None  # [images or 1, height, width, 1], and true where it is drawn anew
     strength: float | None
     names: list[str]  # those of the images' files, or none if they came as arrays
+    files: list[Path]  # those of the images and of the masks
 
     @classmethod
     def read(
@@ -37,16 +39,16 @@ class Originals:
                 )
             return None
         images, masks = expanded(images), expanded(masks)
-        names = _stems(images)
-        if names and len(_stems(masks)) > 1:
-            masks = [_mask_for(name, masks) for name in names]
+        names, mask_files = [file.stem for file in _files(images)], _files(masks)
+        if names and len(mask_files) > 1:
+            masks = _paired(names, mask_files)
         if not len(pixels := convert_arrays(images, like)):
             raise UserError("init_image: give one image or more")
         if masks is not None and len(masks := _read_masks(masks, like)) not in (1, len(pixels)):
             raise UserError(
                 f"mask: give one, or one for each of the {len(pixels)} images, not {len(masks)}"
             )
-        return cls(pixels, like.peak, masks, strength, names)
+        return cls(pixels, like.peak, masks, strength, names, [*_files(images), *mask_files])
 
     def edit(self, samples: np.ndarray) -> Edit:
         """For the samples with these numbers, with pixels from -1 to 1."""
@@ -55,16 +57,22 @@ class Originals:
         return Edit(2 * pixels / self.peak - 1, mask, self.strength)
 
 
-def _stems(images: Any) -> list[str]:
+def _files(images: Any) -> list[Path]:
     is_files = isinstance(images, list) and all(isinstance(x, str | os.PathLike) for x in images)
-    return [Path(image).stem for image in images] if is_files else []
+    return [Path(image) for image in images] if is_files else []
 
 
-def _mask_for(name: str, masks: list[Path]) -> Path:
-    wanted = [name.casefold() + ending for ending in ("", "_mask", "-mask")]
-    if len(found := [mask for mask in masks if Path(mask).stem.casefold() in wanted]) != 1:
-        raise UserError(f"mask: give exactly one that is called {name} or {name}_mask")
-    return found[0]
+def _paired(names: list[str], masks: list[Path]) -> list[Path]:
+    """For each name, the mask that is called NAME, NAME_mask or NAME-mask, in any letter case."""
+    by_name = defaultdict(list)
+    for mask in masks:
+        stem = mask.stem.casefold()
+        for name in {stem, stem.removesuffix("_mask"), stem.removesuffix("-mask")}:
+            by_name[name].append(mask)
+    for name in names:
+        if len(by_name[name.casefold()]) != 1:
+            raise UserError(f"mask: give exactly one that is called {name} or {name}_mask")
+    return [by_name[name.casefold()][0] for name in names]
 
 
 def _read_masks(masks: Any, like: Preprocessing) -> np.ndarray:

@@ -128,7 +128,8 @@ class DiffusionRun(ImageRun):
         endings = [names[k] for k in request.labels]
         if request.originals and request.originals.names:
             endings = list(islice(cycle(request.originals.names), count))
-        paths = sample_paths(Path(folder).expanduser(), endings)
+        inputs = request.originals.files if request.originals else []
+        paths = sample_paths(Path(folder).expanduser(), endings, inputs)
         for path, image in zip(paths, chain.from_iterable(self._batches(request)), strict=True):
             save_picture(np.round(255 * image).astype(np.uint8), path)
         return paths
