@@ -10,6 +10,12 @@ from holdover.report.outputs import check_outputs, is_own, writing
 TABLE = Path("table.csv")
 
 
+@pytest.fixture(autouse=True)
+def empty_ledger(tmp_path_factory, monkeypatch):
+    state = tmp_path_factory.mktemp("state")
+    monkeypatch.setattr("platformdirs.user_state_path", lambda _: state)
+
+
 def write(path, text="ours"):
     check_outputs([path], "--out", (".csv",))
     with writing(path) as draft:
