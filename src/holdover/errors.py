@@ -22,6 +22,20 @@ class RunError(RuntimeError):
     """Training cannot go on. The last good checkpoint is untouched."""
 
 
+class Diverged(RunError):
+    """The loss or the model is no longer finite, and would not be after a resume either."""
+
+    def __init__(self, what: str, epoch: int | None = None) -> None:
+        super().__init__(what, epoch)
+
+    def __str__(self) -> str:
+        what, epoch = self.args
+        return (
+            f"training diverged{f' in epoch {epoch}' if epoch else ''}: {what} is not finite; "
+            "train a new run with a lower schedule.base_lr or with optimizer.clip_norm"
+        )
+
+
 class StopTraining(Exception):
     """Raised by a callback, it ends the run after this epoch. Its message is the reason."""
 

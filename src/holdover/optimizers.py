@@ -42,8 +42,12 @@ class Optimizer:
         """The optimiser's first state for `params`."""
         return self.transform.init(params)
 
+    def logged(self, state: Any, step: ArrayLike) -> dict[str, jax.Array]:
+        """The log's `lr` after update number `step`, which left the optimiser's `state`."""
+        return {"lr": self.rate(step)}
+
     def apply(
-        self, params: Any, grads: Any, state: optax.OptState, step: ArrayLike
+        self, params: Any, grads: Any, state: optax.OptState, step: ArrayLike, **loss: Any
     ) -> tuple[Any, optax.OptState]:
         """Takes one step, and returns the new parameters and the optimiser's new state.
 

@@ -14,7 +14,7 @@ from holdover.core.plan import Plan
 from holdover.core.profiling import Profiler
 from holdover.core.signals import deferred_signals
 from holdover.core.task import IterationLog, State, Task
-from holdover.errors import Interrupted, RunError
+from holdover.errors import Diverged, Interrupted
 from holdover.report.training import reporting
 from holdover.runs.files import naming
 from holdover.runs.folder import RunFolder
@@ -84,7 +84,4 @@ def _tally(position: Position, log: IterationLog) -> Position:
 def _refuse_non_finite(trees: Mapping[str, object], epoch: int) -> None:
     for name, tree in trees.items():
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
-            raise RunError(
-                f"training diverged in epoch {epoch}: {name} is not finite; "
-                "train a new run with a lower schedule.base_lr or with optimizer.clip_norm"
-            )
+            raise Diverged(name, epoch)
