@@ -23,10 +23,17 @@ class SourceRun(NamedTuple):
     variables: Variables
 
 
+def source_folder(config: RunConfig) -> RunFolder:
+    try:
+        return RunFolder.open(str(config.init_from))
+    except UserError as error:
+        raise UserError(f"init_from: {error}") from error
+
+
 def open_source(config: RunConfig) -> SourceRun:
     """Only arrays are read, so a source that names code to import needs no trust."""
+    folder = source_folder(config)
     try:
-        folder = RunFolder.open(str(config.init_from))
         checkpoint = Checkpoints(folder.checkpoints).find(config.init_checkpoint, ["model"])
         if checkpoint is None:
             raise UserError(f"{folder.path} has no checkpoint yet")

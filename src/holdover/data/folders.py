@@ -10,16 +10,12 @@ import numpy as np
 
 from holdover.data.files import PathLike, composed, existing, images_under, is_clutter, some
 from holdover.data.labels import encode, require_two
-from holdover.data.source import TEST, TRAIN, VAL, Source, from_files
+from holdover.data.own_splits import SPLIT_OF as SPLIT_OF
+from holdover.data.own_splits import splits_of as splits_of
+from holdover.data.source import TEST, TRAIN, Source, from_files
 from holdover.errors import UserError
 
 log = logging.getLogger(__name__)
-
-SPLIT_OF = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("val", "valid", "validation"), VAL),
-    **dict.fromkeys(("test", "testing"), TEST),
-}
 
 
 def folder(path: PathLike, group: str | None = None, *, labelled: bool = True) -> Source:
@@ -48,25 +44,6 @@ def folder(path: PathLike, group: str | None = None, *, labelled: bool = True) -
     _warn_of_namesakes(root, names)
     origin, groups = f"folder {root.resolve()} {labelled}", groups_of(names, group)
     return from_files(origin, files, labels, classes, splits=splits, groups=groups)
-
-
-def splits_of(root: Path, names: Collection[str]) -> dict[str, int]:
-    """Each file's split, or nothing where there is no train folder."""
-    tops = {name: name.partition("/")[0] for name in names}
-    splits = {name: SPLIT_OF[top.lower()] for name, top in tops.items() if top.lower() in SPLIT_OF}
-    if len(splits) == len(names) and TRAIN not in splits.values():
-        raise UserError(f"{root} has {some(dict.fromkeys(tops.values()))}, but no train folder")
-    if TRAIN not in splits.values():
-        return {}
-    if strays := [name for name in names if name not in splits]:
-        # Beside airplane/ and truck/, a train/ with no folders of its own is a class.
-        if all(name.count("/") == 1 and split == TRAIN for name, split in splits.items()):
-            return {}
-        raise UserError(
-            f"{root} has a train folder, and images outside train, val and test: "
-            f"{some(strays)}; move them in, or out of data.path"
-        )
-    return splits
 
 
 def _in_classes(

@@ -11,7 +11,7 @@ import numpy as np
 from holdover.data.files import stamp_of
 
 SPLITS = ("train", "val", "test")
-TRAIN, VAL, TEST = range(3)
+TRAIN, VAL, TEST, UNUSED = range(4)
 
 Pictures = Path | np.ndarray  # one file, or a standardized block [n, h, w, c]
 

@@ -63,6 +63,8 @@ class Data(Section):
     fold: Natural | None
     folds: Count | None
     split_seed: Natural
+    split_version: Literal[1, 2] = 1
+    unseen: Flag = False
 
     @model_validator(mode="after")
     def _has_no_idle_key(self) -> Self:
