@@ -1,11 +1,34 @@
 """Checks the arguments of `holdover.compare`, which may come from Python as well as a shell."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
 from holdover.errors import UserError
+
+RESTARTS = ("add", "replace")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options that settle how another tool's log is read, where there are two ways."""
+
+    by: Sequence[str] = ()
+    per: str | None = None
+    value: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    step: str | None = None
+    restart: str | None = None
+
+    def __post_init__(self) -> None:
+        text("--step", self.step)
+        if self.restart is not None:
+            one_of("--restart", self.restart, RESTARTS)
+
+    def excludes(self, log: Path) -> bool:
+        return any(word.casefold() in log.as_posix().casefold() for word in self.exclude)
 
 
 def path(option: str, given: object) -> Path:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from holdover.comparison.options import Reading
 from holdover.comparison.readers import events, monitors, own
 from holdover.comparison.readers.long_table import is_heading, read_long_table
 from holdover.comparison.readers.naming import shorten_names
@@ -32,13 +33,15 @@ class _Source(NamedTuple):
     form: _Form
 
 
-def read_runs(paths: Iterable[Path], keys: Collection[str] = ()) -> list[RunLog]:
+def read_runs(paths: Iterable[Path], keys: Collection[str] | Reading = ()) -> list[RunLog]:
     """Each run once, in the order of `paths`. One that cannot be read costs only a warning.
 
     Args:
         paths: Runs, logs, and folders that hold them at any depth.
         keys: Columns of a long table that hold settings although they hold numbers.
     """
+    if isinstance(keys, Reading):
+        keys = [*keys.by, *filter(None, [keys.per])]
     sweeps: set[Path] = set()
     sources = list(dict.fromkeys(source for path in paths for source in _sources(path, sweeps)))
     runs: list[RunLog] = []
