@@ -104,3 +104,9 @@ def test_an_unusable_or_small_cache_folder_is_explained(tmp_path, save, load, mo
     monkeypatch.setenv("HOLDOVER_CACHE", str(file))
     with pytest.raises(UserError, match="set HOLDOVER_CACHE"):
         load()
+
+
+def test_only_its_owner_can_read_the_cache(cache, save, unsplit):
+    (cache / "decoded").mkdir(0o755)
+    unsplit(folder(save("photos/1.png").parent, labelled=False))
+    assert [path.stat().st_mode & 0o777 for path in cache.iterdir()] == [0o700]

@@ -19,7 +19,7 @@ import PIL
 from filelock import FileLock, Timeout
 
 from holdover.data.faults import each
-from holdover.data.files import cache_folder
+from holdover.data.files import cache_folder, private_folder
 from holdover.data.images import open_image, peek
 from holdover.data.preprocessing import Preprocessing, convert, full_scale
 from holdover.data.source import Pictures, Source, in_blocks
@@ -71,7 +71,8 @@ def locked(folder: Path) -> Iterator[None]:
     """Creates a folder of the cache, and keeps other jobs out of it."""
     lock = FileLock(folder.with_suffix(".lock"))
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        private_folder(folder.parent.name)
+        folder.mkdir(exist_ok=True)
         try:
             lock.acquire(timeout=2)
         except Timeout:

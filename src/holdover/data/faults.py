@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
-from holdover.data.files import cache_folder
+from holdover.data.files import private_folder
 from holdover.errors import UserError
 
 T = TypeVar("T")
@@ -43,9 +43,8 @@ def refuse(faults: Sequence[str], advice: str = "", most: int = 50) -> None:
     message = f"{count} cannot be used; fix or remove: {'; '.join(faults[:most])}"
     if len(faults) > most:
         text = "\n".join(faults).encode(errors="replace") + b"\n"
-        report = cache_folder() / "faults" / f"{hashlib.sha256(text).hexdigest()[:12]}.txt"
         try:
-            report.parent.mkdir(parents=True, exist_ok=True)
+            report = private_folder("faults") / f"{hashlib.sha256(text).hexdigest()[:12]}.txt"
             report.write_bytes(text)
             message += f"; the whole list is in {report}"
         except OSError:

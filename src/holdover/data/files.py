@@ -29,6 +29,15 @@ def cache_folder() -> Path:
     return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("holdover")
 
 
+def private_folder(name: str) -> Path:
+    """Makes a folder in the cache that only its owner can read, since it holds their data."""
+    folder = cache_folder() / name
+    for made in folder.parent, folder:
+        made.mkdir(0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    return folder
+
+
 def existing(path: PathLike, key: str) -> Path:
     found = Path(path).expanduser()
     if not os.fspath(path) or not os.path.exists(found):  # noqa: PTH110 (never raises)
@@ -57,6 +66,12 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.casefold() in _CLUTTER
 
 
+def files_under(root: Path) -> dict[str, Path]:
+    """The files below a folder, by relative name and in natural order."""
+    files = {composed(name): root / name for name in _walk(root, "", frozenset())}
+    return {name: files[name] for name in sorted(files, key=natural)}
+
+
 def images_under(
     root: Path, expected: Path | None = None, beside: tuple[str, ...] = ()
 ) -> dict[str, Path]:
@@ -66,10 +81,9 @@ def images_under(
     """
     if not root.is_dir():
         raise UserError(f"data.path: {root} is a file; give the folder that holds the images")
-    files = {composed(name): root / name for name in _walk(root, "", frozenset())}
-    names = sorted(files, key=natural)
-    images = {name: files[name] for name in names if files[name].suffix.lower() in EXTENSIONS}
-    others = [name for name in names if name not in images and not name.lower().endswith(beside)]
+    files = files_under(root)
+    images = {name: file for name, file in files.items() if file.suffix.lower() in EXTENSIONS}
+    others = [name for name in files if name not in images and not name.lower().endswith(beside)]
     if expected:
         others = [name for name in others if files[name].resolve() != expected.resolve()]
     if not images:
