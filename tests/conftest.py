@@ -48,6 +48,7 @@ def pytest_configure(config):
         scratch = tempfile.TemporaryDirectory(prefix="holdover-tests-")
         config.add_cleanup(scratch.cleanup)
         os.environ["HOLDOVER_CACHE"] = f"{scratch.name}/data"
+        os.environ["XDG_STATE_HOME"] = f"{scratch.name}/state"
         compiled = os.environ.get("HOLDOVER_TEST_COMPILED", f"{scratch.name}/jax")
         os.environ["JAX_COMPILATION_CACHE_DIR"] = compiled
         if config.option.markexpr not in ("installed", "slow"):

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from holdover.api.init_from import open_source, plan_transfer
+from holdover.api.init_from import open_source, plan_transfer, source_folder
 from holdover.config.common import RunConfig
 from holdover.config.hooks import build_callbacks, build_metrics
 from holdover.config.schema import validate
@@ -49,6 +50,8 @@ def prepared(
         hooks = build_callbacks(config.callbacks, context.objects)
         hooks |= {f"the sweep's callback {n}": callback for n, callback in enumerate(callbacks)}
         ranking, metrics = best_by(spec, config), build_metrics(config.metrics, context.objects)
+        source = source_folder(config) if config.init_from and not context.folder else None
+        context = replace(context, source=source, selected=bool(callbacks))
         with blame("task"):
             setup = spec.build(config, context)
         if not isinstance(setup, Setup):

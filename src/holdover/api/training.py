@@ -105,9 +105,8 @@ def start_run(
         label = config.experiment or (config.task if isinstance(config.task, str) else "run")
         folder = _folder_at(config.run_dir or claim_folder(label))
         with folder.lock():
-            folder.create(
-                setup.config.plain() | {"run_dir": str(folder.path)}, setup.metadata, info
-            )
+            stored = setup.config.plain() | {"run_dir": str(folder.path)}
+            folder.create(stored, setup.metadata, info, setup.seen)
             if source:  # With this checkpoint the run can be resumed after its source has gone.
                 Checkpoints(folder.checkpoints).save(state, Position())
             _fit(spec, ready, state, Position(), folder, clock)
@@ -134,7 +133,7 @@ def resume_run(
         check_objects(recorders_of(spec), saved, objects)
         config = validate(spec.config, for_resume(spec, saved, overrides))
         restoring = bool(Checkpoints(folder.checkpoints).newest_first())
-        context = Context(objects, restoring, stored=folder.metadata())
+        context = Context(objects, restoring, stored=folder.metadata(), folder=folder)
         with prepared(
             spec, config, context, jobs=jobs, threads=threads, callbacks=callbacks
         ) as ready:

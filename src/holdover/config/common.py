@@ -52,6 +52,9 @@ class RunConfig(Section):
     eval: Every
     schedule: Annotated[SerializeAsAny[Schedule | OwnSchedule], ANY_SCHEDULE]
     optimizer: Annotated[SerializeAsAny[OptimizerSection | OwnOptimizer], ANY_OPTIMIZER]
+    # The keys that the command line gave, so that one without effect can be refused while a
+    # recipe's own value passes. A run does not store them.
+    typed: tuple[str, ...] = Field(default=(), exclude=True)
 
     @model_validator(mode="after")
     def _starts_from_something(self) -> Self:

@@ -97,7 +97,10 @@ def plain(composed: DictConfig) -> dict[str, Any]:
         entries: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
     if isinstance(entries.get("experiment"), dict):
         raise UserError("experiment: its file needs the line `# @package _global_` at its top")
-    return {"experiment": composed.hydra.runtime.choices.get("experiment"), **entries}
+    lines: Any = OmegaConf.to_container(composed.hydra.overrides.task)
+    typed = {each.key_or_group: each.value() for each in map(parse, lines) if not each.is_delete()}
+    experiment = composed.hydra.runtime.choices.get("experiment")
+    return {"experiment": experiment, **entries, "typed": list(flatten(typed))}
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import os
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -13,18 +14,20 @@ from pathlib import Path
 from typing import Any, NoReturn, Self
 
 import filelock
+import numpy as np
 import yaml
 
 from holdover.errors import UserError
-from holdover.runs.files import append_line, draft_of, write_atomically
+from holdover.runs.files import DRAFT, append_line, replacing, write_atomically
 from holdover.runs.links import leads_outside, refuse_links, refuse_outside
 from holdover.runs.log import Row, read_lines, read_rows
+from holdover.runs.migrate import migrated_config
 from holdover.runs.parsing import damaged, parse_yaml, read_mapping
 
 FORMAT = 1
 
 _LOCK, _CONFIG, _METADATA, _INFO = ".lock", "config.yaml", "spec.json", "run.json"
-_CHECKPOINTS, _LOG = "checkpoints", "metrics.jsonl"
+_CHECKPOINTS, _LOG, _SEEN = "checkpoints", "metrics.jsonl", "seen.npz"
 _INFO_TYPES = {
     **dict.fromkeys(("format", "threads", "jobs"), int),
     **dict.fromkeys(("main_metrics", "import_paths", "resumed_on"), list),
@@ -101,7 +104,7 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         """Plain data: no tag is constructed and no `${...}` is resolved."""
-        return read_mapping(self._readable(_CONFIG))
+        return migrated_config(read_mapping(self._readable(_CONFIG)))
 
     def metadata(self) -> dict[str, Any]:
         return _Entries(read_mapping(self._readable(_METADATA)), self.path / _METADATA)
@@ -112,6 +115,16 @@ class RunFolder:
             if key in info and not isinstance(info[key], kind):
                 raise damaged(self.path / _INFO, f"its {key} is {info[key]!r}")
         return _Entries(info, self.path / _INFO)
+
+    def seen(self) -> dict[str, np.ndarray]:
+        """The record of the samples that trained and chose the model, or {} if the run has none."""
+        if not os.path.lexists(self.path / _SEEN):
+            return {}
+        try:
+            with np.load(self._readable(_SEEN)) as arrays:
+                return dict(arrays)
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise damaged(self.path / _SEEN, "it is not a whole .npz file") from error
 
     def rows(self) -> list[Row]:
         """The log, one row an epoch. A line that a kill has torn is passed over."""
@@ -156,12 +169,19 @@ class RunFolder:
             lock.release()
 
     def create(
-        self, config: Mapping[str, Any], metadata: Mapping[str, Any], info: Mapping[str, Any]
+        self,
+        config: Mapping[str, Any],
+        metadata: Mapping[str, Any],
+        info: Mapping[str, Any],
+        seen: Mapping[str, Any] | None = None,
     ) -> None:
         """Call it under the lock. run.json comes last, since it makes the folder a run."""
         self.refuse_if_taken()
         self.write_config(config)
         self._write_json(_METADATA, metadata)
+        if seen:
+            with replacing(self.path / _SEEN) as draft:
+                np.savez(draft, **seen)
         self._write_json(_INFO, {"format": FORMAT, "status": "running", **info})
 
     def write_config(self, config: Mapping[str, Any]) -> None:
@@ -239,8 +259,8 @@ class RunFolder:
     def _is_vacant(self) -> bool:
         """Empty, or holding only what a job wrote that was killed inside `create`."""
         names = {entry.name for entry in self.path.iterdir()}
-        drafts = {draft_of(self.path / name).name for name in (_CONFIG, _METADATA, _INFO)}
-        return not names or (_LOCK in names and names <= {_LOCK, _CONFIG, _METADATA, *drafts})
+        whole = {name for name in names if not name.startswith(DRAFT)}
+        return not names or (_LOCK in names and whole <= {_LOCK, _CONFIG, _METADATA, _SEEN})
 
     def _why_not_a_run(self) -> str:
         if not self.path.is_dir():

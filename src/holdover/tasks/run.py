@@ -28,8 +28,10 @@ from holdover.errors import UserError
 from holdover.export.files import export_onnx, export_safetensors
 from holdover.export.inference import Inference, Weights
 from holdover.machine.devices import choose_device, computing
+from holdover.report.outputs import check_outputs
 from holdover.runs.folder import RunFolder
 from holdover.tasks.evaluation import Evaluation
+from holdover.trees import flatten
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -178,13 +180,11 @@ class Run:
 
         Args:
             path: An .onnx file for the pass that `inference` gives, or a .safetensors file for
-                `weights`. An older file is replaced only once the new one has passed its check.
+                `weights`. An earlier export is replaced only once the new one has passed its check,
+                and no other file ever is.
         """
         file = Path(path).expanduser()
-        if file.suffix.lower() not in (".onnx", ".safetensors") or file.is_dir():
-            raise UserError(
-                f"cannot export to {path}; name a file that ends in .onnx or .safetensors"
-            )
+        check_outputs([file], "--out", (".onnx", ".safetensors"), flatten(self._saved).values())
         if file.suffix.lower() == ".safetensors":
             return export_safetensors(self.weights(), file, epoch=self.epoch)
         # The check is made on the CPU, because a GPU's TF32 products would fail it.

@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from holdover.config import user_code
 from holdover.config.captured import captured
 from holdover.config.common import RunConfig
@@ -16,6 +18,7 @@ from holdover.core.plan import Goal
 from holdover.core.task import Task
 from holdover.errors import UserError, suggest
 from holdover.optimizers import Optimizer
+from holdover.runs.folder import RunFolder
 from holdover.runs.metrics import Metric
 from holdover.tasks.run import Run
 
@@ -38,11 +41,18 @@ class Context:
             such as pretrained weights, need not be fetched.
         stored: When a run is resumed or opened, the `metadata` of its first Setup. A task finds
             there what it took from a source that may since have gone.
+        folder: When a run is resumed or opened, its RunFolder.
+        source: When a new run has an `init_from`, the RunFolder of that run.
+        selected: Whether logged scores pick this model from among others, as they do a search's
+            trial, or a checkpoint that is opened as "best" or by its epoch.
     """
 
     objects: Objects = field(default_factory=dict)
     restoring: bool = False
     stored: Mapping[str, Any] | None = None
+    folder: RunFolder | None = None
+    source: RunFolder | None = None
+    selected: bool = False
 
     def __post_init__(self) -> None:
         if self.objects:
@@ -82,6 +92,8 @@ class Setup:
         goal: A score at which the run ends.
         held_back: For `init_from`: takes the source's RunFolder, and names the layers that are not
             to be taken from it although they fit.
+        seen: Arrays that say which samples train the model and which choose it. A new run stores
+            them, and `RunFolder.seen` gives them back.
     """
 
     task: Task
@@ -93,6 +105,7 @@ class Setup:
     devices: int = 1
     goal: Goal | None = None
     held_back: Callable[[Any], Collection[str]] = lambda source: ()
+    seen: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
 def _refuse_new_data() -> None:
