@@ -4,13 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from holdover.runs.folder import Row
-
-# Runs that recorded no directions logged these names, which have not changed their meaning.
-_OF_OLDER_RUNS = {
-    **dict.fromkeys(("success_rate", "return"), True),
-    **dict.fromkeys(("val_accuracy", "val_macro_f1", "val_ap50", "val_map50"), True),
-    **dict.fromkeys(("train_loss", "val_loss", "critic_loss", "actor_loss"), False),
-}
+from holdover.runs.migrate import migrated_directions
 
 
 class Metric(NamedTuple):
@@ -37,8 +31,7 @@ def record(metrics: Iterable[Metric], best_by: Sequence[str]) -> dict[str, Any]:
 
 def directions(info: Mapping[str, Any]) -> dict[str, bool]:
     """Whether higher is better, for each name that the run with this run.json has declared."""
-    declared = info.get("metrics")
-    declared = declared if isinstance(declared, dict) else _OF_OLDER_RUNS
+    declared = migrated_directions(info)
     tested = {_on_test_set(name): higher for name, higher in declared.items()}
     confirmed = {f"fresh_{name}": higher for name, higher in declared.items()}
     return tested | confirmed | declared

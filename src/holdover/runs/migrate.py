@@ -6,10 +6,15 @@ from typing import Any
 _IMAGE_TASKS = ("classify", "regress", "segment", "detect", "yolo", "diffuse")
 
 # The tasks that have a key, its section, its old name and its new one.
-_RENAMED: list[tuple[tuple[str, ...], str, str, str]] = []
+_RENAMED: list[tuple[tuple[str, ...], str, str, str]] = [
+    (("yolo",), "loss", "iou_normalizer", "box_weight"),
+    (("yolo",), "loss", "obj_normalizer", "objectness_weight"),
+    (("yolo",), "loss", "cls_normalizer", "class_weight"),
+]
 
 # The tasks that have a key, its section, its name, and the value that runs without it behaved as.
 _BEFORE_THE_KEY: list[tuple[tuple[str, ...], str, str, Any]] = [
+    (_IMAGE_TASKS, "data", "split_version", 1),
     (("reinforce",), "replay", "n_step", 1),
     (("reinforce",), "env", "success", "last"),
     (("reinforce",), "env", "lean_step", True),
@@ -41,8 +46,8 @@ def migrated_config(stored: Mapping[str, Any]) -> dict[str, Any]:
     return config
 
 
-def migrated_directions(info: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, bool]:
+def migrated_directions(info: Mapping[str, Any]) -> dict[str, bool]:
     """The `metrics` of a run.json, with those that its release did not declare."""
     declared = info.get("metrics")
     declared = declared if isinstance(declared, dict) else _FIRST_DIRECTIONS
-    return (_JUDGED if config.get("task") == "diffuse" else {}) | declared
+    return declared if "code" in info else _JUDGED | declared
