@@ -29,9 +29,9 @@ TRUTH = np.array(
 )
 CASES = {
     "yolov3": ({}, {"ignore_thresh": 0.2}),
-    "iou": ({}, {"iou_loss": "iou", "iou_thresh": 0.25, "cls_normalizer": 0.5}),
-    "giou": ({"scale_x_y": 1.2}, {"iou_loss": "giou", "obj_normalizer": 2}),
-    "diou": ({}, {"iou_loss": "diou", "iou_normalizer": 3, "rescore": True}),
+    "iou": ({}, {"iou_loss": "iou", "iou_thresh": 0.25, "class_weight": 0.5}),
+    "giou": ({"scale_x_y": 1.2}, {"iou_loss": "giou", "objectness_weight": 2}),
+    "diou": ({}, {"iou_loss": "diou", "box_weight": 3, "rescore": True}),
     "yolov7": ({"scale_x_y": 2, "new_coords": True}, {"iou_loss": "ciou", "iou_thresh": 0.2}),
     "mse with new_coords": ({"scale_x_y": 2, "new_coords": True}, {}),
 }
@@ -93,7 +93,7 @@ def by_formula(layer, loss, logits):
             terms[2] += entropy(t[5:], np.isin([0, 1], [label for label, _ in own]) * 1)
         elif all(measures(guess, truth[1:])["iou"] <= loss.ignore_thresh for truth in truths):
             terms[1] += entropy(t[4], 0)
-    return terms * (loss.iou_normalizer, loss.obj_normalizer, loss.cls_normalizer)
+    return terms * (loss.box_weight, loss.objectness_weight, loss.class_weight)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -101,10 +101,11 @@ class YoloTerms(NamedTuple):
 
 @dataclass(frozen=True)
 class YoloLoss:
-    """The loss of a [yolo] layer, with the options of AlexeyAB's fork under their names there.
+    """The loss of a [yolo] layer. All options but the weights are named as in AlexeyAB's fork.
 
     A true box is assigned, in the cell of its centre, to the anchor whose shape fits it best. The
-    defaults give the gradient of pjreddie's Darknet.
+    defaults give the gradient of pjreddie's Darknet. Each weight multiplies one whole term, which
+    the fork's `iou_normalizer` and `cls_normalizer` do not, so a cfg's values do not carry over.
 
     Args:
         iou_loss: The box term. `mse` is YOLOv3's, on the encoded box and weighted by 2 - w h. The
@@ -112,18 +113,18 @@ class YoloLoss:
         iou_thresh: A true box is also assigned to each anchor whose shape has a higher IoU with it.
         ignore_thresh: An unassigned prediction with a higher IoU with any true box costs nothing.
         rescore: Whether an assigned prediction's objectness target is its IoU, in place of 1.
-        iou_normalizer: The weight of the box term.
-        obj_normalizer: The weight of the objectness's cross-entropy.
-        cls_normalizer: The weight of the classes' cross-entropies.
+        box_weight: The weight of the box term.
+        objectness_weight: The weight of the objectness's cross-entropy.
+        class_weight: The weight of the classes' cross-entropies.
     """
 
     iou_loss: BoxLoss = "mse"
     iou_thresh: float = 1.0
     ignore_thresh: float = 0.5
     rescore: bool = False
-    iou_normalizer: float = 1.0
-    obj_normalizer: float = 1.0
-    cls_normalizer: float = 1.0
+    box_weight: float = 1.0
+    objectness_weight: float = 1.0
+    class_weight: float = 1.0
 
     def __post_init__(self) -> None:
         if self.iou_loss not in (known := get_args(BoxLoss)):
@@ -131,7 +132,7 @@ class YoloLoss:
                 f"YoloLoss: no iou_loss {self.iou_loss}; {suggest(self.iou_loss, known)}"
             )
         FRACTION.check("YoloLoss: ", iou_thresh=self.iou_thresh, ignore_thresh=self.ignore_thresh)
-        weights = {name: x for name, x in vars(self).items() if name.endswith("_normalizer")}
+        weights = {name: x for name, x in vars(self).items() if name.endswith("_weight")}
         NON_NEGATIVE.check("YoloLoss: ", **weights)
 
     def __call__(
@@ -181,9 +182,9 @@ class YoloLoss:
             own_ious = ious[index, jnp.arange(len(boxes))[:, None]]
             target = jnp.zeros(len(guesses)).at[index].max(own_ious * assigned)
         return YoloTerms(
-            self.iou_normalizer * box.sum(where=assigned),
-            self.obj_normalizer * cross_entropy(logits[:, 4], target).sum(where=counts),
-            self.cls_normalizer * cross_entropy(logits[:, 5:], wanted).sum(-1).sum(where=is_object),
+            self.box_weight * box.sum(where=assigned),
+            self.objectness_weight * cross_entropy(logits[:, 4], target).sum(where=counts),
+            self.class_weight * cross_entropy(logits[:, 5:], wanted).sum(-1).sum(where=is_object),
         )
 
     def _fitting_anchors(self, layer: Yolo, sizes: Array) -> Bool[Array, "boxes anchors"]:

@@ -32,9 +32,9 @@ class YoloLossSection(Section):
     iou_thresh: Probability
     ignore_thresh: Probability
     rescore: Flag
-    iou_normalizer: NonNegative
-    obj_normalizer: NonNegative
-    cls_normalizer: NonNegative
+    box_weight: NonNegative
+    objectness_weight: NonNegative
+    class_weight: NonNegative
 
     def build(self) -> YoloLoss:
         return YoloLoss(**self.settings())
