@@ -3,8 +3,9 @@ defaults:
   - _self_
 
 name: boxes
-path: null           # photos with Darknet's label files, a folder of images/ and labels/, or a data.yaml
-names: null          # class names, one a line, or a data.yaml; null: classes.txt in data.path
+path: null           # a folder of photos with YOLO's, COCO's or VOC's labels, a data.yaml or a COCO file
+names: null          # class names, one a line, or a data.yaml; null: the data's own
+points: null         # what YOLO's lines of over five numbers hold, keypoints or outline; null: as they show
 extension: null      # of the photos, where other images share their names
 group: null          # a regular expression that finds the patient or slide in a path
 stratify: all_boxes  # balance the splits by every class in a photo; first_box: by its first only

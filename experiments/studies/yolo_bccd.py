@@ -25,7 +25,7 @@ def cpu_seconds() -> float:
 
 
 def draw_example(run: Path, data: Path) -> None:
-    source, boxes = labelled_photos(data, None, None, None)
+    source, boxes, _ = labelled_photos(data)
     tested = (
         name for name, split in zip(source.names, source.splits, strict=True) if split == TEST
     )

@@ -83,7 +83,7 @@ def test_predict_draws_every_photo_and_never_over_one(cli):
 def test_a_label_file_reads_the_same_however_it_was_saved(text):
     Path(paint("photos", 2), "0.txt").write_text(text)
     Path("photos/1.txt").write_text("")
-    source, boxes = labelled_photos("photos", None, None, None)
+    source, boxes, _ = labelled_photos("photos")
     assert source.classes == ("red", "blue")
     assert_array_equal(boxes["0.png"], [[1, 0.5, 0.25, 0.5, 0.5]])
     assert boxes["1.png"].shape == (0, 5)

@@ -13,6 +13,7 @@ from holdover.errors import UserError
 ROBOFLOW, ULTRALYTICS = "{split}/{kind}", "{kind}/{split}"
 NAMES = "names: [cat, dog]\n"
 WANTED = {"a": ("train", 0), "b": ("train", 1), "c": ("val", 1), "d": ("test", 0)}
+ALIASES = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9))
 
 
 def lay_out(pattern=ROBOFLOW, yaml=None):
@@ -28,8 +29,8 @@ def lay_out(pattern=ROBOFLOW, yaml=None):
     Path("set/data.yaml").write_text(NAMES if yaml is None else yaml)
 
 
-def read(path="set"):
-    source, boxes = labelled_photos(path, None, None, None)
+def read(path="set", **options):
+    source, boxes, _ = labelled_photos(path, **options)
     assert source.classes == ("cat", "dog")
     pairs = zip(source.names, source.splits, strict=True)
     return {Path(name).stem: (SPLITS[split], *boxes[name][:, 0]) for name, split in pairs}
@@ -48,16 +49,30 @@ def three(prefix, pattern=ROBOFLOW):
         ("", ""),
         ("", "../"),
         ("path: .\n", "./"),
-        ("path: ../datasets/pets  # the root\n", ""),
-        ("\ufeffpath: /home/someone/pets\r\n", ""),
-        ("", "/content/pets-3/"),
-        ("", "C:\\Users\\me\\pets\\"),
+        ("\ufeffpath: ../set  # the root\r\n", ".\\"),
     ],
 )
 def test_paths_read_as_they_are_usually_spelt(pattern, top, prefix, caplog):
     lay_out(pattern, top + three(prefix, pattern))
     assert read() == read("set/data.yaml") == WANTED
     assert not caplog.text
+
+
+@pytest.mark.parametrize("pattern", [ROBOFLOW, ULTRALYTICS])
+@pytest.mark.parametrize(
+    ("top", "prefix", "cause"),
+    [
+        ("path: ../datasets/pets\n", "", "`path` is ../datasets/pets, which is no folder"),
+        ("path: /home/someone/pets\n", "", "`path` is /home/someone/pets, which is no folder"),
+        ("", "/content/pets-3/", "`train` is /content/pets-3/.*, which is missing"),
+        ("", "C:\\Users\\me\\pets\\", "`train` is C:.*, which is missing"),
+    ],
+)
+def test_other_data_stands_in_for_a_missing_path_only_in_a_stored_run(pattern, top, prefix, cause):
+    lay_out(pattern, top + three(prefix, pattern))
+    with pytest.raises(UserError, match=cause):
+        read()
+    assert read(split_version=1) == WANTED
 
 
 @pytest.mark.parametrize("pattern", [ROBOFLOW, ULTRALYTICS])
@@ -79,7 +94,7 @@ def test_sets_may_be_lists_and_files_of_paths_from_elsewhere():
 
 
 def test_sets_that_are_absent_repeated_or_unlabelled_are_passed_over_with_a_warning(caplog):
-    lay_out(yaml="train: train/images\nval: [train/images, gone/images]\ntest: test\n" + NAMES)
+    lay_out(yaml="train: train/images\nval: [train/images, ../gone/images]\ntest: test\n" + NAMES)
     for name in "set/test/labels/d.txt", "set/train/labels/b.txt":
         Path(name).unlink()
     assert read() == {"a": ("train", 0), "b": ("train",)}
@@ -90,7 +105,7 @@ def test_sets_that_are_absent_repeated_or_unlabelled_are_passed_over_with_a_warn
 def test_outlines_become_boxes_and_boxes_without_area_are_passed_over(caplog):
     lay_out()
     Path("set/train/labels/a.txt").write_text("0 .5 .5 0 .1\n1 .1 .2 .5 .2 .3 .8\n")
-    boxes = labelled_photos("set", None, None, None)[1]
+    boxes = labelled_photos("set")[1]
     assert_allclose(boxes["train/images/a.jpg"], [[1, 0.3, 0.5, 0.4, 0.6]])
     assert "1 box without area, in train/images/a.jpg" in caplog.text
 
@@ -100,6 +115,10 @@ def test_outlines_become_boxes_and_boxes_without_area_are_passed_over(caplog):
     [
         ("train: nowhere/images\n" + NAMES, "`train` is nowhere/images, which is missing"),
         ("train: data.yaml\n" + NAMES, "lists photos that do not exist"),
+        ("train: train\nval: vaild\n" + NAMES, "`val` is vaild, which is missing"),
+        (ALIASES + "train: *a9\n" + NAMES, "no lists inside it, up to the limit of 1,000"),
+        (ALIASES + "train: train\npath: *a9\n" + NAMES, "`path` is not one folder"),
+        (ALIASES + "train: train\nnames: *a9\n", "needs `names`"),
         ("train: [a", "not valid YAML"),
         ("train: train\nnames: [cat]", "from 0 to 0"),
     ],
@@ -111,7 +130,7 @@ def test_a_faulty_file_is_refused_with_the_cause(yaml, cause):
 
 
 def test_bccd_reads_with_its_own_split(real_data, caplog):
-    source, _ = labelled_photos(real_data("bccd"), None, None, None)
+    source, *_ = labelled_photos(real_data("bccd"))
     assert [list(source.splits).count(split) for split in range(3)] == [205, 87, 72]
     assert source.classes == ("RBC", "WBC", "Platelets")
     assert "2 boxes without area" in caplog.text

@@ -66,7 +66,7 @@ def test_a_file_that_holds_no_names_is_refused(tmp_path, name, text, message):
 
 
 def test_boxes_come_from_arrays(noise):
-    source, boxes = boxed_arrays((noise((2, 4, 4)), [[], np.array([[2, *BOX]])]), "mine")
+    source, boxes, _ = boxed_arrays((noise((2, 4, 4)), [[], np.array([[2, *BOX]])]), "mine")
     assert (source.classes, source.objects) == (("0", "1", "2"), ((), (2,)))
     np.testing.assert_allclose(boxes["1"], [[2, *BOX]])
     with pytest.raises(UserError, match=r"data: the boxes of image 0: .* not pixels"):

@@ -15,7 +15,7 @@ from holdover.report.tables import streamed_table
 if TYPE_CHECKING:
     from holdover.tasks import Answer
 
-_TASK_OPTIONS = ("draw", "out", "threshold")
+_TASK_OPTIONS = ("draw", "out", "threshold", "coco", "annotations")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +31,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         metavar="P",
         help="the least score of a box (default: 0.25), or of one of several labels (0.5)",
+    )
+    parser.add_argument(
+        "--coco", metavar="FILE.json", help="write a detector's boxes in COCO's results format"
+    )
+    parser.add_argument(
+        "--annotations",
+        metavar="FILE.json",
+        help="the COCO file whose ids --coco uses (default: the one that lies with the photos)",
     )
 
 

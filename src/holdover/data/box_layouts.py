@@ -7,13 +7,23 @@ below labels/ as the photo has below images/, and name the sets in a data.yaml.
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from holdover.data.files import LABEL_FILES, composed, images_under, is_clutter, some
-from holdover.data.folders import SPLIT_OF, splits_of
+from holdover.data.files import (
+    EXTENSIONS,
+    LABEL_FILES,
+    PathLike,
+    composed,
+    existing,
+    images_under,
+    is_clutter,
+    some,
+)
 from holdover.data.names import read_yaml
+from holdover.data.own_splits import SPLIT_OF, listed_splits, lists_in, splits_of
 from holdover.data.source import SPLITS, TRAIN
 from holdover.errors import UserError
 from holdover.formats.order import natural
@@ -21,19 +31,24 @@ from holdover.formats.text import read_text
 
 log = logging.getLogger(__name__)
 
+Points = Literal["keypoints", "outline"]  # what a line with more than five numbers holds
+
 _YAML = (".yaml", ".yml")
 _LABEL_FOLDERS = ("labels", "Labels", "LABELS")
 _NAME_FILES = ("classes.txt", "classes.names", "obj.names")
-_SET_LISTS = ("valid.txt", "val.txt", "test.txt")
-_NOT_PHOTOS = (*LABEL_FILES, *_YAML, ".cache", ".npy")  # Ultralytics leaves the last two.
+_NOT_PHOTOS = (*LABEL_FILES, *_YAML, ".cache", ".data", ".json", ".labels", ".npy", ".xml")
+_SET_FOLDER = re.compile(rf"(?i)(?:^|/)({'|'.join(SPLIT_OF)})\d*/")
+_VOC_MASKS = re.compile(r"(?i)(^|/)Segmentation(Class|Object)\w*/")
+_MOST_PLACES = 1000  # of one set in a data.yaml
 
 
 class Layout(NamedTuple):
     photos: dict[str, Path]  # by their names, relative to the data set
     splits: dict[str, int]
-    names: Path | None  # the file of class names
+    names: Path | None  # the data set's file of class names
     is_darknet: bool = False
-    has_keypoints: bool = False  # whether keypoints follow each box on its line
+    points: Points | None = None
+    own_names: Mapping[str, Path | None] = {}  # the file of class names nearest to each photo
 
     def label_file(self, photo: Path) -> Path:
         """Where a photo's label file is, or should be."""
@@ -47,85 +62,191 @@ class Layout(NamedTuple):
         return next(filter(Path.is_file, spellings), places[0])
 
 
-def names_among(photos: Iterable[Path]) -> Path | None:
-    """A file of class names in a folder of photos, where labelImg and Roboflow leave one."""
-    folders = dict.fromkeys(photo.parent for photo in photos)
-    files = (folder / name for folder in folders for name in (*_NAME_FILES, "_darknet.labels"))
-    return next(filter(Path.is_file, files), None)
+def layout_of(path: Path, names: PathLike | None = None, *, as_stored: bool = False) -> Layout:
+    """Finds the parts of a data set in YOLO's format.
 
-
-def layout_of(path: Path) -> Layout:
-    """`path` is a data set's folder, or its data.yaml."""
+    Args:
+        path: Its folder, or its data.yaml.
+        names: The user's file of class names, which may be a data.yaml that tells of keypoints.
+        as_stored: Whether to find what a run with `data.split_version=1` found.
+    """
     if path.suffix.lower() in _YAML and path.is_file():
-        return _described(path)
+        return _described(path, as_stored)
     if not path.is_dir():
-        raise UserError(f"data.path: {path} is a file; give a data.yaml, or the photos' folder")
+        raise UserError(
+            f"data.path: {path} is a file; give a data.yaml, a COCO file, or the photos' folder"
+        )
     root = Path(os.path.normpath(path.absolute()))
-    names = _file_of_names(root)
-    image_folders = _image_folders(root)
-    if (described := _yaml_in(root)) and (image_folders or not names):
-        if _sets_in(read_yaml(described, "data.path")):
-            return _described(described)
-        names = described
-    if not image_folders:
-        photos = images_under(path, beside=_NOT_PHOTOS)
-        splits = splits_of(path, photos)
-        if not splits and (lists := [name for name in _SET_LISTS if (root / name).is_file()]):
-            log.warning(
-                f"{root / lists[0]} is not read, so the split is drawn anew; to keep it, give "
-                "data.path a data.yaml with `train: train.txt`, `val: valid.txt` and `names`"
-            )
-        return Layout(photos, splits, names, is_darknet=True)
-    photos = {_name(f, root): f for folder in image_folders for f in _photos_in(folder)}
-    # Without its images/ part, each name begins with its set: train/images/1.jpg, images/val/2.jpg.
-    short = {name: re.sub(r"(?i)(^|(?<=/))images/", "", name, count=1) for name in photos}
-    by_folder = splits_of(root, short.values())
-    splits = {name: by_folder.get(short[name], TRAIN) for name in photos}
-    return Layout(photos, splits, names or _names_nearby(root))
+    found = _file_of_names(root)
+    image_folders = _image_folders(root, depth=2 if as_stored else 3)
+    if (described := _yaml_in(root)) and (image_folders or not found):
+        if _sets_in(read_yaml(described, "data.path"), described):
+            return _described(described, as_stored)
+        found = described
+    if image_folders:
+        photos = {_name(f, root): f for folder in image_folders for f in _photos_in(folder)}
+        layout = Layout(photos, {}, found or _names_nearby(root))
+    else:
+        layout = Layout(images_under(path, beside=_NOT_PHOTOS), {}, found, is_darknet=True)
+    if as_stored:
+        # Without its images/ part, a name such as images/val/2.jpg begins with its set.
+        part = r"(?i)(^|(?<=/))images/" if image_folders else "^"
+        short = {name: re.sub(part, "", name, count=1) for name in layout.photos}
+        return layout._replace(splits=_by_first_folder(root, short), points="outline")
+    own_names = _own_names(layout, root)
+    files = {existing(names, "data.names") if names else None, layout.names, *own_names.values()}
+    yamls = [file for file in files if file and file.suffix.lower() in _YAML]
+    return layout._replace(
+        splits=own_sets(root, layout.photos, "Main"),
+        points="keypoints" if any("kpt_shape" in read_text(file) for file in yamls) else None,
+        own_names=own_names,
+    )
 
 
-def _described(file: Path) -> Layout:
+def photos_among(files: Mapping[str, Path]) -> dict[str, Path]:
+    """The images, without the masks that VOC keeps among them."""
+    return {
+        name: file
+        for name, file in files.items()
+        if file.suffix.lower() in EXTENSIONS and not _VOC_MASKS.search(name)
+    }
+
+
+def own_sets(
+    root: Path, names: Collection[str], task: str, known: Mapping[str, int] | None = None
+) -> dict[str, int]:
+    """Each photo's set, by its folders and by the data's lists, or nothing if it has no split.
+
+    Args:
+        root: The folder that the names are relative to.
+        names: The photos.
+        task: The folder of VOC's ImageSets whose lists apply.
+        known: The sets that the caller has found, which take the place of the folders.
+    """
+    splits = dict(known or _by_set_folder(root, names))
+    held_out = set(splits.values()) - {TRAIN}
+    lists = {split: own for split, own in _lists(root, task).items() if split not in held_out}
+    if lists.keys() <= {TRAIN}:
+        return splits
+    listed = listed_splits(lists, [name for name in names if splits.get(name, TRAIN) == TRAIN])
+    # Darknet needs a valid.txt, and so people without a validation set copy train.txt.
+    return splits if TRAIN in lists and TRAIN not in listed.values() else splits | listed
+
+
+def _by_set_folder(root: Path, names: Collection[str]) -> dict[str, int]:
+    """By a folder such as train/ or val2017/, at any depth."""
+    short = {}
+    for name in names:
+        folder = _SET_FOLDER.search(name)
+        short[name] = f"{folder[1]}/{name[folder.end() :]}" if folder else name
+    has_train = any(SPLIT_OF.get(own.partition("/")[0].lower()) == TRAIN for own in short.values())
+    return _by_first_folder(root, short) if has_train else splits_of(root, names)
+
+
+def _by_first_folder(root: Path, short: Mapping[str, str]) -> dict[str, int]:
+    splits = splits_of(root, set(short.values()))
+    return {name: splits[own] for name, own in short.items() if splits}
+
+
+def _lists(root: Path, task: str) -> dict[int, list[Path]]:
+    """Each set's lists: in VOC's ImageSets, in the data's folder, or as obj.data names them."""
+    root = root.absolute()
+    top = root.parent if root.name.lower() in ("images", "jpegimages", "obj") else root
+    lists: dict[int, list[Path]] = {}
+    for sets in (found for depth in range(3) for found in top.glob("*/" * depth + "ImageSets")):
+        for split, files in (lists_in(sets / task) or lists_in(sets)).items():
+            lists.setdefault(split, []).extend(files)
+    if lists:
+        return lists
+    lists = lists_in(root) or lists_in(top)
+    for file in (file for file in top.glob("*.data") if not is_clutter(file.name)):
+        for key, name in re.findall(r"(?m)^\s*(\w+)\s*=.*?([^/\\=\s]+)\s*$", read_text(file)):
+            is_new = all(top / name not in files for files in lists.values())
+            if key.lower() in SPLIT_OF and is_new and os.path.isfile(top / name):  # noqa: PTH113 (never raises)
+                lists[SPLIT_OF[key.lower()]] = [top / name]
+    return lists
+
+
+def _own_names(layout: Layout, root: Path) -> dict[str, Path | None]:
+    """For each photo, the file of class names that is nearest to its label file."""
+
+    @cache
+    def nearest(folder: Path) -> Path | None:
+        if root not in Path(os.path.normpath(folder.absolute())).parents:
+            return layout.names
+        own = _yaml_in(folder) or _file_of_names(folder, "_darknet.labels")
+        return own or nearest(folder.parent)
+
+    return {name: nearest(layout.label_file(photo).parent) for name, photo in layout.photos.items()}
+
+
+def _described(file: Path, as_stored: bool) -> Layout:
     entries = read_yaml(file, "data.path")
     root = Path(os.path.normpath(file.absolute())).parent
-    if not (sets := _sets_in(entries)):
+    if not (sets := _sets_in(entries, file)):
         raise UserError(f"data.path: {file} needs `train`, `val` or `test`, with a folder")
+    base = entries.get("path") or ""
+    if not isinstance(base, str) or not (as_stored or os.path.isdir(root / _path(base))):  # noqa: PTH112 (never raises)
+        named = f"{base}, which is no folder" if isinstance(base, str) else "not one folder"
+        raise UserError(
+            f"data.path: {file}: `path` is {named}; correct it, or delete that line if the sets "
+            f"lie in {root}"
+        )
     photos: dict[str, Path] = {}
-    splits = {}
+    splits: dict[str, int] = {}
     for split, places in sorted(sets.items()):
-        found = [p for place in places for p in _photos_at(place, split, entries, root / file.name)]
-        named = {_name(photo, root): photo for photo in found}
-        if repeated := [name for name in named if name in photos]:
+        found = (_photos_at(place, split, base, root / file.name, as_stored) for place in places)
+        own = {_name(photo, root): photo for at_place in found for photo in at_place}
+        repeated = own.keys() & photos.keys()
+        # A set that took all the photos of an earlier one is only a stand-in, as in `val: train`.
+        if as_stored or {splits[name] for name in photos.keys() - repeated} != {*splits.values()}:
+            own = {name: photo for name, photo in own.items() if name not in repeated}
+        for name in sorted(own, key=natural):
+            photos[name], splits[name] = own[name], split
+        if repeated:
             log.warning(
                 f"{file}: {len(repeated):,} photos of `{SPLITS[split]}` are also in an earlier "
-                f"set, and stay only in that one: {some(repeated, 3)}"
+                f"set, and count only in `{SPLITS[splits[min(repeated)]]}`"
             )
-        for name in sorted(named.keys() - photos.keys(), key=natural):
-            photos[name], splits[name] = named[name], split
     if not photos:
         raise UserError(f"data.path: none of the folders that {file} names holds a photo")
     names = file if "names" in entries else _file_of_names(root)
-    return Layout(photos, splits, names, has_keypoints="kpt_shape" in entries)
+    layout = Layout(photos, splits, names, points="keypoints" if "kpt_shape" in entries else None)
+    if as_stored:
+        return layout._replace(points=layout.points or "outline")
+    return layout._replace(own_names=_own_names(layout, root))
 
 
-def _sets_in(entries: Any) -> dict[int, list[str]]:
+def _sets_in(entries: Any, file: Path) -> dict[int, list[str]]:
     """The places of each set's photos: one, or a list."""
     sets: dict[int, list[str]] = {}
     for key, value in entries.items() if isinstance(entries, dict) else ():
-        if (split := SPLIT_OF.get(key.lower())) is not None:
-            places = value if isinstance(value, list) else [value]
-            if places := [str(p) for p in places if p not in ("", "~", "null", "None")]:
-                sets.setdefault(split, []).extend(places)
+        if key.lower() not in SPLIT_OF:
+            continue
+        places = value if isinstance(value, list) else [value]
+        if len(places) > _MOST_PLACES or not all(isinstance(place, str) for place in places):
+            raise UserError(
+                f"data.path: {file}: `{key}` must be one path, or a list of paths with no lists "
+                f"inside it, up to the limit of {_MOST_PLACES:,}"
+            )
+        if places := [p for p in dict.fromkeys(places) if p not in ("", "~", "null", "None")]:
+            sets.setdefault(SPLIT_OF[key.lower()], []).extend(places)
     return sets
 
 
-def _photos_at(place: str, split: int, entries: dict[str, Any], file: Path) -> list[Path]:
+def _photos_at(place: str, split: int, base: str, file: Path, as_stored: bool) -> list[Path]:
     """A place is a folder, or a text file with one photo on each line."""
-    base = str(entries.get("path") or "")
-    found = _located(place, file.parent, base)
+    path, top, folder = _path(place), _path(base), file.parent
+    is_roboflows = path.parts[:1] == ("..",)  # It writes ../train/images for a folder beside it.
+    readings = [folder.joinpath(*path.parts[1:])] * is_roboflows + [folder / top / path]
+    found = _existing(_readings(path, folder, top) if as_stored else readings)
     if found is None or (found.is_dir() and not any(found.iterdir())):
         missing = f"{file}: `{SPLITS[split]}` is {place}, which is missing or empty"
-        if split == TRAIN:
-            raise UserError(f"data.path: {missing}; give its path from {file.parent}")
+        if split == TRAIN or not (found or is_roboflows or as_stored):
+            raise UserError(
+                f"data.path: {missing}; give its path from {os.path.normpath(folder / top)}"
+                + ", or delete that line" * (split != TRAIN)
+            )
         log.warning(f"{missing}, so it is passed over")  # Roboflow names sets that it leaves out.
         return []
     if found.is_dir():
@@ -133,34 +254,38 @@ def _photos_at(place: str, split: int, entries: dict[str, Any], file: Path) -> l
         return _photos_in(inner[0] if inner else found)
     lines = filter(None, map(str.strip, read_text(found, "data.path").splitlines()))
     photos = {
-        line: _located(line, found.parent) or _located(line, file.parent, base) for line in lines
+        line: _existing(_readings(_path(line), found.parent, Path()))
+        or _existing(_readings(_path(line), folder, top))
+        for line in lines
     }
     if lost := [line for line, photo in photos.items() if photo is None]:
         raise UserError(f"data.path: {found} lists photos that do not exist: {some(lost, 3)}")
     return list(filter(None, photos.values()))
 
 
-def _located(written: str, folder: Path, base: str = "") -> Path | None:
-    candidates = (Path(os.path.normpath(path)) for path in _readings(written, folder, base))
-    return next(filter(os.path.exists, candidates), None)
+def _path(written: str) -> Path:
+    return Path(os.path.expanduser(written.replace("\\", "/").replace("\0", "")))  # noqa: PTH111 (never raises)
 
 
-def _readings(written: str, folder: Path, base: str) -> Iterator[Path]:
-    """What a path in a file in `folder` may mean, from the likeliest."""
-    path, top = (Path(os.path.expanduser(p.replace("\\", "/"))) for p in (written, base))  # noqa: PTH111 (never raises)
-    if path.parts[:1] == ("..",):  # Roboflow writes ../train/images for a folder beside the file.
+def _existing(paths: Iterable[Path]) -> Path | None:
+    return next(filter(os.path.exists, (Path(os.path.normpath(path)) for path in paths)), None)
+
+
+def _readings(path: Path, folder: Path, top: Path) -> Iterable[Path]:
+    """What a line of a list in `folder` may mean, from the likeliest."""
+    if path.parts[:1] == ("..",):
         yield folder.joinpath(*path.parts[1:])
     yield folder / top / path
     yield folder / path
-    # If the data set was moved or comes from another machine, only the path's end is still right.
+    # Darknet's and CVAT's lists start from the program's folder, so only the path's end is right.
     # Ever shorter ends are tried, but not a bare images/, which could belong to another set.
     parts = (top / path).parts
     for start in range(1, len(parts) - (parts[-1:] == ("images",))):
         yield folder.joinpath(*parts[start:])
 
 
-def _image_folders(root: Path) -> list[Path]:
-    """Each images/ with a labels/ beside it: in `root` or its folders, or around `root` itself."""
+def _image_folders(root: Path, depth: int) -> list[Path]:
+    """Each images/ with a labels/ beside it: down to `depth` below `root`, or round `root`."""
 
     def is_paired(folder: Path) -> bool:
         return folder.name.lower() == "images" and any(
@@ -169,8 +294,11 @@ def _image_folders(root: Path) -> list[Path]:
 
     if is_paired(root) or is_paired(root.parent):
         return [root]
-    below = [*_folders_in(root), *(f for top in _folders_in(root) for f in _folders_in(top))]
-    return list(filter(is_paired, below))
+    found, level = [], [root]
+    for _ in range(depth):
+        level = [inner for folder in level for inner in _folders_in(folder)]
+        found += filter(is_paired, level)
+    return found
 
 
 def _folders_in(folder: Path) -> list[Path]:
@@ -186,8 +314,8 @@ def _name(photo: Path, root: Path) -> str:
     return composed(Path(os.path.relpath(photo, root)).as_posix())
 
 
-def _file_of_names(folder: Path) -> Path | None:
-    return next(filter(Path.is_file, (folder / name for name in _NAME_FILES)), None)
+def _file_of_names(folder: Path, *others: str) -> Path | None:
+    return next(filter(Path.is_file, (folder / name for name in (*_NAME_FILES, *others))), None)
 
 
 def _names_nearby(root: Path) -> Path | None:

@@ -1,79 +1,255 @@
-"""Photos with label files: for each one, a .txt with `class x y w h` on each line."""
+"""Photos with boxes, from YOLO's label files, COCO's JSON or VOC's XML."""
 
 import hashlib
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from holdover.data.box_layouts import Layout, layout_of, names_among
+from holdover.data.box_annotations import Annotated
+from holdover.data.box_coco import coco_files, folder_of, read_coco, warn_of_unlisted
+from holdover.data.box_layouts import Layout, Points, layout_of, own_sets, photos_among
+from holdover.data.box_voc import read_voc
+from holdover.data.box_yolo import FIVE_NUMBERS, MAX_CLASSES, checked, numbers_among, read_yolo
 from holdover.data.dataset import ImageData, Split
-from holdover.data.faults import refuse
-from holdover.data.files import PathLike, existing, some, with_extension
+from holdover.data.faults import each
+from holdover.data.files import PathLike, existing, files_under, some, with_extension
 from holdover.data.folders import groups_of
 from holdover.data.memory import with_raw_labels
 from holdover.data.names import read_names
-from holdover.data.source import SPLITS, TRAIN, Source, from_files
+from holdover.data.own_splits import SPLIT_OF
+from holdover.data.source import SPLITS, TRAIN, UNUSED, Source, from_files
 from holdover.errors import UserError
-from holdover.formats.numbers import numbers_in
-from holdover.formats.text import read_text
 
 log = logging.getLogger(__name__)
 
-_MAX_CLASSES = 10_000
-_FIVE_NUMBERS = "expected five numbers, class x y w h"
+_MOST_PADDED_BOXES = 10**8  # They take 2 GB.
+
+Rows = dict[str, np.ndarray]  # by the name of their photo
+
+
+class Boxed(NamedTuple):
+    """Photos with their objects. A box is (x, y, w, h), in fractions of its photo's size.
+
+    Attributes:
+        source: The photos.
+        boxes: Each one's rows of (class, x, y, w, h).
+        ignored: Rows of (class, x, y, w, h, whether it is a crowd) for the photos with crowds or
+            difficult objects, which a detector neither has to find nor pays for finding.
+    """
+
+    source: Source
+    boxes: Rows
+    ignored: Rows
+
+
+@dataclass(frozen=True, eq=False)
+class BoxedImages(ImageData):
+    ignored: Rows
+
+
+class _Labels(NamedTuple):
+    photos: dict[str, Path]
+    splits: dict[str, int]
+    classes: tuple[str, ...]
+    boxes: Rows
+    ignored: Rows
 
 
 def labelled_photos(
     path: PathLike,
-    names: PathLike | None,
-    extension: str | None,
-    group: str | None,
+    names: PathLike | None = None,
+    extension: str | None = None,
+    group: Any = None,
     stratify: Literal["all_boxes", "first_box"] = "all_boxes",
-) -> tuple[Source, dict[str, np.ndarray]]:
-    """The photos, and by name their boxes: rows of (class, x, y, w, h), relative to the photo."""
+    points: Points | None = None,
+    split_version: int = 2,
+) -> Boxed:
+    """The arguments are the keys of `data=boxes`."""
     root = existing(path, "data.path")
-    layout = layout_of(root)
-    names = names or layout.names
-    files = _labelled(_photos(root, layout, extension), layout)
-    classes = read_names(names, "data.names") if names else ()
-    if not names and (nearby := names_among(files.values())):
-        log.warning(f"the classes have only numbers; for their names, add data.names={nearby}")
-    boxes, faults = {}, []
-    for name, file in files.items():
-        try:
-            boxes[name] = _read_boxes(layout.label_file(file), len(classes) or _MAX_CLASSES, layout)
-        except UserError as error:
-            faults.append(str(error))
-    refuse(faults)
-    boxes = _with_area(boxes)
+    if split_version == 1:
+        found = _from_yolo(root, layout_of(root, as_stored=True), names, extension, points)
+    else:
+        found = _from_annotations(root, names, extension)
+        found = found or _from_yolo(root, layout_of(root, names), names, extension, points)
+    photos, splits, classes, boxes, ignored = found
+    boxes = _with_area(boxes) if split_version == 1 else _once(_with_area(boxes))
     if not any(map(len, boxes.values())):
-        raise UserError(f"data.path: every label file in {root} is empty")
-    origin, groups = f"boxes {root.resolve()} {extension}", groups_of(files, group)
-    source = from_files(origin, files, classes=classes, splits=layout.splits, groups=groups)
-    return _with_objects(source, boxes, stratify == "all_boxes"), boxes
+        cause = "is a crowd or difficult" if ignored else "is missing or has no area"
+        raise UserError(f"data.path: {root} has no box to learn or score, as each one {cause}")
+    origin, groups = f"boxes {root.resolve()} {extension}", groups_of(photos, group)
+    source = from_files(origin, photos, classes=classes, splits=splits, groups=groups)
+    return Boxed(_with_objects(source, boxes, stratify == "all_boxes"), boxes, ignored)
 
 
-def boxed_arrays(given: Any, origin: str) -> tuple[Source, dict[str, np.ndarray]]:
+def boxed_arrays(given: Any, origin: str, split_version: int = 2) -> Boxed:
     """Like `labelled_photos`, for what `arrays` takes. A label is an image's rows of boxes."""
     (source, labels), boxes = with_raw_labels(given, origin, "list of boxes"), {}
     for name, rows in zip(source.names, labels, strict=True):
         try:
-            checked = [_checked([float(value) for value in row], _MAX_CLASSES) for row in rows]
+            sound = [checked([float(value) for value in row], MAX_CLASSES) for row in rows]
         except (TypeError, ValueError) as error:
-            reason = error if isinstance(error, UserError) else _FIVE_NUMBERS
+            reason = error if isinstance(error, UserError) else FIVE_NUMBERS
             raise UserError(f"data: the boxes of image {name}: {reason}") from error
-        boxes[name] = np.array(checked, np.float32).reshape(-1, 5)
-    boxes = _with_area(boxes)
+        boxes[name] = np.array(sound, np.float32).reshape(-1, 5)
+    boxes = _with_area(boxes) if split_version == 1 else _once(_with_area(boxes))
     if not any(map(len, boxes.values())):
         raise UserError("data: no image has a box")
-    return _with_objects(source, boxes, stratify=True), boxes
+    return Boxed(_with_objects(source, boxes, stratify=True), boxes, {})
 
 
-def _with_objects(source: Source, boxes: Mapping[str, np.ndarray], stratify: bool) -> Source:
+def with_boxes(data: ImageData, boxed: Boxed) -> BoxedImages:
+    """Each image's label becomes its boxes, as `padded` gives them."""
+    labels = padded(list(boxed.boxes.values()))
+    row_of = {name: row for row, name in enumerate(boxed.boxes)}
+
+    def labelled(split: Split) -> Split:
+        return replace(split, labels=labels[[row_of[name] for name in split.names]])
+
+    digest = hashlib.sha256(data.fingerprint.encode() + labels.tobytes())
+    for rows in boxed.ignored.values():
+        digest.update(rows.tobytes())
+    changed: dict[str, Any] = {name: labelled(split) for name, split in data.splits.items()}
+    changed["fingerprint"] = digest.hexdigest()
+    return BoxedImages(**vars(data) | changed, ignored=boxed.ignored)
+
+
+def ignored_in(ignored: Rows, names: Iterable[str]) -> list[np.ndarray]:
+    """The crowds and difficult objects of each of these photos."""
+    none = np.zeros((0, 6), np.float32)
+    return [ignored.get(name, none) for name in names]
+
+
+def padded(boxes: Sequence[np.ndarray]) -> np.ndarray:
+    """[images, most boxes in one, 5], with rows of -1 where an image has fewer."""
+    most = max(map(len, boxes))
+    if len(boxes) * most > _MOST_PADDED_BOXES:
+        raise UserError(
+            f"data.path: {len(boxes):,} photos times the {most:,} boxes of the fullest is past "
+            f"the limit of {_MOST_PADDED_BOXES:,}; cut the fullest photos into tiles"
+        )
+    labels = np.full((len(boxes), most, 5), -1, np.float32)
+    for own, rows in zip(labels, boxes, strict=True):
+        own[: len(rows)] = rows
+    return labels
+
+
+def _from_yolo(
+    root: Path, layout: Layout, names: PathLike | None, extension: str | None, points: Points | None
+) -> _Labels:
+    photos = with_extension(layout.photos, extension)
+    owners = {file.with_suffix(""): name for name, file in photos.items()}
+    if twins := [name for name, file in photos.items() if owners[file.with_suffix("")] != name]:
+        raise UserError(
+            f"{root}: images of two extensions share a label file ({some(twins, 3)}); "
+            "set data.extension to that of the photos"
+        )
+    files = {name: layout.label_file(photo) for name, photo in photos.items()}
+    present = {name for name, file in files.items() if file.is_file()}
+    if not present:
+        raise UserError(
+            f"data.path: no photo has a label file, such as {next(iter(files.values()))}, and "
+            f"{root} holds no COCO JSON or VOC XML; give the folder that holds photos and labels"
+        )
+    # Darknet wants a file for every photo, so there a missing one is a fault.
+    photos = _labelled(photos, layout.splits, files if layout.is_darknet else present)
+    files = {name: files[name] for name in photos}
+    return _Labels(photos, layout.splits, *read_yolo(layout, files, names, points), {})
+
+
+def _from_annotations(root: Path, names: PathLike | None, extension: str | None) -> _Labels | None:
+    """What COCO's or VOC's files say, or None where YOLO's label files are to be read."""
+    is_json = root.is_file() and root.suffix.lower() == ".json"
+    if not (is_json or root.is_dir()):
+        return None
+    folder = folder_of(root) if is_json else root
+    files = files_under(folder)
+    photos = photos_among(files)
+    if not is_json and (not photos or _has_label_files(files, photos)):
+        return None
+    photos = with_extension(photos, extension)
+    chosen = {root.absolute().relative_to(folder).as_posix(): root} if is_json else None
+    if jsons := chosen or coco_files(files):
+        found = read_coco(jsons, photos)
+        warn_of_unlisted(() if is_json else photos, found)
+    elif xmls := {name: file for name, file in files.items() if file.suffix.lower() == ".xml"}:
+        found = read_voc(xmls, photos)
+    else:
+        return None
+    splits = {} if is_json else own_sets(folder, found.photos, "Main", found.splits)
+    photos = _labelled(found.photos, splits, found.annotations)
+    classes = read_names(names, "data.names") if names else found.classes
+    return _Labels(photos, splits, classes, *_rows(found, photos, classes))
+
+
+def _has_label_files(files: Mapping[str, Path], photos: Mapping[str, Path]) -> bool:
+    stems = {file.stem for file in files.values() if file.suffix.lower() == ".txt"}
+    return any(p.stem in stems and p.stem.lower() not in SPLIT_OF for p in photos.values())
+
+
+def _rows(
+    found: Annotated, photos: Mapping[str, Path], classes: Sequence[str]
+) -> tuple[Rows, Rows]:
+    """The `boxes` and the `ignored` of Boxed."""
+    objects = [own for annotation in found.annotations.values() for own in annotation.objects]
+    if len(classes) > MAX_CLASSES:
+        raise UserError(f"data.path: {len(classes):,} classes is past the limit of {MAX_CLASSES:,}")
+    if objects and all(max(own.corners) < 2 for own in objects):
+        where = next(iter(found.annotations.values())).where
+        raise UserError(f"data.path: every box, as of {where}, is in fractions; give pixels")
+    used = list(dict.fromkeys(own.label for own in objects))
+    number_of = dict(zip(used, numbers_among(classes, used), strict=True))
+
+    def read(name: str) -> tuple[np.ndarray, np.ndarray]:
+        if name not in found.annotations:
+            return np.zeros((0, 5), np.float32), np.zeros((0, 6), np.float32)
+        annotation = found.annotations[name]
+        facts = [(number_of[o.label], o.is_crowd, o.is_difficult) for o in annotation.objects]
+        labels, is_crowd, is_difficult = np.reshape(facts, (-1, 3)).T
+        rows = np.column_stack([labels, annotation.boxes(photos[name]), is_crowd]).astype("f4")
+        is_ignored = is_crowd + is_difficult > 0
+        return rows[~is_ignored, :5], rows[is_ignored]
+
+    rows = dict(zip(photos, list(each(read, photos)), strict=True))
+    boxes = {name: own for name, (own, _) in rows.items()}
+    return boxes, {name: own for name, (_, own) in rows.items() if len(own)}
+
+
+def _labelled(
+    photos: Mapping[str, Path], splits: Mapping[str, int], present: Collection[str]
+) -> dict[str, Path]:
+    """A photo with no object needs no label file, but a set needs some."""
+    sets = {name: splits.get(name, TRAIN) for name in photos}
+    labelled_sets = {sets[name] for name in photos if name in present} - {UNUSED}
+    for split in sorted(set(sets.values()) - labelled_sets - {UNUSED}):
+        fault = f"no {SPLITS[split]} photo has a label file"
+        if split == TRAIN:
+            raise UserError(f"data.path: {fault}; label them, or move them away")
+        log.warning(f"{fault}, so that set is passed over")
+    kept = {name: file for name, file in photos.items() if sets[name] in labelled_sets}
+    if empty := [name for name in kept if name not in present]:
+        log.warning(f"photos without a label file count as holding no object: {some(empty, 3)}")
+    return kept
+
+
+def _with_area(boxes: Rows) -> Rows:
+    kept = {name: rows[(rows[:, 3:] > 0).all(1)] for name, rows in boxes.items()}
+    if names := [name for name, rows in boxes.items() if len(kept[name]) < len(rows)]:
+        lost = sum(len(boxes[name]) - len(kept[name]) for name in names)
+        log.warning(f"passed over {lost} box{'es' * (lost > 1)} without area, in {some(names, 3)}")
+    return kept
+
+
+def _once(boxes: Rows) -> Rows:
+    """Without repeated boxes, whose second copy no detector could find."""
+    distinct = {name: dict.fromkeys(map(tuple, rows.tolist())) for name, rows in boxes.items()}
+    return {name: np.array(list(own), np.float32).reshape(-1, 5) for name, own in distinct.items()}
+
+
+def _with_objects(source: Source, boxes: Rows, stratify: bool) -> Source:
     """Records each photo's classes. Its label is that of its first box, or of the data's first."""
     numbers = [rows[:, 0].astype(int).tolist() for rows in boxes.values()]
     first = next(own[0] for own in numbers if own)
@@ -85,93 +261,3 @@ def _with_objects(source: Source, boxes: Mapping[str, np.ndarray], stratify: boo
         objects=tuple(tuple(sorted(set(own))) for own in numbers),
         stratify_by_objects=stratify,
     )
-
-
-def with_boxes(data: ImageData, boxes: dict[str, np.ndarray]) -> ImageData:
-    """Each image's label becomes its boxes, as `padded` gives them."""
-    labels, row_of = padded(list(boxes.values())), {name: row for row, name in enumerate(boxes)}
-
-    def boxed(split: Split) -> Split:
-        return replace(split, labels=labels[[row_of[name] for name in split.names]])
-
-    digest = hashlib.sha256(data.fingerprint.encode() + labels.tobytes())
-    splits: dict = {name: boxed(split) for name, split in data.splits.items()}
-    return replace(data, **splits, fingerprint=digest.hexdigest())
-
-
-def padded(boxes: Sequence[np.ndarray]) -> np.ndarray:
-    """[images, most boxes in one, 5], with rows of -1 where an image has fewer."""
-    most = max(map(len, boxes))
-    return np.stack([np.pad(b, ((0, most - len(b)), (0, 0)), constant_values=-1) for b in boxes])
-
-
-def _photos(root: Path, layout: Layout, extension: str | None) -> dict[str, Path]:
-    files = with_extension(layout.photos, extension)
-    owners = {file.with_suffix(""): name for name, file in files.items()}
-    if twins := [name for name, file in files.items() if owners[file.with_suffix("")] != name]:
-        raise UserError(
-            f"{root}: images of two extensions share a label file ({some(twins, 3)}); "
-            "set data.extension to that of the photos"
-        )
-    return files
-
-
-def _labelled(files: dict[str, Path], layout: Layout) -> dict[str, Path]:
-    """In Ultralytics' layout a photo with no object needs no label file, but a set needs some."""
-    if layout.is_darknet:
-        return files
-    missing = [name for name, file in files.items() if not layout.label_file(file).is_file()]
-    labelled_sets = {layout.splits[name] for name in files.keys() - missing}
-    unused = [name for name in missing if layout.splits[name] not in labelled_sets]
-    for split, name in {layout.splits[name]: name for name in reversed(unused)}.items():
-        example = layout.label_file(files[name])
-        fault = f"no {SPLITS[split]} photo has a label file, such as {example}"
-        if split == TRAIN or not labelled_sets:
-            raise UserError(f"data.path: {fault}")
-        log.warning(f"{fault}, so that set is passed over")
-    if empty := [name for name in missing if layout.splits[name] in labelled_sets]:
-        log.warning(f"photos without a label file count as holding no object: {some(empty, 3)}")
-    return {name: file for name, file in files.items() if layout.splits[name] in labelled_sets}
-
-
-def _with_area(boxes: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    kept = {name: rows[(rows[:, 3:] > 0).all(1)] for name, rows in boxes.items()}
-    if names := [name for name, rows in boxes.items() if len(kept[name]) < len(rows)]:
-        lost = sum(len(boxes[name]) - len(kept[name]) for name in names)
-        log.warning(f"passed over {lost} box{'es' * (lost > 1)} without area, in {some(names, 3)}")
-    return kept
-
-
-def _read_boxes(path: Path, classes: int, layout: Layout) -> np.ndarray:
-    if layout.is_darknet and not path.is_file():
-        raise UserError(f"{path} is missing (a photo with no object needs an empty one)")
-    rows, text = [], read_text(path, "data.path") if path.is_file() else ""
-    for number, line in enumerate(text.splitlines(), start=1):
-        try:
-            rows += [_checked(_as_box(row, layout), classes)] if (row := numbers_in(line)) else []
-        except ValueError as error:
-            reason = error if isinstance(error, UserError) else _FIVE_NUMBERS
-            raise UserError(f"{path}, line {number}: {reason}") from error
-    return np.array(rows, np.float32).reshape(-1, 5)
-
-
-def _as_box(row: Sequence[float], layout: Layout) -> Sequence[float]:
-    """Roboflow writes an object that was outlined as `class x y x y ...`, even among boxes."""
-    if layout.has_keypoints:
-        return row[:5]
-    if layout.is_darknet or len(row) < 7 or len(row) % 2 == 0:
-        return row
-    points = np.reshape(row[1:], (-1, 2))
-    low, high = points.min(0), points.max(0)
-    return [row[0], *(low + high) / 2, *(high - low)]
-
-
-def _checked(row: Sequence[float], classes: int) -> Sequence[float]:
-    if len(row) != 5:
-        raise UserError(_FIVE_NUMBERS)
-    if not (row[0].is_integer() and 0 <= row[0] < classes):
-        raise UserError(f"the class must be a whole number from 0 to {classes - 1}")
-    if outside := [value for value in row[1:] if not 0 <= value <= 1.001]:
-        cause = "and not pixels" if max(outside) >= 2 else f"not {outside[0]:g}"
-        raise UserError(f"x y w h must be fractions of the image's size, from 0 to 1, {cause}")
-    return row

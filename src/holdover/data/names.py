@@ -10,6 +10,7 @@ from holdover.data.files import PathLike, existing
 from holdover.errors import UserError
 from holdover.formats.text import read_text
 
+_MOST_CHARACTERS = 10**6  # The 1,203 classes of LVIS take 30,000.
 _NAMES_KEY = re.compile(r"""^\W*names["']?\s*:""", re.MULTILINE)
 
 
@@ -40,6 +41,8 @@ def read_yaml(file: Path, key: str) -> Any:
 
 
 def _parsed(text: str, where: str) -> Any:
+    if len(text) > _MOST_CHARACTERS:
+        raise UserError(f"{where} is past the limit of {_MOST_CHARACTERS:,} characters")
     try:
         return yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:

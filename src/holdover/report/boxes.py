@@ -19,13 +19,18 @@ class Box(NamedTuple):
     xyxy: tuple[float, float, float, float]  # left, top, right and bottom, in the photo's pixels
 
 
+def intersections(box: np.ndarray, others: np.ndarray) -> np.ndarray:
+    (low, high), (lows, highs) = _corners(box), _corners(others)
+    return np.maximum(np.minimum(high, highs) - np.maximum(low, lows), 0).prod(-1)
+
+
 def overlaps(box: np.ndarray, others: np.ndarray, power: float | None = None) -> np.ndarray:
     """IoU. With `power`, less (distance^2 / diagonal^2)^power: the DIoU of Zheng et al. 2020."""
-    (low, high), (lows, highs) = _corners(box), _corners(others)
-    common = np.maximum(np.minimum(high, highs) - np.maximum(low, lows), 0).prod(-1)
+    common = intersections(box, others)
     iou = common / np.maximum(box[..., 2:].prod(-1) + others[:, 2:].prod(-1) - common, 1e-12)
     if power is None:
         return iou
+    (low, high), (lows, highs) = _corners(box), _corners(others)
     diagonal = np.square(np.maximum(high, highs) - np.minimum(low, lows)).sum(-1)
     return iou - (np.square(box[:2] - others[:, :2]).sum(-1) / np.maximum(diagonal, 1e-12)) ** power
 
@@ -62,11 +67,12 @@ def report(
     photo: tuple[int, ...],
     threshold: float,
     power: float | None = None,
+    decimals: int = 1,
 ) -> list[Box]:
     """Each class is suppressed apart. The boxes come strongest first, and cut to the photo."""
     corners = np.concatenate(_corners(boxes), -1).clip(0, 1) * np.tile(photo[1::-1], 2)
     found = [
-        Box(classes[k], min(float(scores[i, k]), 1.0), tuple(corners[i].round(1).tolist()))
+        Box(classes[k], min(float(scores[i, k]), 1.0), tuple(corners[i].round(decimals).tolist()))
         for k in np.flatnonzero(scores.max(0) > threshold).tolist()
         for i in suppress(boxes, scores[:, k], threshold, power)
     ]

@@ -2,10 +2,11 @@
 
 from holdover.tasks import TaskSpec
 from holdover.tasks.darknet.run import open_imported
+from holdover.tasks.detect.config import SOURCE_KEYS
 
 SPEC = TaskSpec(
     build=None,
     metrics=(),
     run=open_imported,
-    eval_keys=("eval.split", "data.path", "data.names", "data.extension"),
+    eval_keys=("eval.split", *SOURCE_KEYS),
 )

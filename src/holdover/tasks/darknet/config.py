@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from holdover.config.schema import Place, Section
+from holdover.data.box_layouts import Points
 from holdover.machine.devices import DeviceName, MatmulPrecision
 
 
@@ -12,6 +13,7 @@ class ScoredData(Section):
     path: Place
     names: Place | None = None
     extension: str | None = None
+    points: Points | None = None
 
 
 class ScoredSplit(Section):

@@ -19,6 +19,8 @@ from holdover.runs.folder import RunFolder
 from holdover.runs.provenance import provenance
 from holdover.tasks.darknet.run import head_of
 
+_MOST_CLASSES = 10**6  # All of ImageNet has 21,841.
+
 
 def import_darknet(
     cfg_file: str, weights: str, out: str, names: str | None, dialect: cfg.Dialect | None
@@ -55,6 +57,11 @@ def import_darknet(
 def _classes(layers: tuple[Layer, ...], names: str | None) -> tuple[str, ...]:
     head = head_of(layers)
     count = head.options["classes"] if head else layers[-1].shape[2]
+    if count > _MOST_CLASSES:
+        raise UserError(
+            f"the cfg's line {(head or layers[-1]).line} gives {count:,} classes or channels, past "
+            f"the limit of {_MOST_CLASSES:,} for a model's output"
+        )
     classes = read_names(names, "--names") if names else tuple(map(str, range(count)))
     if len(classes) != count:
         raise UserError(f"--names: the model has {count} classes, and {names} has {len(classes)}")

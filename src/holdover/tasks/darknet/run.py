@@ -11,7 +11,7 @@ import numpy as np
 
 from holdover.config.schema import validate
 from holdover.core.task import Variables
-from holdover.data.boxes import labelled_photos, padded
+from holdover.data.boxes import ignored_in, labelled_photos, padded
 from holdover.data.fitting import Frame
 from holdover.data.preprocessing import as_pictures, with_channels
 from holdover.data.source import SPLITS, TEST, TRAIN, VAL, Source
@@ -23,7 +23,7 @@ from holdover.runs.folder import RunFolder
 from holdover.tasks import Answer, Inference, Run
 from holdover.tasks.darknet.config import ImportedEvalConfig
 from holdover.tasks.detect.detector_run import DetectorRun
-from holdover.tasks.detect.outcomes import BoxOutcomes, renumbered
+from holdover.tasks.detect.outcomes import BoxOutcomes, truths_of
 from holdover.tasks.evaluation import Evaluation
 from holdover.tasks.vision.answers import class_answers
 from holdover.tasks.vision.run import ImageRun, expanded
@@ -83,13 +83,14 @@ class ImportedDetector(ImportedRun, DetectorRun):
     def _scored(self, config: Any, variables: Variables) -> Evaluation:
         """Each photo is fitted to the model as `predict` fits it, so no decoded copy is kept."""
         where = config.data
-        source, boxes = labelled_photos(where.path, where.names, where.extension, None)
+        source, boxes, ignored = labelled_photos(**where.settings())
         split, rows = _chosen(source, config.eval.split)
         names, paths = [source.names[row] for row in rows], list(source.pictures())
-        truths = renumbered(padded([boxes[name] for name in names]), source.classes, self.classes)
+        labels = padded([boxes[name] for name in names])
+        truths = truths_of(labels, ignored_in(ignored, names), source.classes, self.classes)
         photos = as_pictures([paths[row] for row in rows])
         found = (self._candidates(photo, variables) for photo in photos)
-        pairs = zip(found, truths, strict=True)
+        each = zip(found, *truths, strict=True)
         outcomes = BoxOutcomes(
             split=split,
             names=[str(paths[row]) for row in rows],
@@ -97,10 +98,10 @@ class ImportedDetector(ImportedRun, DetectorRun):
             places=[],
             peak=255,
             classes=self.classes,
-            matches=[match(*candidates, truth, self._nms_power) for candidates, truth in pairs],
-            truths=truths,
+            matches=[match(*own, boxes, ignored, self._nms_power) for own, boxes, ignored in each],
+            truths=truths.boxes,
         )
-        ending = f"{split}-{hashlib.sha256(truths).hexdigest()[:6]}"
+        ending = f"{split}-{hashlib.sha256(truths.boxes).hexdigest()[:6]}"
         caption = printable(f"{self.path.name}, {Path(where.path).name}, {split}")
         return Evaluation.of(outcomes, self.path, ending, caption)
 

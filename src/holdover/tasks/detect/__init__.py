@@ -1,7 +1,7 @@
 """`task: detect`: any classifier's network, with YOLOv1's layer in place of the logits."""
 
 from holdover.tasks import Metric
-from holdover.tasks.detect.config import DetectConfig
+from holdover.tasks.detect.config import SOURCE_KEYS, DetectConfig
 from holdover.tasks.detect.run import TrainedDetector
 from holdover.tasks.detect.task import build
 from holdover.tasks.vision.setup import image_spec
@@ -19,6 +19,6 @@ SPEC = image_spec(
     ),
     best_by=("val_ap50", "val_loss"),
     resume_keys=("data.path", "data.names", "devices"),
-    eval_keys=("eval.split", "data.path", "data.names", "data.extension", "batch_size"),
+    eval_keys=("eval.split", "batch_size", *SOURCE_KEYS),
     next_command="predict {} IMAGE_OR_FOLDER --draw boxes",
 )

@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import Field, SerializeAsAny, model_validator
 
 from holdover import data
 from holdover.config.schema import Count, Flag, NonNegative, Place, Section, one_of
-from holdover.data.boxes import boxed_arrays, labelled_photos, with_boxes
+from holdover.data.box_layouts import Points
+from holdover.data.boxes import Boxed, BoxedImages, boxed_arrays, labelled_photos, with_boxes
 from holdover.data.source import TRAIN
 from holdover.errors import UserError
 from holdover.tasks import Context
@@ -18,8 +18,7 @@ from holdover.tasks.vision.data_config import Data, Folder, OwnData
 class BoxedData(Data):
     """Images whose labels are boxes."""
 
-    def boxed(self, context: Context) -> tuple[data.Source, dict[str, np.ndarray]]:
-        """The images, and each one's boxes by its name."""
+    def boxed(self, context: Context) -> Boxed:
         raise NotImplementedError
 
     def prepare(
@@ -29,20 +28,22 @@ class BoxedData(Data):
         *,
         whole: bool = False,
         **_: Any,
-    ) -> data.ImageData:
-        source, boxes = self.boxed(context)
-        if not whole and TRAIN not in source.splits:
+    ) -> BoxedImages:
+        boxed = self.boxed(context)
+        if not whole and TRAIN not in boxed.source.splits:
             raise UserError("data.path: it names no training photos; eval.split=all can score it")
-        return with_boxes(self._split(source, preprocessing, whole), boxes)
+        return with_boxes(self._split(boxed.source, preprocessing, whole), boxed)
 
 
 class Boxes(BoxedData, Folder):
     names: Place | None
     extension: str | None
     stratify: Literal["all_boxes", "first_box"] = "first_box"
+    points: Points | None = None
 
-    def boxed(self, context: Context) -> tuple[data.Source, dict[str, np.ndarray]]:
-        return labelled_photos(self.path, self.names, self.extension, self.group, self.stratify)
+    def boxed(self, context: Context) -> Boxed:
+        how = self.group, self.stratify, self.points, self.split_version
+        return labelled_photos(self.path, self.names, self.extension, *how)
 
 
 class OwnBoxes(BoxedData, OwnData):
@@ -54,10 +55,12 @@ class OwnBoxes(BoxedData, OwnData):
     def _drop_stratify(cls, entries: Any) -> Any:
         return {key: value for key, value in entries.items() if key != "stratify"}
 
-    def boxed(self, context: Context) -> tuple[data.Source, dict[str, np.ndarray]]:
-        return boxed_arrays(self._arrays(context), str(self.label))
+    def boxed(self, context: Context) -> Boxed:
+        return boxed_arrays(self._arrays(context), str(self.label), self.split_version)
 
 
+# These say where the photos and their boxes are, so `eval` may change them to read other data.
+SOURCE_KEYS = ("data.path", "data.names", "data.extension", "data.points")
 ANY_BOXES = one_of({"boxes": Boxes}, OwnBoxes)
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,13 @@ if TYPE_CHECKING:
 _BOXES_FOR_METRICS = 300  # The strongest of each image go to a user's metric.
 _MOST_CLASSES_NAMED = 10  # Matplotlib repeats its colours after this many lines.
 _log = logging.getLogger(__name__)
+
+
+class Truths(NamedTuple):
+    """Each image's true boxes, padded with -1, and its crowds and difficult objects."""
+
+    boxes: np.ndarray
+    ignored: list[np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -82,7 +89,7 @@ class BoxOutcomes(ImageOutcomes):
 
     def columns(self) -> dict[str, Sequence[object]]:
         """A row for each box that was scored."""
-        labels, boxes, scores, hits, _ = map(np.concatenate, zip(*self.matches, strict=True))
+        labels, boxes, scores, hits, *_ = map(np.concatenate, zip(*self.matches, strict=True))
         image = np.repeat(range(len(self.names)), [len(own.labels) for own in self.matches])
         return {
             **{name: [column[i] for i in image] for name, column in super().columns().items()},
@@ -102,22 +109,32 @@ def for_metrics(matches: Sequence[Matches], truths: np.ndarray) -> Predictions:
     return Predictions(outputs, truths)
 
 
-def renumbered(truths: np.ndarray, names: Sequence[str], known: Sequence[str]) -> np.ndarray:
-    """True boxes with their classes counted as the model counts them. Unknown ones get -1.
+def truths_of(
+    labels: np.ndarray, ignored: Sequence[np.ndarray], names: Sequence[str], known: Sequence[str]
+) -> Truths:
+    """The true boxes, with their classes counted as the model counts them. Unknown ones get -1.
 
     Args:
-        truths: Rows of (class, x, y, w, h) for each image, padded with -1.
+        labels: Rows of (class, x, y, w, h) for each image, padded with -1.
+        ignored: Each image's crowds and difficult objects.
         names: The data's classes.
         known: The model's classes. A name that it lacks may match one in another letter case.
     """
     exact = {name: number for number, name in enumerate(known)}
     folded = {name.casefold(): number for name, number in exact.items()}
     numbers = np.array([*(exact.get(n, folded.get(n.casefold(), -1)) for n in names), -1])
-    labels = truths[..., 0].astype(int)
-    present = np.unique(labels[labels >= 0])
+    present = np.unique(labels[..., 0][labels[..., 0] >= 0]).astype(int)
     if unknown := [names[label] for label in present if numbers[label] < 0]:
         mismatch = f"the model knows {some(known)}, not {some(unknown)}"
         if len(unknown) == len(present):
-            raise UserError(f"data.path: {mismatch}; give data.names a file with the model's names")
+            raise UserError(
+                f"data.path: {mismatch}; "
+                "give YOLO's files the model's names in data.names, or rename the classes"
+            )
         _log.warning("%s, whose boxes are left out of the scores", mismatch)
-    return np.concatenate([numbers[labels, None], truths[..., 1:]], -1, dtype=truths.dtype)
+
+    def renumbered(rows: np.ndarray) -> np.ndarray:
+        own = numbers[rows[..., :1].astype(int)]
+        return np.concatenate([own, rows[..., 1:]], -1, dtype=rows.dtype)
+
+    return Truths(renumbered(labels), list(map(renumbered, ignored)))

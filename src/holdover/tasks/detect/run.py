@@ -16,7 +16,7 @@ from holdover.models.normalized import Normalized
 from holdover.tasks import Inference
 from holdover.tasks.detect.config import DetectConfig
 from holdover.tasks.detect.detector_run import DetectorRun
-from holdover.tasks.detect.outcomes import BoxOutcomes
+from holdover.tasks.detect.outcomes import BoxOutcomes, Truths
 from holdover.tasks.detect.task import candidates, matches, mean_box_score, own_scores
 from holdover.tasks.vision.backbones import make_model
 from holdover.tasks.vision.forward import compiled_forward
@@ -52,16 +52,17 @@ class TrainedDetector(DetectorRun):
     def _outcomes(
         self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any
     ) -> "DetectionOutcomes":
-        _, truths = self._with_own_classes(data, splits)
+        truths = self._truths(data, splits)
         outputs = self._outputs(config, variables, splits)
         mean_boxes = None
         if common["split"] != "all":  # An outside set does not bring the training set's boxes.
             known = data.train.labels[data.train.labels[..., 0] >= 0, 1:]
-            mean_boxes = np.tile(known.mean(0), (len(truths), 1))
+            mean_boxes = np.tile(known.mean(0), (len(outputs), 1))
         return DetectionOutcomes(
             classes=self.classes,
             matches=matches(self.detection, outputs, truths),
-            truths=truths,
+            truths=truths.boxes,
+            ignored=truths.ignored,
             layer=self.detection,
             outputs=outputs,
             mean_boxes=mean_boxes,
@@ -74,11 +75,13 @@ class DetectionOutcomes(BoxOutcomes):
     """With the input of YOLOv1's layer for each image, and the mean box of its training set."""
 
     layer: Detection
+    ignored: list[np.ndarray]
     outputs: np.ndarray
     mean_boxes: np.ndarray | None
 
     def results(self) -> dict[str, Any]:
-        results = super().results() | own_scores(self.layer, self.outputs, self.truths)
+        truths = Truths(self.truths, self.ignored)
+        results = super().results() | own_scores(self.layer, self.outputs, truths)
         if self.mean_boxes is not None:
-            results["mean_box_ap50"] = mean_box_score(self.mean_boxes, self.truths)
+            results["mean_box_ap50"] = mean_box_score(self.mean_boxes, truths)
         return results

@@ -11,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from holdover.core.task import Results, Variables
 from holdover.data import Split
+from holdover.data.boxes import ignored_in
 from holdover.layers import Detection
 from holdover.report.average_precision import (
     Matches,
@@ -21,6 +22,7 @@ from holdover.report.average_precision import (
 )
 from holdover.tasks import Context, Predictions, Setup
 from holdover.tasks.detect.config import DetectConfig
+from holdover.tasks.detect.outcomes import Truths
 from holdover.tasks.vision.augment import Images
 from holdover.tasks.vision.backbones import Backbone
 from holdover.tasks.vision.forward import outputs_of
@@ -39,7 +41,7 @@ def build(config: DetectConfig, context: Context) -> Setup:
 
     def score(variables: Variables, split: Split) -> Results:
         outputs = outputs_of(backbone.model, variables, split, peak, config.batch_size)
-        return scores(layer, outputs, split.labels)
+        return scores(layer, outputs, Truths(split.labels, ignored_in(data.ignored, split.names)))
 
     return backbone.setup(DetectorLoss(backbone.model, peak, augment, layer), score)
 
@@ -57,7 +59,7 @@ class DetectorLoss(SupervisedLoss):
         return self.layer.loss(outputs.astype(jnp.float32), boxes, classes).mean(), {}
 
 
-def scores(layer: Detection, outputs: np.ndarray, truths: np.ndarray) -> Results:
+def scores(layer: Detection, outputs: np.ndarray, truths: Truths) -> Results:
     """`ap50` is VOC's and takes all classes for one. `map50` and `map` are COCO's."""
     return {
         **own_scores(layer, outputs, truths),
@@ -65,8 +67,8 @@ def scores(layer: Detection, outputs: np.ndarray, truths: np.ndarray) -> Results
     }
 
 
-def matches(layer: Detection, outputs: np.ndarray, truths: np.ndarray) -> list[Matches]:
-    return list(map(match, *jax.device_get(candidates(layer, outputs)), truths))
+def matches(layer: Detection, outputs: np.ndarray, truths: Truths) -> list[Matches]:
+    return list(map(match, *jax.device_get(candidates(layer, outputs)), *truths))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -76,21 +78,23 @@ def candidates(layer: Detection, outputs: Array) -> tuple[Array, Array]:
     return boxes, confidence[..., None].clip(0) * by_class
 
 
-def own_scores(layer: Detection, outputs: np.ndarray, truths: np.ndarray) -> Results:
+def own_scores(layer: Detection, outputs: np.ndarray, truths: Truths) -> Results:
     """The figures that other detectors do not have."""
-    boxes, confidence, _ = jax.device_get(_decode(layer, outputs))
+    (boxes, confidence, _), rows = jax.device_get(_decode(layer, outputs)), truths.boxes
     return {
-        "loss": float(_loss(layer, outputs, truths[..., 1:], truths[..., 0].astype(int)).mean()),
-        "ap50": voc_precision(boxes, confidence, _unpadded(truths)),
-        "": Predictions(outputs, truths),
+        "loss": float(_loss(layer, outputs, rows[..., 1:], rows[..., 0].astype(int)).mean()),
+        "ap50": voc_precision(boxes, confidence, _unpadded(rows), truths.ignored),
+        "": Predictions(outputs, rows),
     }
 
 
-def mean_box_score(guesses: np.ndarray, truths: np.ndarray) -> float:
+def mean_box_score(guesses: np.ndarray, truths: Truths) -> float:
     """The `ap50` of giving each image one box, the training set's mean: what learning must beat."""
     # With equal scores the order is arbitrary, and sorted files would put like cases together.
-    order = 1 + np.random.default_rng(0).random((len(truths), 1))
-    return voc_precision(list(guesses[:, None]), list(order), _unpadded(truths))
+    order = 1 + np.random.default_rng(0).random((len(guesses), 1))
+    return voc_precision(
+        list(guesses[:, None]), list(order), _unpadded(truths.boxes), truths.ignored
+    )
 
 
 def _unpadded(truths: np.ndarray) -> list[np.ndarray]:

@@ -59,8 +59,8 @@ class SegmenterRun(OutcomesRun):
         if out and draw and Path(out).expanduser().resolve() == Path(draw).expanduser().resolve():
             raise UserError("--out and --draw name the same folder; give each its own")
         paths = without_own_pictures(find_images(inputs), out, draw)
-        files = {"mask": picture_paths(paths, out, "--out")}
-        files["overlay"] = picture_paths(paths, draw, "--draw")
+        files = {"mask": picture_paths(paths, out, "--out", inputs)}
+        files["overlay"] = picture_paths(paths, draw, "--draw", inputs)
         values = [own[0] for own in self._metadata["mask_values"]]
         for path, photo in ((path, open_image(path)) for path in paths):
             mask = self._mask_of(photo)

@@ -13,7 +13,7 @@ from holdover.data.preprocessing import convert
 from holdover.models.darknet.network import Darknet, compiled_boxes, from_cfg
 from holdover.tasks import Inference
 from holdover.tasks.detect.detector_run import DetectorRun
-from holdover.tasks.detect.outcomes import BoxOutcomes
+from holdover.tasks.detect.outcomes import BoxOutcomes, Truths
 from holdover.tasks.yolo.config import YoloConfig
 from holdover.tasks.yolo.task import Scorer
 
@@ -47,9 +47,13 @@ class YoloRun(DetectorRun):
         self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any
     ) -> BoxOutcomes:
         scorer = Scorer(self.model, config.loss.build(), self._preprocessing.peak)
-        splits, truths = self._with_own_classes(data, splits)
-        each = (pair for s in splits for pair in scorer.matches(variables, s, config.batch_size))
-        matches, losses = map(list, zip(*each, strict=True))
+        truths, matches, losses = self._truths(data, splits), [], []
+        for split in splits:
+            rows = slice(len(matches), len(matches) + len(split))
+            own = Truths(truths.boxes[rows], truths.ignored[rows])
+            for found, loss in scorer.matches(variables, split, own, config.batch_size):
+                matches.append(found)
+                losses.append(loss)
         return BoxOutcomes(
-            classes=self.classes, matches=matches, truths=truths, losses=losses, **common
+            classes=self.classes, matches=matches, truths=truths.boxes, losses=losses, **common
         )

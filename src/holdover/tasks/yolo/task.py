@@ -11,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from holdover.core.task import Results, Variables
 from holdover.data import Split
+from holdover.data.boxes import ignored_in
 from holdover.errors import UserError
 from holdover.layers import Yolo, YoloLoss
 from holdover.layers.yolo import YoloTerms
@@ -18,7 +19,7 @@ from holdover.models.darknet.network import Darknet, from_cfg
 from holdover.report.average_precision import Matches, coco_means, match, precision_curves
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Context, Setup
-from holdover.tasks.detect.outcomes import for_metrics
+from holdover.tasks.detect.outcomes import Truths, for_metrics
 from holdover.tasks.vision.augment import Augmentation
 from holdover.tasks.vision.forward import one_ahead
 from holdover.tasks.vision.setup import augmentation_for, image_task
@@ -41,6 +42,16 @@ def build(config: YoloConfig, context: Context) -> Setup:
         is_same = list(data.classes) == folder.metadata()["classes"]
         return () if is_same else tuple(head.name for head, _ in network.heads(model))
 
+    def score(variables: Variables, split: Split) -> Results:
+        truths = Truths(split.labels, ignored_in(data.ignored, split.names))
+        each = scorer.matches(variables, split, truths, config.batch_size)
+        matches, losses = zip(*each, strict=True)
+        return {
+            "loss": float(np.mean(losses)),
+            **coco_means(precision_curves(matches)),
+            "": for_metrics(matches, split.labels),
+        }
+
     return image_task(
         config,
         context,
@@ -48,7 +59,7 @@ def build(config: YoloConfig, context: Context) -> Setup:
         model=model,
         init=partial(network.first_variables, model),
         loss=TrainingLoss(scorer, augmentation_for(config, context), updating),
-        score=lambda variables, split: scorer.scores(variables, split, config.batch_size),
+        score=score,
         trainable=learning,
         held_back=held_back,
         # With its own cfg the run opens and resumes after its source has gone.
@@ -95,26 +106,18 @@ class Scorer:
         return [self.model.yolo(layer) for _, layer in network.heads(self.model)]
 
     def matches(
-        self, variables: Variables, split: Split, batch_size: int
+        self, variables: Variables, split: Split, truths: Truths, batch_size: int
     ) -> Iterator[tuple[Matches, float]]:
         """Each image's matches and loss. The last batch is filled up, to compile only once."""
 
-        def launch(start: int) -> tuple[tuple[Array, ...], np.ndarray]:
+        def launch(start: int) -> tuple[Array, ...]:
             rows = np.arange(start, start + batch_size) % len(split)
-            found = _candidates_and_losses(self, variables, split.take(rows), split.labels[rows])
-            return found, split.labels[start : start + batch_size]
+            return _candidates_and_losses(self, variables, split.take(rows), truths.boxes[rows])
 
-        for found, truths in one_ahead(map(launch, range(0, len(split), batch_size))):
-            for boxes, scores, loss, truth in zip(*jax.device_get(found), truths, strict=False):
-                yield match(boxes, scores, truth, self.model.nms_power), float(loss)
-
-    def scores(self, variables: Variables, split: Split, batch_size: int) -> Results:
-        matches, losses = zip(*self.matches(variables, split, batch_size), strict=True)
-        return {
-            "loss": float(np.mean(losses)),
-            **coco_means(precision_curves(matches)),
-            "": for_metrics(matches, split.labels),
-        }
+        batches = one_ahead(map(launch, range(0, len(split), batch_size)))
+        found = (own for batch in batches for own in zip(*jax.device_get(batch), strict=True))
+        for truth, ignored, (boxes, scores, loss) in zip(*truths, found, strict=False):
+            yield match(boxes, scores, truth, ignored, self.model.nms_power), float(loss)
 
 
 @partial(jax.jit, static_argnums=0)
