@@ -34,12 +34,13 @@ def export(function, variables=None, **options):
     return onnxruntime.InferenceSession(PATH), partial(jax.jit(named), variables or {})
 
 
-def assert_agrees(function, variables=None):
+def assert_agrees(function, variables=None, images=IMAGES):
     session, expected = export(function, variables)
-    for name, wanted in expected(IMAGES).items():
-        (found,) = session.run([name], {"input": IMAGES})
+    for name, wanted in expected(images).items():
+        (found,) = session.run([name], {"input": images})
         assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype), name
-        assert_allclose(found, wanted, rtol=1e-5, atol=1e-5, err_msg=name)
+        tolerance = 1e-5 * (wanted.dtype.kind == "f")
+        assert_allclose(found, wanted, rtol=tolerance, atol=tolerance, err_msg=name)
 
 
 def place(x):
@@ -99,6 +100,10 @@ FUNCTIONS = {
         nn.avg_pool(x, (2, 3), (1, 2), "SAME", count_include_pad=False),
         nn.max_pool(x[:, 0], (2,), (2,)),
         nn.avg_pool(x, (2, 1)),
+        *(pool(x, (2, 2), (2, 2), ((2, 2), (0, 3))) for pool in (nn.max_pool, nn.avg_pool)),
+        lax.reduce_window(
+            x, np.inf, lax.min, (1, 2, 2, 1), (1, 1, 2, 1), "SAME", None, (1, 2, 1, 1)
+        ),
     ],
     "control flow": lambda x: [
         lax.scan(lambda h, row: (h / 2 + row, h), x[:, 0], x.swapaxes(0, 1), reverse=True)[0],
@@ -113,6 +118,43 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_agrees_with_jax(name):
     assert_agrees(FUNCTIONS[name])
+
+
+def whole(x, dtype=np.int32):
+    """Whole numbers that are 1 or 2 on the inputs of the export's check."""
+    return jnp.where(abs(x) < 5, 1 + (x > 0), x)[:, 0, 0].astype(dtype)
+
+
+def filled(x):
+    return jnp.take(IMAGES[0, 0], whole(x), 0)
+
+
+TYPES = (np.uint8, np.int8, np.int16, np.int32, np.uint32, bool)
+AT_THE_EDGES = {
+    "casts": lambda x: [x.astype(dtype) for dtype in TYPES],
+    "indices": lambda x: [
+        *(filled(x), jnp.take(np.arange(4, dtype="u1"), whole(x), mode="fill", fill_value=9)),
+        *(jnp.asarray(IMAGES[0, 0]).at[whole(x), whole(-x)].get(mode=m) for m in ("fill", "clip")),
+        jnp.take_along_axis(x[:, 1], whole(x)[:, None], 1),
+    ],
+    "what a filled NaN becomes": lambda x: [
+        *(filled(x).max(1), filled(x).argmin(1), nn.relu(filled(x))),
+        nn.max_pool(filled(x), (2,), (2,)),
+    ],
+    "integers": lambda x: [
+        result
+        for a, b in ((whole(x, dtype), whole(x[..., ::-1], dtype)) for dtype in TYPES)
+        for result in (a + b, a * b, a // b, a % b, a**3, a < b, a.sum(1), a.prod(1), a.max(1))
+    ],
+    "positions": lambda x: [whole(x, dtype).argmax(1) for dtype in TYPES] + [(x > 0).argmin(2)],
+}
+
+
+@pytest.mark.parametrize("name", AT_THE_EDGES)
+def test_a_function_agrees_with_jax_on_inputs_unlike_those_of_the_check(name):
+    edges = np.float32([0, 1, 5, -5, 127, 255.5, 256, 300, -300, 2**31, -(2**31), 5e9, np.nan])
+    images = np.random.default_rng(0).choice(edges, (200, *IMAGES.shape[1:]))
+    assert_agrees(AT_THE_EDGES[name], images=images)
 
 
 class Layers(nn.Module):
@@ -182,7 +224,12 @@ def test_what_no_output_needs_is_not_refused():
         (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), UserError, "random_bits"),
         (lambda x: x.at[:, place(x)[0]].set(0), UserError, "depends? on the input"),
         (lambda x: x - x.mean(0, keepdims=True), RunError, "depend on the others in its batch"),
-        (lambda x: x + np.zeros(x.shape, "f4"), RunError, "ONNX Runtime"),
+        (lambda x: x + np.zeros(x.shape, "f4"), RunError, "cannot run the operator Add at another"),
+        (
+            lambda x: lax.conv(x[:, :1].astype("i4"), np.ones((1, 1, 1, 1), "i4"), (1, 1), "SAME"),
+            UserError,
+            "the operator Conv for",
+        ),
         (jnp.log, RunError, "y0 is NaN"),
         (lambda x: [], UserError, "must return arrays by names"),
         (lambda x: x.nothing, UserError, "AttributeError"),

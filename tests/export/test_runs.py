@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 
 import flax.linen as nn
@@ -162,6 +163,26 @@ def test_a_resnet_gets_the_names_of_torchvision_and_reads_back_as_pretrained_wei
     jax.tree.map(assert_array_equal, again.variables, variables)
 
 
+def test_a_resnet_regressor_gets_those_names_too_and_answers_in_the_targets_units():
+    network, rng = ResNet(2, width=2), np.random.default_rng(0)
+    shapes = jax.eval_shape(network.init, jax.random.key(0), PHOTOS)
+    own = jax.tree.map(lambda x: rng.random(x.shape, "f4"), shapes)
+    scale = {"mean": np.float32([100, -3]), "std": np.float32([20, 0.5])}
+    inputs = {"mean": np.zeros(3), "var": np.ones(3)}
+    run = holdover.load(LATER / "regress")
+    run._arrays = own | {
+        "batch_stats": own["batch_stats"] | {"targets": scale, "normalizer": inputs}
+    }
+    run.export("resnet.safetensors")
+    tensors, head = load_file("resnet.safetensors"), own["params"]["head"]
+    assert tensors.keys() == as_torchvision(own)[0].keys()
+    features = rng.random(16)
+    wanted = scale["mean"] + scale["std"] * (features @ head["kernel"] + head["bias"])
+    assert_allclose(tensors["fc.weight"] @ features + tensors["fc.bias"], wanted, rtol=1e-5)
+    again = load_pretrained("resnet.safetensors").variables
+    jax.tree.map(partial(assert_allclose, atol=1e-5), again, own)
+
+
 @pytest.mark.slow
 def test_a_trained_resnet_gives_the_same_logits_from_both_files():
     run = holdover.train(*ON_PHOTOS, "model=resnet", "model.width=2", "model.pretrained=null")
@@ -176,8 +197,8 @@ def test_a_trained_resnet_gives_the_same_logits_from_both_files():
 def test_mistakes_cost_one_line(cli, monkeypatch):
     run = shutil.copytree(STORED / "diffuse", "run")
     Path("folder.onnx").mkdir()
-    assert "ends in .onnx or .safetensors" in cli("export", run, "--out", "model.pt").refusal()
-    assert "name a file" in cli("export", run, "--out", "folder.onnx").refusal()
+    assert ".onnx or .safetensors" in cli("export", run, "--out", "model.pt").refusal()
+    assert "a file" in cli("export", run, "--out", "folder.onnx").refusal()
     assert "--out" in cli("export", run).refusal()
     assert "export a .safetensors" in cli("export", run, "--out", "model.onnx").refusal()
     assert cli("export", run, "--out", "model.safetensors").code == 0

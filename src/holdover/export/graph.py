@@ -55,6 +55,7 @@ class Graph:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, np.ndarray] = {}
         self.before_broadcast: dict[str, Value] = {}
+        self.fills_with_nan = False  # whether an index out of range can have put a NaN in it
 
     def call(self, function: Callable[..., Any], *inputs: Value) -> list[Value]:
         """Adds what a JAX function computes. It sees the inputs that are arrays as they are."""

@@ -12,25 +12,28 @@ from holdover.export.graph import Graph, Tensor, Untranslatable, Value
 
 
 def gather(graph: Graph, out: Tensor, x: Value, indices: Value, **params: Any) -> Any:
-    """The rule for `lax.gather`. Where JAX would fill in a NaN, the file raises an error."""
+    """The rule for `lax.gather`. An index out of range is clipped, or gives the fill value."""
     numbers, sizes = params["dimension_numbers"], params["slice_sizes"]
-    is_clipped = params["mode"] != lax.GatherScatterMode.FILL_OR_DROP
     indexed = [*numbers.operand_batching_dims, *sorted(numbers.start_index_map)]
     others = [axis for axis in range(x.ndim) if axis not in indexed]
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     windows = [axis for axis in indexed if axis not in dropped]
     shape = (*indices.shape[:-1], *(sizes[axis] for axis in windows))
 
-    def rows_of(indices: Array) -> Array:
-        """The row of each result, where the indexed axes of `x` are flattened into one."""
+    def rows_of(indices: Array) -> tuple[Array, Array]:
+        """Each result's row, with the indexed axes of `x` flattened, and whether it lies inside."""
         paired = zip(
             numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True
         )
         places = {axis: lax.broadcasted_iota(np.int32, shape, along) for axis, along in paired}
+        is_inside = jnp.ones(indices.shape[:-1], bool)
         for column, axis in enumerate(numbers.start_index_map):
-            start = lax.index_in_dim(indices, column, -1, keepdims=False).astype(np.int32)
-            if is_clipped and not graph.grows(x.shape[axis]):
-                start = jnp.clip(start, 0, x.shape[axis] - sizes[axis])
+            start = lax.index_in_dim(indices, column, -1, keepdims=False)
+            if not graph.grows(x.shape[axis]):
+                asked = start if start.dtype == np.uint32 else start.astype(np.int32)
+                start = jnp.clip(asked, 0, x.shape[axis] - sizes[axis])
+                is_inside &= start == asked
+            start = start.astype(np.int32)
             places[axis] = lax.broadcast_in_dim(start, shape, range(start.ndim))
             if axis in windows:
                 along = start.ndim + windows.index(axis)
@@ -38,15 +41,22 @@ def gather(graph: Graph, out: Tensor, x: Value, indices: Value, **params: Any) -
         rows = places[indexed[0]]
         for axis in indexed[1:]:
             rows = rows * x.shape[axis] + places[axis]
-        return rows
+        return rows, is_inside
 
     ends = [sizes[axis] if axis in others else x.shape[axis] for axis in range(x.ndim)]
     (cut,) = graph.call(lambda x: lax.slice(x, [0] * x.ndim, ends), x)
     table = graph.grouped(cut, indexed, *([axis] for axis in others))
-    name = graph.node("Gather", table, *graph.call(rows_of, indices))
+    rows, is_inside = graph.call(rows_of, indices)
+    name = graph.node("Gather", table, rows)
     kept = [axis for axis in others if axis not in dropped]
     taken = Tensor(name, (*shape, *table.shape[1:]), out.dtype)
     taken = graph.reshape(taken, (*shape, *(sizes[axis] for axis in kept)))
+    is_surely_inside = not isinstance(is_inside, Tensor) and np.all(is_inside)
+    if params["mode"] == lax.GatherScatterMode.FILL_OR_DROP and not is_surely_inside:
+        fill = np.array(params["fill_value"], out.dtype)
+        is_inside = graph.reshape(is_inside, (*indices.shape[:-1], *[1] * len(windows + kept)))
+        (taken,) = graph.call(jnp.where, is_inside, taken, fill)
+        graph.fills_with_nan |= bool(np.isnan(fill))
     # JAX wants the axes that remain of `x` at `offset_dims`, and those of the indices between them.
     place_of = dict(zip(sorted(windows + kept), numbers.offset_dims, strict=True))
     between = [axis for axis in range(out.ndim) if axis not in numbers.offset_dims]

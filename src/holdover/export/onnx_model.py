@@ -1,7 +1,9 @@
 """An inference pass as an ONNX model, and the check that ONNX Runtime computes the same."""
 
 import logging
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -46,7 +48,7 @@ def write(
     )
     helper.set_model_props(model, metadata)
     path.write_bytes(model.SerializeToString())
-    return _check(path, inference, variables, examples)
+    return _check(model, path, inference, variables, examples)
 
 
 def _graph(inference: Inference, variables: Variables, examples: np.ndarray) -> onnx.GraphProto:
@@ -83,15 +85,22 @@ def _names_of(outputs: Any, input: str) -> list[str]:
     return list(outputs)
 
 
-def _check(path: Path, inference: Inference, variables: Variables, examples: np.ndarray) -> float:
+def _check(
+    model: onnx.ModelProto,
+    path: Path,
+    inference: Inference,
+    variables: Variables,
+    examples: np.ndarray,
+) -> float:
     """Runs the file at two batch sizes, to show that it does not depend on the traced one."""
     batch = np.resize(examples, (max(len(examples), 2), *examples.shape[1:]))
     expected = _reference(inference.function, variables, batch)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Its errors are raised, and need not be printed too.
-    with blame("ONNX Runtime cannot run the exported model", RunError):
+    with _explaining(model, UserError, "for the types or settings that the model gives it"):
         onnx.checker.check_model(path, full_check=True)
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    with _explaining(model, RunError, "at another batch size; is an array made for one size?"):
         found = [session.run(list(expected), {inference.input: x}) for x in (batch, batch[:1])]
     largest = 0.0
     for (name, wanted), all_rows, first_row in zip(expected.items(), *found, strict=True):
@@ -105,6 +114,20 @@ def _check(path: Path, inference: Inference, variables: Variables, examples: np.
             )
         largest = max(largest, gap)
     return largest
+
+
+@contextmanager
+def _explaining(model: onnx.ModelProto, kind: type[Exception], why: str) -> Iterator[None]:
+    """ONNX Runtime's errors speak of its own source, so only the operator's name is kept."""
+    try:
+        yield
+    except Exception as error:  # Its exceptions share no other base.
+        words = set(re.findall(r"\w+", str(error)))
+        nodes = (node for node in model.graph.node if words & {node.name, node.op_type})
+        operator = next((f"the operator {node.op_type}" for node in nodes), "an operator")
+        raise kind(
+            f"nothing was exported, since ONNX Runtime cannot run {operator} {why}"
+        ) from error
 
 
 def _reference(

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from onnx import helper
@@ -16,14 +18,22 @@ from holdover.export.graph import Graph, Rule, Tensor, Untranslatable, Value
 OPSET = 18
 
 _ELEMENTWISE = {
-    **{name: name.title() for name in ("abs", "add", "ceil", "cos", "div", "erf", "exp", "floor")},
+    **{name: name.title() for name in ("abs", "add", "ceil", "cos", "erf", "exp", "floor")},
     **{name: name.title() for name in ("log", "min", "mul", "neg", "pow", "sign", "sin", "sqrt")},
     **{name: name.title() for name in ("tan", "tanh", "asin", "acos", "atan", "sinh", "cosh")},
-    **{"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
     **{"add_any": "Add", "logistic": "Sigmoid"},
+}
+_COMPARISONS = {
+    "eq": "Equal",
+    "lt": "Less",
+    "le": "LessOrEqual",
+    "gt": "Greater",
+    "ge": "GreaterOrEqual",
 }
 _REDUCTIONS = {f"reduce_{name}": f"Reduce{name.title()}" for name in ("sum", "prod", "max", "min")}
 _IDENTITIES = ("stop_gradient", "copy", "name", "optimization_barrier", "sharding_constraint")
+# ONNX Runtime lacks many kernels for these types, so their arithmetic is done in wider ones.
+_WIDER = dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), "int32") | {"uint32": "int64"}
 
 # These are written in terms of other primitives.
 _DERIVED: dict[str, Callable[..., Any]] = {
@@ -61,6 +71,54 @@ def _elementwise(operator: str, graph: Graph, out: Tensor, *inputs: Value, **_: 
     return graph.node(operator, *(small if is_enough else inputs))
 
 
+def _compare(operator: str, graph: Graph, out: Tensor, *inputs: Value) -> str:
+    return _elementwise(operator, graph, out, *(_wide(graph, x) for x in inputs))
+
+
+def _wide(graph: Graph, x: Value) -> Value:
+    return _as_type(graph, x, _WIDER.get(x.dtype.name, x.dtype))
+
+
+def _widened(rule: Rule, graph: Graph, out: Tensor, *inputs: Value, **params: Any) -> Any:
+    """Applies a rule in a wider type. The cast back wraps round, as JAX's integers do."""
+    wide_out = replace(out, dtype=np.dtype(_WIDER.get(out.dtype.name, out.dtype)))
+    found = rule(graph, wide_out, *(_wide(graph, x) for x in inputs), **params)
+    found = replace(wide_out, name=found) if isinstance(found, str) else found
+    return _as_type(graph, found, out.dtype)
+
+
+def _as_type(graph: Graph, x: Value, dtype: Any) -> Value:
+    """ONNX's own cast, which is JAX's except from a float to an integer."""
+    if not isinstance(x, Tensor) or x.dtype == dtype:
+        return x if isinstance(x, Tensor) else np.asarray(x).astype(dtype)
+    name = graph.node("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    return Tensor(name, x.shape, np.dtype(dtype))
+
+
+def _cast(graph: Graph, out: Tensor, x: Value, **_: Any) -> Any:
+    """JAX casts a float beyond an integer type to that type's nearest end, and a NaN to 0."""
+    if x.dtype.kind != "f" or out.dtype.kind not in "iu":
+        return _as_type(graph, x, out.dtype)
+    ends = np.iinfo(out.dtype)
+    # The highest int32 is no float32, so it is put in after the cast.
+    low, beyond = np.array([ends.min, ends.max + 1], x.dtype)
+    (inside,) = graph.call(lambda x: jnp.where(x < beyond, jnp.maximum(x, low), 0), x)
+    highest, cast = np.array(ends.max, out.dtype), _as_type(graph, inside, out.dtype)
+    return graph.call(lambda x, cast: jnp.where(x >= beyond, highest, cast), x, cast)
+
+
+def _divide(operator: str, graph: Graph, out: Tensor, x: Value, y: Value) -> Any:
+    """ONNX Runtime fails where an integer is divided by 0, or the lowest one by -1."""
+    node = partial(graph.node, operator, **({"fmod": 1} if operator == "Mod" else {}))
+    if out.dtype.kind == "f":
+        return node(x, y) if operator == "Mod" else _elementwise(operator, graph, out, x, y)
+    x, y = _as_type(graph, x, np.int64), _as_type(graph, y, np.int64)
+    is_zero = graph.node("Equal", y, np.int64(0))
+    found = node(x, graph.node("Where", is_zero, np.int64(1), y))
+    name = graph.node("Where", is_zero, x if operator == "Mod" else np.int64(-1), found)
+    return _as_type(graph, Tensor(name, out.shape, np.dtype(np.int64)), out.dtype)
+
+
 def _logical(operator: str, graph: Graph, out: Tensor, *inputs: Value) -> str:
     return graph.node(operator if out.dtype == bool else f"Bitwise{operator}", *inputs)
 
@@ -78,33 +136,30 @@ def _max(graph: Graph, out: Tensor, x: Value, y: Value) -> str:
     return _elementwise("Max", graph, out, x, y)
 
 
-def _integer_pow(graph: Graph, out: Tensor, x: Value, y: int) -> str:
-    return graph.node("Pow", x, np.array(y, out.dtype))
+def _integer_pow(graph: Graph, out: Tensor, x: Value, y: int) -> Any:
+    if out.dtype.kind == "f":
+        return graph.node("Pow", x, np.array(y, out.dtype))
+    # ONNX Runtime's Pow goes through floats, and so does not wrap round.
+    return graph.call(lambda x: reduce(lax.mul, [x] * y, jnp.ones_like(x)), x)
 
 
 def _round(graph: Graph, _: Tensor, x: Value, rounding_method: lax.RoundingMethod) -> Any:
     if rounding_method == lax.RoundingMethod.TO_NEAREST_EVEN:
         return graph.node("Round", x)
-    return graph.call(lambda x: lax.sign(x) * lax.floor(abs(x) + 0.5), x)
-
-
-def _cast(graph: Graph, out: Tensor, x: Value | str, **_: Any) -> Value | str:
-    if getattr(x, "dtype", None) is out.dtype:
-        return x
-    return graph.node("Cast", x, to=helper.np_dtype_to_tensor_dtype(out.dtype))
+    return graph.call(lambda x: lax.sign(x) * (lax.floor(abs(x)) + (abs(x) % 1 >= 0.5)), x)
 
 
 def _select_n(graph: Graph, out: Tensor, which: Value, *cases: Value) -> Any:
-    if which.dtype != bool:
-        first, *others = cases
-        for number, case in enumerate(others, start=1):
-            (first,) = graph.call(
-                lambda i, *xs, n=number: lax.select(i == n, *xs), which, case, first
-            )
-        return first
-    if out.dtype == bool:  # ONNX Runtime's Where takes no booleans.
-        return graph.call(lambda p, no, yes: (p & yes) | (~p & no), which, *cases)
-    return _elementwise("Where", graph, out, which, cases[1], cases[0])
+    if which.dtype == bool:
+        return _widened(partial(_where, which), graph, out, *cases)
+    first, *others = cases
+    for number, case in enumerate(others, start=1):
+        (first,) = graph.call(lambda i, *xs, n=number: lax.select(i == n, *xs), which, case, first)
+    return first
+
+
+def _where(which: Value, graph: Graph, out: Tensor, no: Value, yes: Value) -> str:
+    return _elementwise("Where", graph, out, which, yes, no)
 
 
 def _reshape(graph: Graph, out: Tensor, x: Value, dimensions: Any, **_: Any) -> Value:
@@ -125,8 +180,9 @@ def _broadcast(graph: Graph, out: Tensor, x: Value, broadcast_dimensions: Any, *
 def _iota(graph: Graph, out: Tensor, dimension: int, **_: Any) -> Any:
     length = out.shape[dimension]
     end = graph.node("Squeeze", graph.lengths([length]))
-    counted = _cast(graph, out, graph.node("Range", np.int64(0), end, np.int64(1)))
-    return _broadcast(graph, out, Tensor(str(counted), (length,), out.dtype), [dimension])
+    name = graph.node("Range", np.int64(0), end, np.int64(1))
+    counted = _as_type(graph, Tensor(name, (length,), np.dtype(np.int64)), out.dtype)
+    return _broadcast(graph, out, counted, [dimension])
 
 
 def _concatenate(graph: Graph, _: Tensor, *parts: Value, dimension: int) -> str:
@@ -149,10 +205,13 @@ def _reverse(graph: Graph, _: Tensor, x: Value, dimensions: Sequence[int]) -> st
     return graph.node("Slice", x, last, last * 2**62, graph.lengths(dimensions), last)
 
 
-def _pad(graph: Graph, _: Tensor, x: Value, fill: Value, padding_config: Any) -> Any:
+def _pad(graph: Graph, out: Tensor, x: Value, fill: Value, padding_config: Any) -> Any:
     before, after, between = zip(*padding_config, strict=True)
     if not any(between):
-        return graph.node("Pad", x, graph.lengths(before + after), fill)
+        pads = graph.lengths(before + after)
+        return _widened(
+            lambda graph, _, x, fill: graph.node("Pad", x, pads, fill), graph, out, x, fill
+        )
 
     def spread(x: Array, fill: Array) -> Array:
         """Each item gets its gap along a new axis, which is then merged into the old one."""
@@ -164,12 +223,36 @@ def _pad(graph: Graph, _: Tensor, x: Value, fill: Value, padding_config: Any) ->
     return graph.call(spread, x, fill)
 
 
-def _reduce(operator: str, graph: Graph, _: Tensor, x: Value, axes: Any, **__: Any) -> str:
-    return graph.node(operator, x, graph.lengths(axes), keepdims=0, noop_with_empty_axes=1)
+def _reduce(operator: str, graph: Graph, out: Tensor, x: Value, axes: Any, **_: Any) -> Any:
+    is_float = out.dtype.kind == "f"
+    # ONNX Runtime's sums and products of integers saturate, and JAX's wrap round.
+    if not is_float and operator == "ReduceProd":
+        if graph.grows(math.prod(x.shape[axis] for axis in axes)):
+            raise Untranslatable("reduce_prod of integers over the batch")
+        factors = graph.grouped(x, axes, *([a] for a in range(x.ndim) if a not in axes))
+        return graph.call(partial(reduce, lax.mul), _as_type(graph, factors, np.int32))[0]
+    if not is_float and operator == "ReduceSum":
+        x = _as_type(graph, x, np.int64)
+    name = graph.node(operator, x, graph.lengths(axes), keepdims=0, noop_with_empty_axes=1)
+    found = _as_type(graph, Tensor(name, out.shape, x.dtype), out.dtype)
+    if is_float and operator in ("ReduceMax", "ReduceMin"):  # ONNX Runtime skips a NaN here.
+        (found,) = graph.call(lambda x, y: jnp.where(jnp.isnan(x).any(axes), np.nan, y), x, found)
+    return found
 
 
 def _position(operator: str, graph: Graph, out: Tensor, x: Value, axes: Any, **_: Any) -> Any:
-    return _cast(graph, out, graph.node(operator, x, axis=axes[0], keepdims=0))
+    (axis,) = axes
+    name = graph.node(operator, x, axis=axis, keepdims=0)
+    found = _as_type(graph, Tensor(name, out.shape, np.dtype(np.int64)), out.dtype)
+
+    def at_first_nan(x: Array, found: Array) -> Array:
+        return jnp.where(jnp.isnan(x).any(axis), jnp.isnan(x).argmax(axis), found)
+
+    return graph.call(at_first_nan, x, found)[0] if x.dtype.kind == "f" else found
+
+
+def _cumsum(graph: Graph, _: Tensor, x: Value, axis: int, reverse: bool) -> str:
+    return graph.node("CumSum", x, np.int64(axis), reverse=int(reverse))
 
 
 def _dot(graph: Graph, out: Tensor, x: Value, y: Value, dimension_numbers: Any, **_: Any) -> Value:
@@ -178,7 +261,7 @@ def _dot(graph: Graph, out: Tensor, x: Value, y: Value, dimension_numbers: Any, 
     y_free = [axis for axis in range(y.ndim) if axis not in (*y_summed, *y_batch)]
     x = graph.grouped(x, *([axis] for axis in x_batch), x_free, x_summed)
     y = graph.grouped(y, *([axis] for axis in y_batch), y_summed, y_free)
-    product = graph.node("MatMul", _cast(graph, out, x), _cast(graph, out, y))
+    product = graph.node("MatMul", _as_type(graph, x, out.dtype), _as_type(graph, y, out.dtype))
     return graph.reshape(Tensor(product, (*x.shape[:-1], y.shape[-1]), out.dtype), out.shape)
 
 
@@ -206,13 +289,33 @@ def _convolution(graph: Graph, out: Tensor, x: Value, kernel: Value, **params: A
     return graph.transpose(result, np.argsort(out_order).tolist())
 
 
+def _pool_by_slices(kind: str, x: Array, **params: Any) -> Array:
+    """Any pooling, one axis at a time, as the sum or the extreme of shifted slices."""
+    lowest, highest = (False, True) if x.dtype == bool else (-np.inf, np.inf)
+    if x.dtype.kind in "iu":
+        lowest, highest = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+    neutral = np.array({"sum": 0, "max": lowest, "min": highest}[kind], x.dtype)
+    combine = {"sum": lax.add, "max": lax.max, "min": lax.min}[kind]
+    gaps = zip(params["padding"], params["base_dilation"], strict=True)
+    x = lax.pad(x, neutral, [(*pair, dilation - 1) for pair, dilation in gaps])
+    settings = params["window_dimensions"], params["window_strides"], params["window_dilation"]
+    for axis, (size, stride, dilation) in enumerate(zip(*settings, strict=True)):
+        starts = range(0, size * dilation, dilation)
+        room = x.shape[axis] - starts[-1]
+        x = reduce(combine, (lax.slice_in_dim(x, i, i + room, stride, axis) for i in starts))
+    return x
+
+
 def _pool(kind: str, graph: Graph, out: Tensor, x: Value, **params: Any) -> Value:
-    if {*params["base_dilation"], *params["window_dilation"]} != {1}:
-        raise Untranslatable(f"reduce_window_{kind} with dilation")
     settings = params["window_dimensions"], params["window_strides"], params["padding"]
     windows = dict(enumerate(zip(*settings, strict=True)))
-    if not (pooled := [axis for axis in windows if windows[axis] != (1, 1, (0, 0))]):
-        return x
+    pooled = [axis for axis in windows if windows[axis] != (1, 1, (0, 0))]
+    is_plain = {*params["base_dilation"], *params["window_dilation"]} == {1} and all(
+        0 <= pad < size for size, _, pads in windows.values() for pad in pads
+    )
+    has_kernel = kind == "sum" or (kind == "max" and not graph.fills_with_nan)  # MaxPool skips NaN.
+    if not (is_plain and has_kernel and out.dtype == np.float32 and 1 <= len(pooled) <= 3):
+        return graph.call(partial(_pool_by_slices, kind, **params), x)
     others = [axis for axis in windows if axis not in pooled]
     sizes, strides, padding = zip(*(windows[axis] for axis in pooled), strict=True)
     x = graph.grouped(x, others[:-1], others[-1:], *([axis] for axis in pooled))
@@ -228,15 +331,25 @@ def _pool(kind: str, graph: Graph, out: Tensor, x: Value, **params: Any) -> Valu
     return graph.transpose(result, np.argsort(others + pooled).tolist())
 
 
-RULES: dict[str, Rule] = {
+_ARITHMETIC: dict[str, Rule] = {
     **{name: partial(_elementwise, operator) for name, operator in _ELEMENTWISE.items()},
-    **{name: partial(_logical, name.title()) for name in ("and", "or", "xor", "not")},
     **{name: partial(_reduce, operator) for name, operator in _REDUCTIONS.items()},
-    **{name: partial(_derived, function) for name, function in _DERIVED.items()},
-    **dict.fromkeys(_IDENTITIES, lambda graph, out, *xs, **_: list(xs)),
     "sub": _sub,
     "max": _max,
-    "rem": lambda graph, out, x, y: graph.node("Mod", x, y, fmod=1),
+    "argmax": partial(_position, "ArgMax"),
+    "argmin": partial(_position, "ArgMin"),
+    "cumsum": _cumsum,
+    "dot_general": _dot,
+}
+
+RULES: dict[str, Rule] = {
+    **{name: partial(_widened, rule) for name, rule in _ARITHMETIC.items()},
+    **{name: partial(_compare, operator) for name, operator in _COMPARISONS.items()},
+    **{name: partial(_logical, name.title()) for name in ("and", "or", "xor", "not")},
+    **{name: partial(_derived, function) for name, function in _DERIVED.items()},
+    **dict.fromkeys(_IDENTITIES, lambda graph, out, *xs, **_: list(xs)),
+    "div": partial(_divide, "Div"),
+    "rem": partial(_divide, "Mod"),
     "integer_pow": _integer_pow,
     "round": _round,
     "convert_element_type": _cast,
@@ -252,13 +365,6 @@ RULES: dict[str, Rule] = {
     "rev": _reverse,
     "pad": _pad,
     "gather": indexing.gather,
-    "argmax": partial(_position, "ArgMax"),
-    "argmin": partial(_position, "ArgMin"),
-    "cumsum": lambda graph, out, x, axis, reverse: graph.node(
-        "CumSum", x, np.int64(axis), reverse=int(reverse)
-    ),
-    "dot_general": _dot,
     "conv_general_dilated": _convolution,
-    "reduce_window_max": partial(_pool, "max"),
-    "reduce_window_sum": partial(_pool, "sum"),
+    **{f"reduce_window_{kind}": partial(_pool, kind) for kind in ("sum", "max", "min")},
 }
