@@ -202,7 +202,7 @@ def hub(monkeypatch):
     return Path("hub/lab/net")
 
 
-@pytest.mark.parametrize("source", ["lab/net", "hub/lab/net"])
+@pytest.mark.parametrize("source", ["lab/net", "hub/lab/net", "hub/lab/net/model.safetensors"])
 def test_the_config_gives_the_inputs_statistics_and_the_architecture(hub, source):
     assert load_pretrained(source).std == (0.229, 0.224, 0.225)
     config = {"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5] * 3, "std": [2] * 3}}
@@ -211,6 +211,13 @@ def test_the_config_gives_the_inputs_statistics_and_the_architecture(hub, source
     assert (found.mean, found.std) == ((0.5, 0.5, 0.5), (2, 2, 2))
     (hub / "config.json").write_text(json.dumps({"architecture": "resnetblur18"}))
     assert "this is a resnetblur18" in refusal(load_pretrained, source)
+
+
+@pytest.mark.parametrize("name", ["", "model.safetensors"])
+def test_an_exports_own_statistics_come_before_a_config_beside_it(hub, name):
+    save_file(state_dict(), hub / "model.safetensors", {"mean": "[0.25]", "std": "[4]"})
+    (hub / "config.json").write_text('{"mean": [0.5], "std": [2]}')
+    assert load_pretrained(hub / name).std == (4, 4, 4)
 
 
 def hugging_faces(name):

@@ -14,9 +14,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from holdover.core.task import Variables
 from holdover.data.files import some
-from holdover.errors import UserError
+from holdover.errors import UserError, blame
 from holdover.models.resnet import BLOCKS, ResNet
-from holdover.models.weights_file import read_weights, refusal
+from holdover.models.weights_file import FOLDED, read_weights, refusal
 
 Tensors = dict[str, np.ndarray]
 Key = tuple[str, ...]  # collection, layers, leaf
@@ -77,6 +77,12 @@ def load_pretrained(source: str | Path, *, channels: int = 3) -> Pretrained:
     shapes = _shapes(model, inputs)
     _check(tensors, {_torch_name(key): _torch_shape(shapes[key]) for key in shapes}, model, source)
     variables = unflatten_dict({key: _from_torch(tensors[_torch_name(key)]) for key in shapes})
+    if FOLDED in config:
+        with blame(f"model.pretrained={source}: its {FOLDED}"):
+            mean, std = (np.float32(config[FOLDED][key]) for key in ("mean", "std"))
+            variables["params"]["head"] = _rescaled(
+                variables["params"]["head"], -mean / std, 1 / std
+            )
     if channels not in (1, inputs):
         raise refusal(source, f"the weights take {inputs} channels, and the images have {channels}")
     if channels != inputs:
@@ -107,8 +113,14 @@ def graft(pretrained: Pretrained, fresh: Variables) -> Variables:
 
 
 def as_torchvision(variables: Variables) -> tuple[Tensors, dict[str, Any]] | None:
-    """torchvision's `state_dict` of a ResNet and the settings of its shape, or None for others."""
+    """torchvision's `state_dict` of a ResNet and the settings of its shape, or None for others.
+
+    A regressor's `targets` go into its head, which then answers in the targets' own units.
+    """
     values = {key: np.asarray(value) for key, value in flatten_dict(variables).items()}
+    scale = {
+        key[2]: values.pop(key) for key in list(values) if key[:2] == ("batch_stats", "targets")
+    }
     tensors = {_torch_name(key): _to_torch(value) for key, value in values.items()}
     if not any(tensors.keys() == _names(depth) for depth in BLOCKS):
         return None
@@ -116,7 +128,19 @@ def as_torchvision(variables: Variables) -> tuple[Tensors, dict[str, Any]] | Non
     norms = [name.removesuffix("running_var") for name in tensors if name.endswith("running_var")]
     tensors |= {f"{norm}num_batches_tracked": np.zeros((), np.int64) for norm in norms}
     shape = {"architecture": f"resnet{model.depth}", "width": model.width, "stem": model.stem}
-    return tensors, shape
+    if not scale:
+        return tensors, shape
+    head = _rescaled(variables["params"]["head"], **scale)
+    tensors |= {"fc.weight": _to_torch(head["kernel"]), "fc.bias": head["bias"]}
+    return tensors, shape | {FOLDED: scale}
+
+
+def _rescaled(head: Tensors, mean: np.ndarray, std: np.ndarray) -> Tensors:
+    """The dense layer that gives `mean + std * head(x)`."""
+    return {
+        "kernel": np.asarray(head["kernel"] * std),
+        "bias": np.asarray(head["bias"] * std + mean),
+    }
 
 
 def _from_transformers(name: str) -> str:

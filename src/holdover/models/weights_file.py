@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ from holdover.errors import UserError
 from holdover.formats.text import read_text
 
 WEIGHTS, CONFIG, PREPROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
+FOLDED = "folded_into_fc"  # in a regressor's export, the targets' mean and std
 PICKLE_SUFFIXES = {".pt", ".pth", ".bin", ".ckpt", ".pkl", ".tar"}
 PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
@@ -28,8 +30,8 @@ def read_weights(source: str | Path) -> tuple[dict[str, np.ndarray], dict[str, A
     """The tensors of a file, folder or hub id, and the config that it may have."""
     path = Path(source).expanduser()
     if path.is_file():
-        return _tensors(path, source), _exported_config(path)
-    if path.is_dir():
+        weights, beside = path, path.parent.joinpath
+    elif path.is_dir():
         if not (path / WEIGHTS).is_file():
             raise refusal(source, f"this folder has no {WEIGHTS}; name a safetensors file")
         weights, beside = path / WEIGHTS, path.joinpath
@@ -42,6 +44,11 @@ def read_weights(source: str | Path) -> tuple[dict[str, np.ndarray], dict[str, A
             f"there is no file {path.absolute()}; "
             "name a safetensors file, or a hub id such as timm/resnet18.a1_in1k",
         )
+    return _tensors(weights, source), _exported_config(weights) or _published_config(beside, source)
+
+
+def _published_config(beside: Callable[[str], Path], source: str | Path) -> dict[str, Any]:
+    """What timm or the transformers library saves beside the weights."""
     config = _config(beside(CONFIG), source)
     # The transformers library keeps the input's mean and std in a file of their own.
     if config.get("model_type") == "resnet":
@@ -51,7 +58,7 @@ def read_weights(source: str | Path) -> tuple[dict[str, np.ndarray], dict[str, A
         }
         if inputs.get("do_normalize") is False:
             config |= {"mean": [0], "std": [1]}
-    return _tensors(weights, source), config
+    return config
 
 
 def _is_hub_id(source: str | Path) -> bool:
@@ -125,7 +132,9 @@ def _exported_config(path: Path) -> dict[str, Any]:
     with safe_open(path, "numpy") as file:
         entries = file.metadata() or {}
     with suppress(KeyError, ValueError):
-        return {key: json.loads(entries[key]) for key in ("mean", "std")}
+        return {
+            key: json.loads(entries[key]) for key in {"mean", "std", *entries.keys() & {FOLDED}}
+        }
     return {}
 
 
