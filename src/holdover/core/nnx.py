@@ -56,7 +56,13 @@ class FromNnx(nn.Module):
         arguments = wanted_by(self.make, offered)
         if "dtype" in offered.keys() - arguments:
             raise UserError("precision: pass your NNX class, and give it an argument `dtype`")
-        return self.make(**arguments)
+        module = self.make(**arguments)
+        # NNX takes an attribute such as `jnp.ones(64)` for data, but not while it is being traced.
+        for node in [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.Pytree)]:
+            for name, value in list(vars(node).items()):
+                if isinstance(value, jax.core.Tracer):
+                    setattr(node, name, nnx.data(value))
+        return module
 
     def _restored(self, key: jax.Array) -> nnx.Module:
         graph, state = nnx.split(nnx.eval_shape(lambda: self._build(jax.random.key(0))))
