@@ -16,6 +16,7 @@ from PIL import Image
 import holdover
 from holdover.diffusion import NoiseSchedule
 from holdover.models.unet import GroupNorm, UNet
+from holdover.tasks.diffuse.editing import _paired
 from holdover.tasks.diffuse.losses import spread_timesteps
 from holdover.tasks.vision.feed import Feed
 
@@ -156,10 +157,52 @@ def test_a_judge_scores_samples_beside_real_images(run, judge, cli):
     assert found["precision"] < 0.5 < found["real_precision"]
     assert found["label_accuracy"] < 0.5 < found["real_label_accuracy"]
     assert "not FID" in found["note"]
+    more = run.evaluate(settings[0], f"eval.samples={found['images'] + 1}", "sample.steps=1")
+    assert "real_frechet_distance" not in more
+    assert more["real_samples"] == found["images"]
     assert "not an image classifier" in cli("eval", run.path, f"judge={run.path}").refusal()
     assert "judge is missing" in cli("eval", run.path, "sample.steps=9").refusal()
     assert "100000" in cli("eval", run.path, *settings, "eval.samples=1e9").refusal()
     assert "not a diffusion run" in cli("sample", judge.path, "--out", "a.png").refusal()
+
+
+def test_the_judges_figures_have_directions_and_choose_no_checkpoint(run):
+    info = json.loads((run.path / "run.json").read_text())
+    wanted = {"frechet_distance": False, "precision": True, "recall": True, "label_accuracy": True}
+    assert info["metrics"].items() >= wanted.items()
+    assert "nearest_train_distance" not in info["metrics"]
+    assert info["main_metrics"][0] == "val_loss"
+
+
+class TenRows(nn.Module):
+    by_hand: bool
+
+    @nn.compact
+    def __call__(self, noisy, t, labels):
+        embed = nn.Embed(10, 8)
+        rows = embed.embedding[labels] if self.by_hand else embed(labels)
+        return nn.Dense(1, kernel_init=nn.initializers.zeros)(noisy + rows[:, None, None])
+
+
+@pytest.mark.parametrize("by_hand", [False, True], ids=["NaN", "the last row again"])
+def test_an_embedding_without_a_row_for_no_class_is_named_before_training(by_hand):
+    with pytest.raises(holdover.UserError, match=r'label 10, .* "no class"; .* 11 rows'):
+        holdover.train(*SMALL, model=TenRows(by_hand))
+    assert not Path("runs").exists()
+
+
+def test_an_embedding_needs_no_such_row_where_no_label_is_dropped():
+    run = holdover.train(*SMALL, "epochs=1", "diffusion.label_dropout=0", model=TenRows(False))
+    assert np.isfinite(run.metrics.val_loss).all()
+
+
+def test_many_masks_are_paired_by_name():
+    """Comparing every name with every mask would take many minutes."""
+    names = [f"Cell{number}" for number in range(30_000)]
+    masks = [Path(f"cell{n}{('', '_mask', '-MASK')[n % 3]}.png") for n in range(len(names))]
+    assert _paired(names, masks[::-1]) == masks
+    with pytest.raises(holdover.UserError, match="exactly one that is called a"):
+        _paired(["a"], [Path("a.png"), Path("a_mask.png")])
 
 
 def test_guidance_extrapolates_from_the_unconditional_model():

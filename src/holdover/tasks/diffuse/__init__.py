@@ -13,6 +13,12 @@ SPEC = image_spec(
     metrics=(
         Metric("val_loss", higher_is_better=False),
         Metric("train_loss", higher_is_better=False),
+        # These are the judge's. Its nearest_train_distance has no better direction: a high one
+        # can mean noise, and a low one copying.
+        Metric("frechet_distance", higher_is_better=False),
+        Metric("precision", higher_is_better=True),
+        Metric("recall", higher_is_better=True),
+        Metric("label_accuracy", higher_is_better=True),
     ),
     eval_keys=(
         *("judge", "seed", "eval.samples", "eval.split", "data.path", "data.labels"),

@@ -19,6 +19,7 @@ NOTE = (
     "These come from the judge's features, not Inception's: frechet_distance is not FID, and "
     "compares only under one judge and count. real_ is the same for held-out images."
 )
+_BY_COUNT = ("frechet_distance", "precision", "recall")
 _VALUES_AT_ONCE = 2**22
 
 
@@ -62,6 +63,8 @@ def judge(
 
     rows = _some(held_out, len(samples))
     real = scores(held_out.take(rows) / peak, held_out.labels[rows])
+    if len(rows) < len(samples):  # These change with the count, so they would be no yardstick.
+        real = {name: value for name, value in real.items() if name not in _BY_COUNT}
     return scores(samples, asked) | {f"real_{n}": v for n, v in real.items()} | {"note": NOTE}
 
 

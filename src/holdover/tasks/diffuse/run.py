@@ -229,11 +229,6 @@ class DiffusionRun(ImageRun):
             return results
         count = config.eval.samples or min(_JUDGED, len(split))
         self._check_count(count, "eval.samples")
-        if count > len(split):
-            _log.warning(
-                f"eval.samples: the real_ figures are of {len(split)} images, not {count}, and do "
-                "not compare with the samples' own: all of them change with the count"
-            )
         labels = labels_in_turn(count, self.model.num_classes)
         samples = np.concatenate(list(self._batches(_Request(config, labels), variables)))
         asked = labels if self.model.num_classes else None

@@ -17,7 +17,7 @@ from holdover.diffusion.predictions import check_prediction
 from holdover.errors import UserError, blame
 from holdover.models.denoising import Denoising
 from holdover.models.unet import UNet
-from holdover.tasks import Context, Setup, key_for
+from holdover.tasks import Context, Custom, Setup, key_for
 from holdover.tasks.diffuse.config import DiffuseConfig, Noise, Sample
 from holdover.tasks.diffuse.grids import columns_for, grid
 from holdover.tasks.diffuse.losses import DenoisingLoss, validation_scores
@@ -57,6 +57,8 @@ def build(config: DiffuseConfig, context: Context) -> Setup:
         output = jax.eval_shape(model.apply, jax.eval_shape(init, np.uint32(0)), images, t)
     if (found := jax.tree.map(jnp.shape, output)) != images.shape:
         raise UserError(f"model: must keep the images' shape {images.shape}, not give {found}")
+    if isinstance(config.model, Custom) and model.num_classes and not restoring:
+        _check_labels(model, init(np.uint32(0)), shape, is_dropped=dropout > 0)
 
     def show(variables: Variables) -> Results:
         labels = labels_in_turn(_GRID_SAMPLES, model.num_classes)
@@ -88,6 +90,30 @@ def make_model(
         config, objects, lambda: UNet(classes, **config.model.settings()), classes
     )
     return Denoising(network, noise, config.diffusion.prediction, classes)
+
+
+def _check_labels(
+    model: Denoising, variables: Variables, shape: tuple[int, ...], *, is_dropped: bool
+) -> None:
+    """Refuses a table that lacks a label's row. JAX then gives NaN, or repeats the last row."""
+    rows, rng = model.num_classes + is_dropped, np.random.default_rng(0)
+    # A last layer that starts at zero would hide the label.
+    params = jax.tree.map(
+        lambda x: np.asarray(x + rng.normal(0, 0.01, x.shape), x.dtype), variables.get("params", {})
+    )
+    noisy, t = rng.normal(size=(1, *shape)).astype("f4"), np.zeros(1, int)
+    apply = jit_for_one_use(model.apply)
+    first, before, last = (
+        np.asarray(apply(variables | {"params": params}, noisy, t, np.array([label])), float)
+        for label in (0, max(rows - 2, 0), rows - 1)
+    )
+    is_repeated = np.array_equal(last, before) and not np.array_equal(last, first)
+    if np.isfinite(first).all() and (is_repeated or not np.isfinite(last).all()):
+        meaning = 'which stands for "no class"' if is_dropped else "the last class"
+        raise UserError(
+            f"model: it has no embedding for the label {rows - 1}, {meaning}; "
+            f"give its nn.Embed {rows} rows, num_classes{' + 1' * is_dropped}"
+        )
 
 
 def stand_in(section: Noise) -> NoiseSchedule:
