@@ -1,67 +1,205 @@
-"""How often `holdover compare` gives a verdict among choices that are in truth equal.
+"""Whether `holdover compare` keeps its word, by its own grouping and tables on simulated runs.
 
-It runs compare's own tables on simulated scores, with the first choice as the baseline.
+It measures how often each kind of interval holds the truth, and how often choices that are in
+truth equal get a verdict.
 
 .venv/bin/python experiments/studies/false_winners.py
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from harness.recording import record
-from until_decided_errors import EQUAL, TRIALS, draw
+from scipy.stats import trim_mean
 
-from holdover.comparison.groups import Group
-from holdover.comparison.measures import Measure
-from holdover.comparison.results import task_block
+from holdover.comparison.curves import pooled
+from holdover.comparison.directions import Directions
+from holdover.comparison.groups import Group, group_runs
+from holdover.comparison.measures import logged_measures, reach_measures
+from holdover.comparison.results import Result, overall_block, task_block
 from holdover.comparison.run_log import RunLog
-from holdover.comparison.stratified import stratified_difference
-from holdover.comparison.verdicts import Verdict, decide
+from holdover.comparison.scale import Scale
 
-SEEDS = (3, 5, 10)
-SCORE = Measure("score", "last", "", "score", "score", True, lambda run: run.rows[-1]["score"])
+TRIALS = 2000
+SEEDS = (2, 3, 5, 10)
+PEAKS = {"two peaks": 0.5, "two uneven peaks": 0.2}  # how often a seed lands on the upper one
+EPOCHS = 4
+GOAL_STEPS = 100  # A run reaches its goal after this many steps plus its score.
+LEVELS, SPREADS = (0, 1, 3, 2, 5), (1, 2, 0.5, 1.5, 1)  # of the tasks
+
+Interval = tuple[float | None, float | None]
 
 
-def verdict_rate(
-    choices: int,
-    scores: str,
-    seeds: int,
-    *,
-    iqm: bool = False,
-    tasks: int = 1,
-    gap: float = 0,
-    trials: int = TRIALS,
-) -> float:
-    """The share of tables with any verdict, where the baseline is `gap` deviations ahead."""
+def draw(rng: np.random.Generator, scores: str, shape: Any) -> np.ndarray:
+    """Scores with a mean of 0 and a deviation of 1. Peaks are 20 of their deviations apart."""
+    if scores == "normal":
+        return rng.normal(size=shape)
+    if scores == "exponential":
+        return rng.exponential(size=shape) - 1
+    upper = PEAKS[scores]
+    peaked = (rng.random(shape) < upper) - upper + rng.normal(0, 0.05, shape)
+    return peaked / np.sqrt(upper * (1 - upper) + 0.05**2)
+
+
+@dataclass(frozen=True)
+class Design:
+    """Equal choices. `runs` says what is special about their runs:
+
+    own seeds: nothing.
+    same seeds: all choices have the same seeds, which decide half of a score.
+    more seeds: the same, but the first choice has three further seeds.
+    folds: the runs are the K folds of one split, with the correlation 1 / K of Nadeau and Bengio.
+    goal: the value is the steps to a goal.
+    copied: every run is there three times.
+    crashed: in all but the first choice, each run ends early with a chance of 0.6.
+    best crashed: in all but the first choice, the better half ends early.
+    unequal: they are another tool's logs, and only the first choice's have the full length.
+    """
+
+    runs: str
+    scores: str
+    seeds: int
+    choices: int = 2
+    tasks: int = 1
+    iqm: bool = False
+    gap: float = 0  # the first choice's lead
+
+    def groups(self, rng: np.random.Generator) -> list[Group]:
+        logs = [
+            self._log(choice, task, seed, score, self._epochs(rng, choice, score, scores))
+            for task in range(self.tasks)
+            for choice, scores in enumerate(self._scores(rng, task))
+            for seed, score in enumerate(scores)
+        ]
+        logs += [replace(log) for log in logs * 2 * (self.runs == "copied")]
+        return group_runs(logs, per=["env.id"] * (self.tasks > 1))[0]
+
+    def table(self, groups: list[Group]) -> list[Result]:
+        logs = [log for group in groups for log in group.runs]
+        directions = Directions(logs, {"score": True})
+        if self.runs == "goal":
+            (measure,) = reach_measures(logs, "score", "1", directions)
+        else:
+            (measure,) = logged_measures(logs, ["score"], None, directions)
+        if self.tasks == 1:
+            return task_block(measure, groups, groups[0], None, iqm=self.iqm).results
+        scale = Scale({str(task): (0, 1) for task in range(self.tasks)})
+        return overall_block(measure, groups, groups[0], scale, iqm=self.iqm).results
+
+    @property
+    def truth(self) -> float:
+        """A choice's centre over all seeds that could be drawn."""
+        if self.iqm:
+            return _true_iqm(self.scores, self.tasks)
+        return GOAL_STEPS if self.runs == "goal" else float(np.mean(LEVELS[: self.tasks]))
+
+    def _scores(self, rng: np.random.Generator, task: int) -> list[list[float]]:
+        shape = (self.choices, self.seeds + 3)
+        table = draw(rng, self.scores, shape)
+        if self.runs in ("same seeds", "more seeds"):
+            table = (table + draw(rng, self.scores, shape[1])) / np.sqrt(2)
+        if self.runs == "folds":
+            shared = draw(rng, self.scores, (self.choices, 1))
+            table = (table * np.sqrt(self.seeds - 1) + shared) / np.sqrt(self.seeds)
+        table[0] += self.gap
+        first, *others = (LEVELS[task] + SPREADS[task] * table).tolist()
+        first = first if self.runs == "more seeds" else first[: self.seeds]
+        return [first, *(scores[: self.seeds] for scores in others)]
+
+    def _epochs(
+        self, rng: np.random.Generator, choice: int, score: float, peers: list[float]
+    ) -> int:
+        is_short = {
+            "crashed": rng.random() < 0.6,
+            "best crashed": score > sorted(peers)[len(peers) // 2],
+            "unequal": True,
+        }
+        return int(rng.integers(1, EPOCHS)) if choice and is_short.get(self.runs) else EPOCHS
+
+    def _log(self, choice: int, task: int, seed: int, score: float, epochs: int) -> RunLog:
+        """Its score rises by two deviations an epoch, so that a shorter run looks far worse."""
+        rows = [{"epoch": e, "score": score + 2 * (e - EPOCHS)} for e in range(1, epochs + 1)]
+        settings = {"agent": str(choice), "env.id": str(task), "seed": f"{choice}-{seed}"}
+        if self.runs == "goal":
+            rows = [{"epoch": 1, "env_steps": GOAL_STEPS + score, "score": 1}]
+        elif self.runs == "folds":
+            settings |= {"seed": "0", "data.fold": str(seed), "data.folds": str(self.seeds)}
+        elif self.runs in ("same seeds", "more seeds"):
+            settings["seed"] = str(seed)
+        if self.runs == "unequal":
+            return RunLog(Path(), rows, settings)
+        return RunLog(Path(), rows, settings, {"device": "cpu"}, finished=epochs == EPOCHS)
+
+
+@cache
+def _true_iqm(scores: str, tasks: int) -> float:
+    many = draw(np.random.default_rng(0), scores, (1_000_000, tasks))
+    return float(trim_mean(LEVELS[:tasks] + SPREADS[:tasks] * many, 0.25, axis=None))
+
+
+def measure(design: Design, trials: int = TRIALS, *, with_band: bool = False) -> dict[str, Any]:
+    """The share of tables with any verdict, and the coverage and width of their intervals."""
     rng, decided = np.random.default_rng(0), 0
+    centres: list[Interval] = []
+    differences: list[Interval] = []
+    bands: list[Interval] = []
     for _ in range(trials):
-        table = draw(rng, scores, (choices, tasks * seeds))
-        table[0] += gap
-        if tasks == 1:
-            verdicts = _on_one_task(table.tolist(), iqm)
-        else:  # A whole table would spend its time on bootstrap intervals, which decide nothing.
-            base, *others = table.reshape(choices, tasks, seeds).tolist()
-            verdicts = decide([stratified_difference(other, base, iqm=iqm) for other in others])
-        decided += bool({"better", "worse"} & set(verdicts))
-    return decided / trials
+        groups = design.groups(rng)
+        rows = design.table(groups)
+        decided += any(row.verdict in ("better", "worse") for row in rows)
+        centres += [(row.low, row.high) for row in rows]
+        differences.append((rows[1].difference_low, rows[1].difference_high))
+        if with_band:
+            _, _, low, high = pooled(groups[0].runs, "score", "epoch")[-1]
+            bands.append((low, high))
+    return {
+        "verdicts": decided / trials,
+        # Logs of unequal length are compared at an earlier epoch, which varies.
+        "centre": None if design.runs == "unequal" else _coverage(centres, design.truth),
+        "difference": _coverage(differences, 0),
+        **({"band": _coverage(bands, design.truth)} if with_band else {}),
+    }
 
 
-def _on_one_task(table: list[list[float]], iqm: bool) -> Sequence[Verdict | None]:
-    def runs(scores: list[float]) -> list[RunLog]:
-        return [RunLog(Path(), [{"score": s}], {"seed": str(n)}) for n, s in enumerate(scores)]
+def _coverage(intervals: list[Interval], truth: float) -> dict[str, float] | None:
+    """Among the intervals that were printed. The width is in deviations of one score."""
+    printed = [each for each in intervals if each[0] is not None]
+    if not printed:
+        return None
+    low, high = np.transpose(printed)
+    return {
+        "printed": round(len(printed) / len(intervals), 4),
+        "coverage": round(float(np.mean((low <= truth) & (truth <= high))), 4),
+        "width": round(float(np.mean(high - low)), 2),
+    }
 
-    groups = [Group(str(choice), {None: runs(scores)}) for choice, scores in enumerate(table)]
-    return [row.verdict for row in task_block(SCORE, groups, groups[0], None, iqm=iqm).results]
+
+def designs() -> Iterator[Design]:
+    for scores, seeds in product(("normal", "exponential", "two peaks"), SEEDS):
+        for runs in ("own seeds", "same seeds", "more seeds", "folds", "goal"):
+            yield Design(runs, scores, seeds)
+        yield Design("own seeds", scores, seeds, iqm=True)
+        for iqm in (False, True):
+            yield Design("own seeds", scores, seeds, tasks=3, iqm=iqm)
+    for scores, seeds in product(("normal", "two peaks"), (3, 5, 10)):
+        for runs in ("copied", "crashed", "best crashed", "unequal"):
+            yield Design(runs, scores, seeds)
+    for scores, seeds in product(("normal", *PEAKS), (5, 10)):
+        yield Design("same seeds", scores, seeds, choices=5)
+        yield Design("same seeds", scores, seeds, iqm=True)
+        yield Design("own seeds", scores, seeds, choices=5)
 
 
 def main() -> None:
     rows = []
-    designs = [*((seeds, 1) for seeds in SEEDS), (5, 2), (3, 5)]
-    for (seeds, tasks), (choices, scores), iqm in product(designs, EQUAL, (False, True)):
-        case = {"choices": choices, "scores": scores, "seeds": seeds, "tasks": tasks, "iqm": iqm}
-        rows.append(case | {"false_winner": verdict_rate(**case)})
+    for design in designs():
+        with_band = design == Design("own seeds", design.scores, design.seeds)
+        rows.append(vars(design) | measure(design, with_band=with_band))
         print(rows[-1], flush=True)
     record("false_winners", {"trials": TRIALS, "cases": rows})
 

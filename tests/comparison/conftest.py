@@ -56,12 +56,16 @@ def add_run(tmp_path):
 
 @pytest.fixture
 def add_group(add_run):
-    """Writes one run for each score, on seeds from 0, with the agent's name as the only choice."""
+    """Writes one run for each score, with the agent's name as the only choice.
 
-    def add(name, scores, overrides=None, value="success_rate"):
+    No two runs share a seed, unless `seeds` says so.
+    """
+    fresh = itertools.count(100)
+
+    def add(name, scores, overrides=None, value="success_rate", seeds=fresh):
         return [
             add_run({"agent.name": name, "seed": seed} | (overrides or {}), **{value: [score]})
-            for seed, score in enumerate(scores)
+            for score, seed in zip(scores, seeds, strict=False)
         ]
 
     return add

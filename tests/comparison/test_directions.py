@@ -21,7 +21,7 @@ def test_a_declared_direction_beats_the_name(add_run, name, higher, expected):
     ("name", "expected"),
     [
         *((name, 1) for name in ("val_mse", "val_fid", "td_error", "LossV", "eval/RMSE")),
-        *((name, 3) for name in ("val_f1", "confidence", "precision", "distinct_states")),
+        *((name, 3) for name in ("val_f1", "confidence", "specificity", "distinct_states")),
     ],
 )
 def test_a_foreign_name_gets_a_stated_guess_that_can_be_overridden(write, name, expected):

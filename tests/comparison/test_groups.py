@@ -4,6 +4,7 @@ from holdover.comparison import compare
 from holdover.errors import UserError
 
 TD3 = {"name": "td3", "gamma": 0.99, "target_noise": 0.2}
+HERE = {"device": "cpu", "cpu": "Xeon", "threads": 2}
 
 
 @pytest.fixture
@@ -151,10 +152,63 @@ def test_by_pools_the_rest_and_says_so(add_run, groups, tmp_path):
         groups(by="agnet")
 
 
-def test_a_repeated_seed_is_noted(add_run, tmp_path):
+def code(**files):
+    return {"code": {"holdover": "h1"} | {f"{name}.py": digest for name, digest in files.items()}}
+
+
+def test_a_commit_does_not_split_runs_of_the_same_code(add_run, groups):
+    for seed, commit in enumerate("ab"):
+        add_run({"seed": seed}, code(loss="11") | {"commit": commit * 40})
+    assert list(groups().values()) == [2]
+
+
+@pytest.mark.parametrize("by", [(), "agent"])
+def test_an_edited_file_is_a_choice_that_gets_a_verdict(add_run, tmp_path, by):
+    for digest, scores in [("11", [1, 2, 3]), ("22", [11, 13, 14])]:
+        for seed, score in enumerate(scores):
+            add_run({"seed": seed}, code(my_loss=digest, same="00"), success_rate=[score])
+    table = compare(tmp_path, by=by).table
+    assert [label.split()[-1] for label in table.group] == ["my_loss.py=11", "my_loss.py=22"]
+    assert table.verdict[1] == "better"
+
+
+def test_a_file_that_follows_from_a_choice_stays_out_of_labels(add_run, groups):
+    add_run({"agent": TD3}, code())
+    add_run({"agent": {"_target_": "naf.Naf"}}, code(naf="11"))
+    assert list(groups()) == ["agent=td3", "agent=naf.Naf"]
+    add_run({"agent": {"_target_": "naf.Naf"}}, code(naf="22"))
+    assert list(groups()) == ["agent=td3", "agent=naf.Naf naf.py=11", "agent=naf.Naf naf.py=22"]
+
+
+def test_other_code_of_any_kind_splits_one_config(add_run, groups):
+    add_run({"seed": 0}, code(a="11"))
+    add_run({"seed": 1}, code(a="11", b="33"))
+    add_run({"seed": 2}, code(a="11") | {"resumed_on": [code(a="22") | HERE]})
+    assert list(groups()) == [
+        "a.py=11 b.py=unset",
+        "a.py=11 b.py=33",
+        "a.py=11 then 22 b.py=unset",
+    ]
+
+
+def test_an_edit_of_holdover_itself_splits_groups(add_run, groups):
+    for seed, digest in enumerate(["h1", "h2"]):
+        add_run({"seed": seed}, {"code": {"holdover": digest}})
+    assert list(groups()) == ["source=h1", "source=h2"]
+
+
+@pytest.mark.parametrize(("prioritized", "count"), [(False, 1), (True, 2)])
+def test_an_extended_run_with_a_fixed_rate_is_pooled(add_run, groups, prioritized, count):
+    for seed, horizon in enumerate([300, 900]):
+        schedule = {"name": "fixed", "base_lr": 0.1, "horizon": horizon}
+        add_run({"seed": seed, "schedule": schedule, "replay.prioritized": prioritized})
+    assert len(groups()) == count
+
+
+def test_an_extended_run_with_another_schedule_stays_apart(add_run, groups):
     add_run()
-    add_run()
-    assert "repeat a seed" in compare(tmp_path).notes[0]
+    add_run({"seed": 1}, {"replanned": ["after epoch 1 of 1"]})
+    assert list(groups()) == ["replanned=unset", "replanned=after epoch 1 of 1"]
 
 
 def test_select_and_exclude(add_run, groups):

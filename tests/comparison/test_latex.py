@@ -24,7 +24,7 @@ def test_a_table_of_groups(latex):
     # The margins are 4.303 / sqrt(3) for a mean, and 2.776 * sqrt(2 / 3) for the difference.
     lines = latex(select="env.id=Ant").splitlines()
     assert lines[lines.index(r"\midrule") + 1 :][:3] == [
-        r"agent=a & $-$12.00 & [$-$14.48, $-$9.52] & 3 & 1.00$\times$ &  &  &  & baseline \\",
+        r"agent=a & $-$12.00 & [$-$14.48, $-$9.52] & 3 & -- &  &  &  & baseline \\",
         TYPESET
         + r" & 2.00 & [$-$0.48, 4.48] & 3 & -- & +14.00 & [11.73, 16.27] & 1.00 & better \\",
         r"\bottomrule",

@@ -46,6 +46,7 @@ def test_reach_counts_only_the_runs_that_got_there(add_run, tmp_path):
     assert list(table.loc["env_steps to success_rate>=0.9", columns]) == [200, 2, 1]
     assert list(table.loc["time to success_rate>=0.9", columns]) == [20, 2, 1]
     assert means(tmp_path, reach="val_loss=2")["env_steps to val_loss<=2"] == 200
+    assert table.loc["env_steps to success_rate>=0.9", ["low", "high"]].isna().all()
     assert "0 of 3" in compare(tmp_path, reach="success_rate=2").text()
 
 
@@ -57,8 +58,8 @@ def test_a_diverged_run_is_left_out_with_a_warning(add_run, tmp_path, caplog):
     assert "val_loss=nan" in caplog.text
 
 
-@pytest.mark.parametrize(("base", "other"), [(0, 1), (-1, 1)])
-def test_no_ratio_to_zero_or_across_it(add_run, tmp_path, base, other):
+@pytest.mark.parametrize(("base", "other"), [(0, 1), (-1, 1), (-199, -99)])
+def test_no_ratio_to_zero_or_with_a_negative_score(add_run, tmp_path, base, other):
     add_run(success_rate=[base])
     add_run({"epochs": 1}, success_rate=[other])
     assert math.isnan(compare(tmp_path).table["ratio"][1])
@@ -82,9 +83,14 @@ def test_mistakes_say_what_to_do(add_run, options, message):
 def test_time_to_a_threshold_charges_no_job_for_compiling(add_run, tmp_path):
     for compiled in (9, 0):
         times = {"epoch_time": [2, 2], "eval_time": [1, 1], "compile_time": [compiled, 0]}
-        add_run(success_rate=[0, 1], total_time=[3 + compiled, 6 + compiled], **times)
+        add_run(
+            {"seed": compiled},
+            success_rate=[0, 1],
+            total_time=[3 + compiled, 6 + compiled],
+            **times,
+        )
     row = holdover.compare(tmp_path, reach="success_rate=1").table.iloc[-1]
-    assert (row["value"], row["low"], row["high"]) == ("time to success_rate>=1", 6, 6)
+    assert (row["value"], row["runs"], row["mean"]) == ("time to success_rate>=1", 2, 6)
 
 
 def test_a_job_that_failed_before_its_first_line_still_counts(add_run, tmp_path):

@@ -14,16 +14,17 @@ T_1 = 12.706205  # Student's t at 97.5% with one degree of freedom
 
 def test_runs_are_interpolated_onto_one_time_axis(add_run, tmp_path):
     add_run(success_rate=[0, 2, 4], total_time=[0, 1, 2])
-    add_run(success_rate=[0, 4], total_time=[0, 4])
+    add_run({"seed": 1}, success_rate=[0, 4], total_time=[0, 4])
     points = pooled(read_runs([tmp_path]), "success_rate", "total_time")
     gap = np.array([0, 0.5, 1])
-    expected = [[0, 1, 2], 3 * gap, (3 - T_1) * gap, (3 + T_1) * gap]
+    spread = np.array([np.nan, 0.5, 1])  # Runs that agree give no interval.
+    expected = [[0, 1, 2], 3 * gap, (3 - T_1) * spread, (3 + T_1) * spread]
     np.testing.assert_allclose(points.T, expected, rtol=1e-6)
 
 
 def test_an_unfinished_run_counts_only_as_far_as_it_got(add_run, tmp_path):
     add_run(success_rate=[1, 2, 3])
-    add_run(info={"status": "running"}, success_rate=[3])
+    add_run({"seed": 1}, {"status": "running"}, success_rate=[3])
     _, mean, low, _ = pooled(read_runs([tmp_path]), "success_rate", "env_steps").T
     assert list(mean) == [2, 2, 3]
     assert list(np.isnan(low)) == [False, True, True]
@@ -115,7 +116,8 @@ def test_tasks_get_a_panel_each_and_two_over_all(add_run, write, tmp_path):
 def test_control_characters_stay_text_everywhere(add_run, tmp_path):
     for name in ("\x1b[2Ja", "b"):
         add_run({"agent.name": name, "env.id": "\x1b[1mAnt"}, **{"\x1b[0mscore": [1, 2]})
-    result = compare(tmp_path, value="\x1b[0mscore", per="env.id", reach="\x1b[0mscore=2")
+    name = "\x1b[0mscore"
+    result = compare(tmp_path, value=name, per="env.id", reach=f"{name}=2", higher=name)
     result.plot().savefig("curves.svg")
     ElementTree.parse("curves.svg")
     texts = [result.text(format) for format in ("table", "md", "latex", "csv")]

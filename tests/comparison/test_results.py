@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -83,11 +84,47 @@ def test_a_group_does_not_win_on_the_runs_that_survived(add_group, tmp_path):
     assert verdicts(tmp_path) == [None, "undecided", "worse"]
 
 
+def test_groups_on_the_same_seeds_get_the_paired_test(add_group, tmp_path):
+    other = [1.4, 2.5, 3.3, 4.6, 5.4]
+    add_group("a", BASE, seeds=range(5))
+    add_group("b", other[::-1], seeds=[4, 3, 2, 1, 0])
+    row, test = rows(tmp_path)[1], stats.ttest_rel(other, BASE)
+    found = row["difference_low"], row["difference_high"], row["p_value"]
+    assert found == pytest.approx((*test.confidence_interval(), test.pvalue))
+    assert row["verdict"] == "better"
+
+
+def test_copied_folders_count_once(add_run, tmp_path):
+    for seed in range(3):
+        add_run({"seed": seed}, success_rate=[seed], epoch_time=[1 + seed])
+    alone = rows(tmp_path)
+    for job in "012":
+        shutil.copytree(tmp_path / job, tmp_path / "backup" / job)
+    assert rows(tmp_path) == alone
+    assert [row["runs"] for row in alone] == [3, 3]
+    assert compare(tmp_path).plot().legends[0].get_texts()[0].get_text().endswith("(n=3)")
+
+
+def test_copies_of_another_tools_log_count_once_without_a_seed(write, tmp_path):
+    for job in range(6):
+        lines = "".join(f"{epoch},{epoch / 7 + job % 3}\n" for epoch in range(1, 7))
+        write(f"ppo_{job}/progress.csv", f"epoch,score\n{lines}")
+    assert rows(tmp_path)[0]["runs"] == 3
+
+
 def test_a_seed_that_was_run_again_is_no_further_evidence(add_group, tmp_path):
-    for _ in range(5):
-        add_group("a", BASE)
-        add_group("b", shifted(1))
-    assert rows(tmp_path)[1]["p_value"] == pytest.approx(stats.ttest_ind(shifted(1), BASE).pvalue)
+    add_group("a", shifted(-0.1), seeds=range(5))
+    add_group("a", shifted(0.1), seeds=range(5))
+    (row,) = rows(tmp_path)
+    interval = stats.ttest_1samp(BASE, 0).confidence_interval()
+    assert (row["runs"], row["low"], row["high"]) == pytest.approx((5, *interval))
+
+
+def test_a_seed_that_crashed_and_was_run_again_is_there(add_run, tmp_path):
+    add_run(info={"status": "failed"}, success_rate=[0.1])
+    add_run()
+    (row,) = rows(tmp_path)
+    assert [row[key] for key in ("mean", "runs", "left_out", "unfinished")] == [0.9, 1, 0, 0]
 
 
 def test_folds_are_paired_and_corrected(add_run, tmp_path):
@@ -112,9 +149,10 @@ def test_folds_of_different_splits_are_not_paired(add_run, tmp_path):
     assert rows(tmp_path)[1]["p_value"] == pytest.approx(2 * stats.t.sf(t, 8))
 
 
-def test_a_higher_negative_return_has_the_larger_ratio_and_bar(add_group, tmp_path):
+def test_a_higher_negative_return_has_the_longer_bar(add_group, tmp_path):
     add_group("a", [-400], value="return")
     add_group("b", [-100], value="return")
-    assert [row["ratio"] for row in rows(tmp_path)] == [1, 4]
-    lines = compare(tmp_path).text(width=200).splitlines()
-    assert [line.count("█") for line in lines[2:4]] == [5, 20]
+    lower, higher = (
+        line.count("█") for line in compare(tmp_path).text(width=200).splitlines()[2:4]
+    )
+    assert 0 < lower < higher

@@ -119,3 +119,12 @@ def test_a_damaged_evaluation_costs_a_warning(add_run, write, caplog):
     write("0/evaluations/eval.json", '{"results": 3}')
     assert list(compare(run).table["mean"]) == [0.9]
     assert "eval.json cannot be read" in caplog.text
+
+
+def test_a_sweep_that_decided_within_each_task_has_a_leader_in_each(add_group, plan, tmp_path):
+    for env, leader in [("Ant", "b"), ("Hop", "a")]:
+        for name in "ab":
+            add_group(name, [score + 9 * (name == leader) for score in BASE], {"env.id": env})
+    plan(decision={"metric": "success_rate", "level": 0.01, "per": ["env.id"]})
+    table = compare(tmp_path).table[["per", "verdict"]].fillna("")
+    assert list(table.per + " " + table.verdict) == ["Ant worse", "Ant ", "Hop ", "Hop worse"]

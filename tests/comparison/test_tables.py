@@ -9,37 +9,39 @@ from holdover.comparison import compare
 @pytest.fixture
 def sweep(add_run, tmp_path):
     add_run(success_rate=[0.4], epoch_time=[1.0])
-    add_run({"seed": 1}, {"status": "interrupted"}, success_rate=[0.6], epoch_time=[3.0])
+    add_run({"seed": 1}, success_rate=[0.6], epoch_time=[3.0])
+    add_run({"seed": 2}, {"status": "failed"}, success_rate=[])
     add_run({"agent.name": "td3"}, {"jobs": 2}, success_rate=[1.0], epoch_time=[1.0])
     return compare(tmp_path)
 
 
 def test_the_terminal_table(sweep):
     # The margins are 12.706 (t with one degree of freedom) times half the gap between two runs.
-    undecided = "no group is clearly better or worse than agent=ddpg; a verdict needs at least"
     assert sweep.text().splitlines() == [
         "success_rate, at the end",
-        "group           mean       95% interval  runs  ratio",
-        "agent=ddpg *  0.5000  -0.7706 to 1.7706     2  1.00x  " + "█" * 10,
-        "agent=td3     1.0000                  -     1  2.00x  " + "█" * 20,
+        "group           mean       95% interval    runs  ratio",
+        "agent=ddpg *  0.5000  -0.7706 to 1.7706  2 of 3  1.00x  " + "█" * 10,
+        "agent=td3     1.0000                  -       1  2.00x  " + "█" * 20,
         "group         difference  95% interval  P(better)    verdict",
         "agent=ddpg *                                        baseline",
         "agent=td3        +0.5000             -       1.00  undecided",
-        f"On success_rate, {undecided} 3",
+        "On success_rate, no group is clearly better or worse than agent=ddpg; a verdict needs at "
+        "least 3",
         "seeds a group.",
         "",
         "epoch_time in seconds, averaged over epochs (lower is better)",
-        "group           mean       95% interval  runs  ratio",
-        "agent=ddpg *    2.00    -10.71 to 14.71     2  1.00x  " + "█" * 20,
-        "agent=td3 ~     1.00                  -     1  0.50x  " + "█" * 10,
+        "group           mean       95% interval    runs  ratio",
+        "agent=ddpg *    2.00    -10.71 to 14.71  2 of 3  1.00x  " + "█" * 20,
+        "agent=td3 ~     1.00                  -       1  0.50x  " + "█" * 10,
         "group         difference  95% interval  P(better)    verdict",
         "agent=ddpg *                                        baseline",
-        "agent=td3 ~        -1.00             -       0.75  undecided",
-        f"On epoch_time, {undecided} 2 seeds",
-        "a group.",
+        "agent=td3 ~        -1.00             -       0.75       none",
+        "On epoch_time, agent=td3 gets no verdict: other jobs shared the machine; time the runs "
+        "one after the",
+        "other.",
         "",
         "Ratios and differences are to agent=ddpg.",
-        "* Unfinished runs, as far as they got: 1 of 2 in agent=ddpg.",
+        "* Unfinished runs: 1 of 3 in agent=ddpg.",
         "~ Timed while other jobs shared the machine: agent=td3.",
     ]
 
@@ -68,4 +70,4 @@ def test_names_stay_text_in_csv_and_markdown(tmp_path):
     (tmp_path / "config.json").write_text('{"exp_name": "=1+2|*a_b*"}')
     comparison = compare(tmp_path)
     assert comparison.text("csv").splitlines()[1].startswith("'=1+2|*a_b*,return,1,-3.0,,,")
-    assert r"| =1+2\|\*a_b\* | -3.00 | - | 1 | 1.00x |" in comparison.text("md")
+    assert r"| =1+2\|\*a_b\* | -3.00 | - | 1 | - |" in comparison.text("md")

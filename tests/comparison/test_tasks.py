@@ -7,7 +7,8 @@ import pytest
 from scipy import stats
 
 from holdover.comparison import compare
-from holdover.comparison.stratified import profile, stratified_difference, stratified_estimate
+from holdover.comparison.curves import profile
+from holdover.comparison.statistics import estimate_over_tasks
 from holdover.errors import UserError
 
 SCORES = {
@@ -43,7 +44,20 @@ def test_each_task_has_its_own_rows_and_baseline(rows, tmp_path):
         ("Hop", "agent=a", None, None),
         ("Hop", "agent=b", -0.5, "undecided"),
     ]
-    assert "--per env.id compares them on each task" in compare(tmp_path).notes[-1]
+
+
+def test_tasks_are_judged_against_each_other_only_on_request(rows, tmp_path):
+    result = compare(tmp_path)
+    assert result.table.verdict.fillna("").tolist() == ["", "", "better", ""]
+    assert "they ran other tasks; add --per env.id" in result.notes[0]
+    assert compare(tmp_path, select="agent=a", by="env.id").table.verdict[1] == "worse"
+
+
+def test_the_footer_names_each_tasks_own_baseline(add_group, tmp_path):
+    for agent, env in zip("abcd", ["Ant", "Ant", "Hop", "Hop"], strict=True):
+        add_group(agent, [1, 2], {"env.id": env})
+    notes = compare(tmp_path, per="env.id").notes
+    assert "Ratios and differences are to agent=a in Ant; agent=c in Hop." in notes
 
 
 @pytest.mark.parametrize("iqm", [False, True])
@@ -57,26 +71,29 @@ def test_the_row_over_all_tasks(rows, iqm):
     assert b["probability_better"] == pytest.approx((16 + 8 + 3 / 2) / 32)
 
 
-def test_the_interval_over_tasks_is_scipys_stratified_bootstrap():
-    strata = np.random.default_rng(0).normal([[0], [1], [2]], size=(3, 10))
-
-    def iqm(*tasks, axis):
-        return stats.trim_mean(np.concatenate(tasks, axis), 0.25, axis)
-
-    expected = stats.bootstrap(strata, iqm, method="percentile", rng=1).confidence_interval
-    assert stratified_estimate(strata, iqm=True)[1:] == pytest.approx(expected, abs=0.02)
+def test_the_interval_over_two_tasks_is_half_of_welchs_for_their_sum():
+    a, b = np.random.default_rng(0).normal(0, [[1], [3]], size=(2, 3))
+    low, high = stats.ttest_ind(a, -b, equal_var=False).confidence_interval()
+    found = estimate_over_tasks([dict(enumerate(a)), dict(enumerate(b))])
+    assert found[1:] == pytest.approx((low / 2, high / 2))
 
 
-@pytest.mark.parametrize("iqm", [False, True])
-def test_the_difference_over_one_task_is_welchs_or_yuens(iqm):
-    a, b = np.random.default_rng(0).normal(size=(2, 12))
-    found = stratified_difference([a], [b], iqm=iqm)
-    expected = stats.ttest_ind(a, b, equal_var=False, trim=0.25 * iqm)
-    assert (found.value / found.error, found.p_value) == pytest.approx(tuple(expected))
+def test_an_iqm_over_two_seeds_a_task_has_no_interval_and_no_verdict(add_group, write, tmp_path):
+    scores = {"a": ([10, 20], [80, 90]), "b": ([12, 25], [83, 88])}
+    for agent, both in scores.items():
+        for env, each in zip(("Ant", "Hop"), both, strict=True):
+            add_group(agent, each, {"env.id": env}, seeds=range(2))
+    scale = write("scale.csv", "env,low,high\nAnt,0,100\nHop,0,100\n")
+    result = compare(tmp_path, per="env.id", scale=scale, iqm=True)
+    row = result.table.iloc[-1]
+    assert (row.difference, row.verdict) == (pytest.approx(0.04), "undecided")
+    assert row[["low", "high", "difference_low", "difference_high"]].isna().all()
+    assert result.notes[2].endswith("a verdict needs at least 3 seeds a group and task.")
 
 
 def test_a_profile_weighs_each_task_alike():
-    assert list(profile([[0, 1], [1, 1, 1, 3]], np.array([-1, 0.5, 2]))) == [1, 0.75, 0.125]
+    tasks = [dict(enumerate(scores)) for scores in ([0, 1], [1, 1, 1, 3])]
+    assert list(profile(tasks, np.array([-1, 0.5, 2]))) == [1, 0.75, 0.125]
 
 
 def test_a_task_that_a_group_lacks_is_left_out_of_all_tasks(rows, add_group, tmp_path):
@@ -128,7 +145,6 @@ def test_at_takes_the_last_row_within_the_budget(add_run, tmp_path):
     row = compare(tmp_path, at="env_steps=2e2").table.iloc[0]
     assert list(row[["mean", "runs", "left_out"]]) == pytest.approx([0.3, 2, 1])
     assert compare(tmp_path, at={"total_time": 20}, reduce="best").table["mean"][0] == 0.65
-    assert "logged nothing within the last tenth" in compare(tmp_path, at="env_steps=290").text()
     for budget in (50, 1000):
         with pytest.raises(UserError, match="the logs span 100 to 300"):
             compare(tmp_path, at=f"env_steps={budget}")

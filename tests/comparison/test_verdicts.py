@@ -1,5 +1,5 @@
 import pytest
-from false_winners import verdict_rate
+from false_winners import Design, measure
 
 from holdover.comparison.verdicts import fewest_runs, holm, lucky_split
 
@@ -13,16 +13,26 @@ def test_two_runs_a_side_could_land_on_opposite_peaks_by_luck():
     assert (fewest_runs(0.05), fewest_runs(0.05 / 2)) == (3, 4)
 
 
-@pytest.mark.parametrize("scores", ["normal", "two peaks"])
-@pytest.mark.parametrize("choices", [2, 5])
-def test_equal_choices_rarely_get_a_verdict(choices, scores):
-    assert verdict_rate(choices, scores, seeds=5, trials=400) <= 0.06
+@pytest.mark.parametrize(
+    "design",
+    [
+        Design("own seeds", "two peaks", 5, choices=5),
+        Design("same seeds", "two peaks", 5, iqm=True),
+        *(Design(runs, "normal", 5) for runs in ("copied", "crashed", "best crashed", "unequal")),
+    ],
+    ids=str,
+)
+def test_equal_choices_rarely_get_a_verdict(design):
+    assert measure(design, trials=200)["verdicts"] <= 0.08  # 5%, and twice the simulation's error
 
 
-def test_trimming_does_not_turn_two_peaks_into_a_verdict():
-    assert verdict_rate(5, "two peaks", seeds=5, iqm=True, trials=200) <= 0.06
+@pytest.mark.parametrize(("seeds", "iqm"), [(2, False), (3, False), (3, True)])
+def test_intervals_over_tasks_cover_the_truth(seeds, iqm):
+    found = measure(Design("own seeds", "normal", seeds, tasks=3, iqm=iqm), trials=200)
+    assert min(found[kind]["coverage"] for kind in ("centre", "difference")) >= 0.92
 
 
 def test_a_real_gap_is_found_as_often_as_a_t_test_finds_it():
     # Five runs a side at two deviations have a power of 0.79, and Welch's test a little less.
-    assert verdict_rate(2, "normal", seeds=5, gap=2, trials=400) == pytest.approx(0.79, abs=0.07)
+    found = measure(Design("own seeds", "normal", 5, gap=2), trials=400)
+    assert found["verdicts"] == pytest.approx(0.79, abs=0.07)

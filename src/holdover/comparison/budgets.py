@@ -3,46 +3,100 @@
 import math
 from dataclasses import replace
 from itertools import pairwise
+from statistics import fmean, median
 
+from holdover.comparison.measures import EPOCH_SHARE, Measure
 from holdover.comparison.run_log import RunLog, step_axis
 from holdover.comparison.settings import spell
 from holdover.errors import UserError
 from holdover.runs.folder import Row
 
-EPOCH_SHARE = "epoch_share"  # how much of a common epoch a row covers
-_CLOSE_ENOUGH = 0.99  # Steps come in batches, so a run may end just short of its budget.
-_STALE = 0.9  # A row before this share of the budget says little about the budget.
+Runs = list[RunLog]
+
+ALIKE = 0.9  # Logs are coarse, so lengths within this ratio count as one where no closer exist.
+_EQUAL = 0.99  # Steps come in batches, so a run may end just short of its budget.
 
 
-def cut_at(runs: list[RunLog], axis: str, budget: float) -> list[RunLog]:
+def cut_at(runs: Runs, axis: str, budget: float) -> Runs:
     """Each run as far as it had got when `axis`, a count of steps or the time, was `budget`."""
     goal = f"{axis}={spell(budget)}"
     cut = []
     for run in runs:
-        marks = [(row, x) for row, x in enumerate(run.along(axis)) if x is not None]
-        if any(a > b for (_, a), (_, b) in pairwise(marks)):
+        marks = [x for x in run.along(axis) if x is not None]
+        if any(a > b for a, b in pairwise(marks)):
             raise UserError(f"--at {goal}: {axis} falls in {run.path}; name steps, epochs or time")
-        end = next((row for row, x in marks if x > budget), len(run.rows))
-        is_short = not marks or marks[-1][1] < _CLOSE_ENOUGH * budget
-        latest = max((x for row, x in marks if row < end), default=-math.inf)
-        remarks: tuple[str, ...] = ()
-        if is_short:
-            remarks = (f"runs that ended before {goal} are left out",)
-        elif latest < _STALE * budget:
-            remarks = (f"some runs logged nothing within the last tenth before {goal}",)
-        cut.append(
-            replace(
-                run,
-                rows=run.rows[:end],
-                finished=run.finished or not is_short,
-                short_of_budget=is_short,
-                remarks=run.remarks + remarks,
-            )
-        )
+        is_short = not marks or marks[-1] < _EQUAL * budget
+        finished = run.finished or not is_short
+        cut.append(replace(_until(run, axis, budget), finished=finished, short_of_budget=is_short))
     if not any(run.rows and not run.short_of_budget for run in cut):
         logged = [x for run in runs for x in run.along(axis) if x is not None]
         raise UserError(f"--at {goal}: the logs span {min(logged):,.10g} to {max(logged):,.10g}")
     return cut
+
+
+def level(measure: Measure, cells: list[Runs]) -> tuple[list[Runs], str | None]:
+    """Each group's runs at the budget of their table, and that budget if it had to be found.
+
+    Holdover's runs have a plan, and those that have not fulfilled it are left out. Other logs are
+    cut at the shortest one. A run with under half of its group's usual length is left out instead,
+    since one early crash must not reduce the table to the first few steps.
+    """
+    runs = [run for cell in cells for run in cell if measure.source in run.names]
+    if measure.budget_axis or not measure.grows_with_budget or not runs:
+        return cells, None
+    if not any(run.foreign for run in runs) and any(run.finished for run in runs):
+        return [[_short(run, not run.finished) for run in cell] for cell in cells], None
+    axis = _axis(measure, runs)
+    ends = {run: _position(measure, run, axis) for run in runs}
+    # A run that diverged must not set the budget of those that did not.
+    sound = {run: end for run, end in ends.items() if not run.failed} or ends
+    lengths = [[sound[run] for run in cell if sound.get(run)] for cell in cells]
+    budget = min((x for each in lengths for x in each if 2 * x >= median(each)), default=0)
+    cells = [[_short(r, 0 < ends.get(r, 0) < _EQUAL * budget) for r in cell] for cell in cells]
+    if budget >= _EQUAL * max(ends.values()):
+        return cells, None
+    cut = [[_until(run, axis, budget / _EQUAL) for run in cell] for cell in cells]
+    if sum(measure.source in run.names for cell in cut for run in cell) < len(runs):
+        return cells, None  # The value was only scored at the end.
+    return cut, f"{axis}={spell(budget)}"
+
+
+def are_equal(measure: Measure, ours: Runs, theirs: Runs, *, is_named: bool) -> bool:
+    """Whether two groups' values are from one budget, with no run left out for falling short.
+
+    Args:
+        measure: What is compared.
+        ours: The runs of one group.
+        theirs: Those of the other.
+        is_named: Whether the labels show `epochs`, which makes the budget a choice like any other.
+    """
+    ours, theirs = _begun(ours), _begun(theirs)
+    runs = [*ours, *theirs]
+    if not measure.grows_with_budget:
+        return True
+    if any(run.short_of_budget for run in runs):
+        return False
+    if all(_followed_plan(measure, run) for run in runs) and (is_named or _have_one_plan(runs)):
+        return True
+    return _are_within(_EQUAL, measure, ours, theirs)
+
+
+def common(measure: Measure, ours: Runs, theirs: Runs) -> tuple[Runs, Runs]:
+    """Two groups' runs at the highest budget that all of them reached. Empty if there is none."""
+    sides = _begun(ours), _begun(theirs)
+    axis, budget = _common_budget(measure, [*sides[0], *sides[1]])
+    ours, theirs = ([_short(_until(r, axis, budget / _EQUAL), False) for r in s] for s in sides)
+    is_logged = all(measure.source in run.names for run in (*ours, *theirs))
+    return (ours, theirs) if is_logged and _are_within(ALIKE, measure, ours, theirs) else ([], [])
+
+
+def advice(measure: Measure, runs: Runs) -> str:
+    """Why two groups whose runs are not all there get no verdict, and what to do, as a clause."""
+    runs = _begun(runs)
+    if not measure.grows_with_budget or not runs or are_equal(measure, runs, runs, is_named=False):
+        return "too many runs were left out to tell"
+    axis, budget = _common_budget(measure, runs)
+    return f"the runs differ in length, and the shortest ends at {axis}={spell(budget)}"
 
 
 def with_equal_epochs(runs: list[RunLog]) -> list[RunLog]:
@@ -73,6 +127,64 @@ def with_equal_epochs(runs: list[RunLog]) -> list[RunLog]:
 def steps_per_epoch(run: RunLog, axis: str) -> float | None:
     rows = [row for row in run.rows if axis in row and "epoch" in row]
     return rows[-1][axis] / rows[-1]["epoch"] if rows and rows[-1]["epoch"] else None
+
+
+def _begun(runs: Runs) -> Runs:
+    """A run that failed at once has no length, and a sweep that decides judges its own failures."""
+    return [run for run in runs if run.rows and not (run.failed and run.sequential)]
+
+
+def _short(run: RunLog, is_short: bool) -> RunLog:
+    return run if is_short == run.short_of_budget else replace(run, short_of_budget=is_short)
+
+
+def _until(run: RunLog, axis: str, budget: float) -> RunLog:
+    beyond = (row for row, x in enumerate(run.along(axis)) if x is not None and x > budget)
+    return replace(run, rows=run.rows[: next(beyond, None)])
+
+
+def _followed_plan(measure: Measure, run: RunLog) -> bool:
+    """A stop by `early_stop` or `stop_at` is part of the plan, so such a run has had its budget."""
+    is_final = run.evaluated.get(measure.source, "last") in ("last", "best")
+    return run.finished and is_final and not run.foreign and not measure.budget_axis
+
+
+def _have_one_plan(runs: Runs) -> bool:
+    """An agent's epoch is as long as its experiment says, and any other is a pass over the data."""
+
+    def plan(run: RunLog) -> tuple[object, ...]:
+        return run.settings.get("epochs"), "env_steps" in run.names and run.setting("experiment")
+
+    return not any(run.foreign for run in runs) and len(set(map(plan, runs))) == 1
+
+
+def _axis(measure: Measure, runs: Runs) -> str:
+    """Epochs come before updates, of which a larger batch has fewer for the same data."""
+    if measure.budget_axis or _have_one_plan(runs):
+        return measure.budget_axis or "epoch"
+    axes = ("env_steps", *["epoch"] * all(run.counts_epochs for run in runs), "step", "epoch")
+    return next((x for x in axes if all(x in run.names for run in runs)), step_axis(runs))
+
+
+def _position(measure: Measure, run: RunLog, axis: str) -> float:
+    """How far a run was when it last logged the value, or else when it ended. 0 if unknown."""
+    is_logged, position, latest = measure.source in run.names, 0.0, 0.0
+    for row, x in zip(run.rows, run.along(axis), strict=True):
+        latest = x if x is not None and math.isfinite(x) else latest
+        position = latest if measure.source in row or not is_logged else position
+    return position
+
+
+def _common_budget(measure: Measure, runs: Runs) -> tuple[str, float]:
+    axis = _axis(measure, runs)
+    return axis, min(_position(measure, run, axis) for run in runs)
+
+
+def _are_within(ratio: float, measure: Measure, ours: Runs, theirs: Runs) -> bool:
+    axis = _axis(measure, [*ours, *theirs])
+    positions = [[_position(measure, run, axis) for run in runs] for runs in (ours, theirs)]
+    shorter, longer = sorted(map(fmean, positions))
+    return not shorter or shorter >= ratio * longer
 
 
 def _epoch_length(run: RunLog, axis: str) -> float:

@@ -16,13 +16,13 @@ def title(block: ResultBlock, *, with_task: bool = True) -> str:
         name = f"All tasks: scaled {measure.name}"
     elif block.task and with_task:
         name = f"{block.task}: {name}"
-    return f"{name}, {measure.how}" + " (lower is better)" * (not measure.higher_is_better)
+    return f"{name}, {measure.how}" + " (lower is better)" * (measure.higher_is_better is False)
 
 
 def header(block: ResultBlock) -> list[str]:
     centre = "IQM" if block.results[0].statistic == "iqm" else "mean"
     pooled = ["group", centre, "95% interval", "runs", "ratio"]
-    is_judged = any(result.verdict for result in block.results)
+    is_judged = bool(block.baseline) and len(block.results) > 1
     return pooled + ["difference", "95% interval", "P(better)", "verdict"] * is_judged
 
 
@@ -52,14 +52,14 @@ def rows(block: ResultBlock) -> list[list[str]]:
             f"{result.runs}{total}",
             "-" if result.ratio is None else _times(result.ratio, 3 if are_close else 2),
         ]
-        if result.verdict is None:
+        if result.group == block.baseline:
             return [*pooled, "", "", "", "baseline"]
         return [
             *pooled,
             number(result.difference, "+"),
             interval(result.difference_low, result.difference_high),
             "-" if result.probability_better is None else f"{result.probability_better:.2f}",
-            result.verdict,
+            result.verdict or "none",
         ]
 
     columns = len(header(block))
@@ -74,9 +74,7 @@ def bar_lengths(means: list[float | None]) -> list[float]:
     """From 0 to 1, and the longer the higher the mean, even if it is negative."""
     known = [mean for mean in means if mean is not None]
     low, high = min(known, default=0), max(known, default=0)
-    if high < 0:  # The lengths are then in proportion to the ratios.
-        return [0 if mean is None else high / mean for mean in means]
-    floor = low - 0.1 * (high - low) if low < 0 else 0
+    floor = low - 0.1 * (high - low or 1) if low < 0 else 0
     return [0 if mean is None else (mean - floor) / (high - floor or 1) for mean in means]
 
 

@@ -1,19 +1,14 @@
 """What was chosen for a run: its config without the seed, the fold and what follows from them."""
 
-import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 
-from holdover.comparison.folds import split_seed
+from holdover.comparison.repeats import NO_EFFECT, REPEAT, split_seed
 from holdover.comparison.run_log import RunLog, buckets
 from holdover.comparison.settings import OBJECT, Settings
 
 HORIZON = "schedule.horizon"
 
-_REPEAT = re.compile(r"(^|[._])seed$|^data\.fold$")
-# `device` may say auto, and the device that was used is part of the machine.
-_NO_EFFECT = re.compile(
-    r"(run_dir|profile|device|checkpoint|hydra|data\.(path|labels|masks))(\.|$)"
-)
 # A run that is older than a key behaved as if the key were off, or had the value given here.
 _OFF = ("null", "[]")
 _BEFORE_THE_KEY = {
@@ -31,8 +26,8 @@ _BEFORE_THE_KEY = {
 def choices(runs: list[RunLog]) -> dict[RunLog, Settings]:
     """Runs with equal choices on one machine are repeats of one experiment."""
     keys = {key for run in runs for key in run.settings}
-    repeats = set(filter(_REPEAT.search, keys))
-    idle = repeats | set(filter(_NO_EFFECT.match, keys))
+    repeats = set(filter(REPEAT.search, keys))
+    idle = repeats | set(filter(NO_EFFECT.match, keys))
     chosen = {}
     for run in runs:
         ignored = repeats if run.foreign else idle
@@ -40,6 +35,10 @@ def choices(runs: list[RunLog]) -> dict[RunLog, Settings]:
     _fill_newer_keys([chosen[run] for run in runs if not run.foreign])
     _tell_data_apart(chosen)
     _ignore_fold_sizes(chosen)
+    for settings in chosen.values():
+        # Only a changing rate and the priorities' beta follow the horizon.
+        if settings.get("schedule") == "fixed" and settings.get("replay.prioritized") != "true":
+            settings.pop(HORIZON, None)
     return chosen
 
 
@@ -68,16 +67,21 @@ def ignore_what_follows_the_task(
     return following
 
 
-def repeat(run: RunLog) -> Hashable:
-    """Which repeat of its experiment a run is."""
-    return frozenset(item for item in run.settings.items() if _REPEAT.search(item[0]))
+def differing_code(
+    runs: list[RunLog], setup: Callable[[RunLog], Hashable]
+) -> dict[RunLog, Settings]:
+    """For each run, the digests of the user's files that tell it from another run.
 
-
-def trial(run: RunLog) -> Hashable:
-    """Runs with the same settings and seed are one trial, however often it was run."""
-    if not repeat(run):
-        return run
-    return frozenset(item for item in run.settings.items() if not _NO_EFFECT.match(item[0]))
+    A file that a run lacks because its `setup` chose another part tells nothing.
+    """
+    versions = {item for run in runs for item in run.code.items()}
+    edited = {file for file, count in Counter(file for file, _ in versions).items() if count > 1}
+    differing = {}
+    for alike in buckets(runs, setup):
+        files = dict.fromkeys(file for run in alike for file in run.code)
+        telling = [f for f in files if f in edited or any(f not in run.code for run in alike)]
+        differing |= {run: {f: run.code.get(f, "unset") for f in telling} for run in alike}
+    return differing
 
 
 def may_be_derived(key: str) -> bool:
@@ -169,7 +173,7 @@ def _ignore_fold_sizes(chosen: dict[RunLog, Settings]) -> None:
             typed = _pick(chosen, _independent_keys(family, chosen))
             for first, *others in buckets(family, typed):
                 for run in others:
-                    chosen[run] = chosen[first]
+                    chosen[run] = dict(chosen[first])
 
 
 def _independent_keys(family: list[RunLog], chosen: dict[RunLog, Settings]) -> set[str]:

@@ -22,7 +22,7 @@ from holdover.comparison.readers.discovery import read_runs
 from holdover.comparison.results import Result, ResultBlock, overall_block, task_block
 from holdover.comparison.run_log import RunLog
 from holdover.comparison.scale import Scale, read_scale
-from holdover.comparison.selection import filter_runs, find_baseline, renaming
+from holdover.comparison.selection import filter_runs, find_baseline, leader, renaming
 from holdover.errors import UserError, printable
 
 if TYPE_CHECKING:  # Each takes longer to import than a table takes to print.
@@ -124,6 +124,8 @@ def compare(
     rename: Names | Mapping[str, str] = (),
     lower: Names = (),
     higher: Names = (),
+    step: str | None = None,
+    restart: Literal["add", "replace"] | None = None,
 ) -> Comparison:
     """Groups runs by what differs between them, pools seeds and folds, and says which is better.
 
@@ -147,6 +149,9 @@ def compare(
         rename: "OLD=NEW" renames a group, a part of its label, a task or a value.
         lower: Logged names for which lower is better.
         higher: Logged names for which higher is better.
+        step: In other tools' logs, the column that counts the steps, or the tag whose steps count.
+        restart: Where such a log's steps begin again, "add" goes on counting, and "replace" keeps
+            only the later attempt.
 
     Raises:
         UserError: If an argument is wrong, or no run can be read.
@@ -167,21 +172,22 @@ def compare(
     if scale is not None and per is None:
         raise UserError("--scale needs --per, which says what the tasks are: add --per env.id")
 
-    keys = [*by, *filter(None, [per])]
-    runs = read_runs([options.path("compare", path) for path in paths], keys)
+    reading = options.Reading(by, per, value, exclude, step, restart)
+    runs = read_runs([options.path("compare", path) for path in paths], reading)
     runs = filter_runs(runs, select, exclude)
+    budgets = [(logged_name(f"--at {name}={x}", name, runs), x) for name, x in budgets]
     for name, number in budgets:
         wanted = [logged_name(f"--value {each}", each, runs) for each in value]
-        runs = cut_at(runs, logged_name(f"--at {name}={number}", name, runs), float(number))
+        runs = cut_at(runs, name, float(number))
         if late := [each for each in wanted if not any(each in run.names for run in runs)]:
             raise UserError(f"--at {name}={number}: no run had logged {late[0]} by then; raise it")
     runs = with_equal_epochs(runs)
     lower, higher = options.texts("--lower", lower), options.texts("--higher", higher)
     directions = _directions(runs, lower, higher)
-    measures = logged_measures(runs, value, reduce, directions, *map("=".join, budgets))
+    measures = logged_measures(runs, value, reduce, directions, *budgets)
     for name, number in goals:
         measures += reach_measures(runs, name, number, directions)
-    groups, grouping_notes = group_runs(runs, by, per)
+    groups, grouping_notes = group_runs(runs, by, [per] if per else _task_keys(runs))
     tasks = [task for task in tasks_of(groups) if task is not None]
     bounds = None
     if per and scale is not None:
@@ -192,17 +198,21 @@ def compare(
     new = {old: printable(name) for old, name in renaming(rules, dict.fromkeys(shown)).items()}
     base = groups.index(find_baseline(groups, baseline, new))
     groups, measures, bounds = _renamed(groups, measures, bounds, new)
-    blocks = _blocks(measures, groups, groups[base], bounds, iqm)
+    blocks = _blocks(measures, groups, groups[base], bounds, iqm, by_leaders=baseline is None)
     caveats = [
-        *notes.method_notes(blocks, groups, groups[base]),
+        *notes.method_notes(blocks, groups),
         *filter(None, map(directions.note, sources)),
         *notes.caveats(blocks, groups),
-        *notes.length_notes(blocks, groups, at_one_budget=bool(budgets)),
         *grouping_notes,
     ]
-    values = {name: (new[name], directions.higher_is_better(name)) for name in sources}
+    values = {name: (new[name], directions.higher_is_better(name) is not False) for name in sources}
     blocks = [block for block in blocks if block.results]
     return Comparison(groups, blocks, values, bounds, iqm, list(map(printable, caveats)))
+
+
+def _task_keys(runs: list[RunLog]) -> tuple[str, ...]:
+    """An `until_decided` sweep over several tasks has decided within each."""
+    return next((run.sequential.per for run in runs if run.sequential), ())
 
 
 def _directions(runs: list[RunLog], lower: list[str], higher: list[str]) -> Directions:
@@ -221,23 +231,28 @@ def _renamed(
         if len({new[name] for name in names}) < len(set(names)):
             raise UserError("--rename gives two rows one name; to pool groups, use --by")
     return (
-        [Group(new[g.label], {t and new[t]: r for t, r in g.by_task.items()}) for g in groups],
+        [
+            replace(g, label=new[g.label], by_task={t and new[t]: r for t, r in g.by_task.items()})
+            for g in groups
+        ],
         [replace(m, name=new[m.name], how=printable(m.how)) for m in measures],
         scale and Scale({new[task]: bounds for task, bounds in scale.bounds.items()}),
     )
 
 
 def _blocks(
-    measures: list[Measure], groups: list[Group], base: Group, scale: Scale | None, iqm: bool
+    measures: list[Measure],
+    groups: list[Group],
+    base: Group,
+    scale: Scale | None,
+    iqm: bool,
+    *,
+    by_leaders: bool,
 ) -> list[ResultBlock]:
+    leaders = {task: leader(groups, task) if by_leaders else None for task in tasks_of(groups)}
     blocks = []
     for measure in measures:
-        blocks += [task_block(measure, groups, base, task, iqm=iqm) for task in tasks_of(groups)]
+        blocks += [task_block(measure, groups, leaders[t] or base, t, iqm=iqm) for t in leaders]
         if scale and measure is measures[0]:
-            blocks.append(overall := overall_block(measure, groups, base, scale, iqm=iqm))
-            if not overall.tasks:
-                raise UserError(
-                    "--scale: no task was run by all groups; --select fewer groups, "
-                    "or say with --by which settings make a group"
-                )
+            blocks.append(overall_block(measure, groups, base, scale, iqm=iqm))
     return blocks

@@ -1,15 +1,14 @@
 """Each run's curve, and the runs of a group pooled at every point."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 
-from holdover.comparison.folds import fold_count
+from holdover.comparison.repeats import averaged, fold_count
 from holdover.comparison.run_log import RunLog
 from holdover.comparison.scale import Scale
-from holdover.comparison.statistics import Array, estimate
-from holdover.comparison.stratified import stratified_estimate
+from holdover.comparison.statistics import Array, Sample, estimate, estimate_over_tasks
 
 Band = Literal["ci", "std", "sem", "range", "runs", "none"]
 
@@ -39,9 +38,10 @@ def pooled(
     grid, table = _aligned(runs, name, axis)
     folds = fold_count(table)
     rows = []
-    for x, column in zip(grid, np.transpose(list(table.values())), strict=True):
-        values = column[~np.isnan(column)]
-        centre, low, high = estimate(list(values), iqm=iqm, folds=folds)
+    for at, x in enumerate(grid):
+        sample = _sample(table, table, at)
+        values = np.array(list(sample.values()))
+        centre, low, high = estimate(sample, iqm=iqm, folds=folds)
         if band != "ci" and centre is not None and len(values) > 1:
             spread = values.std(ddof=1) / (np.sqrt(len(values)) if band == "sem" else 1)
             low, high = centre - spread, centre + spread
@@ -56,15 +56,22 @@ def pooled_over_tasks(
 ) -> Array:
     """Rows of (x, centre, low, high) of the scaled scores, wherever every task has a run."""
     grid, table = _aligned([run for runs in by_task.values() for run in runs], name, axis)
+    folds = min(filter(None, map(fold_count, by_task.values())), default=None)
     rows = []
     for at, x in enumerate(grid):
-        strata = [
-            [scale(task, table[r][at]) for r in runs if r in table and not np.isnan(table[r][at])]
+        tasks = [
+            {seed: scale(task, score) for seed, score in _sample(table, runs, at).items()}
             for task, runs in by_task.items()
         ]
-        if all(strata):
-            rows.append((x, *stratified_estimate(strata, iqm=iqm, resamples=1000)))
+        if all(tasks):
+            rows.append((x, *estimate_over_tasks(tasks, iqm=iqm, folds=folds)))
     return np.array(rows, dtype=float).reshape(-1, 4)
+
+
+def profile(tasks: Sequence[Sample], thresholds: Array) -> Array:
+    """The performance profile: the share of runs above each threshold, averaged over tasks."""
+    above = [np.greater.outer([*task.values()], thresholds).mean(axis=0) for task in tasks]
+    return np.asarray(np.mean(above, axis=0))
 
 
 def usual_range(groups: list[list[Array]], higher_is_better: bool) -> tuple[float, float]:
@@ -82,6 +89,11 @@ def usual_range(groups: list[list[Array]], higher_is_better: bool) -> tuple[floa
     sound = [s for s in runs if worst - reach <= s.min() and s.max() <= best + reach]
     values = sign * np.concatenate(sound or runs)
     return float(values.min()), float(values.max())
+
+
+def _sample(table: Mapping[RunLog, Array], runs: Iterable[RunLog], at: int) -> Sample:
+    """The seeds' values at one point of the grid."""
+    return averaged({r: table[r][at] for r in runs if r in table and not np.isnan(table[r][at])})
 
 
 def _aligned(runs: list[RunLog], name: str, axis: str) -> tuple[Array, dict[RunLog, Array]]:

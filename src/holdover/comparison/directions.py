@@ -1,4 +1,4 @@
-"""Which way a logged value is better: as the user says, as its runs declare, or else by a guess."""
+"""Which way a logged value is better: as told, as declared or, for other tools, as guessed."""
 
 import re
 from collections.abc import Mapping
@@ -20,21 +20,34 @@ class Directions:
     runs: list[RunLog]
     told: Mapping[str, bool]  # by --lower and --higher
 
-    def higher_is_better(self, name: str) -> bool:
-        known = self._known(name)
-        return guess(name) if known is None else known
+    def higher_is_better(self, name: str) -> bool | None:
+        """None for a value of Holdover's runs that has no declared direction."""
+        return guess(name) if self._is_guessed(name) else self._known(name)
+
+    def required(self, option: str, name: str) -> bool:
+        higher = self.higher_is_better(name)
+        if higher is None:
+            raise UserError(
+                f"{option}: no run says which way {name} is better; "
+                f"add --lower {name} or --higher {name}"
+            )
+        return higher
 
     def note(self, name: str) -> str | None:
         """A sentence that owns up to a guess."""
-        if self._known(name) is not None:
+        if not self._is_guessed(name):
             return None
         way, other = ("higher", "lower") if guess(name) else ("lower", "higher")
         return f"From its name, {way} {name} is guessed to be better; if not, add --{other} {name}."
 
+    def _is_guessed(self, name: str) -> bool:
+        is_foreign = all(run.foreign for run in self.runs if name in run.names)
+        return is_foreign and self._known(name) is None
+
     def _known(self, name: str) -> bool | None:
         if name in self.told:
             return self.told[name]
-        declared = {way for run in self.runs if (way := _declared(run, name)) is not None}
+        declared = {_declared(run, name) for run in self.runs if name in run.names} - {None}
         if len(declared) > 1:
             raise UserError(
                 f"the runs disagree on which way {name} is better; "
@@ -42,21 +55,15 @@ class Directions:
             )
         if declared:
             return declared.pop()
-        return False if is_time(name) else None
+        return False if is_time(name) or name in STEP_AXES else None
 
 
 def guess(name: str) -> bool:
     """Whether higher is likely to be better, by the words in a name such as val_mse or LossQ."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return name not in STEP_AXES and not _COSTS.search(words)
+    return not _COSTS.search(words)
 
 
 def _declared(run: RunLog, name: str) -> bool | None:
-    if name not in run.names:
-        return None
     # Other tools' columns were translated to the names that Holdover's first runs had.
-    declared = directions({}) if run.foreign else run.directions
-    if name in run.evaluated:
-        name = name.partition("/")[2]
-        return declared.get(name, declared.get(f"val_{name}"))
-    return declared.get(name)
+    return (directions({}) if run.foreign else run.directions).get(name)

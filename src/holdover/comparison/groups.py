@@ -1,13 +1,15 @@
 """Sorts runs into groups of repeats that can be pooled."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from holdover.comparison.choices import choices, ignore_what_follows_the_task, repeat
+from holdover.comparison.choices import choices, differing_code, ignore_what_follows_the_task
 from holdover.comparison.labels import label, telling_machines, telling_settings
+from holdover.comparison.repeats import without_copies
 from holdover.comparison.run_log import RunLog, buckets, places, step_axis
 from holdover.comparison.settings import Settings, setting_key
 from holdover.errors import UserError, printable, suggest
+from holdover.formats.tables import fold
 
 _NEARLY_ALL = 0.9  # A run below this share of its peers' progress was cut short.
 _TASK_KEYS = ("env.id", "env", "environment", "env_name", "game", "dataset")
@@ -19,6 +21,8 @@ class Group:
 
     label: str
     by_task: dict[str | None, list[RunLog]]
+    names_budget: bool = False  # whether its label shows `epochs`
+    unnamed_tasks: frozenset[tuple[str, str]] = frozenset()  # such as (env.id, Ant), without --per
 
     @property
     def runs(self) -> list[RunLog]:
@@ -26,39 +30,41 @@ class Group:
 
 
 def group_runs(
-    runs: list[RunLog], by: Sequence[str] = (), per: str | None = None
+    runs: list[RunLog], by: Sequence[str] = (), per: Sequence[str] = ()
 ) -> tuple[list[Group], list[str]]:
     """The groups, and notes on what their labels do not show.
 
     Args:
         runs: All runs.
-        by: If given, the only keys that tell groups apart, beside the machine.
-        per: The key whose values are the tasks. A group spans all tasks.
+        by: If given, the only keys that tell groups apart, beside the machine and the code.
+        per: The keys whose values are the tasks. A group spans all tasks.
     """
     chosen = choices(runs)
     keyed = _only(chosen, by) if by else chosen
     machine = {run: dict(run.machine) for run in runs}
+    code = differing_code(runs, lambda run: _frozen(chosen[run], machine[run]))
     task: dict[RunLog, str | None] = dict.fromkeys(runs)
     notes = []
     if per:
-        _require("--per", per, runs)
-        tasks = {run: printable(run.setting(per) or "unset") for run in runs}
+        for key in per:
+            _require("--per", key, runs)
+        tasks = {run: printable(" ".join(run.setting(k) or "unset" for k in per)) for run in runs}
         notes += _span_tasks([chosen, machine, *[keyed] * bool(by)], tasks)
         task |= tasks
-    elif key := next((k for k in _TASK_KEYS if len({r.setting(k) for r in runs} - {None}) > 1), ""):
-        notes.append(f"The runs differ in {key}; --per {key} compares them on each task.")
-
-    def identity(run: RunLog) -> tuple[object, ...]:
-        return frozenset(keyed[run].items()), frozenset(machine[run].items()), run.fresh_seeds
-
-    members = buckets(runs, identity)
+    task_key = None if per else _unnamed_task_key(runs, by)
+    members = buckets(runs, lambda r: (_frozen(keyed[r], machine[r], code[r]), r.fresh_seeds))
     settings = [keyed[same[0]] for same in members]
     shown = settings if by else telling_settings(settings)
     machines, unshown = telling_machines([machine[same[0]] for same in members])
-    cells = [buckets(same, task.__getitem__) for same in members]
+    cells = [list(map(without_copies, buckets(same, task.__getitem__))) for same in members]
     groups = [
-        Group(label(told | where, same[0][0]), {task[c[0]]: _mark_short_runs(c) for c in same})
-        for same, told, where in zip(cells, shown, machines, strict=True)
+        Group(
+            label(told | code[same[0]] | where, same[0]),
+            {task[cell[0]]: _mark_short_runs(cell) for cell in own_cells},
+            names_budget="epochs" in told,
+            unnamed_tasks=_values(task_key, same) if task_key else frozenset(),
+        )
+        for same, own_cells, told, where in zip(members, cells, shown, machines, strict=True)
     ]
     if unshown:
         notes.append(f"The groups also differ in the versions of {', '.join(unshown)}.")
@@ -69,9 +75,23 @@ def tasks_of(groups: list[Group]) -> list[str | None]:
     return list(dict.fromkeys(task for group in groups for task in group.by_task))
 
 
+def _frozen(*settings: Settings) -> Hashable:
+    return tuple(frozenset(each.items()) for each in settings)
+
+
+def _values(key: str, runs: list[RunLog]) -> frozenset[tuple[str, str]]:
+    return frozenset((key, value) for value in filter(None, (run.setting(key) for run in runs)))
+
+
+def _unnamed_task_key(runs: list[RunLog], by: Sequence[str]) -> str | None:
+    """The key by which the runs differ in their task, unless --by asks to compare the tasks."""
+    key = next((key for key in _TASK_KEYS if len(_values(key, runs)) > 1), None)
+    return None if key is None or fold(key) in map(fold, map(setting_key, by)) else key
+
+
 def _require(option: str, key: str, runs: list[RunLog]) -> None:
     if all(run.setting(key) is None for run in runs):
-        valid = {name for run in runs for name in run.settings | run.machine}
+        valid = {name for run in runs for name in run.settings | run.machine | run.code}
         inside = [name for name in valid if name == f"{key}.id"]
         raise UserError(f"{option} {key}: no run has this key; {suggest(key, inside or valid)}")
 
@@ -122,17 +142,11 @@ def _mark_short_runs(runs: list[RunLog]) -> list[RunLog]:
 
 def _pooling_notes(pools: list[list[RunLog]], chosen: dict[RunLog, Settings]) -> list[str]:
     pooled: dict[str, None] = {}
-    repeated = False
     for same in pools:
         variants = buckets(same, lambda run: frozenset(chosen[run].items()))
         for told in telling_settings([chosen[variant[0]] for variant in variants]):
             pooled |= dict.fromkeys(key for key in told if key != "name")
-        for variant in variants:
-            seeded = list(filter(None, map(repeat, variant)))
-            repeated |= len(set(seeded)) < len(seeded)
     notes = [f"--by pools runs that differ in {', '.join(pooled)}."] if pooled else []
-    if repeated:
-        notes.append("Some runs repeat a seed, so intervals understate the spread over seeds.")
     if any(len(same) > 1 and same[0].named_by_path for same in pools):
         notes.append("Paths that differ only in a final number count as seeds; see --by run.")
     return notes

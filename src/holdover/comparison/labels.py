@@ -8,7 +8,7 @@ from holdover.comparison.settings import OBJECT, Settings
 from holdover.errors import printable
 
 _PRESETS = ("name", "experiment", "task")  # Each of these brings a whole config with it.
-_HARDWARE = ("device", "cpu", "threads", "commit")
+_HARDWARE = ("device", "cpu", "threads", "commit", "source")
 
 
 def label(shown: Settings, run: RunLog) -> str:

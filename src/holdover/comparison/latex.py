@@ -33,7 +33,9 @@ def as_latex(blocks: list[ResultBlock], notes: list[str]) -> str:
     tables = []
     for same in buckets(blocks, lambda block: block.measure.name):
         has_tasks = same[0].task is not None
-        comments = [cells.title(same[0], with_task=False), *filter(None, map(finding, same))]
+        is_uneven = len({block.measure.how for block in same}) > 1  # The tasks' budgets differ.
+        titles = [cells.title(b, with_task=is_uneven) for b in (same if is_uneven else same[:1])]
+        comments = [*titles, *filter(None, map(finding, same))]
         if has_tasks:
             comments.append("Brackets hold 95% intervals; up is better and down is worse.")
         table = _tasks_by_groups(same) if has_tasks else _groups(same[0])

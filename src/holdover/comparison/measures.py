@@ -3,13 +3,12 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 
-from holdover.comparison.budgets import EPOCH_SHARE
 from holdover.comparison.directions import Directions
-from holdover.comparison.folds import fold_of
 from holdover.comparison.readers.columns import is_counter
+from holdover.comparison.repeats import fold_of
 from holdover.comparison.run_log import STEP_AXES, RunLog, step_axis
 from holdover.errors import UserError
 from holdover.formats.tables import fold
@@ -18,6 +17,7 @@ from holdover.runs.metrics import is_time, main_metric
 _log = logging.getLogger(__name__)
 
 REDUCTIONS = {"last": "at the end", "best": "at its best", "mean": "averaged over epochs"}
+EPOCH_SHARE = "epoch_share"  # how much of a common epoch a row covers
 _HUGE = 1e150  # Beyond this a run has diverged, and its square would overflow.
 
 
@@ -28,8 +28,39 @@ class Measure:
     how: str  # the reduction in words
     source: str  # the logged value that a run must have
     unit: str  # the logged value that the result is an amount of
-    higher_is_better: bool
+    higher_is_better: bool | None  # None if nobody has said
     of_run: Callable[[RunLog], float | None]
+    budget_axis: str | None = None  # the NAME of --at
+
+    @property
+    def is_speed(self) -> bool:
+        """Whether it is a time that does not hang on the luck of a seed, as one to a goal does."""
+        return is_time(self.unit) and self.reduce != "reach"
+
+    @property
+    def grows_with_budget(self) -> bool:
+        return self.reduce != "reach" and (not self.is_speed or self.unit == "total_time")
+
+    def at(self, budget: str) -> "Measure":
+        """The same, with a title that names the budget."""
+        how = f"at {budget}" if self.reduce == "last" else f"{self.how}, up to {budget}"
+        return replace(self, how=how)
+
+    def is_shared(self, run: RunLog) -> bool:
+        """Whether other jobs on the machine had a part in a run's number."""
+        return run.shared and (is_time(self.unit) or is_time(self.budget_axis or ""))
+
+    def has_chosen(self, run: RunLog) -> bool:
+        """Whether a run's number comes from the cases that chose its epoch."""
+        name = self.source
+        if name in run.evaluated or name.startswith("test_") or name not in run.main_metrics:
+            return False
+        is_stop = self.reduce == "last" and run.stops_by_score and not self.budget_axis
+        return self.reduce == "best" or (is_stop and held_out(run, name) == name)
+
+    def flatters(self, run: RunLog) -> bool:
+        """Choosing is what a validation set is for, but an agent's episodes pass as a test."""
+        return self.has_chosen(run) and not run.foreign and not self.source.startswith("val_")
 
 
 def logged_name(option: str, name: str, runs: list[RunLog]) -> str:
@@ -46,7 +77,7 @@ def logged_measures(
     names: Sequence[str],
     reduce: str | None,
     directions: Directions,
-    budget: str | None = None,
+    budget: tuple[str, str] | None = None,
 ) -> list[Measure]:
     """The named values, or else each run's main metric and the time of an epoch.
 
@@ -55,24 +86,29 @@ def logged_measures(
         names: Those of --value.
         reduce: That of --reduce.
         directions: Which way each value is better.
-        budget: The NAME=VALUE of --at, for the titles.
+        budget: The NAME and VALUE of --at.
     """
     names = [logged_name(f"--value {name}", name, runs) for name in names]
     measures = []
     for name in dict.fromkeys(names or _default_names(runs)):
         reduction = reduce or ("mean" if is_time(name) and name != "total_time" else "last")
         how = REDUCTIONS[reduction]
-        if budget:
-            how = f"at {budget}" if reduction == "last" else f"{how}, up to {budget}"
         if checkpoints := _scored_once(runs, name):
             if reduction == "best" and checkpoints != {"best"} and names:
                 raise UserError(_no_best(name, runs))
             reduction = "best" if checkpoints == {"best"} else "last"
             how = REDUCTIONS["last"] if checkpoints == {"last"} else "on a stored checkpoint"
         higher = directions.higher_is_better(name)
-        measures.append(
-            Measure(name, reduction, how, name, name, higher, _reducer(name, reduction, higher))
+        if reduction == "best" and not checkpoints:
+            higher = directions.required("--reduce best", name)
+        measure = Measure(
+            name, reduction, how, name, name, higher, _reducer(name, reduction, higher)
         )
+        if budget:
+            measure = replace(measure.at("=".join(budget)), budget_axis=budget[0])
+        if any(map(measure.has_chosen, runs)):
+            measure = replace(measure, how=f"{measure.how} (it chose the epoch: not held out)")
+        measures.append(measure)
     return measures
 
 
@@ -81,7 +117,7 @@ def reach_measures(
 ) -> list[Measure]:
     """The steps and the time until a value first gets to a threshold."""
     name = logged_name(f"--reach {name}={threshold}", name, runs)
-    sign = 1 if name in STEP_AXES or directions.higher_is_better(name) else -1
+    sign = 1 if name in STEP_AXES or directions.required(f"--reach {name}", name) else -1
     bar = sign * float(threshold)
 
     def until(axis: str) -> Measure:
@@ -105,10 +141,12 @@ def _known(runs: list[RunLog]) -> list[str]:
 def _default_names(runs: list[RunLog]) -> list[str]:
     known = _known(runs)
     decided = (run.sequential.metric for run in runs if run.sequential)
-    # The purpose of a fold is its test set.
-    tests = (n for run in runs if fold_of(run) for n in run.main_metrics if n.startswith("test_"))
+    judged = (name for run in runs for name in run.main_metrics if name in run.evaluated)
+    # The purpose of a fold is its test set, and a validation set that has chosen is not held out.
+    tested = (run for run in runs if fold_of(run) or run.stops_by_score or run.fresh_seeds)
+    tests = (name for run in tested for name in run.main_metrics if name.startswith("test_"))
     main = (main_metric(run.main_metrics, run.rows) or "" for run in runs)
-    scores = [name for name in (*decided, *tests, *main) if name in known]
+    scores = [name for name in (*judged, *decided, *tests, *main) if name in known]
     others = [name for name in known if name != "epoch_time" and not is_counter(name)]
     names = (scores or others * (len(others) == 1)) + ["epoch_time"] * ("epoch_time" in known)
     if not names:
@@ -139,11 +177,17 @@ def _no_best(name: str, runs: list[RunLog]) -> str:
     )
 
 
-def _reducer(name: str, reduce: str, higher: bool) -> Callable[[RunLog], float | None]:
+def held_out(run: RunLog, name: str) -> str:
+    """An agent whose episodes could choose its last epoch ends with a test on other episodes."""
+    is_tested = not run.foreign and run.rows and f"test_{name}" in run.rows[-1]
+    return f"test_{name}" if is_tested and name in run.main_metrics else name
+
+
+def _reducer(value: str, reduce: str, higher: bool | None) -> Callable[[RunLog], float | None]:
     def of_run(run: RunLog) -> float | None:
+        name = held_out(run, value) if reduce == "last" else value
         rows = [row for row in run.rows if name in row]
-        # To a sweep that decides by itself, a run that diverged has no score.
-        if not rows or run.short_of_budget or (run.failed and run.sequential):
+        if not rows or run.short_of_budget:
             return None
         # An earlier value must not stand in for a run that diverged at the end.
         finite = [row for row in rows[-1 if reduce == "last" else 0 :] if abs(row[name]) < _HUGE]

@@ -14,7 +14,6 @@ from holdover.comparison.groups import Group
 from holdover.comparison.results import ResultBlock
 from holdover.comparison.scale import Scale
 from holdover.comparison.statistics import Array
-from holdover.comparison.stratified import profile
 from holdover.runs.metrics import is_time
 
 _AXIS_LABELS = {
@@ -70,7 +69,7 @@ class Painter:
         return bool(is_cut)
 
     def all_tasks(self, panel: Axes, block: ResultBlock, scale: Scale, axis: str) -> None:
-        """The scaled score over all tasks, with its stratified bootstrap interval."""
+        """The scaled score over all tasks, with its 95% interval."""
         name, drawn = block.measure.source, []
         for index, group in enumerate(self.groups):
             by_task = {task: group.by_task.get(task, []) for task in block.tasks}
@@ -80,36 +79,26 @@ class Painter:
         self._dress(panel, axis)
         if drawn:
             everything = np.concatenate([each for (each,) in drawn])
-            low, high = curves.usual_range(drawn, block.measure.higher_is_better)
+            low, high = curves.usual_range(drawn, block.measure.higher_is_better is not False)
             if self.log:
                 _use_log_scale(panel, everything)
             elif low > everything.min() or high < everything.max():
                 _frame(panel, low, high)
 
-    def profile(self, panel: Axes, block: ResultBlock, scale: Scale) -> None:
+    def profile(self, panel: Axes, block: ResultBlock) -> None:
         """For each threshold, the share of runs whose scaled score lies above it."""
-        strata = {}
-        for index, group in enumerate(self.groups):
-            scores = [
-                [
-                    scale(task, score)
-                    for score in map(block.measure.of_run, runs)
-                    if score is not None
-                ]
-                for task in block.tasks
-                if (runs := group.by_task.get(task))
-            ]
-            if scores and all(scores):
-                strata[index] = scores
+        samples = enumerate(block.samples.get(group.label, []) for group in self.groups)
+        strata = {index: tasks for index, tasks in samples if tasks and all(tasks)}
         if strata:
             runs_alone = [
-                [np.array([s]) for task in each for s in task] for each in strata.values()
+                [np.array([s]) for task in each for s in task.values()] for each in strata.values()
             ]
-            low, high = curves.usual_range(runs_alone, block.measure.higher_is_better)
+            low, high = curves.usual_range(runs_alone, block.measure.higher_is_better is not False)
             margin = 0.03 * (high - low) or 0.1
             thresholds = np.linspace(min(0, low - margin), high + margin, 400)
-            for index, scores in strata.items():
-                panel.step(thresholds, profile(scores, thresholds), where="post", **style(index))
+            for index, tasks in strata.items():
+                shares = curves.profile(tasks, thresholds)
+                panel.step(thresholds, shares, where="post", **style(index))
         panel.set(ylim=(-0.02, 1.02), xlabel="scaled score τ", ylabel="share of runs above τ")
         _lighten(panel)
 

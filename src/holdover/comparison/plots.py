@@ -17,6 +17,7 @@ from holdover.comparison.panels import Painter, style
 from holdover.comparison.results import ResultBlock
 from holdover.comparison.run_log import step_axis
 from holdover.comparison.scale import Scale
+from holdover.comparison.statistics import FEWEST_FOR_IQM
 from holdover.errors import UserError, suggest
 from holdover.report.outputs import check_outputs, writing
 from holdover.runs.metrics import is_time
@@ -85,7 +86,7 @@ def draw(
         if overall and scale and name == overall.measure.source:
             painter.all_tasks(panels[-2], overall, scale, axes[0])
             _name(panels[-2], "All tasks", f"scaled {label}")
-            painter.profile(panels[-1], overall, scale)
+            painter.profile(panels[-1], overall)
             panels[-1].set_title("Performance profile", fontsize=10)
     caption = textwrap.fill(_caption(painter, is_cut, bool(overall)), int(width * 16))
     figure.supxlabel(caption, fontsize=8, color="0.35")
@@ -144,11 +145,13 @@ def _label(group: Group) -> str:
 def _caption(painter: Painter, is_cut: bool, has_overall: bool) -> str:
     cells = [runs for group in painter.groups for runs in group.by_task.values()]
     runs = [run for cell in cells for run in cell]
-    has_bootstrap = has_overall and painter.band not in ("none", "runs")
+    has_two_bands = has_overall and painter.band not in ("ci", "none", "runs")
     has_pair = painter.band == "ci" and any(len(cell) == 2 for cell in cells)
+    has_too_few = painter.iqm and painter.band == "ci" and min(map(len, cells)) < FEWEST_FOR_IQM
     sentences = {
         f"{'IQM' if painter.iqm else 'Mean'} over runs{BANDS[painter.band]}.": True,
-        "Over all tasks, the band is a 95% stratified bootstrap interval.": has_bootstrap,
+        "Over all tasks, the band is a 95% interval.": has_two_bands,
+        f"The IQM of fewer than {FEWEST_FOR_IQM} runs has no band.": has_too_few,
         "A group of two shows both runs in place of a band.": has_pair,
         "A run that diverged leaves the frame, and its group shows each run.": is_cut,
         f"Long curves are averaged down to {POINTS} points.": any(

@@ -1,27 +1,28 @@
 """Pools each group's runs, and judges the group against the baseline."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from statistics import fmean
+from typing import NamedTuple
 
-from holdover.comparison.choices import trial
-from holdover.comparison.folds import Scores, fold_count, pairs
+from holdover.comparison import budgets
+from holdover.comparison.fairness import objection
 from holdover.comparison.groups import Group
 from holdover.comparison.measures import Measure
+from holdover.comparison.repeats import Scores, averaged, common_folds, fold_count, trial
 from holdover.comparison.run_log import RunLog
 from holdover.comparison.scale import Scale
 from holdover.comparison.statistics import (
     Difference,
-    Estimate,
-    difference,
-    estimate,
+    Sample,
+    difference_over_tasks,
+    estimate_over_tasks,
     probability_higher,
 )
-from holdover.comparison.stratified import stratified_difference, stratified_estimate
 from holdover.comparison.verdicts import LEVEL, Verdict, decide
-from holdover.runs.metrics import is_time
+from holdover.errors import UserError
+
+_SURVIVORS = "the side that leads had more runs left out"
 
 
 @dataclass(frozen=True)
@@ -55,52 +56,129 @@ class ResultBlock:
 
     measure: Measure
     task: str | None
+    tasks: tuple[str, ...]  # those that it spans, if it is over all tasks
     results: list[Result]
-    baseline: str | None  # None if it does not log the value
-    differences: Mapping[str, Difference] = field(default_factory=dict)  # by group
-    withheld: tuple[str, ...] = ()  # groups that are undecided because runs were left out
+    samples: Mapping[str, list[Sample]]  # by group: what was pooled on each task
+    baseline: str | None = None  # None if it does not log the value
+    differences: Mapping[str, Difference] = field(default_factory=dict)  # by group, if judged
+    withheld: Mapping[str, str] = field(default_factory=dict)  # by group: why it has no verdict
     level: float | None = None  # for each difference, if a sweep's sequential test sets it
-    tasks: tuple[str, ...] = ()  # those that it spans, if it is over all tasks
     folds: bool = False
-    paired: bool = False
+
+
+class _Side(NamedTuple):
+    """A group within one block. Each list has an entry for each task."""
+
+    group: Group
+    cells: list[list[RunLog]]
+    scores: list[Scores]
 
     @property
-    def two_peaks(self) -> bool:
-        """Whether a run's number can hang on the luck of its seed, as a mean time does not."""
-        return self.measure.reduce == "reach" or not is_time(self.measure.unit)
+    def runs(self) -> list[RunLog]:
+        return [run for cell in self.cells for run in cell]
+
+    @property
+    def scored(self) -> list[RunLog]:
+        return [run for scores in self.scores for run in scores]
+
+    @property
+    def folds(self) -> int | None:
+        return min(filter(None, map(fold_count, self.scores)), default=None)
+
+
+@dataclass(frozen=True)
+class _Pooling:
+    """How the runs of one block become its numbers."""
+
+    measure: Measure
+    tasks: Sequence[str | None]
+    scale: Scale | None
+    iqm: bool
+
+    def side(self, group: Group, cells: list[list[RunLog]]) -> _Side:
+        return _Side(group, cells, list(map(self._scores, self.tasks, cells)))
+
+    def sample(self, scores: Scores) -> Sample:
+        """A speed does not depend on the seed, so each timing counts, and none is paired."""
+        return scores if self.measure.is_speed else averaged(scores)
+
+    def result(self, side: _Side, task: str | None) -> Result:
+        samples = list(map(self.sample, side.scores))
+        centre, low, high = estimate_over_tasks(samples, iqm=self.iqm, folds=side.folds)
+        scored, runs = (self._count(some) for some in (side.scored, side.runs))
+        return Result(
+            side.group.label,
+            self.measure.name,
+            scored,
+            centre,
+            *((None, None) if self._is_censored(side) else (low, high)),
+            ratio=None,
+            statistic="iqm" if self.iqm else "mean",
+            reduce=self.measure.reduce,
+            left_out=runs - scored,
+            unfinished=sum(not run.finished for run in side.runs),
+            shared=sum(map(self.measure.is_shared, side.scored)),
+            per=task,
+        )
+
+    def contrast(self, side: _Side, base: _Side) -> tuple[Difference, float] | None:
+        """The difference, and the chance that a run scores higher than one of the baseline."""
+        if not all(side.scores) or not all(base.scores):
+            return None
+        ours, theirs, higher = [], [], []
+        for scores in zip(side.scores, base.scores, strict=True):
+            matched = common_folds(*scores)
+            a, b = matched or map(self.sample, scores)
+            ours.append(a)
+            theirs.append(b)
+            higher.append(probability_higher(a, b, paired=bool(matched)))
+        found = difference_over_tasks(ours, theirs, iqm=self.iqm, folds=side.folds or base.folds)
+        if self._is_censored(side) or self._is_censored(base):
+            found = found._replace(low=None, high=None)
+        return found, fmean(higher)
+
+    def at_equal_budgets(self, found: Difference, side: _Side, base: _Side) -> float | None:
+        """The p-value of the same lead at a budget that all runs of both reached.
+
+        Returns:
+            None if `found` is at such a budget already, and 1 if there is no such lead.
+        """
+        is_named = side.group.names_budget and base.group.names_budget
+        pairs = list(zip(side.cells, base.cells, strict=True))
+        if all(budgets.are_equal(self.measure, *pair, is_named=is_named) for pair in pairs):
+            return None
+        ours, theirs = zip(*(budgets.common(self.measure, *pair) for pair in pairs), strict=True)
+        again = self.contrast(self.side(side.group, [*ours]), self.side(base.group, [*theirs]))
+        if again is None or again[0].p_value is None or again[0].value * found.value <= 0:
+            return 1
+        return again[0].p_value
+
+    def _scores(self, task: str | None, runs: list[RunLog]) -> Scores:
+        scores = {run: self.measure.of_run(run) for run in runs}
+        return {
+            run: self.scale(str(task), score) if self.scale else score
+            for run, score in scores.items()
+            if score is not None
+        }
+
+    def _count(self, runs: list[RunLog]) -> int:
+        return len(runs if self.measure.is_speed else set(map(trial, runs)))
+
+    def _is_censored(self, side: _Side) -> bool:
+        """No interval holds the mean time to a goal while the slowest runs have not got there."""
+        return self.measure.reduce == "reach" and len(side.scored) < len(side.runs)
 
 
 def task_block(
     measure: Measure, groups: list[Group], baseline: Group, task: str | None, *, iqm: bool
 ) -> ResultBlock:
     """One row for each group that logs the value on this task."""
-    members = {g.label: runs for g in groups if _logs(measure, runs := g.by_task.get(task, []))}
-    scores = {label: _scores(measure, runs) for label, runs in members.items()}
-    results = [
-        _result(measure, label, members[label], found, iqm, _estimate(found, iqm), task)
-        for label, found in scores.items()
-    ]
+    groups = [group for group in groups if _logs(measure, group.by_task.get(task, []))]
     # Only groups that never meet the baseline get one of their own, or two rows of a table would
     # be judged against different groups without showing it.
-    rivals = (group for group in groups if group.label in members)
-    meets = any(group.by_task.keys() & baseline.by_task.keys() for group in rivals)
-    base = baseline.label if meets or task in baseline.by_task else next(iter(members), "")
-    if base not in members:
-        return ResultBlock(measure, task, results, None)
-    contrasts, paired = {}, False
-    for label, found in scores.items():
-        if label != base and found and scores[base]:
-            matched = pairs(found, scores[base])
-            a, b = matched or (_distinct(found), _distinct(scores[base]))
-            folds = fold_count(found) or fold_count(scores[base])
-            contrasts[label] = (
-                difference(a, b, iqm=iqm, paired=bool(matched), folds=folds),
-                probability_higher(a, b, paired=bool(matched)),
-            )
-            paired |= bool(matched)
-    has_folds = any(map(fold_count, scores.values()))
-    block = ResultBlock(measure, task, results, base, folds=has_folds, paired=paired)
-    return _judged(block, contrasts, members)
+    if groups and not any(group.by_task.keys() & baseline.by_task.keys() for group in groups):
+        baseline = groups[0]
+    return _block(_Pooling(measure, [task], None, iqm), groups, baseline)
 
 
 def overall_block(
@@ -108,144 +186,117 @@ def overall_block(
 ) -> ResultBlock:
     """One row for each group, over the scaled scores of the tasks that all groups have run."""
     groups = [group for group in groups if _logs(measure, group.runs)]
-    tasks = tuple(task for task in scale.bounds if all(task in g.by_task for g in groups))
-    members = {g.label: [run for task in tasks for run in g.by_task[task]] for g in groups}
-    scores = {g.label: [_scores(measure, g.by_task[task]) for task in tasks] for g in groups}
-
-    def scaled(by_task: Iterable[Iterable[float]]) -> list[list[float]]:
-        return [[scale(t, v) for v in values] for t, values in zip(tasks, by_task, strict=True)]
-
-    strata = {
-        label: scaled(found.values() for found in each)
-        for label, each in scores.items()
-        if each and all(each)  # Leaving out a task on which all runs failed would flatter a group.
-    }
-    counts = (fold_count(found) for each in scores.values() for found in each)
-    folds = min(filter(None, counts), default=None)
-    measure = replace(measure, higher_is_better=measure.higher_is_better != scale.reverses)
-    results = []
-    for label, each in scores.items():
-        centre = Estimate(None)
-        if label in strata:
-            centre = stratified_estimate(strata[label], iqm=iqm, folds=folds)
-        found = {run: score for some in each for run, score in some.items()}
-        results.append(_result(measure, label, members[label], found, iqm, centre, None))
-    if (base := baseline.label) not in members:
-        return ResultBlock(measure, None, results, None, tasks=tasks)
-    contrasts = {}
-    for label in (label for label in strata if label != base and base in strata):
-        ours, theirs = strata[label], strata[base]
-        matched = list(filter(None, map(pairs, scores[label], scores[base])))
-        if paired := len(matched) == len(tasks):
-            ours, theirs = (scaled(side) for side in zip(*matched, strict=True))
-        contrasts[label] = (
-            stratified_difference(ours, theirs, iqm=iqm, folds=folds, paired=paired),
-            fmean(map(partial(probability_higher, paired=paired), ours, theirs)),
+    tasks = [task for task in scale.bounds if all(task in group.by_task for group in groups)]
+    if not tasks:
+        raise UserError(
+            "--scale: no task was run by all groups; --select fewer groups, "
+            "or say with --by which settings make a group"
         )
-    block = ResultBlock(measure, None, results, base, tasks=tasks, folds=bool(folds))
-    return _judged(block, contrasts, members)
-
-
-def ratio(mean: float | None, base: float | None) -> float | None:
-    """Above 1 where the mean is the higher one, also if both are negative. None across zero."""
-    if mean is None or not base or mean / base < 0:
-        return None
-    if base > 0:
-        return abs(mean / base)
-    return base / mean if mean else None
+    if scale.reverses and measure.higher_is_better is not None:
+        measure = replace(measure, higher_is_better=not measure.higher_is_better)
+    return _block(_Pooling(measure, tasks, scale, iqm), groups, baseline)
 
 
 def _logs(measure: Measure, runs: list[RunLog]) -> bool:
     """Whether a group gets a row: it logs the value, or all its runs failed before logging."""
-    is_empty = bool(runs) and not any(run.rows for run in runs)
-    return is_empty or any({measure.source, measure.unit} <= run.names for run in runs)
+    if any({measure.source, measure.unit} <= run.names for run in runs):
+        return True
+    return bool(runs) and not any(run.rows for run in runs)
 
 
-def _scores(measure: Measure, runs: list[RunLog]) -> Scores:
-    return {run: score for run in runs if (score := measure.of_run(run)) is not None}
-
-
-def _estimate(scores: Scores, iqm: bool) -> Estimate:
-    return estimate(list(scores.values()), iqm=iqm, folds=fold_count(scores))
-
-
-def _distinct(scores: Scores) -> list[float]:
-    """The scores, with a seed that ran twice to one score counted once: it is no new evidence."""
-    counts = Counter(scores.values())
-    keyed = {(counts[score] > 1 and trial(run), score): score for run, score in scores.items()}
-    return list(keyed.values())
-
-
-def _result(
-    measure: Measure,
-    label: str,
-    runs: list[RunLog],
-    scores: Scores,
-    iqm: bool,
-    centre: Estimate,
-    task: str | None,
-) -> Result:
-    return Result(
-        label,
-        measure.name,
-        len(scores),
-        *centre,
-        ratio=None,
-        statistic="iqm" if iqm else "mean",
-        reduce=measure.reduce,
-        left_out=len(runs) - len(scores),
-        unfinished=sum(not run.finished for run in runs),
-        shared=sum(run.shared for run in scores) if is_time(measure.unit) else 0,
-        per=task,
+def _block(pooling: _Pooling, groups: list[Group], baseline: Group) -> ResultBlock:
+    measure = pooling.measure
+    levelled = [budgets.level(measure, [g.by_task[task] for g in groups]) for task in pooling.tasks]
+    sides = [
+        pooling.side(group, [cells[at] for cells, _ in levelled]) for at, group in enumerate(groups)
+    ]
+    cuts = list(dict.fromkeys(budget for _, budget in levelled))
+    if any(cuts):
+        measure = measure.at(cuts[0] if cuts[0] and len(cuts) == 1 else "one budget a task")
+    task = None if pooling.scale else pooling.tasks[0]
+    block = ResultBlock(
+        measure,
+        task,
+        tuple(map(str, pooling.tasks)) if pooling.scale else (),
+        [pooling.result(side, task) for side in sides],
+        {side.group.label: list(map(pooling.sample, side.scores)) for side in sides},
+        folds=any(side.folds for side in sides),
     )
+    if baseline not in groups:
+        return block
+    return _judged(block, pooling, sides, sides[groups.index(baseline)])
 
 
-def _judged(
-    block: ResultBlock,
-    contrasts: Mapping[str, tuple[Difference, float]],
-    members: Mapping[str, list[RunLog]],
-) -> ResultBlock:
-    """Adds ratios and verdicts, from each group's difference and its chance to score higher."""
-    tests = {run.sequential for runs in members.values() for run in runs}
+def _judged(block: ResultBlock, pooling: _Pooling, sides: list[_Side], base: _Side) -> ResultBlock:
+    """Adds the ratios, differences and verdicts."""
+    measure = block.measure
+    rows = {result.group: result for result in block.results}
+    base_row = rows[base.group.label]
+    differences, withheld, unequal = {}, {}, {}
+    for side in sides:
+        label = side.group.label
+        rows[label] = replace(rows[label], ratio=_ratio(rows[label], base_row, side, base))
+        if side is base:
+            continue
+        why = objection(measure, (side.group, base.group), side.scored, base.scored)
+        rows[label] = replace(rows[label], verdict=None if why else "undecided")
+        contrast = pooling.contrast(side, base)
+        if contrast:
+            rows[label] = _with_difference(rows[label], *contrast, measure.higher_is_better)
+        if why:
+            withheld[label] = why
+        elif contrast:
+            differences[label] = contrast[0]
+            unequal[label] = pooling.at_equal_budgets(contrast[0], side, base)
+
+    tests = {run.sequential for side in sides for run in side.runs}
     level = min((test.level for test in tests if test), default=None)
-    differences = {label: found for label, (found, _) in contrasts.items()}
-    is_one_sweep = bool(level) and len(tests) == 1
-    # Such a sweep has already corrected its level for the number of groups.
-    families = [[label] for label in differences] if is_one_sweep else [list(differences)]
-    verdicts: dict[str, Verdict] = {}
+    # A sweep that decided by itself has already corrected its level for the number of groups.
+    families = [[each] for each in differences] if level and len(tests) == 1 else [[*differences]]
     for labels in families:
-        decided = decide(
-            [differences[label] for label in labels],
-            higher_is_better=block.measure.higher_is_better,
+        verdicts = decide(
+            [differences[each]._replace(p_at_equal_budgets=unequal[each] or 0) for each in labels],
+            higher_is_better=bool(measure.higher_is_better),
             level=level or LEVEL,
-            two_peaks=block.two_peaks,
+            two_peaks=not measure.is_speed,
         )
-        verdicts |= zip(labels, decided, strict=True)
-    base = next(result for result in block.results if result.group == block.baseline)
-    results, withheld = [], []
-    for result in block.results:
-        result = replace(result, ratio=ratio(result.mean, base.mean))
-        if result.group != base.group:
-            verdict = verdicts.get(result.group, "undecided")
-            was_dropped = is_one_sweep and verdict == "worse"  # The sweep's own verdict stands.
-            if not was_dropped and _rests_on_survivors(verdict, result, base):
-                verdict = "undecided"
-                withheld.append(result.group)
-            result = replace(result, verdict=verdict)
-        if result.group in contrasts:
-            found, higher = contrasts[result.group]
-            result = replace(
-                result,
-                difference=found.value,
-                difference_low=found.low,
-                difference_high=found.high,
-                p_value=found.p_value,
-                probability_better=higher if block.measure.higher_is_better else 1 - higher,
-            )
-        results.append(result)
+        for label, verdict in zip(labels, verdicts, strict=True):
+            if _rests_on_survivors(verdict, rows[label], base_row):
+                withheld[label] = _SURVIVORS
+            else:
+                rows[label] = replace(rows[label], verdict=verdict)
+    for side in sides:
+        label = side.group.label
+        is_short = not all(side.scores + base.scores) or unequal.get(label) is not None
+        if rows[label].verdict == "undecided" and is_short and label not in withheld:
+            withheld[label] = budgets.advice(measure, side.runs + base.runs)
     return replace(
-        block, results=results, differences=differences, withheld=tuple(withheld), level=level
+        block,
+        results=list(rows.values()),
+        baseline=base.group.label,
+        differences=differences,
+        withheld=withheld,
+        level=level,
     )
+
+
+def _with_difference(
+    result: Result, found: Difference, higher: float, higher_is_better: bool | None
+) -> Result:
+    return replace(
+        result,
+        difference=found.value,
+        difference_low=found.low,
+        difference_high=found.high,
+        p_value=found.p_value,
+        probability_better={True: higher, False: 1 - higher, None: None}[higher_is_better],
+    )
+
+
+def _ratio(result: Result, base: Result, *sides: _Side) -> float | None:
+    """Only an amount that cannot fall below zero can be twice another."""
+    is_signed = any(score < 0 for side in sides for each in side.scores for score in each.values())
+    return None if is_signed or result.mean is None or not base.mean else result.mean / base.mean
 
 
 def _rests_on_survivors(verdict: Verdict, result: Result, base: Result) -> bool:

@@ -24,6 +24,7 @@ class SequentialTest(NamedTuple):
 
     sweep: Path
     metric: str
+    per: tuple[str, ...]  # the keys that tell its tasks apart
     level: float  # for one difference, already corrected for all looks and choices
 
 
@@ -32,17 +33,19 @@ class RunLog:
     path: Path
     rows: list[Row]
     settings: Settings  # Another tool's run also has a `name` among them.
-    machine: Settings = field(default_factory=dict)  # hardware, versions and commit
+    machine: Settings = field(default_factory=dict)  # hardware, versions and Holdover's source
+    code: Settings = field(default_factory=dict)  # a digest of each of the user's files
     main_metrics: tuple[str, ...] = _USUAL_METRICS
-    directions: Mapping[str, bool] = field(default_factory=dict)  # True if higher is better
+    directions: Mapping[str, bool | None] = field(default_factory=dict)  # Is higher better?
     fingerprint: str | None = None
     finished: bool = True
     failed: bool = False
+    stops_by_score: bool = False  # Its main metrics had a say in when it ended.
     shared: bool = False  # Other jobs used the machine at the same time.
     counts_epochs: bool = True  # Otherwise its epochs are merely the rows of its log.
     named_by_path: bool = False  # Which runs are its seeds is then a guess.
     fresh_seeds: bool = False  # It repeats the winner of a search, and had no part in choosing it.
-    short_of_budget: bool = False  # It ended before the point that --at names.
+    short_of_budget: bool = False  # It ended before the point at which runs are compared.
     sequential: SequentialTest | None = None
     evaluated: Mapping[str, str] = field(default_factory=dict)  # stored value -> its checkpoint
     caveats: Mapping[str, str] = field(default_factory=dict)  # value -> how it was obtained
@@ -59,7 +62,7 @@ class RunLog:
 
     def setting(self, key: str) -> str | None:
         """The value of a config key or a machine's property, so spelled that env.id is env_id."""
-        known = self.settings | self.machine
+        known = self.settings | self.machine | self.code
         if (key := setting_key(key)) in known:
             return known[key]
         wanted = fold(key)

@@ -6,8 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
 from holdover.comparison.groups import Group, group_runs
+from holdover.comparison.measures import held_out
 from holdover.comparison.run_log import RunLog, places
 from holdover.errors import UserError, printable
+from holdover.runs.metrics import main_metric
 
 
 def filter_runs(runs: list[RunLog], select: Sequence[str], exclude: Sequence[str]) -> list[RunLog]:
@@ -16,6 +18,7 @@ def filter_runs(runs: list[RunLog], select: Sequence[str], exclude: Sequence[str
         return runs
     groups, _ = group_runs(runs)
     label = {run.path: group.label for group in groups for run in group.runs}
+    runs = [run for run in runs if run.path in label]  # A copy must not stand in for its original.
     place = places(runs)
 
     def matching(option: str, text: str) -> set[RunLog]:
@@ -34,11 +37,10 @@ def filter_runs(runs: list[RunLog], select: Sequence[str], exclude: Sequence[str
 def find_baseline(groups: list[Group], text: str | None, new_names: Mapping[str, str]) -> Group:
     """The one group that `text` names: by its whole label, a whole value in it, or any part.
 
-    By default it is the leader of a sweep that judged by itself, or else the first with a log.
+    By default it is the first with a log.
     """
     if text is None:
-        logging = (group for group in groups if any(run.rows for run in group.runs))
-        return _leader(groups) or next(logging, groups[0])
+        return next((group for group in groups if any(run.rows for run in group.runs)), groups[0])
     matches = (
         [group for group in groups if text in (group.label, new_names.get(group.label))]
         or [group for group in groups if text in re.split("[ =]", group.label)]
@@ -74,19 +76,22 @@ def renaming(rules: Sequence[Sequence[tuple[str, str]]], names: Collection[str])
     return {name: pattern.sub(lambda hit: news[(hit.lastindex or 1) - 1], name) for name in names}
 
 
-def _leader(groups: list[Group]) -> Group | None:
+def leader(groups: list[Group], task: str | None) -> Group | None:
     """The group against which `until_decided` has tested the others, by that sweeper's rule."""
     means = {}
     for group in groups:
-        scores = [
-            (math.nan if run.failed else (run.values(test.metric) or [math.nan])[-1])
-            * (1 if run.directions.get(test.metric, True) else -1)
-            for run in group.runs
-            if (test := run.sequential)
-        ]
-        if 2 * len(finite := list(filter(math.isfinite, scores))) > len(scores):
+        scores = [_signed_score(run) for run in group.by_task.get(task, []) if run.sequential]
+        finite = list(filter(math.isfinite, scores))
+        if 2 * len(finite) > len(scores):
             means[group] = fmean(finite)
     return max(means, key=means.__getitem__, default=None)
+
+
+def _signed_score(run: RunLog) -> float:
+    name = main_metric([name for name in run.main_metrics if name not in run.evaluated], run.rows)
+    if name is None or run.failed:
+        return math.nan
+    return run.values(held_out(run, name))[-1] * (1 if run.directions.get(name, True) else -1)
 
 
 def _words(old: str) -> re.Pattern[str]:

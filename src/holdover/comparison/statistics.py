@@ -1,18 +1,28 @@
-"""The centre of a few runs, the difference between two groups, and how far each can be trusted."""
+"""The centre of a few runs, the difference between two groups, and how far each can be trusted.
+
+A group is a sample for each of its tasks. Its centre is the mean of the tasks' means, or the mean
+of the middle half of all its scores (the IQM), as Agarwal et al. (2021) define them.
+"""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtr, stdtr, stdtrit
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 Array = NDArray[np.float64]
+Sample = Mapping[Any, float]  # A score for each seed. Two samples are paired where keys are equal.
+
+# With fewer runs, trimming hides a second peak too often for any interval of the IQM to hold.
+FEWEST_FOR_IQM, FEWEST_A_TASK_FOR_IQM = 5, 3
+_RESAMPLES = 2000
+_ROUNDING = 1e-12  # What is left of a number below this share of it is an error of rounding.
 
 
 class Estimate(NamedTuple):
-    """A mean or IQM with its 95% interval. What there are too few runs for is None."""
+    """A mean or IQM with its 95% interval. What the runs cannot tell is None."""
 
     mean: float | None
     low: float | None = None
@@ -20,10 +30,7 @@ class Estimate(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """A group's centre minus a baseline's, with its 95% interval and two-sided p-value.
-
-    The interval, the p-value and the standard error are None if either side has only one run.
-    """
+    """A group's centre minus a baseline's, with its 95% interval and two-sided p-value."""
 
     value: float
     runs: tuple[int, int]
@@ -32,110 +39,123 @@ class Difference(NamedTuple):
     p_value: float | None = None
     error: float | None = None
     folds: int | None = None
-    p_by_rank: float = 0  # Mann and Whitney's, which a verdict also needs if runs were trimmed
+    pairs: int = 0
+    p_at_equal_budgets: float = 0  # A verdict needs this too, if the runs had other budgets.
 
 
-class Trimmed(NamedTuple):
-    """A sample without its extremes, as Yuen's (1974) test needs it."""
+class _Variance(NamedTuple):
+    value: float
+    freedom: float
 
-    mean: float
-    kept: int
-    residuals: Array  # of all values, after the extremes were moved in to the last one kept
+
+class _Stratum(NamedTuple):
+    """The scores of one task, as they enter the variance of a centre."""
+
+    scores: Sample  # For the IQM, those beyond the middle half are moved in to its ends.
+    spread: float  # their variance
+    weight: float  # what that is multiplied by
+    freedom: float
 
     @property
-    def squares(self) -> float:
-        return float(self.residuals @ self.residuals)
+    def variance(self) -> _Variance:
+        return _Variance(self.weight * self.spread, self.freedom)
+
+
+class _Bootstrap(NamedTuple):
+    """Resampled centres. Their percentiles are widened from the normal law to Student's."""
+
+    centres: Array
+    freedom: int
 
     @property
-    def variance(self) -> float:
-        """The variance of the mean, which is the usual s²/n when nothing was trimmed."""
-        return self.squares / (self.kept * (self.kept - 1))
+    def interval(self) -> Array:
+        tail = float(ndtr(stdtrit(self.freedom, 0.025)))
+        return np.quantile(self.centres, [tail, 1 - tail])
+
+    @property
+    def p_value(self) -> float:
+        tail = min(np.mean(self.centres <= 0), np.mean(self.centres >= 0), 0.5)
+        return float(2 * stdtr(self.freedom, ndtri(tail)))
 
 
-def trim(values: ArrayLike, iqm: bool) -> Trimmed:
-    """Trims a quarter at each end for the IQM, and nothing for the mean."""
-    sample = np.asarray(values, dtype=float)
-    cut = len(sample) // 4 if iqm else 0
-    kept = np.sort(sample)[cut : len(sample) - cut]
-    if kept[0] == kept[-1]:  # Rounding must not give equal scores a spread or a difference.
-        return Trimmed(float(kept[0]), len(kept), np.zeros(len(sample)))
-    winsorized = sample.clip(kept[0], kept[-1])
-    return Trimmed(float(kept.mean()), len(kept), winsorized - winsorized.mean())
-
-
-def estimate(values: Sequence[float], *, iqm: bool = False, folds: int | None = None) -> Estimate:
-    """The centre of some runs, with Student's interval from two runs up.
-
-    A bootstrap would be far too narrow on three seeds.
-
-    Args:
-        values: One score for each run.
-        iqm: Whether to take the mean of the middle half.
-        folds: The K of K-fold cross-validation, if the runs are such folds.
-    """
-    if not len(values):
-        return Estimate(None)
-    sample = trim(values, iqm)
-    if sample.kept < 2:
-        return Estimate(sample.mean)
-    error = math.sqrt(sample.variance * fold_correction(len(values), folds))
-    margin = float(stdtrit(sample.kept - 1, 0.975)) * error
-    return Estimate(sample.mean, sample.mean - margin, sample.mean + margin)
+def estimate(
+    values: Sample | Sequence[float], *, iqm: bool = False, folds: int | None = None
+) -> Estimate:
+    """`estimate_over_tasks` for one task."""
+    return estimate_over_tasks([_keyed(values)], iqm=iqm, folds=folds)
 
 
 def difference(
-    values: Sequence[float],
-    baseline: Sequence[float],
+    values: Sample | Sequence[float],
+    baseline: Sample | Sequence[float],
     *,
     iqm: bool = False,
-    paired: bool = False,
     folds: int | None = None,
 ) -> Difference:
-    """Welch's t test of two groups (Yuen's for the IQM), or the paired t test.
+    """`difference_over_tasks` for one task. Lists hold independent runs."""
+    return difference_over_tasks([_keyed(values)], [_keyed(baseline)], iqm=iqm, folds=folds)
 
-    Between groups of unequal size, Student's test stands in where it is the more cautious.
-    Welch's alone trusts a small group whose seeds all happened to land on one peak.
+
+def estimate_over_tasks(
+    tasks: Sequence[Sample], *, iqm: bool = False, folds: int | None = None
+) -> Estimate:
+    """A group's centre with Student's interval, or Yuen's (1974) for the IQM.
+
+    Over several tasks, the degrees of freedom are Satterthwaite's (1946). Yuen's interval never
+    sees the trimmed runs, which may be a second peak, so it is extended to hold a bootstrap's.
 
     Args:
-        values: One finite score for each run of the group, at least one.
-        baseline: The same for the baseline.
-        iqm: Whether to compare the means of the middle halves.
-        paired: Whether the two lists hold the same folds in the same order.
+        tasks: The scores on each task.
+        iqm: Whether to take the mean of the middle half.
         folds: The K of K-fold cross-validation, if the runs are such folds.
     """
-    a, b = trim(values, iqm), trim(baseline, iqm)
-    plain = Difference(a.mean - b.mean, (len(values), len(baseline)), folds=folds)
-    if min(a.kept, b.kept) < 2:
-        return plain
-    scale_a, scale_b = (fold_correction(runs, folds) for runs in plain.runs)
-    if paired:
-        gaps = Trimmed(plain.value, a.kept, a.residuals - b.residuals)
-        return t_test(plain, gaps.variance * scale_a, gaps.kept - 1)
-    if (a.kept, b.kept) != plain.runs:
-        # Trimming can hide a second peak on each side, and leave a wide gap with no spread.
-        plain = plain._replace(p_by_rank=rank_test(values, baseline))
-    parts = [a.variance * scale_a, b.variance * scale_b]
-    welch = t_test(plain, sum(parts), welch_freedom(parts, [a.kept - 1, b.kept - 1]))
-    freedom = a.kept + b.kept - 2
-    pooled = (a.squares + b.squares) / freedom * (scale_a / a.kept + scale_b / b.kept)
-    return max(welch, t_test(plain, pooled, freedom), key=lambda test: test.p_value or 0)
+    if not tasks or not all(tasks):
+        return Estimate(None)
+    centre = _centre(tasks, iqm)
+    if not _has_enough_runs(tasks, iqm):
+        return Estimate(centre)
+    variance = _sum([stratum.variance for stratum in _strata(tasks, iqm, folds)])
+    bootstrap = _bootstrap([tasks]) if iqm else None
+    return Estimate(centre, *_interval(centre, variance, bootstrap, _resolution(tasks)))
 
 
-def t_test(plain: Difference, variance: float, freedom: float) -> Difference:
-    """Adds the interval and the p-value to a difference whose variance has been estimated."""
-    error = math.sqrt(variance)
-    margin = float(stdtrit(freedom, 0.975)) * error
-    p_value = 2 * stdtr(freedom, -abs(plain.value) / error) if error else plain.value == 0
-    return plain._replace(
-        low=plain.value - margin, high=plain.value + margin, p_value=float(p_value), error=error
-    )
+def difference_over_tasks(
+    tasks: Sequence[Sample],
+    baseline: Sequence[Sample],
+    *,
+    iqm: bool = False,
+    folds: int | None = None,
+) -> Difference:
+    """The partially overlapping samples t test of Derrick et al. (2017), or Yuen's for the IQM.
 
+    It is the paired t test where all seeds are shared, and Welch's where none is. Between groups
+    of unequal size, the test with a pooled variance stands in where it is the more cautious,
+    since Welch's trusts a small group whose seeds all happened to land on one peak.
 
-def welch_freedom(variances: Sequence[float], freedoms: Sequence[float]) -> float:
-    """Welch and Satterthwaite's degrees of freedom for a sum of estimated variances."""
-    if not 0 < (total := sum(variances)) < math.inf:
-        return sum(freedoms)
-    return 1 / sum((v / total) ** 2 / f for v, f in zip(variances, freedoms, strict=True))
+    Args:
+        tasks: The group's finite scores on each task, at least one a task.
+        baseline: The same for the baseline.
+        iqm: Whether to compare the means of the middle halves.
+        folds: The K of K-fold cross-validation, if the runs are such folds.
+    """
+    gap = _centre(tasks, iqm) - _centre(baseline, iqm)
+    pairs = sum(len(_shared(a, b)) for a, b in zip(tasks, baseline, strict=True))
+    found = Difference(gap, (_count(tasks), _count(baseline)), folds=folds, pairs=pairs)
+    if not (_has_enough_runs(tasks, iqm) and _has_enough_runs(baseline, iqm)):
+        return found
+    strata = list(zip(_strata(tasks, iqm, folds), _strata(baseline, iqm, folds), strict=True))
+    variances = [_sum([_gap_variance(a, b, pool) for a, b in strata]) for pool in (False, True)]
+    variance = max(variances, key=_margin)
+    error = math.sqrt(variance.value)
+    resolution = max(_resolution(tasks), _resolution(baseline))
+    if error > resolution:
+        p_value = float(2 * stdtr(variance.freedom, -abs(gap) / error))
+    else:
+        p_value = float(abs(gap) <= resolution)
+    bootstrap = _bootstrap([tasks, baseline]) if iqm else None
+    low, high = _interval(gap, variance, bootstrap, resolution)
+    p_value = max(p_value, bootstrap.p_value) if bootstrap else p_value
+    return found._replace(low=low, high=high, p_value=p_value, error=error)
 
 
 def fold_correction(runs: float, folds: int | None) -> float:
@@ -143,19 +163,149 @@ def fold_correction(runs: float, folds: int | None) -> float:
     return 1 + runs / (folds - 1) if folds else 1.0
 
 
-def rank_test(values: Sequence[float], baseline: Sequence[float]) -> float:
-    """Mann and Whitney's two-sided p-value, by the normal approximation."""
-    n, m = len(values), len(baseline)
-    error = math.sqrt((n + m + 1) / (12 * n * m))
-    return float(2 * ndtr(-abs(probability_higher(values, baseline) - 0.5) / error))
-
-
-def probability_higher(
-    values: Sequence[float], baseline: Sequence[float], *, paired: bool = False
-) -> float:
+def probability_higher(values: Sample, baseline: Sample, *, paired: bool = False) -> float:
     """How often one run of the group scores above one of the baseline. A tie counts half."""
     if paired:
-        return float(np.sign(np.subtract(values, baseline)).mean() + 1) / 2
-    ordered = np.sort(baseline)
-    beaten = ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")
+        return float(np.mean([np.sign(values[key] - baseline[key]) for key in values]) + 1) / 2
+    ordered, scores = np.sort(_array(baseline)), _array(values)
+    beaten = ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")
     return float(beaten.mean()) / (2 * len(baseline))
+
+
+def _keyed(values: Sample | Sequence[float]) -> Sample:
+    return values if isinstance(values, Mapping) else {object(): value for value in values}
+
+
+def _array(*samples: Sample) -> Array:
+    return np.array([score for sample in samples for score in sample.values()], dtype=float)
+
+
+def _count(tasks: Sequence[Sample]) -> int:
+    return sum(map(len, tasks))
+
+
+def _shared(one: Sample, other: Sample) -> list[Hashable]:
+    """The seeds that both have, if they are enough to show a correlation."""
+    shared = [seed for seed in one if seed in other]
+    return shared if len(shared) > 1 else []
+
+
+def _middle(tasks: Sequence[Sample], iqm: bool) -> Array:
+    """All scores in order, and for the IQM without a quarter at each end."""
+    cut = _count(tasks) // 4 * iqm
+    return np.sort(_array(*tasks))[cut : _count(tasks) - cut]
+
+
+def _centre(tasks: Sequence[Sample], iqm: bool) -> float:
+    middle = _middle(tasks, iqm)
+    if middle[0] == middle[-1]:  # Rounding must not give equal scores a difference.
+        return float(middle[0])
+    return float(middle.mean() if iqm else np.mean([_array(task).mean() for task in tasks]))
+
+
+def _has_enough_runs(tasks: Sequence[Sample], iqm: bool) -> bool:
+    fewest = min(map(len, tasks))
+    return (
+        fewest >= FEWEST_A_TASK_FOR_IQM and _count(tasks) >= FEWEST_FOR_IQM if iqm else fewest > 1
+    )
+
+
+def _strata(tasks: Sequence[Sample], iqm: bool, folds: int | None) -> list[_Stratum]:
+    middle = _middle(tasks, iqm)
+    runs, kept = _count(tasks), len(middle)
+    strata = []
+    for task in tasks:
+        size, scores = len(task), _array(task).clip(middle[0], middle[-1])
+        weight = size * (runs - 1) / (runs * kept * (kept - 1))
+        weight = weight if iqm else 1 / (size * len(tasks) ** 2)
+        strata.append(
+            _Stratum(
+                dict(zip(task, scores, strict=True)),
+                spread=float(scores.var(ddof=1)),
+                weight=weight * fold_correction(size, folds),
+                freedom=(size - 1) * (kept - 1) / (runs - 1),
+            )
+        )
+    return strata
+
+
+def _gap_variance(a: _Stratum, b: _Stratum, pool: bool) -> _Variance:
+    """What one task adds to the variance of a difference."""
+    n, m = len(a.scores), len(b.scores)
+    if pool and n != m:
+        spread = (a.freedom * a.spread + b.freedom * b.spread) / (a.freedom + b.freedom)
+        parts = [a.weight * spread, b.weight * spread]
+        independent = _Variance(sum(parts), a.freedom + b.freedom)
+    else:
+        parts = [a.variance.value, b.variance.value]
+        independent = _sum([a.variance, b.variance])
+        if min(n, m) == 2 < max(n, m):  # Welch's degrees of freedom fail here, and Hsu's hold.
+            independent = independent._replace(freedom=1)
+    shared = _shared(a.scores, b.scores)
+    if not shared:
+        return independent
+    x, y = (np.array([side.scores[seed] for seed in shared]) for side in (a, b))
+    x, y = x - x.mean(), y - y.mean()
+    norms = math.sqrt(x @ x) * math.sqrt(y @ y)
+    correlation = float(x @ y) / norms if norms else 0.0
+    covariance = correlation * math.sqrt(parts[0]) * math.sqrt(parts[1])
+    covariance *= len(shared) / math.sqrt(n * m)
+    paired_freedom = (len(shared) - 1) * min(a.freedom / (n - 1), b.freedom / (m - 1))
+    unpaired = 1 - 2 * len(shared) / (n + m)
+    left = independent.value - 2 * covariance
+    return _Variance(
+        left if left > _ROUNDING * independent.value else 0,
+        paired_freedom + unpaired * (independent.freedom - paired_freedom),
+    )
+
+
+def _sum(variances: Sequence[_Variance]) -> _Variance:
+    """With Welch and Satterthwaite's degrees of freedom."""
+    total = sum(each.value for each in variances)
+    if not 0 < total < math.inf:
+        return _Variance(total, sum(each.freedom for each in variances))
+    return _Variance(total, 1 / sum((v / total) ** 2 / freedom for v, freedom in variances))
+
+
+def _margin(variance: _Variance) -> float:
+    return float(stdtrit(variance.freedom, 0.975)) * math.sqrt(variance.value)
+
+
+def _resolution(tasks: Sequence[Sample]) -> float:
+    return _ROUNDING * float(np.abs(_middle(tasks, iqm=True)).max())
+
+
+def _interval(
+    centre: float, variance: _Variance, bootstrap: _Bootstrap | None, resolution: float
+) -> tuple[float, float] | tuple[None, None]:
+    """Runs that all agree give none: they do not show how far the next one may be off."""
+    low, high = centre - _margin(variance), centre + _margin(variance)
+    if bootstrap:
+        lowest, highest = bootstrap.interval.tolist()
+        low, high = min(low, lowest), max(high, highest)
+    return (low, high) if high - low > resolution else (None, None)
+
+
+def _bootstrap(groups: Sequence[Sequence[Sample]]) -> _Bootstrap:
+    """Rubin's (1981) Bayesian bootstrap of one group's IQM, or of its lead over a second's.
+
+    Each seed of a task gets a random weight, which is the same in both groups. The weights come
+    from a fixed seed, so that a table repeats.
+    """
+    weights: dict[Hashable, Array] = {}
+    draw = np.random.default_rng(0).exponential
+    centres = []
+    for tasks in groups:
+        shares = []
+        for at, task in enumerate(tasks):
+            for seed in sorted(task, key=task.__getitem__):
+                if (at, seed) not in weights:
+                    weights[at, seed] = draw(size=_RESAMPLES)
+            drawn = np.array([weights[at, seed] for seed in task])
+            shares.append(drawn / drawn.mean(axis=0) / _count(tasks))
+        scores = _array(*tasks)
+        order = scores.argsort()
+        below = np.concatenate(shares)[order].cumsum(axis=0).clip(0.25, 0.75)
+        centres.append(2 * scores[order] @ np.diff(below, axis=0, prepend=0.25))
+    freedom = sum(_count(tasks) - len(tasks) for tasks in groups)
+    return _Bootstrap(centres[0] - sum(centres[1:]), freedom)

@@ -34,7 +34,9 @@ def decide(
         two_peaks: Whether to ask for enough runs to rule out a `lucky_split`.
     """
     chances = [
-        1.0 if d.p_value is None else max(d.p_value, d.p_by_rank, lucky_split(*d.runs) * two_peaks)
+        1.0
+        if d.p_value is None
+        else max(d.p_value, d.p_at_equal_budgets, lucky_split(*d.runs) * two_peaks)
         for d in differences
     ]
     return [
@@ -78,7 +80,7 @@ def runs_needed(found: Difference, level: float = LEVEL, *, two_peaks: bool = Tr
     spread = found.error / math.sqrt(fold_correction(now, found.folds) / now)
     for runs in range(min(found.runs) + 1, MOST_RUNS + 1):
         error = spread * math.sqrt(fold_correction(runs, found.folds) / runs)
-        freedom = runs - 1 if found.folds else 2 * runs - 2
+        freedom = runs - 1 if found.folds or found.pairs else 2 * runs - 2
         clear = abs(found.value) >= error * (stdtrit(freedom, 1 - level / 2) + ndtri(_POWER))
         if clear and lucky_split(runs, runs) * two_peaks <= level:
             return runs

@@ -24,30 +24,33 @@ _DAMAGE = (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionEr
 def read_own(path: Path) -> RunLog:
     folder = RunFolder.open(path)
     info = folder.info()
-    machines = [_machine(each) for each in (info, *info.get("resumed_on", ()))]
-    machine = {
-        key: " then ".join(dict.fromkeys(each.get(key, "null") for each in machines))
-        for key in machines[0]
-    }
+    stays = [info, *info.get("resumed_on", ())]
+    settings = settings_of(folder.config())
+    if info.get("replanned"):  # Its earlier epochs followed a shorter run's schedule.
+        settings["replanned"] = ", ".join(map(str, info["replanned"]))
     rows = [_numbers(row) for row in folder.rows()]
     is_in_order = all(a["epoch"] < b["epoch"] for a, b in pairwise(rows))
-    remarks = () if is_in_order else join_parts(rows)
-    evaluated, caveats = _add_evaluations(path, rows)
-    return RunLog(
+    run = RunLog(
         path,
         rows,
-        settings_of(folder.config()),
-        machine,
+        settings,
+        machine=_history([_machine(stay) for stay in stays]),
+        code=_history([_user_files(stay) for stay in stays if "code" in stay]),
         main_metrics=tuple(info.get("main_metrics") or ()),
         directions=directions(info),
         fingerprint=info.get("fingerprint"),
         finished=info.get("status") == "finished" and info.get("stopped") != "pruned",
         failed=info.get("status") == "failed",
-        shared=(info.get("jobs") or 1) > 1,
-        evaluated=evaluated,
-        caveats=caveats,
-        remarks=remarks,
+        stops_by_score=bool(info.get("stopped")) or settings.get("early_stop", "null") != "null",
+        shared=any((stay.get("jobs") or 1) > 1 for stay in stays),
+        remarks=() if is_in_order else join_parts(rows),
     )
+    for file in sorted(path.glob("evaluations/*.json")) if rows else ():
+        try:
+            run = _with_evaluation(run, file) if is_inside(file, path) else run
+        except _DAMAGE:
+            _log.warning("%s cannot be read and was passed over", file)
+    return run
 
 
 def unstarted_jobs(sweep: Path) -> list[Path]:
@@ -78,44 +81,57 @@ def _plan(sweep: Path, warn: bool = True) -> tuple[list[PurePath], SequentialTes
             return jobs, None, bool(plan.get("search"))
         if not 0 < (level := float(decision["level"])) < 1:
             raise ValueError(level)
-        return jobs, SequentialTest(sweep, str(decision["metric"]), level), False
+        per = tuple(map(str, decision.get("per") or ()))
+        return jobs, SequentialTest(sweep, str(decision["metric"]), per, level), False
     except _DAMAGE:
         if warn:
             _log.warning("%s cannot be read, so jobs may be missing unnoticed", sweep / PLAN)
         return [], None, False
 
 
-def _add_evaluations(run: Path, rows: list[Row]) -> tuple[dict[str, str], dict[str, str]]:
+def _with_evaluation(run: RunLog, file: Path) -> RunLog:
     """Adds what `holdover eval` stored, as NAME/value, to the row of the epoch that it scored.
 
-    Returns:
-        The checkpoint of each value, and a caveat that says how it was scored.
+    A declared metric that only an evaluation can give, such as a judge's, becomes the main one.
     """
-    checkpoints: dict[str, str] = {}
-    caveats: dict[str, str] = {}
-    folder = run / "evaluations"
-    for path in sorted(folder.glob("*.json")) if rows and folder.is_dir() else ():
-        if not is_inside(path, run):
-            continue
-        try:
-            stored = json.loads(path.read_bytes())
-            results = {f"{path.stem}/{k}": v for k, v in _numbers(stored["results"]).items()}
-            checkpoint, overrides = str(stored["checkpoint"]), " ".join(stored["overrides"])
-        except _DAMAGE:
-            _log.warning("%s cannot be read and was passed over", path)
-            continue
-        row = next((row for row in rows if row["epoch"] == stored.get("epoch")), rows[-1])
-        row |= results
-        how = f"was scored on checkpoint {checkpoint}" + f" with {overrides}" * bool(overrides)
-        how += ", before the run trained further" * (checkpoint == "last" and row is not rows[-1])
-        checkpoints |= dict.fromkeys(results, checkpoint)
-        caveats |= dict.fromkeys(results, how)
-    return checkpoints, caveats
+    stored = json.loads(file.read_bytes())
+    results, checkpoint = _numbers(stored["results"]), str(stored["checkpoint"])
+    name = {key: f"{file.stem}/{key}" for key in results}
+    declared = run.directions
+    ways = {name[key]: declared.get(key, declared.get(f"val_{key}")) for key in results}
+    main = [name[key] for key in declared if key in results and key not in run.names][:1]
+    row = next((row for row in run.rows if row["epoch"] == stored.get("epoch")), run.rows[-1])
+    overrides = " ".join(stored["overrides"])
+    how = f"was scored on checkpoint {checkpoint}" + f" with {overrides}" * bool(overrides)
+    if checkpoint == "last" and row is not run.rows[-1]:  # The run has trained on since.
+        checkpoint = str(row["epoch"])
+    row |= {name[key]: value for key, value in results.items()}
+    return replace(
+        run,
+        main_metrics=(*main, *run.main_metrics),
+        directions={**run.directions, **ways},
+        evaluated={**run.evaluated, **dict.fromkeys(ways, checkpoint)},
+        caveats={**run.caveats, **dict.fromkeys(ways, how)},
+    )
 
 
 def _machine(info: dict[str, Any]) -> Settings:
-    hardware = {key: info.get(key) for key in ("device", "cpu", "threads", "commit")}
-    return settings_of(hardware | (info.get("versions") or {}))
+    """Only a run that is older than the digests of its code goes by its commit."""
+    hardware = {key: info.get(key) for key in ("device", "cpu", "threads")}
+    code = (
+        {"source": info["code"]["holdover"]} if "code" in info else {"commit": info.get("commit")}
+    )
+    return settings_of(hardware | code | (info.get("versions") or {}))
+
+
+def _user_files(info: dict[str, Any]) -> Settings:
+    return {file: str(digest) for file, digest in info["code"].items() if file != "holdover"}
+
+
+def _history(stays: list[Settings]) -> Settings:
+    """Each key's value, or its values in turn if a resume changed it."""
+    keys = dict.fromkeys(key for stay in stays for key in stay)
+    return {k: " then ".join(dict.fromkeys(s[k] for s in stays if k in s)) for k in keys}
 
 
 def _numbers(row: Row) -> Row:
