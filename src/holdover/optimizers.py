@@ -1,12 +1,19 @@
 """Optimisers whose rate follows the run's own step."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
+
+from holdover.errors import UserError, blame
+
+# From a schedule and the present count to what a user's function is given as its rate.
+_Form = Callable[[optax.Schedule, ArrayLike], Any]
 
 
 @dataclass(frozen=True)
@@ -19,7 +26,7 @@ class Optimizer:
     Args:
         transform: An optax transformation that was built for a rate of 1.
         schedule: The rate at each update, which scales the transformation's updates.
-        horizon: The run's planned number of updates. A run that goes on holds its final rate.
+        horizon: The schedule's length in updates. Past it, the final rate is held.
         scale: A factor on the whole schedule.
         base_lr: The rate that the schedule was built from.
     """
@@ -42,12 +49,8 @@ class Optimizer:
         """The optimiser's first state for `params`."""
         return self.transform.init(params)
 
-    def logged(self, state: Any, step: ArrayLike) -> dict[str, jax.Array]:
-        """The log's `lr` after update number `step`, which left the optimiser's `state`."""
-        return {"lr": self.rate(step)}
-
     def apply(
-        self, params: Any, grads: Any, state: optax.OptState, step: ArrayLike, **loss: Any
+        self, params: Any, grads: Any, state: Any, step: ArrayLike, **loss: Any
     ) -> tuple[Any, optax.OptState]:
         """Takes one step, and returns the new parameters and the optimiser's new state.
 
@@ -56,9 +59,112 @@ class Optimizer:
             grads: The loss's gradient with respect to them.
             state: The optimiser's state so far.
             step: The number of updates that the run has made, which sets the rate.
+            loss: The loss's `value`, and the `value_fn` that computes it from parameters. Only
+                such optimisers as Polyak's and L-BFGS need them.
         """
         updates, state = self.transform.update(grads, state, params)
         return optax.apply_updates(params, optax.tree.scale(self.rate(step), updates)), state
+
+    def logged(self, state: Any, step: ArrayLike) -> dict[str, jax.Array]:
+        """The log's `lr` after an update, or nothing if the optimiser does not use its rate.
+
+        Args:
+            state: The state that the update left, or any tree that holds it. Where that holds
+                several, the critic's counts.
+            step: The number of that update.
+        """
+        return {"lr": self.rate(step)}
+
+
+class OptaxState(NamedTuple):
+    inner: optax.OptState  # Random keys are held as their data, which a checkpoint can store.
+    calls: jax.Array
+    lr: jax.Array | None  # The rate that the last call read, or None if no call reads one.
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptaxOptimizer(Optimizer):
+    """A user's optimiser. It is handed the schedule, since its rate need not be a mere factor.
+
+    Args:
+        make: A function of the rate, such as `optax.lion`. It comes after `transform`.
+        is_constant: Whether the schedule always gives `base_lr`.
+    """
+
+    make: Callable[[Any], optax.GradientTransformation]
+    is_constant: bool = False
+
+    def init(self, params: Any) -> OptaxState:
+        form, reads_rate = self._form(params)
+        inner = _key_data(self._chain(form(self.rate, 0)).init(params))
+        # The copy parts a state that starts as the parameters from them, and fixes its types.
+        inner = jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf)), inner)
+        return OptaxState(inner, jnp.int32(0), jnp.float32(0) if reads_rate else None)
+
+    def apply(
+        self, params: Any, grads: Any, state: OptaxState, step: ArrayLike, **loss: Any
+    ) -> tuple[Any, OptaxState]:
+        form, reads_rate = self._form(params)
+        last_read = jax.new_ref(jnp.float32(0))  # Unlike a variable, it can be set in a `cond`.
+
+        def schedule(count: ArrayLike) -> jax.Array:
+            # An optimiser counts for itself: MultiSteps, for one, once in several calls. A network
+            # that sat out some of the run's updates is moved on by as many.
+            rate = self.rate(count + (step - state.calls))
+            last_read[...] = jnp.float32(rate)
+            return rate
+
+        first = jax.eval_shape(self._chain(form(self.rate, 0)).init, params)
+        inner = jax.tree.map(_as_key_if, first, state.inner)
+        with blame("optimizer"):
+            transform = self._chain(form(schedule, state.calls))
+            updates, inner = transform.update(grads, inner, params, grad=grads, **loss)
+        lr = last_read[...] if reads_rate else None
+        state = OptaxState(_key_data(inner), state.calls + 1, lr)
+        return optax.apply_updates(params, updates), state
+
+    def logged(self, state: Any, step: ArrayLike) -> dict[str, jax.Array]:
+        nodes = jax.tree.leaves_with_path(state, lambda node: isinstance(node, OptaxState))
+        nodes.sort(key=lambda item: "critic" not in jax.tree_util.keystr(item[0]))
+        lr = next((node.lr for _, node in nodes if isinstance(node, OptaxState)), None)
+        return {} if lr is None else {"lr": lr}
+
+    def _chain(self, rate: Any) -> optax.GradientTransformationExtraArgs:
+        return optax.chain(self.transform, self.make(rate))
+
+    def _form(self, params: Any) -> tuple[_Form, bool]:
+        """The first form of the rate that `make` takes, and whether an update then reads it.
+
+        A function that computes with the rate, as in `optax.scale(-lr)`, needs a number, and one
+        that branches on it needs a number that is known before the step is traced.
+        """
+        forms: list[_Form] = [lambda schedule, _: schedule, lambda schedule, now: schedule(now)]
+        for form in forms:
+            with suppress(Exception):
+                return form, self._reads_rate(form, params)
+
+        def constant(*_: Any) -> float:
+            return self.scale * self.base_lr
+
+        with blame("optimizer: it cannot take a step"):
+            self._reads_rate(constant, params)
+        if not self.is_constant:
+            raise UserError(
+                "optimizer: it takes only a plain float as its rate, so it can follow no schedule; "
+                "pass the rate on to optax as it is, or set schedule=fixed schedule.warmup=0"
+            )
+        return constant, False
+
+    def _reads_rate(self, form: _Form, params: Any) -> bool:
+        """Traces one update, which raises if `make` cannot take the rate in this form."""
+
+        def update(rate: jax.Array, params: Any) -> Any:
+            state = self._chain(form(self.rate, 0)).init(params)
+            loss = {"value": jnp.float32(0), "grad": params, "value_fn": optax.tree.sum}
+            return self._chain(form(lambda _: rate, 0)).update(params, state, params, **loss)
+
+        jaxpr = jax.make_jaxpr(update)(jnp.float32(1), params).jaxpr
+        return any(atom is jaxpr.invars[0] for equation in jaxpr.eqns for atom in equation.invars)
 
 
 def regularized(
@@ -77,3 +183,15 @@ def kernels(params: Any) -> Any:
     return jax.tree.map_with_path(
         lambda path, _: bool(path) and getattr(path[-1], "key", None) == "kernel", params
     )
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _key_data(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, tree)
+
+
+def _as_key_if(like: Any, leaf: jax.Array) -> jax.Array:
+    return jax.random.wrap_key_data(leaf) if _is_key(like) else leaf

@@ -1,13 +1,16 @@
 """The `schedule` and `optimizer` groups, from overrides to updates."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
-from holdover import schedules
+from holdover import UserError, schedules
 from holdover.config.compose import compose
-from holdover.config.optimization import build_optimizer
+from holdover.config.optimization import OwnOptimizer, build_optimizer, relative_lengths
 from holdover.config.schema import validate
 from holdover.tasks.reinforce.config import ReinforceConfig
 
@@ -94,3 +97,140 @@ def test_clipping_bounds_the_global_norm():
 def test_momentum_accumulates():
     _, optimizer = configured("optimizer=sgd", "optimizer.momentum=0.5", "schedule.base_lr=0.1")
     assert descend(optimizer, 1.0, steps=2)["norm"]["scale"][0] == pytest.approx(2 - 0.1 - 0.15)
+
+
+def own(make, *overrides):
+    """A user's optimiser on a cosine of 12 updates, and that schedule in plain optax."""
+    overrides = overrides or ("schedule=cosine", "schedule.max_iter=12")
+    schedule, _ = configured("schedule.base_lr=0.1", *overrides)
+    section = OwnOptimizer(given="mine")
+    return build_optimizer(section, schedule, {"optimizer": make})
+
+
+COSINE = optax.cosine_decay_schedule(0.1, 12)
+START = {"kernel": jnp.array([[1.0, -2.0], [0.5, 3.0]]), "bias": jnp.array([0.3, -1.0])}
+
+
+def bowl(params):
+    return sum(jnp.sum(jnp.cosh(x - 0.2)) for x in jax.tree.leaves(params)) / 10
+
+
+def by_optax(transform):
+    transform = optax.with_extra_args_support(transform)
+
+    @jax.jit
+    def step(params, state):
+        value, grad = jax.value_and_grad(bowl)(params)
+        updates, state = transform.update(
+            grad, state, params, value=value, grad=grad, value_fn=bowl
+        )
+        return optax.apply_updates(params, updates), state
+
+    params, state = START, transform.init(START)
+    for _ in range(8):
+        params, state = step(params, state)
+    return params
+
+
+def by_holdover(optimizer, steps=range(8)):
+    """The last parameters, and each update's `lr`."""
+
+    @jax.jit
+    def step(params, state, number):
+        value, grads = jax.value_and_grad(bowl)(params)
+        return optimizer.apply(params, grads, state, number, value=value, value_fn=bowl)
+
+    params, state, rates = START, optimizer.init(START), []
+    for number in steps:
+        params, state = step(params, jax.tree.map(np.asarray, state), number)  # as if resumed
+        rates.append(optimizer.logged(state, number).get("lr"))
+    return params, rates
+
+
+def assert_same(found, expected):
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-7), found, expected)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        optax.lion,
+        optax.adafactor,
+        optax.lars,
+        optax.lbfgs,
+        optax.contrib.dadapt_adamw,
+        optax.contrib.prodigy,
+        optax.contrib.momo,
+        optax.contrib.schedule_free_adamw,
+        partial(optax.noisy_sgd, key=0),
+        lambda lr: optax.apply_if_finite(optax.adam(lr), 3),
+    ],
+)
+def test_an_own_optimiser_takes_the_steps_of_plain_optax(make):
+    params, rates = by_holdover(own(make))
+    assert_same(params, by_optax(make(COSINE)))
+    np.testing.assert_allclose(rates, COSINE(np.arange(8)), rtol=1e-5)
+
+
+def test_accumulated_steps_log_the_rate_that_optax_applies():
+    def make(lr):
+        return optax.MultiSteps(optax.adam(lr), 2)
+
+    params, rates = by_holdover(own(make))
+    assert_same(params, by_optax(make(COSINE)))
+    np.testing.assert_allclose(rates, COSINE(np.arange(8) // 2), rtol=1e-5)
+
+
+def test_a_function_that_computes_with_its_rate_gets_each_updates():
+    params, rates = by_holdover(own(lambda lr: optax.chain(optax.trace(0.9), optax.scale(-lr))))
+    assert_same(params, by_optax(optax.sgd(COSINE, 0.9)))
+    np.testing.assert_allclose(rates, COSINE(np.arange(8)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("make", [lambda lr: optax.adam(1e-3), optax.rprop])
+def test_an_optimiser_whose_updates_ignore_the_rate_logs_none(make):
+    params, rates = by_holdover(own(make))
+    assert_same(params, by_optax(make(0.1)))
+    assert rates == [None] * 8
+
+
+def test_a_function_that_branches_on_its_rate_needs_a_fixed_one():
+    def make(lr):
+        return optax.sgd(optax.warmup_cosine_decay_schedule(0, lr / 1, 2, 8))
+
+    params, rates = by_holdover(own(make, "schedule=fixed"))
+    assert_same(params, by_optax(make(0.1)))
+    assert rates == [None] * 8
+    with pytest.raises(UserError, match="can follow no schedule"):
+        own(make).init(START)
+
+
+def test_an_optimiser_that_needs_more_than_the_loss_is_refused():
+    with pytest.raises(UserError, match="optimizer: it cannot take a step"):
+        own(lambda lr: optax.lookahead(optax.sgd(lr), 2, 0.5)).init(START)
+
+
+def test_a_network_that_sits_out_updates_keeps_up_with_the_schedule_at_its_own_rate():
+    _, rates = by_holdover(own(optax.adam).at_rate(0.3), steps=[0, 2, 4, 6])
+    np.testing.assert_allclose(rates, 3 * COSINE(np.array([0, 2, 4, 6])), rtol=1e-5)
+
+
+def test_a_stored_runs_optimiser_is_still_built_for_a_rate_of_one():
+    schedule, _ = configured("schedule=cosine", "schedule.max_iter=12", "schedule.base_lr=0.1")
+    section, make = OwnOptimizer(given="mine", unit_rate=True), optax.contrib.dadapt_adamw
+    params, _ = by_holdover(build_optimizer(section, schedule, {"optimizer": make}))
+    assert_same(params, by_optax(optax.chain(make(1.0), optax.scale_by_schedule(COSINE))))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "relative"),
+    [
+        (["schedule=fixed"], {"horizon": "100%"}),
+        (["schedule=cosine", "schedule.warmup=2epochs"], {"horizon": "100%", "max_iter": "100%"}),
+        (["schedule=poly", "schedule.max_iter=500"], {"horizon": "100%"}),
+        (["schedule=exp"], {"horizon": "100%", "gamma": None}),
+        (["schedule=cosine", "schedule.horizon=3epochs"], {}),
+    ],
+)
+def test_only_shares_of_the_run_depend_on_its_length(overrides, relative):
+    assert relative_lengths(compose(overrides)["schedule"]) == relative

@@ -1,6 +1,7 @@
 """The `schedule` and `optimizer` groups, which every task shares."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ from holdover.config.objects import Objects, given, recorder
 from holdover.config.schema import (
     Custom,
     Decay,
+    Flag,
     NonNegative,
     Positive,
     Real,
@@ -22,7 +24,7 @@ from holdover.config.schema import (
     one_of,
 )
 from holdover.errors import UserError, blame
-from holdover.optimizers import Optimizer, kernels, regularized
+from holdover.optimizers import OptaxOptimizer, Optimizer, kernels, regularized
 
 _LENGTH = re.compile(r"(\d+\.?\d*|\.\d+) ?(%|epochs?|ep)")
 _LENGTH_KEYS = ("warmup", "stepsize", "max_iter", "stepvalues")
@@ -125,6 +127,7 @@ class Adam(OptimizerSection):
 
 class OwnOptimizer(Custom):
     clip_norm: Positive | None = None
+    unit_rate: Flag = False  # Older runs built it for a rate of 1, and scaled its updates.
 
 
 ANY_SCHEDULE = one_of(
@@ -147,7 +150,7 @@ ANY_OPTIMIZER = one_of({"sgd": Sgd, "nesterov": Sgd, "adam": Adam, "adamw": Adam
 def resolve_lengths(
     schedule: Schedule | OwnSchedule, epochs: int, updates_per_epoch: int
 ) -> Schedule | OwnSchedule:
-    """The same schedule in plain numbers. They are saved, so an extended run keeps them."""
+    """The same schedule in plain numbers, as config.yaml holds it."""
 
     def updates(length: Any, whole: int) -> Any:
         if isinstance(length, tuple):
@@ -168,6 +171,23 @@ def resolve_lengths(
     )
 
 
+def relative_lengths(schedule: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of a plain `schedule` section whose values depend on the run's length."""
+    if not _is_share(schedule.get("horizon", "100%")):
+        return {}
+    shares = {key: schedule[key] for key in _LENGTH_KEYS if _is_share(schedule.get(key))}
+    derives_gamma = "name" in schedule and "gamma" in schedule and schedule["gamma"] is None
+    derived = {"gamma": None} if derives_gamma else {}
+    return {"horizon": schedule.get("horizon", "100%"), **shares, **derived}
+
+
+def _is_share(length: Any) -> bool:
+    if isinstance(length, list | tuple):
+        return any(map(_is_share, length))
+    match = _LENGTH.fullmatch(str(length))
+    return match is not None and match[2] == "%" and float(match[1]) > 0
+
+
 def build_optimizer(
     section: OptimizerSection | OwnOptimizer,
     schedule: Schedule | OwnSchedule,
@@ -176,16 +196,22 @@ def build_optimizer(
     if not isinstance(schedule.horizon, int):
         raise UserError("task: call config.with_lengths(updates_per_epoch) before the optimiser")
     objects = objects or {}
-    return Optimizer(
-        _own_transform(section, objects) if isinstance(section, Custom) else _transform(section),
-        _own_schedule(schedule, objects) if isinstance(schedule, Custom) else _schedule(schedule),
-        schedule.horizon,
-        base_lr=schedule.base_lr,
-    )
+    rates = _own_schedule(schedule, objects) if isinstance(schedule, Custom) else _schedule(schedule)
+    timing: dict[str, Any] = {"horizon": schedule.horizon, "base_lr": schedule.base_lr}
+    if not isinstance(section, Custom):
+        return Optimizer(_transform(section), rates, **timing)
+    make = _maker(section, "optimizer", objects)
+    if section.unit_rate:
+        with blame(f"optimizer._target_: {section.label}"):
+            transform = regularized(make(1.0), clip_norm=section.clip_norm, l2=0)
+        return Optimizer(transform, rates, **timing)
+    clipping = regularized(optax.identity(), clip_norm=section.clip_norm, l2=0)
+    is_constant = type(schedule) is Schedule and not schedule.warmup
+    return OptaxOptimizer(clipping, rates, **timing, make=make, is_constant=is_constant)
 
 
 def record_optimizer(make: Any, section: Any) -> dict[str, Any]:
-    if not callable(make):  # The schedule would multiply the rate that is built into it.
+    if not callable(make):  # It has its rate already, and would ignore the schedule.
         raise UserError(
             "optimizer: pass a function of the rate, such as optax.lion or "
             "partial(optax.sgd, momentum=0.9), and set the rate by 'schedule.base_lr=...'"
@@ -229,12 +255,6 @@ def _own_schedule(own: OwnSchedule, objects: Objects) -> optax.Schedule:
         jax.eval_shape(schedule, 0)
     ramp = schedules.fixed(1.0, warmup=own.warmup)
     return lambda step: ramp(step) * schedule(step)
-
-
-def _own_transform(own: OwnOptimizer, objects: Objects) -> optax.GradientTransformation:
-    make = _maker(own, "optimizer", objects)
-    with blame(f"optimizer._target_: {own.label}"):
-        return regularized(make(1.0), clip_norm=own.clip_norm, l2=0)
 
 
 def _maker(own: Custom, key: str, objects: Objects) -> Any:

@@ -117,11 +117,11 @@ class GradientTask(Task):
         left = self.steps_per_epoch - first % self.steps_per_epoch
         for number in range(first, first + min(self.steps_per_iteration, left)):
             batch = jax.device_put(self.batch(number), placement.batch)
-            state, logged, rate = step(state, batch, np.uint32(self.seed))
+            state, logged, lr = step(state, batch, np.uint32(self.seed))
             logs.append(logged)
         logs = jax.device_get(logs)
         totals = {n: (np.sum([log[n] for log in logs], dtype=float), len(logs)) for n in logs[0]}
-        return state, IterationLog({"step": state.trainer["step"], "lr": rate}, totals)
+        return state, IterationLog({"step": state.trainer["step"], **lr}, totals)
 
     def evaluate(self, model: Variables, *, final: bool) -> Results:
         # The variables are brought to one device as `load` has them, so that `eval` agrees.

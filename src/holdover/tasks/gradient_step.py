@@ -18,8 +18,9 @@ from holdover.errors import UserError
 from holdover.machine.devices import Device
 from holdover.optimizers import Optimizer
 
+Logs = dict[str, Array]
 # (variables, batch, key) -> (the mean loss, the collections that it changed, extras to log)
-Loss = Callable[[Variables, Any, PRNGKeyArray], tuple[Array, Variables, dict[str, Array]]]
+Loss = Callable[[Variables, Any, PRNGKeyArray], tuple[Array, Variables, Logs]]
 
 
 class Placement(NamedTuple):
@@ -52,8 +53,8 @@ class GradientStep:
         moments = self.optimizer.init(self._learning(variables["params"]))
         return State(model, {"step": jnp.int32(0), "optimizer": moments})
 
-    def step(self, state: State, batch: Any, seed: Array) -> tuple[State, dict[str, Array], Array]:
-        """Returns the next state, the loss and its extras, and the rate that was applied."""
+    def step(self, state: State, batch: Any, seed: Array) -> tuple[State, Logs, Logs]:
+        """Returns the next state, the loss and its extras, and the `lr` if one was used."""
         variables = live(state.model)
         step, params = state.trainer["step"], variables["params"]
 
@@ -68,13 +69,15 @@ class GradientStep:
 
         learning = self._learning(params)
         (loss, (changed, extras)), grads = jax.value_and_grad(objective, has_aux=True)(learning)
-        learning, moments = self.optimizer.apply(learning, grads, state.trainer["optimizer"], step)
+        given = {"value": loss, "value_fn": lambda learning: objective(learning)[0]}
+        moments = state.trainer["optimizer"]
+        learning, moments = self.optimizer.apply(learning, grads, moments, step, **given)
         model = {**variables, **changed, "params": params | learning}
         if self.ema is not None:
             model["ema"] = moving_average(state.model["ema"], model, self.ema, step)
         trainer = {"step": step + 1, "optimizer": moments}
         logged = {"train_loss": loss} | {name: jnp.mean(x) for name, x in extras.items()}
-        return State(model, trainer), logged, self.optimizer.rate(step)
+        return State(model, trainer), logged, self.optimizer.logged(moments, step)
 
     def _learning(self, params: Variables) -> Variables:
         return params if self.trainable is None else {name: params[name] for name in self.trainable}
