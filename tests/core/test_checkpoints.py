@@ -165,3 +165,21 @@ def test_a_copy_that_shares_a_link_keeps_its_best_and_spares_the_originals_check
     for epoch in 3, 4:
         save(copied, epoch, score=0.5)
     assert (names(original), names(copied), weight(copied, "best")) == ([10, 20], [10, 20, 40], 1)
+
+
+@pytest.mark.parametrize("which", ["last", "best"])
+@pytest.mark.parametrize("moment", ["_is_checkpoint", "is_intact", "read_item", "read_mapping"])
+def test_fetching_outlives_a_save_that_removes_the_checkpoint(which, moment, monkeypatch, caplog):
+    save(checkpoints := Checkpoints(Path("checkpoints"), keep=1), 1, score=1)
+    original = getattr(module, moment)
+
+    def after_a_save(*arguments):
+        monkeypatch.setattr(module, moment, original)
+        save(checkpoints, 2, score=2)
+        return original(*arguments)
+
+    monkeypatch.setattr(module, moment, after_a_save)
+    fetched = checkpoints.fetch(which, ["model"], also=["absent"])
+    save(checkpoints, 3, score=3)
+    assert names(checkpoints) == [30]
+    assert (fetched.position().epochs, fetched.read("model")["w"][0], caplog.text) == (2, 2, "")

@@ -51,10 +51,19 @@ def open_run(path: str | PathLike[str], *, trust: bool) -> tuple[RunFolder, dict
 
 def run_in(folder: RunFolder, objects: Objects, checkpoint: Which | int = "last") -> Run:
     """Opens a checkpoint. The caller has already checked the folder's trust and the objects."""
-    found = Checkpoints(folder.checkpoints).find(checkpoint, ["model"])
+    # A run that is training will have removed this checkpoint by the time `run.trainer` is asked.
+    also = ["trainer"] if folder.info().get("status") == "running" else []
+    found = Checkpoints(folder.checkpoints).fetch(checkpoint, ["model"], also)
     if found is None:
         raise UserError(
             f"{folder.path} has no checkpoint yet; wait for one, or use `holdover resume`"
         )
     spec = spec_of(folder.config(), objects)
-    return spec.run(folder, spec, found, Context(objects, restoring=True, stored=folder.metadata()))
+    context = Context(
+        objects,
+        restoring=True,
+        stored=folder.metadata(),
+        folder=folder,
+        selected=checkpoint != "last",
+    )
+    return spec.run(folder, spec, found, context)

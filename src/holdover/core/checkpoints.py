@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -50,11 +50,19 @@ class Position:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """One saved state, with the position of the loop."""
+    """One saved state, with the position of the loop.
+
+    Attributes:
+        path: Its folder.
+        fetched: The parts that are in memory already, and so outlive the folder.
+    """
 
     path: Path
+    fetched: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def position(self) -> Position:
+        if _POSITION in self.fetched:
+            return self.fetched[_POSITION]
         stored = read_mapping(self.path / _POSITION)
         with blame(f"{self.path / _POSITION} is damaged"):
             return Position(iterations=stored.pop(_STORED_ITERATIONS), **stored)
@@ -65,9 +73,7 @@ class Checkpoint:
 
     def read(self, item: str) -> dict[str, Any]:
         """One item as nested dicts of NumPy arrays, whatever devices it was saved from."""
-        path = self._intact(item)
-        with blame(f"cannot read {path}"):
-            return read_item(path)
+        return self.fetched[item] if item in self.fetched else _read(self._intact(item))
 
     @contextmanager
     def open(self, item: str) -> Iterator[dict[str, Any]]:
@@ -111,6 +117,30 @@ class Checkpoints:
             folders = [path for path in folders if any(path.glob(f"*{self._mark}"))] or folders
         return [Checkpoint(path) for path in sorted(folders, key=lambda path: -int(path.name))]
 
+    def fetch(
+        self, which: Which | int, items: Sequence[str], also: Sequence[str] = ()
+    ) -> Checkpoint | None:
+        """As `find`, with `items` read into memory, and those of `also` that are intact.
+
+        A run that is training may remove a checkpoint at any moment, but only after it has added
+        a newer one. So whatever went wrong while the checkpoints changed is tried again.
+        """
+        while True:
+            before = self._names()
+            try:
+                found = self.find(which, items)
+                if self._names() != before:
+                    continue
+                if found is None:
+                    return None
+                wanted = [*items, *filter(found.holds, also)]
+                fetched = {item: _read(found.path / item) for item in wanted}
+                # The position is read last, which shows that the folder was there throughout.
+                return Checkpoint(found.path, fetched | {_POSITION: found.position()})
+            except (UserError, OSError):
+                if self._names() == before:
+                    raise
+
     def find(self, which: Which | int, items: Sequence[str]) -> Checkpoint | None:
         """The checkpoint `which`, with `items` intact, or None if none was ever saved.
 
@@ -132,7 +162,10 @@ class Checkpoints:
         for candidate in candidates:
             if candidate.holds(*items):
                 return candidate
-            _log.warning("checkpoint %s is damaged; falling back to the one before", candidate.path)
+            if candidate.path.exists():
+                _log.warning(
+                    "checkpoint %s is damaged; falling back to the one before", candidate.path
+                )
         raise UserError(
             f"every checkpoint in {self.path} is damaged; "
             "restore them from a copy, or train a new run in another folder"
@@ -140,6 +173,11 @@ class Checkpoints:
 
     def is_best(self, score: list[float]) -> bool:
         return all(_rank(score) >= _rank(p.score or []) for p in self._positions().values())
+
+    def best_epoch(self) -> int | None:
+        """The epoch of the checkpoint that "best" opens, or None if none was evaluated."""
+        positions = self._positions()
+        return next((positions[best].epochs for best in _best_first(positions)), None)
 
     def save(self, state: State, position: Position, *, due: bool = True) -> None:
         """Adds a checkpoint. Only once it has read back are older ones removed.
@@ -167,6 +205,9 @@ class Checkpoints:
         self._remove([c for c in self.newest_first() if int(c.path.name) > iterations])
         self._adopt([c for c in self.newest_first() if int(c.path.name) <= iterations])
         self._prune()  # A kill may have come between the last save and its pruning.
+
+    def _names(self) -> set[str]:
+        return {path.name for path in self.path.glob("[0-9]*")}
 
     def _after_epoch(self, epoch: int, items: Sequence[str]) -> Checkpoint:
         kept = {p.epochs: c for c, p in self._positions().items() if not p.is_mid_epoch}
@@ -220,6 +261,11 @@ class Checkpoints:
 
 def items_of(state: State) -> dict[str, Any]:
     return {name: item for name, item in vars(state).items() if item is not None}
+
+
+def _read(item: Path) -> dict[str, Any]:
+    with blame(f"cannot read {item}"):
+        return read_item(item)
 
 
 def _is_checkpoint(path: Path) -> bool:
