@@ -27,3 +27,12 @@ def test_the_folder_is_set_for_this_process_and_not_for_its_children(tmp_path, m
     keep_compiled_code(tmp_path)
     assert settings["jax_compilation_cache_dir"].startswith(str(tmp_path / "compiled"))
     assert dict(os.environ) == environment
+
+
+def test_only_its_owner_can_read_the_folder_even_if_others_could_before(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    (tmp_path / "compiled").mkdir(0o755)
+    keep_compiled_code(tmp_path)
+    folders = [tmp_path / "compiled", *(tmp_path / "compiled").iterdir()]
+    assert [folder.stat().st_mode & 0o777 for folder in folders] == [0o700, 0o700]

@@ -11,6 +11,9 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+from holdover import UserError
+from holdover.config.compose import compose
+from holdover.core.task import State
 from holdover.machine import devices
 
 FLAG = "--xla_gpu_deterministic_ops=true"
@@ -74,14 +77,32 @@ def test_a_gpu_that_fails_is_explained_by_jaxs_reason(before, fault, reason, sce
     assert reason in seen["refusal"]
 
 
-def test_a_process_that_has_started_objects_only_where_a_gpus_training_would_differ(scenario):
-    harmless = ["choose_device('cpu', deterministic=True)"]
-    harmless += ["choose_device('gpu', deterministic=True, strict=False)", "seen['passed'] = True"]
-    seen = scenario("choose_device('gpu')", *harmless, "choose_device('gpu', deterministic=True)")
-    assert seen["passed"]
-    assert "use a new process" in seen["refusal"]
-    seen = scenario("choose_device('gpu', deterministic=True)", "choose_device('gpu')")
-    assert "an earlier run turned it on" in seen["warnings"][0]
+TELL_OVERRIDES = """
+from jax._src import compiler
+assert jax.jit(lambda x: x + 1)(1) == 2
+seen["overrides"] = dict(compiler.get_compile_options(1, 1).env_option_overrides)
+"""
+
+
+def test_a_gpu_repeats_its_bits_by_default():
+    assert compose([])["deterministic"] is True
+
+
+@pytest.mark.parametrize(
+    ("first", "wanted", "overrides"),
+    [
+        ("jax.devices()", True, {"xla_gpu_deterministic_ops": True}),
+        ("choose_device('gpu', strict=False)", True, {"xla_gpu_deterministic_ops": True}),
+        ("choose_device('gpu', deterministic=True)", False, {"xla_gpu_deterministic_ops": False}),
+        ("choose_device('gpu', deterministic=True)", True, {}),
+        (f"os.environ['XLA_FLAGS'] = '{FLAG}'", False, {}),
+    ],
+)
+def test_each_run_of_a_process_gets_the_determinism_that_it_asks_for(
+    first, wanted, overrides, scenario
+):
+    seen = scenario(first, f"choose_device('gpu', deterministic={wanted})", TELL_OVERRIDES)
+    assert (seen["overrides"], seen["warnings"]) == (overrides, [])
 
 
 def test_a_child_process_does_not_inherit_the_settings_of_its_parents_run(scenario):
@@ -117,3 +138,15 @@ def test_a_gpu_has_its_own_memory_and_a_host_without_sysconf_an_unknown_one(monk
     assert devices.memory_bytes(cpu) > 2**28
     monkeypatch.delattr(os, "sysconf")
     assert devices.memory_bytes(cpu) is None
+
+
+def test_a_state_is_refused_once_it_and_its_gradients_exceed_the_devices_memory(monkeypatch):
+    def floats(count):
+        return jax.ShapeDtypeStruct((count,), jnp.float32)
+
+    monkeypatch.setattr(devices, "memory_bytes", lambda device: 4000)
+    devices.check_fits(State({"params": floats(250)}, floats(500)))
+    with pytest.raises(UserError, match="its 251 parameters"):
+        devices.check_fits(State({"params": floats(251)}, floats(500)))
+    with pytest.raises(UserError, match=r"replay\.capacity"):
+        devices.check_fits(State({"params": floats(10)}, floats(20), floats(961)))

@@ -28,9 +28,13 @@ def keep_compiled_code(cache: Path) -> None:
     if "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return
     folder = (cache / "compiled" / re.sub(r"\W+", "-", cpu_model())).absolute()
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder, os.W_OK):
+    try:
+        # Compiled code holds a step's constants, which may be a user's data or weights.
+        for made in cache, folder.parent, folder:
+            made.mkdir(0o700, parents=True, exist_ok=True)
+        for private in folder.parent, folder:
+            private.chmod(0o700)
+    except OSError:
         return
     drop_torn_entries(folder)
     settings = {

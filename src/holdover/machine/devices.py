@@ -9,8 +9,9 @@ from typing import Any, Literal
 
 import jax
 
+from holdover.core.task import State
 from holdover.errors import NO_GPU, UserError
-from holdover.machine.process import Process, set_up
+from holdover.machine.process import Process, set_deterministic, set_up
 from holdover.machine.process import thread_count as thread_count
 
 Device = Any  # jax.Device, which is not usable as an annotation in every supported release
@@ -33,7 +34,7 @@ def choose_device(
         name: "auto" takes a GPU if one works, and warns with JAX's reason if one does not.
         threads: The size of XLA's pool of CPU threads, or None for the usual one.
         deterministic: Whether a GPU must repeat its bits.
-        strict: Whether to object if the process has already started with other settings. They
+        strict: Whether the settings must hold even if the process has started with others. They
             matter to training, and hardly to the use of a trained model.
     """
     process = set_up(gpu=name != "cpu", threads=threads, deterministic=deterministic)
@@ -45,7 +46,9 @@ def choose_device(
     if name == "auto" and not gpus and process.gpu_fault:
         _warn_once(f"device: using the CPU, since JAX says: {process.gpu_fault}")
     if strict:
-        _check_settings(process, threads, deterministic, on_gpu=bool(gpus))
+        _check_threads(process, threads)
+    if strict and gpus:
+        set_deterministic(process, deterministic)
     return found[0]
 
 
@@ -103,6 +106,31 @@ def memory_bytes(device: Device) -> int | None:
     return None
 
 
+def check_fits(shapes: State) -> None:
+    """Refuses a state that could not be trained on the default device, before any is allocated."""
+    device = siblings()[0]
+    # The gradients take as much again as the parameters.
+    model = _bytes((shapes.model, shapes.trainer, shapes.model.get("params")))
+    replay, memory = _bytes(shapes.replay), memory_bytes(device)
+    if not memory or model + replay <= memory:
+        return
+    has = f"and the {describe(device)} has {memory / 1e9:.4g} GB"
+    if replay > model:
+        raise UserError(
+            f"replay.capacity: the replay and the model take {(model + replay) / 1e9:.4g} GB, "
+            f"{has}; lower it"
+        )
+    count = sum(leaf.size for leaf in jax.tree.leaves(shapes.model.get("params")))
+    raise UserError(
+        f"the model is too large: training its {count:,} parameters takes "
+        f"{(model + replay) / 1e9:.4g} GB, {has}; make its layers narrower or fewer"
+    )
+
+
+def _bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
 @functools.cache
 def _warn_once(message: str) -> None:
     _log.warning("%s", message)
@@ -115,19 +143,7 @@ def _devices(platform: str) -> list[Device]:
         return []
 
 
-def _check_settings(
-    process: Process, threads: int | None, deterministic: bool, *, on_gpu: bool
-) -> None:
-    if on_gpu and deterministic and not process.deterministic:
-        raise UserError(
-            "deterministic: JAX has already started without it; use a new process, "
-            "or start this one with XLA_FLAGS=--xla_gpu_deterministic_ops=true"
-        )
-    if on_gpu and process.deterministic and not (deterministic or process.usually_deterministic):
-        _log.warning(
-            "deterministic: an earlier run turned it on for this process, which can slow this "
-            "one; use a new process to avoid that"
-        )
+def _check_threads(process: Process, threads: int | None) -> None:
     if (threads := threads or process.usual_threads) != process.threads:
         _log.warning(
             "threads: the run asks for %d and JAX has already started with %d, which can change "

@@ -1,12 +1,27 @@
 """All that Holdover takes from JAX's private API. Check this module when JAX is upgraded."""
 
+from typing import Any
+
 import jax
-from jax._src import compilation_cache, hardware_utils, xla_bridge
+from jax._src import compilation_cache, compiler, hardware_utils, xla_bridge
 
 BACKEND_LOG = xla_bridge.logger
 
 backends_are_initialized = xla_bridge.backends_are_initialized
 decompress_executable = compilation_cache.decompress_executable
+_get_compile_options = compiler.get_compile_options
+
+
+def compile_with(**flags: bool) -> None:
+    """Overrides XLA's flags for all that is compiled from now on, and forgets what was before."""
+
+    def get_compile_options(*arguments: Any, **named: Any) -> Any:
+        options = _get_compile_options(*arguments, **named)
+        options.env_option_overrides = [*options.env_option_overrides, *flags.items()]
+        return options
+
+    compiler.get_compile_options = get_compile_options
+    jax.clear_caches()
 
 
 def start_cpu_backend() -> None:

@@ -20,7 +20,7 @@ _CHANGES = "HOLDOVER_CHANGED_ENVIRONMENT"  # As JSON, {variable: [the user's val
 
 @dataclass
 class Process:
-    """What this process was set up with. XLA reads its settings once, so they cannot change."""
+    """What this process was set up with. XLA reads its environment only once."""
 
     threads: int
     usual_threads: int  # what a run gets that asks for no count
@@ -72,6 +72,14 @@ def set_up(*, gpu: bool, threads: int | None = None, deterministic: bool = False
         _process.has_sought_gpu = True
         _process.gpu_fault = _fault_of(jax_internals.add_gpu_backend)
     return _process
+
+
+def set_deterministic(process: Process, wanted: bool) -> None:
+    """Sets whether a GPU repeats its bits from now on, although XLA has read its flags."""
+    wanted = wanted or process.usually_deterministic
+    if wanted != process.deterministic:
+        jax_internals.compile_with(xla_gpu_deterministic_ops=wanted)
+        process.deterministic = wanted
 
 
 def thread_count() -> int:
