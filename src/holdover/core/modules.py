@@ -20,6 +20,7 @@ TRAINING_FLAGS = {
     **dict.fromkeys(("train", "training", "is_train", "is_training", "train_mode"), True),
     **dict.fromkeys(("deterministic", "use_running_average", "inference", "is_eval"), False),
 }
+_DROPOUT = " (dropout)"  # ends the name of such a layer in a list of layers
 _log = logging.getLogger(__name__)
 
 
@@ -47,11 +48,20 @@ def fields_of(module: nn.Module) -> dict[str, Any]:
 def still_statistics(
     training_pass: Callable[[Variables], Variables], shapes: Variables
 ) -> list[str]:
-    """The layers with a `mean` and a `var` that a pass in training mode hands back untouched.
+    """The layers that a pass in training mode runs as in a test.
 
-    `training_pass` takes variables and returns the collections as it leaves them.
+    Those are the ones with a `mean` and a `var` that it hands back untouched, and the dropouts
+    that drop nothing. `training_pass` takes variables, and returns the collections that it leaves.
     """
-    still = []
+    still: list[str] = []
+    drops: dict[str, bool] = {}
+
+    def watch(method: Callable[..., Any], inputs: Any, named: Any, context: Any) -> Any:
+        output, layer = method(*inputs, **named), context.module
+        if isinstance(layer, nn.Dropout) and layer.rate and inputs:
+            name = ".".join(layer.path) + _DROPOUT
+            drops[name] = drops.get(name, False) or output is not inputs[0]
+        return output
 
     def trace(variables: Variables) -> None:
         before = flatten(variables.get("batch_stats", {}))
@@ -61,29 +71,32 @@ def still_statistics(
             if after.get(f"{layer}mean", before[f"{layer}mean"]) is before[f"{layer}mean"]:
                 still.append(layer.removesuffix("."))
 
-    jax.eval_shape(trace, shapes)
-    return still
+    with nn.intercept_methods(watch):
+        jax.eval_shape(trace, shapes)
+    return still + [name for name, has_dropped in drops.items() if not has_dropped]
 
 
 def check_training_mode(module: nn.Module, still: list[str], key: str, *, is_new: bool) -> None:
-    """Says so where a user's module would train in evaluation mode.
+    """Refuses a user's module that would train in evaluation mode, for want of a known flag.
 
-    `still` names its layers whose statistics never move. A module that takes a flag may hold them
-    still on purpose, and a run that has begun must be able to go on, so both only get a warning.
+    `still` is what `still_statistics` found. A module that takes a flag may hold layers still on
+    purpose, and a run that has begun must be able to go on, so neither is refused.
     """
     parameters = inspect.signature(module.__call__).parameters
     is_told = any(name in TRAINING_FLAGS for name in parameters)
-    advice = f"give {type(module).__name__}.__call__ an argument `train`, and pass it to its layers"
-    if still:
-        fault = f"{key}: the batch statistics of {', '.join(still[:3])} never move in training"
-        if is_new and not is_told:
-            raise UserError(f"{fault}; {advice}")
-        _log.warning("%s, so they keep their first values", fault)
-    elif not is_told:
-        unknown = [name for name, p in parameters.items() if isinstance(p.default, bool)]
-        unknown += [name for name in parameters if name in ("mode", "phase")]
-        unknown += [name for name in fields_of(module) if name in TRAINING_FLAGS]
-        if unknown:
-            _log.warning(
-                "%s: `%s` is the same in training and in tests; %s", key, unknown[0], advice
-            )
+    unknown = [name for name, p in parameters.items() if isinstance(p.default, bool)]
+    unknown += [name for name in parameters if name in ("mode", "phase")]
+    unknown += [name for name in fields_of(module) if name in TRAINING_FLAGS]
+    statistics = [name for name in still if not name.endswith(_DROPOUT)]
+    if statistics:
+        fault = f"the batch statistics of {', '.join(statistics[:3])} never move in training"
+    elif still and unknown and not is_told:
+        fault = f"`{unknown[0]}` is the same in training and in tests, so {still[0]} drops nothing"
+    else:
+        return
+    if is_new and not is_told:
+        raise UserError(
+            f"{key}: {fault}; give {type(module).__name__}.__call__ an argument `train`, "
+            "and pass it to its layers"
+        )
+    _log.warning("%s: %s", key, fault)
