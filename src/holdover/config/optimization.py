@@ -1,5 +1,6 @@
 """The `schedule` and `optimizer` groups, which every task shares."""
 
+import operator
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 import jax
 import numpy as np
 import optax
-from pydantic import PlainValidator
+from pydantic import Field, PlainValidator
 
 from holdover import schedules
 from holdover.config import user_code
@@ -127,7 +128,8 @@ class Adam(OptimizerSection):
 
 class OwnOptimizer(Custom):
     clip_norm: Positive | None = None
-    unit_rate: Flag = False  # Older runs built it for a rate of 1, and scaled its updates.
+    # Older runs built it for a rate of 1, and scaled its updates. Only they store this key.
+    unit_rate: Flag = Field(default=False, exclude_if=operator.not_)
 
 
 ANY_SCHEDULE = one_of(
@@ -196,7 +198,9 @@ def build_optimizer(
     if not isinstance(schedule.horizon, int):
         raise UserError("task: call config.with_lengths(updates_per_epoch) before the optimiser")
     objects = objects or {}
-    rates = _own_schedule(schedule, objects) if isinstance(schedule, Custom) else _schedule(schedule)
+    rates = (
+        _own_schedule(schedule, objects) if isinstance(schedule, Custom) else _schedule(schedule)
+    )
     timing: dict[str, Any] = {"horizon": schedule.horizon, "base_lr": schedule.base_lr}
     if not isinstance(section, Custom):
         return Optimizer(_transform(section), rates, **timing)
