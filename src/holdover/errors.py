@@ -68,7 +68,8 @@ def suggest(word: object, valid: Iterable[object]) -> str:
 def blame(culprit: str, kind: type[Exception] = UserError) -> Iterator[None]:
     """Turns whatever a user's own code raises into one line that names `culprit`."""
     try:
-        yield
+        with without_exit(culprit, kind):
+            yield
     except (UserError, RunError):
         raise
     except Exception as error:
@@ -76,7 +77,16 @@ def blame(culprit: str, kind: type[Exception] = UserError) -> Iterator[None]:
         raise kind(f"{culprit}: {type(error).__name__}: {first_line}{_origin(error)}") from error
 
 
-def _origin(error: Exception) -> str:
+@contextmanager
+def without_exit(culprit: str, kind: type[Exception]) -> Iterator[None]:
+    """Makes a failure of `sys.exit` in a user's own code, since an exit with 0 means success."""
+    try:
+        yield
+    except SystemExit as error:
+        raise kind(f"{culprit}: it called sys.exit({error.code!r}){_origin(error)}") from error
+
+
+def _origin(error: BaseException) -> str:
     """The innermost line that belongs to neither Holdover nor an installed library."""
     libraries = (str(Path(__file__).parent), str(Path(traceback.__file__).parent), "<")
     for frame in reversed(traceback.extract_tb(error.__traceback__)):

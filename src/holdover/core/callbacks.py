@@ -49,7 +49,7 @@ def apply_metrics(metrics: Mapping[str, MetricFunction], results: Results) -> Re
             # Each metric gets copies, so that one which works in place cannot change another.
             with blame(f"metrics.{name}", RunError):
                 value = metric(*jax.tree.map(np.array, predictions))
-            scores[f"{split}_{name}" if split else name] = _number(value, f"metrics.{name}")
+            scores[f"{split}_{name}" if split else name] = as_number(value, f"metrics.{name}")
     return scores
 
 
@@ -76,12 +76,13 @@ def _new_values(shown: Row, edited: Row, name: str) -> Row:
     if changed := [key for key, value in shown.items() if edited.get(key) is not value]:
         raise RunError(f"{name}: may add to the row, but not change its {changed[0]}")
     new = (key for key in edited if key not in shown)
-    return {str(key): _number(edited[key], f"{name}: {key}") for key in new}
+    return {str(key): as_number(edited[key], f"{name}: {key}") for key in new}
 
 
-def _number(value: Any, name: str) -> float:
+def as_number(value: Any, name: str, expected: str = "one number") -> float:
     number = value.item() if getattr(value, "size", None) == 1 else value
     if not isinstance(number, int | float):
-        found = f"an array of shape {value.shape}" if hasattr(value, "shape") else repr(value)
-        raise RunError(f"{name} must be one number, not {found}")
+        is_array = hasattr(value, "dtype")
+        found = f"an array of shape {value.shape} ({value.dtype})" if is_array else repr(value)[:80]
+        raise RunError(f"{name} must be {expected}, not {found}")
     return number if type(number) is int else float(number)

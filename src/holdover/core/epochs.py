@@ -4,12 +4,13 @@ import logging
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from holdover.core.callbacks import apply_metrics, run_callback
+from holdover.core.callbacks import apply_metrics, as_number, run_callback
 from holdover.core.checkpoints import Position
 from holdover.core.clock import Clock
 from holdover.core.plan import EARLY_STOP, Plan
@@ -47,13 +48,15 @@ class EpochEnd:
         scores = self._evaluate(state.model, epoch, final=is_last) if is_scored else {}
 
         added: Row = {}
-        stopped, times = None, self.clock.read()
+        stopped, is_outdated, times = None, False, self.clock.read()
         for name, callback in plan.callbacks.items():
             scored_arrays = jax.tree.leaves(state.model)
             shown = counted | scores | means | added | times
             state, new, why = run_callback(callback, name, state, shown, **self._offered(epoch))
             if any(map(operator.is_not, scored_arrays, jax.tree.leaves(state.model))):
-                _warn_if_outdated(plan.best_by[0].name, added, name)
+                if plan.best_by[0].name in added:
+                    _warn_of_outdated(plan.best_by[0].name, name)
+                    is_outdated = True
                 scores = self._evaluate(state.model, epoch, final=is_last) if is_scored else {}
             added, stopped = added | new, stopped or why
         if plan.early_stop and plan.has_stalled([*earlier, counted | scores | means | added]):
@@ -62,6 +65,8 @@ class EpochEnd:
             is_scored, scores = True, self._evaluate(state.model, epoch, final=True)
 
         fresh, confirmed = self._confirm(state.model, epoch, scores)
+        if confirmed is not None and not (stopped or is_last):
+            scores = self._evaluate(state.model, epoch, final=True)
         row = counted | scores | fresh | means | added | self.clock.read()
         self.report.log(row)
         if plan.is_chosen and is_scored and epoch <= plan.eval_every:
@@ -70,7 +75,7 @@ class EpochEnd:
         return state, Position(
             position.iterations,
             epoch,
-            plan.score(row) if is_scored else None,
+            plan.score(row) if is_scored and not is_outdated else None,
             confirmed=confirmed,
             stopped=stopped,
             stopped_of=plan.epochs if stopped else None,
@@ -89,12 +94,16 @@ class EpochEnd:
         with self.clock.measure("eval_time"):
             with blame("the evaluation failed", RunError):
                 results = self.task.evaluate(model, final=final)
-            if self.plan.metrics and not any(isinstance(r, Predictions) for r in results.values()):
-                _log.warning("metrics: this evaluation gave no Predictions for them to score")
+            if not isinstance(results, Mapping):
+                raise RunError(f"evaluate: must return a dict, not a {type(results).__name__}")
+            has_predictions = any(isinstance(result, Predictions) for result in results.values())
+            if final and self.plan.metrics and not has_predictions:
+                _log.warning("metrics: the task's `evaluate` gave no Predictions for them to score")
             results = apply_metrics(self.plan.metrics, results)
-        for name in [name for name, value in results.items() if np.ndim(value)]:
-            self.report.show(name, results.pop(name), epoch)
-        return {name: np.asarray(value).item() for name, value in results.items()}
+        for name in [name for name, value in results.items() if _is_picture(value)]:
+            self.report.show(name, np.asarray(results.pop(name)), epoch)
+        expected = "one number or a picture of uint8"
+        return {name: as_number(x, f"evaluate: {name}", expected) for name, x in results.items()}
 
     def _confirm(self, model: Variables, epoch: int, scores: Row) -> tuple[Row, float | None]:
         """Scores a model again on fresh cases, if its scores meet the goal.
@@ -111,24 +120,31 @@ class EpochEnd:
             # A miss may rest on few episodes, so only a figure that met the goal is kept.
             if not all(map(self.plan.meets_goal, figures.values())):
                 return row, None
-            row |= {f"test_{key}": value for key, value in goal.test(model, epoch, name).items()}
+            if goal.test:
+                row |= {f"test_{key}": x for key, x in goal.test(model, epoch, name).items()}
         return row, min(figures.values())
 
 
-def _warn_if_outdated(name: str, added: Row, callback: str) -> None:
-    if name in added:
-        _log.warning(
-            "best_by: %s was logged before %s changed the model, so it does not describe this "
-            "epoch's checkpoint; list the callback that logs it last",
-            name,
-            callback,
-        )
+def _is_picture(value: Any) -> bool:
+    """Whether it is uint8 of shape (height, width), or that with 1 to 4 channels."""
+    if getattr(value, "dtype", None) != np.uint8 or not value.size:
+        return False
+    return value.ndim == 2 or (value.ndim == 3 and value.shape[2] <= 4)
+
+
+def _warn_of_outdated(name: str, callback: str) -> None:
+    _log.warning(
+        "best_by: %s was logged before %s changed the model, so this epoch's checkpoint cannot "
+        "be the best; list the callback that logs it last",
+        name,
+        callback,
+    )
 
 
 def _warn_unless_logged(name: str, row: Row) -> None:
     if name not in row:
         _log.warning(
-            "best_by: %s was not logged, so the task's own metric chooses the best checkpoint "
-            "and any early stop until it is",
+            "best_by: %s was not logged, so until it is the run does not stop early, and the "
+            "task's own metric chooses the best checkpoint",
             name,
         )

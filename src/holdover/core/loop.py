@@ -1,6 +1,5 @@
 """The one loop. It owns timing, logging, checkpoints, signals and the check for divergence."""
 
-from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 
@@ -14,10 +13,12 @@ from holdover.core.plan import Plan
 from holdover.core.profiling import Profiler
 from holdover.core.signals import deferred_signals
 from holdover.core.task import IterationLog, State, Task
-from holdover.errors import Diverged, Interrupted
+from holdover.errors import Diverged, Interrupted, RunError, without_exit
 from holdover.report.training import reporting
 from holdover.runs.files import naming
 from holdover.runs.folder import RunFolder
+
+_LOSSES = ("train_loss", "critic_loss", "actor_loss", "loss")  # The names of what is descended.
 
 
 def last_saved(task: Task, folder: RunFolder) -> tuple[State, Position] | None:
@@ -49,6 +50,7 @@ def fit(
         deferred_signals() as signals,
         naming(folder.path),
         folder.running(),
+        without_exit("training stopped", RunError),
         reporting(folder, rows, plan.epochs, per_epoch, position.iterations) as report,
         closing(Profiler(traces, range(position.iterations, total))) as profiler,
     ):
@@ -57,6 +59,7 @@ def fit(
             with profiler.iteration(position.iterations), clock.measure("epoch_time"):
                 state, log = jax.block_until_ready(task.advance(state, clock))
             position, due = _tally(position, log), False
+            _check_totals(position, state)
             if position.iterations % per_epoch == 0:
                 state, position = end_epoch(state, position, log.counters)
                 ended = plan.why_ended(position, report.rows)
@@ -64,7 +67,8 @@ def fit(
                 due = bool(is_best or ended) or plan.is_due(position.epochs, plan.checkpoint_every)
             interrupted = bool(signals) and position.iterations < total
             if due or interrupted:
-                _refuse_non_finite({"the model": state.model}, position.epochs)
+                if not _is_finite(state.model):
+                    raise Diverged("the model", position.epochs)
                 checkpoints.save(state, replace(position, times=clock.read()), due=due)
             if interrupted:
                 raise Interrupted(signals[0])
@@ -76,12 +80,23 @@ def fit(
 
 def _tally(position: Position, log: IterationLog) -> Position:
     added = {name: np.array(pair, float) for name, pair in jax.device_get(log.totals).items()}
-    _refuse_non_finite(added, position.epochs + 1)
     totals = {name: (pair + position.totals.get(name, 0)).tolist() for name, pair in added.items()}
     return Position(position.iterations + 1, position.epochs, totals=position.totals | totals)
 
 
-def _refuse_non_finite(trees: Mapping[str, object], epoch: int) -> None:
-    for name, tree in trees.items():
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
-            raise Diverged(name, epoch)
+def _check_totals(position: Position, state: State) -> None:
+    """Tells a divergence from a fault in a value that is merely logged."""
+    faulty = [name for name, pair in position.totals.items() if not np.isfinite(pair).all()]
+    if not faulty:
+        return
+    epoch, losses = position.epochs + 1, [name for name in _LOSSES if name in faulty]
+    if losses or not _is_finite(state.model):
+        raise Diverged((losses or faulty)[0], epoch)
+    raise RunError(
+        f"the logged value `{faulty[0]}` is not finite in epoch {epoch}, although the loss and "
+        "the model are; mend the code that computes it, such as a loss's extras"
+    )
+
+
+def _is_finite(tree: object) -> bool:
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))

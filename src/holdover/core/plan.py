@@ -1,6 +1,7 @@
 """What the loop is to do: how long it trains, how it judges a model, and when it stops early."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -24,12 +25,13 @@ class Goal:
         confirm: From (model, epoch, metric, value) to figures that must all reach the value.
         test: From (model, epoch, metric) to the score of a run that has met its goal, on cases
             that had no part in that. A confirmation flatters, since it is tried until it passes.
+            None leaves this to the task's final evaluation.
     """
 
     value: float
     metrics: tuple[str, ...]
     confirm: Callable[[Variables, int, str, float], Row]
-    test: Callable[[Variables, int, str], Row]
+    test: Callable[[Variables, int, str], Row] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +53,11 @@ class Plan:
         return epoch % every == 0 or epoch == self.epochs
 
     def score(self, row: Row) -> list[float] | None:
-        """What checkpoints are ranked by. Higher is better."""
+        """What checkpoints are ranked by. Higher is better, and a NaN loses its tie."""
         score = [metric.signed(row[metric.name]) for metric in self.best_by if metric.name in row]
-        return score if score and all(map(math.isfinite, score)) else None
+        if not (score and math.isfinite(score[0])):
+            return None
+        return [value if math.isfinite(value) else -sys.float_info.max for value in score]
 
     def meets_goal(self, value: float | None) -> bool:
         return self.goal is not None and value is not None and value >= self.goal.value
@@ -64,7 +68,8 @@ class Plan:
         It follows from the log alone, so it is the same after a resume. The extra evaluation of a
         last epoch does not count, because a longer run would not have made it.
         """
-        name = main_metric([metric.name for metric in self.best_by], rows)
+        judges = self.best_by[:1] if self.is_chosen else self.best_by
+        name = main_metric([metric.name for metric in judges], rows)
         scored = [row for row in rows if name in row and row["epoch"] % self.eval_every == 0]
         if not (self.early_stop and name and scored):
             return False

@@ -1,21 +1,34 @@
 """Ctrl-C and SIGTERM, put off until the state can be saved."""
 
+import math
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from holdover.errors import Interrupted
 
+# For this many seconds a repeat counts as the same signal. GNU's `timeout` sends SIGTERM twice.
+_ECHO_SECONDS = {int(signal.SIGINT): 0.0, int(signal.SIGTERM): 0.1}
+
+
+def bear_repeats() -> None:
+    """For a sweep's worker, which gets SIGTERM again and again. Its driver ends it if it hangs."""
+    _ECHO_SECONDS[signal.SIGTERM] = math.inf
+
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Yields a list that gains each signal as it arrives. A second Ctrl-C raises at once."""
+    """Yields a list that gains each signal as it arrives. A repeated one raises at once."""
     received: list[int] = []
+    first_at: dict[int, float] = {}
 
     def note(signum: int, _frame: object) -> None:
-        if signum == signal.SIGINT and signal.SIGINT in received:
+        now = time.monotonic()
+        if signum in received and now - first_at[signum] >= _ECHO_SECONDS[signum]:
             raise Interrupted(signum)
+        first_at.setdefault(signum, now)
         received.append(signum)
 
     on_main_thread = threading.current_thread() is threading.main_thread()

@@ -1,6 +1,5 @@
 """The summary at the end of a run: how it went, where it is, and what to type next."""
 
-import math
 import os
 import shlex
 import shutil
@@ -14,7 +13,6 @@ from typing import Any
 from holdover.errors import printable
 from holdover.report.progress import duration, say
 from holdover.runs.folder import Row, RunFolder
-from holdover.runs.metrics import Metric, directions
 
 # A run that one of these keys has ended trains on once a resume changes the key.
 STOPPING_KEYS = ("stop_at", "early_stop")
@@ -42,9 +40,14 @@ def advice_on_interruption(folder: RunFolder, *, trust: bool) -> Iterator[None]:
 
 
 def summarize(
-    folder: RunFolder, ended: str | None, *, next_command: str | None, trust: bool
+    folder: RunFolder,
+    ended: str | None,
+    *,
+    next_command: str | None,
+    trust: bool,
+    best: int | None = None,
 ) -> None:
-    """`ended` is what has ended the run, if anything but its epochs."""
+    """`ended` is what has ended the run, if not its epochs. `best` is the best checkpoint's."""
     if not _wanted.get():
         return
     rows, config, run = folder.rows(), folder.config(), _argument(folder, trust)
@@ -53,9 +56,7 @@ def summarize(
         say(f"\nFinished {done} in {duration(rows[-1]['total_time'])}.")
         if ended:
             say(_why(ended, config))
-        if tested := _tested(rows[-1]):
-            say(tested)
-    for line in _scores(folder.info(), rows):
+    for line in _scores(folder.info()["main_metrics"], rows, best):
         say(f"  {line}")
     say(f"The run is in {typed(folder.path)}, with its learning curves in {folder.curves.name}.")
     commands = [(next_command or "").format(run), f"eval {run}", f"inspect {run}"]
@@ -69,7 +70,7 @@ def _to_train_on(ended: str | None, epoch: float, config: Mapping[str, Any]) -> 
     lifted = [f"{ended}=null"] if ended in STOPPING_KEYS else []
     if epoch < config["epochs"]:
         return lifted
-    return [*lifted, f"epochs={2 * config['epochs']}"] if gains_from_more_epochs(config) else []
+    return [*lifted, f"epochs={2 * config['epochs']}"]
 
 
 def _why(ended: str, config: Mapping[str, Any]) -> str:
@@ -83,30 +84,28 @@ def _why(ended: str, config: Mapping[str, Any]) -> str:
     return f"A callback stopped it: {ended}"
 
 
-def _tested(last: Row) -> str:
-    """The score that a run gets once it has met its `stop_at`."""
-    for key in last:
-        if key.startswith("test_") and f"{key}_low" in last:
-            score, low, high = (last[key + end] for end in ("", "_low", "_high"))
-            return (
-                f"On further episodes, which chose nothing, its {key.removeprefix('test_')} is "
-                f"{score:.4g} (95% interval {low:.3g} to {high:.3g})."
-            )
-    return ""
-
-
-def _scores(info: Mapping[str, Any], rows: Sequence[Row]) -> Iterator[str]:
-    for name in info["main_metrics"]:
-        if scored := [row for row in rows if name in row]:
-            metric, last = Metric(name, directions(info).get(name, True)), scored[-1]
-            finite = [row for row in reversed(scored) if math.isfinite(row[name])]
-            # Only an epoch that was evaluated can become the best checkpoint.
-            finite = [row for row in finite if row.get("eval_time", 1)]
-            best = max(finite, key=lambda row: metric.signed(row[name]), default=last)
-            note = f" (best {best[name]:.4g}, in epoch {best['epoch']})"
-            # The best test score is not shown, because nothing may be selected by the test set.
-            shows_best = best is not last and not name.startswith("test_")
-            yield f"{name} {last[name]:.4g}{note * shows_best}"
+def _scores(names: Sequence[str], rows: Sequence[Row], best: int | None) -> Iterator[str]:
+    """A line for each main metric. A held-out score leads, since the others may have chosen."""
+    scored = [row for row in rows if any(name in row for name in names)]
+    if not scored:
+        return
+    last = scored[-1]
+    kept = next((row for row in scored[:-1] if row["epoch"] == best), {})
+    # An agent's metric has one name on the episodes that choose, and `test_` on fresh ones.
+    twins = [f"test_{name}" for name in names]
+    for name in dict.fromkeys(name for name in (*twins, *names) if name in last):
+        line = f"{name} {last[name]:.4g}"
+        if f"{name}_low" in last and f"{name}_high" in last:
+            line += f" (95% interval {last[f'{name}_low']:.3g} to {last[f'{name}_high']:.3g})"
+        if name in twins:
+            line += " on held-out episodes"
+        elif f"test_{name}" in last:
+            line += " on the episodes that were watched in training"
+        if name in kept and not name.startswith("test_"):
+            is_leading = name == next(name for name in names if name in kept)
+            note = "best {:.4g}, in epoch {}" if is_leading else "{:.4g} in epoch {}"
+            line += f" ({note.format(kept[name], best)})"
+        yield line
 
 
 def _argument(folder: RunFolder, trust: bool) -> str:

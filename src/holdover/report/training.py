@@ -9,8 +9,9 @@ import numpy as np
 
 from holdover.report.curves import draw_curves
 from holdover.report.events import Events
-from holdover.report.pictures import save_picture
+from holdover.report.pictures import as_image
 from holdover.report.progress import duration, progress_bar, say
+from holdover.runs.files import replacing
 from holdover.runs.folder import Row, RunFolder
 
 _SECONDS_BETWEEN_PICTURES = 60
@@ -49,7 +50,8 @@ class Reporter:
         """Keeps each epoch's picture in a folder, and the latest beside it."""
         name = re.sub(r"\W", "_", name)
         for path in (f"{name}/epoch-{epoch:04}.png", f"{name}.png"):
-            save_picture(picture, self._folder.path / path)
+            with replacing(self._folder.path / path) as draft:
+                as_image(picture).save(draft)
 
     def draw(self) -> None:
         if self.rows:

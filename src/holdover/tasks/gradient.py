@@ -8,12 +8,13 @@ import jax
 import numpy as np
 
 from holdover.config.common import RunConfig
-from holdover.config.schema import Count, Decay
+from holdover.config.schema import Count, Custom, Decay
 from holdover.core.averaging import averaged
 from holdover.core.clock import Clock
 from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload
-from holdover.errors import UserError, blame
+from holdover.errors import RunError, UserError, blame
 from holdover.machine import devices
+from holdover.optimizers import kernels
 from holdover.runs.metrics import is_time
 from holdover.tasks.gradient_step import (
     GradientStep,
@@ -74,7 +75,9 @@ def gradient_task(
     step = GradientStep(loss, context.optimizer(config), placement, config.ema, trainable)
     with blame("model or loss"):
         first_batch = jax.device_put(batch(0), placement.batch)
-        _trace(step, jax.eval_shape(lambda: init(config.seed)), first_batch)
+        shapes = jax.eval_shape(lambda: init(config.seed))
+        _trace(step, shapes, first_batch)
+    _check_weight_decay(config, shapes["params"])
     batch_values = jax.tree.leaves(first_batch)[0].size
     length = min(max(_VALUES_PER_ITERATION // batch_values, 1), _MOST_STEPS_PER_ITERATION)
     task = GradientTask(step, config.seed, steps_per_epoch, length, init, batch, evaluate)
@@ -120,6 +123,11 @@ class GradientTask(Task):
             state, logged, lr = step(state, batch, np.uint32(self.seed))
             logs.append(logged)
         logs = jax.device_get(logs)
+        if first == 0 and not np.isfinite(logs[0]["train_loss"]):
+            raise RunError(
+                "train_loss is not finite on the first batch, before anything was learned; look "
+                "for the cause in the loss, the model or the data, and not in the learning rate"
+            )
         totals = {n: (np.sum([log[n] for log in logs], dtype=float), len(logs)) for n in logs[0]}
         return state, IterationLog({"step": state.trainer["step"], **lr}, totals)
 
@@ -131,6 +139,16 @@ class GradientTask(Task):
         placement, batch = self.step.placement, jax.tree.map(np.array, self.batch(0))
         on_device = jax.device_put(state, placement.state), jax.device_put(batch, placement.batch)
         return Workload(compiled_step(self.step), (*on_device, np.uint32(self.seed)), batch)
+
+
+def _check_weight_decay(config: GradientConfig, params: Variables) -> None:
+    if isinstance(config.optimizer, Custom) or "optimizer.weight_decay" not in config.typed:
+        return
+    if config.optimizer.weight_decay and not any(jax.tree.leaves(kernels(params))):
+        raise UserError(
+            "optimizer.weight_decay has no effect, because no parameter of this model is called "
+            "`kernel`; name its weights so, or pass an optimiser such as optax.adamw"
+        )
 
 
 def _trace(step: GradientStep, variables: Variables, batch: Any) -> None:
