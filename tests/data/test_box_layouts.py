@@ -134,3 +134,104 @@ def test_bccd_reads_with_its_own_split(real_data, caplog):
     assert [list(source.splits).count(split) for split in range(3)] == [205, 87, 72]
     assert source.classes == ("RBC", "WBC", "Platelets")
     assert "2 boxes without area" in caplog.text
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4)).save(name) if text is None else Path(name).write_text(text)
+
+
+def labelled(folder, stems, label=0):
+    """In Darknet's layout, or in the other one if the folder is called images."""
+    labels = folder.replace("images", "labels")
+    photos = {f"{folder}/{stem}.png": None for stem in stems}
+    return photos | {f"{labels}/{stem}.txt": f"{label} .5 .5 .2 .4" for stem in stems}
+
+
+def sets(path="set", **options):
+    source = labelled_photos(path, **options).source
+    pairs = list(zip(source.names, source.splits, strict=True))
+    return ["".join(Path(name).stem for name, own in pairs if own == split) for split in range(3)]
+
+
+def test_darknets_and_cvats_lists_give_the_split():
+    write(labelled("set/obj", "abcde"))
+    write({"set/train.txt": "data/obj/a.png\ndata/obj/c.png", "set/valid.txt": "data/obj/b.png"})
+    assert sets() == sets("set/obj") == ["ac", "b", ""]
+    assert sets(split_version=1) == ["abcde", "", ""]
+    write({"set/obj.data": "train = data/train.txt\nvalid = data/mine.txt", "set/mine.txt": "e"})
+    assert sets() == ["ac", "e", ""]
+    write(labelled("cvat/obj_Train_data", "ab") | labelled("cvat/obj_Validation_data", "a"))
+    write({"cvat/Train.txt": "data/obj_Train_data/a.png\ndata/obj_Train_data/b.png"})
+    write({"cvat/Validation.txt": "data/obj_Validation_data/a.png"})
+    assert sets("cvat") == ["ab", "a", ""]
+
+
+def test_a_set_inside_another_is_held_out_and_a_copy_of_one_is_none():
+    write(labelled("set/images", "ab") | labelled("set/images/val", "c"))
+    write({"set/data.yaml": "train: images\nval: images/val\n" + NAMES})
+    assert sets() == ["ab", "c", ""]
+    write({"set/data.yaml": "train: images\nval: images\n" + NAMES})
+    assert sets() == ["abc", "", ""]
+    write(
+        labelled("darknet", "ab") | dict.fromkeys(("darknet/train.txt", "darknet/val.txt"), "a\nb")
+    )
+    assert sets("darknet") == ["ab", "", ""]
+
+
+@pytest.mark.parametrize("inner", ["", "/images", "/train/images"])
+@pytest.mark.parametrize("file", ["classes.txt", "data.yaml"])
+def test_sets_with_different_class_lists_are_matched_by_name(inner, file):
+    for name, classes in ("a", ["cat", "dog"]), ("b", ["dog", "emu", "cat"]):
+        text = "\n".join(classes) if file == "classes.txt" else f"names: {classes}"
+        write(labelled(f"set/{name}{inner}", name) | {f"set/{name}/{file}": text})
+    source, boxes, _ = labelled_photos("set")
+    assert source.classes == ("cat", "dog", "emu")
+    assert [rows[0, 0] for rows in boxes.values()] == [0, 1]
+    write(labelled(f"set/c{inner}", "c"))
+    with pytest.raises(UserError, match="name different classes, and no such file goes with c/"):
+        labelled_photos("set")
+
+
+def test_several_sets_in_one_folder_keep_their_splits():
+    write(labelled("set/x/train/images", "a") | labelled("set/x/valid/images", "b"))
+    write(labelled("set/y/images/train2017", "c") | labelled("set/y/images/test", "d"))
+    assert list(map(set, sets())) == [{"a", "c"}, {"b"}, {"d"}]
+
+
+def boxes_of(text, **options):
+    write({"set/images/a.png": None, "set/labels/a.txt": text})
+    return labelled_photos("set", **options).boxes["images/a.png"]
+
+
+def test_a_repeated_box_counts_once_except_in_a_stored_run():
+    text = "1 .5 .5 .2 .4\n0 .5 .5 .2 .4\n1 0.50 0.5 0.2 0.4"
+    assert boxes_of(text)[:, 0].tolist() == [1, 0]
+    assert len(boxes_of(text, split_version=1)) == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "box"),
+    [
+        ("0 .7 .3 .3 .2 .68 .28 .72 .33", [0.7, 0.3, 0.3, 0.2]),
+        ("0 .7 .3 .3 .2 0 0 .72 .33 .6 .3", [0.7, 0.3, 0.3, 0.2]),
+        ("0 .5 .5 .6 .6 .4 .4 2 .6 .6 1", [0.5, 0.5, 0.6, 0.6]),
+        ("0 .5 .5 .6 .6 .4 .4 2", [0.5, 0.5, 0.6, 0.6]),
+        ("0 .4 .4 .6 .4 .6 .6 .4 .6", [0.5, 0.5, 0.2, 0.2]),
+        ("0 .8 .7 .9 .8 .8 .9 .7 .8", [0.8, 0.8, 0.2, 0.2]),
+        ("0 .1 .1 .9 .1 .5 .9", [0.5, 0.5, 0.8, 0.8]),
+    ],
+)
+def test_keypoints_are_told_from_outlines(text, box):
+    assert_allclose(boxes_of(text), [[0, *box]], atol=1e-6)
+
+
+def test_points_that_may_be_either_are_asked_about():
+    text = "0 .5 .5 .6 .6 .4 .4 .7 .7"
+    with pytest.raises(UserError, match=r"data\.points=keypoints or data\.points=outline"):
+        boxes_of(text)
+    assert_allclose(boxes_of(text, points="outline"), [[0, 0.55, 0.55, 0.3, 0.3]], atol=1e-6)
+    write({"pose.yaml": "kpt_shape: [2, 2]\n" + NAMES})
+    for options in {"points": "keypoints"}, {"names": "pose.yaml"}:
+        assert_allclose(boxes_of(text, **options), [[0, 0.5, 0.5, 0.6, 0.6]])

@@ -149,7 +149,7 @@ def test_an_editors_slips_are_mended(tmp_path, caplog):
 
 def test_a_stray_index_takes_the_class_round_it(tmp_path):
     masks = TRUTH.copy()
-    masks[0, 1, 1], masks[1, 3, 3:5] = 7, 255
+    masks[0, 1, 1], masks[1, 3, 3:5] = 7, 200
     classes, masks = read(tmp_path, masks)
     assert classes == NUMBERS
     np.testing.assert_array_equal(masks, TRUTH)
@@ -204,8 +204,111 @@ def test_the_ignore_value_is_no_class(tmp_path, caplog, ignore):
     assert classes == NUMBERS
     np.testing.assert_array_equal(masks, truth.astype(np.int8))
     assert not caplog.text
-    assert read(tmp_path, saved)[0] == (*NUMBERS, "255")
-    assert "set data.ignore=255" in caplog.text
+
+
+def with_void(width):
+    truth = TRUTH.copy()
+    truth[:, :4, :width] = 255
+    return truth
+
+
+VOC = np.uint8([[0, 0, 0], [128, 0, 0], [0, 255, 0], *[[224, 224, 192]] * 253])
+
+
+@pytest.mark.parametrize("width", [1, SIDE], ids=["specks", "band"])
+@pytest.mark.parametrize("encode", [np.asarray, lambda m: with_palette(m, VOC), lambda m: VOC[m]])
+def test_void_is_ignored(tmp_path, caplog, encode, width):
+    classes, masks = read(tmp_path, list(map(encode, with_void(width))))
+    assert len(classes) == 3
+    np.testing.assert_array_equal(masks, with_void(width).astype(np.int8))
+    assert not caplog.text
+
+
+def test_255_is_a_class_if_it_is_named_or_white_or_in_a_stored_run(tmp_path):
+    assert read(tmp_path, with_void(SIDE), split_version=1)[0] == (*NUMBERS, "255")
+    named = {"rest": [0], "cell": [1, 2], "rim": [255]}
+    assert (read(tmp_path, with_void(SIDE), classes=named)[1][:, :4] == 2).all()
+    for levels in GREYS, GREYS[[0, 2, 2]]:
+        masks = read(tmp_path, [with_palette(levels[m], VOC[::-1]) for m in TRUTH])[1]
+        assert masks.min() == 0
+
+
+@pytest.mark.parametrize(
+    ("masks", "options"),
+    [
+        ([*TRUTH[:3].clip(0, 1), *255 * TRUTH[3:].clip(0, 1)], {}),
+        (with_void(SIDE), {"classes": ["a", "b", "c", "d"]}),
+    ],
+)
+def test_a_255_that_may_be_void_or_a_class_is_asked_about(tmp_path, masks, options):
+    with pytest.raises(UserError, match=r"255 may be a class.*data\.ignore=255"):
+        read(tmp_path, masks, **options)
+    assert read(tmp_path, masks, ignore=[255])[1].min() == -1
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+@pytest.mark.parametrize("under", [0, 255, photo(0)], ids=["black", "white", "noise"])
+def test_a_transparent_mask_with_nothing_drawn_has_no_object(tmp_path, ink, under):
+    truth = TRUTH > 0
+    truth[4:] = False
+    layers = [np.dstack([np.where(m[..., None], [ink] * 3, under), 255 * m]) for m in truth]
+    np.testing.assert_array_equal(read(tmp_path, np.uint8(layers))[1], truth)
+
+
+@pytest.mark.parametrize("table", [[0, 0, 255], [255, 255, 0], [0, 0, 128], [0, 128, 255]])
+def test_thin_lines_in_jpeg_masks_are_a_class(tmp_path, table):
+    truth = np.uint8(TRUTH == 2)
+    for number, mask in enumerate(truth):
+        mask[range(SIDE), np.arange(SIDE) // 3 + number] = mask[5 + number] = 2
+    classes, masks = read(tmp_path, np.uint8(table)[truth], "jpg")
+    levels = np.unique(table)
+    np.testing.assert_allclose(list(map(int, classes)), levels, atol=8)
+    is_line = levels[masks] == table[2]
+    assert np.sum(is_line != (truth == 2)) < 0.02 * np.sum(truth == 2)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_photos_given_as_masks_are_refused_at_the_first(tmp_path, mode):
+    smooth = (Image.fromarray(photo(i, (5, 5))).resize((400, 400)) for i in range(2))
+    with pytest.raises(UserError, match=r"^\S*0_mask.png: it looks like a photo.* limit of 4%"):
+        read(tmp_path, [picture.convert(mode) for picture in smooth])
+
+
+def lay_out_voc(root, lists):
+    for i, mask in enumerate(TRUTH):
+        save(root / f"JPEGImages/{i}.jpg", photo(i))
+        save(root / f"SegmentationClass/{i}.png", with_palette(mask, VOC))
+        save(root / f"SegmentationObject/{i}.png", with_palette(mask.clip(0, 1), VOC))
+    for name, ids in lists.items():
+        (root / "ImageSets" / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / "ImageSets" / name).write_text("\n".join(ids))
+
+
+@pytest.mark.parametrize(
+    ("path", "masks"),
+    [(".", None), ("..", None), (".", "SegmentationClass"), ("JPEGImages", "SegmentationClass")],
+)
+def test_vocs_folders_give_the_masks_of_classes_and_the_lists_their_sets(tmp_path, path, masks):
+    lists = {"Segmentation/train.txt": "0135", "Segmentation/val.txt": "24", "Main/val.txt": "06"}
+    lay_out_voc(root := tmp_path / "VOC2012", lists)
+    save(root / "JPEGImages/6.jpg", photo(6))  # Most of VOC's photos have only boxes.
+    found = masked_photos(root / path, masks and root / masks)
+    assert found.source.splits.tolist() == [TRAIN, TRAIN, VAL, TRAIN, VAL, TRAIN]
+    np.testing.assert_array_equal([mask.unpacked() for mask in found.masks.values()], TRUTH)
+
+
+def test_a_stored_run_keeps_the_split_that_was_drawn_for_it(tmp_path):
+    lay_out_voc(tmp_path, {"Segmentation/train.txt": "0135", "Segmentation/val.txt": "24"})
+    assert not masked_photos(tmp_path, split_version=1).source.splits.any()
+
+
+def test_two_folders_of_masks_get_advice_that_works(tmp_path):
+    for i, mask in enumerate(TRUTH):
+        for folder, picture in ("images", photo(i)), ("masks", mask), ("labels", mask):
+            save(tmp_path / folder / f"{i}.png", picture)
+    with pytest.raises(UserError, match=r"point data\.path at the photos and data\.masks at"):
+        masked_photos(tmp_path)
+    assert masked_photos(tmp_path / "images", tmp_path / "masks").source.classes == NUMBERS
 
 
 def test_classes_are_named_ordered_and_merged(tmp_path):
@@ -278,7 +381,7 @@ def test_the_datas_own_split_is_kept(tmp_path, caplog, layout):
     data = with_masks(prepare(found.source, test_fraction=0), found)
     np.testing.assert_array_equal(data.train.labels[:], TRUTH[:2])
     np.testing.assert_array_equal(data.val.labels[:], TRUTH[2:3])
-    assert "the test folder has no masks" in caplog.text
+    assert "the test set has no masks" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -5,22 +5,23 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from holdover.report.average_precision import coco_means, match, precision_curves
+from holdover.report.average_precision import coco_means, match, precision_curves, voc_precision
 from holdover.report.boxes import Box, drawn, report
 
 SIDE = 10_000  # `report` rounds to a tenth of a pixel, which then changes no match.
 
 
-def by_pycocotools(found, truths, classes):
+def by_pycocotools(found, truths, crowds, classes):
     """Precision as [IoU, recall, class]."""
 
     def entry(image, label, left, top, width, height):
-        box = {"bbox": [left, top, width, height], "area": width * height, "iscrowd": 0}
+        box = {"bbox": [left, top, width, height], "area": width * height}
         return {"image_id": image, "category_id": int(label), **box}
 
     true = [
-        entry(image, label, *SIDE * np.array([x - w / 2, y - h / 2, w, h]))
-        for image, rows in enumerate(truths)
+        entry(image, label, *SIDE * np.array([x - w / 2, y - h / 2, w, h])) | {"iscrowd": kind}
+        for kind, images in enumerate([truths, crowds])
+        for image, rows in enumerate(images)
         for label, x, y, w, h in rows
     ]
     guessed = [
@@ -44,7 +45,7 @@ def by_pycocotools(found, truths, classes):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_average_precision_is_that_of_pycocotools_on_what_predict_reports(seed):
-    rng, truths, found, matches = np.random.default_rng(seed), [], [], []
+    rng, truths, crowds, found, matches = np.random.default_rng(seed), [], [], [], []
     for count in (0, 1, 5, 30, 12):
         true = np.column_stack(
             [rng.uniform(0.2, 0.8, (count, 2)), rng.uniform(0.05, 0.3, (count, 2))]
@@ -58,14 +59,38 @@ def test_average_precision_is_that_of_pycocotools_on_what_predict_reports(seed):
         scores = scores.round(2) * [1, 1, 0, 1]  # Rounding makes ties.
         truths.append(np.column_stack([labels, true]))
         found.append(report(boxes, scores, range(4), (SIDE, SIDE), 0.001))
-        matches.append(match(boxes, scores, np.concatenate([truths[-1], -np.ones((1, 5))])))
-    (mean, mean50), precision = by_pycocotools(found, truths, 4)
+        crowds.append(np.column_stack([[0, 0, 1], rng.uniform(0.3, 0.55, (3, 4))]))
+        ignored = np.column_stack([crowds[-1], np.ones(3)])
+        matches.append(match(boxes, scores, np.vstack([truths[-1], -np.ones(5)]), ignored))
+    assert sum(own.is_excused[:, 0].sum() for own in matches) > 100
+    (mean, mean50), precision = by_pycocotools(found, truths, crowds, 4)
     curves = precision_curves(matches)
     assert 0.05 < mean < mean50 < 0.7
     assert coco_means(curves) == pytest.approx({"map": mean, "map50": mean50}, abs=1e-6)
     assert list(curves) == [0, 1, 2]
     for label, curve in curves.items():
         np.testing.assert_allclose(curve, precision[..., label], atol=1e-6)
+
+
+@pytest.mark.parametrize(("is_crowd", "wanted"), [(0, 1 / 2), (1, 1)])
+def test_a_difficult_object_excuses_the_boxes_that_fit_it_and_a_crowd_those_inside(
+    is_crowd, wanted
+):
+    """The two strongest boxes fit the ignored object, the third lies in it, and the last hits."""
+    true, ignored = (
+        np.array([[0, 0.8, 0.8, 0.2, 0.2]]),
+        np.array([[0, 0.3, 0.3, 0.4, 0.4, is_crowd]]),
+    )
+    boxes = np.array(
+        [[0.2, 0.3, 0.21, 0.4], [0.4, 0.3, 0.21, 0.4], [0.3, 0.3, 0.1, 0.1], true[0, 1:]]
+    )
+    boxes[:2, 0] += 0.005, -0.005
+    scores = np.array([0.9, 0.8, 0.7, 0.6])
+    assert (
+        coco_means(precision_curves([match(boxes, scores[:, None], true, ignored)]))["map50"]
+        == wanted
+    )
+    assert voc_precision([boxes], [scores], [true[:, 1:]], [ignored]) == wanted
 
 
 def test_no_label_covers_another_or_lies_under_an_outline():

@@ -7,13 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from harness.box_formats import by_pycocotools, write_coco, write_voc
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import holdover
 from holdover.cli import main
+from holdover.data.boxes import labelled_photos
 from holdover.runs.folder import RunFolder
 
+FORMS = ("yolo", "coco", "voc")
 UNIT = "[convolutional] filters=8 size=3 stride=2 pad=1 batch_normalize=1 activation=leaky"
 CFG = f"""[net] height=32 width=32 channels=3 {UNIT} {UNIT} groups=8 {UNIT}
 [convolutional] filters=8 size=1 activation=logistic
@@ -150,6 +153,31 @@ def test_an_imported_detector_is_scored_in_the_photos_own_frame(cli, caplog):
     assert "not emu" in outcome.err + caplog.text
     # The IoU is 0.72, which passes five of the ten thresholds.
     assert json.loads(outcome.out)["classes"] == {"cat": {"ap50": 1, "ap": 0.5, "boxes": 1}}
+
+
+def test_coco_and_voc_give_yolos_score_and_pycocotools_gives_it_from_predict(run, cli):
+    paint("yolo", seed=2)
+    for form, write in ("coco", write_coco), ("voc", write_voc):
+        write(labelled_photos("yolo"), Path(form))
+    scores = [run.evaluate(f"data.path={form}/valid", "eval.split=all") for form in FORMS]
+    cli("predict", run.path, "coco/valid", "--threshold", "0.001", "--coco", "found.json")
+    wanted = by_pycocotools(Path("coco/valid/_annotations.coco.json"), Path("found.json"))
+    assert 0.1 < wanted["map"] < 1
+    for own in scores:
+        assert {key: own[key] for key in wanted} == pytest.approx(wanted, abs=1e-6)
+    assert (
+        "--annotations"
+        in cli("predict", run.path, "voc/valid/32.png", "--coco", "x.json").refusal()
+    )
+    mine = "coco/test/_annotations.coco.json"
+    assert "would replace" in cli("predict", run.path, "coco/valid", "--coco", mine).refusal()
+
+
+def test_an_output_of_millions_of_channels_is_refused(cli):
+    Path("net.cfg").write_text("[net]\ninputs=1\n[connected]\noutput=200000000")
+    Path("net.weights").write_bytes(np.int32([0, 2, 5, 0, 0]).tobytes())
+    refusal = cli("import-darknet", "net.cfg", "net.weights", "--out", "run").refusal()
+    assert "200,000,000 classes or channels, past the limit of 1,000,000" in refusal
 
 
 @pytest.mark.parametrize(

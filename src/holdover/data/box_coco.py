@@ -1,8 +1,9 @@
 """COCO's JSON, as COCO itself, Roboflow, CVAT and Label Studio lay it out."""
 
 import logging
+import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -21,8 +22,9 @@ from holdover.data.box_annotations import (
     read_limited,
     turned,
 )
+from holdover.data.box_layouts import photos_among
 from holdover.data.faults import refuse
-from holdover.data.files import some
+from holdover.data.files import files_under, some, with_extension
 from holdover.data.own_splits import SPLIT_OF
 from holdover.data.source import TRAIN
 from holdover.errors import UserError
@@ -94,6 +96,10 @@ class CocoFile:
         return ordered[1:] if is_heading and ordered[0].supercategory == "none" else ordered
 
 
+def is_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json" and path.is_file()
+
+
 def coco_files(files: Mapping[str, Path]) -> dict[str, Path]:
     """The files that are COCO's, by their usual names, or else by their content."""
     jsons = {name: file for name, file in files.items() if name.lower().endswith(".json")}
@@ -114,6 +120,43 @@ def folder_of(file: Path) -> Path:
 
 def read_coco(files: Mapping[str, Path], photos: Mapping[str, Path]) -> Annotated:
     """The photos that these files list. Classes are matched by name, since ids may differ."""
+    found = _listed(files, photos)
+    if unlisted := [name for name in photos if name not in found.photos]:
+        log.warning(f"these photos are in no COCO file, and go unused: {some(unlisted, 3)}")
+    return found
+
+
+def read_chosen(file: Path, folder: Path | None, extension: str | None) -> Annotated:
+    """One file that the user named, as one set. Its photos lie in `folder`, or else round it."""
+    folder = folder or folder_of(file)
+    photos = with_extension(photos_among(files_under(folder)), extension)
+    return _listed({Path(os.path.relpath(file, folder)).as_posix(): file}, photos)
+
+
+def parse_coco(file: Path) -> CocoFile:
+    try:
+        content = _validator().validate_json(read_limited(file, _MOST_MEGABYTES))
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = ".".join(map(str, first["loc"][:3])) or "the file"
+        raise UserError(f"{file} is not COCO's JSON: {place}: {first['msg']}") from None
+    for key, entries in ("images", content.images), ("categories", content.categories):
+        if len({str(own.id) for own in entries}) < len(entries):
+            raise UserError(f"{file}: two of its {key} have the same id; give each its own")
+    return content
+
+
+@cache
+def _validator() -> TypeAdapter[CocoFile]:
+    return TypeAdapter(CocoFile)
+
+
+def _lists_photos(file: Path) -> bool:
+    text = read_limited(file, _MOST_MEGABYTES)
+    return '"images"' in text and ('"file_name"' in text or '"category_id"' in text)
+
+
+def _listed(files: Mapping[str, Path], photos: Mapping[str, Path]) -> Annotated:
     finder, faults = PhotoFinder(photos), []
     annotations: dict[str, Annotation] = {}
     classes: dict[str, None] = {}
@@ -138,34 +181,6 @@ def read_coco(files: Mapping[str, Path], photos: Mapping[str, Path]) -> Annotate
     listed = {name: file for name, file in photos.items() if name in annotations}
     has_sets = len(files) > 1 and any(splits.values())
     return Annotated(listed, annotations, tuple(classes), splits if has_sets else {})
-
-
-def warn_of_unlisted(photos: Collection[str], found: Annotated) -> None:
-    if unlisted := [name for name in photos if name not in found.photos]:
-        log.warning(f"these photos are in no COCO file, and go unused: {some(unlisted, 3)}")
-
-
-def parse_coco(file: Path) -> CocoFile:
-    try:
-        content = _validator().validate_json(read_limited(file, _MOST_MEGABYTES))
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        place = ".".join(map(str, first["loc"][:3])) or "the file"
-        raise UserError(f"{file} is not COCO's JSON: {place}: {first['msg']}") from None
-    for key, entries in ("images", content.images), ("categories", content.categories):
-        if len({str(own.id) for own in entries}) < len(entries):
-            raise UserError(f"{file}: two of its {key} have the same id; give each its own")
-    return content
-
-
-@cache
-def _validator() -> TypeAdapter[CocoFile]:
-    return TypeAdapter(CocoFile)
-
-
-def _lists_photos(file: Path) -> bool:
-    text = read_limited(file, _MOST_MEGABYTES)
-    return '"images"' in text and ('"file_name"' in text or '"category_id"' in text)
 
 
 def _annotations(content: CocoFile, file: Path) -> Iterator[tuple[str, Annotation]]:

@@ -25,7 +25,7 @@ from holdover.data.files import (
 from holdover.data.names import read_yaml
 from holdover.data.own_splits import SPLIT_OF, listed_splits, lists_in, splits_of
 from holdover.data.source import SPLITS, TRAIN
-from holdover.errors import UserError
+from holdover.errors import UserError, printable
 from holdover.formats.order import natural
 from holdover.formats.text import read_text
 
@@ -187,7 +187,9 @@ def _described(file: Path, as_stored: bool) -> Layout:
         raise UserError(f"data.path: {file} needs `train`, `val` or `test`, with a folder")
     base = entries.get("path") or ""
     if not isinstance(base, str) or not (as_stored or os.path.isdir(root / _path(base))):  # noqa: PTH112 (never raises)
-        named = f"{base}, which is no folder" if isinstance(base, str) else "not one folder"
+        named = (
+            f"{printable(base)}, which is no folder" if isinstance(base, str) else "not one folder"
+        )
         raise UserError(
             f"data.path: {file}: `path` is {named}; correct it, or delete that line if the sets "
             f"lie in {root}"
@@ -241,7 +243,7 @@ def _photos_at(place: str, split: int, base: str, file: Path, as_stored: bool) -
     readings = [folder.joinpath(*path.parts[1:])] * is_roboflows + [folder / top / path]
     found = _existing(_readings(path, folder, top) if as_stored else readings)
     if found is None or (found.is_dir() and not any(found.iterdir())):
-        missing = f"{file}: `{SPLITS[split]}` is {place}, which is missing or empty"
+        missing = f"{file}: `{SPLITS[split]}` is {printable(place)}, which is missing or empty"
         if split == TRAIN or not (found or is_roboflows or as_stored):
             raise UserError(
                 f"data.path: {missing}; give its path from {os.path.normpath(folder / top)}"

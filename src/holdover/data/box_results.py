@@ -10,6 +10,7 @@ from typing import Any
 
 from holdover.data.box_annotations import PhotoFinder, class_name
 from holdover.data.box_coco import Id, coco_files, folder_of, parse_coco
+from holdover.data.box_layouts import photos_among
 from holdover.data.files import existing, files_under, some
 from holdover.errors import UserError
 from holdover.report.boxes import Box
@@ -43,10 +44,12 @@ def coco_ids(photos: Sequence[Path], classes: Sequence[str], annotations: str | 
     files = [existing(annotations, "--annotations")] if annotations else _files_near(photos)
     found = [ids for ids in (_ids_in(file, photos, classes) for file in files) if ids.images]
     if len(found) != 1:
-        which = some(ids.file for ids in found) or annotations or "the folders round them"
+        fault = f"there are several, {some(own.file for own in found)}"
+        if not found:
+            fault = f"{annotations} does not" if annotations else "none lies with them"
         raise UserError(
-            f"--coco: the ids must come from one COCO file that lists these photos, and there "
-            f"{'are several' if found else 'is none'}: {which}; name it with --annotations"
+            f"--coco: the ids come from the one COCO file that lists these photos, and {fault}; "
+            "name it with --annotations"
         )
     (ids,) = found
     if not ids.categories:
@@ -88,14 +91,12 @@ def _ids_in(file: Path, photos: Sequence[Path], classes: Sequence[str]) -> CocoI
     content, folder = parse_coco(file), _absolute(folder_of(file))
     asked = {_absolute(photo): photo for photo in photos}
     # The file's other photos compete too, or train/1.jpg would lend its id to val/1.jpg.
-    is_inside = all(photo.is_relative_to(folder) for photo in asked)
-    others = files_under(folder).values() if is_inside else ()
-    paths = {path.as_posix(): path for path in (*others, *asked)}
-    finder, images = PhotoFinder(paths), {}
-    for image in content.images:
-        name = finder.find(image.file_name, _absolute(file).as_posix())
-        if name and paths[name] in asked:
-            images[asked[paths[name]]] = image.id
+    top = os.path.commonpath([folder, *asked])
+    others = photos_among(files_under(folder)).values() if Path(top) == folder else ()
+    paths = {path.relative_to(top).as_posix(): path for path in (*others, *asked)}
+    finder, own_name = PhotoFinder(paths), _absolute(file).relative_to(top).as_posix()
+    names = ((finder.find(image.file_name, own_name), image.id) for image in content.images)
+    images = {asked[paths[name]]: id_ for name, id_ in names if name and paths[name] in asked}
     exact = {class_name(own.name): own.id for own in content.classes()}
     folded = {name.casefold(): id_ for name, id_ in exact.items()}
     known = (name for name in classes if name.casefold() in folded)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from holdover.data.box_annotations import Annotated
-from holdover.data.box_coco import coco_files, folder_of, read_coco, warn_of_unlisted
+from holdover.data.box_coco import coco_files, is_json, read_chosen, read_coco
 from holdover.data.box_layouts import Layout, Points, layout_of, own_sets, photos_among
 from holdover.data.box_voc import read_voc
 from holdover.data.box_yolo import FIVE_NUMBERS, MAX_CLASSES, checked, numbers_among, read_yolo
@@ -162,27 +162,26 @@ def _from_yolo(
 
 def _from_annotations(root: Path, names: PathLike | None, extension: str | None) -> _Labels | None:
     """What COCO's or VOC's files say, or None where YOLO's label files are to be read."""
-    is_json = root.is_file() and root.suffix.lower() == ".json"
-    if not (is_json or root.is_dir()):
+    found = read_chosen(root, None, extension) if is_json(root) else _annotated(root, extension)
+    if found is None:
         return None
-    folder = folder_of(root) if is_json else root
-    files = files_under(folder)
+    photos = _labelled(found.photos, found.splits, found.annotations)
+    classes = read_names(names, "data.names") if names else found.classes
+    return _Labels(photos, found.splits, classes, *_rows(found, photos, classes))
+
+
+def _annotated(root: Path, extension: str | None) -> Annotated | None:
+    files = files_under(root) if root.is_dir() else {}
     photos = photos_among(files)
-    if not is_json and (not photos or _has_label_files(files, photos)):
+    if not photos or _has_label_files(files, photos):
         return None
-    photos = with_extension(photos, extension)
-    chosen = {root.absolute().relative_to(folder).as_posix(): root} if is_json else None
-    if jsons := chosen or coco_files(files):
-        found = read_coco(jsons, photos)
-        warn_of_unlisted(() if is_json else photos, found)
+    if jsons := coco_files(files):
+        found = read_coco(jsons, with_extension(photos, extension))
     elif xmls := {name: file for name, file in files.items() if file.suffix.lower() == ".xml"}:
-        found = read_voc(xmls, photos)
+        found = read_voc(xmls, with_extension(photos, extension))
     else:
         return None
-    splits = {} if is_json else own_sets(folder, found.photos, "Main", found.splits)
-    photos = _labelled(found.photos, splits, found.annotations)
-    classes = read_names(names, "data.names") if names else found.classes
-    return _Labels(photos, splits, classes, *_rows(found, photos, classes))
+    return found._replace(splits=own_sets(root, found.photos, "Main", found.splits))
 
 
 def _has_label_files(files: Mapping[str, Path], photos: Mapping[str, Path]) -> bool:

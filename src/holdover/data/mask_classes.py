@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -19,12 +19,21 @@ from holdover.data.mask_pixels import (
     is_colour,
     value_of,
 )
-from holdover.data.mask_values import IGNORED, Census, are_indices, census_of, find_classes, mend
+from holdover.data.mask_values import (
+    IGNORED,
+    Census,
+    are_indices,
+    census_of,
+    find_classes,
+    find_thin_classes,
+    mend,
+)
 from holdover.errors import UserError
 
 log = logging.getLogger(__name__)
 
 MAX_CLASSES = 255
+_VOID_INDICES, _VOID_COLOUR = (255, 65535), code_of("#e0e0c0")  # The colour is VOC's for 255.
 
 # Names for the values in ascending order, or each name's values.
 Declared = Sequence[str] | Mapping[str, Sequence[Value]] | None
@@ -36,12 +45,13 @@ class MaskSurvey(NamedTuple):
     name: str
     census: Census
     palette: dict[int, int] | None  # the colour of each index that it uses
+    is_invisible: bool = False
 
     @classmethod
     def of(cls, name: str, mask: MaskPixels) -> "MaskSurvey":
         census = census_of(mask)
         if mask.palette is None:
-            return cls(name, census, None)
+            return cls(name, census, None, mask.is_invisible)
         return cls(name, census, {index: int(mask.palette[index]) for index in census.pixels})
 
 
@@ -69,8 +79,25 @@ class Legend:
         return Counter({code: n for code, n in pixels.items() if code not in self.numbers})
 
 
-def legend_of(surveys: Sequence[MaskSurvey], declared: Declared, ignore: Sequence[Value]) -> Legend:
-    """Finds the classes in the surveys of all masks, or checks the declared ones against them."""
+def empty_masks(surveys: Sequence[MaskSurvey]) -> set[int]:
+    """The invisible masks on which nothing is drawn, since some tools never set the alpha."""
+    if all(survey.is_invisible for survey in surveys):
+        return set()
+    has_alpha = any(TRANSPARENT in survey.census.pixels for survey in surveys)
+    return {
+        row
+        for row, survey in enumerate(surveys)
+        if survey.is_invisible and (has_alpha or len(survey.census.pixels) == 1)
+    }
+
+
+def legend_of(
+    surveys: Sequence[MaskSurvey], declared: Declared, ignore: Sequence[Value], as_stored: bool
+) -> Legend:
+    """Finds the classes in the surveys of all masks, or checks the declared ones against them.
+
+    With `as_stored`, it knows no void and no thin classes, as a run with `split_version=1` did not.
+    """
     palette = _shared_palette(surveys)
     listed = declared if isinstance(declared, Mapping) else {}
     named = [code_of(value) for values in (ignore, *listed.values()) for value in values]
@@ -92,7 +119,15 @@ def legend_of(surveys: Sequence[MaskSurvey], declared: Declared, ignore: Sequenc
             "in eval, data.classes is the run's own unless you set it"
         )
     indices = bool(palette) or are_indices(census)
-    found = sorted(find_classes(census, known, indices=indices), key=_brightness)
+    found = find_classes(census, known, indices=indices)
+    if not as_stored:
+        kept = [code for code in (*known, *found) if code not in ignored]
+        void = [code for code in _void(census, kept, indices=indices) if code not in known]
+        found = [code for code in found if code not in void]
+        _check_void(void, surveys, [] if listed else list(declared or ()), found)
+        ignored += void
+        found += [] if indices or listed else find_thin_classes(census, [*ignored, *found])
+    found.sort(key=_brightness)
     if listed and found:
         where = (
             s.name for s in surveys if found[0] in (*s.census.pixels, *(s.palette or {}).values())
@@ -106,7 +141,6 @@ def legend_of(surveys: Sequence[MaskSurvey], declared: Declared, ignore: Sequenc
     classes = classes or _named(found, list(declared or ()), ignored)
     _check_count(classes, census)
     if not listed:
-        _warn_of_likely_ignore_value(found, indices=indices)
         _warn_of_twins([] if indices else found)
         if declared:
             _tell_colours(classes, census, palette)
@@ -138,6 +172,36 @@ def _shared_palette(surveys: Sequence[MaskSurvey]) -> dict[int, int]:
     if plain:  # Masks without a palette show which of the two is meant.
         return palette if len(plain & palette.keys()) > len(plain & colours) else {}
     return palette if is_consistent and not is_grey else {}
+
+
+def _void(census: Census, classes: Collection[int], *, indices: bool) -> list[int]:
+    """The codes that mark pixels without a label: among indices, 255 and those below 0."""
+    marks = [
+        code
+        for code in census.pixels
+        if code == _VOID_COLOUR or (indices and (code < 0 or code in _VOID_INDICES))
+    ]
+    others = set(classes) - set(marks)
+    # Beside 0 alone, or beside 0 and 128, 255 is the white of a class, even in a palette.
+    return marks if len(others) > 1 and others not in ({0, 127}, {0, 128}) else []
+
+
+def _check_void(
+    void: list[int], surveys: Sequence[MaskSurvey], names: list[str], found: list[int]
+) -> None:
+    """Stops if what looks like void may as well be a class."""
+    marked = [set(s.census.pixels) for s in surveys if s.census.pixels.keys() & void]
+    if {0, 255} in marked and all(codes <= {0, 255} for codes in marked):
+        doubt = "some masks have indices, and others only 0 and 255"
+    elif marked and len(names) == len(found) + len(void):
+        doubt = f"there are names for {len(names)} values"
+    else:
+        return
+    value = value_of(void[0])
+    raise UserError(
+        f"data.classes: {doubt}, so {value} may be a class or mark pixels without a label; give it "
+        f"a class, as in data.classes={{background:0,cell:[1,{value}]}}, or set data.ignore={value}"
+    )
 
 
 def _brightness(code: int) -> tuple[int, int]:
@@ -200,12 +264,3 @@ def _warn_of_twins(found: list[int]) -> None:
                 f"the mask values {a} and {b} are nearly equal, and count as two classes; "
                 f"to merge them, give one name both in data.classes, as cell:[{a},{b}]"
             )
-
-
-def _warn_of_likely_ignore_value(found: list[int], *, indices: bool) -> None:
-    marks = [code for code in found if code < 0 or (indices and code in (255, 65535))]
-    if marks and len(found) > 2:
-        log.warning(
-            f"the mask value {marks[0]} is trained as a class; if it marks unlabelled pixels, "
-            f"set data.ignore={marks[0]}"
-        )

@@ -6,16 +6,17 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from itertools import combinations, takewhile
+from itertools import chain, combinations, takewhile
 from pathlib import Path
 
 import numpy as np
 
+from holdover.data.box_layouts import own_sets
 from holdover.data.faults import refuse
 from holdover.data.files import EXTENSIONS, images_under, some, unpadded, with_extension
-from holdover.data.folders import SPLIT_OF, splits_of
 from holdover.data.images import open_image
-from holdover.data.source import TEST
+from holdover.data.own_splits import SPLIT_OF, splits_of
+from holdover.data.source import TEST, UNUSED
 from holdover.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -26,22 +27,24 @@ _MASK_WORDS = re.compile(
     "(mask|label|annotation|seg|segmentation|trimap)s?|gt|ground|truth|groundtruth|ann|anno"
 )
 _PHOTO_WORDS = re.compile("(image|img|photo|picture|input)s?")
-_NOTES = (".txt", ".names", ".csv", ".json", ".yaml", ".yml", ".md", "license", "readme")
+_NOTES = (".txt", ".names", ".csv", ".json", ".xml", ".yaml", ".yml", ".md", "license", "readme")
 _FILES_COMPARED = 8
+_NAME_BOTH = "point data.path at the photos and data.masks at the masks"
 
 
 def find_pairs(
-    root: Path, mask_root: Path | None, extension: str | None, suffix: str | None
-) -> tuple[Files, Files]:
-    """The photos, and their masks under the same names. Every photo must have exactly one.
+    root: Path, mask_root: Path | None, extension: str | None, suffix: str | None, as_stored: bool
+) -> tuple[Files, Files, dict[str, int]]:
+    """The photos, their masks under the same names, and their sets. Each must have one mask.
 
     Args:
         root: The folder of the photos.
         mask_root: The folder of the masks, or None if they lie anywhere below `root`.
         extension: That of the photos, where other images share their names.
         suffix: What the name of every mask ends in, with or without its extension.
+        as_stored: Whether to pass over lists of sets, as a run with `split_version=1` did.
     """
-    files = images_under(root, beside=_NOTES)
+    files = _without_instances(images_under(root, beside=_NOTES))
     if mask_root is None or mask_root.resolve() == root.resolve():
         photos, masks = _told_apart(files, extension, suffix)
     else:
@@ -49,15 +52,18 @@ def find_pairs(
     if not (photos and masks):
         raise UserError(
             f"data.masks: cannot tell masks from photos in {mask_root or root} ({some(files, 3)}); "
-            "point data.path at the photos and data.masks at the masks, or set data.suffix to "
-            "what the masks' names end in"
+            f"{_NAME_BOTH} or their COCO file, or set data.suffix to what the masks' names end in"
         )
     found = _best_match(photos, masks, suffix)
-    photos = _without_unlabelled_test_set(root, photos, found)
+    splits = splits_of_photos(root, photos)
+    if not as_stored:
+        splits = own_sets(root, photos, "Segmentation", splits)
+    photos = _without_unlabelled_test_set(root, photos, splits, found)
+    photos = {name: file for name, file in photos.items() if splits.get(name) != UNUSED}
     _refuse_unpaired(photos, masks, found)
-    if unused := sorted(masks.keys() - {found[name][0] for name in photos}):
+    if unused := sorted(masks.keys() - set(chain(*found.values()))):
         log.warning(f"these masks have no photo, and go unused: {some(unused)}")
-    return photos, {name: masks[found[name][0]] for name in photos}
+    return photos, {name: masks[found[name][0]] for name in photos}, splits
 
 
 def splits_of_photos(root: Path, names: Collection[str]) -> dict[str, int]:
@@ -70,6 +76,13 @@ def splits_of_photos(root: Path, names: Collection[str]) -> dict[str, int]:
     }
     splits = splits_of(root, set(plain.values()))
     return {name: splits[plain[name]] for name in names if splits}
+
+
+def _without_instances(files: Files) -> Files:
+    """Beside the masks of classes, VOC and CVAT keep masks that number each object."""
+    if not any("SegmentationClass/" in name for name in files):
+        return files
+    return {name: file for name, file in files.items() if "SegmentationObject/" not in name}
 
 
 def _in_own_folder(
@@ -243,11 +256,13 @@ def _joined(words: list[str]) -> str:
     return "".join(word + "." * word.isdigit() for word in words)
 
 
-def _without_unlabelled_test_set(root: Path, photos: Files, found: dict[str, list[str]]) -> Files:
-    test = {name for name, split in splits_of_photos(root, photos).items() if split == TEST}
+def _without_unlabelled_test_set(
+    root: Path, photos: Files, splits: Mapping[str, int], found: dict[str, list[str]]
+) -> Files:
+    test = {name for name, split in splits.items() if split == TEST}
     if not test or any(found[name] for name in test):
         return photos
-    log.warning(f"{root}: the test folder has no masks, so its {len(test)} photos go unused")
+    log.warning(f"{root}: the test set has no masks, so its {len(test)} photos go unused")
     return _without(photos, test)
 
 
@@ -263,7 +278,9 @@ def _refuse_unpaired(photos: Files, masks: Files, found: dict[str, list[str]]) -
         if not found[name]:
             faults.append(f"{file} has no mask")
         elif len(found[name]) > 1:
-            faults.append(f"{file} has several masks, {some(found[name], 3)} (set data.suffix)")
+            is_one_folder = len({masks[mask].parent for mask in found[name]}) == 1
+            way_out = "set data.suffix" if is_one_folder else _NAME_BOTH
+            faults.append(f"{file} has several masks, {some(found[name], 3)} ({way_out})")
         elif owners[mask := found[name][0]] > 1:
             faults.append(f"{file} shares the mask {mask} with another photo (set data.extension)")
     refuse(faults)

@@ -22,6 +22,10 @@ class MaskPixels(NamedTuple):
     codes: np.ndarray  # [height, width]
     palette: np.ndarray | None = None  # If the codes are indices, the code of each one's colour.
     is_lossy: bool = False
+    is_invisible: bool = False  # whether it has an alpha channel that is 0 everywhere
+
+    def cleared(self) -> "MaskPixels":
+        return MaskPixels(np.full_like(self.codes, TRANSPARENT))
 
     def by_colour(self) -> "MaskPixels":
         return self if self.palette is None else MaskPixels(self.palette[self.codes])
@@ -35,7 +39,8 @@ def read_mask(mask: Any, name: str) -> MaskPixels:
         pixels, palette, is_lossy = np.asarray(mask), None, False
     with about(name):
         codes = _codes(pixels)
-    return MaskPixels(codes, None if palette is None else _packed(palette), is_lossy)
+    is_invisible = pixels.shape[2:] in ((2,), (4,)) and not pixels[..., -1].any()
+    return MaskPixels(codes, None if palette is None else _packed(palette), is_lossy, is_invisible)
 
 
 @contextmanager

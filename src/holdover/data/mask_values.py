@@ -6,13 +6,14 @@ of two neighbours, and an editor leaves specks, or nearly the value of another c
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import ndimage
 
 from holdover.data.mask_pixels import TRANSPARENT, MaskPixels, channels_of, is_colour
+from holdover.data.preprocessing import with_channels
 from holdover.errors import UserError
 
 IGNORED = -1  # in place of a class number
@@ -23,6 +24,9 @@ _COMMON = 0.05  # A value with this fraction of all pixels is a class, whatever 
 _NEAR, _NEAR_IN_NOISE = 8, 40  # A rarer value within so many levels of a class is its variant.
 _NOISY_VALUES = 16  # A mask with more stray values than this was blurred or compressed.
 _SMALL_INDEX = 48  # Values up to this look black as grey levels, so they are likely indices.
+_PHOTO_VALUES, _MOST_VALUES = 64, 2**16  # A photo has more than the first, and no mask the second.
+_MOST_SHADED = 0.04  # of a mask's pixels
+_SAMPLED_SIDE = 256
 
 
 @dataclass
@@ -46,8 +50,45 @@ class Census:
                 counts[renamed.get(code, code)] += count
 
 
+def refuse_photo(mask: MaskPixels) -> None:
+    """A mask's pixels are as bright as their class, but for noise at edges, and never shaded."""
+    codes = mask.by_colour().codes
+    step = -(-max(codes.shape) // _SAMPLED_SIDE)
+    sample = codes[::step, ::step]
+    values, inverse, counts = np.unique(sample, return_inverse=True, return_counts=True)
+    if len(values) <= _PHOTO_VALUES or mask.is_invisible:
+        return
+    differs = sample != np.roll(codes[::step], 1, axis=1)[:, ::step]
+    shades = _shades(channels_of(values) / _unit(values), counts)[inverse] * differs
+    is_shaded = (shades > _NEAR) & _is_level(sample)
+    if is_shaded.mean() > _MOST_SHADED or np.mean(shades > _NEAR / 2) > 0.5:
+        raise UserError(
+            f"it looks like a photo, not a mask: its shaded pixels are past the limit of "
+            f"{_MOST_SHADED:.0%} (point data.masks at the masks)"
+        )
+
+
+def _shades(colours: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """How much each colour's brightness differs from that of the commonest one like it.
+
+    JPEG smears colours far past an edge, but keeps their brightness.
+    """
+    brightness, shades = with_channels(colours, 1)[:, 0], np.zeros(len(colours))
+    distances = np.full(len(colours), np.inf)
+    for _ in range(255):  # No mask has more classes.
+        if distances.max() <= _NEAR_IN_NOISE:
+            break
+        commonest = (counts * (distances > _NEAR_IN_NOISE)).argmax()
+        own = abs(colours - colours[commonest]).max(-1)
+        shades = np.where(own < distances, abs(brightness - brightness[commonest]), shades)
+        distances = np.minimum(distances, own)
+    return shades
+
+
 def census_of(mask: MaskPixels) -> Census:
     pixels = _counts(mask.codes)
+    if len(pixels) > _MOST_VALUES:
+        raise UserError(f"it looks like a photo, not a mask: it has over {_MOST_VALUES:,} values")
     drawn = Counter[int]() if mask.is_lossy else _drawn(mask.codes, pixels)
     if not mask.is_lossy and len(pixels) - len(drawn) <= _NOISY_VALUES:
         return Census(pixels, drawn, drawn.copy())
@@ -96,11 +137,34 @@ def find_classes(census: Census, known: Collection[int], *, indices: bool) -> li
             is_variant = any(census.pixels[code] < 0.1 * census.pixels[rival] for rival in rivals)
             is_class = weight[code] >= _FEWEST_PIXELS and not is_variant
             is_class |= code == TRANSPARENT
+        elif (distances <= _NEAR_IN_NOISE).any():
+            is_class = False
         else:  # Noise spreads a class over many values, which count together.
-            alike = counts[abs(points - point).max(-1) / unit <= _NEAR].sum()
-            is_class = alike >= _FEWEST_PIXELS and not (distances <= _NEAR_IN_NOISE).any()
+            is_class = counts[abs(points - point).max(-1) / unit <= _NEAR].sum() >= _FEWEST_PIXELS
         found += [code] * bool(is_class)
     return found[len(known) :]
+
+
+def find_thin_classes(census: Census, known: Collection[int]) -> list[int]:
+    """The classes of noisy masks that are only lines, and so are level nowhere.
+
+    Their values lie further outside those of the other classes than any blend or noise does.
+    """
+    noise = census.pixels - census.clean
+    if not known or len(noise) <= _NOISY_VALUES:
+        return []
+    codes, counts, found = np.array(list(noise)), np.array(list(noise.values())), list(known)
+    unit = _unit(codes)
+    points = channels_of(codes) / unit
+    while True:
+        span = channels_of(found) / unit
+        outside = np.maximum(span.min(0) - points, points - span.max(0)).max(-1)
+        order = np.argsort(-outside, kind="stable")
+        enough = order[counts[order].cumsum() >= _FEWEST_PIXELS]
+        if not len(enough) or outside[enough[0]] <= 2 * _NEAR_IN_NOISE:
+            return found[len(known) :]
+        is_alike = abs(points - points[enough[0]]).max(-1) <= _NEAR_IN_NOISE
+        found.append(int(codes[(counts * is_alike).argmax()]))
 
 
 def mend(mask: MaskPixels, classes: Mapping[int, int], *, indices: bool) -> np.ndarray:
@@ -143,7 +207,7 @@ def mend(mask: MaskPixels, classes: Mapping[int, int], *, indices: bool) -> np.n
     return nearest
 
 
-def _unit(codes: Collection[int]) -> float:
+def _unit(codes: Iterable[int]) -> float:
     """The size of one 8-bit grey level in these codes, which is 257 in a mask of 16 bits."""
     return 257 if any(code >= 2**15 and not is_colour(code) for code in codes) else 1
 

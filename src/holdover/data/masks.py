@@ -5,22 +5,24 @@ import json
 import logging
 import os
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from holdover.data.box_annotations import Annotated
 from holdover.data.dataset import ImageData, Split
 from holdover.data.faults import each
 from holdover.data.files import PathLike, existing, some
 from holdover.data.folders import groups_of
 from holdover.data.images import peek
-from holdover.data.mask_classes import Declared, Legend, MaskSurvey, legend_of
-from holdover.data.mask_files import find_pairs, splits_of_photos
+from holdover.data.mask_classes import Declared, Legend, MaskSurvey, empty_masks, legend_of
+from holdover.data.mask_coco import classes_of, drawn_mask, outlines_in
+from holdover.data.mask_files import find_pairs
 from holdover.data.mask_pixels import Value, about, read_mask, value_of
-from holdover.data.mask_values import IGNORED
+from holdover.data.mask_values import IGNORED, refuse_photo
 from holdover.data.memory import with_raw_labels
 from holdover.data.source import Source, from_files
 from holdover.errors import UserError
@@ -28,7 +30,7 @@ from holdover.report.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
-_MOST_VALUES = 2**16
+_TRIED_FIRST = 8  # masks
 
 
 class PackedMask(NamedTuple):
@@ -44,6 +46,10 @@ class PackedMask(NamedTuple):
     def unpacked(self) -> np.ndarray:
         stored = np.frombuffer(zlib.decompress(self.content), np.uint8)
         return stored.reshape(self.shape).astype(np.int32) + IGNORED
+
+
+_Encoded = tuple[PackedMask, tuple[int, ...]]  # a mask, and the classes in it
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,33 +85,41 @@ def masked_photos(
     ignore: Sequence[Value] = (),
     extension: str | None = None,
     suffix: str | None = None,
-    group: str | None = None,
+    group: Any = None,
+    split_version: int = 2,
 ) -> Masked:
     """Finds the photos and reads their masks.
 
     Args:
         path: The folder of the photos.
-        masks: The folder of the masks, unless they lie below `path`.
+        masks: The folder of the masks, or their COCO file, unless they lie below `path`.
         classes: Names for the masks' values in ascending order, or each name's values.
         ignore: The values of pixels that have no label.
         extension: That of the photos, where other images share their names.
         suffix: What the name of every mask ends in.
         group: A regular expression whose first group finds the patient in a photo's path.
+        split_version: 1 reads the masks as the runs that are stored with that value did.
     """
     root = existing(path, "data.path")
     mask_root = None if masks is None else existing(masks, "data.masks")
-    photos, mask_files = find_pairs(root, mask_root, extension, suffix)
-    splits, groups = splits_of_photos(root, photos), groups_of(photos, group)
-    origin = f"masks {root.resolve()} {extension} {suffix}"
-    source = from_files(origin, photos, splits=splits, groups=groups)
-    return _read(source, list(mask_files.values()), classes, ignore)
+    origin, as_stored = f"masks {root.resolve()} {extension} {suffix}", split_version == 1
+    coco = None if as_stored or suffix else outlines_in(root, mask_root, extension)
+    if coco:
+        groups = groups_of(coco.photos, group)
+        source = from_files(origin, coco.photos, splits=coco.splits, groups=groups)
+        return _drawn(source, coco, classes)
+    photos, mask_files, splits = find_pairs(root, mask_root, extension, suffix, as_stored)
+    source = from_files(origin, photos, splits=splits, groups=groups_of(photos, group))
+    return _read(source, list(mask_files.values()), classes, ignore, as_stored)
 
 
-def masked_arrays(given: Any, origin: str, classes: Declared, ignore: Sequence[Value]) -> Masked:
+def masked_arrays(
+    given: Any, origin: str, classes: Declared, ignore: Sequence[Value], split_version: int = 2
+) -> Masked:
     """Like `masked_photos`, for what `arrays` takes. A label is an array, a PIL image or a path."""
     source, masks = with_raw_labels(given, origin, "mask")
     masks = [Path(mask) if isinstance(mask, str | os.PathLike) else mask for mask in masks]
-    return _read(source, masks, classes, ignore)
+    return _read(source, masks, classes, ignore, as_stored=split_version == 1)
 
 
 def with_masks(data: ImageData, masked: Masked) -> MaskedData:
@@ -141,8 +155,20 @@ def _resized(mask: PackedMask, sides: tuple[int, ...]) -> PackedMask:
     return PackedMask.of(mask.unpacked()[np.ix_(rows, columns)])
 
 
-def _read(source: Source, masks: list[Any], declared: Declared, ignore: Sequence[Value]) -> Masked:
+def _drawn(source: Source, found: Annotated, declared: Declared) -> Masked:
+    values, numbers = classes_of(found, declared)
+
+    def draw(name: str) -> _Encoded:
+        return _encoded(drawn_mask(found.annotations[name], found.photos[name], numbers))
+
+    return _masked(source, _over("Drawing masks", draw, source.names), values)
+
+
+def _read(
+    source: Source, masks: list[Any], declared: Declared, ignore: Sequence[Value], as_stored: bool
+) -> Masked:
     """Reads the masks twice: once to find the classes, and once to give each pixel its class."""
+    rows = range(len(masks))
     names = [
         str(mask) if isinstance(mask, Path) else f"the mask of image {name}"
         for name, mask in zip(source.names, masks, strict=True)
@@ -158,33 +184,57 @@ def _read(source: Source, masks: list[Any], declared: Declared, ignore: Sequence
                 f"{names[row]} is {own[1]} x {own[0]} pixels, "
                 f"and its photo {wanted[1]} x {wanted[0]}"
             )
-        found = MaskSurvey.of(names[row], mask)
-        if len(found.census.pixels) > _MOST_VALUES:
-            raise UserError(f"{names[row]}: it looks like a photo, not a mask")
-        return found
+        with about(names[row]):
+            if not as_stored:
+                refuse_photo(mask)
+            return MaskSurvey.of(names[row], mask)
 
-    def encode(row: int) -> tuple[PackedMask, tuple[int, ...], int]:
+    def encode(row: int) -> tuple[_Encoded, int]:
         mask = read_mask(masks[row], names[row])
         with about(names[row]):
-            numbers, stray = legend.apply(mask)
-        present = tuple(n for n in np.unique(numbers).tolist() if n != IGNORED)
-        return PackedMask.of(numbers), present, stray
+            numbers, stray = legend.apply(mask.cleared() if row in empty else mask)
+        return _encoded(numbers), stray
 
-    with progress_bar("Reading masks", 2 * len(masks)) as advance:
-
-        def over_all(work: Any) -> Iterable[Any]:
-            for result in each(work, range(len(masks))):
-                advance(1)
-                yield result
-
-        surveys = list(over_all(survey))
-        legend = legend_of(surveys, declared, ignore)
-        packed, present, strays = zip(*over_all(encode), strict=True)
+    if not as_stored:
+        _refuse_photos_early(masks, names)
+    surveys = _over("Surveying masks", survey, rows)
+    empty = set() if as_stored else empty_masks(surveys)
+    for row in empty:
+        surveys[row] = MaskSurvey.of(names[row], read_mask(masks[row], names[row]).cleared())
+    legend = legend_of(surveys, declared, ignore, as_stored)
+    encoded, strays = zip(*_over("Reading masks", encode, rows), strict=True)
     _warn_of_strays(surveys, strays, legend)
-    source = replace(
-        source, classes=tuple(legend.classes), objects=present, stratify_by_objects=True
-    )
-    return Masked(source, dict(zip(source.names, packed, strict=True)), legend.classes)
+    return _masked(source, encoded, legend.classes)
+
+
+def _refuse_photos_early(masks: Sequence[Any], names: Sequence[str]) -> None:
+    """Tries a few, since it takes minutes to name every one of a folder of photos."""
+    for row in range(0, len(masks), -(-len(masks) // _TRIED_FIRST)):
+        try:
+            mask = read_mask(masks[row], names[row])
+        except UserError:
+            continue  # The survey will name it, along with every other broken file.
+        with about(names[row]):
+            refuse_photo(mask)
+
+
+def _over(title: str, work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    results = []
+    with progress_bar(title, len(items)) as advance:
+        for result in each(work, items):
+            results.append(result)
+            advance(1)
+    return results
+
+
+def _encoded(numbers: np.ndarray) -> _Encoded:
+    return PackedMask.of(numbers), tuple(n for n in np.unique(numbers).tolist() if n != IGNORED)
+
+
+def _masked(source: Source, encoded: Sequence[_Encoded], values: dict[str, list[Value]]) -> Masked:
+    packed, present = zip(*encoded, strict=True)
+    source = replace(source, classes=tuple(values), objects=present, stratify_by_objects=True)
+    return Masked(source, dict(zip(source.names, packed, strict=True)), values)
 
 
 def _warn_of_strays(surveys: Sequence[MaskSurvey], strays: Sequence[int], legend: Legend) -> None:

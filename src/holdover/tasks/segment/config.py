@@ -81,8 +81,9 @@ class MaskFiles(MaskKeys, Folder):
     extension: str | None
 
     def _masked(self, context: Context, classes: Declared, ignore: list[Value]) -> Masked:
-        naming = {"extension": self.extension, "suffix": self.suffix, "group": self.group}
-        return masked_photos(self.path, self.masks, classes=classes, ignore=ignore, **naming)
+        keys = ("extension", "suffix", "group", "split_version")
+        how = {key: getattr(self, key) for key in keys}
+        return masked_photos(self.path, self.masks, classes=classes, ignore=ignore, **how)
 
 
 class OwnMasks(MaskKeys, OwnData):
@@ -90,7 +91,8 @@ class OwnMasks(MaskKeys, OwnData):
     name: str = "own"
 
     def _masked(self, context: Context, classes: Declared, ignore: list[Value]) -> Masked:
-        return masked_arrays(self._arrays(context), str(self.label), classes, ignore)
+        given = self._arrays(context)
+        return masked_arrays(given, str(self.label), classes, ignore, self.split_version)
 
 
 class BatchNormUnet(Named):
