@@ -5,7 +5,8 @@ defaults:
 name: table
 path: null          # the folder of images
 labels: null        # the CSV
-group: null         # the column of patients or slides
+group: null         # the column of patients or slides; null: by its heading; false: no groups
+split_column: null  # the column that says train, val or test; null: the one that does; false: none
 id_column: null     # the column that names the images; null: the one that does
 label_column: null  # the column of labels, or several as [a,b]; null: by its heading
 extension: null     # of the photos, where other images share their names

@@ -87,9 +87,8 @@ def test_predict_takes_files_and_folders_with_the_runs_own_classes(run, photos, 
     assert "has no `predict`" in cli("predict", holdover.train(*tiny).path, ".").refusal()
 
 
-def test_eval_names_the_first_mistakes(run, photos, cli):
-    shutil.copytree(photos / "red", "swapped/green")
-    shutil.copytree(photos / "bleu é", "swapped/bleu é")
+def test_eval_names_the_first_mistakes(run, cli):
+    Path(paint("swapped", ["red", "bleu é"]), "red").rename("swapped/green")
     printed = cli("eval", run.path, "eval.split=all", "data.path=swapped").out
     assert ["green/0.png", "green", "red"] in map(str.split, printed.splitlines())
     assert "and 15 more" in printed

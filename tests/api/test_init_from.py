@@ -99,7 +99,7 @@ class Net(nn.Module):
         return nn.Dense(2, name="head")(x)
 
 
-def test_other_classes_get_a_new_head_and_the_average_starts_from_the_source(caplog):
+def test_other_classes_get_a_new_head_and_the_average_starts_from_the_source():
     images = np.random.default_rng(0).integers(0, 256, (40, 4, 4, 1), np.uint8)
     settings = ("experiment=digits", "epochs=1", "batch_size=8", "ema=0.5", "checkpoint.keep=all")
     train = partial(holdover.train, *settings, model=Net())
@@ -110,9 +110,6 @@ def test_other_classes_get_a_new_head_and_the_average_starts_from_the_source(cap
     assert_array_equal(new.buffers.bn.mean, source.buffers.bn.mean)
     assert not new.params["head"]["bias"].any()
     assert source.params["head"]["bias"].any()
-    caplog.clear()
-    train(f"init_from={source.path}", "data.split_seed=1", data=(images, ["cat", "dog"] * 20))
-    assert "may have seen this run's validation and test images" in caplog.text
 
 
 def test_a_diffusion_model_keeps_its_own_noise_schedule(my_parts):

@@ -51,7 +51,7 @@ def test_a_change_that_keeps_size_and_date_is_noticed(tmp_path, pictures, load, 
     assert len(list(cache.rglob("pixels"))) == 1
 
 
-@pytest.mark.parametrize("name", ["pixels", "digests", "survey.json"])
+@pytest.mark.parametrize("name", ["pixels", "identities", "survey.json"])
 def test_a_damaged_entry_is_made_anew(pictures, load, cache, name):
     fingerprint = load().fingerprint
     os.truncate(next(cache.rglob(name)), 3)

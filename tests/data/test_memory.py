@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from holdover.data import arrays
+from holdover.data import arrays, npz
 from holdover.errors import UserError
 
 IMAGES = np.zeros((2, 4, 4), np.uint8)
@@ -12,9 +12,9 @@ IMAGES = np.zeros((2, 4, 4), np.uint8)
 def test_arrays_pil_images_and_paths_give_the_same_pixels(noise, save, unsplit):
     images = noise((3, 8, 10, 3))
     mixed = [images[0], Image.fromarray(images[1]), save("a.png", images[2])]
-    data = unsplit(arrays({"test": (mixed, [10, 2, 2]), "train": (images, [2, 2, 10])}, "mine"))
+    data = unsplit(arrays({"test": (mixed, [10, 2, 2]), "train": (~images, [2, 2, 10])}, "mine"))
     assert (data.classes, data.test.labels.tolist()) == (("2", "10"), [1, 0, 0])
-    assert_array_equal(data.train.take(range(3)), images)
+    assert_array_equal(data.train.take(range(3)), ~images)
     assert_array_equal(data.test.take(range(3)), images)
 
 
@@ -43,3 +43,16 @@ def test_other_images_under_one_origin_are_decoded_anew(noise, unsplit):
 def test_a_mistake_gets_one_line(given, message):
     with pytest.raises(UserError, match=f"^data: .*{message}"):
         arrays(given, "mine")
+
+
+@pytest.mark.parametrize("channels", [2, 4])
+def test_a_further_channel_is_refused_unless_it_is_opaque(noise, unsplit, tmp_path, channels):
+    images = noise((3, 8, 8, channels))
+    np.savez(tmp_path / "a.npz", train_images=images, train_labels=[0, 1, 0])
+    for source in npz(tmp_path / "a.npz"), arrays((list(images), [0, 1, 0]), "mine"):
+        with pytest.raises(UserError, match="2 or 4 channels"):
+            unsplit(source)
+        assert len(unsplit(source, split_version=1).train) == 3
+    images[..., -1] = 255
+    data = unsplit(arrays((images, [0, 1, 0]), "mine"))
+    assert_array_equal(data.train.take(range(3)), images[..., :-1])

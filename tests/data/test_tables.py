@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from holdover.data import prepare, table
-from holdover.data.labels import warn_unless_categorical
+from holdover.data.labels import are_continuous
 from holdover.errors import UserError
 
 EXPECTED = {"001.png": "café", "002.png": "None", "003.png": "café", "010.png": "a, b"}
@@ -148,10 +148,6 @@ def test_a_class_may_really_be_called_na_or_none(read, caplog):
 @pytest.mark.parametrize(
     ("labels", "warning"),
     [
-        ("0.22 0.24 0.3 1", "continuous"),
-        ("0,22 0,24 0,3 1e-3", "continuous"),
-        ("3mm 4.5mm 7mm 8.1mm", "continuous"),
-        ("1 <5 3.4 7.7", "continuous"),
         ('"big;lobed" "small;round" a a', "several labels"),
         ("10x 20x 40x 1a", ""),
         ("big|lobed small big big", "several labels"),
@@ -167,11 +163,22 @@ def test_labels_that_are_no_classes_get_a_warning(read, caplog, labels, warning)
     assert [warning in message for message in caplog.messages] == [True] * bool(warning)
 
 
-def test_ages_are_continuous_and_class_numbers_are_not(caplog):
-    warn_unless_categorical([str(number) for number in range(100)], "a.csv")
-    assert not caplog.text
-    warn_unless_categorical([str(age) for age in range(18, 90)], "a.csv")
-    assert "continuous" in caplog.text
+@pytest.mark.parametrize(
+    "labels", ["0.22 0.24 0.3 1", "0,22 0,24 0,3 1e-3", "3mm 4.5mm 7mm 8.1mm", "1 <5 3.4 7.7"]
+)
+def test_continuous_labels_are_refused_unless_they_are_said_to_be_classes(read, unsplit, labels):
+    rows = zip((1, 2, 3, 10), labels.split(), strict=True)
+    text = "id;label\n" + "".join(f"{id_};{label}\n" for id_, label in rows)
+    with pytest.raises(UserError, match=r"continuous values .* task=regress"):
+        unsplit(read(text))
+    assert len(unsplit(read(text, multilabel=False)).classes) == 4
+    assert len(unsplit(read(text), split_version=1).classes) == 4
+
+
+def test_ages_are_continuous_and_class_numbers_and_grades_are_not():
+    assert are_continuous([str(age) for age in range(18, 90)], 1000)
+    assert not are_continuous([str(number) for number in range(100)], 1000)
+    assert not are_continuous(["0", "0.5", "1", "2"], 1000)
 
 
 def test_a_long_list_of_faults_goes_to_a_file(read):

@@ -28,6 +28,8 @@ def read(tmp_path, save):
     ("text", "options", "labels"),
     [
         ("image,big,lobed / q,1.0,0.0 / p,0.0,1.0 / r,1.0,0.0", {}, [1, 0, 0]),
+        ("image,big,lobed / p,-1,1 / q,+1,-1 / r,1.0,-1.0", {}, [1, 0, 0]),
+        ("image,big,lobed / p,1,1 / q,1,-1 / r,-1,-1", {"multilabel": True}, SEVERAL),
         ("image;big;lobed / p;;x / q;X; / r;x;", {}, [1, 0, 0]),
         ("image,big,lobed / p,0,1 / q,1,0 / r,1,0", {"multilabel": True}, [[0, 1], [1, 0], [1, 0]]),
         ("image,big,lobed / p,TRUE,yes / q,1,no / r,0,False", {"multilabel": True}, SEVERAL),
@@ -57,7 +59,8 @@ def test_numbers_are_read_with_the_tables_own_decimal_mark(read):
     [
         ("p,1,1 / q,1,0", {"label_column": None}, r"unclear which column.*several as \[a,b\]"),
         ("p,1,1 / q,1,0", {"multilabel": False}, "no class or several: p"),
-        ("p,1,-1 / q,1,0", {}, "line 2: '-1' is not 0 or 1"),
+        ("p,1,2 / q,1,0", {}, "line 2: '2' is not 0 or 1"),
+        ("p,1,-1 / q,1,0", {}, "-1, 0 and 1, so one of them may mean unsure"),
         ("p,1, / q,1,0", {}, "line 2: no 'b' for 'p'"),
         ("p,1,0 / q,1,0 / p,1,1", {}, "p.png has another label"),
         ("p,1,2 / q,1,<0.5", {"numeric": True}, "line 3: '<0.5' is not a number"),
@@ -73,6 +76,7 @@ def test_a_cell_that_cannot_be_read_is_named(read, rows, options, message):
 def test_arrays_may_be_one_hot_multi_label_or_numbers(noise, tmp_path):
     images = noise((3, 4, 4))
     assert arrays((images, np.eye(3)[[2, 0, 1]]), "mine").labels.tolist() == [2, 0, 1]
+    assert arrays((images, np.array(SEVERAL) * 2 - 1), "mine").labels.tolist() == SEVERAL
     assert arrays((images, pd.DataFrame(SEVERAL, columns=["a", "b"])), "mine").classes == ("a", "b")
     assert arrays((images, [0.5, 1, 2]), "mine", numeric=True).labels.tolist() == [[0.5], [1], [2]]
     np.savez(tmp_path / "a.npz", train_images=images, train_labels=np.uint8(SEVERAL))

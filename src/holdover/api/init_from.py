@@ -34,7 +34,7 @@ def open_source(config: RunConfig) -> SourceRun:
     """Only arrays are read, so a source that names code to import needs no trust."""
     folder = source_folder(config)
     try:
-        checkpoint = Checkpoints(folder.checkpoints).find(config.init_checkpoint, ["model"])
+        checkpoint = Checkpoints(folder.checkpoints).fetch(config.init_checkpoint, ["model"])
         if checkpoint is None:
             raise UserError(f"{folder.path} has no checkpoint yet")
         return SourceRun(folder, checkpoint.position().epochs, checkpoint.read("model"))

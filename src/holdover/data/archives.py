@@ -2,19 +2,22 @@
 
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 from numpy.lib import format as npy
 
 from holdover.data.files import PathLike, existing, some, stamp_of
-from holdover.data.images import standardize
+from holdover.data.images import FURTHER_CHANNEL, has_further_channel, standardize
 from holdover.data.source import SPLITS, TRAIN, Source, numbered, rows_per_block
 from holdover.data.targets import check_label_array, from_label_arrays
 from holdover.errors import UserError
+
+T = TypeVar("T")
 
 
 def npz(path: PathLike, *, numeric: bool = False) -> Source:
@@ -37,12 +40,21 @@ def npz(path: PathLike, *, numeric: bool = False) -> Source:
 
     def pictures() -> Iterator[np.ndarray]:
         for split in labels:
-            yield from _blocks(file, f"{SPLITS[split]}_images")
+            yield from _blocks(file, f"{SPLITS[split]}_images", standardize)
 
     names, splits = numbered({split: len(part) for split, part in labels.items()})
     numbers, classes = from_label_arrays(list(labels.values()), names, file, numeric=numeric)
     origin = f"npz {file.resolve()}"
-    return Source(origin, pictures, lambda: stamp_of([file]), names, numbers, classes, splits)
+    source = Source(origin, pictures, lambda: stamp_of([file]), names, numbers, classes, splits)
+    if any(_has_further_channel(file, f"{SPLITS[split]}_images") for split in labels):
+        return replace(source, refusal=f"{file}: {FURTHER_CHANNEL}")
+    return source
+
+
+def _has_further_channel(file: Path, key: str) -> bool:
+    with _array(file, key) as stream:
+        shape = _header(stream)[0]
+    return shape[3:] in ((2,), (4,)) and any(_blocks(file, key, has_further_channel))
 
 
 @contextmanager
@@ -91,7 +103,7 @@ def _labels(file: Path, split: str, numeric: bool) -> np.ndarray:
     return labels
 
 
-def _blocks(file: Path, key: str) -> Iterator[np.ndarray]:
+def _blocks(file: Path, key: str, read: Callable[[np.ndarray], T]) -> Iterator[T]:
     with _array(file, key) as stream:
         (count, *shape), fortran, dtype = _header(stream)
         row_bytes = math.prod(shape) * dtype.itemsize
@@ -100,5 +112,5 @@ def _blocks(file: Path, key: str) -> Iterator[np.ndarray]:
         for start in range(0, count, step):
             rows = min(step, count - start)
             values = np.frombuffer(stream.read(rows * row_bytes), dtype)
-            yield standardize(values.reshape((rows, *shape), order="F" if fortran else "C"))
+            yield read(values.reshape((rows, *shape), order="F" if fortran else "C"))
         stream.read()  # zipfile verifies the checksum only at the end of the stream.

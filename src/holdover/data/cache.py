@@ -18,6 +18,7 @@ import numpy as np
 import PIL
 from filelock import FileLock, Timeout
 
+from holdover.data.copies import IDENTITY, identities_of
 from holdover.data.faults import each
 from holdover.data.files import cache_folder, private_folder
 from holdover.data.images import open_image, peek
@@ -30,7 +31,6 @@ from holdover.runs.files import sync, write_atomically
 log = logging.getLogger(__name__)
 
 _VERSION = 1  # Raise this whenever the same files would decode to other bytes.
-_DIGEST = np.dtype("V16")
 
 
 class Survey(NamedTuple):
@@ -44,7 +44,7 @@ class Survey(NamedTuple):
 
 class Decoded(NamedTuple):
     pixels: np.ndarray  # [n, h, w, c], mapped from the disk
-    digests: np.ndarray  # [n], of each picture at its own size
+    identities: np.ndarray  # [n], of each picture at its own size
     preprocessing: Preprocessing
 
 
@@ -60,10 +60,10 @@ def decode(source: Source, choose: Callable[[Survey], Preprocessing]) -> Decoded
         entry = version / _key(preprocessing)
         shape = (len(source), *preprocessing.shape)
         size = int(np.prod(shape)) * preprocessing.dtype.itemsize
-        if _sizes(entry) != {"pixels": size, "digests": len(source) * _DIGEST.itemsize}:
+        if _sizes(entry) != {"pixels": size, "identities": len(source) * IDENTITY.itemsize}:
             _build(source, preprocessing, entry, size)
         pixels = np.memmap(entry / "pixels", preprocessing.dtype, "r", shape=shape)
-        return Decoded(pixels, np.fromfile(entry / "digests", _DIGEST), preprocessing)
+        return Decoded(pixels, np.fromfile(entry / "identities", IDENTITY), preprocessing)
 
 
 @contextmanager
@@ -146,9 +146,9 @@ def _load(pictures: Pictures) -> np.ndarray:
 
 
 def _build(source: Source, preprocessing: Preprocessing, entry: Path, size: int) -> None:
-    def work(pictures: Pictures) -> tuple[np.ndarray, bytes]:
+    def work(pictures: Pictures) -> tuple[np.ndarray, np.ndarray]:
         block = _load(pictures)
-        return convert(block, preprocessing), _digests(block)
+        return convert(block, preprocessing), identities_of(block, preprocessing.peak)
 
     draft = entry.with_name("draft")
     for leftover in (draft, entry):
@@ -162,12 +162,12 @@ def _build(source: Source, preprocessing: Preprocessing, entry: Path, size: int)
     try:
         with (
             (draft / "pixels").open("wb") as pixels,
-            (draft / "digests").open("wb") as digests,
+            (draft / "identities").open("wb") as identities,
             progress_bar("Decoding images", len(source)) as advance,
         ):
-            for block, block_digests in each(work, _pieces(source, size // len(source))):
+            for block, own in each(work, _pieces(source, size // len(source))):
                 pixels.write(block.data)
-                digests.write(block_digests)
+                identities.write(own.tobytes())
                 advance(len(block))
         for file in draft.iterdir():
             sync(file)
@@ -183,13 +183,3 @@ def _pieces(source: Source, row_bytes: int) -> Iterator[Pictures]:
             yield pictures
         else:
             yield from in_blocks(pictures, row_bytes)
-
-
-def _digests(block: np.ndarray) -> bytes:
-    """A hash of each image's pixels. A grey image has the same one when it is saved as colour."""
-    grey = np.ones(len(block), bool)
-    for channel in range(1, block.shape[-1]):
-        grey &= (block[..., channel] == block[..., 0]).all(axis=(1, 2))
-    size = str(block.shape[1:3]).encode()
-    contents = (p[..., 0] if is_grey else p for p, is_grey in zip(block, grey, strict=True))
-    return b"".join(hashlib.sha256(size + p.tobytes()).digest()[:16] for p in contents)

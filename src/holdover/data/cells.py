@@ -11,6 +11,7 @@ import numpy as np
 from holdover.data.faults import refuse
 from holdover.data.labels import encode
 from holdover.data.targets import LARGEST_NUMBER, Targets
+from holdover.errors import UserError
 from holdover.formats.numbers import parse_number
 from holdover.formats.tables import Row, Table
 
@@ -18,7 +19,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_TICKS = dict.fromkeys(("1", "true", "yes", "x"), True) | dict.fromkeys(("0", "false", "no"), False)
+_TICKS = dict.fromkeys(("1", "+1", "true", "yes", "x"), True)
+_TICKS |= dict.fromkeys(("0", "-1", "\N{MINUS SIGN}1", "false", "no"), False)
 
 
 def text_of(cell: str) -> str:
@@ -39,6 +41,11 @@ def read_ticks(table: Table, rows: Sequence[Row], columns: Sequence[int]) -> np.
     def read(cell: str) -> bool | None:
         return tick_of(cell or "0")
 
+    if {"0", "-1"} <= {text_of(row.cell(column)) for row in rows for column in columns}:
+        raise UserError(
+            f"{table.path.name}: its ticks are -1, 0 and 1, so one of them may mean unsure; "
+            "write only 0 and 1, or use task=regress if they are numbers to predict"
+        )
     advice = "; columns of numbers to predict need task=regress"
     return np.array(_read(table, rows, columns, read, "0 or 1", advice))
 

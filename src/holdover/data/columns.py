@@ -4,11 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from holdover.data.cells import tick_of
 from holdover.data.files import EXTENSIONS, some
 from holdover.data.matching import Index
+from holdover.data.side_columns import find_group_column, find_set_column, is_side_heading
 from holdover.errors import UserError, suggest
 from holdover.formats.tables import Row, Table, fold
 
@@ -20,11 +21,12 @@ class Columns(NamedTuple):
     id: int
     labels: tuple[int, ...]
     group: int | None
+    split: int | None
     headings: Sequence[str]
 
     @property
     def values(self) -> tuple[int, ...]:
-        return self.labels if self.group is None else (*self.labels, self.group)
+        return (*self.labels, *(i for i in (self.group, self.split) if i is not None))
 
 
 def is_heading(cell: str) -> bool:
@@ -36,9 +38,11 @@ def find_columns(
     index: Index,
     id_column: str | None,
     label_column: str | Sequence[str] | None,
-    group: str | None,
+    group: str | Literal[False] | None,
+    split_column: str | Literal[False] | None,
     *,
-    multilabel: bool | None = None,
+    multilabel: bool | None,
+    numeric: bool,
 ) -> tuple[Columns, list[Row]]:
     """The columns, and the rows below the header. `tables.table` explains the arguments."""
     sheet = table.path
@@ -47,12 +51,13 @@ def find_columns(
     if not body:
         raise UserError(f"data.labels: {sheet} has no rows below its header")
 
-    def named(key: str, name: str | None) -> int | None:
-        return None if name is None else _named(sheet, headings, key, str(name))
+    def named(key: str, name: str | Literal[False] | None) -> int | None:
+        return None if name is None or name is False else _named(sheet, headings, key, str(name))
 
     wanted = [label_column] if isinstance(label_column, str | int) else label_column or []
     labels = [_named(sheet, headings, "label_column", str(name)) for name in wanted]
     id_, grouping = named("id_column", id_column), named("group", group)
+    split = named("split_column", split_column)
     labelling = [i for i, heading in enumerate(headings) if _LABEL_WORDS & set(_words(heading))]
     others = [i for i in range(len(headings)) if i not in (*labelling, id_, *labels)]
     others = [i for i in others if any(row.cell(i) for row in body)]
@@ -60,9 +65,10 @@ def find_columns(
         choices = _id_choices(headings, body, index, others)
         id_ = _only(sheet, headings, "id_column", "names the images", choices)
     if not labels:
-        choices = [i for i in labelling if i not in (id_, grouping)]
-        unclaimed = [i for i in others if i not in (id_, grouping)]
-        labels = choices or [i for i in unclaimed if not _is_row_number(headings[i])]
+        claimed = id_, grouping, split
+        unclaimed = [i for i in others if i not in claimed and not _is_row_number(headings[i])]
+        plain = [i for i in unclaimed if not is_side_heading(headings[i])]
+        labels = [i for i in labelling if i not in claimed] or plain or unclaimed
         if not _are_classes(labels, body, multilabel):
             hint = ", or to several as [a,b]" * (len(labels) > 1)
             labels = [_only(sheet, headings, "label_column", "holds the labels", labels, hint)]
@@ -70,7 +76,19 @@ def find_columns(
         raise UserError("data.id_column and data.label_column must be different columns")
     if len({headings[i] for i in labels}) < len(labels):
         raise UserError(f"{sheet.name}: two columns of labels have one heading; rename one")
-    return Columns(id_, tuple(labels), grouping, headings), body
+
+    def free() -> dict[str, list[str]]:
+        """The cells of the columns that have no part yet."""
+        left = [i for i in range(len(headings)) if i not in (id_, *labels, grouping, split)]
+        columns = {headings[i]: [row.cell(i) for row in body] for i in left}
+        return {heading: cells for heading, cells in columns.items() if any(cells)}
+
+    if split_column is None:
+        split = named("split_column", find_set_column(free(), sheet.name))
+    if group is None:
+        targets = [tuple(row.cell(i) for i in labels) for row in body]
+        grouping = named("group", find_group_column(free(), targets, sheet.name, numeric=numeric))
+    return Columns(id_, tuple(labels), grouping, split, headings), body
 
 
 def _are_classes(columns: Sequence[int], body: Sequence[Row], multilabel: bool | None) -> bool:
@@ -91,7 +109,7 @@ def _cut_header(table: Table, index: Index) -> tuple[Sequence[str], list[Row]]:
     if not widths:
         raise UserError(
             f"data.labels: {table.path} needs a column of images and one of labels, "
-            "separated by commas, semicolons or tabs"
+            "separated by commas, semicolons, tabs or spaces"
         )
     usual = widths.most_common(1)[0][0]
     naming = (i for i, row in enumerate(rows) if any(map(index.find, row.cells)))

@@ -4,14 +4,16 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from holdover.data.cache import Survey, decode
 from holdover.data.preprocessing import Preprocessing
+from holdover.data.seen import Samples
 from holdover.data.source import TEST, TRAIN, VAL, Source
-from holdover.data.splits import assign_splits, check_options
+from holdover.data.splits import SplitOptions, assign_splits
 from holdover.errors import UserError
 
 LONGEST_SIDE = 224  # This limits the size that is chosen when data.size is not set.
@@ -48,6 +50,9 @@ class ImageData:
     classes: tuple[str, ...]
     preprocessing: Preprocessing
     fingerprint: str  # of the pictures, their labels and the split
+    samples: Samples = field(repr=False)  # in the source's order
+    seen_before: Samples = field(repr=False)
+    published: bool
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -65,28 +70,32 @@ def prepare(
     *,
     size: int | Sequence[int] | None = None,
     channels: int | None = None,
-    val_fraction: float = 0.1,
-    test_fraction: float = 0.1,
-    folds: int = 5,
-    fold: int | None = None,
-    split_seed: int = 0,
     preprocessing: Preprocessing | None = None,
+    seen: Samples | None = None,
+    splits: np.ndarray | None = None,
+    **keys: Any,
 ) -> ImageData:
-    """Decodes and splits a source. A saved `preprocessing` takes the place of size and channels."""
-    check_options(val_fraction, test_fraction, folds, fold)
+    """Decodes and splits a source.
+
+    Args:
+        source: The data.
+        size: One side, or the height and width. By default the median ones.
+        channels: 1 or 3. By default 3 if any picture is in colour.
+        preprocessing: A saved one, which takes the place of `size` and `channels`.
+        seen: What the model has seen before, and so must not be held out.
+        splits: Each sample's set, where that is settled already.
+        keys: The fields of `SplitOptions`.
+    """
+    options, seen = SplitOptions(**keys), seen or Samples.none()
+    if source.refusal and options.split_version > 1:
+        raise UserError(source.refusal)
     _choose(Survey(1, 1, 1, 255), size, channels)  # A bad option fails before the slow part.
-    pixels, digests, chosen = decode(
+    pixels, identities, chosen = decode(
         source, lambda survey: preprocessing or _choose(survey, size, channels)
     )
-    assigned = assign_splits(
-        source,
-        digests,
-        val_fraction=val_fraction,
-        test_fraction=test_fraction,
-        folds=folds,
-        fold=fold,
-        seed=split_seed,
-    )
+    samples = Samples.of(identities, source.groups, source.splits)
+    assigned = assign_splits(source, samples, options, seen) if splits is None else splits
+    samples = samples._replace(splits=assigned.astype(np.uint8))
 
     def split(which: int) -> Split:
         rows = np.flatnonzero(assigned == which)
@@ -96,11 +105,21 @@ def prepare(
         )
 
     labels = source.labels.astype("<f8" if source.labels.dtype.kind == "f" else "<i4")
-    facts = [digests, labels, assigned.astype("u1")]
+    facts = [identities["digest"], labels, samples.splits]
     content = b"".join(array.tobytes() for array in facts) + json.dumps(source.classes).encode()
     fingerprint = hashlib.sha256(content).hexdigest()
     val, test = split(VAL) or None, split(TEST) or None
-    return ImageData(split(TRAIN), val, test, source.classes, chosen, fingerprint)
+    return ImageData(
+        split(TRAIN),
+        val,
+        test,
+        source.classes,
+        chosen,
+        fingerprint,
+        samples,
+        seen,
+        source.published,
+    )
 
 
 def _choose(

@@ -11,6 +11,7 @@ import numpy as np
 from holdover.data.files import PathLike, composed, existing, images_under, is_clutter, some
 from holdover.data.labels import encode, require_two
 from holdover.data.own_splits import SPLIT_OF as SPLIT_OF
+from holdover.data.own_splits import lists_in, own_splits
 from holdover.data.own_splits import splits_of as splits_of
 from holdover.data.source import TEST, TRAIN, Source, from_files
 from holdover.errors import UserError
@@ -18,18 +19,23 @@ from holdover.errors import UserError
 log = logging.getLogger(__name__)
 
 
-def folder(path: PathLike, group: str | None = None, *, labelled: bool = True) -> Source:
+def folder(
+    path: PathLike, group: str | None = None, *, labelled: bool = True, split_version: int = 2
+) -> Source:
     """A source from a folder of class folders.
 
     Args:
         path: The folder.
         group: A regular expression whose first group finds the patient in a relative path.
         labelled: If false, images need not lie in class folders, and may have no classes.
+        split_version: Version 1 finds a split only in the folders above the classes.
     """
     root = existing(path, "data.path")
-    files = images_under(root)
+    files = images_under(root, beside=(".txt",) if lists_in(root) else ())
     splits = splits_of(root, files)
     depth = 1 if splits else 0
+    if not splits and split_version > 1:
+        splits = own_splits(files, [root], skip=int(labelled))
     splits = splits or dict.fromkeys(files, TRAIN)
     class_of = {name: name.split("/")[depth] for name in files if name.count("/") > depth}
     if labelled:
@@ -77,13 +83,13 @@ def _warn_of_namesakes(root: Path, names: Collection[str]) -> None:
     if namesakes := [name for name in names if stems[name.rpartition(".")[0]] > 1]:
         log.warning(
             f"{root}: files that differ only in extension are all used as samples, "
-            f"so move any masks or copies away: {some(namesakes, 4)}"
+            f"so move any masks away: {some(namesakes, 4)}"
         )
 
 
 def groups_of(names: Collection[str], pattern: str | None) -> tuple[str, ...] | None:
     """What the first group of `data.group` finds in each name, or None without a pattern."""
-    if pattern is None:
+    if not pattern:
         return None
     try:
         regex = re.compile(composed(pattern))

@@ -20,6 +20,11 @@ from holdover.errors import UserError
 
 MAX_PIXELS = 80_000_000
 
+FURTHER_CHANNEL = (
+    "its arrays have 2 or 4 channels, and a model takes 1 or 3; keep those that you need, "
+    "or give PIL images or files if the last one is transparency"
+)
+
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
 _TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels, so shrink or tile it"
 _warning_filters = threading.Lock()
@@ -102,6 +107,13 @@ def standardize(block: np.ndarray) -> np.ndarray:
         return colours
     blend = white - (white - colours.astype(np.float32)) * alpha / white
     return blend.round().astype(np.uint8) if white == 255 else blend
+
+
+def has_further_channel(block: np.ndarray) -> bool:
+    """Whether an array [n, h, w, 2 or 4] has a last channel that is not simply opaque."""
+    if block.ndim != 4 or block.shape[-1] not in (2, 4):
+        return False
+    return not any((block[..., -1] == opaque).all() for opaque in (1, 255, 65535))
 
 
 def _typed(block: np.ndarray) -> np.ndarray:

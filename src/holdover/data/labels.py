@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?%?")
 # A measurement may have a unit, or a sign for "below the limit of detection".
 _MEASUREMENT = re.compile(rf"[<>≤≥~]? ?({_NUMBER.pattern}) ?(?:[^\W\d]|[°/]){{0,5}}")
+_FEW_GRADES, _SAMPLES_PER_GRADE = 10, 5
 _LIKELY_NAMES = re.compile(r"none|-+", re.IGNORECASE)  # as in mild and none, or in + and -
 
 
@@ -57,30 +58,24 @@ def warn_of_markers(classes: Sequence[str], where: object, advice: str) -> None:
         log.warning(f"{where}: {some(markers)} counts as a class; if it means no label, {advice}")
 
 
-def warn_unless_categorical(classes: Sequence[str], where: object) -> None:
-    """Warns of measurements and lists of labels, which would train as classes without an error."""
-    if _look_continuous(classes):
-        log.warning(
-            f"{where}: the labels look like continuous values ({some(classes, 3)}), but each of "
-            f"the {len(classes)} counts as a separate class, with no order; use task=regress "
-            "to predict them, or bin them"
-        )
-    elif lists := _lists_of_labels(classes):
+def are_continuous(classes: Sequence[str], samples: int) -> bool:
+    """Whether the labels are measurements, and neither class numbers nor a few grades."""
+    numbers = [match[1] for match in map(_MEASUREMENT.fullmatch, classes) if match]
+    if len(classes) < 3 or len(numbers) < len(classes):
+        return False
+    if not all(re.fullmatch(r"-?\d{1,18}", number) for number in numbers):
+        return len(classes) > min(_FEW_GRADES, samples / _SAMPLES_PER_GRADE)
+    values = set(map(int, numbers))
+    counts_up = min(values) in (0, 1) and max(values) <= 1.1 * len(values)
+    return len(values) > _FEW_GRADES and not counts_up
+
+
+def warn_of_lists(classes: Sequence[str], where: object) -> None:
+    if lists := _lists_of_labels(classes):
         log.warning(
             f"{where}: {some(lists, 3)} looks like several labels in one, but counts as a class "
             "of its own; for a table, set data.multilabel=true"
         )
-
-
-def _look_continuous(classes: Sequence[str]) -> bool:
-    """Whether all are numbers, and not whole ones that count up from 0 or 1 with few gaps."""
-    numbers = [match[1] for name in classes if (match := _MEASUREMENT.fullmatch(name))]
-    if len(classes) < 3 or len(numbers) < len(classes):
-        return False
-    if not all(re.fullmatch(r"-?\d{1,18}", number) for number in numbers):
-        return True
-    values = set(map(int, numbers))
-    return len(values) > 10 and (min(values) not in (0, 1) or max(values) > 1.1 * len(values))
 
 
 def _lists_of_labels(classes: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """A data set's own split, as folders or list files write it down."""
 
 import logging
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ SPLIT_OF = {
     **dict.fromkeys(("val", "valid", "validation"), VAL),
     **dict.fromkeys(("test", "testing"), TEST),
 }
+_SET_FOLDER = re.compile(rf"({'|'.join(SPLIT_OF)})[-_ ]?(images?|imgs|set|data|\d*)")
 
 
 def splits_of(root: Path, names: Collection[str]) -> dict[str, int]:
@@ -36,6 +38,20 @@ def splits_of(root: Path, names: Collection[str]) -> dict[str, int]:
             f"{some(strays)}; move them in, or out of data.path"
         )
     return splits
+
+
+def own_splits(names: Collection[str], folders: Sequence[Path], skip: int = 0) -> dict[str, int]:
+    """Each image's split: by its path without the first `skip` parts, or by lists in `folders`."""
+    splits = {name: _split_among(name.split("/")[skip:-1]) for name in names}
+    found = set(splits.values())
+    if TEST in found or {TRAIN, VAL} <= found:  # Alone, valid/ or train/ may well be a class.
+        return {name: split or TRAIN for name, split in splits.items()}
+    return listed_splits(next(filter(None, map(lists_in, folders)), {}), names)
+
+
+def _split_among(folders: Sequence[str]) -> int | None:
+    matches = (_SET_FOLDER.fullmatch(folder.lower()) for folder in folders)
+    return next((SPLIT_OF[match[1]] for match in matches if match), None)
 
 
 def lists_in(folder: Path) -> dict[int, list[Path]]:

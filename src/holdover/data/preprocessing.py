@@ -16,7 +16,7 @@ from holdover.errors import UserError
 log = logging.getLogger(__name__)
 
 _FULL_SCALES = (255, 1023, 4095, 16383, 65535)
-_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
+LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +76,7 @@ def convert_arrays(images: Any, preprocessing: Preprocessing) -> np.ndarray:
 def convert(block: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     """A standardized block of pictures, at the channels, size and scale of `preprocessing`."""
     height, width, channels = preprocessing.shape
-    gain = preprocessing.peak / _white(block, preprocessing.peak)
+    gain = preprocessing.peak / white_in(block, preprocessing.peak)
     if block.dtype != np.uint8 and preprocessing.peak == 255:
         # Rounding first gives a 16-bit image the same result as its 8-bit copy.
         block, gain = (block * gain).round().astype(np.uint8), 1
@@ -90,7 +90,7 @@ def convert(block: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
 
 def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
     if pixels.shape[-1] > channels:
-        pixels = np.asarray(sum(pixels[..., i, None] * weight for i, weight in enumerate(_LUMA)))
+        pixels = np.asarray(sum(pixels[..., i, None] * weight for i, weight in enumerate(LUMA)))
     return np.broadcast_to(pixels, (*pixels.shape[:-1], channels))
 
 
@@ -101,7 +101,7 @@ def as_pictures(images: Any) -> Iterator[np.ndarray]:
 
 def white_of(picture: np.ndarray) -> float:
     """Full brightness, for a picture that belongs to no data set."""
-    return float(np.max(_white(picture[None], 255)))
+    return float(np.max(white_in(picture[None], 255)))
 
 
 def full_scale(brightest: int) -> int:
@@ -135,7 +135,7 @@ def _is_past_peak(block: np.ndarray, peak: int) -> bool:
     return block.dtype == np.uint16 and int(block.max()) > peak
 
 
-def _white(block: np.ndarray, peak: int) -> Any:
+def white_in(block: np.ndarray, peak: int) -> Any:
     """The value that means full brightness in `block`."""
     if block.dtype != np.uint16:
         return 255 if block.dtype == np.uint8 else 1.0

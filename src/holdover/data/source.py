@@ -35,6 +35,8 @@ class Source:
     groups: tuple[str, ...] | None = None
     objects: tuple[tuple[int, ...], ...] | None = None  # the classes of each photo's boxes
     stratify_by_objects: bool = False  # If false, the split balances `labels`.
+    published: bool = False  # A benchmark keeps its sets, even where they share a picture.
+    refusal: str = ""  # why it is unfit to use, though a run of split version 1 may have
 
     def __len__(self) -> int:
         return len(self.names)

@@ -1,20 +1,23 @@
-"""Stratified splits that keep identical pictures, and each group, in one set.
+"""Stratified splits that keep the copies of a picture, and each group, in one set.
 
 Samples that must stay together form a unit. scikit-learn's StratifiedGroupKFold cuts only equal
 folds, so units are assigned here, in an order hashed from the seed and their content. A split thus
-depends on no library's random numbers, and on no file's name or place.
+depends on no file's name or place.
 """
 
 import hashlib
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 
+from holdover.data.copies import copies, identical
 from holdover.data.files import some
-from holdover.data.source import SPLITS, TEST, TRAIN, VAL, Source
+from holdover.data.seen import Samples, exposure, units
+from holdover.data.source import SPLITS, TEST, TRAIN, UNUSED, VAL, Source
 from holdover.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -24,65 +27,174 @@ _SAMPLES_PER_BIN, _MOST_BINS = 20, 10
 _BACKGROUND = -1  # the stratum of photos without a box or a class
 
 
-def check_options(val_fraction: float, test_fraction: float, folds: int, fold: int | None) -> None:
-    for key, fraction in (("val_fraction", val_fraction), ("test_fraction", test_fraction)):
-        if not 0 <= fraction < 1:
-            raise UserError(f"data.{key} must be at least 0 and under 1, not {fraction}")
-    if fold is not None and not 2 <= folds <= MAX_FOLDS:
-        raise UserError(f"data.folds must be from 2 to the limit of {MAX_FOLDS:,}, not {folds:,}")
-    if fold is not None and not 0 <= fold < folds:
-        raise UserError(f"data.fold must be from 0 to {folds - 1} with {folds} folds, not {fold}")
+@dataclass(frozen=True)
+class SplitOptions:
+    """The keys of `data` that decide a split. In version 1, only equal pixels make a copy."""
+
+    val_fraction: float = 0.1
+    test_fraction: float = 0.1
+    folds: int = 5
+    fold: int | None = None
+    split_seed: int = 0
+    split_version: int = 2
+
+    def __post_init__(self) -> None:
+        for key in "val_fraction", "test_fraction":
+            fraction = getattr(self, key)
+            if not 0 <= fraction < 1:
+                raise UserError(f"data.{key} must be at least 0 and under 1, not {fraction}")
+        fold, folds = self.fold, self.folds
+        if fold is not None and not 2 <= folds <= MAX_FOLDS:
+            raise UserError(
+                f"data.folds must be from 2 to the limit of {MAX_FOLDS:,}, not {folds:,}"
+            )
+        if fold is not None and not 0 <= fold < folds:
+            raise UserError(
+                f"data.fold must be from 0 to {folds - 1} with {folds} folds, not {fold}"
+            )
 
 
 def assign_splits(
-    source: Source,
-    digests: np.ndarray,
-    *,
-    val_fraction: float,
-    test_fraction: float,
-    folds: int,
-    fold: int | None,
-    seed: int,
+    source: Source, samples: Samples, options: SplitOptions, seen: Samples
 ) -> np.ndarray:
-    """TRAIN, VAL or TEST for each sample. Test is cut first, so `val_fraction` cannot change it."""
-    pictures = np.unique(digests, return_inverse=True)[1]
-    units = _units(pictures, source.groups)
-    splits = source.splits.copy()
-    if fold is not None and splits.any():
+    """Each sample's set. None is held out that the model has `seen` before this run."""
+    is_exact = source.published or options.split_version == 1
+    pictures = (identical if is_exact else copies)(samples.identities)
+    kept = source.splits.copy()
+    if options.fold is not None and kept.any():
         log.warning("data.fold pools all images: the data's own val and test sets are not kept")
-        splits[:] = TRAIN
-    _check_overlap(source, pictures, splits)
+        kept[:] = TRAIN
+    _check_groups(source, kept)
+    _warn_of_conflicting_labels(source, identical(samples.identities))
+    if not is_exact:
+        kept = _without_copies(source, pictures, kept)
+    if TRAIN not in kept:
+        raise UserError(
+            "data: all its images are in its val or test set, or copies of those, so none is left "
+            "to train on; add training images, or set data.fold to split anew"
+        )
     members = source.objects if source.objects and source.stratify_by_objects else None
-    strata = [own or (_BACKGROUND,) for own in members or _classes_of(source.labels)]
-    pool = np.count_nonzero(splits == TRAIN)
-
-    def cut(split: int, key: str, fractions: Sequence[float], fold: int | None = None) -> None:
-        """Moves one fold, or else the second of two fractions, from the training set to `split`."""
-        rows = np.flatnonzero(splits == TRAIN)
-        rows = rows[_shuffled(digests[rows], f"{seed} {SPLITS[split]}")]
-        own = [strata[row] for row in rows]
-        parts = stratify(own, units[rows], fractions, fill_first=fold is None)
-        if len(set(parts)) < len(fractions):
-            raise UserError(
-                f"data.{key}: too few separate images or groups to split "
-                f"({len(set(units[rows]))} for {len(set(chain(*own)) - {_BACKGROUND})} classes); "
-                f"add more, or {'set it to 0' if fold is None else 'use fewer folds'}"
-            )
-        splits[rows[parts == (1 if fold is None else fold)]] = split
-
-    if fold is not None:
-        cut(TEST, "folds", [1 / folds] * folds, fold)
-    elif test_fraction and TEST not in splits:
-        cut(TEST, "test_fraction", [1 - test_fraction, test_fraction])
-    if val_fraction and VAL not in splits:
-        fraction = val_fraction * pool / np.count_nonzero(splits == TRAIN)
-        if fraction >= 1:
-            raise UserError(
-                f"data.val_fraction={val_fraction} and the test set leave nothing to train on"
-            )
-        cut(VAL, "val_fraction", [1 - fraction, fraction])
+    cutter = _Cutter(
+        options,
+        strata=[own or (_BACKGROUND,) for own in members or _classes_of(source.labels)],
+        units=units(pictures, samples.groups),
+        digests=samples.identities["digest"],
+        pool=np.count_nonzero(kept == TRAIN),
+        has_groups=bool(source.groups),
+    )
+    kept = cutter.with_fold(kept)
+    splits = cutter.with_fractions(kept)
+    furthest = exposure(samples, seen, published=source.published)
+    known = np.count_nonzero(_is_past(splits, furthest))
+    if known:
+        left = np.where(_is_past(kept, furthest), UNUSED, kept)
+        _refuse_lost_sets(kept, left)
+        planned, splits = splits, cutter.with_fractions(left, furthest)
+        _refuse_lost_sets(planned, splits)
+        log.warning(
+            f"init_from: the source has seen {known:,} of the images that would be held out, "
+            "their copies or their groups, so the val and test sets hold only others"
+        )
     if source.labels.dtype.kind != "f":
         _warn_of_small_classes(source, splits)
+    return splits
+
+
+@dataclass(frozen=True)
+class _Cutter:
+    """Cuts held-out sets from the training set. Test comes first, so val cannot change it."""
+
+    options: SplitOptions
+    strata: Sequence[Sequence[int]]
+    units: np.ndarray
+    digests: np.ndarray
+    pool: int  # how many samples the fractions refer to
+    has_groups: bool
+
+    def with_fold(self, splits: np.ndarray) -> np.ndarray:
+        splits, folds = splits.copy(), self.options.folds
+        if self.options.fold is not None:
+            rows, parts = self._parts(splits == TRAIN, TEST, "folds", [1 / folds] * folds)
+            splits[rows[parts == self.options.fold]] = TEST
+        return splits
+
+    def with_fractions(self, splits: np.ndarray, furthest: np.ndarray | int = TEST) -> np.ndarray:
+        """Cuts the sets that are missing. No sample gets further from training than `furthest`."""
+        splits = splits.copy()
+        for split, key in (TEST, "test_fraction"), (VAL, "val_fraction"):
+            fraction, training = getattr(self.options, key), np.count_nonzero(splits == TRAIN)
+            if not fraction or split in splits:
+                continue
+            share = fraction if split == TEST else fraction * self.pool / training
+            if share >= 1:
+                raise UserError(f"data.{key}={fraction} and the test set leave nothing to train on")
+            free = (splits == TRAIN) & (furthest >= split)
+            share *= training / max(np.count_nonzero(free), 1)
+            if share < 1 and free.any():
+                # Training gets the first of each class, unless it has samples that are not free.
+                is_all = np.count_nonzero(free) == training
+                rows, parts = self._parts(free, split, key, [1 - share, share], fill_first=is_all)
+                splits[rows[parts == 1]] = split
+            else:
+                splits[free] = split
+        return splits
+
+    def _parts(
+        self,
+        free: np.ndarray,
+        split: int,
+        key: str,
+        fractions: Sequence[float],
+        *,
+        fill_first: bool = False,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that are `free`, and each one's part."""
+        rows = np.flatnonzero(free)
+        rows = rows[_shuffled(self.digests[rows], f"{self.options.split_seed} {SPLITS[split]}")]
+        strata = [self.strata[row] for row in rows]
+        parts = stratify(strata, self.units[rows], fractions, fill_first=fill_first)
+        if len(set(parts)) < len(fractions):
+            classes = len(set(chain(*strata)) - {_BACKGROUND})
+            fewer = "use fewer folds" if key == "folds" else "set it to 0"
+            raise UserError(
+                f"data.{key}: too few separate images or groups to split "
+                f"({len(set(self.units[rows]))} for {classes} classes); "
+                f"add more, {'set data.group=false, ' * self.has_groups}or {fewer}"
+            )
+        return rows, parts
+
+
+def _is_past(splits: np.ndarray, furthest: np.ndarray) -> np.ndarray:
+    return (splits > furthest) & (splits != UNUSED)
+
+
+def _refuse_lost_sets(planned: np.ndarray, left: np.ndarray) -> None:
+    for split in TEST, VAL:
+        if split in planned and split not in left:
+            name = SPLITS[split]
+            raise UserError(
+                f"init_from: the source has seen every image that could be in the {name} set, a "
+                "copy of it, or its group; split the data as the source did, add new images, or "
+                f"do without that set (data.{name}_fraction=0)"
+            )
+
+
+def _without_copies(source: Source, pictures: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    """A picture in several of the data's own sets stays in the one furthest from training."""
+    splits = splits.copy()
+    for held_out in TEST, VAL:
+        rows = np.flatnonzero(splits == held_out)
+        original = dict(zip(pictures[rows].tolist(), rows.tolist(), strict=True))
+        is_copy = np.isin(pictures, pictures[rows])
+        for split in range(held_out):
+            leaving = np.flatnonzero(is_copy & (splits == split)).tolist()
+            splits[leaving] = UNUSED
+            if leaving:
+                log.warning(
+                    f"left {len(leaving):,} of the {SPLITS[split]} set's images out, as copies of "
+                    f"{SPLITS[held_out]} images: "
+                    + _named(source, [(row, original[pictures[row]]) for row in leaving])
+                )
     return splits
 
 
@@ -152,19 +264,6 @@ def _shuffled(digests: np.ndarray, salt: str) -> np.ndarray:
     return np.argsort(np.array(keys), kind="stable")
 
 
-def _units(pictures: np.ndarray, groups: Sequence[str] | None) -> np.ndarray:
-    """Each sample's unit. An image that occurs in two groups joins them into one unit."""
-    if groups is None:
-        return pictures
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    count = len(pictures)
-    nodes = count + np.unique(groups, return_inverse=True)[1]
-    links = coo_array((np.ones(count), (pictures, nodes)), shape=(2 * count, 2 * count))
-    return connected_components(links, directed=False)[1][pictures]
-
-
 def _disagreeing(keys: np.ndarray, values: np.ndarray) -> list[tuple[int, int]]:
     """Pairs of samples with the same key and different values."""
     _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)
@@ -172,40 +271,42 @@ def _disagreeing(keys: np.ndarray, values: np.ndarray) -> list[tuple[int, int]]:
     return [(first[row], row) for row in np.flatnonzero(values != values[first]).tolist()]
 
 
-def _check_overlap(source: Source, pictures: np.ndarray, splits: np.ndarray) -> None:
-    def named(pairs: list[tuple[int, int]]) -> str:
-        return some((f"{source.names[a]} = {source.names[b]}" for a, b in pairs), 3)
+def _named(source: Source, pairs: Sequence[tuple[int, int]]) -> str:
+    return some((f"{source.names[a]} = {source.names[b]}" for a, b in pairs), 3)
 
-    if source.groups and (pairs := _disagreeing(np.array(source.groups), splits)):
-        torn = dict.fromkeys(source.groups[row] for row, _ in pairs)
+
+def _check_groups(source: Source, splits: np.ndarray) -> None:
+    if not source.groups:
+        return
+    groups = np.array(source.groups)[splits != UNUSED]
+    if pairs := _disagreeing(groups, splits[splits != UNUSED]):
+        torn = dict.fromkeys(groups[row] for row, _ in pairs)
         raise UserError(
             f"data.group: the data's own train, val and test sets share the groups {some(torn)}; "
-            "move each into one set, or set data.fold to split anew"
+            "move each into one set, set data.fold to split anew, or say data.group=false"
         )
-    if pairs := _disagreeing(pictures, splits):
-        log.warning(
-            "the data's own train, val and test sets share identical pictures, "
-            f"which flatters the scores: {named(pairs)}"
-        )
+
+
+def _warn_of_conflicting_labels(source: Source, pictures: np.ndarray) -> None:
     labels = source.labels if source.objects is None else np.array(list(map(str, source.objects)))
     if labels.ndim == 2:
         labels = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
     if pairs := _disagreeing(pictures, labels):
-        log.warning(f"identical pictures have different labels: {named(pairs)}")
+        log.warning(f"identical pictures have different labels: {_named(source, pairs)}")
 
 
 def _warn_of_small_classes(source: Source, splits: np.ndarray) -> None:
-    present = np.bincount(splits, minlength=len(SPLITS)) > 0
+    present = np.isin(range(len(SPLITS)), splits)
     if present.sum() < 2:
         return  # Nothing was split, so no set can be short of a class.
-    counts = np.zeros((len(source.classes) or 1, len(SPLITS)), int)
+    counts = np.zeros((len(source.classes) or 1, UNUSED + 1), int)
     for own, split in zip(
         source.objects or _classes_of(source.labels), splits.tolist(), strict=True
     ):
         for label in own:
             counts[label, split] += 1
     fates: dict[str, list[str]] = {}
-    for name, row in zip(source.classes, counts, strict=False):
+    for name, row in zip(source.classes, counts[:, :UNUSED], strict=False):
         if absent := [SPLITS[split] for split in np.flatnonzero(present & (row == 0))]:
             fate = f"none is in {' or '.join(absent)}"
             if row.any() and not row[TRAIN]:

@@ -5,8 +5,9 @@ import math
 import struct
 import tarfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +61,7 @@ def digits() -> Source:
 
     bundle = load_digits()
     images = (bundle.images[..., None] * 255 / 16).round().astype(np.uint8)
-    return from_arrays("digits", {TRAIN: (images, bundle.target)}, _DIGITS)
+    return _published("digits", {TRAIN: (images, bundle.target)}, _DIGITS)
 
 
 def mnist(path: PathLike | None = None) -> Source:
@@ -80,7 +81,13 @@ def cifar10(path: PathLike | None = None) -> Source:
         records = np.concatenate([_records(batches.pop(name, b""), name, root) for name in names])
         images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
         parts[split] = images, records[:, 0]
-    return from_arrays(f"cifar10 {root.resolve()}", parts, _OBJECTS)
+    return _published(f"cifar10 {root.resolve()}", parts, _OBJECTS)
+
+
+def _published(
+    origin: str, parts: Mapping[int, tuple[np.ndarray, np.ndarray]], classes: Sequence[str]
+) -> Source:
+    return replace(from_arrays(origin, parts, classes), published=True)
 
 
 def _locate(path: PathLike | None, remote: Remote) -> Path:
@@ -120,7 +127,7 @@ def _idx_set(root: Path, classes: Sequence[str]) -> Source:
         if labels.max() >= len(classes):
             raise UserError(f"{root}: {prefix}-labels goes up to {labels.max()}, past 9")
         parts[split] = images[..., None], labels
-    return from_arrays(f"idx {root.resolve()}", parts, classes)
+    return _published(f"idx {root.resolve()}", parts, classes)
 
 
 def _idx(root: Path, stem: str, rank: int) -> np.ndarray:

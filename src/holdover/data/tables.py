@@ -3,21 +3,26 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from holdover.data.cells import read_lists, read_numbers, read_ticks, text_of, tick_of
 from holdover.data.columns import Columns, find_columns, is_heading
 from holdover.data.faults import each, refuse
-from holdover.data.files import PathLike, existing, images_under, some, unpadded, with_extension
+from holdover.data.files import PathLike, existing, images_under, some, with_extension
 from holdover.data.images import open_image
 from holdover.data.labels import (
+    are_continuous,
     encode,
     missing_labels,
     require_two,
+    warn_of_lists,
     warn_of_markers,
-    warn_unless_categorical,
 )
 from holdover.data.matching import Index, closest, find_masks
+from holdover.data.own_splits import SPLIT_OF, lists_in, own_splits
+from holdover.data.side_columns import group_of, sets_of
 from holdover.data.source import Source, from_files
 from holdover.data.targets import Targets, from_ticks
 from holdover.errors import UserError
@@ -35,13 +40,15 @@ def table(
     labels: PathLike,
     id_column: str | None = None,
     label_column: str | Sequence[str] | None = None,
-    group: str | None = None,
+    group: str | Literal[False] | None = None,
     extension: str | None = None,
     missing: Collection[str] | None = None,
     multilabel: bool | None = None,
     separator: str | None = None,
     *,
+    split_column: str | Literal[False] | None = None,
     numeric: bool = False,
+    split_version: int = 2,
 ) -> Source:
     """A source from a folder of images and a CSV file.
 
@@ -51,21 +58,40 @@ def table(
         id_column: The column that names the images. It is found if not given.
         label_column: The column of labels, or several: one for each class or target. It is found
             if not given.
-        group: The column of patients or slides, each of which stays in one split.
+        group: The column of patients or slides, each of which stays in one split. It is found
+            if not given, and False says that there is none.
         extension: Chooses among files with the same name.
         missing: The cells that mean no value, besides empty ones. By default, the usual markers.
         multilabel: Whether an image may have any number of classes. By default it may if several
             columns tick none or more than one in some row.
         separator: What divides the labels in a multi-label cell. By default |, ; or a comma.
+        split_column: The column that says train, val or test, found or denied as `group` is.
         numeric: Whether the labels are numbers to predict.
+        split_version: Version 1 finds no groups and no split by itself.
     """
     root, sheet = existing(path, "data.path"), existing(labels, "data.labels")
     parsed = read_table(sheet, is_heading, key="data.labels", multiline=True)
-    files = with_extension(images_under(root, expected=sheet), extension)
+    # The lists of a split lie among the images, or beside a table that lies beside their folder.
+    is_beside = (
+        sheet.parent.resolve() == root.resolve().parent and root.name.lower() not in SPLIT_OF
+    )
+    places = [root, sheet.parent] if is_beside else [root]
+    files = with_extension(
+        images_under(root, sheet, (".txt",) if lists_in(root) else ()), extension
+    )
     index = Index(files)
     multilabel = True if separator else multilabel
+    if split_version == 1:
+        group, split_column = group or False, split_column or False
     columns, rows = find_columns(
-        parsed, index, id_column, label_column, group, multilabel=multilabel
+        parsed,
+        index,
+        id_column,
+        label_column,
+        group,
+        split_column,
+        multilabel=multilabel,
+        numeric=numeric,
     )
     candidates = [index.find(row.cell(columns.id)) for row in rows]
     masks = find_masks(candidates, files)
@@ -98,10 +124,32 @@ def table(
         warn_of_markers(classes, sheet.name, "list it in data.missing")
     groups = None
     if columns.group is not None:
-        # Two spellings of one patient are merged, or the patient could end up in two splits.
-        groups = tuple(unpadded(text_of(row.cell(columns.group))) for row in rows)
+        groups = tuple(group_of(row.cell(columns.group)) for row in rows)
+    splits = {}
+    if columns.split is not None:
+        splits = dict(zip(files, _sets(sheet, rows, columns, columns.split), strict=True))
+    elif split_version > 1:
+        # A table that is itself called train.txt is no list of a split.
+        splits = own_splits(files, [] if sheet.stem.lower() in SPLIT_OF else places)
     origin = f"table {root.resolve()} {sheet.resolve()} {extension}"
-    return from_files(origin, files, numbers, classes, groups=groups)
+    source = from_files(origin, files, numbers, classes, splits=splits, groups=groups)
+    if numbers.ndim == 1 and multilabel is None and are_continuous(classes, len(rows)):
+        advice = "use task=regress to predict them, or data.multilabel=false if each is a class"
+        fault = f"{sheet.name}: the labels are continuous values ({some(classes, 3)})"
+        return replace(source, refusal=f"{fault}; {advice}")
+    return source
+
+
+def _sets(sheet: Path, rows: Sequence[Row], columns: Columns, column: int) -> list[int]:
+    heading = columns.headings[column]
+    sets = sets_of(heading, [row.cell(column) for row in rows])
+    if None in sets:
+        row = rows[sets.index(None)]
+        raise UserError(
+            f"{sheet.name}, line {row.line}: '{heading}' is '{row.cell(column)}', and not train, "
+            "val or test; write those, or set data.split_column=false if it gives no split"
+        )
+    return [split for split in sets if split is not None]
 
 
 def _classes(
@@ -119,7 +167,7 @@ def _classes(
         found = read_lists(cells, separator, where)
     else:
         found = Targets(*encode(list(map(text_of, cells)), sheet.path))
-        warn_unless_categorical(found.classes, where)
+        warn_of_lists(found.classes, where)
     require_two(found.classes, sheet.path, "is data.label_column right?")
     return found
 
@@ -177,7 +225,7 @@ def _pair(
         if not fault and first is not row:
             repeats[names[0]] += 1
             if any(text_of(row.cell(i)) != text_of(first.cell(i)) for i in columns.values):
-                fault = f"{names[0]} has another label or group on line {first.line}"
+                fault = f"{names[0]} has another label (or group, or set) on line {first.line}"
         if fault:
             faults.append(f"{sheet.name}, line {row.line}: {fault}")
     if repeats and not faults:
@@ -198,7 +246,7 @@ def _fault(
     for column in columns.values:
         if (cell := row.cell(column)) in markers[column]:
             label = f"'{columns.headings[column]}'" if len(columns.labels) > 1 else "label"
-            role = label if column in columns.labels else "group"
+            role = {columns.group: "group", columns.split: "set"}.get(column, label)
             return f"no {role} for '{id_}'" + (f" (it says {cell})" if cell else "")
     return None
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from holdover.data.files import some
-from holdover.data.labels import as_text, encode, warn_of_markers, warn_unless_categorical
+from holdover.data.labels import as_text, encode, warn_of_lists, warn_of_markers
 from holdover.data.source import Source
 from holdover.errors import UserError
 
@@ -72,10 +72,10 @@ def from_label_arrays(
     if numeric:
         return Targets(np.concatenate(tables).astype(float), columns)
     if len(columns) > 1:
-        return from_ticks(np.concatenate(tables).astype(bool), columns, names, where)
+        return from_ticks(np.concatenate(tables) > 0, columns, names, where)
     labels, classes = encode([label for table in tables for label in as_text(table)], where)
     warn_of_markers(classes, where, "leave those images out")
-    warn_unless_categorical(classes, where)
+    warn_of_lists(classes, where)
     return Targets(labels, classes)
 
 
@@ -89,9 +89,14 @@ def check_label_array(labels: np.ndarray, count: int, *, numeric: bool) -> None:
         if labels.dtype.kind not in "biuf" or not (abs(labels * 1.0) <= LARGEST_NUMBER).all():
             raise UserError(f"targets must be numbers up to {LARGEST_NUMBER}, with none missing")
     elif labels.size > count:
-        if labels.dtype.kind not in "biuf" or not np.isin(labels, (0, 1)).all():
+        if labels.dtype.kind not in "biuf" or set(np.unique(labels)) - {1} not in (
+            {0},
+            {-1},
+            set(),
+        ):
             raise UserError(
-                "one-hot and multi-label rows must hold only 0 and 1; use task=regress for numbers"
+                "one-hot and multi-label rows must hold only 0 and 1, or only -1 and 1; "
+                "use task=regress for numbers"
             )
     elif labels.dtype.kind == "f" and not (np.isfinite(labels) & (labels == labels.round())).all():
         raise UserError(

@@ -64,6 +64,17 @@ class Outcomes:
                 joined[name] = list(chain(*parts))
         return replace(self, **joined)
 
+    def only(self, rows: np.ndarray) -> Self:
+        """The outcomes of the samples with these indices."""
+        kept: dict[str, Any] = {}
+        for name in (entry.name for entry in fields(self)):
+            values = getattr(self, name)
+            if isinstance(values, np.ndarray):
+                kept[name] = values[rows]
+            elif isinstance(values, list):
+                kept[name] = [values[row] for row in rows]
+        return replace(self, **kept)
+
 
 class Evaluation(NamedTuple):
     """One scoring of a checkpoint, or of several pooled folds.

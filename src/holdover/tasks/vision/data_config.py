@@ -1,7 +1,9 @@
 """The `data` group of the image tasks. docs/data.md explains its keys."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, PlainValidator, model_validator
 
 from holdover import data
@@ -15,12 +17,13 @@ from holdover.config.schema import (
     Section,
     one_of,
 )
-from holdover.data.source import TEST, VAL
+from holdover.data.source import TEST, TRAIN, VAL
 from holdover.data.targets import with_names
 from holdover.errors import UserError, blame
 from holdover.tasks import Context
+from holdover.tasks.vision.history import inherited, stored_split
 
-_SPLIT_KEYS = ("val_fraction", "test_fraction", "fold", "folds", "split_seed")
+_SPLIT_KEYS = ("val_fraction", "test_fraction", "fold", "folds", "split_seed", "split_version")
 
 
 def _size(value: Any) -> int | list[int] | None:
@@ -43,6 +46,14 @@ def _names(value: Any) -> dict[str, str] | list[str] | None:
     raise ValueError(f"must be names such as {{1:cat,2:dog}} or [cat,dog], not {value!r}")
 
 
+def _name_or_false(value: Any) -> str | Literal[False] | None:
+    if value is None or value is False:
+        return value
+    if _is_text(value):
+        return str(value)
+    raise ValueError(f"must be text, or false for none, not {value!r}")
+
+
 def _headings(value: Any) -> str | list[str] | None:
     if value is None or isinstance(value, str):
         return value
@@ -63,7 +74,7 @@ class Data(Section):
     fold: Natural | None
     folds: Count | None
     split_seed: Natural
-    split_version: Literal[1, 2] = 1
+    split_version: Literal[1, 2] = 2
     unseen: Flag = False
 
     @model_validator(mode="after")
@@ -80,6 +91,8 @@ class Data(Section):
     def _arguments(self, labelled: bool) -> dict[str, Any]:
         """The arguments of the function in `holdover.data` that has this option's name."""
         where = self.settings(without=(*Data.model_fields, "names"))
+        if self.name in ("folder", "table"):
+            where["split_version"] = self.split_version
         # Of the sources on disk, only a folder can come without labels.
         return where | ({"labelled": labelled} if self.name == "folder" else {})
 
@@ -91,22 +104,35 @@ class Data(Section):
         labelled: bool = True,
         whole: bool = False,
     ) -> data.ImageData:
-        """With `whole`, for `eval.split=all`, no set is cut beyond those that the source has."""
-        return self._split(self.source(context, labelled=labelled), preprocessing, whole)
+        """With `whole`, for `eval.split=all`, every image is in one set."""
+        return self._split(self.source(context, labelled=labelled), preprocessing, whole, context)
+
+    def with_split_of(self, stored: Mapping[str, Any]) -> Self:
+        """These images, split by the keys of another run's `data`."""
+        return self.model_copy(update={key: stored.get(key) for key in _SPLIT_KEYS})
 
     def _split(
-        self, source: data.Source, preprocessing: data.Preprocessing | None, whole: bool
+        self,
+        source: data.Source,
+        preprocessing: data.Preprocessing | None,
+        whole: bool,
+        context: Context = Context(),  # noqa: B008
     ) -> data.ImageData:
-        if whole:
-            return data.prepare(
-                source, val_fraction=0, test_fraction=0, preprocessing=preprocessing
-            )
         for key, split in ("val_fraction", VAL), ("test_fraction", TEST):
-            if self.fold is None and getattr(self, key) is not None and split in source.splits:
+            is_set = self.fold is None and getattr(self, key) is not None
+            if is_set and split in source.splits and not whole:
                 raise UserError(f"data.{key} has no effect: the data brings that set; make it null")
-        chosen = {key: value for key in _SPLIT_KEYS if (value := getattr(self, key)) is not None}
+        settled = (
+            np.full(len(source), TRAIN) if whole else stored_split(context.folder, len(source))
+        )
         return data.prepare(
-            source, size=self.size, channels=self.channels, preprocessing=preprocessing, **chosen
+            source,
+            size=self.size,
+            channels=self.channels,
+            preprocessing=preprocessing,
+            seen=inherited(self, source.classes, context),
+            splits=settled,
+            **{key: getattr(self, key) for key in _SPLIT_KEYS if getattr(self, key) is not None},
         )
 
 
@@ -140,7 +166,7 @@ class Archive(Data):
 
 
 class Folder(Archive):
-    group: str | None
+    group: Annotated[Any, PlainValidator(_name_or_false)]
 
 
 class Labelled(Archive):
@@ -159,6 +185,7 @@ class LabelTable(Labelled, Folder):
     labels: Place
     id_column: str | None
     label_column: Annotated[Any, PlainValidator(_headings)]
+    split_column: Annotated[Any, PlainValidator(_name_or_false)] = None
     extension: str | None
     missing: tuple[str | int | float, ...] | None = ()
     multilabel: Flag | None = None

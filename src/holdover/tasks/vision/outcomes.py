@@ -1,11 +1,10 @@
 """The evaluation of the image tasks that score one image at a time."""
 
-import hashlib
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,19 +13,24 @@ import numpy as np
 from holdover.config.schema import validate
 from holdover.core.task import Variables
 from holdover.data import ImageData, Split
+from holdover.data.seen import exposure
+from holdover.data.source import TEST
 from holdover.errors import UserError, printable
-from holdover.report.evaluation import predictions_file
+from holdover.report.evaluation import PredictionsFile, as_text, predictions_file
 from holdover.tasks.evaluation import Evaluation, Outcomes
 from holdover.tasks.vision.config import with_eval_split
+from holdover.tasks.vision.data_config import Data
 from holdover.tasks.vision.forward import outputs_of
+from holdover.tasks.vision.history import history_of, read_from
 from holdover.tasks.vision.run import ImageRun
+from holdover.trees import flatten
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ON_A_SHEET = 24  # images
 _SHEET_COLUMNS, _CAPTION_WIDTH = 6, 28
-_HASHED_AT_ONCE = 32
+_SEEN_IN = ("training", "validation", "")  # by exposure
 _log = logging.getLogger(__name__)
 
 
@@ -38,21 +42,21 @@ class ImageOutcomes(Outcomes):
         places: Where each image's pixels are: a Split, and an index into it.
         peak: The stored value of white.
         root: The folder that `names` are relative to, if they name files.
-        trained_on: With `eval.split=all`, how many of the images the model was trained on.
+        exposure: With `eval.split=all`, whether each image trained or chose the model.
     """
 
     places: list[tuple[Split, int]]
     peak: int
     root: Path | None = None
-    trained_on: int | None = None
+    exposure: np.ndarray | None = None
 
     def results(self) -> dict[str, Any]:
-        seen = {} if self.trained_on is None else {"trained_on": self.trained_on}
-        return {"images": len(self.names), **seen}
+        return {"images": len(self.names)}
 
     def columns(self) -> dict[str, Sequence[object]]:
         paths = [str(self.root / name) for name in self.names] if self.root else self.names
-        return super().columns() | {"path": paths}
+        seen = {} if self.exposure is None else {"seen_in": [_SEEN_IN[i] for i in self.exposure]}
+        return super().columns() | {"path": paths} | seen
 
     def sheet(self, title: str, captions: dict[int, Sequence[str]]) -> "Figure":
         """The images with these indices as the model saw them, each above its lines of text."""
@@ -94,62 +98,96 @@ class OutcomesRun(ImageRun):
     def _evaluation(
         self, overrides: Sequence[str], trust: bool, *, predictions: str | None = None
     ) -> Evaluation:
-        with predictions_file(predictions) as file, self._evaluating(overrides) as (config, arrays):
-            evaluation = self._scored(config, arrays)
-            if file and evaluation.outcomes:
-                file.add(evaluation.outcomes.columns())
-        return evaluation
+        inputs = flatten(self._amended(overrides)).values()
+        with (
+            predictions_file(predictions, inputs) as file,
+            self._evaluating(overrides) as (config, variables),
+        ):
+            return self._scored(config, variables, file)
 
-    def _scored(self, config: Any, variables: Variables) -> Evaluation:
-        path = getattr(config.data, "path", None)
-        if is_all := config.eval.split == "all":
+    def _scored(
+        self, config: Any, variables: Variables, file: PredictionsFile | None = None
+    ) -> Evaluation:
+        path, levels = getattr(config.data, "path", None), None
+        if config.eval.split == "all":
             data = config.data.prepare(self._context, self._preprocessing, whole=True)
-            name, splits = "all", list(data.splits.values())
+            name, split, levels = "all", data.train, self._exposure(config.data, data)
+            # Each outside set gets pictures of its own.
+            source = re.sub(r"\W+", "_", Path(path or config.data.name).name)[:40]
+            ending = f"all-{source}-{data.fingerprint[:6]}"
         else:
             data, name, split = self._own_split(config, "add eval.split=all to score every image")
-            splits = [split]
-        names = [name for split in splits for name in split.names]
+            ending = name
         outcomes = self._outcomes(
             config,
             variables,
             data,
-            splits,
+            [split],
             split=name,
-            names=names,
-            folds=[config.data.fold] * len(names),
-            groups=[group for split in splits for group in split.groups or ()] or None,
+            names=list(split.names),
+            folds=[config.data.fold] * len(split),
+            groups=list(split.groups or ()) or None,
             metrics=self._metrics_at_hand(config),
-            places=[(split, index) for split in splits for index in range(len(split))],
+            places=[(split, index) for index in range(len(split))],
             peak=self._preprocessing.peak,
-            root=Path(path) if path and Path(path, names[0]).is_file() else None,
+            root=Path(path) if path and Path(path, split.names[0]).is_file() else None,
+            exposure=levels,
         )
-        if is_all:
-            outcomes = replace(outcomes, trained_on=self._trained_on(config, splits))
-            # Each outside set gets pictures of its own.
-            source = re.sub(r"\W+", "_", Path(path or config.data.name).name)[:40]
-            name = f"all-{source}-{data.fingerprint[:6]}"
-        caption = printable(f"{self.path.name}, {self._checkpoint_name}, {name}")
-        return Evaluation.of(outcomes, self.path, f"{name}-{self._checkpoint_name}", caption)
+        if file:
+            file.add(outcomes.columns())
+        caption = printable(f"{self.path.name}, {self._checkpoint_name}, {ending}")
+        evaluate = partial(
+            Evaluation.of,
+            folder=self.path,
+            ending=f"{ending}-{self._checkpoint_name}",
+            caption=caption,
+        )
+        return evaluate(outcomes) if levels is None else _unseen_first(outcomes, levels, evaluate)
 
-    def _trained_on(self, config: Any, scored: list[Split]) -> int | None:
-        """Counts by their pixels, so that copies under other names and in other folders count."""
-        for section in config.data, self._with_overrides(()).data:
-            with suppress(UserError), _quiet():
-                own = section.prepare(self._context, self._preprocessing)
-                if own.fingerprint == self._folder.info()["fingerprint"]:
-                    break
-        else:
-            _log.warning("the run's own data is not at hand, so these may be its training images")
+    def _exposure(self, section: Data, data: ImageData) -> np.ndarray | None:
+        """As `exposure` gives it, or None where the run's history is not known."""
+        at_hand = section, self._with_overrides(()).data
+        seen, unknown = history_of(self._folder, self._context, at_hand)
+        for folder in unknown:
+            doubt = f"{folder.path} has no record of the images that it saw"
+            if read_from(folder, section):
+                raise UserError(
+                    f"data.path: {doubt}, and this data has changed since; restore it, "
+                    "and score the new images in a folder of their own"
+                )
+            _log.warning(f"{doubt}, and its data is not at hand, so it may have seen these")
+        if self._folder in unknown:
             return None
-        known = set(_digests(own.train))
-        count = sum(digest in known for split in scored for digest in _digests(split))
-        if count:
-            _log.warning(
-                "%s of these %s images were trained on, so this is no score on unseen data",
-                f"{count:,}",
-                f"{sum(map(len, scored)):,}",
-            )
-        return count
+        return exposure(data.samples, seen, published=data.published)
+
+
+def _unseen_first(
+    outcomes: ImageOutcomes, levels: np.ndarray, evaluate: Callable[[Outcomes], Evaluation]
+) -> Evaluation:
+    """Scores the images that the model has not seen. The figures of all go under their own name."""
+    trained_on, chosen_on, unseen = np.bincount(levels, minlength=TEST + 1).tolist()
+    counts = {"split": "all", "images": unseen, "trained_on": trained_on, "chosen_on": chosen_on}
+    held_out = Evaluation({}, lambda: "")
+    if unseen:
+        held_out = evaluate(outcomes.only(np.flatnonzero(levels == TEST)))
+    if unseen == len(levels):
+        return held_out._replace(results=counts | held_out.results)
+    whole = evaluate(outcomes)
+    figures = {
+        name: value for name, value in whole.results.items() if isinstance(value, int | float)
+    }
+    note = (
+        f"{trained_on + chosen_on:,} of the {len(levels):,} images trained or chose the model, or "
+        "share a picture or a group with one that did. The figures above leave them out."
+    )
+
+    def details() -> str:
+        shown = as_text(figures, "" if unseen else whole.details())
+        flattered = f"Including the seen images, which is no test:\n{shown}"
+        return "\n\n".join(filter(None, [held_out.details(), flattered]))
+
+    results = counts | held_out.results | {"note": note, "including_seen": figures}
+    return Evaluation(results, details, held_out.outcomes)
 
 
 def _head(text: str) -> str:
@@ -158,21 +196,3 @@ def _head(text: str) -> str:
 
 def _tail(text: str) -> str:
     return _head(text[::-1])[::-1]
-
-
-def _digests(split: Split) -> Iterator[bytes]:
-    for start in range(0, len(split), _HASHED_AT_ONCE):
-        for image in split.take(slice(start, start + _HASHED_AT_ONCE)):
-            yield hashlib.sha256(image).digest()
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Warnings about a split that is not being scored would only confuse."""
-    log = logging.getLogger("holdover.data")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)

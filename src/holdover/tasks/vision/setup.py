@@ -1,6 +1,5 @@
 """The steps that every image task takes from its config to its Setup."""
 
-import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -25,13 +24,13 @@ from holdover.tasks.vision.config import Augment, ImageConfig
 from holdover.tasks.vision.data_config import Data
 from holdover.tasks.vision.feed import Feed, fits_on_device
 from holdover.tasks.vision.forward import with_extras
+from holdover.tasks.vision.history import record_of
 
 IMAGE_OBJECTS = {
     "model": record_model,
     "augment": recorder(*Augment.model_fields),
     "data": recorder(*(key for key in Data.model_fields if key != "name")),
 }
-_log = logging.getLogger(__name__)
 
 
 def augmentation_for(config: ImageConfig, context: Context, *, mixes: bool = False) -> Augmentation:
@@ -88,10 +87,6 @@ def image_task(
             results |= {f"{name}_{k}" if k else name: v for k, v in score(variables, split).items()}
         return results | show(variables)
 
-    def held_back_from(source: RunFolder) -> tuple[str, ...]:
-        _warn_of_another_split(config, data, source)
-        return held_back(source)
-
     shapes = jax.eval_shape(lambda: init(config.seed))
     setup = gradient_task(
         config,
@@ -110,7 +105,8 @@ def image_task(
             **(metadata or {}),
         },
         fingerprint=data.fingerprint,
-        held_back=held_back_from,
+        seen={} if context.folder else record_of(data),
+        held_back=held_back,
     )
     if isinstance(config.model, Custom):
         still = still_statistics(lambda v: loss(v, feed.batch(0), jax.random.key(0))[1], shapes)
@@ -138,18 +134,6 @@ def _refuse_choosing_without_validation(config: ImageConfig, data: ImageData) ->
     if data.val is None and (config.best_by or config.early_stop) and not is_logged_anyway:
         key = "best_by" if config.best_by else "early_stop"
         raise UserError(f"{key} needs a validation set; set data.val_fraction above 0")
-
-
-def _warn_of_another_split(config: ImageConfig, data: ImageData, source: RunFolder) -> None:
-    theirs: Any = source.config().get("data")
-    ours = config.data.plain()
-    places = ("name", "path", "_target_", "given")
-    is_same = isinstance(theirs, dict) and all(theirs.get(key) == ours.get(key) for key in places)
-    if is_same and source.info().get("fingerprint") != data.fingerprint:
-        _log.warning(
-            "init_from: the source was trained on this data with another split or other labels, "
-            "so it may have seen this run's validation and test images"
-        )
 
 
 def _refuse_new_data() -> None:

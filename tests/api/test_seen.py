@@ -1,0 +1,111 @@
+"""No score that is reported as held out comes from an image that trained or chose the model."""
+
+import shutil
+from pathlib import Path
+
+import flax.linen as nn
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from harness import small_runs
+from PIL import Image
+
+import holdover
+
+
+class Linear(nn.Module):
+    @nn.compact
+    def __call__(self, images, train=False):
+        return nn.Dense(2)(images.reshape(len(images), -1))
+
+
+def paint(numbers, folder="photos", suffix="png"):
+    for number in numbers:
+        path = Path(folder, "ab"[number % 2], f"{number}.{suffix}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.random.default_rng(number).integers(0, 256, (16, 16), "u1")).save(path)
+
+
+def train(*overrides):
+    settings = "experiment=images", "data.path=photos", "data.size=4", "epochs=1", "batch_size=8"
+    return holdover.train(*settings, *overrides, model=Linear())
+
+
+def scored(run, *overrides):
+    """The numbers of the pictures behind a score."""
+    names = run._evaluation(overrides, False).outcomes.names
+    return {int(Path(name).stem) for name in names}
+
+
+def without_record(run):
+    """Makes it a run from before there were records."""
+    (run.path / "seen.npz").unlink()
+    config = yaml.safe_load((run.path / "config.yaml").read_text())
+    del config["data"]["split_version"]
+    (run.path / "config.yaml").write_text(yaml.safe_dump(config))
+    return holdover.load(run, model=Linear())
+
+
+@pytest.fixture
+def source():
+    paint(range(40))
+    return train("run_dir=source")
+
+
+def test_a_chain_of_runs_never_tests_on_what_any_of_them_saw(source):
+    unseen = scored(source) | set(range(40, 60))
+    paint(range(100, 140), "other")
+    train("init_from=source", "data.path=other", "run_dir=between")
+    shutil.rmtree("source")
+    paint(range(40, 60))
+    run = train("init_from=between", "data.split_seed=1")
+    shutil.rmtree("between")
+    assert len(scored(run)) == 6
+    assert scored(run) <= unseen
+    assert scored(holdover.resume(run, "epochs=2", model=Linear())) == scored(run)
+
+
+def test_runs_without_a_record_are_read_again_or_refused(source):
+    unseen = scored(without_record(source))
+    paint(range(100, 140), "other")
+    without_record(train("init_from=source", "data.path=other", "run_dir=between"))
+    Path("photos").rename("moved")
+    assert scored(train("init_from=between", "data.path=moved", "data.split_seed=1")) == unseen
+    paint(range(40, 60), "moved")
+    with pytest.raises(holdover.UserError, match=r"source has no record .* data\.unseen=true"):
+        train("init_from=between", "data.path=moved")
+    assert train("init_from=between", "data.path=other", "data.unseen=true").epoch == 1
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_score_of_all_images_leads_with_those_that_were_held_out(source, has_record):
+    run = source if has_record else without_record(source)
+    found = run.evaluate("eval.split=all")
+    assert (found["images"], found["trained_on"], found["chosen_on"]) == (4, 32, 4)
+    assert found["loss"] == pytest.approx(run.evaluate()["loss"], rel=1e-5)
+    assert found["including_seen"]["images"] == 40
+    paint(range(30, 50), "other", "jpg")
+    expected = (scored(run) & set(range(30, 40))) | set(range(40, 50))
+    assert scored(run, "eval.split=all", "data.path=other") == expected
+
+
+def test_images_that_were_all_seen_get_no_held_out_score_and_all_get_a_prediction(source):
+    paint(set(range(40)) - scored(source), "other")
+    shutil.rmtree("photos")
+    overrides = "eval.split=all", "data.path=other"
+    evaluation = source._evaluation(overrides, False, predictions="all.csv")
+    assert "accuracy" not in evaluation.results
+    assert "which is no test" in evaluation.details()
+    assert pd.read_csv("all.csv").seen_in.value_counts().to_dict() == {
+        "training": 32,
+        "validation": 4,
+    }
+
+
+@pytest.mark.parametrize("task", ["regress", "segment", "detect", "diffuse"])
+def test_every_image_task_asks_what_its_source_has_seen(task):
+    small_runs.prepare()
+    train("data.val_fraction=0", "data.test_fraction=0", "run_dir=source")
+    with pytest.raises(holdover.UserError, match="has seen every image that could be in the val"):
+        holdover.train(*small_runs.SMALL_RUNS[task].split(), "init_from=source")
