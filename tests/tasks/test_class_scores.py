@@ -1,12 +1,13 @@
-"""A classifier's scores and their intervals, against scikit-learn and formulas."""
+"""A classifier's scores and the intervals of all image tasks, against peers and formulas."""
 
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.special import expit, softmax
+from score_intervals import POPULATIONS, measure, pooled_folds
 from sklearn import metrics
 
-from holdover.tasks.bootstrap import estimates, intervals
+from holdover.tasks.bootstrap import estimates, interval_of_mean
 from holdover.tasks.classify.outcomes import ClassifierOutcomes
 from holdover.tasks.classify.scores import OVERALL, ClassScores
 
@@ -85,12 +86,61 @@ def test_multi_label_scores_are_scikit_learns():
     assert {name: found[name] for name in expected} == pytest.approx(expected)
 
 
-def test_the_interval_of_accuracy_is_binomial_and_copies_in_a_group_do_not_narrow_it():
-    accuracy = np.mean(LOGITS.argmax(1) == LABELS)
-    expected = np.divide(stats.binom.interval(0.95, 200, accuracy), 200)
-    assert intervals(ClassScores(LABELS, LOGITS), 200)["accuracy"] == pytest.approx(
-        expected, abs=0.011
-    )
-    copies, groups = ClassScores(LABELS.repeat(9), LOGITS.repeat(9, 0)), np.arange(200).repeat(9)
-    assert intervals(copies, 1800, groups)["accuracy"] == pytest.approx(expected, abs=0.011)
-    assert outcomes(LABELS, LOGITS, groups=["one"] * 200).results()["intervals"] == {}
+def clopper_pearson(right, count):
+    return list(stats.binomtest(right, count).proportion_ci(method="exact"))
+
+
+def test_the_interval_of_accuracy_is_exact_and_copies_in_a_group_do_not_narrow_it():
+    expected = pytest.approx(clopper_pearson(sum(LOGITS.argmax(1) == LABELS), 200), abs=0.008)
+    assert outcomes(LABELS, LOGITS).results()["intervals"]["accuracy"] == expected
+    groups = list(map(str, np.arange(200).repeat(9)))
+    copies = outcomes(LABELS.repeat(9), LOGITS.repeat(9, 0), groups=groups)
+    assert copies.results()["intervals"]["accuracy"] == expected
+
+
+def test_a_set_without_a_mistake_is_not_taken_for_proof():
+    labels = np.array([0] * 18 + [1] * 2)
+    found = outcomes(labels, np.eye(2)[labels]).results()
+    assert found["intervals"]["accuracy"] == pytest.approx(clopper_pearson(20, 20), abs=0.03)
+    for name in "recall", "auc":
+        rare = found["classes"]["b"]["intervals"][name]
+        assert rare == pytest.approx(clopper_pearson(2, 2), abs=0.05)
+
+
+def test_pooled_folds_count_for_as_much_as_nadeau_and_bengio_say():
+    labels, right = np.arange(900) % 2, np.arange(900) < 720
+    logits = np.eye(2)[np.where(right, labels, 1 - labels)]
+    found = outcomes(labels, logits, folds=[0, 1, 2, 3, 4] * 180).results()["intervals"]
+    assert found["accuracy"] == pytest.approx(clopper_pearson(320, 400), abs=0.005)  # 900 / 2.25
+
+
+@pytest.mark.parametrize("labels", [LABELS % 2, np.array([0] * 198 + [1, 2])], ids=["none", "one"])
+def test_a_mean_over_classes_with_hardly_an_image_has_no_interval(labels):
+    found = outcomes(labels, LOGITS).results()
+    assert list(found["intervals"]) == ["accuracy"]
+    assert "too few for those of balanced_accuracy" in found["note"]
+
+
+@pytest.mark.parametrize(
+    ("case", "count", "figure"),
+    [
+        ("classes: three, one of 2%", 100, "macro_f1"),
+        ("numbers: Laplace", 100, "r2"),
+        ("masks: a rare class, often missed", 30, "miou"),
+    ],
+)
+def test_intervals_hold_the_truth_without_being_much_wider_than_they_must(case, count, figure):
+    found = measure(POPULATIONS[case][0].sets_of(count), trials=150)[figure]
+    assert (found["coverage"] >= 0.93, found["printed"] > 0.7) == (True, True)
+    assert found["width"] < 1.5
+
+
+def test_the_intervals_of_pooled_folds_hold_chance_on_coin_flips():
+    assert measure(pooled_folds(50, signal=0), trials=150)["accuracy"]["coverage"] >= 0.93
+
+
+def test_the_interval_of_a_mean_of_many_values_is_students():
+    values = np.random.default_rng(0).normal(size=2000)
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert interval_of_mean(values) == pytest.approx(list(expected), abs=0.006)
+    assert interval_of_mean(values[:29]) is interval_of_mean(np.ones(100)) is None

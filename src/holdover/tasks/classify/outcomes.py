@@ -29,7 +29,7 @@ class ClassifierOutcomes(ImageOutcomes):
 
     def results(self) -> dict[str, Any]:
         found = estimates(self._scores, len(self.names))
-        ranges = intervals(self._scores, len(self.names), self.groups)
+        ranges = intervals(self._scores, self)
         mistakes = [
             {"name": self.names[i], "label": self._true(i), "predicted": self._predicted(i)}
             for i in np.flatnonzero(~self._scores.is_right).tolist()
@@ -39,7 +39,7 @@ class ClassifierOutcomes(ImageOutcomes):
             **{name: found[name] for name in OVERALL},
             "": Predictions(self.logits, self.labels),
             "intervals": {name: ranges[name] for name in OVERALL if ranges.get(name)},
-            "note": self._note(found),
+            "note": self._note(ranges),
             "classes": {c: self._of_class(k, found, ranges) for k, c in enumerate(self.classes)},
             **({"confusion": self._confusion().tolist()} if self.labels.ndim == 1 else {}),
             "mistakes": mistakes,
@@ -102,7 +102,7 @@ class ClassifierOutcomes(ImageOutcomes):
             **{name: own[name] or 0.0 for name in ("precision", "recall", "f1")},
             "images": int(self._scores.truth[:, k].sum()),
             "predictions": int(self._scores.predicted[:, k].sum()),
-            "intervals": {name: ranges[f"class_{name}"][k] for name in BY_CLASS if ranges},
+            "intervals": {name: ranges[f"class_{name}"][k] for name in BY_CLASS},
         }
 
     def _confusion(self) -> np.ndarray:
@@ -111,10 +111,8 @@ class ClassifierOutcomes(ImageOutcomes):
         np.add.at(counts, (self.labels, self.logits.argmax(1)), 1)
         return counts
 
-    def _note(self, found: dict[str, Any]) -> str:
-        notes = [note_on_intervals(self.groups)]
-        if found["accuracy"] == 1:
-            notes.append("Without a mistake to resample, they are too narrow.")
+    def _note(self, ranges: dict[str, Any]) -> str:
+        notes = [note_on_intervals(self, ranges, OVERALL)]
         if absent := np.count_nonzero(~self._scores.truth.any(0)):
             notes.append(
                 f"This set has no image of {absent} of the {len(self.classes)} classes, which AUC, "

@@ -5,14 +5,25 @@ needs them for many weightings of the images at once. Labels are class numbers [
 multi-label data whether each class applies [images, classes].
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy.sparse import csc_array, csr_array
 from scipy.special import expit, log_expit, log_softmax, softmax
 
-from holdover.tasks.bootstrap import Weights, mean_of_defined, ratio
+from holdover.tasks.bootstrap import (
+    Resamples,
+    Scores,
+    Weights,
+    extremes_of,
+    extremes_of_mean,
+    extremes_of_ratio,
+    mean_of_defined,
+    ratio,
+)
 
 OVERALL = (
     *("loss", "accuracy", "balanced_accuracy", "auc", "average_precision"),
@@ -23,6 +34,35 @@ BY_CLASS = ("precision", "recall", "specificity", "f1", "auc", "average_precisio
 
 def probabilities_of(logits: np.ndarray, *, multilabel: bool) -> np.ndarray:
     return expit(logits) if multilabel else softmax(logits, axis=-1)
+
+
+class _Added(NamedTuple):
+    """One more image for each class, with the highest probability if it gets it, or the lowest."""
+
+    weight: Float[np.ndarray, "classes resamples"]
+    has: bool = False
+    gets: bool = False
+
+
+class _Ranking:
+    """How one class's images rank among the others, from the weight of each kind in each bin."""
+
+    def __init__(self, negatives: np.ndarray, positives: np.ndarray) -> None:
+        below, level = negatives.cumsum(0)[:-1:2], negatives[1::2]
+        self._found = positives[1::2]
+        self._negatives, self._positives = negatives.sum(0), self._found.sum(0)
+        self._wins = (self._found * (below + level / 2)).sum(0)
+        self._true = self._found[::-1].cumsum(0)[::-1]
+        self._said = (self._true + self._negatives - below).clip(1e-300)
+
+    def scores(self, weight: np.ndarray, has: bool, gets: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The area under the ROC curve and the average precision, with an image `_Added`."""
+        positives, negatives = self._positives + weight * has, self._negatives + weight * (not has)
+        wins = self._wins + weight * (has == gets) * (negatives if has else positives)
+        precision = (self._true + weight * has * gets) / (self._said + weight * gets)
+        its_own = 1 if gets else positives / (positives + negatives)
+        precisions = (self._found * precision).sum(0) + weight * has * its_own
+        return ratio(wins, positives * negatives), ratio(precisions, positives * (negatives > 0))
 
 
 class ClassScores:
@@ -48,30 +88,64 @@ class ClassScores:
             self._losses = -log_softmax(logits, 1)[self.truth]
         self.is_right = (self.truth == self.predicted).all(1)
 
-    def __call__(self, weights: Weights) -> dict[str, np.ndarray]:
-        total = weights.sum(0)
-        hits, present, said = (members @ weights for members in self._members)
-        precision, recall = ratio(hits, said), ratio(hits, present)
-        specificity = ratio(total - present - said + hits, total - present)
-        f1 = ratio(2 * hits, said + present)
-        auc, average_precision = np.stack(list(self._ranking_scores(weights)), axis=1)
-
-        def macro(values: np.ndarray) -> np.ndarray:
-            return mean_of_defined(np.where(said + present, np.nan_to_num(values), np.nan))
-
-        balanced = (recall + specificity) / 2 if self._multilabel else recall
-        by_class = precision, recall, specificity, f1, auc, average_precision
+    def __call__(self, weights: Weights) -> Scores:
+        (by_class,) = self._by_class(weights, [_Added(np.zeros((self.truth.shape[1], 1)))])
+        total, occurs = weights.sum(0), ~np.isnan(by_class["f1"])
+        means = {
+            name: mean_of_defined(
+                np.where(occurs, values, np.nan) if name.startswith("macro") else values
+            )
+            for name, values in self._averaged(by_class).items()
+        }
         return {
             "loss": (self._losses[:, None] * weights).sum(0) / total,
             "accuracy": weights[self.is_right].sum(0) / total,
-            "balanced_accuracy": mean_of_defined(balanced),
-            "auc": mean_of_defined(auc),
-            "average_precision": mean_of_defined(average_precision),
-            "macro_precision": macro(precision),
-            "macro_recall": macro(recall),
-            "macro_specificity": mean_of_defined(np.where(said + present, specificity, np.nan)),
-            "macro_f1": macro(f1),
-        } | {f"class_{name}": values for name, values in zip(BY_CLASS, by_class, strict=True)}
+            **means,
+            **{f"class_{name}": values for name, values in by_class.items()},
+        }
+
+    def extremes(self, resamples: Resamples) -> Scores:
+        """The loss has none, since rare large values decide it. Nor has the mean of the average
+        precisions, each of which is too high by more than that mean's spread.
+        """
+        weights, sizes = resamples.weights, resamples.typical_size(self.truth)
+        extra = np.outer(sizes, resamples.extra)
+        added = [_Added(extra, has, gets) for has in (False, True) for gets in (False, True)]
+        as_drawn, *cases = self._by_class(weights, [_Added(0 * extra), *added])
+        averaged, units = list(map(self._averaged, cases)), self.truth.sum(0) / sizes
+        return {
+            "accuracy": extremes_of_ratio(self.is_right, np.ones(len(weights)), resamples),
+            **{
+                name: extremes_of_mean(values, extremes_of([a[name] for a in averaged]), units)
+                for name, values in self._averaged(as_drawn).items()
+                if name != "average_precision"
+            },
+            **{f"class_{name}": extremes_of([case[name] for case in cases]) for name in BY_CLASS},
+        }
+
+    def _by_class(self, weights: Weights, cases: Sequence[_Added]) -> list[Scores]:
+        """Each class's figures, once for each of the images that may be added."""
+        counts = [members @ weights for members in self._members]
+        ranked = [
+            [ranking.scores(weight[k], has, gets) for weight, has, gets in cases]
+            for k, ranking in enumerate(self._rankings(weights))
+        ]
+        aucs, average_precisions = np.transpose(ranked, (2, 1, 0, 3))
+        return [
+            _of_counts(*counts, weights.sum(0), added) | {"auc": auc, "average_precision": average}
+            for added, auc, average in zip(cases, aucs, average_precisions, strict=True)
+        ]
+
+    def _averaged(self, by_class: Scores) -> Scores:
+        """For each mean over the classes, the figures that it is the mean of."""
+        recall, specificity = by_class["recall"], by_class["specificity"]
+        return {
+            "balanced_accuracy": (recall + specificity) / 2 if self._multilabel else recall,
+            "auc": by_class["auc"],
+            "average_precision": by_class["average_precision"],
+            "macro_specificity": specificity,
+            **{f"macro_{n}": np.nan_to_num(by_class[n]) for n in ("precision", "recall", "f1")},
+        }
 
     @cached_property
     def _members(self) -> list[csr_array]:
@@ -92,18 +166,23 @@ class ClassScores:
             bins.append(found.astype(np.int32))
         return bins
 
-    def _ranking_scores(self, weights: Weights) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Each class's area under the ROC curve and average precision, against all the others."""
+    def _rankings(self, weights: Weights) -> Iterator[_Ranking]:
         ones, starts = np.ones(len(weights)), np.arange(len(weights) + 1)
         for bins, positive in zip(self._bins, self.truth.T, strict=True):
             count = bins[positive].max(initial=-1) + 2
             totals = csc_array((ones, bins + count * positive, starts), (2 * count, len(ones)))
-            negatives, positives = np.split(totals @ weights, 2)
-            below, level, found = negatives.cumsum(0)[:-1:2], negatives[1::2], positives[1::2]
-            all_negatives, all_positives = negatives.sum(0), found.sum(0)
-            true = found[::-1].cumsum(0)[::-1]
-            precision = ratio(true, true + all_negatives - below)
-            yield (
-                ratio((found * (below + level / 2)).sum(0), all_positives * all_negatives),
-                ratio(np.nansum(found * precision, 0), all_positives * (all_negatives > 0)),
-            )
+            yield _Ranking(*np.split(totals @ weights, 2))
+
+
+def _of_counts(
+    hits: np.ndarray, present: np.ndarray, said: np.ndarray, total: np.ndarray, added: _Added
+) -> Scores:
+    weight, has, gets = added
+    hits, present, said = hits + weight * has * gets, present + weight * has, said + weight * gets
+    absent = total + weight - present
+    return {
+        "precision": ratio(hits, said),
+        "recall": ratio(hits, present),
+        "specificity": ratio(absent - said + hits, absent),
+        "f1": ratio(2 * hits, said + present),
+    }

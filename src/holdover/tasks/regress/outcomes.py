@@ -28,10 +28,10 @@ class RegressorOutcomes(ImageOutcomes):
 
     def results(self) -> dict[str, Any]:
         scores, count = RegressionScores(self.labels, self.predicted), len(self.names)
-        found, ranges = estimates(scores, count), intervals(scores, count, self.groups)
+        found, ranges = estimates(scores, count), intervals(scores, self)
 
         def of_target(k: int) -> dict[str, Any]:
-            own = {name: ranges[f"target_{name}"][k] for name in BY_TARGET if ranges}
+            own = {name: ranges[f"target_{name}"][k] for name in BY_TARGET}
             return {name: found[f"target_{name}"][k] for name in BY_TARGET} | {"intervals": own}
 
         return {
@@ -39,7 +39,7 @@ class RegressorOutcomes(ImageOutcomes):
             **{name: found[name] for name in OVERALL},
             "": Predictions(self.predicted, self.labels),
             "intervals": {name: ranges[name] for name in OVERALL if ranges.get(name)},
-            "note": note_on_intervals(self.groups),
+            "note": note_on_intervals(self, ranges, OVERALL),
             "targets": {name: of_target(k) for k, name in enumerate(self.targets)},
         }
 

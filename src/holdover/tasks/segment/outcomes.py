@@ -42,15 +42,15 @@ class SegmenterOutcomes(ImageOutcomes):
     logits: np.ndarray | None
 
     def results(self) -> dict[str, Any]:
-        scores = PixelCounts(self.true, self.predicted, self.right, self.losses).scores
+        scores = PixelCounts(self.true, self.predicted, self.right, self.losses)
         found = estimates(scores, len(self.names))
-        ranges = intervals(scores, len(self.names), self.groups)
+        ranges = intervals(scores, self)
         classes = {
             name: {
                 **{key: found[f"class_{key}"][k] for key in BY_CLASS},
                 "pixels": int(self.true[:, k].sum()),
                 "images": int(np.count_nonzero(self.true[:, k])),
-                "intervals": {key: ranges[f"class_{key}"][k] for key in BY_CLASS if ranges},
+                "intervals": {key: ranges[f"class_{key}"][k] for key in BY_CLASS},
             }
             for k, name in enumerate(self.classes)
         }
@@ -58,7 +58,7 @@ class SegmenterOutcomes(ImageOutcomes):
             **super().results(),
             **{name: found[name] for name in OVERALL},
             "intervals": {name: ranges[name] for name in OVERALL if ranges.get(name)},
-            "note": note_on_intervals(self.groups),
+            "note": note_on_intervals(self, ranges, OVERALL),
             "classes": classes,
         }
         if self.logits is not None:

@@ -13,7 +13,16 @@ from holdover.data import Split
 from holdover.data.mask_values import IGNORED
 from holdover.data.masks import masks_of
 from holdover.models.normalized import Normalized
-from holdover.tasks.bootstrap import Weights, mean_of_defined, ratio
+from holdover.tasks.bootstrap import (
+    Resamples,
+    Scores,
+    Weights,
+    extremes_of,
+    extremes_of_mean,
+    extremes_of_ratio,
+    mean_of_defined,
+    ratio,
+)
 from holdover.tasks.vision.forward import compiled_forward, in_batches
 
 OVERALL = ("miou", "dice", "pixel_accuracy", "loss")
@@ -33,21 +42,46 @@ class PixelCounts(NamedTuple):
         """From what `count_pixels` gives for each image."""
         return cls(*map(np.array, zip(*images, strict=True)))
 
-    def scores(self, weights: Weights) -> dict[str, np.ndarray]:
+    def scores(self, weights: Weights) -> Scores:
         """All images count as one, and means cover the classes that occur or are predicted."""
         true, predicted, right = (counts.T @ weights for counts in self[:3])
-        by_class = {
-            "class_iou": ratio(right, true + predicted - right),
-            "class_dice": ratio(2 * right, true + predicted),
-            "class_precision": ratio(right, predicted),
-            "class_recall": ratio(right, true),
-        }
+        by_class = _by_class(true, predicted, right)
         return by_class | {
             "miou": mean_of_defined(by_class["class_iou"]),
             "dice": mean_of_defined(by_class["class_dice"]),
             "pixel_accuracy": ratio(right.sum(0), true.sum(0)),
             "loss": self.losses @ weights / weights.sum(0),
         }
+
+    __call__ = scores
+
+    def extremes(self, resamples: Resamples) -> Scores:
+        """In one more image a class, at its typical size, is missed, made up or found."""
+        true, predicted, right = (counts.T @ resamples.weights for counts in self[:3])
+        sizes = resamples.typical_size(self.true)
+        extra, as_drawn = np.outer(sizes, resamples.extra), _by_class(true, predicted, right)
+        cases = [
+            _by_class(true + extra * has, predicted + extra * gets, right + extra * has * gets)
+            for has, gets in ((1, 0), (0, 1), (1, 1))
+        ]
+        by_class = {name: extremes_of([case[name] for case in cases]) for name in as_drawn}
+        units, pixels = self.true.sum(0) / sizes, self.true.sum(1)
+        # The largest class is the background, which no model misses as a whole.
+        least = 1 - np.sort(np.nan_to_num(sizes))[-2] / resamples.typical_size(pixels)
+        return by_class | {
+            "miou": extremes_of_mean(as_drawn["class_iou"], by_class["class_iou"], units),
+            "dice": extremes_of_mean(as_drawn["class_dice"], by_class["class_dice"], units),
+            "pixel_accuracy": extremes_of_ratio(self.right.sum(1), pixels, resamples, (least, 1)),
+        }
+
+
+def _by_class(true: np.ndarray, predicted: np.ndarray, right: np.ndarray) -> Scores:
+    return {
+        "class_iou": ratio(right, true + predicted - right),
+        "class_dice": ratio(2 * right, true + predicted),
+        "class_precision": ratio(right, predicted),
+        "class_recall": ratio(right, true),
+    }
 
 
 def logits_of(
