@@ -25,7 +25,7 @@ from holdover.comparison.results import Result, overall_block, task_block
 from holdover.comparison.run_log import RunLog
 from holdover.comparison.scale import Scale
 
-TRIALS = 2000
+TRIALS, TRIALS_IF_NOT_NORMAL = 2000, 1000
 SEEDS = (2, 3, 5, 10)
 PEAKS = {"two peaks": 0.5, "two uneven peaks": 0.2}  # how often a seed lands on the upper one
 EPOCHS = 4
@@ -53,6 +53,7 @@ class Design:
     own seeds: nothing.
     same seeds: all choices have the same seeds, which decide half of a score.
     more seeds: the same, but the first choice has three further seeds.
+    idle seeds: all choices have the same seeds, which decide nothing.
     folds: the runs are the K folds of one split, with the correlation 1 / K of Nadeau and Bengio.
     goal: the value is the steps to a goal.
     copied: every run is there three times.
@@ -129,7 +130,7 @@ class Design:
             rows = [{"epoch": 1, "env_steps": GOAL_STEPS + score, "score": 1}]
         elif self.runs == "folds":
             settings |= {"seed": "0", "data.fold": str(seed), "data.folds": str(self.seeds)}
-        elif self.runs in ("same seeds", "more seeds"):
+        elif self.runs in ("same seeds", "more seeds", "idle seeds"):
             settings["seed"] = str(seed)
         if self.runs == "unequal":
             return RunLog(Path(), rows, settings)
@@ -142,7 +143,7 @@ def _true_iqm(scores: str, tasks: int) -> float:
     return float(trim_mean(LEVELS[:tasks] + SPREADS[:tasks] * many, 0.25, axis=None))
 
 
-def measure(design: Design, trials: int = TRIALS, *, with_band: bool = False) -> dict[str, Any]:
+def measure(design: Design, trials: int, *, with_band: bool = False) -> dict[str, Any]:
     """The share of tables with any verdict, and the coverage and width of their intervals."""
     rng, decided = np.random.default_rng(0), 0
     centres: list[Interval] = []
@@ -190,18 +191,22 @@ def designs() -> Iterator[Design]:
         for runs in ("copied", "crashed", "best crashed", "unequal"):
             yield Design(runs, scores, seeds)
     for scores, seeds in product(("normal", *PEAKS), (5, 10)):
-        yield Design("same seeds", scores, seeds, choices=5)
-        yield Design("same seeds", scores, seeds, iqm=True)
-        yield Design("own seeds", scores, seeds, choices=5)
+        yield Design("idle seeds", scores, seeds)
+        yield Design("idle seeds", scores, seeds, choices=5)
+        yield Design("idle seeds", scores, seeds, iqm=True)
+    yield Design("crashed", "normal", 10, tasks=3, iqm=True)
 
 
 def main() -> None:
     rows = []
     for design in designs():
         with_band = design == Design("own seeds", design.scores, design.seeds)
-        rows.append(vars(design) | measure(design, with_band=with_band))
+        trials = TRIALS if design.scores == "normal" else TRIALS_IF_NOT_NORMAL
+        rows.append(
+            vars(design) | {"trials": trials} | measure(design, trials, with_band=with_band)
+        )
         print(rows[-1], flush=True)
-    record("false_winners", {"trials": TRIALS, "cases": rows})
+    record("false_winners", {"cases": rows})
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def test_an_equal_method_whose_runs_crashed_is_not_worse(add_curves, tmp_path, l
     add_curves("b", lengths)
     row = rows(tmp_path, reduce=reduce)[1]
     assert (row["runs"], row["verdict"]) == (lengths.count(3), "undecided")
-    assert f"the shortest ends at epoch={min(lengths)}" in compare(tmp_path).notes[0]
+    assert f"compare --at epoch={min(lengths)}" in compare(tmp_path).notes[0]
 
 
 @pytest.mark.parametrize(("lead", "verdict"), [(5, "better"), (-5, "worse")])

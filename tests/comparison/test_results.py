@@ -58,10 +58,14 @@ def test_verdicts_are_corrected_for_the_number_of_groups(add_group, tmp_path):
 
 
 def test_the_seeds_needed_give_four_chances_in_five(add_group, tmp_path):
-    # A gap of one deviation takes 17 runs a group at 5% and a power of 80% (Cohen 1988).
+    def power(runs):  # of the t test at 4%, for a gap of one deviation
+        bar = stats.t.ppf(0.98, 2 * runs - 2)
+        return stats.nct.sf(bar, 2 * runs - 2, math.sqrt(runs / 2))
+
+    more = next(runs for runs in range(5, 99) if power(runs) >= 0.8) - len(BASE)
     add_group("a", BASE)
     add_group("b", shifted(float(np.std(BASE, ddof=1))))
-    assert compare(tmp_path).notes[0].endswith("about 12 more seeds a group would decide it.")
+    assert compare(tmp_path).notes[0].endswith(f"about {more} more seeds a group would decide it.")
 
 
 def test_equal_groups_are_not_promised_a_verdict(add_group, tmp_path):
@@ -102,6 +106,7 @@ def test_copied_folders_count_once(add_run, tmp_path):
         shutil.copytree(tmp_path / job, tmp_path / "backup" / job)
     assert rows(tmp_path) == alone
     assert [row["runs"] for row in alone] == [3, 3]
+    assert rows(tmp_path, select="backup") == alone
     assert compare(tmp_path).plot().legends[0].get_texts()[0].get_text().endswith("(n=3)")
 
 

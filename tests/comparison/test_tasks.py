@@ -78,6 +78,12 @@ def test_the_interval_over_two_tasks_is_half_of_welchs_for_their_sum():
     assert found[1:] == pytest.approx((low / 2, high / 2))
 
 
+def test_more_runs_of_an_easy_task_do_not_raise_the_iqm():
+    hard, easy = [0.1, 0.2, 0.3, 0.4], [1.1, 1.2, 1.3, 1.4]
+    found = estimate_over_tasks([dict(enumerate(hard)), dict(enumerate(easy * 3))], iqm=True)
+    assert found.mean == pytest.approx(stats.trim_mean(hard + easy, 0.25))
+
+
 def test_an_iqm_over_two_seeds_a_task_has_no_interval_and_no_verdict(add_group, write, tmp_path):
     scores = {"a": ([10, 20], [80, 90]), "b": ([12, 25], [83, 88])}
     for agent, both in scores.items():

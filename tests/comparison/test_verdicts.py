@@ -33,6 +33,6 @@ def test_intervals_over_tasks_cover_the_truth(seeds, iqm):
 
 
 def test_a_real_gap_is_found_as_often_as_a_t_test_finds_it():
-    # Five runs a side at two deviations have a power of 0.79, and Welch's test a little less.
+    # Five runs a side at two deviations have a power of 0.75 at 4%, and Welch's test a little less.
     found = measure(Design("own seeds", "normal", 5, gap=2), trials=400)
-    assert found["verdicts"] == pytest.approx(0.79, abs=0.07)
+    assert found["verdicts"] == pytest.approx(0.75, abs=0.07)

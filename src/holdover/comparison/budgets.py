@@ -72,7 +72,7 @@ def are_equal(measure: Measure, ours: Runs, theirs: Runs, *, is_named: bool) -> 
     """
     ours, theirs = _begun(ours), _begun(theirs)
     runs = [*ours, *theirs]
-    if not measure.grows_with_budget:
+    if not (measure.grows_with_budget and ours and theirs):
         return True
     if any(run.short_of_budget for run in runs):
         return False
@@ -84,19 +84,20 @@ def are_equal(measure: Measure, ours: Runs, theirs: Runs, *, is_named: bool) -> 
 def common(measure: Measure, ours: Runs, theirs: Runs) -> tuple[Runs, Runs]:
     """Two groups' runs at the highest budget that all of them reached. Empty if there is none."""
     sides = _begun(ours), _begun(theirs)
+    if not all(sides):
+        return [], []
     axis, budget = _common_budget(measure, [*sides[0], *sides[1]])
     ours, theirs = ([_short(_until(r, axis, budget / _EQUAL), False) for r in s] for s in sides)
     is_logged = all(measure.source in run.names for run in (*ours, *theirs))
     return (ours, theirs) if is_logged and _are_within(ALIKE, measure, ours, theirs) else ([], [])
 
 
-def advice(measure: Measure, runs: Runs) -> str:
-    """Why two groups whose runs are not all there get no verdict, and what to do, as a clause."""
-    runs = _begun(runs)
-    if not measure.grows_with_budget or not runs or are_equal(measure, runs, runs, is_named=False):
-        return "too many runs were left out to tell"
-    axis, budget = _common_budget(measure, runs)
-    return f"the runs differ in length, and the shortest ends at {axis}={spell(budget)}"
+def advice(measure: Measure, ours: Runs, theirs: Runs) -> str:
+    """Why two groups that fail `are_equal` get no verdict, and what to do, as a clause."""
+    if not all(common(measure, ours, theirs)):
+        return "the runs were scored after other budgets; score them all after the same one"
+    axis, budget = _common_budget(measure, _begun([*ours, *theirs]))
+    return f"the runs differ in length; finish them, or compare --at {axis}={spell(budget)}"
 
 
 def with_equal_epochs(runs: list[RunLog]) -> list[RunLog]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 
-from holdover.comparison.repeats import NO_EFFECT, REPEAT, split_seed
+from holdover.comparison.repeats import NO_EFFECT, is_repeat, split_seed
 from holdover.comparison.run_log import RunLog, buckets
 from holdover.comparison.settings import OBJECT, Settings
 
@@ -26,7 +26,7 @@ _BEFORE_THE_KEY = {
 def choices(runs: list[RunLog]) -> dict[RunLog, Settings]:
     """Runs with equal choices on one machine are repeats of one experiment."""
     keys = {key for run in runs for key in run.settings}
-    repeats = set(filter(REPEAT.search, keys))
+    repeats = set(filter(is_repeat, keys))
     idle = repeats | set(filter(NO_EFFECT.match, keys))
     chosen = {}
     for run in runs:

@@ -30,7 +30,11 @@ class Group:
 
 
 def group_runs(
-    runs: list[RunLog], by: Sequence[str] = (), per: Sequence[str] = ()
+    runs: list[RunLog],
+    by: Sequence[str] = (),
+    per: Sequence[str] = (),
+    *,
+    with_copies: bool = False,
 ) -> tuple[list[Group], list[str]]:
     """The groups, and notes on what their labels do not show.
 
@@ -38,6 +42,7 @@ def group_runs(
         runs: All runs.
         by: If given, the only keys that tell groups apart, beside the machine and the code.
         per: The keys whose values are the tasks. A group spans all tasks.
+        with_copies: Whether a run that is there twice stays so.
     """
     chosen = choices(runs)
     keyed = _only(chosen, by) if by else chosen
@@ -56,7 +61,8 @@ def group_runs(
     settings = [keyed[same[0]] for same in members]
     shown = settings if by else telling_settings(settings)
     machines, unshown = telling_machines([machine[same[0]] for same in members])
-    cells = [list(map(without_copies, buckets(same, task.__getitem__))) for same in members]
+    members = members if with_copies else list(map(without_copies, members))
+    cells = [buckets(same, task.__getitem__) for same in members]
     groups = [
         Group(
             label(told | code[same[0]] | where, same[0]),

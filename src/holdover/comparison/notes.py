@@ -7,7 +7,7 @@ from holdover.comparison.repeats import repeat
 from holdover.comparison.results import Result, ResultBlock
 from holdover.comparison.run_log import buckets
 from holdover.comparison.statistics import FEWEST_A_TASK_FOR_IQM, FEWEST_FOR_IQM
-from holdover.comparison.verdicts import LEVEL, MOST_RUNS, fewest_runs, runs_needed
+from holdover.comparison.verdicts import LEVEL, MOST_RUNS, TEST_LEVEL, fewest_runs, runs_needed
 
 UNFINISHED, SHARED = "*", "~"
 _LISTED = 4  # A sentence names this many groups, and counts the rest.
@@ -96,7 +96,7 @@ def _baseline_notes(blocks: list[ResultBlock]) -> list[str]:
 
 
 def _remedy(block: ResultBlock, undecided: list[str]) -> str:
-    level, tasks = block.level or LEVEL / len(block.differences), len(block.tasks) or 1
+    level, tasks = block.level or TEST_LEVEL / len(block.differences), len(block.tasks) or 1
     two_peaks, each = not block.measure.is_speed, "group and task" if block.tasks else "group"
     if all(block.differences[label].error is None for label in undecided):
         runs, least = fewest_runs(level, two_peaks), 2
@@ -126,9 +126,6 @@ def _overall_notes(blocks: list[ResultBlock], groups: list[Group]) -> list[str]:
         tasks = dict.fromkeys(str(task) for group in groups for task in group.by_task)
         if missing := [task for task in tasks if task not in block.tasks]:
             notes.append(f"Not all groups ran {_some(missing)}, so all tasks means the others.")
-        is_uneven = any(len({len(g.by_task[t]) for t in block.tasks}) > 1 for g in groups)
-        if is_uneven and block.results[0].statistic == "iqm":
-            notes.append("The IQM over all tasks gives more weight to tasks with more runs.")
     return notes
 
 

@@ -9,16 +9,19 @@ from holdover.comparison.statistics import Sample
 
 Scores = Mapping[RunLog, float]
 
-REPEAT = re.compile(r"(^|[._])seed$|^data\.fold$")
 # `device` may say auto, and the device that was used is part of the machine.
 NO_EFFECT = re.compile(r"(run_dir|profile|device|checkpoint|hydra|data\.(path|labels|masks))(\.|$)")
 _FOLDS_IF_NULL = 5  # what `data.folds: null` means in a stored config
 _NO_COINCIDENCE = 5  # Two runs do not log this many different fractions alike by chance.
 
 
+def is_repeat(key: str) -> bool:
+    return key in ("seed", "data.fold") or key.endswith((".seed", "_seed"))
+
+
 def repeat(run: RunLog) -> Hashable:
     """A run's seeds and fold. One that states neither is a repeat of its own."""
-    stated = {key: v for key, v in run.settings.items() if v != "null" and REPEAT.search(key)}
+    stated = {key: v for key, v in run.settings.items() if is_repeat(key) and v != "null"}
     return frozenset(stated.items()) if stated.keys() & {"seed", "data.fold"} else run
 
 
@@ -40,7 +43,10 @@ def without_copies(runs: list[RunLog]) -> list[RunLog]:
 
 def averaged(scores: Scores, key: Callable[[RunLog], Hashable] = repeat) -> Sample:
     """One score for each seed, or each other key: the mean of the runs that share it."""
-    return {key(same[0]): fmean(scores[run] for run in same) for same in buckets(scores, key)}
+    found: dict[Hashable, list[float]] = {}
+    for run, score in scores.items():
+        found.setdefault(key(run), []).append(score)
+    return {each: fmean(same) for each, same in found.items()}
 
 
 def split_seed(run: RunLog) -> str | None:

@@ -19,10 +19,8 @@ from holdover.comparison.statistics import (
     estimate_over_tasks,
     probability_higher,
 )
-from holdover.comparison.verdicts import LEVEL, Verdict, decide
+from holdover.comparison.verdicts import TEST_LEVEL, Verdict, decide
 from holdover.errors import UserError
-
-_SURVIVORS = "the side that leads had more runs left out"
 
 
 @dataclass(frozen=True)
@@ -137,16 +135,15 @@ class _Pooling:
             found = found._replace(low=None, high=None)
         return found, fmean(higher)
 
-    def at_equal_budgets(self, found: Difference, side: _Side, base: _Side) -> float | None:
-        """The p-value of the same lead at a budget that all runs of both reached.
-
-        Returns:
-            None if `found` is at such a budget already, and 1 if there is no such lead.
-        """
+    def unequal_cells(self, side: _Side, base: _Side) -> list[tuple[list[RunLog], list[RunLog]]]:
+        """The runs of both on each task where their budgets differ."""
         is_named = side.group.names_budget and base.group.names_budget
-        pairs = list(zip(side.cells, base.cells, strict=True))
-        if all(budgets.are_equal(self.measure, *pair, is_named=is_named) for pair in pairs):
-            return None
+        pairs = zip(side.cells, base.cells, strict=True)
+        return [p for p in pairs if not budgets.are_equal(self.measure, *p, is_named=is_named)]
+
+    def p_at_equal_budgets(self, found: Difference, side: _Side, base: _Side) -> float:
+        """The p-value of the same lead at a budget that all runs reached, or 1 if there is none."""
+        pairs = zip(side.cells, base.cells, strict=True)
         ours, theirs = zip(*(budgets.common(self.measure, *pair) for pair in pairs), strict=True)
         again = self.contrast(self.side(side.group, [*ours]), self.side(base.group, [*theirs]))
         if again is None or again[0].p_value is None or again[0].value * found.value <= 0:
@@ -199,9 +196,8 @@ def overall_block(
 
 def _logs(measure: Measure, runs: list[RunLog]) -> bool:
     """Whether a group gets a row: it logs the value, or all its runs failed before logging."""
-    if any({measure.source, measure.unit} <= run.names for run in runs):
-        return True
-    return bool(runs) and not any(run.rows for run in runs)
+    is_empty = bool(runs) and not any(run.rows for run in runs)
+    return is_empty or any({measure.source, measure.unit} <= run.names for run in runs)
 
 
 def _block(pooling: _Pooling, groups: list[Group], baseline: Group) -> ResultBlock:
@@ -232,44 +228,36 @@ def _judged(block: ResultBlock, pooling: _Pooling, sides: list[_Side], base: _Si
     measure = block.measure
     rows = {result.group: result for result in block.results}
     base_row = rows[base.group.label]
-    differences, withheld, unequal = {}, {}, {}
+    differences, withheld = {}, {}
     for side in sides:
         label = side.group.label
         rows[label] = replace(rows[label], ratio=_ratio(rows[label], base_row, side, base))
         if side is base:
             continue
-        why = objection(measure, (side.group, base.group), side.scored, base.scored)
-        rows[label] = replace(rows[label], verdict=None if why else "undecided")
         contrast = pooling.contrast(side, base)
         if contrast:
             rows[label] = _with_difference(rows[label], *contrast, measure.higher_is_better)
-        if why:
+        if why := objection(measure, (side.group, base.group), side.scored, base.scored):
             withheld[label] = why
-        elif contrast:
-            differences[label] = contrast[0]
-            unequal[label] = pooling.at_equal_budgets(contrast[0], side, base)
+            continue
+        rows[label] = replace(rows[label], verdict="undecided")
+        if contrast:
+            differences[label] = found = contrast[0]
+        else:
+            withheld[label] = "too many runs were left out to tell"
+        if unequal := pooling.unequal_cells(side, base):
+            withheld[label] = budgets.advice(measure, *unequal[0])
+            if contrast:
+                p_value = pooling.p_at_equal_budgets(found, side, base)
+                differences[label] = found._replace(p_at_equal_budgets=p_value)
 
-    tests = {run.sequential for side in sides for run in side.runs}
-    level = min((test.level for test in tests if test), default=None)
-    # A sweep that decided by itself has already corrected its level for the number of groups.
-    families = [[each] for each in differences] if level and len(tests) == 1 else [[*differences]]
-    for labels in families:
-        verdicts = decide(
-            [differences[each]._replace(p_at_equal_budgets=unequal[each] or 0) for each in labels],
-            higher_is_better=bool(measure.higher_is_better),
-            level=level or LEVEL,
-            two_peaks=not measure.is_speed,
-        )
-        for label, verdict in zip(labels, verdicts, strict=True):
-            if _rests_on_survivors(verdict, rows[label], base_row):
-                withheld[label] = _SURVIVORS
-            else:
-                rows[label] = replace(rows[label], verdict=verdict)
-    for side in sides:
-        label = side.group.label
-        is_short = not all(side.scores + base.scores) or unequal.get(label) is not None
-        if rows[label].verdict == "undecided" and is_short and label not in withheld:
-            withheld[label] = budgets.advice(measure, side.runs + base.runs)
+    level, verdicts = _verdicts(measure, differences, [run for s in sides for run in s.runs])
+    for label, verdict in verdicts.items():
+        if _rests_on_survivors(verdict, rows[label], base_row):
+            withheld[label] = "the side that leads had more runs left out"
+        elif verdict != "undecided":
+            rows[label] = replace(rows[label], verdict=verdict)
+            withheld.pop(label, None)
     return replace(
         block,
         results=list(rows.values()),
@@ -278,6 +266,26 @@ def _judged(block: ResultBlock, pooling: _Pooling, sides: list[_Side], base: _Si
         withheld=withheld,
         level=level,
     )
+
+
+def _verdicts(
+    measure: Measure, differences: Mapping[str, Difference], runs: list[RunLog]
+) -> tuple[float | None, dict[str, Verdict]]:
+    """The level of a sweep that decided by itself, if any, and each group's verdict."""
+    tests = {run.sequential for run in runs}
+    level = min((test.level for test in tests if test), default=None)
+    # Such a sweep has already corrected its level for the number of groups.
+    families = [[each] for each in differences] if level and len(tests) == 1 else [[*differences]]
+    verdicts: dict[str, Verdict] = {}
+    for labels in families:
+        decided = decide(
+            [differences[label] for label in labels],
+            higher_is_better=bool(measure.higher_is_better),
+            level=level or TEST_LEVEL,
+            two_peaks=not measure.is_speed,
+        )
+        verdicts |= zip(labels, decided, strict=True)
+    return level, verdicts
 
 
 def _with_difference(

@@ -16,9 +16,8 @@ def filter_runs(runs: list[RunLog], select: Sequence[str], exclude: Sequence[str
     """Keeps the runs that match any of `select` and none of `exclude`."""
     if not select and not exclude:
         return runs
-    groups, _ = group_runs(runs)
+    groups, _ = group_runs(runs, with_copies=True)
     label = {run.path: group.label for group in groups for run in group.runs}
-    runs = [run for run in runs if run.path in label]  # A copy must not stand in for its original.
     place = places(runs)
 
     def matching(option: str, text: str) -> set[RunLog]:
@@ -37,10 +36,10 @@ def filter_runs(runs: list[RunLog], select: Sequence[str], exclude: Sequence[str
 def find_baseline(groups: list[Group], text: str | None, new_names: Mapping[str, str]) -> Group:
     """The one group that `text` names: by its whole label, a whole value in it, or any part.
 
-    By default it is the first with a log.
+    By default it is the first with a finished run, or else with a log.
     """
     if text is None:
-        return next((group for group in groups if any(run.rows for run in group.runs)), groups[0])
+        return max(groups, key=lambda g: max((run.finished, bool(run.rows)) for run in g.runs))
     matches = (
         [group for group in groups if text in (group.label, new_names.get(group.label))]
         or [group for group in groups if text in re.split("[ =]", group.label)]

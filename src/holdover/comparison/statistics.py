@@ -190,17 +190,25 @@ def _shared(one: Sample, other: Sample) -> list[Hashable]:
     return shared if len(shared) > 1 else []
 
 
-def _middle(tasks: Sequence[Sample], iqm: bool) -> Array:
-    """All scores in order, and for the IQM without a quarter at each end."""
-    cut = _count(tasks) // 4 * iqm
-    return np.sort(_array(*tasks))[cut : _count(tasks) - cut]
+def _middle(tasks: Sequence[Sample], iqm: bool) -> tuple[Array, Array]:
+    """The scores in order and their weights, for the IQM without a quarter at each end.
+
+    Every task weighs the same, or a group would gain by having more runs of an easy task.
+    """
+    sizes, scores = np.array([len(task) for task in tasks]), _array(*tasks)
+    order = scores.argsort()
+    below = np.repeat(sizes.max() / sizes, sizes)[order].cumsum()
+    cut = below[-1] * (len(scores) // 4 * iqm) / len(scores)
+    weights = np.diff(below.clip(cut, below[-1] - cut), prepend=cut)
+    is_kept = weights > _ROUNDING * below[-1]
+    return scores[order][is_kept], weights[is_kept]
 
 
 def _centre(tasks: Sequence[Sample], iqm: bool) -> float:
-    middle = _middle(tasks, iqm)
-    if middle[0] == middle[-1]:  # Rounding must not give equal scores a difference.
-        return float(middle[0])
-    return float(middle.mean() if iqm else np.mean([_array(task).mean() for task in tasks]))
+    scores, weights = _middle(tasks, iqm)
+    if scores[0] == scores[-1]:  # Rounding must not give equal scores a difference.
+        return float(scores[0])
+    return float((scores * weights).sum() / weights.sum())
 
 
 def _has_enough_runs(tasks: Sequence[Sample], iqm: bool) -> bool:
@@ -211,18 +219,17 @@ def _has_enough_runs(tasks: Sequence[Sample], iqm: bool) -> bool:
 
 
 def _strata(tasks: Sequence[Sample], iqm: bool, folds: int | None) -> list[_Stratum]:
-    middle = _middle(tasks, iqm)
-    runs, kept = _count(tasks), len(middle)
+    (middle, _), runs = _middle(tasks, iqm), _count(tasks)
+    kept = runs - 2 * (runs // 4) * iqm
+    trimming = runs * (runs - 1) / (kept * (kept - 1))  # Yuen's factor, which is 1 for the mean
     strata = []
     for task in tasks:
         size, scores = len(task), _array(task).clip(middle[0], middle[-1])
-        weight = size * (runs - 1) / (runs * kept * (kept - 1))
-        weight = weight if iqm else 1 / (size * len(tasks) ** 2)
         strata.append(
             _Stratum(
                 dict(zip(task, scores, strict=True)),
                 spread=float(scores.var(ddof=1)),
-                weight=weight * fold_correction(size, folds),
+                weight=trimming * fold_correction(size, folds) / (size * len(tasks) ** 2),
                 freedom=(size - 1) * (kept - 1) / (runs - 1),
             )
         )
@@ -272,7 +279,8 @@ def _margin(variance: _Variance) -> float:
 
 
 def _resolution(tasks: Sequence[Sample]) -> float:
-    return _ROUNDING * float(np.abs(_middle(tasks, iqm=True)).max())
+    """The least spread that is more than an error of rounding."""
+    return _ROUNDING * float(min(map(abs, tasks[0].values())))
 
 
 def _interval(
@@ -302,7 +310,7 @@ def _bootstrap(groups: Sequence[Sequence[Sample]]) -> _Bootstrap:
                 if (at, seed) not in weights:
                     weights[at, seed] = draw(size=_RESAMPLES)
             drawn = np.array([weights[at, seed] for seed in task])
-            shares.append(drawn / drawn.mean(axis=0) / _count(tasks))
+            shares.append(drawn / drawn.sum(axis=0) / len(tasks))
         scores = _array(*tasks)
         order = scores.argsort()
         below = np.concatenate(shares)[order].cumsum(axis=0).clip(0.25, 0.75)

@@ -14,6 +14,8 @@ from holdover.comparison.statistics import Difference, fold_correction
 Verdict = Literal["better", "worse", "undecided"]
 
 LEVEL = 0.05  # the chance of any false verdict among equal groups
+# A t test is exact only for normal scores. Run at 5%, it errs in 5.5% on two peaks.
+TEST_LEVEL = 0.04
 MOST_RUNS = 1000  # `runs_needed` looks no further
 _POWER = 0.8
 
@@ -22,7 +24,7 @@ def decide(
     differences: Sequence[Difference],
     *,
     higher_is_better: bool = True,
-    level: float = LEVEL,
+    level: float = TEST_LEVEL,
     two_peaks: bool = True,
 ) -> list[Verdict]:
     """A verdict for each difference, with Holm's correction for their number.
@@ -68,7 +70,7 @@ def lucky_split(runs: int, other_runs: int) -> float:
     return float(split.max())
 
 
-def runs_needed(found: Difference, level: float = LEVEL, *, two_peaks: bool = True) -> int | None:
+def runs_needed(found: Difference, level: float, *, two_peaks: bool = True) -> int | None:
     """The runs a group that would decide four times in five, if the gap and spread are as found.
 
     Returns:
@@ -87,6 +89,6 @@ def runs_needed(found: Difference, level: float = LEVEL, *, two_peaks: bool = Tr
     return None
 
 
-def fewest_runs(level: float = LEVEL, two_peaks: bool = True) -> int:
+def fewest_runs(level: float, two_peaks: bool = True) -> int:
     """The runs a group without which no gap, however wide, gives a verdict."""
     return next(runs for runs in count(2) if lucky_split(runs, runs) * two_peaks <= level)
