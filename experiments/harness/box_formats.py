@@ -26,9 +26,10 @@ def write_coco(boxed: Boxed, folder: Path) -> None:
         content, id_ = files.setdefault(photo.parent, empty), 7919 * number % 1_000_003
         image = {"id": id_, "file_name": photo.name, "width": width, "height": height}
         content["images"].append(image)
-        for label, *bbox in objects:
+        for label, x, y, w, h in objects:
             ids = {"id": len(content["annotations"]) + 1, "image_id": id_}
-            shape = {"bbox": bbox, "area": bbox[2] * bbox[3], "iscrowd": 0}
+            shape = {"bbox": [x, y, w, h], "area": w * h, "iscrowd": 0}
+            shape["segmentation"] = [[x, y, x + w, y, x + w, y + h, x, y + h]]
             content["annotations"].append(ids | shape | {"category_id": categories[label]["id"]})
     for parent, content in files.items():
         (parent / "_annotations.coco.json").write_text(json.dumps(content))

@@ -14,6 +14,9 @@ from holdover.data.boxes import labelled_photos, padded
 from holdover.data.masks import masked_photos
 from holdover.errors import UserError
 
+# pycocotools calls NumPy in a way that NumPy has deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
+
 WIDTH, HEIGHT = 40, 20
 CAT, DOG = [0.25, 0.3, 0.3, 0.4], [0.75, 0.75, 0.5, 0.5]
 PIXELS = {"cat": [4, 2, 12, 8], "dog": [20, 10, 20, 10]}
@@ -113,6 +116,20 @@ def test_vocs_lists_give_the_split_and_its_masks_are_no_photos():
             save(f"set/JPEGImages/{name}{n}.jpg")
             save(f"set/SegmentationClass/{name}{n}.png")
     assert_wanted()
+
+
+def test_what_nobody_labelled_is_not_taken_for_background(caplog):
+    for name in "train/1", "train/2", "test/1":
+        save(f"voc/{name}.jpg")
+        save(f"coco/{name}.jpg")
+    save("voc/train/1.xml", as_voc(["cat"]))
+    save("coco/train/_annotations.coco.json", as_coco({"1": ["cat"]}))
+    save("coco/test/_annotations.coco.json", as_coco({"1": []}))
+    for path in "voc", "coco":
+        caplog.clear()
+        assert labelled_photos(path).source.names == ("train/1.jpg",)
+        assert "go unused: train/2.jpg" in caplog.text
+        assert "no test photo has a label" in caplog.text
 
 
 def one_photo(change=lambda content: None, **entries):

@@ -160,7 +160,7 @@ def test_darknets_and_cvats_lists_give_the_split():
     write({"set/train.txt": "data/obj/a.png\ndata/obj/c.png", "set/valid.txt": "data/obj/b.png"})
     assert sets() == sets("set/obj") == ["ac", "b", ""]
     assert sets(split_version=1) == ["abcde", "", ""]
-    write({"set/obj.data": "train = data/train.txt\nvalid = data/mine.txt", "set/mine.txt": "e"})
+    write({"set/obj.data": "train = data/train.txt\rvalid = data/mine.txt", "set/mine.txt": "e"})
     assert sets() == ["ac", "e", ""]
     write(labelled("cvat/obj_Train_data", "ab") | labelled("cvat/obj_Validation_data", "a"))
     write({"cvat/Train.txt": "data/obj_Train_data/a.png\ndata/obj_Train_data/b.png"})

@@ -460,9 +460,10 @@ def test_a_list_of_names_for_colours_says_which_went_to_which(tmp_path, caplog):
     assert re.search(r"a is #000063 .*, b is #ff0000 .*, c is 255", caplog.text)
 
 
-def test_two_classes_that_are_nearly_equal_get_a_warning(tmp_path, caplog):
-    read(tmp_path, [*GREYS[TRUTH[:3]], *np.uint8([0, 127, 255])[TRUTH[3:]]])
-    assert "127 and 128 are nearly equal" in caplog.text
+def test_two_classes_that_are_nearly_equal_are_asked_about_unless_they_share_a_mask(tmp_path):
+    with pytest.raises(UserError, match=r"one class or two; .*cell:\[127,128\]"):
+        read(tmp_path, [*GREYS[TRUTH[:3]], *np.uint8([0, 127, 255])[TRUTH[3:]]])
+    assert read(tmp_path, np.uint8([0, 127, 128])[TRUTH])[0] == ("0", "127", "128")
 
 
 def test_a_split_below_the_folder_of_the_photos_is_kept(tmp_path):

@@ -12,6 +12,9 @@ from holdover import UserError
 from holdover.data.boxes import labelled_photos
 from holdover.data.masks import masked_photos
 
+# pycocotools calls NumPy in a way that NumPy has deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
+
 SHAPE = np.zeros((16, 16), np.uint8, order="F")
 SHAPE[4:8, 4:12] = 1
 OUTLINES = [

@@ -138,11 +138,13 @@ def parse_coco(file: Path) -> CocoFile:
         content = _validator().validate_json(read_limited(file, _MOST_MEGABYTES))
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
-        place = ".".join(map(str, first["loc"][:3])) or "the file"
+        place = ".".join(map(str, first["loc"][:3])) or "its text"
         raise UserError(f"{file} is not COCO's JSON: {place}: {first['msg']}") from None
     for key, entries in ("images", content.images), ("categories", content.categories):
         if len({str(own.id) for own in entries}) < len(entries):
             raise UserError(f"{file}: two of its {key} have the same id; give each its own")
+    if nameless := [own.id for own in content.categories if not class_name(own.name)]:
+        raise UserError(f"{file}: the category with the id {nameless[0]!r} has no name")
     return content
 
 

@@ -112,6 +112,14 @@ def photos_among(files: Mapping[str, Path]) -> dict[str, Path]:
     }
 
 
+def has_label_files(root: Path, files: Mapping[str, Path]) -> bool:
+    """Whether the photos among the `files` below `root` have YOLO's label files."""
+    stems = {file.stem for file in files.values() if file.suffix.lower() == ".txt"}
+    photos = {file.stem for file in photos_among(files).values()}
+    is_among_images = bool(_image_folders(root.absolute(), depth=0))
+    return is_among_images or any(stem.lower() not in SPLIT_OF for stem in stems & photos)
+
+
 def own_sets(
     root: Path, names: Collection[str], task: str, known: Mapping[str, int] | None = None
 ) -> dict[str, int]:
@@ -160,10 +168,12 @@ def _lists(root: Path, task: str) -> dict[int, list[Path]]:
         return lists
     lists = lists_in(root) or lists_in(top)
     for file in (file for file in top.glob("*.data") if not is_clutter(file.name)):
-        for key, name in re.findall(r"(?m)^\s*(\w+)\s*=.*?([^/\\=\s]+)\s*$", read_text(file)):
-            is_new = all(top / name not in files for files in lists.values())
-            if key.lower() in SPLIT_OF and is_new and os.path.isfile(top / name):  # noqa: PTH113 (never raises)
-                lists[SPLIT_OF[key.lower()]] = [top / name]
+        for line in read_text(file).splitlines():
+            key, _, written = line.partition("=")
+            split, named = SPLIT_OF.get(key.strip().lower()), top / _path(written.strip()).name
+            is_new = all(named not in files for files in lists.values())
+            if split is not None and is_new and os.path.isfile(named):  # noqa: PTH113 (never raises)
+                lists[split] = [named]
     return lists
 
 
@@ -240,7 +250,7 @@ def _photos_at(place: str, split: int, base: str, file: Path, as_stored: bool) -
     """A place is a folder, or a text file with one photo on each line."""
     path, top, folder = _path(place), _path(base), file.parent
     is_roboflows = path.parts[:1] == ("..",)  # It writes ../train/images for a folder beside it.
-    readings = [folder.joinpath(*path.parts[1:])] * is_roboflows + [folder / top / path]
+    readings = [folder.joinpath(top, *path.parts[1:])] * is_roboflows + [folder / top / path]
     found = _existing(_readings(path, folder, top) if as_stored else readings)
     if found is None or (found.is_dir() and not any(found.iterdir())):
         missing = f"{file}: `{SPLITS[split]}` is {printable(place)}, which is missing or empty"

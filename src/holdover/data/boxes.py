@@ -11,7 +11,14 @@ import numpy as np
 
 from holdover.data.box_annotations import Annotated
 from holdover.data.box_coco import coco_files, is_json, read_chosen, read_coco
-from holdover.data.box_layouts import Layout, Points, layout_of, own_sets, photos_among
+from holdover.data.box_layouts import (
+    Layout,
+    Points,
+    has_label_files,
+    layout_of,
+    own_sets,
+    photos_among,
+)
 from holdover.data.box_voc import read_voc
 from holdover.data.box_yolo import FIVE_NUMBERS, MAX_CLASSES, checked, numbers_among, read_yolo
 from holdover.data.dataset import ImageData, Split
@@ -20,7 +27,6 @@ from holdover.data.files import PathLike, existing, files_under, some, with_exte
 from holdover.data.folders import groups_of
 from holdover.data.memory import with_raw_labels
 from holdover.data.names import read_names
-from holdover.data.own_splits import SPLIT_OF
 from holdover.data.source import SPLITS, TRAIN, UNUSED, Source, from_files
 from holdover.errors import UserError
 
@@ -70,11 +76,10 @@ def labelled_photos(
 ) -> Boxed:
     """The arguments are the keys of `data=boxes`."""
     root = existing(path, "data.path")
-    if split_version == 1:
-        found = _from_yolo(root, layout_of(root, as_stored=True), names, extension, points)
-    else:
-        found = _from_annotations(root, names, extension)
-        found = found or _from_yolo(root, layout_of(root, names), names, extension, points)
+    found = _from_annotations(root, names, extension)
+    if found is None:
+        layout = layout_of(root, names, as_stored=split_version == 1)
+        found = _from_yolo(root, layout, names, extension, points)
     photos, splits, classes, boxes, ignored = found
     boxes = _with_area(boxes) if split_version == 1 else _once(_with_area(boxes))
     if not any(map(len, boxes.values())):
@@ -155,7 +160,10 @@ def _from_yolo(
             f"{root} holds no COCO JSON or VOC XML; give the folder that holds photos and labels"
         )
     # Darknet wants a file for every photo, so there a missing one is a fault.
-    photos = _labelled(photos, layout.splits, files if layout.is_darknet else present)
+    present = set(files) if layout.is_darknet else present
+    photos = _in_labelled_sets(photos, layout.splits, present)
+    if empty := [name for name in photos if name not in present]:
+        log.warning(f"photos without a label file count as holding no object: {some(empty, 3)}")
     files = {name: files[name] for name in photos}
     return _Labels(photos, layout.splits, *read_yolo(layout, files, names, points), {})
 
@@ -165,7 +173,11 @@ def _from_annotations(root: Path, names: PathLike | None, extension: str | None)
     found = read_chosen(root, None, extension) if is_json(root) else _annotated(root, extension)
     if found is None:
         return None
-    photos = _labelled(found.photos, found.splits, found.annotations)
+    with_objects = {name for name, own in found.annotations.items() if own.objects}
+    photos = _in_labelled_sets(found.photos, found.splits, with_objects)
+    if unlabelled := [name for name in photos if name not in found.annotations]:
+        log.warning(f"these photos have no XML file, and go unused: {some(unlabelled, 3)}")
+    photos = {name: file for name, file in photos.items() if name in found.annotations}
     classes = read_names(names, "data.names") if names else found.classes
     return _Labels(photos, found.splits, classes, *_rows(found, photos, classes))
 
@@ -173,7 +185,7 @@ def _from_annotations(root: Path, names: PathLike | None, extension: str | None)
 def _annotated(root: Path, extension: str | None) -> Annotated | None:
     files = files_under(root) if root.is_dir() else {}
     photos = photos_among(files)
-    if not photos or _has_label_files(files, photos):
+    if not photos or has_label_files(root, files):
         return None
     if jsons := coco_files(files):
         found = read_coco(jsons, with_extension(photos, extension))
@@ -182,11 +194,6 @@ def _annotated(root: Path, extension: str | None) -> Annotated | None:
     else:
         return None
     return found._replace(splits=own_sets(root, found.photos, "Main", found.splits))
-
-
-def _has_label_files(files: Mapping[str, Path], photos: Mapping[str, Path]) -> bool:
-    stems = {file.stem for file in files.values() if file.suffix.lower() == ".txt"}
-    return any(p.stem in stems and p.stem.lower() not in SPLIT_OF for p in photos.values())
 
 
 def _rows(
@@ -203,8 +210,6 @@ def _rows(
     number_of = dict(zip(used, numbers_among(classes, used), strict=True))
 
     def read(name: str) -> tuple[np.ndarray, np.ndarray]:
-        if name not in found.annotations:
-            return np.zeros((0, 5), np.float32), np.zeros((0, 6), np.float32)
         annotation = found.annotations[name]
         facts = [(number_of[o.label], o.is_crowd, o.is_difficult) for o in annotation.objects]
         labels, is_crowd, is_difficult = np.reshape(facts, (-1, 3)).T
@@ -217,21 +222,18 @@ def _rows(
     return boxes, {name: own for name, (_, own) in rows.items() if len(own)}
 
 
-def _labelled(
-    photos: Mapping[str, Path], splits: Mapping[str, int], present: Collection[str]
+def _in_labelled_sets(
+    photos: Mapping[str, Path], splits: Mapping[str, int], labelled: Collection[str]
 ) -> dict[str, Path]:
-    """A photo with no object needs no label file, but a set needs some."""
+    """The photos of the sets in which some are `labelled`. A test set's labels are often secret."""
     sets = {name: splits.get(name, TRAIN) for name in photos}
-    labelled_sets = {sets[name] for name in photos if name in present} - {UNUSED}
-    for split in sorted(set(sets.values()) - labelled_sets - {UNUSED}):
-        fault = f"no {SPLITS[split]} photo has a label file"
+    kept = {sets[name] for name in photos if name in labelled} - {UNUSED}
+    for split in sorted(set(sets.values()) - kept - {UNUSED}):
+        fault = f"no {SPLITS[split]} photo has a label"
         if split == TRAIN:
-            raise UserError(f"data.path: {fault}; label them, or move them away")
+            raise UserError(f"data.path: {fault}; give a folder with both photos and labels")
         log.warning(f"{fault}, so that set is passed over")
-    kept = {name: file for name, file in photos.items() if sets[name] in labelled_sets}
-    if empty := [name for name in kept if name not in present]:
-        log.warning(f"photos without a label file count as holding no object: {some(empty, 3)}")
-    return kept
+    return {name: file for name, file in photos.items() if sets[name] in kept}
 
 
 def _with_area(boxes: Rows) -> Rows:

@@ -47,6 +47,11 @@ class MaskSurvey(NamedTuple):
     palette: dict[int, int] | None  # the colour of each index that it uses
     is_invisible: bool = False
 
+    @property
+    def codes(self) -> set[int]:
+        """Its values, and the colours that they stand for."""
+        return {*self.census.pixels, *(self.palette or {}).values()}
+
     @classmethod
     def of(cls, name: str, mask: MaskPixels) -> "MaskSurvey":
         census = census_of(mask)
@@ -129,9 +134,7 @@ def legend_of(
         found += [] if indices or listed else find_thin_classes(census, [*ignored, *found])
     found.sort(key=_brightness)
     if listed and found:
-        where = (
-            s.name for s in surveys if found[0] in (*s.census.pixels, *(s.palette or {}).values())
-        )
+        where = (survey.name for survey in surveys if found[0] in survey.codes)
         raise UserError(
             f"data.classes: the masks also hold {some(map(value_of, found))} "
             f"(as in {next(where, surveys[0].name)}), and the classes are "
@@ -140,10 +143,10 @@ def legend_of(
         )
     classes = classes or _named(found, list(declared or ()), ignored)
     _check_count(classes, census)
-    if not listed:
-        _warn_of_twins([] if indices else found)
-        if declared:
-            _tell_colours(classes, census, palette)
+    if declared and not listed:
+        _tell_colours(classes, census, palette)
+    if not (declared or indices or as_stored):
+        _refuse_twins(found, surveys)
     numbers = {code: n for n, codes in enumerate(classes.values()) for code in codes}
     values = {name: list(map(value_of, codes)) for name, codes in classes.items()}
     return Legend(values, numbers | dict.fromkeys(ignored, IGNORED), bool(palette), indices, merges)
@@ -253,14 +256,13 @@ def _tell_colours(
         )
 
 
-def _warn_of_twins(found: list[int]) -> None:
-    for one, other in pairwise(found):
-        if (
-            TRANSPARENT not in (one, other)
-            and abs(np.diff(channels_of([one, other]), axis=0)).max() <= 2
-        ):
+def _refuse_twins(found: list[int], surveys: Sequence[MaskSurvey]) -> None:
+    """Two tools may round one grey differently. Values that share a mask are meant to differ."""
+    for one, other in pairwise(code for code in found if code != TRANSPARENT):
+        is_alike = abs(np.diff(channels_of([one, other]), axis=0)).max() <= 2
+        if is_alike and not any({one, other} <= survey.codes for survey in surveys):
             a, b = value_of(one), value_of(other)
-            log.warning(
-                f"the mask values {a} and {b} are nearly equal, and count as two classes; "
-                f"to merge them, give one name both in data.classes, as cell:[{a},{b}]"
+            raise UserError(
+                f"data.classes: some masks have {a} and others {b}, which may be one class or two; "
+                f"give each class its values, as in data.classes={{background:0,cell:[{a},{b}]}}"
             )

@@ -1,7 +1,6 @@
 """Masks from the polygons and run lengths of COCO's JSON."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -96,7 +95,9 @@ def drawn_mask(annotation: Annotation, photo: Path, numbers: Mapping[str, int]) 
         outlined = (own for own in annotation.objects if own.outline)
         shapes = [(_encoded(own.outline, height, width), numbers[own.label]) for own in outlined]
         for runs, number in sorted(shapes, key=lambda shape: -int(coco.area(shape[0]))):
-            mask[_decoded(runs)] = number
+            x, y, w, h = coco.toBbox(runs).astype(int)
+            window = np.s_[y : y + h, x : x + w]
+            mask[window][coco.decode(runs)[window] > 0] = number
     return mask
 
 
@@ -130,11 +131,6 @@ def _check_polygon(polygon: Sequence[float], height: int, width: int) -> None:
 def _fills_its_photo(runs: Any) -> bool:
     """pycocotools refuses runs that are too long. Those that are too short do not come back."""
     try:
-        return coco.encode(_decoded(runs).view(np.uint8))["counts"].decode() == runs["counts"]
+        return coco.encode(coco.decode(runs))["counts"].decode() == runs["counts"]
     except ValueError:
         return False
-
-
-def _decoded(runs: Any) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        return coco.decode(runs) == 1

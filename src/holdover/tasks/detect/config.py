@@ -18,7 +18,7 @@ from holdover.tasks.vision.data_config import Data, Folder, OwnData
 class BoxedData(Data):
     """Images whose labels are boxes."""
 
-    def boxed(self, context: Context) -> Boxed:
+    def boxed(self, context: Context, split_version: int) -> Boxed:
         raise NotImplementedError
 
     def prepare(
@@ -29,7 +29,8 @@ class BoxedData(Data):
         whole: bool = False,
         **_: Any,
     ) -> BoxedImages:
-        boxed = self.boxed(context)
+        # A stored run's way of reading serves only to find its own split again.
+        boxed = self.boxed(context, 2 if whole else self.split_version)
         if not whole and TRAIN not in boxed.source.splits:
             raise UserError("data.path: it names no training photos; eval.split=all can score it")
         return with_boxes(self._split(boxed.source, preprocessing, whole), boxed)
@@ -41,8 +42,8 @@ class Boxes(BoxedData, Folder):
     stratify: Literal["all_boxes", "first_box"] = "first_box"
     points: Points | None = None
 
-    def boxed(self, context: Context) -> Boxed:
-        how = self.group, self.stratify, self.points, self.split_version
+    def boxed(self, context: Context, split_version: int) -> Boxed:
+        how = self.group, self.stratify, self.points, split_version
         return labelled_photos(self.path, self.names, self.extension, *how)
 
 
@@ -55,8 +56,8 @@ class OwnBoxes(BoxedData, OwnData):
     def _drop_stratify(cls, entries: Any) -> Any:
         return {key: value for key, value in entries.items() if key != "stratify"}
 
-    def boxed(self, context: Context) -> Boxed:
-        return boxed_arrays(self._arrays(context), str(self.label), self.split_version)
+    def boxed(self, context: Context, split_version: int) -> Boxed:
+        return boxed_arrays(self._arrays(context), str(self.label), split_version)
 
 
 # These say where the photos and their boxes are, so `eval` may change them to read other data.

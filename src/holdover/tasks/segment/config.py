@@ -60,7 +60,9 @@ class MaskKeys(Data):
         whole: bool = False,
         **_: Any,
     ) -> MaskedData:
-        masked = self._masked(context, self._declared, _listed(self.ignore))
+        # A stored run's way of reading serves only to find its own split again.
+        reading = self.model_copy(update={"split_version": 2}) if whole else self
+        masked = reading._masked(context, self._declared, _listed(self.ignore))
         return with_masks(self._split(masked.source, preprocessing, whole), masked)
 
     def _masked(self, context: Context, classes: Declared, ignore: list[Value]) -> Masked:
