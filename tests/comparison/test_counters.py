@@ -106,3 +106,22 @@ def test_a_log_without_epochs_is_timed_over_the_epoch_of_a_run_beside_it(add_run
     add_run(epoch_time=[10, 10])
     write("other/progress.csv", lines(SB3, [(500, 50, 1), (1000, 100, 1)]))
     assert means(tmp_path, value="epoch_time") == [10, 10]
+
+
+def test_a_log_sorted_by_a_value_has_not_restarted(write):
+    log = write("history.csv", lines("epoch,loss", [(2, 1), (0, 2), (3, 3), (1, 4)]))
+    assert read_runs([log])[0].values("loss") == [2, 4, 1, 3]
+
+
+def test_the_later_attempt_alone(write):
+    log = write("progress.csv", lines(SB3, CALLS))
+    assert means(log, value=["total_time", "env_steps", "return"], restart="replace") == [
+        30,
+        300,
+        9,
+    ]
+
+
+def test_a_clock_that_runs_on_through_a_restart(write):
+    log = write("progress.csv", lines(SB3, [(steps, 10 * n, n) for steps, _, n in CALLS]))
+    assert means(log, value=["total_time", "env_steps"]) == [90, 900]

@@ -45,8 +45,8 @@ def test_a_real_monitor_file(real_data):
 
 
 @pytest.mark.parametrize("first", [0, 1])
-def test_epoch_time_spans_a_torn_row(write, first):
-    rows = f"{first}\t-9\t100\t2\n{first + 1}\t-8\n{first + 2}\t-7\t300\t8\n"
+def test_epoch_time_spans_a_missing_row(write, first):
+    rows = f"{first}\t-9\t100\t2\n{first + 2}\t-7\t300\t8\n"
     run = read(write("progress.txt", SPINUP + rows))
     assert run.values("epoch") == [1, 3]
     assert run.values("epoch_time") == [2, 3]

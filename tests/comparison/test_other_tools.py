@@ -44,15 +44,6 @@ def test_episodes_that_end_at_one_step_all_count(tmp_path):
     ]
 
 
-def test_a_damaged_event_file_is_read_up_to_the_damage(tmp_path, caplog):
-    cleanrl(tmp_path, "Ant-v4", "sac", 1, [5] * 50)
-    (file,) = tmp_path.rglob("*tfevents*")
-    content = file.read_bytes()
-    file.write_bytes(content[:1000] + bytes(20) + content[1020:])
-    assert summary(tmp_path, value="return") == [("sac", "return", 1, 5)]
-    assert "is damaged" in caplog.text
-
-
 def test_event_files_name_the_extra_that_they_need(tmp_path, monkeypatch):
     cleanrl(tmp_path, "Ant-v4", "sac", 1, [5])
     monkeypatch.setitem(sys.modules, "tensorboard.util.tensor_util", None)
@@ -120,3 +111,53 @@ def test_pickled_evaluations_are_refused(tmp_path):
     np.savez(tmp_path / "evaluations.npz", timesteps=[1, 2], results=ragged)
     with pytest.raises(UserError, match="cannot be read as Stable-Baselines3's"):
         compare(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "0,99,2,,\n0,0,,0.5,\n1,199,1,,\n1,1,,0.7,\n2,299,1,,\n2,2,,0.9,\n2,299,,,0.6\n",
+        "0,99,2,0.5,\n1,199,1,0.7,\n2,299,1,0.9,\n1,199,,,0.6\n",
+        "0,99,2,0.5,\n1,199,1,0.7,\n0,0,,0.7,\n2,299,1,0.9,\n2,299,,,0.6\n",
+    ],
+    ids=["two-axes", "test-of-the-best", "validate-before-resume"],
+)
+def test_a_row_of_lightning_with_an_earlier_step_is_no_restart(write, rows):
+    log = write("metrics.csv", "epoch,step,train_loss,val_acc,test_acc\n" + rows)
+    found = summary(log, value=["val_acc", "test_acc", "epoch"], reach="val_acc=0.9")
+    assert [mean for *_, mean in found] == [0.9, 0.6, 3, 299]
+
+
+def test_a_number_after_the_name_of_a_setting_is_no_seed(write, tmp_path):
+    for name in "mlp_width_64", "mlp_width_128":
+        write(f"{name}/training.log", "epoch,val_loss\n0,2\n")
+    assert list(compare(tmp_path).table.group) == ["mlp_width_64", "mlp_width_128"]
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("epoch,time,loss\n1,11,3\n2,10,2\n3,12,1\n", 33),
+        ("Wall time,Step,Value\n1700000000,0,3\n1700000010,1,2\n1700000025,2,1\n", 25),
+        (",_step,_runtime,_timestamp,loss\n0,0,5,1.7e9,3\n1,1,9,1.7e9,2\n", 9),
+    ],
+    ids=["durations", "tensorboard", "wandb"],
+)
+def test_other_kinds_of_clock(write, tmp_path, text, seconds):
+    write("run.csv", text)
+    assert summary(tmp_path, value="total_time") == [("run", "total_time", 1, seconds)]
+
+
+def test_a_log_that_cannot_be_read_is_not_left_out(write, tmp_path):
+    write("cnn_1/history.csv", "epoch,val_loss\n0,2\n")
+    write("cnn_2/history.csv", "epoch,val_loss\n0,2\n1,oops\n")
+    with pytest.raises(UserError, match=r"cnn_2/history\.csv, line 3: 'oops' under val_loss"):
+        compare(tmp_path)
+
+
+@pytest.mark.parametrize(("key", "a", "b"), [("model", "a", "b"), ("lr", 0.1, 0.2)])
+def test_runs_below_one_another_are_not_added_up(write, key, a, b):
+    log = write("results.csv", f"{key},epoch,loss\n{a},1,4\n{a},2,3\n{b},1,2\n{b},2,1\n")
+    with pytest.raises(UserError, match=f"each '{key}'; .* add a column seed.* --restart add"):
+        compare(log)
+    assert summary(log, value="epoch", restart="add")[0][-1] == 4

@@ -24,6 +24,8 @@ def read(tmp_path):
         PLAIN.rstrip(),
         PLAIN.replace(",", "\t").replace("\n", "\r\n"),
         PLAIN.replace("\n", "\r"),
+        PLAIN.replace(",", " "),
+        PLAIN.replace(",", "   ").replace(".", ","),
         PLAIN.replace("\n", "\r\r\n"),
         PLAIN.replace("\n", ",\n") + ",,,\n\n",
         "sep=;\nMy results;;\n\n" + PLAIN.replace(",", ";").replace(".", ","),
@@ -48,18 +50,46 @@ def test_text_stays_in_the_rows(read, caplog):
 
 @pytest.mark.parametrize(
     "row",
-    ["2,0.", "2,0.5,3,4,5", '2,"0.5,3', "\0" * 200_000],
-    ids=["torn", "long", "quote", "zeroed"],
+    ["2,0.", "2,0.5,3,4,5", '2,"0.5,3', "\0" * 200_000, "2,oops,3", "Steps,Epoch,Ret"],
+    ids=["torn", "long", "quote", "zeroed", "word", "header"],
 )
-def test_a_torn_or_overlong_row_is_passed_over(read, caplog, row):
+def test_a_bad_row_in_the_middle_is_named(read, row):
     header, first, second = PLAIN.splitlines()
-    assert read("\n".join([header, first, row, second])).numbers() == [ROWS[0], {}, ROWS[1]]
-    assert "line 3: a row without 3 cells" in caplog.text
+    with pytest.raises(UserError, match=r"log\.csv, line 3: "):
+        read("\n".join([header, first, row, second])).numbers()
 
 
-def test_a_cell_that_is_no_number_is_passed_over(read, caplog):
-    assert read(PLAIN.replace("-4.5", "#NAME?")).numbers()[0] == {"Epoch": 0, "Steps": 2500}
-    assert "line 2: a cell that is not a number" in caplog.text
+def test_only_a_last_line_without_its_end_counts_as_torn(read, caplog):
+    assert read(PLAIN + "2,0.").numbers() == [*ROWS, {}]
+    assert "line 4 is torn" in caplog.text
+    with pytest.raises(UserError, match="line 4: 2 cells under 3 headings"):
+        read(PLAIN + "2,0.\n").numbers()
+
+
+def test_rows_may_leave_out_their_empty_ends(read):
+    assert read("Epoch,Ret\n0\n1,2\n3\n").numbers() == [
+        {"Epoch": 0},
+        {"Epoch": 1, "Ret": 2},
+        {"Epoch": 3},
+    ]
+    assert read("Epoch,Note\n0\n1,slow\n").numbers() == [{"Epoch": 0}, {"Epoch": 1}]
+
+
+def test_a_marker_for_no_value_is_an_empty_cell(read):
+    assert read(PLAIN.replace("-4.5", "#N/A")).numbers()[0] == {"Epoch": 0, "Steps": 2500}
+
+
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    [
+        ('a.png cat\n"b c.png"   dog \n', ("b c.png", "dog")),
+        ("My own labels\na 1.png,cat\nb 2.png,dog\n", ("b 2.png", "dog")),
+        ("a.png, big cat\nb.png, big dog\n", ("b.png", "big dog")),
+    ],
+)
+def test_spaces_separate_cells_only_where_nothing_else_does(read, text, cells):
+    last = read(text).rows[-1]
+    assert last.cells[: last.width] == cells
 
 
 def test_an_ambiguous_comma_is_an_error(read):

@@ -1,13 +1,17 @@
 """Other tools' logs, and the files of a run folder."""
 
 import json
+import math
 from pathlib import Path
 
 import numpy as np
 import pytest
+from tensorboardX import SummaryWriter
 
 from holdover.comparison import compare
+from holdover.comparison.options import Reading
 from holdover.comparison.readers.discovery import read_runs
+from holdover.errors import UserError
 from holdover.runs.folder import RunFolder
 
 RUN = Path("essai é")
@@ -73,7 +77,7 @@ def test_a_foreign_log_reads_back(write, cases, retyped):
 def compare_all():
     """Every value that is left in the log, reduced and reached."""
     if names := sorted(read_runs([RUN])[0].names):
-        compare(RUN, value=names, reduce="mean", reach=f"{names[-1]}=0").text("md")
+        compare(RUN, value=names, reduce="mean", reach={names[-1]: 0}, higher=names[-1]).text("md")
 
 
 @foreign
@@ -81,6 +85,65 @@ def test_a_damaged_foreign_log_is_named(write, cases, retyped, assert_damage_is_
     for rng in cases(2):
         for file in write(rng, retyped)[0]:
             assert_damage_is_explained(rng, file, compare_all)
+
+
+def write_table(rng, retyped):
+    returns, steps, _ = random_run(rng)
+    columns = {"agent": "aabbb", "lr": [0.1] * 5, "seed": [0, 0, 0, 0, 1], "notes": "xyxyz"}
+    return write_log(rng, retyped, "runs.csv", columns | {"step": steps, "return": returns})
+
+
+def write_hparams(rng, retyped):
+    write_baselines(rng, retyped)
+    lines = ["act: &a !!python/name:nn.ReLU ''", "net: !!python/object:Net", "  w: !!binary AQEB"]
+    lines += ["lr: !!python/object/apply:numpy._core.multiarray.scalar", "- {args: [f8]}"]
+    (RUN / "hparams.yaml").write_bytes(retyped(rng, [*lines, "- !!binary AAAAAAAA4D8=", "b: *a"]))
+    return RUN / "hparams.yaml"
+
+
+def write_evaluations(rng, _):
+    RUN.mkdir()
+    np.savez(RUN / "evaluations.npz", timesteps=[1, 2, 3], results=rng.random((3, 2)))
+    return RUN / "evaluations.npz"
+
+
+def write_events(rng, _):
+    with SummaryWriter(str(RUN)) as writer:
+        for step, score in enumerate(rng.random(5)):
+            writer.add_scalar("eval/return", score, 100 * step)
+    return next(RUN.iterdir())
+
+
+@pytest.mark.parametrize("write", [write_table, write_hparams, write_evaluations, write_events])
+def test_another_damaged_log_is_named(write, cases, retyped, assert_damage_is_explained):
+    for rng in cases(2):
+        file = write(rng, retyped)
+        assert_damage_is_explained(
+            rng, file, lambda file=file: read_runs([file.parent]), name=RUN.name
+        )
+
+
+@pytest.mark.parametrize("form", ["events", "table"])
+def test_steps_in_any_order_are_read_or_refused(form, cases):
+    tags = ["loss", "epoch_loss", "eval/return", "epoch", "step", "total_time"]
+    for rng in cases(15):
+        if form == "table":
+            rows = [rng.choice(["", "0", "1", "2", "50", "-1", "nan", "inf"], 6) for _ in range(5)]
+            RUN.mkdir()
+            (RUN / "metrics.csv").write_text("".join(f"{','.join(r)}\n" for r in [tags, *rows]))
+        for number in range(3 if form == "events" else 0):
+            folder = RUN / rng.choice(["", "", "train", "validation", "loss_a", "1700000000.5"])
+            purge = rng.choice([None, None, 0, 2])
+            with SummaryWriter(str(folder), purge_step=purge, filename_suffix=str(number)) as log:
+                for _ in range(rng.integers(5)):
+                    value = rng.choice([0, 1, 5, np.nan])
+                    log.add_scalar(str(rng.choice(tags)), value, int(rng.choice([0, 1, 2, 50])))
+        try:
+            runs = read_runs([RUN], Reading(restart=rng.choice([None, "add", "replace"])))
+        except UserError as error:
+            runs, message = [], str(error)
+        assert runs or len(message.splitlines()) == 1
+        assert all(math.isfinite(row["epoch"]) for run in runs for row in run.rows)
 
 
 def write_run(rng):

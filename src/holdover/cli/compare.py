@@ -10,7 +10,7 @@ from holdover.errors import UserError
 
 _OPTIONS = (
     *("value", "reduce", "by", "select", "exclude", "baseline", "reach", "iqm"),
-    *("per", "scale", "at", "rename", "lower", "higher"),
+    *("per", "scale", "at", "rename", "lower", "higher", "step", "restart"),
 )
 
 
@@ -51,6 +51,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     repeatable("--lower", "NAME", "say that lower is better for this value")
     repeatable("--higher", "NAME", "say that higher is better for this value")
     parser.add_argument(
+        "--step",
+        metavar="NAME",
+        help="in another tool's log, the column of steps, or the tag whose steps count",
+    )
+    parser.add_argument(
+        "--restart",
+        choices=("add", "replace"),
+        help="where such a log's steps begin again: count on, or keep only the later attempt",
+    )
+    parser.add_argument(
         "--format",
         choices=("table", "md", "latex", "csv", "json"),
         default="table",
@@ -75,10 +85,12 @@ def run(arguments: argparse.Namespace) -> None:
     look = {name: given[name] for name in ("against", "band", "log") if given[name]}
     if look and not arguments.plot:
         raise UserError(f"--{next(iter(look))} has no effect without a plot; add --plot FILE")
+    if arguments.plot:
+        from holdover.comparison.plots import check_plot, save
+
+        check_plot(arguments.plot.expanduser())
     comparison = compare(*arguments.paths, **{name: given[name] for name in _OPTIONS})
     if arguments.plot:
-        from holdover.comparison.plots import save
-
         save(comparison.plot(**look), arguments.plot.expanduser())
     # A pipe gets each row on one line, for grep.
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 1000

@@ -27,9 +27,6 @@ class Reading:
         if self.restart is not None:
             one_of("--restart", self.restart, RESTARTS)
 
-    def excludes(self, log: Path) -> bool:
-        return any(word.casefold() in log.as_posix().casefold() for word in self.exclude)
-
 
 def path(option: str, given: object) -> Path:
     """A path, or the folder of a run that `holdover.train` returned."""

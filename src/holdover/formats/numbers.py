@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 
 _PLAIN = str.maketrans({"\u2212": "-"} | dict.fromkeys(" '\u2019"))
 _TRUTH = {"true": 1.0, "false": 0.0}
@@ -23,6 +24,15 @@ def parse_number(cell: str, mark: str = ".") -> float:
     if text.endswith((")", "-")):  # A spreadsheet's accounting formats write negatives like this.
         return -float(text[:-1].removeprefix("("))
     return _TRUTH[text.lower()] if text.lower() in _TRUTH else float(text)
+
+
+def is_number(cell: str, marks: str = ".,") -> bool:
+    """Whether the cell is a number with one of these decimal marks. 64_64 is a name."""
+    for mark in marks if cell and "_" not in cell else "":
+        with suppress(ValueError):
+            parse_number(cell, mark)
+            return True
+    return False
 
 
 def decimal_mark(cell: str) -> str | None:

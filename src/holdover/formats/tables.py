@@ -6,20 +6,23 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from holdover.errors import UserError
-from holdover.formats.numbers import decimal_mark, parse_number
+from holdover.errors import UserError, printable
+from holdover.formats.numbers import decimal_mark, is_number, parse_number
 from holdover.formats.text import read_text
 
 log = logging.getLogger(__name__)
 
-_DELIMITERS = "\t;,|"  # The first one wins a tie, because a comma may also mark decimals.
+_DELIMITERS = "\t;,| "  # The first one wins a tie, because a comma may also mark decimals.
 _TITLE_ROWS = 20  # The header is looked for in this many rows.
+_SAMPLE = 200  # This many lines tell the delimiter, and this many cells what a column holds.
+_TOTALS = ("total", "totals", "grandtotal", "sum", "mean", "average")
 _MISSING = re.compile(r"|-+|[?.]|<?n/?a>?|n\.a\.?|-?nan|null|none|#[a-z/0 ]+[!?]|#n/?a", re.I)
 
 
@@ -49,47 +52,97 @@ class Table:
     titles: list[Row]  # the rows above the header
     header: Row | None
     rows: list[Row]
+    ends_midline: bool = False  # The last line has no line break, as when its writer was killed.
 
     @property
     def headings(self) -> tuple[str, ...]:
         return self.header.cells[: self.header.width] if self.header else ()
 
-    def numbers(self, columns: Collection[str] | None = None) -> list[dict[str, float]]:
-        """Each row's numbers by heading, from `columns` or from all. A bad row gets a warning.
+    @cached_property
+    def records(self) -> list[Row]:
+        """The rows of a table of numbers, without notes, repeated headers and a torn last line."""
+        names = Counter(heading.casefold() for heading in self.headings if heading)
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise UserError(f"{self.path} has two columns called {printable(twice[0])}; rename one")
+        rows, width = [row for row in self.rows if not self._is_note(row)], len(self.headings)
+        short = [row for row in rows if len(row.cells) < width]
+        if len(short) > 1:  # Some programs leave out the empty cells at the end of each row.
+            short = []
+        elif short and short[0] is self.rows[-1] and self.ends_midline:
+            log.warning(f"{self.path}, line {rows.pop().line} is torn and was passed over")
+            short = []
+        elif short and not any(
+            is_number(cell) for row in rows for cell in row.cells[len(short[0].cells) :]
+        ):
+            short = []  # It lacks only text, such as a note.
+        if misfits := short + [row for row in rows if row.width > width]:
+            raise UserError(
+                f"{self.path}, line {misfits[0].line}: {len(misfits[0].cells)} cells under "
+                f"{width} headings; mend the row or delete it"
+            )
+        for cell in rows[-1].cells if rows else ():
+            if fold(cell) in _TOTALS and sum(cell in row.cells for row in rows) == 1:
+                raise UserError(f"{self.path}, line {rows[-1].line} sums up the others; delete it")
+        return rows
 
-        The result is as long as `rows`. A row of the wrong length or without numbers is empty.
+    def labels(self, names: Mapping[int, str], mark: str) -> list[dict[str, str]]:
+        """Each record's texts from some columns, under these names. `mark` is the decimal mark.
+
+        Cells that differ only in form, as SAC and sac or 1 and 1.0 do, take the usual spelling.
         """
-        width = len(self.headings)
-        chosen = [
-            (i, name)
-            for i, name in enumerate(self.headings)
-            if name and (columns is None or name in columns)
+        spellings = {}
+        for column in names:
+            usual: dict[str, str] = {}
+            for cell, _ in Counter(row.cell(column) for row in self.records).most_common():
+                text = " ".join(unicodedata.normalize("NFKC", cell).split())
+                if re.fullmatch(rf"-?\d*[.{mark}]\d+|-?\d+([.{mark}]\d+)?[eE][-+]?\d+", text):
+                    text = str(parse_number(text, mark)).removesuffix(".0")
+                spellings[column, cell] = usual.setdefault(text.casefold().rstrip("."), text)
+        return [
+            {name: spellings[i, row.cell(i)] for i, name in names.items() if row.cell(i)}
+            for row in self.records
         ]
-        whole = [row for row in self.rows if self.is_whole(row)]
-        mark = self.decimal_mark(whole, [i for i, _ in chosen])
-        found: dict[int, dict[str, float]] = {row.line: {} for row in whole}
-        words = []
-        for row in whole:
-            for i, name in chosen:
-                if cell := row.cells[i]:
-                    try:
-                        found[row.line][name] = parse_number(cell, mark)
-                    except ValueError:
-                        words.append((row.line, name))
-        torn = {row.line for row in self.rows} - set(found)
-        self._warn(torn, f"a row without {width} cells")
-        numeric = set().union(*found.values())  # A column of only text gets no warning.
-        self._warn({line for line, name in words if name in numeric}, "a cell that is not a number")
-        return [found.get(row.line, {}) for row in self.rows]
 
-    def is_whole(self, row: Row) -> bool:
-        """Whether the row has a cell, empty or not, under each heading, and nothing beyond."""
-        return row.width <= (self.header.width if self.header else 0) <= len(row.cells)
+    def cells(self, column: int) -> list[str]:
+        """What the records hold in a column, without the missing values."""
+        return [row.cell(column) for row in self.records if not is_missing(row.cell(column))]
+
+    def is_numeric(self, column: int) -> bool:
+        """Whether at least half of a column's first values are numbers."""
+        cells = (row.cell(column) for row in self.records)
+        first = list(islice(filterfalse(is_missing, cells), _SAMPLE))
+        return 2 * sum(map(is_number, first)) >= len(first)
+
+    def numbers(self, columns: Collection[str] | None = None) -> list[dict[str, float]]:
+        """The numbers by heading of each of `rows`, from `columns` or from all that hold numbers.
+
+        A row that is not among the records is empty. A word among numbers is an error.
+        """
+        chosen = {
+            i: name
+            for i, name in enumerate(self.headings)
+            if name and (self.is_numeric(i) if columns is None else name in columns)
+        }
+        mark = self.decimal_mark(self.records, list(chosen))
+        found: dict[int, dict[str, float]] = {row.line: {} for row in self.rows}
+        for row in self.records:
+            for i, name in chosen.items():
+                if not (cell := row.cell(i)):
+                    continue
+                try:
+                    found[row.line][name] = parse_number(cell, mark)
+                except ValueError:
+                    if not is_missing(cell):
+                        raise UserError(
+                            f"{self.path}, line {row.line}: '{printable(cell[:40])}' under "
+                            f"{printable(name)} is not a number; mend it, or leave the cell empty"
+                        ) from None
+        return list(found.values())
 
     def decimal_mark(self, rows: Sequence[Row], columns: Sequence[int]) -> str:
         """The first number that can be read in only one way decides for the whole table."""
         doubt = None
-        for line, cell in ((row.line, row.cells[i]) for row in rows for i in columns):
+        for line, cell in ((row.line, row.cell(i)) for row in rows for i in columns):
             if (mark := decimal_mark(cell)) == "?":
                 doubt = doubt or f"line {line}: the comma in {cell}"
             elif mark:
@@ -101,10 +154,19 @@ class Table:
             )
         return "," if doubt else "."
 
-    def _warn(self, lines: Collection[int], fault: str) -> None:
-        if lines:
-            more = f" and {len(lines) - 1} more" if len(lines) > 1 else ""
-            log.warning(f"{self.path}, line {min(lines)}{more}: {fault} was passed over")
+    def _is_note(self, row: Row) -> bool:
+        """Whether the row is a comment, a line of units, or the header once more."""
+        if any(map(is_number, row.cells)):
+            return False
+        if row.cells[: row.width] == self.headings:
+            return True
+        if len(set(row.cells) & set(self.headings) - {""}) > 1:
+            raise UserError(
+                f"{self.path}, line {row.line}: another table begins here, with other columns; "
+                "give it a file of its own"
+            )
+        has_digits = any(map(str.isdigit, "".join(row.cells)))
+        return not has_digits or row.filled == 1 or row.cells[0].startswith("#")
 
 
 def read_table(
@@ -112,18 +174,16 @@ def read_table(
     is_heading: Callable[[str], bool],
     *,
     key: str = "",
-    multiline: bool = False,
+    multiline: bool = True,
     first_lines: int | None = None,
 ) -> Table:
-    """Reads a table whose cells are separated by tabs, semicolons, commas or bars.
+    """Reads a table whose cells are separated by tabs, semicolons, commas, bars or spaces.
 
     Args:
         path: The file.
         is_heading: Whether a cell is a known heading. The first row with the most is the header.
         key: The option that named the file, for messages.
-        multiline: Whether a quoted cell may span lines. Leave this off for logs, where a torn
-            quote would swallow the rows after it.
-        first_lines: If given, no more lines than these are parsed.
+        first_lines: If given, only these are parsed, each as one row, to see what the file is.
     """
     text = unicodedata.normalize("NFC", read_text(path, key, "CSV"))
     lines = io.StringIO(text.replace("\r\r\n", "\n"), newline=None).readlines()[:first_lines]
@@ -131,22 +191,15 @@ def read_table(
     def headings(row: Row) -> int:
         return sum(is_heading(cell) for cell in row.cells if cell)
 
-    def fit(delimiter: str) -> tuple[bool, int]:
-        """Whether the delimiter yields a header, and how many lines it cuts into equal parts."""
-        rows = [row for row in _by_line(sample, delimiter) if len(row.cells) > 1]
-        widths = Counter(len(row.cells) for row in rows)
-        return any(headings(row) > 1 for row in rows[:_TITLE_ROWS]), max(widths.values(), default=0)
-
-    sample = [line for line in lines if line.strip(f'{_DELIMITERS}" \n')][:200]
-    used = [delimiter for delimiter in _DELIMITERS if any(delimiter in line for line in sample)]
-    delimiter = max(used, key=fit) if len(used) > 1 else (used or [","])[0]
-    parsed = _by_record(lines, delimiter, path) if multiline else _by_line(lines, delimiter)
+    delimiter = _delimiter(lines, headings)
+    parsed = _by_line(lines, delimiter) if first_lines else _by_record(lines, delimiter, path)
     rows = [row for row in parsed if any(row.cells)]
     counts = [headings(row) for row in rows[:_TITLE_ROWS]]
     if not any(counts):
         return Table(path, delimiter, [], None, rows)
     at = counts.index(max(counts))
-    return Table(path, delimiter, rows[:at], rows[at], rows[at + 1 :])
+    ends_midline = not text.endswith(("\n", "\r"))
+    return Table(path, delimiter, rows[:at], rows[at], rows[at + 1 :], ends_midline)
 
 
 @lru_cache(maxsize=4096)  # The logs of many runs repeat the same few headings.
@@ -158,6 +211,23 @@ def fold(heading: str) -> str:
 def is_missing(cell: str) -> bool:
     """Whether a cell is empty, or holds what R, pandas, SQL or a spreadsheet write for no value."""
     return bool(_MISSING.fullmatch(cell))
+
+
+def _delimiter(lines: Sequence[str], headings: Callable[[Row], int]) -> str:
+    """The one that yields a header, and then the one that cuts most lines into equal parts."""
+    sample = list(islice((line for line in lines if line.strip(f'{_DELIMITERS}"\n')), _SAMPLE))
+
+    def fit(delimiter: str) -> tuple[bool, float]:
+        rows = [row for row in _by_line(sample, delimiter) if len(row.cells) > 1]
+        alike = max(Counter(len(row.cells) for row in rows).values(), default=0)
+        if delimiter != " ":
+            return any(headings(row) > 1 for row in rows[:_TITLE_ROWS]), alike
+        # Names and titles have spaces too, so spaces need stronger evidence.
+        plain = [row for row in rows[:_TITLE_ROWS] if not re.search("[\t;,|]", "".join(row.cells))]
+        return any(headings(row) > 1 for row in plain) and 2 * alike > len(sample), alike / 2
+
+    used = [delimiter for delimiter in _DELIMITERS if any(delimiter in line for line in sample)]
+    return max(used, key=fit) if len(used) > 1 else (used or [","])[0]
 
 
 def _by_line(lines: Sequence[str], delimiter: str) -> Iterator[Row]:

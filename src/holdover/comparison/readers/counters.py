@@ -1,13 +1,14 @@
 """Steps, epochs and the clock of a log, made to count from the start of the whole run."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
 
 from holdover.comparison.run_log import STEP_AXES
+from holdover.errors import UserError
+from holdover.formats.tables import Table
 from holdover.runs.folder import Row
 
 _log = logging.getLogger(__name__)
@@ -16,70 +17,115 @@ CLOCK = "total_time"
 COUNTERS = (*STEP_AXES, CLOCK)
 RESTARTED = "the counters restarted in the log, so its parts were added up"
 REWOUND = "the log goes back to an earlier step, so the later rows replace those that they repeat"
-_NEARBY = 5  # This many rows after a fall show how far apart the log's rows lie.
+_NEARBY = 5  # This many steps on each side of a fall show how far apart the log's rows lie.
 
 
-def drop_torn_end(path: Path, rows: list[Row]) -> None:
-    """Empties a last row that a kill cut inside its last cell, which shows as a shrunk counter."""
-    series = [_values(rows, name) for name in COUNTERS if rows and name in rows[-1]]
-    shrunk = sum(len(values) > 1 and values[-1] < values[-2] for values in series)
-    if shrunk == 1 and not path.read_bytes().rstrip(b"\0").endswith((b"\n", b"\r")):
-        _log.warning("%s: the last row is torn and was passed over", path)
-        rows[-1].clear()
+def values(rows: list[Row], name: str | None) -> list[float]:
+    return [row[name] for row in rows if name in row]
 
 
-def join_parts(rows: list[Row], counters: Sequence[str] = COUNTERS) -> tuple[str, ...]:
+def axis_of(rows: list[Row], among: Sequence[str] = STEP_AXES) -> str | None:
+    return next((name for name in among if name != CLOCK and values(rows, name)), None)
+
+
+def drop_torn_end(table: Table, rows: list[Row]) -> None:
+    """Drops a last row that a kill cut inside its last cell, which shows as a shrunk counter."""
+    series = [values(rows, name) for name in COUNTERS if rows and name in rows[-1]]
+    if table.ends_midline and sum(len(each) > 1 and each[-1] < each[-2] for each in series) == 1:
+        _log.warning("%s: the last row is torn and was passed over", table.path)
+        rows.pop()
+
+
+def off_axis(rows: list[Row], axis: str) -> set[str]:
+    """The values whose steps count something else: they trail the others' by more than half.
+
+    So do epochs beside batches, and a final score that was logged once under an earlier step.
+    """
+    steps: dict[str, list[float]] = {}
+    reached: dict[str, float] = {}
+    furthest = 0.0
+    for row in (row for row in rows if axis in row):
+        furthest = max(furthest, row[axis])
+        for name in row.keys() - COUNTERS:
+            steps.setdefault(name, []).append(row[axis])
+            reached[name] = furthest
+    return {name for name, own in steps.items() if max(own) * min(len(own), 2) < reached[name]}
+
+
+def move_to_axis(rows: list[Row], axis: str, names: Collection[str]) -> None:
+    """Gives each row that has only `names` the step and epoch that training was at by then."""
+    latest: Row = {axis: 0}
+    for row in rows:
+        own = row.keys() - COUNTERS
+        if own and all(name in names for name in own):
+            row |= latest
+        else:
+            latest |= {name: row[name] for name in (axis, "epoch") if name in row}
+
+
+def join_parts(
+    rows: list[Row], counters: Sequence[str] = COUNTERS, restart: str | UserError = "add"
+) -> tuple[str, ...]:
     """Mends, in place, a log whose counters fall, and returns remarks on what it found.
 
-    A counter that falls back to its start was reset, as by a second call of `learn()` or `fit()`,
-    and goes on from its total so far. If the steps fall back only part of the way, training was
-    resumed from a checkpoint, and the rows after that checkpoint are replaced.
+    Steps that fall back part of the way were resumed from a checkpoint, and replace the rows after
+    it. Where they begin again, as in a second `learn()`, `restart` is obeyed or raised.
     """
-    counters = [name for name in counters if any(name in row for row in rows)]
-    lead = next((name for name in counters if name != CLOCK), None)
-    steps = _values(rows, lead)
-    if len(steps) > 2 and all(a > b for a, b in pairwise(steps)):  # It was sorted newest first.
-        rows.reverse()
+    counters = [name for name in counters if values(rows, name)]
+    lead = axis_of(rows, counters)
     joined, *later = _parts(rows, counters, lead)
-    offsets = dict.fromkeys(counters, 0.0)
+    start = {name: values(rows, name)[0] for name in counters}
+    offsets, before = dict.fromkeys(counters, 0.0), values(joined, lead)
     remarks: dict[str, None] = {}
     for part in later:
-        before, after = _values(joined, lead), _values(part, lead)
-        fell = bool(lead and before and after and after[0] + offsets[lead] <= before[-1])
-        rewound = fell and not _starts_anew(before, after)
-        if lead and rewound:
-            while joined and joined[-1].get(lead, np.inf) >= after[0] + offsets[lead]:
+        after = values(part, lead)
+        anew = bool(before and after) and after[0] <= max(before) and starts_anew(before, after)
+        if anew and isinstance(restart, UserError):
+            raise restart
+        if lead and not anew:  # A restored checkpoint is often validated first, under step 0.
+            part, after = [row for row in part if row.get(lead) != 0], [*filter(None, after)]
+        if anew and restart == "add":
+            remarks[RESTARTED] = None
+        elif lead and before and after and min(after) <= max(before):
+            remarks[REWOUND] = None
+            first = min(after) + offsets[lead]
+            while joined and (anew or joined[-1].get(lead, first) >= first):
                 joined.pop()
-        remarks[REWOUND if rewound else RESTARTED] = None
         for name in counters:
-            if _was_reset(name, joined, part, offsets[name], lead, fell):
-                offsets[name] = _values(joined, name)[-1]
-            for row in part:
-                if name in row:
-                    row[name] += offsets[name]
+            total = next((row[name] for row in reversed(joined) if name in row), 0.0)
+            new = next((row[name] for row in part if name in row), np.inf)
+            is_back = anew and (name == lead or new <= 1.5 * start[name])
+            if is_back or new + offsets[name] < total:  # Otherwise this counter has run on.
+                offsets[name] = total
+            for row in (row for row in part if name in row):
+                row[name] += offsets[name]
         joined += part
+        before = after or before
     rows[:] = joined
     return tuple(remarks)
 
 
+def starts_anew(before: list[float], after: list[float]) -> bool:
+    """Whether the steps `after` begin about one row from zero, and not at some checkpoint."""
+    early = sorted(set(after) - {0})[:_NEARBY]
+    gaps = [b - a for near in (sorted(set(before))[-_NEARBY:], early) for a, b in pairwise(near)]
+    one_row = max([min(min(before), 2 * max(gaps, default=np.inf)), *gaps])
+    return early[0] <= 1.5 * one_row if early else one_row == 1
+
+
 def count_epochs_from_one(rows: list[Row]) -> None:
-    first = next((index for index, row in enumerate(rows) if "epoch" in row), None)
-    if first is not None and rows[first]["epoch"] <= rows[:first].count({}):
-        for row in rows:
-            if "epoch" in row:
-                row["epoch"] += 1
+    if values(rows, "epoch")[:1] == [0]:
+        for row in (row for row in rows if "epoch" in row):
+            row["epoch"] += 1
 
 
 def add_epochs_and_times(rows: list[Row]) -> dict[str, str]:
     """Gives each row an epoch and, if the log has a clock, its times. Returns the caveat."""
-    counted, timed = bool(_values(rows, "epoch")), bool(_values(rows, CLOCK))
+    counted, timed = bool(values(rows, "epoch")), bool(values(rows, CLOCK))
     epoch = 0.0
     for row in rows:
         # Where the log counts no epochs, each reading of the clock ends one.
-        ends_one = not counted and (not row or not timed or CLOCK in row)
-        epoch = row.get("epoch", epoch + ends_one)
-        if row:
-            row["epoch"] = epoch
+        epoch = row.setdefault("epoch", epoch + (not counted and (not timed or CLOCK in row)))
     if not timed:
         return {}
     start = {"epoch": 0.0, CLOCK: 0.0}
@@ -97,59 +143,26 @@ def fill_clock(rows: list[Row]) -> None:
     stepped = [row for row in rows if "env_steps" in row]
     if timed := [(row["env_steps"], row[CLOCK]) for row in stepped if CLOCK in row]:
         steps, times = np.transpose(timed)
-        for row in stepped:
-            if CLOCK not in row:
-                row[CLOCK] = float(np.interp(row["env_steps"], steps, times))
-
-
-def _values(rows: list[Row], name: str | None) -> list[float]:
-    return [row[name] for row in rows if name in row]
+        for row in (row for row in stepped if CLOCK not in row):
+            row[CLOCK] = float(np.interp(row["env_steps"], steps, times))
 
 
 def _parts(rows: list[Row], counters: list[str], lead: str | None) -> list[list[Row]]:
-    """Cuts the log wherever a counter falls, or a new call repeats the first row's steps."""
+    """Cuts the log where a value is logged at an earlier point than before, or a call repeats."""
     parts: list[list[Row]] = [[]]
-    latest: Row = {}
+    latest: dict[tuple[str, str], float] = {}
     first: Row = {}
     for row in rows:
-        falls = any(row[name] < latest[name] for name in counters if name in row and name in latest)
-        repeats = (
-            lead == "env_steps"
-            and CLOCK in counters
-            and CLOCK in row
-            and 0 < row.get(lead, 0) == first.get(lead)
-            and row.get("epoch") == first.get("epoch")
-        )
-        if falls or repeats:
+        # Each value has steps of its own, since an evaluation may be logged late.
+        names = row.keys() - COUNTERS
+        now = {(c, n): row[c] for c in counters if c in row for n in (names if c == lead else [c])}
+        timed = CLOCK in counters and CLOCK in row
+        repeats = timed and 0 < row.get("env_steps", 0) == first.get("env_steps")
+        repeats &= row.get("epoch") == first.get("epoch")
+        if repeats or any(count < latest.get(key, count) for key, count in now.items()):
             parts.append([])
             latest, first = {}, {}
         parts[-1].append(row)
-        latest |= row
-        first = first or (row if CLOCK in row else {})
+        latest |= now
+        first = first or (row if timed else {})
     return parts
-
-
-def _starts_anew(before: list[float], after: list[float]) -> bool:
-    """Whether the first step after a fall lies about one row from zero."""
-    gaps = [b - a for near in (before[-2:], after[:_NEARBY]) for a, b in pairwise(near)]
-    return after[0] <= 1.5 * max([min(before[0], 2 * max(gaps, default=np.inf)), *gaps])
-
-
-def _was_reset(
-    name: str, joined: list[Row], part: list[Row], offset: float, lead: str | None, fell: bool
-) -> bool:
-    """Whether a counter starts again in `part`, where the steps in `lead` may have fallen."""
-    before, after = _values(joined, name), _values(part, name)
-    if not before or not after:
-        return False
-    gain = after[0] + offset - before[-1]
-    if gain < 0 or not fell:
-        return gain < 0
-    if name != CLOCK:
-        return gain == 0 and name in (lead, "epoch")
-    # A clock that was reset can show more than it did before: the pace so far tells which it is.
-    done, first = _values(joined, lead), next(row for row in part if CLOCK in row)
-    if not done or not done[-1] or lead not in first:
-        return False
-    expected = before[-1] / done[-1] * (first[lead] - done[-1])
-    return abs(after[0] - expected) < abs(gain - expected)

@@ -1,15 +1,14 @@
 """Finds the runs under some paths, and reads each with the reader of its format."""
 
 import logging
-from collections.abc import Collection, Hashable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from holdover.comparison.options import Reading
 from holdover.comparison.readers import events, monitors, own
-from holdover.comparison.readers.long_table import is_heading, read_long_table
-from holdover.comparison.readers.naming import shorten_names
+from holdover.comparison.readers.long_table import is_heading, lists_runs, read_long_table
+from holdover.comparison.readers.naming import check_versions, shorten_names
 from holdover.comparison.readers.progress import read_progress
 from holdover.comparison.run_log import RunLog, buckets
 from holdover.errors import UserError
@@ -19,40 +18,31 @@ from holdover.runs.folder import RunFolder
 
 _log = logging.getLogger(__name__)
 
-_PROGRESS = ("progress.txt", "progress.csv")
-_TRAINING_LOGS = ("metrics.csv", "results.csv")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".log")
 _EXPECTED = "a run, a sweep, another tool's log, or a CSV with a seed column"
-_HEAD = 100  # This many lines of a table tell what it is.
-
-_Form = Literal["run", "progress", "episodes", "events", "table"]
+# A tool may log one run in several forms. Of those that a folder has, the first is read.
+_FORMS = ("progress", "episodes", "log", "events", "table", "empty")
+_UNTOLD = Reading()
 
 
 class _Source(NamedTuple):
     path: Path
-    form: _Form
+    form: str
 
 
-def read_runs(paths: Iterable[Path], keys: Collection[str] | Reading = ()) -> list[RunLog]:
-    """Each run once, in the order of `paths`. One that cannot be read costs only a warning.
-
-    Args:
-        paths: Runs, logs, and folders that hold them at any depth.
-        keys: Columns of a long table that hold settings although they hold numbers.
-    """
-    if isinstance(keys, Reading):
-        keys = [*keys.by, *filter(None, [keys.per])]
+def read_runs(paths: Iterable[Path], reading: Reading = _UNTOLD) -> list[RunLog]:
+    """Each run once, in the order of `paths`, which are runs, logs or folders that hold them."""
     sweeps: set[Path] = set()
     sources = list(dict.fromkeys(source for path in paths for source in _sources(path, sweeps)))
+    is_lone_table = sum(source.form == "table" for source in sources) == 1
     runs: list[RunLog] = []
     faults: list[UserError] = []
-    for same_run in buckets(sources, _run_of):
+    for same in buckets(sources, _read_together):
         try:
-            runs += _read(same_run, keys)
-        except OSError as error:
-            faults.append(UserError(f"{same_run[0].path} cannot be read: {error.strerror}"))
-        except UserError as error:
-            faults.append(error)
+            runs += _read([each.path for each in same], same[0].form, reading, is_lone_table)
+        except (OSError, UserError) as error:
+            faults.append(UserError(str(error)))
+            if same[0].form != "run":  # Only a job of our own is known to be one seed among others.
+                raise faults[-1] from error
     if not any(run.rows for run in runs):
         raise faults[0] if faults else UserError(f"{sources[0].path} has logged nothing yet")
     for fault in faults:
@@ -64,8 +54,10 @@ def read_runs(paths: Iterable[Path], keys: Collection[str] | Reading = ()) -> li
         _warn_left_out("not started, or without their run.json", own.unstarted_jobs(sweep))
     above = {run.path.parent for run in runs if not run.foreign}
     sweeps |= {f for parent in above for f in (parent, parent.parent) if (f / own.PLAN).is_file()}
-    runs = [run for run in runs if run.rows or run.failed]
-    return shorten_names(_without_lone_table_name(own.with_sweep_facts(runs, sweeps)))
+    logged = {source.path.parent for source in sources if source.form in ("progress", "log")}
+    runs = [run for run in runs if (run.rows or run.failed) and run.path not in logged]
+    check_versions(runs)
+    return shorten_names(own.with_sweep_facts(runs, sweeps))
 
 
 def _warn_left_out(why: str, paths: list[Path]) -> None:
@@ -82,7 +74,7 @@ def _sources(path: Path, sweeps: set[Path]) -> list[_Source]:
         folder = RunFolder(file.parent)
         if folder.is_run() and file == folder.log:
             return [_Source(folder.path, "run")]
-        return [_Source(file, _form_by_name(file) or _form_by_headings(file) or "progress")]
+        return [_Source(file, _form(file, is_named=True) or "log")]
     if not path.is_dir():
         raise UserError(f"{path} does not exist; name {_EXPECTED}")
     root = path.resolve()
@@ -112,86 +104,52 @@ def _walk(folder: Path, seen: set[Path], sweeps: set[Path]) -> Iterator[_Source]
         if RunFolder(folder).log in files and folder / "config.yaml" in files:
             _log.warning("%s was left out: it has lost its run.json", folder)
             return
-        logs = _logs(files)
+        logs = [_Source(file, _form(file)) for file in files]
     except OSError as error:
         _log.warning("%s was left out: %s", folder, error.strerror)
         return
     if folder / own.PLAN in files:
         sweeps.add(folder)
-    yield from logs
+    first = next((form for form in _FORMS if any(log.form == form for log in logs)), None)
+    yield from [log for log in logs if log.form == first][: 1 if first == "progress" else None]
     for inner in folders:
         yield from _walk(inner.resolve(), seen, sweeps)
 
 
-def _logs(files: list[Path]) -> list[_Source]:
-    """A tool may log one run in several forms: takes the first form that the folder has."""
-    named = [_Source(file, form) for file in files if (form := _form_by_name(file))]
-
-    def of(form: _Form, sources: list[_Source]) -> list[_Source]:
-        return [source for source in sources if source.form == form]
-
-    progress = of("progress", named)
-    if found := [log for log in progress if log.path.stat().st_size][:1] or of("episodes", named):
-        return found
-    others = (f for f in files if f.suffix.lower() in _TABLE_SUFFIXES and not _form_by_name(f))
-    tables = [_Source(file, form) for file in others if (form := _form_by_headings(file))]
-    return of("progress", tables) or of("events", named) or of("table", tables) or progress[:1]
-
-
-def _form_by_name(file: Path) -> _Form | None:
-    if file.name.lower() in _PROGRESS:
-        return "progress"
-    if monitors.is_episode_log(file):
-        return "episodes"
-    return "events" if events.is_event_file(file) else None
-
-
-def _form_by_headings(file: Path) -> _Form | None:
+def _form(file: Path, is_named: bool = False) -> str:
     """A long table and a log of Keras may have any name, so they are known by their columns."""
-    is_named = file.name.lower() in _TRAINING_LOGS
+    name = file.name.lower()
+    if name in ("progress.txt", "progress.csv"):
+        return "progress" if file.stat().st_size else "empty"
+    if name.endswith(monitors.ENDINGS):
+        return "episodes"
+    if "tfevents" in name and not name.endswith(".profile-empty"):
+        return "events"
+    if not is_named and not name.endswith((".csv", ".tsv", ".log")):
+        return ""
+    is_usual = name in ("metrics.csv", "results.csv")
     try:
-        table = read_table(file, is_heading, first_lines=_HEAD)
+        headings = set(map(fold, read_table(file, is_heading, first_lines=100).headings))
     except UserError:
-        return "progress" if is_named else None  # Its reader will then say what is wrong.
-    headings = set(map(fold, table.headings))
-    if "seed" in headings and len(headings) > 1:
+        return "log" if is_usual else ""  # Its reader will then say what is wrong.
+    if any(map(lists_runs, headings)) and len(headings) > 1:
         return "table"
-    is_log = is_named or any("loss" in heading for heading in headings)
-    return "progress" if is_log and headings & {"epoch", "step"} else None
+    is_log = is_usual or "walltime" in headings or any("loss" in heading for heading in headings)
+    return "log" if is_log and headings & {"epoch", "step"} else ""
 
 
-def _run_of(source: _Source) -> Hashable:
-    """What the files of one run have in common."""
+def _read_together(source: _Source) -> Hashable:
+    """Which event files make a run shows only in their content, so they all go to one reader."""
     if source.form == "episodes":
         return source.path.parent, monitors.run_prefix(source.path)
-    return events.run_folder(source.path) if source.form == "events" else source
+    return source.form if source.form == "events" else source
 
 
-def _read(sources: list[_Source], keys: Collection[str]) -> list[RunLog]:
-    paths = [source.path for source in sources]
-    match sources[0].form:
-        case "run":
-            return [own.read_own(paths[0])]
-        case "progress":
-            return [read_progress(paths[0])]
-        case "episodes":
-            return [monitors.read_episodes(paths)]
-        case "events":
-            return [events.read_events(paths)]
-        case "table":
-            return read_long_table(paths[0], keys)
-
-
-def _without_lone_table_name(runs: list[RunLog]) -> list[RunLog]:
-    """Drops a long table's file name from the labels, unless several tables are compared."""
-    in_tables = {run for run in runs if run.foreign and run.path.parent.is_file()}
-    if len(names := {run.settings["name"] for run in in_tables}) != 1:
-        return runs
-    (name,) = names
-
-    def unnamed(run: RunLog) -> RunLog:
-        others = {key: value for key, value in run.settings.items() if key != "name"}
-        has_choices = Path(name).is_absolute() and others.keys() - {"seed", "data.fold"}
-        return replace(run, settings=others) if has_choices else run
-
-    return [unnamed(run) if run in in_tables else run for run in runs]
+def _read(paths: list[Path], form: str, reading: Reading, is_lone_table: bool) -> list[RunLog]:
+    if form == "events":
+        return events.read_events(paths, reading)
+    if form == "table":
+        return read_long_table(paths[0], reading, is_lone_table)
+    if form == "episodes":
+        return [monitors.read_episodes(paths)]
+    return [own.read_own(paths[0]) if form == "run" else read_progress(paths[0], reading)]

@@ -1,147 +1,188 @@
 """TensorBoard's event files, which are all that CleanRL writes."""
 
-import logging
+import math
 import re
-from collections.abc import Iterator
-from itertools import pairwise
+from bisect import bisect_right
+from itertools import combinations, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from holdover.comparison.options import Reading
 from holdover.comparison.readers import columns, counters
-from holdover.comparison.readers.counters import CLOCK
+from holdover.comparison.readers.counters import CLOCK, COUNTERS, values
 from holdover.comparison.readers.naming import config_in, foreign_settings
-from holdover.comparison.run_log import RunLog
-from holdover.comparison.settings import Settings
+from holdover.comparison.run_log import RunLog, buckets
+from holdover.comparison.settings import Settings, spell
 from holdover.errors import UserError
+from holdover.formats.tables import fold
 from holdover.runs.folder import Row
 
-_log = logging.getLogger(__name__)
-
-_EPISODE_RETURN = "charts/episodic_return"
-_FEWEST_EPISODES = 10  # With 100, a MuJoCo run would have no curve for 100,000 steps.
-_RL_TAG = re.compile(r"charts/|rollout/|time/fps|eval/mean_reward|.*(return|reward)", re.IGNORECASE)
-_CLEANRL_FOLDER = re.compile(r"(?P<env_id>.+?)__(?P<exp_name>.+)__(?P<seed>\d+)__\d+")
+_RL_TAG = re.compile(r"(?i)charts/|rollout/|time/fps|.*(return|reward)")
 _PARAMETER = re.compile(r"^\|(\w+)\|(.*)\|$", re.MULTILINE)  # a row of CleanRL's Markdown table
-_KERAS_FOLDERS = {"train": "", "validation": "val_"}  # and the prefix that their names get
+# Keras and its like write one run to several of these folders, whose tags get these prefixes.
+_SPLITS = {"train": "", "validation": "val_", "val": "val_", "test": "test_", "eval": "eval/"}
 
 
-class _Scalar(NamedTuple):
-    wall_time: float
-    step: int
-    tag: str
-    value: float
+class _File(NamedTuple):
+    path: Path
+    opened: float
+    rows: list[Row]  # one for each scalar, with its step and wall time
+    tags: set[str]
+    purges: list[tuple[float, int]]  # At this time, all from this step on was taken back.
+    settings: Settings
 
 
-def is_event_file(path: Path) -> bool:
-    return ".tfevents." in path.name and not path.name.endswith(".profile-empty")
+def read_events(paths: list[Path], reading: Reading) -> list[RunLog]:
+    """A run for each folder, together with the subfolders that hold parts of it."""
+    folders = {p[0].parent: [*map(_read_file, p)] for p in buckets(paths, lambda path: path.parent)}
+    runs: dict[Path, list[_File]] = {}
+    for folder, own in folders.items():
+        home, names = _home(folder, folders)
+        names |= {"step": "step", CLOCK: CLOCK}
+        for file in own:
+            rows = [
+                {names[k]: v for k, v in r.items()} for r in file.rows if r.keys() <= names.keys()
+            ]
+            runs.setdefault(home, []).append(file._replace(rows=rows))
+    return [_run(folder, own, reading) for folder, own in runs.items()]
 
 
-def run_folder(path: Path) -> Path:
-    """The folder of an event file's run. Keras writes one run to two folders below that."""
-    above = path.parent.parent
-    is_keras = path.parent.name in _KERAS_FOLDERS and (above / "validation").is_dir()
-    return above if is_keras else path.parent
+def _home(folder: Path, folders: dict[Path, list[_File]]) -> tuple[Path, dict[str, str]]:
+    """The folder of the run that these events are a part of, and each tag's name in that run."""
+    above, files, tags = folder.parent, folders[folder], _tags(folders[folder])
+    for home in (parent for parent in folder.parents if parent in folders and len(tags) == 1):
+        # add_scalars("loss", {"val": ...}) writes the tag loss to loss_val/ or to loss/val/.
+        (tag,), place = tags, "_".join(folder.relative_to(home).parts)
+        if place.startswith(tag.replace("/", "_") + "_"):
+            return home, {tag: f"{tag}/{place[len(tag) + 1 :]}"}
+    is_split = any(above / name in folders for name in {"", *_SPLITS} - {folder.name})
+    if folder.name in (*_SPLITS, "metrics") and (is_split or "epoch_loss" in tags):
+        tags = {tag for tag in tags if not re.match("batch_|evaluation_.*_vs_iterations", tag)}
+        return above, {t: _SPLITS.get(folder.name, "") + t.removeprefix("epoch_") for t in tags}
+    logged = _tags(folders.get(above, []))
+    is_final = all(len(set(values(file.rows, "step"))) < 2 for file in files)
+    is_hparams = any(file.settings for file in files) or re.fullmatch(r"\d{10}\.\d+", folder.name)
+    if logged and is_final and is_hparams:
+        return above, {tag: "hparams/" * (tag in logged) + tag for tag in tags}
+    return folder, {tag: tag for tag in tags}
 
 
-def read_events(paths: list[Path]) -> RunLog:
-    """The scalars of one run, whose files may have been written one after another."""
-    folder = run_folder(paths[0])
-    scalars, spans, config = [], [], config_in(folder)
-    if match := _CLEANRL_FOLDER.fullmatch(folder.name):
-        config |= match.groupdict()
-    for path in paths:
-        prefix = None if path.parent == folder else _KERAS_FOLDERS[path.parent.name]
-        found, parameters, span = _read_file(path, prefix)
-        scalars += found
-        config |= parameters
-        spans += [span] if found else []
-    tags = {scalar.tag for scalar in scalars}
-    axis = "env_steps" if any(map(_RL_TAG.match, tags)) else "step"
-    if paths[0].parent != folder or "epoch_loss" in tags:  # Keras's steps are epochs.
+def _tags(files: list[_File]) -> set[str]:
+    return {tag for file in files for tag in file.tags}
+
+
+def _run(folder: Path, files: list[_File], reading: Reading) -> RunLog:
+    rows = sorted((row for file in files for row in _merged(file.rows)), key=lambda row: row[CLOCK])
+    moved = _move_to_one_axis(folder, rows, reading.step)
+    for time, step in (purge for file in files for purge in file.purges):
+        rows = [row for row in rows if row[CLOCK] >= time or row["step"] < step]
+    axis = "env_steps" if any(map(_RL_TAG.match, _tags(files))) else "step"
+    if "epoch_loss" in _tags(files) and not moved & {"loss", "epoch_loss"}:
         axis = "epoch"
-    rows = _rows(sorted(scalars, key=lambda scalar: scalar.wall_time), axis, spans)
-    caveats = columns.translate(rows)
-    counts_epochs = any("epoch" in row for row in rows)
+    rows = [{axis if k == "step" else k: v for k, v in row.items()} for row in rows]
     counters.count_epochs_from_one(rows)
-    remarks = counters.join_parts(rows, list(dict.fromkeys([axis, "epoch"])))
-    if not any("return" in row for row in rows):
-        caveats |= columns.average_episodes(rows, _EPISODE_RETURN, "return", _FEWEST_EPISODES)
+    restart = reading.restart or _doubt_about_restarts(folder, files) or "add"
+    remarks = counters.join_parts(rows, list(dict.fromkeys([axis, "epoch"])), restart)
+    _count_running_time(rows, files)
+    rows = _merged(sorted(rows, key=lambda row: row[axis]), axis)
+    # A scalar that is logged late must not make the clock run ahead.
+    for later, earlier in pairwise(reversed(rows)):
+        earlier[CLOCK] = min(earlier[CLOCK], later[CLOCK])
+    caveats, counts_epochs = columns.translate(rows), bool(values(rows, "epoch"))
+    if not values(rows, "return"):  # With 100 episodes, MuJoCo has no curve for 100,000 steps.
+        caveats |= columns.average_episodes(rows, "charts/episodic_return", "return", 10)
     caveats |= counters.add_epochs_and_times(rows)
+    config = config_in(folder) or {k: v for file in files for k, v in file.settings.items()}
     settings = foreign_settings(config, folder)
     return RunLog(
         folder, rows, settings, counts_epochs=counts_epochs, caveats=caveats, remarks=remarks
     )
 
 
-def _read_file(
-    path: Path, keras_prefix: str | None
-) -> tuple[list[_Scalar], Settings, tuple[float, float]]:
-    """A file's scalars, its hyperparameters, and the times of its first and last events."""
-    scalars, parameters, times = [], {}, []
-    for event, tag, content in _summaries(path):
-        times.append(event.wall_time)
-        if isinstance(content, bytes) and tag.startswith("hyperparameters"):
-            parameters = dict(_PARAMETER.findall(content.decode(errors="replace"))[1:])
-        elif isinstance(content, int | float):
-            if keras_prefix is not None:
-                if not tag.startswith("epoch_"):  # The other tags count batches.
-                    continue
-                tag = keras_prefix + tag.removeprefix("epoch_")
-            scalars.append(_Scalar(event.wall_time, event.step, tag, float(content)))
-    return scalars, parameters, (min(times, default=0), max(times, default=0))
+def _move_to_one_axis(folder: Path, rows: list[Row], lead: str | None) -> set[str]:
+    """Gives the tags that count something else the others' steps, and returns those tags."""
+    tags = set().union(*rows) - set(COUNTERS)
+    if told := {tag for tag in tags if fold(tag) == fold(lead or "")}:
+        moved = tags - told
+    else:
+        moved = counters.off_axis(rows, "step")
+        for tag in sorted(filter(_RL_TAG.match, moved)):
+            steps = [row["step"] for row in rows if tag in row]
+            if any(b - a > 1 for a, b in pairwise(steps)):  # Episodes are counted one by one.
+                other = next(n for n in max(rows, key=lambda row: row["step"]) if n not in COUNTERS)
+                raise UserError(
+                    f"{folder}: {tag!r} and {other!r} count different steps; "
+                    "name the one that counts the environment's with --step"
+                )
+    counters.move_to_axis(rows, "step", moved)
+    return moved
 
 
-def _summaries(path: Path) -> Iterator[tuple[Any, str, object]]:
-    """Each event with a tag and its one number or text, or with None where it holds neither."""
+def _doubt_about_restarts(folder: Path, files: list[_File]) -> UserError | None:
+    """A script that is started again writes a new file, whether it trains on or starts afresh."""
+    pairs = combinations(sorted((f for f in files if f.rows), key=lambda f: f.rows[0][CLOCK]), 2)
+    pairs_alike = [(a, b) for a, b in pairs if a.path.parent == b.path.parent and a.tags & b.tags]
+    for a, b in pairs_alike:
+        if b.rows[0][CLOCK] < a.rows[-1][CLOCK]:
+            raise UserError(f"{a.path} and {b.path.name} overlap in time; give each run a folder")
+    doubt = UserError(
+        f"{folder}: the steps begin again; pass --restart add if the run trained on, "
+        "or --restart replace if it started afresh, or give each run a folder"
+    )
+    return doubt if pairs_alike or len({str(f.settings) for f in files} - {"{}"}) > 1 else None
+
+
+def _merged(rows: list[Row], axis: str = "step") -> list[Row]:
+    """Joins neighbours of one step, unless they repeat a tag, as episodes that end together do."""
+    merged: list[Row] = [{}]
+    for row in rows:
+        if merged[-1].get(axis) != row[axis] or (row.keys() - COUNTERS) & merged[-1].keys():
+            merged.append({})
+        merged[-1] = row | merged[-1]
+    return merged[1:]
+
+
+def _count_running_time(rows: list[Row], files: list[_File]) -> None:
+    """Turns wall times into seconds of training, without pauses and work that was taken back."""
+    # The file of a subfolder is opened only when its first value is due.
+    main = min(files, key=lambda file: file.opened).path.parent
+    sessions = sorted(file.opened for file in files if file.path.parent == main)
+    seconds = previous = 0.0
+    for row in rows:
+        previous = max(previous, sessions[bisect_right(sessions, row[CLOCK]) - 1])
+        seconds, previous = seconds + row[CLOCK] - previous, row[CLOCK]
+        row[CLOCK] = seconds
+
+
+def _read_file(path: Path) -> _File:
     try:
-        from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+        from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
         from tensorboard.util.tensor_util import make_ndarray
     except ImportError as error:
-        raise UserError(
-            f"{path} needs TensorBoard's reader: pip install 'holdover[tensorboard]'"
-        ) from error
-    size = 0
-    for event in LegacyEventFileLoader(str(path)).Load():
-        size += event.ByteSize() + 16  # A record adds its length and two checksums.
-        yield event, "", None
+        raise UserError(f"{path} needs an extra: pip install 'holdover[tensorboard]'") from error
+    rows, purges, settings, opened, size = [], [], Settings(), math.inf, 0
+    for record in RawEventFileLoader(str(path)).Load():
+        event = Event.FromString(record)
+        opened = min(opened, event.wall_time)
+        size += len(record) + 16  # A record adds its length and two checksums.
+        if event.session_log.status == event.session_log.START:
+            purges.append((event.wall_time, event.step))
         for value in event.summary.value:
-            if value.HasField("simple_value"):
-                yield event, value.tag, value.simple_value
+            content = value.simple_value if value.HasField("simple_value") else None
+            if value.metadata.plugin_data.plugin_name == "hparams":
+                plugin = HParamsPluginData.FromString(value.metadata.plugin_data.content)
+                given = sorted(plugin.session_start_info.hparams.items())
+                settings |= {key: spell(x) for key, own in given for _, x in own.ListFields()}
             elif value.HasField("tensor") and (array := make_ndarray(value.tensor)).size == 1:
-                yield event, value.tag, array.item()
-    # The reader stops at a damaged record without a word.
-    if size < 0.9 * path.stat().st_size:
-        _log.warning("%s is damaged, and was read only up to the damage", path)
-
-
-def _rows(scalars: list[_Scalar], axis: str, spans: list[tuple[float, float]]) -> list[Row]:
-    """One row for each step, in parts that end where a tag's steps fall back."""
-    parts: list[list[_Scalar]] = [[]]
-    latest: dict[str, int] = {}
-    for scalar in scalars:
-        if scalar.step < latest.get(scalar.tag, scalar.step):
-            parts.append([])
-            latest = {}
-        parts[-1].append(scalar)
-        latest[scalar.tag] = scalar.step
-    rows: list[Row] = []
-    for part in parts:
-        row: Row = {}
-        for scalar in sorted(part, key=lambda scalar: scalar.step):
-            if row.get(axis) != scalar.step or (scalar.tag in row and scalar.tag != axis):
-                rows.append(row := {})
-            row |= {scalar.tag: scalar.value, axis: scalar.step}
-            row.setdefault(CLOCK, _running_time(scalar.wall_time, spans))
-    # A scalar that is logged at the end under a small step must not make the clock run ahead.
-    for later, earlier in pairwise(reversed(rows)):
-        earlier[CLOCK] = min(earlier[CLOCK], later[CLOCK])
-    return rows
-
-
-def _running_time(wall_time: float, spans: list[tuple[float, float]]) -> float:
-    """The seconds before `wall_time` in which some file was being written, so without pauses."""
-    seconds, counted_until = 0.0, 0.0
-    for start, end in sorted(spans):
-        seconds += max(0, min(end, wall_time) - max(start, counted_until))
-        counted_until = max(counted_until, end)
-    return seconds
+                content = array.item()
+            if isinstance(content, int | float):
+                rows.append({value.tag: float(content), "step": event.step, CLOCK: event.wall_time})
+            elif isinstance(content, bytes) and value.tag.startswith("hyperparameters"):
+                settings |= _PARAMETER.findall(content.decode(errors="replace"))[1:]
+    # The reader stops at a bad record without a word. Only the last one may be, as after a kill.
+    rest = path.read_bytes()[size:].rstrip(b"\0") if size < path.stat().st_size else b""
+    if rest and not len(rest) <= 16 + int.from_bytes(rest[:8], "little") < 2**32:
+        raise UserError(f"{path} is damaged at byte {size:,}; cut it off there, or remove it")
+    return _File(path, opened, rows, set().union(*rows) - {"step", CLOCK}, purges, settings)

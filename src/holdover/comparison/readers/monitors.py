@@ -2,7 +2,6 @@
 
 import re
 import zipfile
-import zlib
 from itertools import accumulate
 from pathlib import Path
 
@@ -12,18 +11,15 @@ from holdover.comparison.readers import columns, counters
 from holdover.comparison.readers.counters import CLOCK
 from holdover.comparison.readers.naming import foreign_settings
 from holdover.comparison.run_log import RunLog
-from holdover.errors import UserError
+from holdover.errors import UserError, blame
 from holdover.formats.tables import Table, fold, read_table
 from holdover.runs.folder import Row
 
 _MONITOR = "monitor.csv"
+ENDINGS = (_MONITOR, "evaluations.npz")
 _EPISODE_COLUMNS = {"return": "r", "success_rate": "is_success"}
 _EVALUATION_ARRAYS = {"return": "results", "success_rate": "successes", "ep_length": "ep_lengths"}
 _MOST_BYTES = 2**28  # of an evaluations.npz once it is unpacked
-
-
-def is_episode_log(path: Path) -> bool:
-    return path.name.lower().endswith((_MONITOR, "evaluations.npz"))
 
 
 def run_prefix(path: Path) -> str:
@@ -35,9 +31,9 @@ def run_prefix(path: Path) -> str:
 def read_episodes(paths: list[Path]) -> RunLog:
     """One run: its monitor files, one for each environment, and any evaluations beside them."""
     monitors = {path: _monitor(path) for path in paths if path.name.lower().endswith(_MONITOR)}
-    rows, remarks = _merge_by_time(monitors)
+    rows = _merge_by_time(monitors)
     tests = [row for path in paths if path not in monitors for row in _evaluations(path)]
-    remarks += counters.join_parts(tests)
+    remarks = counters.join_parts(tests)
     caveats: dict[str, str] = {}
     for name, column in _EPISODE_COLUMNS.items():
         is_tested = any(name in row for row in tests)
@@ -58,29 +54,25 @@ def _monitor(path: Path) -> Table:
     return table
 
 
-def _merge_by_time(monitors: dict[Path, Table]) -> tuple[list[Row], tuple[str, ...]]:
+def _merge_by_time(monitors: dict[Path, Table]) -> list[Row]:
     starts = {p: float(_note(t, "t_start", r"\d+\.?\d*") or 0) for p, t in monitors.items()}
     rows: list[Row] = []
-    remarks: tuple[str, ...] = ()
     for path, table in monitors.items():
-        episodes = [
-            {name.lower() if len(name) == 1 else name: value for name, value in row.items()}
-            for row in columns.logged_rows(table)
-        ]
+        episodes = [{name.lower(): value for name, value in row.items()} for row in table.numbers()]
         timed = [row | {CLOCK: row["t"]} for row in episodes if "t" in row]
-        counters.drop_torn_end(path, timed)
-        remarks += counters.join_parts(timed, [CLOCK])
+        counters.drop_torn_end(table, timed)
+        counters.join_parts(timed, [CLOCK])
         delay = starts[path] - min(starts.values()) if all(starts.values()) else 0
-        rows += [row | {CLOCK: row[CLOCK] + delay} for row in timed if row]
+        rows += [row | {CLOCK: row[CLOCK] + delay} for row in timed]
     rows.sort(key=lambda row: row[CLOCK])
     for row, steps in zip(rows, accumulate(row.get("l", 0) for row in rows), strict=True):
         row["env_steps"] = steps
-    return rows, remarks
+    return rows
 
 
 def _evaluations(path: Path) -> list[Row]:
     """One row for each evaluation, with the mean over its episodes. Nothing is unpickled."""
-    try:
+    with blame(f"{path} cannot be read as Stable-Baselines3's"):
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
                 raise ValueError(f"it unpacks to more than {_MOST_BYTES // 2**20} MB")
@@ -90,8 +82,6 @@ def _evaluations(path: Path) -> list[Row]:
                 if key in arrays:
                     series[name] = [float(np.mean(episodes)) for episodes in arrays[key]]
         return [dict(zip(series, row, strict=True)) for row in zip(*series.values(), strict=True)]
-    except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(f"{path} cannot be read as Stable-Baselines3's: {error}") from error
 
 
 def _note(monitor: Table, key: str, pattern: str) -> str | None:
