@@ -3,16 +3,19 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from enum import Enum
-from functools import partial
-from types import SimpleNamespace
+from functools import partial, reduce
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 
-from holdover.config.captured import captured
+from holdover.config.captured import CODE, Reading, as_working_state, captured, name_of
 
 
 def closure(value):
@@ -60,7 +63,60 @@ def beside_a_filled_dict(value):
     return callback
 
 
+def from_a_module(value):
+    settings = ModuleType("settings")
+    settings.delta = value
+
+    def read(source):
+        return source.delta
+
+    return lambda x: x * read(settings)
+
+
+def from_a_class(value):
+    class Net(nn.Module):
+        scale = value
+
+        @property
+        def twice(self):
+            return 2 * self.scale
+
+    return Net()
+
+
+class Busy(Private):
+    def work(self):
+        return self._value
+
+
+class Slotted:
+    __slots__ = ("delta",)
+
+    def __init__(self, delta):
+        self.delta = delta
+
+
+def with_custom_gradient(value):
+    function = jax.custom_vjp(lambda x: x)
+    function.defvjp(lambda x: (x, None), lambda _, g: (g * value,))
+    return function
+
+
+def deep(value):
+    return reduce(lambda x, _: closure(x), range(20), value)
+
+
 MAKERS = {
+    "a module's attribute": from_a_module,
+    "a class's attribute": from_a_class,
+    "an object with methods": lambda value: closure(Busy(value)),
+    "slots": lambda value: closure(Slotted(value)),
+    "a custom gradient": with_custom_gradient,
+    "twenty calls deep": deep,
+    "text": lambda value: closure(f"mode {value}"),
+    "a dict's key": lambda value: closure({f"k{value}": 1}),
+    "a table": lambda value: closure(pd.DataFrame({"w": [value] * 20})),
+    "a bfloat16 array": lambda value: closure(jnp.full(20, value, jnp.bfloat16)),
     "a plain object": lambda value: closure(Private(value)),
     "a plain algorithm": Algorithm,
     "a dict beside one that is filled": beside_a_filled_dict,
@@ -110,12 +166,60 @@ def test_what_an_object_changes_as_it_runs_is_no_part_of_it():
 
     for thing in note, tally, Scaled(2):
         before = captured(thing)
-        thing(1)
-        assert captured(thing) == before
+        for _ in range(2):
+            with as_working_state([Reading(thing)]):
+                thing(1)
+            assert captured(thing) == before
+
+
+def test_what_the_user_changes_after_a_run_is_a_new_setting():
+    thing = Scaled(2)
+    with as_working_state([Reading(thing)]):
+        thing.value = 1  # The run has annealed it.
+    assert captured(thing)["value"] == 2
+    thing.value = 3
+    assert captured(thing)["value"] == 3
+
+
+def test_a_global_that_only_shares_an_attributes_name_is_not_read():
+    spaces = [{"seed": seed} for seed in (0, 1)]
+    for space in spaces:
+        exec("def note(state): return state.seed", space)
+    assert captured(spaces[0]["note"]) == captured(spaces[1]["note"])
+
+
+SECRET = "sk_0123456789abcdef"
+HIDING_PLACES = {
+    "a closure": closure(SECRET),
+    "a global": with_global(SECRET),
+    "a partial": partial(print, SECRET, end=SECRET),
+    "a list": closure([1, SECRET]),
+    "a set": closure({SECRET}),
+    "a dict's key": closure({SECRET: 1}),
+    "a dict's value": closure({"a": SECRET}),
+    "a path": closure(Path("/home", SECRET)),
+    "bytes": closure(SECRET.encode()),
+    "an array": closure(np.array([SECRET])),
+    "a long text": closure(SECRET * 20),
+    "a field": Holder(SECRET),
+}
+
+
+@pytest.mark.parametrize("thing", HIDING_PLACES.values(), ids=HIDING_PLACES)
+def test_no_text_goes_on_record(thing):
+    assert SECRET[:8] not in repr([name_of(thing), captured(thing)])
+
+
+def test_a_word_that_the_code_spells_is_shown_and_a_credential_is_no_setting():
+    def make(kind, api_token):
+        return lambda x: len(api_token) if kind == "huber" else x
+
+    assert captured(make("huber", "a"))["kind"] == "huber"
+    assert captured(make("huber", "a")) == captured(make("huber", "b"))
 
 
 def test_a_function_that_calls_itself_is_described_once():
     def loop(n):
         return loop(n - 1)
 
-    assert len(captured(loop)) == 1
+    assert captured(loop).keys() == {"loop", CODE}

@@ -7,7 +7,6 @@ from typing import Any
 from holdover.api.setup import prepared
 from holdover.config import user_code
 from holdover.config.compose import compose, parse
-from holdover.config.schema import validate
 from holdover.errors import UserError, blame
 from holdover.machine.bench.measure import measure
 from holdover.machine.bench.roofline import Roofline
@@ -25,9 +24,8 @@ def bench(overrides: Sequence[str], config_dir: Path | None) -> tuple[Roofline, 
         if key in ("run_dir", "profile"):
             raise UserError(f"{key}: bench writes no files; use it with `holdover train`")
     user_code.allow_imports_for(entries, config_dir)
-    spec = spec_of(entries)
-    config = validate(spec.config, entries)
-    with prepared(spec, config, Context()) as (setup, _, machine):
+    with prepared(spec_of(entries), entries, Context()) as (setup, _, machine, _):
+        config = setup.config
         say(f"Timing {setup.description}, batch {config.batch_size}, device {machine['device']}")
         warn_if_slower(setup.config.precision, siblings()[0])
         work = setup.task.workload(setup.task.init(config.seed))

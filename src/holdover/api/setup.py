@@ -6,10 +6,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from holdover.api.init_from import open_source, plan_transfer, source_folder
-from holdover.config.common import RunConfig
+from holdover.config import identity
+from holdover.config.captured import as_working_state
+from holdover.config.environment import concealed, revealed
 from holdover.config.hooks import build_callbacks, build_metrics
 from holdover.config.schema import validate
 from holdover.core.callbacks import Callback
+from holdover.core.compiling import forget_traces
 from holdover.core.plan import Plan
 from holdover.errors import UserError, blame
 from holdover.machine import devices
@@ -24,12 +27,13 @@ class Prepared(NamedTuple):
     setup: Setup
     plan: Plan
     machine: dict[str, Any]  # as run.json describes it
+    stored: dict[str, Any]  # the config as config.yaml holds it
 
 
 @contextmanager
 def prepared(
     spec: TaskSpec,
-    config: RunConfig,
+    entries: dict[str, Any],
     context: Context,
     *,
     jobs: int = 1,
@@ -37,14 +41,22 @@ def prepared(
     callbacks: Sequence[Callback] = (),
 ) -> Iterator[Prepared]:
     """Inside the block, JAX computes on the run's device. `callbacks` run after the config's."""
+    config = validate(spec.config, revealed(entries))
     if spec.build is None:
         raise UserError(f"task={config.task} is for imported models, and cannot be trained")
-    with devices.computing(
-        config.device,
-        threads=threads or config.threads,
-        deterministic=config.deterministic,
-        matmul_precision=config.matmul_precision,
-    ) as device:
+    parts = identity.own_parts(entries, context.objects)
+    code = identity.code_of(parts, entries)
+    if identity.have_changed_in_place(parts):
+        forget_traces(of_jax_too=True)
+    with (
+        as_working_state(part.reading for part in parts),
+        devices.computing(
+            config.device,
+            threads=threads or config.threads,
+            deterministic=config.deterministic,
+            matmul_precision=config.matmul_precision,
+        ) as device,
+    ):
         precision = resolve_precision(config.precision, device)
         config = config.model_copy(update={"precision": precision})
         hooks = build_callbacks(config.callbacks, context.objects)
@@ -72,8 +84,9 @@ def prepared(
         )
         used = devices.describe(device, setup.devices)
         machine = provenance(device=used, threads=thread_count(), jobs=jobs)
+        machine |= {"matmul_precision": devices.matmul_precision(), "code": code}
         with closing(setup.task):
-            yield Prepared(setup, plan, machine | {"matmul_precision": devices.matmul_precision()})
+            yield Prepared(setup, plan, machine, concealed(setup.config.plain(), like=entries))
 
 
 def resolved(entries: dict[str, Any], **for_the_check: Any) -> dict[str, Any]:
@@ -82,10 +95,10 @@ def resolved(entries: dict[str, Any], **for_the_check: Any) -> dict[str, Any]:
     `for_the_check` replaces keys only while the task is built, such as `device="cpu"`.
     """
     spec = spec_of(entries)
-    config = validate(spec.config, entries)
+    config = validate(spec.config, revealed(entries))
     if "device" in for_the_check and config.precision == "auto":
         for_the_check["precision"] = "fp32"  # Only the run's own device can settle it.
-    with prepared(spec, config.model_copy(update=for_the_check), Context()) as (setup, _, _):
+    with prepared(spec, entries | for_the_check, Context()) as ready:
         if config.init_from:
-            plan_transfer(setup, open_source(config))
-        return setup.config.plain() | {key: getattr(config, key) for key in for_the_check}
+            plan_transfer(ready.setup, open_source(config))
+        return ready.stored | {key: getattr(config, key) for key in for_the_check}

@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,21 @@ from holdover.api.composing import config_with_objects
 from holdover.api.init_from import first_state
 from holdover.api.loading import open_run, run_in
 from holdover.api.setup import Prepared, prepared
-from holdover.config import user_code
+from holdover.config import identity, user_code
 from holdover.config.compose import amend
-from holdover.config.objects import Objects, check_objects
+from holdover.config.environment import lookups_in, revealed
+from holdover.config.objects import Objects, check_objects, with_changed_objects
 from holdover.config.schema import validate
 from holdover.core.callbacks import Callback
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
+from holdover.core.compiling import forget_traces
 from holdover.core.loop import fit, last_saved
 from holdover.core.task import State
+from holdover.data.files import cache_folder
 from holdover.errors import UserError, blame
 from holdover.machine import devices
+from holdover.machine.compiled_code import keep_compiled_code
 from holdover.machine.precision import warn_if_slower
 from holdover.report.memory import advice_on_memory
 from holdover.report.progress import say
@@ -44,6 +49,9 @@ _RESUME_KEYS = (
     *("epochs", "early_stop", "device", "profile"),
     *("checkpoint.every", "checkpoint.keep", "eval.every"),
 )
+_KNOWINGLY = (
+    "; undo the change, or go on knowingly with --changed-code (in Python, changed_code=True)"
+)
 _log = logging.getLogger(__name__)
 
 
@@ -60,19 +68,30 @@ def train(*overrides: str, config_dir: str | Path | None = None, **objects: Any)
         raise UserError(f"config_dir: expected a folder, not {config_dir!r}")
     folder = None if config_dir is None else Path(config_dir).expanduser().resolve()
     entries = config_with_objects(overrides, folder, objects)
+    _trace_own_parts_anew(entries, objects)
     return run_in(start_run(entries, objects, config_dir=folder), objects)
 
 
-def resume(path: str | PathLike[str], *overrides: str, trust: bool = False, **objects: Any) -> Run:
+def resume(
+    path: str | PathLike[str],
+    *overrides: str,
+    trust: bool = False,
+    changed_code: bool = False,
+    **objects: Any,
+) -> Run:
     """Continues a run from its last checkpoint.
 
     Args:
         path: The run's folder, or a Run.
         overrides: Changes that a resume may make, such as `"epochs=40"` to extend the run.
         trust: Whether to import the code that the run's config names.
+        changed_code: Whether to go on although your code has changed, as it has once you have
+            mended a typo. `compare` then keeps the run apart from those that had one version.
         objects: Those that were passed to `train`, which must all be passed again.
     """
-    return run_in(resume_run(path, overrides, objects, trust=trust), objects)
+    _trace_own_parts_anew(open_run(path, trust=trust)[1], objects)
+    folder = resume_run(path, overrides, objects, trust=trust, changed_code=changed_code)
+    return run_in(folder, objects)
 
 
 @advice_on_memory()
@@ -87,10 +106,10 @@ def start_run(
     """Trains a new run from a plain config. Its folder appears only once all checks have passed."""
     clock, import_paths = Clock(), user_code.allow_imports_for(entries, config_dir)
     spec = spec_of(entries, objects)
-    config = validate(spec.config, entries)
+    config = validate(spec.config, revealed(entries))
     if config.run_dir:
         _folder_at(config.run_dir).refuse_if_taken()
-    with prepared(spec, config, Context(objects), jobs=jobs, callbacks=callbacks) as ready:
+    with prepared(spec, entries, Context(objects), jobs=jobs, callbacks=callbacks) as ready:
         setup = ready.setup
         with blame("task"):
             state, source = first_state(setup)
@@ -105,12 +124,11 @@ def start_run(
         label = config.experiment or (config.task if isinstance(config.task, str) else "run")
         folder = _folder_at(config.run_dir or claim_folder(label))
         with folder.lock():
-            stored = setup.config.plain() | {"run_dir": str(folder.path)}
-            folder.create(stored, setup.metadata, info, setup.seen)
+            folder.create(ready.stored, setup.metadata, info, setup.seen)
             if source:  # With this checkpoint the run can be resumed after its source has gone.
                 Checkpoints(folder.checkpoints).save(state, Position())
             _fit(spec, ready, state, Position(), folder, clock)
-    return folder
+    return replace(folder, trust=True)  # It is the caller's own.
 
 
 @advice_on_memory()
@@ -120,6 +138,7 @@ def resume_run(
     objects: Objects,
     *,
     trust: bool,
+    changed_code: bool = False,
     jobs: int = 1,
     callbacks: Sequence[Callback] = (),
 ) -> RunFolder:
@@ -130,12 +149,17 @@ def resume_run(
         spec = spec_of(saved, objects)
         if spec.build is None and "epochs" not in saved:
             raise UserError(f"{path} was imported, so it has no training to resume; use predict")
-        check_objects(recorders_of(spec), saved, objects)
-        config = validate(spec.config, for_resume(spec, saved, overrides))
+        if changed_code:
+            saved = with_changed_objects(recorders_of(spec), saved, objects)
+        check_objects(recorders_of(spec), saved, objects, advice=_KNOWINGLY * (not changed_code))
+        entries = for_resume(spec, saved, overrides)
+        revealed(entries, trust=trust)
+        if not changed_code:
+            check_code(folder, objects)
         restoring = bool(Checkpoints(folder.checkpoints).newest_first())
         context = Context(objects, restoring, stored=folder.metadata(), folder=folder)
         with prepared(
-            spec, config, context, jobs=jobs, threads=threads, callbacks=callbacks
+            spec, entries, context, jobs=jobs, threads=threads, callbacks=callbacks
         ) as ready:
             _check_unchanged(spec, ready.setup, folder)
             last = last_saved(ready.setup.task, folder)
@@ -150,6 +174,15 @@ def resume_run(
 def for_resume(spec: TaskSpec, saved: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """A saved config with `overrides`, each of which must be one that a resume may make."""
     return amend(saved, overrides, (*_RESUME_KEYS, *spec.resume_keys), "resume")
+
+
+def check_code(folder: RunFolder, objects: Objects) -> None:
+    """Refuses to go on with other code of the user's than the run last trained with."""
+    info, config = folder.info(), folder.config()
+    then = [info, *info.get("resumed_on", [])][-1].get("code", {})
+    now = identity.code_of(identity.own_parts(config, objects), config)
+    if changed := identity.changes(then, now):
+        raise UserError(f"{changed[0]} has changed since {folder.path} trained with it{_KNOWINGLY}")
 
 
 def claim_folder(label: str) -> Path:
@@ -167,6 +200,13 @@ def claim_folder(label: str) -> Path:
             raise UserError(f"cannot create {path}: {error.strerror}; set run_dir") from error
 
 
+def _trace_own_parts_anew(config: dict[str, Any], objects: Objects) -> None:
+    """Between two calls, a program may have changed anything that a part reads, even a file."""
+    if any(user_code.references(config)) or objects.keys() - {"callbacks", "data", "metrics"}:
+        keep_compiled_code(cache_folder())
+        forget_traces()
+
+
 def _fit(
     spec: TaskSpec,
     ready: Prepared,
@@ -175,11 +215,11 @@ def _fit(
     folder: RunFolder,
     clock: Clock,
 ) -> None:
-    setup, plan, machine = ready
+    setup, plan, machine, stored = ready
     verb = f"Resuming after epoch {position.epochs}:" if position.iterations else "Training"
     say(f"{verb} {setup.description}, seed {plan.seed}, device {machine['device']}")
     warn_if_slower(setup.config.precision, devices.siblings()[0])
-    trust = any(user_code.references(setup.config.plain()))
+    trust = any(user_code.references(stored)) or any(lookups_in(stored))
     with advice_on_interruption(folder, trust=trust):
         ended = fit(setup.task, state, position, plan=plan, folder=folder, clock=clock)
     summarize(folder, ended, next_command=spec.next_command, trust=trust)
@@ -222,7 +262,8 @@ def _note_changes(folder: RunFolder, ready: Prepared, context: Context) -> None:
             "the run began with other %s, so its bits may differ from an unbroken run's",
             " and ".join(changed),
         )
-    has_moved = any(value != info.get(key, value) for key, value in machine.items())
+    latest = [info, *info.get("resumed_on", [])][-1]
+    has_moved = any(value != latest.get(key, value) for key, value in machine.items())
     folder.update_info(
         status="running",
         jobs=max(info["jobs"], machine["jobs"]),
@@ -238,7 +279,7 @@ def _note_changes(folder: RunFolder, ready: Prepared, context: Context) -> None:
             context.optimizer(config).rate(horizon),
             config.epochs,
         )
-    folder.write_config(config.plain())
+    folder.write_config(ready.stored)
 
 
 def _folder_at(path: str | Path) -> RunFolder:

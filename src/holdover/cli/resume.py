@@ -9,6 +9,9 @@ from holdover.errors import UserError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     add_overrides(parser, "epochs=40, device=cpu or, for a sweep, hydra/launcher=joblib")
+    parser.add_argument(
+        "--changed-code", action="store_true", help="go on although your own code has changed"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -22,7 +25,8 @@ def run(arguments: argparse.Namespace) -> None:
     from holdover.sweeps.driver import resume_sweep
     from holdover.sweeps.plan import SweepFolder
 
+    consent = {"trust": arguments.trust, "changed_code": arguments.changed_code}
     if SweepFolder.at(arguments.run).is_sweep():
         resume_sweep(arguments.run, arguments.overrides, trust=arguments.trust)
     else:
-        resume_run(arguments.run, arguments.overrides, {}, trust=arguments.trust)
+        resume_run(arguments.run, arguments.overrides, {}, **consent)

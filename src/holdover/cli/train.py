@@ -59,12 +59,14 @@ def _as_yaml(entries: dict[str, Any], config_dir: Path | None) -> str:
     import yaml
 
     from holdover.config import user_code
+    from holdover.config.environment import concealed, revealed
     from holdover.config.schema import MissingKey, validate
     from holdover.tasks.lookup import spec_of
 
     user_code.allow_imports_for(entries, config_dir)
     try:
-        entries = validate(spec_of(entries).config, entries).plain()
+        checked = validate(spec_of(entries).config, revealed(entries))
+        entries = concealed(checked.plain(), like=entries)
     except MissingKey as error:  # Seeing the keys is how one learns what to fill in.
         logging.getLogger(__name__).warning("before training: %s", error)
     return yaml.safe_dump(entries, sort_keys=False, allow_unicode=True)

@@ -18,6 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from holdover.config.environment import with_lookups
 from holdover.config.hydra_internals import Hydra, group_options, new_hydra
 from holdover.errors import UserError, suggest
 from holdover.trees import flatten
@@ -58,7 +59,7 @@ def make_hydra(config_dir: Path | None) -> Hydra:
 
 
 def compose(overrides: Sequence[str], config_dir: Path | None = None) -> dict[str, Any]:
-    """The config of one run, with every `${...}` resolved."""
+    """The config of one run, with each `${...}` resolved unless it may be a secret."""
     hydra = make_hydra(config_dir)
     for override in map(parse, overrides):
         if override.is_sweep_override():
@@ -97,6 +98,8 @@ def plain(composed: DictConfig) -> dict[str, Any]:
         entries: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
     if isinstance(entries.get("experiment"), dict):
         raise UserError("experiment: its file needs the line `# @package _global_` at its top")
+    written: Any = OmegaConf.to_container(own)
+    entries = with_lookups(entries, written)
     lines: Any = OmegaConf.to_container(composed.hydra.overrides.task)
     typed = {each.key_or_group: each.value() for each in map(parse, lines) if not each.is_delete()}
     experiment = composed.hydra.runtime.choices.get("experiment")

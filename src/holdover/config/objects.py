@@ -7,10 +7,11 @@ An object is never stored. Its section holds `given: NAME`, the keys that still 
 import copy
 import functools
 import operator
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from holdover.config.captured import captured, name_of
+from holdover.config.captured import captured, digest, name_of, shortened
 from holdover.errors import UserError
 from holdover.trees import flatten
 
@@ -75,28 +76,68 @@ def with_captured(section: dict[str, Any], thing: Any) -> dict[str, Any]:
 
 
 def check_objects(
-    recorders: Mapping[str, Recorder], saved: dict[str, Any], objects: Objects
+    recorders: Mapping[str, Recorder], saved: dict[str, Any], objects: Objects, advice: str = ""
 ) -> None:
-    """Refuses an object that is not the one on record.
-
-    Only what both records hold is compared, because another release may record more or less.
-    """
+    """Refuses an object that is not the one on record."""
     recorded = record_objects(recorders, saved, objects)
     for name in objects:
-        then, now = (_below(key_of(name, recorders), config) for config in (saved, recorded))
-        names = [key for key in (*then, *now) if key.rpartition(".")[2] == "given"]
-        for key in (*names, *then):
-            if (key in now or key in names) and repr(then.get(key)) != repr(now.get(key)):
-                raise UserError(
-                    f"{name}=... is not the one that this run's config.yaml describes: "
-                    f"{key} was {then.get(key)}, and is {now.get(key)}"
-                )
+        if difference := _difference(key_of(name, recorders), saved, recorded):
+            raise UserError(
+                f"{name}=... is not the one that this run's config.yaml describes: "
+                f"{difference}{advice}"
+            )
+
+
+def with_changed_objects(
+    recorders: Mapping[str, Recorder], saved: dict[str, Any], objects: Objects
+) -> dict[str, Any]:
+    """The config with the objects whose code has changed on record in place of the first ones.
+
+    Each keeps a digest of its earlier record, so the run is no seed of one that had it all along.
+    """
+    for name, thing in objects.items():
+        key, recorded = key_of(name, recorders), record_objects(recorders, saved, {name: thing})
+        if _difference(key, saved, recorded):
+            codes = list(_captured_in(functools.reduce(operator.getitem, key.split("."), recorded)))
+            for values in codes:
+                values["before_resume"] = digest(_below(key, saved))
+            saved = recorded if codes else saved  # A built-in agent's other settings are no code.
+    return saved
 
 
 def lost_settings(entries: dict[str, Any], recorded: dict[str, Any], key: str) -> dict[str, Any]:
     """The keys of a section that its object has replaced by other values, or by none."""
     before, after = (_below(key, config) for config in (entries, recorded))
     return {k: value for k, value in before.items() if k not in after or after[k] != value}
+
+
+def _difference(key: str, saved: dict[str, Any], recorded: dict[str, Any]) -> str | None:
+    """Only what both records hold is compared, because another release may record more or less."""
+    then, now = _below(key, saved), _below(key, recorded)
+    names = [name for name in (*then, *now) if name.rpartition(".")[2] == "given"]
+    for name in (*names, *(name for name in then if name in now)):
+        if not _is_on_record(now.get(name), then.get(name)):
+            return f"{name} was {then.get(name)}, and is {now.get(name)}"
+    return None
+
+
+def _is_on_record(value: Any, stored: Any) -> bool:
+    if repr(value) == repr(stored):
+        return True
+    if not (isinstance(value, str) and isinstance(stored, str)) or "#" not in value:
+        return False
+    # Older runs hold text in full, and digests without a # that cannot be computed any more.
+    hidden = re.sub(r"'([^']*)'", lambda text: digest(text[1]), stored)
+    is_old_digest = re.search(r"(^|\.\.\. )[0-9a-f]{8}$", stored) is not None
+    return is_old_digest or value in (digest(stored), shortened(hidden))
+
+
+def _captured_in(section: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(section, dict) and isinstance(section.get("captured"), dict):
+        yield section["captured"]
+    elif isinstance(section, dict | list):
+        for inner in section.values() if isinstance(section, dict) else section:
+            yield from _captured_in(inner)
 
 
 def _below(key: str, config: dict[str, Any]) -> dict[str, Any]:

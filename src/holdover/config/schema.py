@@ -56,7 +56,7 @@ class Section(pydantic.BaseModel):
     stored runs, and then it is the value that those runs behaved as.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
 
     @pydantic.model_validator(mode="before")
     @classmethod

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 _caches: list[Any] = []
-_compiled_for: object = None
 
 
 def code_cache(compile: Callable[..., Any]) -> Callable[..., Any]:
@@ -17,17 +16,18 @@ def code_cache(compile: Callable[..., Any]) -> Callable[..., Any]:
     return cached
 
 
-def forget_code_unless(values: object) -> None:
-    """Empties every `code_cache` if these are not the values that the last call gave.
+def forget_traces(*, of_jax_too: bool = False) -> None:
+    """Makes the next run trace its steps anew, because a user's part may read other values now.
 
-    A function stays equal to itself when a global that it reads has changed, and its old code
-    would go on using the old value.
+    JAX's cache on disk, whose key is the traced program, still spares compiling an equal step.
+
+    Args:
+        of_jax_too: Whether JAX also forgets its own, such as that of a user's jitted helper.
     """
-    global _compiled_for
-    if values != _compiled_for:
-        _compiled_for = values
-        for cached in _caches:
-            cached.cache_clear()
+    for cached in _caches:
+        cached.cache_clear()
+    if of_jax_too:
+        jax.clear_caches()
 
 
 def jit_for_one_use(function: Callable[..., Any]) -> Callable[..., Any]:

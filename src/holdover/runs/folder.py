@@ -31,7 +31,7 @@ _CHECKPOINTS, _LOG, _SEEN = "checkpoints", "metrics.jsonl", "seen.npz"
 _INFO_TYPES = {
     **dict.fromkeys(("format", "threads", "jobs"), int),
     **dict.fromkeys(("main_metrics", "import_paths", "resumed_on"), list),
-    "versions": dict,
+    **dict.fromkeys(("versions", "code"), dict),
 }
 _log = logging.getLogger(__name__)
 
@@ -104,7 +104,8 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         """Plain data: no tag is constructed and no `${...}` is resolved."""
-        return migrated_config(read_mapping(self._readable(_CONFIG)))
+        config = migrated_config(read_mapping(self._readable(_CONFIG)))
+        return config | {"run_dir": str(self.path)} if "run_dir" in config else config
 
     def metadata(self) -> dict[str, Any]:
         return _Entries(read_mapping(self._readable(_METADATA)), self.path / _METADATA)
@@ -132,7 +133,7 @@ class RunFolder:
 
     def refuse_if_taken(self, key: str = "run_dir") -> None:
         try:
-            str(self.path).encode()  # The config, which names the folder, is UTF-8.
+            str(self.path).encode()  # Orbax takes only a path that is text.
             with suppress(FileNotFoundError, NotADirectoryError):
                 self.path.stat()
         except (OSError, ValueError) as error:
@@ -185,7 +186,9 @@ class RunFolder:
         self._write_json(_INFO, {"format": FORMAT, "status": "running", **info})
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
+        """Leaves out `run_dir`, which would name the user's home and be wrong after a move."""
+        config = {key: None if key == "run_dir" else value for key, value in config.items()}
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         try:
             parse_yaml(text)
         except ValueError as error:

@@ -38,6 +38,8 @@ def migrated_config(stored: Mapping[str, Any]) -> dict[str, Any]:
         found = config.get(section)
         return found if config.get("task") in tasks and isinstance(found, dict) else {}
 
+    if entries(("reinforce",), "agent").get("_target_") == "holdover.rl.Agent":
+        config["agent"]["_target_"] = "holdover.tasks.reinforce.stored_mix.Mix"
     for tasks, section, old, new in _RENAMED:
         if old in entries(tasks, section):
             config[section][new] = config[section].pop(old)

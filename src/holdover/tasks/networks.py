@@ -39,7 +39,9 @@ def record_model(network: Any, _section: dict[str, Any]) -> dict[str, Any]:
     if not callable(network):
         raise UserError(f"model: expected a Flax module such as MyNet(), not {network!r}")
     fields = fields_of(network) if isinstance(network, nn.Module) else {}
-    return {"given": name_of(network), **{name: name_of(value) for name, value in fields.items()}}
+    # `captured` decides whether a field's text may be stored.
+    shown = {name: name_of(value) for name, value in fields.items() if not isinstance(value, str)}
+    return {"given": name_of(network), **shown}
 
 
 def _own(section: Custom, objects: Objects, num_classes: int) -> nn.Module:

@@ -14,9 +14,12 @@ import numpy as np
 from jax.core import eval_context
 from omegaconf import DictConfig, OmegaConf
 
+from holdover.config.captured import as_working_state
 from holdover.config.common import RunConfig
 from holdover.config.compose import amend
+from holdover.config.environment import revealed
 from holdover.config.hooks import build_metrics
+from holdover.config.identity import own_parts
 from holdover.config.objects import Objects
 from holdover.config.schema import validate
 from holdover.core.averaging import averaged
@@ -216,7 +219,8 @@ class Run:
     def _evaluating(self, overrides: Sequence[str]) -> Iterator[tuple[Any, Variables]]:
         """Gives the config with these overrides, and the variables on the device that it names."""
         config = self._with_overrides(overrides)
-        with self._computing(config) as device:
+        readings = [part.reading for part in own_parts(self._saved, self._objects)]
+        with as_working_state(readings), self._computing(config) as device:
             yield config, jax.device_put(self._arrays, device)
 
     def _evaluation(self, overrides: Sequence[str], trust: bool) -> Evaluation:
@@ -242,7 +246,10 @@ class Run:
 
     def _amended(self, overrides: Sequence[str]) -> dict[str, Any]:
         # A run opens on any device, whichever it was trained on.
-        return amend(self._saved | {"device": "auto"}, overrides, self._eval_keys, "eval")
+        entries = amend(self._saved | {"device": "auto"}, overrides, self._eval_keys, "eval")
+        # No callback is called here, so none needs its token.
+        needed = {key: value for key, value in entries.items() if key != "callbacks"}
+        return entries | revealed(needed, trust=self._folder.trust)
 
     @property
     def _eval_keys(self) -> tuple[str, ...]:

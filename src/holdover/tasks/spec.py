@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from holdover.config import user_code
-from holdover.config.captured import captured
 from holdover.config.common import RunConfig
 from holdover.config.hooks import declared_metrics, record_callbacks, record_metrics
 from holdover.config.objects import Objects, Recorder, given, recorder
 from holdover.config.optimization import build_optimizer, record_optimizer, record_schedule
 from holdover.config.schema import Custom
-from holdover.core.compiling import forget_code_unless
 from holdover.core.plan import Goal
 from holdover.core.task import Task
 from holdover.errors import UserError, suggest
@@ -53,10 +51,6 @@ class Context:
     folder: RunFolder | None = None
     source: RunFolder | None = None
     selected: bool = False
-
-    def __post_init__(self) -> None:
-        if self.objects:
-            forget_code_unless({name: captured(thing) for name, thing in self.objects.items()})
 
     def optimizer(self, config: RunConfig) -> Optimizer:
         """The run's optimiser with its schedule.
