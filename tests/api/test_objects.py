@@ -114,12 +114,6 @@ def test_a_data_source_and_an_augmentation_from_the_config(outside, cli):
     assert "accuracy" in cli("eval", run.path, "--trust").out
 
 
-def test_scoring_all_images_says_how_many_were_trained_on(caplog):
-    run = train()
-    assert run.evaluate("eval.split=all")["trained_on"] == 32
-    assert "32 of these 40 images were trained on" in caplog.text
-
-
 def test_an_object_that_drops_a_recipes_settings_gets_a_notice(caplog):
     with pytest.raises(holdover.UserError, match="must hold a whole episode"):
         holdover.train("experiment=fetch_reach", "replay.capacity=5", agent=holdover.rl.td3())

@@ -1,9 +1,11 @@
 """From a plain config to a task on its device, with the plan for the loop."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
+
+import jax
 
 from holdover.api.init_from import open_source, plan_transfer, source_folder
 from holdover.config import identity
@@ -68,6 +70,9 @@ def prepared(
             setup = spec.build(config, context)
         if not isinstance(setup, Setup):
             raise UserError(f"task: its build must return a holdover.tasks.Setup, not {setup!r}")
+        # A user's `init` that computes with NumPy has no shapes until it has run.
+        with blame("task"), suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+            devices.check_fits(jax.eval_shape(lambda: setup.task.init(0)))
         plan = Plan(
             seed=config.seed,
             epochs=config.epochs,

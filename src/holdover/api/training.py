@@ -14,11 +14,13 @@ from typing import Any
 from holdover.api.composing import config_with_objects
 from holdover.api.init_from import first_state
 from holdover.api.loading import open_run, run_in
+from holdover.api.replanning import replanned, replannings
 from holdover.api.setup import Prepared, prepared
 from holdover.config import identity, user_code
 from holdover.config.compose import amend
-from holdover.config.environment import lookups_in, revealed
+from holdover.config.environment import concealed, lookups_in, revealed
 from holdover.config.objects import Objects, check_objects, with_changed_objects
+from holdover.config.optimization import relative_lengths
 from holdover.config.schema import validate
 from holdover.core.callbacks import Callback
 from holdover.core.checkpoints import Checkpoints, Position
@@ -36,7 +38,6 @@ from holdover.report.progress import say
 from holdover.report.summary import (
     STOPPING_KEYS,
     advice_on_interruption,
-    gains_from_more_epochs,
     summarize,
 )
 from holdover.runs import metrics
@@ -119,6 +120,7 @@ def start_run(
             **metrics.record(metrics_of(spec, config).values(), best_by),
             "fingerprint": setup.fingerprint,
             "import_paths": import_paths,
+            "relative_lengths": relative_lengths(config.schedule.plain()),
             **({"init_from": source} if source else {}),
         }
         label = config.experiment or (config.task if isinstance(config.task, str) else "run")
@@ -153,7 +155,8 @@ def resume_run(
             saved = with_changed_objects(recorders_of(spec), saved, objects)
         check_objects(recorders_of(spec), saved, objects, advice=_KNOWINGLY * (not changed_code))
         entries = for_resume(spec, saved, overrides)
-        revealed(entries, trust=trust)
+        config = replanned(validate(spec.config, revealed(entries, trust=trust)), folder)
+        entries = concealed(config.plain(), like=entries)
         if not changed_code:
             check_code(folder, objects)
         restoring = bool(Checkpoints(folder.checkpoints).newest_first())
@@ -166,7 +169,7 @@ def resume_run(
             folder.check_resumable(last[1].epochs if last else None)
             state, position = last or _begin_again(ready, folder)
             _check_epochs(ready, position, folder)
-            _note_changes(folder, ready, context)
+            _note_changes(folder, ready, position)
             _fit(spec, ready, state, position, folder, clock)
     return folder
 
@@ -222,7 +225,8 @@ def _fit(
     trust = any(user_code.references(stored)) or any(lookups_in(stored))
     with advice_on_interruption(folder, trust=trust):
         ended = fit(setup.task, state, position, plan=plan, folder=folder, clock=clock)
-    summarize(folder, ended, next_command=spec.next_command, trust=trust)
+    best = Checkpoints(folder.checkpoints).best_epoch()
+    summarize(folder, ended, best=best, next_command=spec.next_command, trust=trust)
 
 
 def _begin_again(ready: Prepared, folder: RunFolder) -> tuple[State, Position]:
@@ -254,9 +258,9 @@ def _check_epochs(ready: Prepared, position: Position, folder: RunFolder) -> Non
         raise UserError(f"epochs: the run has met its {key}; add {key}=null to train on")
 
 
-def _note_changes(folder: RunFolder, ready: Prepared, context: Context) -> None:
+def _note_changes(folder: RunFolder, ready: Prepared, position: Position) -> None:
     """Puts on record what this resume does differently, and warns of what that costs."""
-    info, saved, machine, config = folder.info(), folder.config(), ready.machine, ready.setup.config
+    info, machine, config = folder.info(), ready.machine, ready.setup.config
     if changed := [key for key in ("versions", "device", "cpu") if machine[key] != info[key]]:
         _log.warning(
             "the run began with other %s, so its bits may differ from an unbroken run's",
@@ -268,17 +272,8 @@ def _note_changes(folder: RunFolder, ready: Prepared, context: Context) -> None:
         status="running",
         jobs=max(info["jobs"], machine["jobs"]),
         resumed_on=[*info.get("resumed_on", []), *[machine] * has_moved],
+        replanned=replannings(config, folder, position),
     )
-    horizon = config.schedule.horizon
-    is_extended = config.epochs > saved["epochs"] and isinstance(horizon, int)
-    if is_extended and not gains_from_more_epochs(saved):
-        _log.warning(
-            "the schedule keeps its lengths: past update %d its rate stays at %.2g; "
-            "to stretch it, train a new run with epochs=%d",
-            horizon,
-            context.optimizer(config).rate(horizon),
-            config.epochs,
-        )
     folder.write_config(ready.stored)
 
 

@@ -67,6 +67,11 @@ class RunConfig(Section):
         """What networks compute in. Parameters and buffers are float32 regardless."""
         return {"fp32": "float32", "bf16": "bfloat16"}[self.precision]
 
+    @property
+    def follows_horizon(self) -> bool:
+        """Whether something beside the rate changes over `schedule.horizon`."""
+        return False
+
     def with_lengths(self, updates_per_epoch: int) -> Self:
         """The same config with its schedule's lengths, such as `10%`, counted in updates.
 

@@ -21,7 +21,7 @@ from holdover.errors import UserError
 from holdover.runs.files import DRAFT, append_line, replacing, write_atomically
 from holdover.runs.links import leads_outside, refuse_links, refuse_outside
 from holdover.runs.log import Row, read_lines, read_rows
-from holdover.runs.migrate import migrated_config
+from holdover.runs.migrate import migrated_config, with_trained_optimizer
 from holdover.runs.parsing import damaged, parse_yaml, read_mapping
 
 FORMAT = 1
@@ -105,6 +105,7 @@ class RunFolder:
     def config(self) -> dict[str, Any]:
         """Plain data: no tag is constructed and no `${...}` is resolved."""
         config = migrated_config(read_mapping(self._readable(_CONFIG)))
+        config = with_trained_optimizer(config, self.info())
         return config | {"run_dir": str(self.path)} if "run_dir" in config else config
 
     def metadata(self) -> dict[str, Any]:

@@ -136,8 +136,7 @@ class Run:
     @cached_property
     def variables(self) -> Variables:
         """For `model.apply`. They are the averaged ones where the run kept an EMA."""
-        # A GPU must be told before it starts that a later resume wants it to repeat its bits.
-        choose_device("auto", deterministic=self._saved.get("deterministic") is True, strict=False)
+        choose_device("auto", strict=False)
         with eval_context():  # A first read under `jit` would otherwise cache tracers.
             return jax.device_put(self._arrays)
 
@@ -191,7 +190,7 @@ class Run:
         if file.suffix.lower() == ".safetensors":
             return export_safetensors(self.weights(), file, epoch=self.epoch)
         # The check is made on the CPU, because a GPU's TF32 products would fail it.
-        with computing("cpu", deterministic=self._saved.get("deterministic") is True, strict=False):
+        with computing("cpu", strict=False):
             return export_onnx(self.inference(), self._arrays, file, epoch=self.epoch)
 
     def inference(self) -> Inference:
