@@ -119,8 +119,9 @@ def test_pickled_evaluations_are_refused(tmp_path):
         "0,99,2,,\n0,0,,0.5,\n1,199,1,,\n1,1,,0.7,\n2,299,1,,\n2,2,,0.9,\n2,299,,,0.6\n",
         "0,99,2,0.5,\n1,199,1,0.7,\n2,299,1,0.9,\n1,199,,,0.6\n",
         "0,99,2,0.5,\n1,199,1,0.7,\n0,0,,0.7,\n2,299,1,0.9,\n2,299,,,0.6\n",
+        "0,99,2,0.5,\n1,199,1,0.7,\n2,299,1,0.9,\n1,199,,0.7,0.6\n",
     ],
-    ids=["two-axes", "test-of-the-best", "validate-before-resume"],
+    ids=["two-axes", "test-of-the-best", "validate-before-resume", "scored-again"],
 )
 def test_a_row_of_lightning_with_an_earlier_step_is_no_restart(write, rows):
     log = write("metrics.csv", "epoch,step,train_loss,val_acc,test_acc\n" + rows)

@@ -65,16 +65,13 @@ class Table:
         if twice := [name for name, count in names.items() if count > 1]:
             raise UserError(f"{self.path} has two columns called {printable(twice[0])}; rename one")
         rows, width = [row for row in self.rows if not self._is_note(row)], len(self.headings)
-        short = [row for row in rows if len(row.cells) < width]
-        if len(short) > 1:  # Some programs leave out the empty cells at the end of each row.
-            short = []
-        elif short and short[0] is self.rows[-1] and self.ends_midline:
+        if self.ends_midline and rows and rows[-1] is self.rows[-1] and len(rows[-1].cells) < width:
             log.warning(f"{self.path}, line {rows.pop().line} is torn and was passed over")
+        # Some programs leave out the empty cells at the end of a row, and people leave out a note.
+        short = [row for row in rows if len(row.cells) < width]
+        lacking = (cell for row in rows for cell in row.cells[len(short[0].cells) :])
+        if len(short) != 1 or not any(map(is_number, lacking)):
             short = []
-        elif short and not any(
-            is_number(cell) for row in rows for cell in row.cells[len(short[0].cells) :]
-        ):
-            short = []  # It lacks only text, such as a note.
         if misfits := short + [row for row in rows if row.width > width]:
             raise UserError(
                 f"{self.path}, line {misfits[0].line}: {len(misfits[0].cells)} cells under "

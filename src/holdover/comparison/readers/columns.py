@@ -36,12 +36,11 @@ _SOURCES = {
     name: [*map(fold, f"{name} {columns} {_TRAINING_COLUMNS.get(name, '')}".split())]
     for name, columns in _COLUMNS.items()
 }
-_KNOWN = {column for columns in _SOURCES.values() for column in columns}
 _EPISODES = 100  # the window of Stable-Baselines3's own ep_rew_mean
 
 
 def is_known(heading: str) -> bool:
-    return fold(heading) in _KNOWN
+    return any(fold(heading) in sources for sources in _SOURCES.values())
 
 
 def is_counter(heading: str) -> bool:

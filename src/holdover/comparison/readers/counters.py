@@ -1,6 +1,7 @@
 """Steps, epochs and the clock of a log, made to count from the start of the whole run."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
@@ -17,6 +18,7 @@ CLOCK = "total_time"
 COUNTERS = (*STEP_AXES, CLOCK)
 RESTARTED = "the counters restarted in the log, so its parts were added up"
 REWOUND = "the log goes back to an earlier step, so the later rows replace those that they repeat"
+_DERIVED = "is derived from the total time, so it includes evaluation"
 _NEARBY = 5  # This many steps on each side of a fall show how far apart the log's rows lie.
 
 
@@ -71,8 +73,8 @@ def join_parts(
     Steps that fall back part of the way were resumed from a checkpoint, and replace the rows after
     it. Where they begin again, as in a second `learn()`, `restart` is obeyed or raised.
     """
-    counters = [name for name in counters if values(rows, name)]
-    lead = axis_of(rows, counters)
+    counts = Counter(name for row in rows for name in row)
+    counters, lead = [name for name in counters if counts[name]], axis_of(rows, counters)
     joined, *later = _parts(rows, counters, lead)
     start = {name: values(rows, name)[0] for name in counters}
     offsets, before = dict.fromkeys(counters, 0.0), values(joined, lead)
@@ -82,8 +84,13 @@ def join_parts(
         anew = bool(before and after) and after[0] <= max(before) and starts_anew(before, after)
         if anew and isinstance(restart, UserError):
             raise restart
-        if lead and not anew:  # A restored checkpoint is often validated first, under step 0.
-            part, after = [row for row in part if row.get(lead) != 0], [*filter(None, after)]
+        if lead and before and not anew:
+            # A checkpoint that was only scored, alone or under step 0, takes no training back.
+            lone = {0} if len(set(after)) > 1 else {step for step in after if step < max(before)}
+            for row in (row for row in part if row.get(lead) in lone):
+                joined[-1] |= {name: row[name] for name in row if counts[name] == 1}
+            part = [row for row in part if row.get(lead) not in lone]
+            after = values(part, lead)
         if anew and restart == "add":
             remarks[RESTARTED] = None
         elif lead and before and after and min(after) <= max(before):
@@ -126,8 +133,6 @@ def add_epochs_and_times(rows: list[Row]) -> dict[str, str]:
     for row in rows:
         # Where the log counts no epochs, each reading of the clock ends one.
         epoch = row.setdefault("epoch", epoch + (not counted and (not timed or CLOCK in row)))
-    if not timed:
-        return {}
     start = {"epoch": 0.0, CLOCK: 0.0}
     for row in {row["epoch"]: row for row in rows if CLOCK in row}.values():
         epochs, seconds = row["epoch"] - start["epoch"], row[CLOCK] - start[CLOCK]
@@ -135,7 +140,7 @@ def add_epochs_and_times(rows: list[Row]) -> dict[str, str]:
             row.setdefault("epoch_time", seconds / epochs)
             start = row
     fill_clock(rows)
-    return {"epoch_time": "is derived from the total time, so it includes evaluation"}
+    return {"epoch_time": _DERIVED} if timed else {}
 
 
 def fill_clock(rows: list[Row]) -> None:

@@ -68,10 +68,8 @@ def _warn_left_out(why: str, paths: list[Path]) -> None:
 
 def _sources(path: Path, sweeps: set[Path]) -> list[_Source]:
     """Run folders and log files. Adds the sweeps that it passes to `sweeps`."""
-    path = path.expanduser()
     if path.is_file():
-        file = path.resolve()
-        folder = RunFolder(file.parent)
+        file, folder = path.resolve(), RunFolder(path.resolve().parent)
         if folder.is_run() and file == folder.log:
             return [_Source(folder.path, "run")]
         return [_Source(file, _form(file, is_named=True) or "log")]

@@ -17,7 +17,6 @@ from holdover.runs.folder import Row
 
 _MONITOR = "monitor.csv"
 ENDINGS = (_MONITOR, "evaluations.npz")
-_EPISODE_COLUMNS = {"return": "r", "success_rate": "is_success"}
 _EVALUATION_ARRAYS = {"return": "results", "success_rate": "successes", "ep_length": "ep_lengths"}
 _MOST_BYTES = 2**28  # of an evaluations.npz once it is unpacked
 
@@ -35,12 +34,11 @@ def read_episodes(paths: list[Path]) -> RunLog:
     tests = [row for path in paths if path not in monitors for row in _evaluations(path)]
     remarks = counters.join_parts(tests)
     caveats: dict[str, str] = {}
-    for name, column in _EPISODE_COLUMNS.items():
+    for name, column in (("return", "r"), ("success_rate", "is_success")):
         is_tested = any(name in row for row in tests)
         caveats |= columns.average_episodes(rows, column, f"train_{name}" if is_tested else name)
-    if tests:
-        rows = sorted(rows + tests, key=lambda row: row["env_steps"])
-        counters.fill_clock(rows)
+    rows = sorted(rows + tests, key=lambda row: row["env_steps"])
+    counters.fill_clock(rows)
     envs = filter(None, (_note(table, "env_id", r"[\w./:-]+") for table in monitors.values()))
     config = {"env.id": env} if (env := next(envs, None)) else {}
     settings = foreign_settings(config, paths[0].parent / run_prefix(paths[0]))

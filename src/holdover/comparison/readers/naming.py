@@ -35,8 +35,7 @@ SETTING = re.compile(
 _ADDRESS = re.compile(r" at 0x\w+")  # of a Python object, which differs from run to run
 _CLEANRL_FOLDER = re.compile(r"(?P<env_id>.+?)__(?P<exp_name>.+)__(?P<seed>\d+)__\d+")
 _SEED = re.compile(
-    r"(^|[-_.])(s|seed[-_=]?|run[-_]?|version_)?(?<!\d\.)(?<!\de-)\d+$|(?<=^train)\d+$",
-    re.IGNORECASE,
+    r"(?i)(^|[-_.])(s|seed[-_=]?|run[-_]?|version_)?(?<!\d\.)(?<!\de-)\d+$|(?<=^train)\d+$"
 )
 _NOT_A_CHOICE = re.compile(
     r"^logger|^wandb|(dir|path)$|[<(]"
