@@ -14,6 +14,8 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+from omegaconf import OmegaConf
+from sklearn.preprocessing import StandardScaler
 
 from holdover.config.captured import CODE, Reading, as_working_state, captured, name_of
 
@@ -106,7 +108,14 @@ def deep(value):
     return reduce(lambda x, _: closure(x), range(20), value)
 
 
+def from_a_librarys_object(value):
+    scaler = StandardScaler().fit([[value]])
+    return lambda x: x - scaler.mean_
+
+
 MAKERS = {
+    "a library's object": from_a_librarys_object,
+    "an OmegaConf config": lambda value: closure(OmegaConf.create({"a": {"b": value}})),
     "a module's attribute": from_a_module,
     "a class's attribute": from_a_class,
     "an object with methods": lambda value: closure(Busy(value)),

@@ -1,11 +1,11 @@
-"""Programs are written against the lines of public.txt, so no line is ever changed or removed.
+"""public.txt lists what is exported, so that a change to it shows in review.
 
-Running this file appends a line for each thing that is new, or has new arguments, flags or keys.
+Running this file writes the list again. Where the user docs show a name that has changed or gone,
+CHANGELOG.md must give the upgrade step.
 """
 
 import argparse
 import inspect
-import re
 from pathlib import Path
 from typing import get_origin
 
@@ -74,36 +74,9 @@ def todays_lines():
     return [*python, *flags(), *config_keys()]
 
 
-def promises(line):
-    """The thing that a line names, and that thing with each of its arguments, flags or keys."""
-    name, *parts = re.findall(r"^holdover [\w-]+|[^ (),]+", line)
-    return {name, *(f"{name}: {part}" for part in parts)}
-
-
-def all_promises(lines):
-    return set().union(*map(promises, lines))
-
-
-def unrecorded():
-    recorded = all_promises(RECORD.read_text().splitlines())
-    return [line for line in todays_lines() if not promises(line) <= recorded]
-
-
-def test_all_that_is_on_record_is_still_there():
-    assert all_promises(RECORD.read_text().splitlines()) - all_promises(todays_lines()) == set()
-
-
-def test_an_argument_that_can_be_passed_by_position_keeps_its_place():
-    today = dict(python_names())
-    for name, listed in re.findall(r"^(\S+)\((.+)\)$", RECORD.read_text(), re.MULTILINE):
-        by_position = [n for n, p in today[name].items() if p.kind <= p.VAR_POSITIONAL]
-        recorded = [argument for argument in listed.split(", ") if argument in by_position]
-        assert by_position[: len(recorded)] == recorded, name
-
-
-def test_all_that_is_public_is_on_record():
-    assert unrecorded() == []
+def test_the_record_lists_what_is_public():
+    assert RECORD.read_text().splitlines() == todays_lines()
 
 
 if __name__ == "__main__":
-    RECORD.write_text(RECORD.read_text() + "".join(f"{line}\n" for line in unrecorded()))
+    RECORD.write_text("".join(f"{line}\n" for line in todays_lines()))

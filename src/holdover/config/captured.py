@@ -14,7 +14,7 @@ import re
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from enum import Enum
 from functools import cached_property, partial
@@ -92,7 +92,7 @@ class Reading:
             yield path, name_of(thing)
         elif _is_array(thing):
             yield path, self._members(thing)[""]
-        elif isinstance(thing, Mapping | tuple | list | deque | set | frozenset):
+        elif _is_mapping(thing) or isinstance(thing, tuple | list | deque | set | frozenset):
             yield from self._collection(thing, path, depth) if depth < _DEEPEST else ()
         else:
             if path and callable(thing) and not _is_private_to_a_library(thing):
@@ -106,13 +106,13 @@ class Reading:
         if thing is os.environ:  # Most of it differs between any two shells.
             return
         members = self._members(thing)
-        if not isinstance(thing, Mapping) and all(map(_is_plain, members.values())):
+        if not _is_mapping(thing) and all(map(_is_plain, members.values())):
             yield path, name_of(list(members.values()))
         elif self._is_new(thing):
             names = getattr(thing, "_fields", ())
             others = []
             for key, part in members.items():
-                is_named = key in self.words if isinstance(thing, Mapping) else True
+                is_named = key in self.words or not _is_mapping(thing)
                 name = names[key] if names and isinstance(key, int) else key
                 entries = self._walk(part, f"{path}.{name}", depth + 1)
                 if is_named and len(members) <= _MOST_ENTRIES:
@@ -133,6 +133,9 @@ class Reading:
             if is_users(thing.__name__):
                 self.modules.add(thing.__name__)
                 yield from self._attributes(thing, public=False)
+            else:
+                named = self._attributes(thing, public=False)
+                yield from ((name, x) for name, x in named if isinstance(x, int | float))
         elif inspect.isclass(thing):
             yield from self._class_parts(thing)
         elif _holds_settings(thing):
@@ -140,6 +143,8 @@ class Reading:
             if "__wrapped__" in getattr(thing, "__dict__", ()):  # such as a function under jax.jit
                 yield from self._parts(thing.__wrapped__)
             yield from self._attributes(thing, public=True)
+        else:
+            yield from self._attributes(thing, public=False)
 
     def _function_parts(self, function: FunctionType) -> _Entries:
         """A library's function gives only its closure, since an update may change its code."""
@@ -293,8 +298,8 @@ def _members_now(holder: Any) -> dict[Any, Any]:
         with suppress(ValueError):  # A cell is empty until its variable is assigned.
             return {"": holder.cell_contents}
         return {}
-    if isinstance(holder, Mapping):
-        return dict(holder)
+    if _is_mapping(holder):
+        return dict(holder.items())
     if isinstance(holder, set | frozenset):
         return dict(enumerate(sorted(holder, key=name_of)))
     if isinstance(holder, tuple | list | deque):
@@ -305,7 +310,7 @@ def _members_now(holder: Any) -> dict[Any, Any]:
 
 
 def _holds_settings(thing: Any) -> bool:
-    """A library's other objects, such as a logger or a connection, differ between processes."""
+    """Whether all its attributes count. A logger's or a connection's differ between processes."""
     is_record = isinstance(thing, _RECORDS) or dataclasses.is_dataclass(thing)
     return is_record or callable(thing) or is_users(type(thing).__module__)
 
@@ -329,6 +334,12 @@ def _is_private_to_a_library(thing: Any) -> bool:
 def _words(code: CodeType) -> set[str]:
     groups = (each if isinstance(each, tuple | frozenset) else [each] for each in code.co_consts)
     return {*code.co_names, *(text for group in groups for text in group if isinstance(text, str))}
+
+
+def _is_mapping(thing: Any) -> bool:
+    """It may only act as one, as ml_collections' ConfigDict does."""
+    is_keyed = all(hasattr(type(thing), name) for name in ("items", "keys", "__getitem__"))
+    return is_keyed and not callable(thing) and not _is_array(thing)
 
 
 def _is_array(thing: Any) -> bool:
