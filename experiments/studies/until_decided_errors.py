@@ -32,7 +32,7 @@ def simulate(choices: int, scores: str, gap: float, trials: int = TRIALS) -> dic
     """Sweeps in which the first choice is `gap` deviations ahead of all the others."""
     defaults = yaml.safe_load((conf_folder() / "hydra/sweeper/until_decided.yaml").read_text())
     looks = sequential.looks(*(defaults[k] for k in ("min_seeds", "seeds_per_round", "max_seeds")))
-    level, rng = sequential.level_of_a_look(looks, choices, LEVEL), np.random.default_rng(0)
+    level, rng = sequential.level_of_a_look(looks, choices - 1, LEVEL), np.random.default_rng(0)
     winners, seeds = [], []
     for _ in range(trials):
         table = draw(rng, scores, (choices, looks[-1]))

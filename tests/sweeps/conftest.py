@@ -1,5 +1,6 @@
 import gc
 import json
+import math
 import os
 import time
 from contextlib import suppress
@@ -9,10 +10,11 @@ import pytest
 
 from holdover.api.training import start_run
 from holdover.config.compose import compose
-from holdover.errors import RunError, StopTraining
+from holdover.errors import Diverged, RunError, StopTraining
 from holdover.runs.folder import RunFolder
 from holdover.runs.metrics import Metric, record
 from holdover.sweeps import launchers
+from holdover.sweeps.job import Failure
 
 OWN = Path(__file__).parent / "own"
 
@@ -40,7 +42,8 @@ def job():
 def scripted(monkeypatch):
     """Replaces training by a function of (config, epoch) that gives the logged score.
 
-    The function may return a string, which is why the job fails. It gives the requests so far.
+    The function may return a whole row, or a string, which is why the job fails. A score of NaN
+    diverges. It gives the requests so far.
     """
 
     def install(score_of, metric="score", higher_is_better=True):
@@ -59,12 +62,15 @@ def scripted(monkeypatch):
                     for epoch in range(1, config["epochs"] + 1):
                         if isinstance(value := score_of(config, epoch), str):
                             raise RunError(value)
-                        run.append_row(row := {"epoch": epoch, metric: value})
+                        row = value if isinstance(value, dict) else {metric: value}
+                        if math.isnan(row[metric]):
+                            raise Diverged("the loss", epoch)
+                        run.append_row(row := {"epoch": epoch} | row)
                         for callback in request.callbacks:
                             callback(None, row, history=rows)
                         rows.append(row)
-            except RunError as error:
-                return str(error)
+            except (RunError, OSError) as error:
+                return Failure.of(error)
             return None
 
         monkeypatch.setattr(launchers, "run_job", run_job)

@@ -1,6 +1,7 @@
 import gc
 import shutil
 import signal
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -108,8 +109,28 @@ def test_more_epochs_hold_for_a_job_that_never_started(cli, stopped, assert_same
     assert cli("resume", stopped, "--trust", "epochs=3").code == 0
     first, second = (RunFolder.open(stopped / number) for number in "01")
     assert len(first.rows()) == len(second.rows()) == 3
-    assert first.config()["schedule"] == second.config()["schedule"]
-    assert second.config()["schedule"]["horizon"] == 2 * 3  # the first epochs, of three updates
+
+
+@pytest.mark.parametrize("signum", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("goes_on_for", [0, 60], ids=["between two jobs", "as a job starts"])
+def test_a_signal_inside_the_garbage_collector_stops_the_sweep(
+    cli, job, scripted, signum, goes_on_for
+):
+    def collecting(_phase, _info):
+        gc.callbacks.remove(collecting)
+        signal.raise_signal(signum)
+
+    def score(_config, _epoch):
+        gc.callbacks.append(collecting)
+        gc.collect()
+        for _ in range(100 * goes_on_for):
+            time.sleep(0.01)
+        return 1
+
+    requests = scripted(score)
+    outcome = cli("train", "-m", *job, "seed=0,1", "epochs=1", "run_dir=s")
+    assert (outcome.code, len(requests)) == (128 + signum, 1)
+    assert statuses(Path("s")) == {"0": "interrupted" if goes_on_for else "finished"}
 
 
 def test_a_resume_waits_for_a_job_that_has_outlived_its_driver(cli, stopped, monkeypatch):

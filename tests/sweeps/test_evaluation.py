@@ -1,5 +1,6 @@
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ from holdover.errors import RunError, UserError
 from holdover.runs.folder import RunFolder
 from holdover.sweeps.driver import start_sweep
 from holdover.sweeps.evaluation import default_name, evaluate_sweep
+from holdover.sweeps.folds import pool
+from holdover.tasks.evaluation import Outcomes
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +45,23 @@ def test_a_name_keeps_its_meaning(sweep):
     evaluate_sweep(sweep, ["bonus=1"], name="easy", trust=True)
     with pytest.raises(UserError, match="scored in another way"):
         evaluate_sweep(sweep, ["bonus=2"], name="easy", trust=True)
+
+
+def test_two_commands_at_once_do_not_mix_under_one_name(sweep):
+    with ThreadPoolExecutor() as threads:
+        both = [
+            threads.submit(evaluate_sweep, sweep, [f"bonus={n}"], name="x", trust=True)
+            for n in "12"
+        ]
+    assert sorted(type(each.exception()).__name__ for each in both) == ["NoneType", "UserError"]
+    first, second = (json.loads(file.read_text()) for file in sweep.glob("*/evaluations/x.json"))
+    assert first["overrides"] == second["overrides"]
+
+
+def test_the_folds_that_finished_are_not_pooled_without_the_others(caplog):
+    folds = [(1, Outcomes(split="test", names=[str(k)], folds=[k])) for k in range(2)]
+    assert pool(folds, 3, "", Path(), "last") is None
+    assert "not all have finished" in caplog.text
 
 
 def test_a_damaged_run_costs_only_its_own_scores(sweep):

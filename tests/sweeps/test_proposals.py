@@ -1,15 +1,17 @@
 import json
+import math
 from pathlib import Path
 
 import pytest
 import yaml
 from hydra.core.config_store import ConfigStore
 
-from holdover.config.compose import compose, make_hydra
+from holdover.config.compose import compose, make_hydra, parse
 from holdover.config.hydra_internals import ConfigLoaderImpl
 from holdover.runs.folder import RunFolder
 from holdover.sweeps import checks
 from holdover.sweeps.composing import Composer
+from holdover.sweeps.grid import grid
 from holdover.sweeps.proposals import first_batch, propose
 
 
@@ -117,26 +119,42 @@ def test_a_search_hears_each_jobs_main_metric(cli, job):
     assert runs[2].config()["seed"] == (2 if returns[0] > returns[1] else 3)
 
 
-DIVERGED = "training diverged in epoch 1"
+@pytest.mark.parametrize(("options", "sign"), [([], 1), (["best_by=cost"], -1)])
+def test_a_plugin_follows_the_metric_and_outlives_a_diverged_trial(
+    cli, job, scripted, options, sign
+):
+    scripted(lambda c, _: math.nan if c["x"] == 2 else -sign * abs(c["x"] - 0.3))
+    outcome = cli("train", "-m", *job, "hydra/sweeper=like_optuna", "run_dir=s", *options)
+    assert outcome.err.endswith("error: 1 of 4 jobs failed\n")
+    assert json.loads(Path("s/best.json").read_text()) == "x=0.3"
+
+
+def test_a_plugin_does_not_look_for_the_worst(cli, job):
+    options = ["hydra/sweeper=like_optuna", "hydra.sweeper.direction=minimize"]
+    assert "higher is better for score" in cli("train", "-m", *job, *options).refusal()
+
+
+@pytest.mark.parametrize("sweeper", ["search", "until_decided", "halving"])
+def test_no_sweeper_chooses_on_a_test_set(cli, own, sweeper):
+    swept = [] if sweeper == "halving" else ["schedule.base_lr=0.01,0.1"]
+    options = ["-cd", own, "experiment=lenet_mnist", f"hydra/sweeper={sweeper}", *swept]
+    assert "add data.val_fraction=0.1" in cli("train", "-m", *options).refusal()
+    assert list(Path().iterdir()) == []
 
 
 @pytest.mark.parametrize(
-    ("options", "best", "warning"),
+    ("text", "values"),
     [
-        ([], "x=0.3", "direction is set to maximize, since higher is better for score"),
-        (["best_by=cost"], "x=0.3", None),
-        (["hydra.sweeper.direction=minimize"], "x=0.9", "looks for the worst"),
+        ("range(0.95,1,0.01)", "0.95 0.96 0.97 0.98 0.99"),
+        ("range(-0.3,0.1,0.1)", "-0.3 -0.2 -0.1 0.0"),
+        ("range(1,0.7,-0.1)", "1.0 0.9 0.8"),
+        ("sort(range(0.97,1,0.01),reverse=true)", "0.99 0.98 0.97"),
+        ("range(0,1,0.4)", "0.0 0.4 0.8"),
+        ("range(1,7,3)", "1 4"),
     ],
 )
-def test_a_plugin_follows_the_metric_and_outlives_a_diverged_trial(
-    cli, job, scripted, options, best, warning
-):
-    sign = -1 if "best_by=cost" in options else 1
-    scripted(lambda c, _: DIVERGED if c["x"] == 2 else -sign * abs(c["x"] - 0.3))
-    outcome = cli("train", "-m", *job, "hydra/sweeper=like_optuna", "run_dir=s", *options)
-    assert outcome.err.endswith("error: 1 of 4 jobs failed\n")
-    assert json.loads(Path("s/best.json").read_text()) == best
-    assert warning in outcome.err if warning else "warning" not in outcome.err
+def test_a_range_leaves_out_its_end(text, values):
+    assert grid([parse(f"x={text}", sweep=True)]) == [[f"x={value}"] for value in values.split()]
 
 
 def test_values_written_into_a_composed_config_give_what_hydra_composes():
@@ -152,6 +170,7 @@ def test_values_written_into_a_composed_config_give_what_hydra_composes():
     assert len(jobs) == 32
     for job in jobs[3::7]:
         alone = compose(["experiment=pendulum", "batch_size=${seed}", *job.label.split()])
+        assert sorted(job.config.pop("typed")) == sorted(alone.pop("typed"))
         assert job.config == alone
 
 

@@ -1,3 +1,4 @@
+import errno
 import math
 import shutil
 import signal
@@ -21,7 +22,7 @@ X = "x=interval(-1,1)"
 def peak(config, epoch):
     """Highest at x = 0.3. Seed 0, on which the trials run, is luckier than all others by 1."""
     if config["x"] > 0.8:
-        return "training diverged in epoch 1"
+        return math.nan
     return epoch - abs(config["x"] - 0.3) + (config["seed"] == 0)
 
 
@@ -47,11 +48,12 @@ def samples(text, count=60):
         ("x=range(2,8,2)", "2 4 6"),
         ("x=range(3,0,-1)", "1 2 3"),
         ("x=range(0,0.4,0.1)", "0.0 0.1 0.2 0.3"),
+        ("x=range(0.95,1,0.01)", "0.95 0.96 0.97 0.98 0.99"),
         ("x=int(interval(1,4))", "1 2 3"),
         ("x=tag(log,range(1,4))", "1 2 3"),
     ],
 )
-def test_a_range_has_the_values_that_it_has_in_hydra(text, values):
+def test_a_range_has_the_values_that_it_has_in_a_grid(text, values):
     assert sorted(set(samples(text))) == values.split()
 
 
@@ -92,7 +94,7 @@ def test_a_trial_is_pruned_when_its_best_is_behind_the_median(unbroken, sign, sc
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_search_finds_the_peak_and_scores_it_on_fresh_seeds(search, scripted, sign):
     def score(config, epoch):
-        return value if isinstance(value := peak(config, epoch), str) else sign * value
+        return sign * peak(config, epoch)
 
     scripted(score, higher_is_better=sign > 0)
     outcome = search(X, "epochs=3", "hydra.sweeper.n_trials=28")
@@ -140,10 +142,66 @@ def test_a_search_goes_on_after_its_process_was_killed(cli, spawn, job, search):
 
 
 def test_a_failed_fresh_seed_is_counted_and_has_no_score(search, scripted):
-    scripted(lambda c, epoch: "training diverged" if (c["seed"], epoch) == (1, 2) else c["seed"])
+    scripted(lambda c, epoch: math.nan if (c["seed"], epoch) == (1, 2) else c["seed"])
     outcome = search(X, "hydra.sweeper.n_trials=1", "hydra.sweeper.fresh_seeds=3")
     assert "On 2 fresh seeds it is 2.5 " in outcome.err
     assert "It failed on 1 of the 3 fresh seeds." in outcome.err
+
+
+def test_a_fresh_seed_that_crashed_is_tried_again(cli, search, scripted):
+    scripted(lambda c, _: "out of memory" if c["seed"] == 1 else c["seed"])
+    outcome = search(X, "hydra.sweeper.n_trials=1", "hydra.sweeper.fresh_seeds=3")
+    assert (outcome.code, "fresh seeds" in outcome.err) == (1, False)
+    scripted(lambda c, _: c["seed"])
+    assert "On 3 fresh seeds it is 2 " in cli("resume", "s", "--trust").err
+
+
+@pytest.mark.parametrize(
+    ("tested", "closing"),
+    [(True, "On 2 fresh seeds its test_accuracy is 0.515 "), (False, "It has no test set")],
+)
+def test_the_closing_score_is_of_data_that_chose_nothing(search, scripted, tested, closing):
+    def row(config, _epoch):
+        test = {"test_accuracy": 1.5 - config["x"] + config["seed"] / 100}
+        return {"val_accuracy": config["x"]} | (test if tested else {})
+
+    requests = scripted(row, "val_accuracy")
+    outcome = search("x=0,1", "hydra.sweeper.n_trials=8", "hydra.sweeper.fresh_seeds=2")
+    assert closing in outcome.err
+    assert [bool(request.callbacks) for request in requests] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("full_at", ["create", "append_row"])
+def test_trials_that_found_the_disk_full_are_tried_again(cli, search, monkeypatch, full_at):
+    write = getattr(RunFolder, full_at)
+
+    def filling(run, *arguments):
+        if run.path.name != "0":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(run, *arguments)
+
+    sizes = [f"hydra.sweeper.{size}" for size in ("n_trials=3", "n_jobs=1", "fresh_seeds=0")]
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, full_at, filling)
+        outcome = search(X, "epochs=1", *sizes)
+    assert (outcome.code, "the best is" in outcome.err) == (1, False)
+    assert cli("resume", "s", "--trust").code == 0
+    assert [trial.state for trial in trials()] == ["complete"] * 3
+
+
+def test_a_stored_search_that_tried_the_end_of_its_range_goes_on(cli, search, scripted, edit_plan):
+    def stop(*_):
+        raise Interrupted(signal.SIGTERM)
+
+    def at_the_end(plan):
+        plan["search"]["trials"][0]["params"]["x"], plan["jobs"][0]["config"]["x"] = 5, 1.0
+
+    scripted(stop)
+    search("x=range(0.95,1,0.01)", "hydra.sweeper.n_jobs=1", "hydra.sweeper.n_trials=3")
+    edit_plan("s", at_the_end)
+    requests = scripted(lambda config, _: config["x"])
+    assert cli("resume", "s", "--trust").code == 0
+    assert requests[0].config["x"] == requests[-1].config["x"] == 1
 
 
 def test_a_search_does_not_go_on_with_other_config_files(cli, own, scripted):
@@ -186,10 +244,10 @@ def test_equal_trials_are_trained_once(search, scripted):
 
 
 def test_a_search_ends_when_all_of_its_first_trials_fail(search, scripted):
-    requests = scripted(lambda *_: "the disk is full")
+    requests = scripted(lambda *_: "the rope broke")
     outcome = search(X, "hydra.sweeper.n_trials=500")
     assert (outcome.code, len(requests)) == (1, sampling.RANDOM_TRIALS)
-    assert "the disk is full" in outcome.err
+    assert "the rope broke" in outcome.err
 
 
 def test_real_workers_prune_and_a_killed_one_costs_one_trial(search):
@@ -209,6 +267,8 @@ def test_real_workers_prune_and_a_killed_one_costs_one_trial(search):
     [
         ("x=1", "nothing to vary"),
         (f"{X} seed=0,1", "the luckiest"),
+        (f"{X} +env.id=a,b", "the easiest"),
+        (f"{X} +data.split_seed=${{seed}}", "follows the seed"),
         ("x=interval(1,0)", "no values"),
         ("x=tag(log,interval(0,1))", "above 0"),
         ("x=tag(lg,interval(1,2))", "not lg"),

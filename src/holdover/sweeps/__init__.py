@@ -9,6 +9,6 @@ plugins        any other Hydra sweeper           cluster      submitit's executo
 proposals      the plan for the first round      allocation   cores and GPUs for each worker
 checks         mistakes, found before any job    job          what a worker does
 plan           sweep.json                        summary      what the sweep prints
-scores         a job's main metric               evaluation   `holdover eval SWEEP`, with `folds`
+scores         a job's score, and task           evaluation   `holdover eval SWEEP`, with `folds`
 amendments     what a resume may change
 """

@@ -7,7 +7,7 @@ from pathlib import Path
 from holdover.config import user_code
 from holdover.config.compose import parse
 from holdover.errors import UserError
-from holdover.sweeps.checks import amended, naming, with_lengths_fixed
+from holdover.sweeps.checks import amended, naming
 from holdover.sweeps.launchers import commands_in, relaunched
 from holdover.sweeps.plan import Job, SweepFolder, SweepPlan
 
@@ -38,18 +38,10 @@ def amend_plan(sweep: SweepFolder, plan: SweepPlan, overrides: Sequence[str]) ->
     earlier = {parse(text).key_or_group: text for text in plan.amendments}
     amendments = list((earlier | changes).values())
 
-    def amend(jobs: Sequence[Job], texts: Sequence[str]) -> list[Job]:
-        return [job if job.failure else amended(job, texts) for job in jobs]
-
-    jobs = plan.jobs
+    plan = plan.with_configs(lambda job: (job if job.failure else amended(job, amendments)).config)
     if "epochs" in changes:
-        _refuse_shortening(sweep, amend(jobs, amendments))
-        jobs = amend(jobs, [text for key, text in changes.items() if key != "epochs"])
-        unstarted = [job for job in jobs if not sweep.run(job).is_run()]
-        fixed = {job.folder: job for job in with_lengths_fixed(unstarted, launcher)}
-        jobs = [fixed.get(job.folder, job) for job in jobs]
-    parts = {"jobs": amend(jobs, amendments), "reserve": amend(plan.reserve, amendments)}
-    return plan.model_copy(update={**parts, "amendments": amendments, "launcher": launcher})
+        _refuse_shortening(sweep, plan.jobs)
+    return plan.model_copy(update={"amendments": amendments, "launcher": launcher})
 
 
 def require_trust(plan: SweepPlan, name: Path, *, trust: bool) -> None:

@@ -1,6 +1,5 @@
 """Finding the mistakes in a sweep's jobs before any of them starts."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from holdover.sweeps.launchers import check_launcher
 from holdover.sweeps.plan import Job, Launcher
 from holdover.tasks.lookup import spec_of
 from holdover.tasks.spec import best_by
+from holdover.trees import flatten
 
 
 def check_jobs(jobs: Sequence[Job], launcher: Launcher, sweep: Path) -> None:
@@ -22,11 +22,25 @@ def check_jobs(jobs: Sequence[Job], launcher: Launcher, sweep: Path) -> None:
 
     Only building a task finds a missing environment or data set, or a faulty loss.
     """
-    jobs = list(map(validated, jobs))
-    check_launcher(launcher, [job.config for job in jobs], sweep)
-    if _can_build(launcher):
-        for job in representatives(jobs):
-            _build(job, launcher)
+    check_launcher(launcher, [validated(job).config for job in jobs], sweep)
+    if launcher.options.get("setup"):  # Slurm's `setup` may fetch a task's needs on the node.
+        return
+    # If other processes run the jobs, they need the GPUs.
+    elsewhere = {"device": "cpu", "threads": None, "deterministic": False}
+    for job in representatives(jobs):
+        with naming(job):
+            resolved(job.config, **({} if launcher.name == "basic" else elsewhere))
+
+
+def check_validation(jobs: Sequence[Job]) -> None:
+    """Refuses jobs that are to be ranked by a validation set, and have none."""
+    for job in jobs:
+        is_without = flatten(job.config).get("data.val_fraction") == 0
+        if is_without and main_metric_of(job).name.startswith("val_"):
+            raise UserError(
+                "data.val_fraction: it is 0, and a sweeper must not choose on the test set; "
+                "add data.val_fraction=0.1"
+            )
 
 
 def validated(job: Job) -> Job:
@@ -68,42 +82,12 @@ def representatives(jobs: Sequence[Job]) -> list[Job]:
     return [job for job in jobs if id(job) in wanted]
 
 
-def with_lengths_fixed(jobs: Sequence[Job], launcher: Launcher) -> list[Job]:
-    """The jobs with all that was left open resolved, such as the lengths of their schedules.
-
-    A job that first starts in a resume with more epochs thus has the schedule of its siblings.
-    """
-    if not _can_build(launcher):
-        return list(jobs)
-    built: dict[str, dict[str, Any]] = {}
-    fixed = []
-    for job in jobs:
-        but_for_seed = json.dumps(job.config | {"seed": None})
-        if but_for_seed not in built:
-            built[but_for_seed] = _build(job, launcher)
-        config = built[but_for_seed] | {"seed": job.config["seed"]}
-        fixed.append(job.model_copy(update={"config": config}))
-    return fixed
-
-
 @contextmanager
 def naming(job: Job) -> Iterator[None]:
     try:
         yield
     except UserError as error:
         raise UserError(f"{error} (job {f'{job.folder} {job.label}'.strip()})") from error
-
-
-def _can_build(launcher: Launcher) -> bool:
-    """A task cannot be built here if Slurm's `setup` commands may fetch its needs on the node."""
-    return not launcher.options.get("setup")
-
-
-def _build(job: Job, launcher: Launcher) -> dict[str, Any]:
-    """Builds the task as a check: on the CPU if other processes run the jobs and need the GPUs."""
-    elsewhere = {"device": "cpu", "threads": None, "deterministic": False}
-    with naming(job):
-        return resolved(job.config, **({} if launcher.name == "basic" else elsewhere))
 
 
 def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

@@ -22,7 +22,7 @@ from submitit.core.utils import UncompletedJobError
 from holdover.errors import Interrupted, RunError, UserError, blame
 from holdover.sweeps import slurm
 from holdover.sweeps.allocation import Allocation
-from holdover.sweeps.job import JobRequest, run_job, set_up_worker
+from holdover.sweeps.job import Failure, JobRequest, run_job, set_up_worker
 from holdover.sweeps.plan import SUBMITIT_FOLDER
 from holdover.sweeps.supervisor import OnEnd, RunningJob, handling, spawning, supervise
 
@@ -108,7 +108,7 @@ class _Requeueing(submitit.helpers.Checkpointable):
     def __init__(self, allocation: Allocation | None, at_once: int) -> None:
         self.allocation, self.at_once = allocation, at_once
 
-    def __call__(self, request: JobRequest) -> str | None:
+    def __call__(self, request: JobRequest) -> Failure | None:
         notice, noticed, working = submitit.JobEnvironment._usr_sig(), False, True
 
         def on_notice(_signum: int, _frame: object) -> None:
@@ -132,19 +132,19 @@ class _Requeueing(submitit.helpers.Checkpointable):
             sys.exit(128 + signal.SIGTERM)  # It leaves no result, as Slurm itself may requeue it.
 
 
-def _failure(job: submitit.Job[str | None], state: str) -> str | None:
+def _failure(job: submitit.Job[Failure | None], state: str) -> Failure | None:
     # Without a result, submitit would wait for as long as it believes the job to be alive.
     if job.paths.result_pickle.exists():
         try:
             return job.result()
         except UncompletedJobError as error:
             if "timed-out too many times" in str(error):
-                return "it ran out of time too often; raise hydra.launcher.timeout_min"
-    return f"its process ended early ({state}); see {job.paths.stdout.parent}"
+                return Failure("it ran out of time too often; raise hydra.launcher.timeout_min")
+    return Failure(f"its process ended early ({state}); see {job.paths.stdout.parent}")
 
 
 class _SlurmJob:
-    def __init__(self, job: submitit.Job[str | None], states: slurm.JobStates) -> None:
+    def __init__(self, job: submitit.Job[Failure | None], states: slurm.JobStates) -> None:
         self._job, self._states, self._cancelled = job, states, False
 
     def done(self) -> bool:
@@ -153,7 +153,7 @@ class _SlurmJob:
             self._cancelled or job.paths.result_pickle.exists() or self._states.is_over(job.job_id)
         )
 
-    def failure(self) -> str | None:
+    def failure(self) -> Failure | None:
         with suppress(OSError):  # Listing a folder makes NFS forget that a file was missing.
             next(self._job.paths.folder.iterdir(), None)
         return _failure(self._job, self._states.state(self._job.job_id))
@@ -164,13 +164,13 @@ class _SlurmJob:
 
 
 class _LocalJob:
-    def __init__(self, job: submitit.Job[str | None]) -> None:
+    def __init__(self, job: submitit.Job[Failure | None]) -> None:
         self._job = job
 
     def done(self) -> bool:
         return self._job.done()
 
-    def failure(self) -> str | None:
+    def failure(self) -> Failure | None:
         return _failure(self._job, self._job.state)
 
     def stop(self) -> None:

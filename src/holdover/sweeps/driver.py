@@ -2,9 +2,8 @@
 
 import math
 import shutil
-import signal
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -14,17 +13,17 @@ from holdover.report.progress import say
 from holdover.report.summary import STOPPING_KEYS, typed
 from holdover.sweeps import summary
 from holdover.sweeps.amendments import amend_plan, require_trust
-from holdover.sweeps.checks import check_jobs, validated
+from holdover.sweeps.checks import check_jobs, check_validation, validated
 from holdover.sweeps.composing import Composer, refuse_folders
 from holdover.sweeps.grid import no_jobs
-from holdover.sweeps.job import JobRequest, has_diverged
+from holdover.sweeps.job import Failure, JobRequest
 from holdover.sweeps.launchers import check_launcher, open_launcher
 from holdover.sweeps.plan import Job, SweepFolder, SweepPlan
 from holdover.sweeps.plugins import run_sweeper
 from holdover.sweeps.proposals import NextRound, conclusion, is_plugin, next_round_of, propose
 from holdover.sweeps.pruning import Pruner
-from holdover.sweeps.scores import metric_of, score
-from holdover.sweeps.supervisor import Launch, handling, interrupt
+from holdover.sweeps.scores import common_metric, score
+from holdover.sweeps.supervisor import Launch, stopping_on_signals
 
 
 def start_sweep(overrides: Sequence[str], config_dir: Path | None = None) -> SweepFolder:
@@ -61,10 +60,11 @@ class _Driver:
 
     def __init__(self, sweep: SweepFolder, plan: SweepPlan) -> None:
         self.sweep, self.plan = sweep, plan
-        self._failures: dict[str, str] = {}  # those that no sweeper has counted yet, by job folder
+        self._failures: dict[str, Failure] = {}  # those that no sweeper has counted, by job folder
         self._answer: str | None = None
         self._workers = ExitStack()
         self._launch: Launch | None = None
+        self._stop_if_signalled: Callable[[], None] = lambda: None
 
     def store(self, plan: SweepPlan) -> None:
         self.sweep.refuse_links(plan.jobs[len(self.plan.jobs) :])
@@ -94,12 +94,13 @@ class _Driver:
         by_path = {sweep.run(job).path: job for job in jobs}
         count = len(plan.jobs) - len(jobs)
 
-        def on_end(request: JobRequest, failure: str | None) -> None:
+        def on_end(request: JobRequest, failure: Failure | None) -> None:
             nonlocal count
             job, count = by_path[request.path], count + 1
             if failure:
                 self._failures[job.folder] = failure
-            summary.say_ended(job, sweep.run(job), failure, count, len(plan.jobs))
+            summary.say_ended(sweep, job, failure, count, len(plan.jobs))
+            self._stop_if_signalled()
 
         size = f"{len(jobs)} job{'s' * (len(jobs) > 1)}"
         say(f"Running {size} in {typed(sweep.path)}, with the {plan.launcher.name} launcher")
@@ -107,14 +108,18 @@ class _Driver:
         self._launch(list(map(self._request, jobs)), on_end)
 
     def score(self, job: Job) -> float:
-        run = self.sweep.run(job)
-        return math.nan if job.folder in self._failures else score(run, metric_of(run))
+        """What a plugin's sweeper hears."""
+        if job.folder not in self._failures:
+            return score(self.sweep, job, common_metric([self.sweep.run(job)]))
+        if (failure := self._failures[job.folder]).kind == "disk":
+            raise RunError(f"the sweeper cannot go on without job {job.folder}: {failure.why}")
+        return math.nan
 
     @contextmanager
     def driving(self) -> Iterator[None]:
         """Prints the closing words however the block ends, and fails if a job is left failed."""
         try:
-            with handling(signal.SIGTERM, interrupt), self._workers:
+            with stopping_on_signals() as self._stop_if_signalled, self._workers:
                 yield
         finally:
             finished = sum(map(self._is_finished, self.plan.jobs))
@@ -126,23 +131,24 @@ class _Driver:
         plan, search = self.plan, self.plan.search
         config_dir = Path(plan.config_dir) if plan.config_dir else None
         run, pruners = self.sweep.run(job), []
-        if search and search.metric and search.medians:
+        if search and search.is_trial(job):
             pruners.append(Pruner(run, search.metric, search.medians, job.config["epochs"]))
         return JobRequest(run.path, job.config, plan.amendments, config_dir, run.trust, pruners)
 
     def _count_failures(self) -> bool:
         """Makes the round's failures part of its results, and says whether the sweep may go on.
 
-        A search survives any failed trial. To until_decided only a divergence is a result: it
-        waits for a resume after any other failure, since a missing seed could tilt the answer.
+        A divergence is a result, and so is a trial's failure unless the disk is to blame. After any
+        other the sweep waits for a resume, since a missing score could tilt the answer.
         """
-        if self.plan.decision and not all(map(has_diverged, self._failures.values())):
-            return False
-        failures, self._failures = self._failures, {}
-        jobs = [
-            job.model_copy(update={"failure": failures.get(job.folder, job.failure)})
-            for job in self.plan.jobs
-        ]
+        search, jobs = self.plan.search, []
+        for job in self.plan.jobs:
+            if failure := self._failures.get(job.folder):
+                is_a_trials_own = search and search.is_trial(job) and failure.kind != "disk"
+                if not (failure.kind == "divergence" or is_a_trials_own):
+                    return False
+            jobs.append(job.model_copy(update={"failure": failure.why}) if failure else job)
+        self._failures = {}
         self.plan = self.plan.model_copy(update={"jobs": jobs})
         return True
 
@@ -162,8 +168,7 @@ def _created(plan: SweepPlan, examples: Sequence[Job], run_dir: str | None) -> I
     if run_dir:
         SweepFolder.at(run_dir).refuse_if_taken()
     check_jobs(examples, plan.launcher, SweepFolder.at(run_dir or ".").path)
-    parts = {"jobs": plan.jobs, "reserve": plan.reserve}
-    plan = plan.model_copy(update={key: list(map(validated, jobs)) for key, jobs in parts.items()})
+    plan = plan.with_configs(lambda job: validated(job).config)
     sweep = SweepFolder.at(run_dir or claim_folder(_label(examples)), trust=True)
     with sweep.lock():
         sweep.refuse_if_taken()
@@ -186,6 +191,7 @@ def _start_plugin(composer: Composer) -> SweepFolder:
 
         def run(jobs: list[Job]) -> list[float]:
             nonlocal driver
+            check_validation(jobs)
             if driver:
                 refuse_folders([*driver.plan.jobs, *jobs])
                 check_jobs(jobs, driver.plan.launcher, driver.sweep.path)

@@ -4,10 +4,13 @@ import gc
 import json
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from holdover.api.loading import load
 from holdover.config import user_code
@@ -17,13 +20,13 @@ from holdover.report.progress import say
 from holdover.report.summary import program, typed
 from holdover.runs.files import write_atomically
 from holdover.runs.folder import RunFolder
-from holdover.runs.links import refuse_outside
 from holdover.runs.parsing import read_mapping
 from holdover.sweeps.folds import by_settings, pool
 from holdover.sweeps.plan import Job, SweepFolder
 from holdover.sweeps.scores import metric_of
 from holdover.sweeps.summary import title
 from holdover.tasks.evaluation import Evaluation, Outcomes
+from holdover.trees import flatten
 
 _LONGEST_NAME = 100
 _NAME = re.compile(rf"\w[\w.+-]{{0,{_LONGEST_NAME - 1}}}")
@@ -64,22 +67,24 @@ def evaluate_sweep(
     asked = {"overrides": list(overrides), "checkpoint": checkpoint}
     planned = sweep.plan().jobs
     jobs = [job for job in planned if _has_checkpoint(sweep.run(job))]
+    saved = {job.folder for job in jobs}
     if not jobs:
         raise UserError(f"no run in {path} has a checkpoint yet; wait, or use `holdover resume`")
     if unsaved := len(planned) - len(jobs):
         _log.warning("%d of %d jobs have no checkpoint to score", unsaved, len(planned))
     for job in jobs:
         user_code.require_trust(job.config, Path(path), trust=trust)
-        _refuse_overwriting(sweep.run(job), name, asked)
+    inputs = [text.partition("=")[2] for text in overrides]
+    inputs += [value for job in jobs for value in flatten(job.config).values()]
 
     stored: dict[str, dict[str, Any]] = {}
     errors: dict[str, Exception] = {}
     shown = None
-    with predictions_file(predictions) as table:
+    with _claiming(name, sweep, jobs, asked), predictions_file(predictions, inputs) as table:
         # One choice of the settings follows another, so that only its outcomes are held at a time.
-        for settings, folds in by_settings(jobs, sweep).items():
+        for settings, folds in by_settings(planned, sweep).items():
             scored = []
-            for job in folds:
+            for job in (job for job in folds if job.folder in saved):
                 folder = sweep.run(job)
                 try:
                     epoch, results, outcomes = _evaluate(folder, overrides, checkpoint)
@@ -88,7 +93,7 @@ def evaluate_sweep(
                     continue
                 if table:
                     table.add(_columns(job, settings, outcomes))
-                if outcomes:
+                if outcomes and folder.info()["status"] == "finished":
                     scored.append((epoch, outcomes))
                 stored[job.folder] = asked | {"epoch": epoch, "results": results}
                 write_atomically(
@@ -97,7 +102,8 @@ def evaluate_sweep(
                 shown = _headline(folder, results)
                 how = f": {shown} {results[shown]:.4g}" if shown else ""
                 say(f"[{len(stored) + len(errors)}/{len(jobs)}] {title(job)}{how}")
-            if on_pooled and (pooled := pool(scored, settings, sweep.path, str(checkpoint))):
+            pooled = on_pooled and pool(scored, len(folds), settings, sweep.path, str(checkpoint))
+            if on_pooled and pooled:
                 on_pooled(pooled)
         if not stored:  # Then the fault is nearly always in the overrides, and the same for all.
             raise next(iter(errors.values()))
@@ -128,15 +134,23 @@ def _has_checkpoint(run: RunFolder) -> bool:
     return run.is_run() and run.checkpoints.is_dir() and any(run.checkpoints.iterdir())
 
 
-def _refuse_overwriting(run: RunFolder, name: str, asked: dict[str, Any]) -> None:
-    """One name stands for one way of scoring, or `compare` would pool unlike numbers."""
-    file = _file(run, name)
-    if not run.trust:
-        refuse_outside(file, run.path)
-    if file.exists():
-        earlier = read_mapping(file)
-        if any(earlier.get(key) != value for key, value in asked.items()):
-            raise UserError(f"--name: {file} was scored in another way; choose another name")
+@contextmanager
+def _claiming(
+    name: str, sweep: SweepFolder, jobs: Sequence[Job], asked: dict[str, Any]
+) -> Iterator[None]:
+    """One name stands for one way of scoring, or `compare` would pool unlike numbers.
+
+    So a second command with this name waits for the first, and then sees what that has stored.
+    """
+    lock = sweep.path / f".eval-{name}.lock"
+    files = [_file(sweep.run(job), name) for job in jobs]
+    sweep.refuse_outside(lock, *files)
+    with FileLock(lock):
+        for file in filter(Path.exists, files):
+            earlier = read_mapping(file)
+            if any(earlier.get(key) != value for key, value in asked.items()):
+                raise UserError(f"--name: {file} was scored in another way; choose another name")
+        yield
 
 
 def _evaluate(

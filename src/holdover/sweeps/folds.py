@@ -34,12 +34,17 @@ def _fold_key(jobs: Sequence[Job], sweep: SweepFolder) -> str | None:
 
 
 def pool(
-    folds: Sequence[tuple[int, Outcomes]], settings: str, folder: Path, checkpoint: str
+    folds: Sequence[tuple[int, Outcomes]],
+    planned: int,
+    settings: str,
+    folder: Path,
+    checkpoint: str,
 ) -> Evaluation | None:
     """The folds as one set, or None if they cannot be pooled.
 
     Args:
-        folds: Each run's epoch and outcomes.
+        folds: Each finished run's epoch and outcomes.
+        planned: How many runs have these settings.
         settings: What these runs have in common, and other runs of the sweep do not.
         folder: Where the pictures go.
         checkpoint: Which checkpoints were scored, for the names of the pictures.
@@ -49,11 +54,11 @@ def pool(
     if len(parts) < 2 or len(set(held_out)) < len(parts):
         return None
     outcomes = parts[0].pooled_with(parts[1:])
-    if len(set(outcomes.names)) < len(outcomes.names):
+    is_whole = len(parts) == planned  # Without a fold that failed, the others would flatter.
+    if not is_whole or len(set(outcomes.names)) < len(outcomes.names):
+        why = f"their `{outcomes.split}` sets overlap" if is_whole else "not all have finished"
         _log.warning(
-            "%sthe folds are not pooled, because their `%s` sets overlap",
-            f"{settings}: " * bool(settings),
-            outcomes.split,
+            "%sthe folds are not pooled, because %s", f"{settings}: " * bool(settings), why
         )
         return None
     first, *_, last = sorted(epoch for epoch, _ in folds)

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import random
 from collections.abc import Sequence
+from decimal import Decimal
 
 from hydra.core.override_parser.types import Override, RangeSweep
 
@@ -41,16 +43,28 @@ def count_values(override: Override) -> int:
         )
     if not isinstance(value, RangeSweep):
         return len(lines_of(override))
-    length = (value.stop - value.start) / value.step if value.step else math.inf  # type: ignore[operator]
-    if not math.isfinite(length):
+    start, stop, step = _as_typed(value)
+    if not (step and all(number.is_finite() for number in (start, stop, step))):
         raise UserError(f"{override.key_or_group}: this range has no end; give it one, and a step")
-    return max(math.ceil(length), 0)
+    return max(math.ceil((stop - start) / step), 0)
 
 
 def lines_of(override: Override) -> list[str]:
     """One override for each value."""
-    if override.is_sweep_override():
+    sweep = override.value()
+    if isinstance(sweep, RangeSweep) and not isinstance(sweep.range(), range):
+        start, _, step = _as_typed(sweep)
+        values = [str(float(start + n * step)) for n in range(count_values(override))]
+        if sweep.shuffle:
+            random.shuffle(values)
+    elif override.is_sweep_override():
         values = list(override.sweep_string_iterator())
     else:
         values = [override.get_value_element_as_str()]
     return [f"{override.get_key_element()}={value}" for value in values]
+
+
+def _as_typed(sweep: RangeSweep) -> list[Decimal]:
+    """Its start, end and step as decimals. Hydra's binary 0.95 + 5 * 0.01 falls short of 1."""
+    numbers = sweep.start, sweep.stop, sweep.step
+    return [Decimal(n if isinstance(n, int) else f"{n:.14g}") for n in numbers]

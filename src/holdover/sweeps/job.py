@@ -1,5 +1,6 @@
 """What a worker does. JAX is imported late, after the worker has taken its part of the machine."""
 
+import errno
 import gc
 import os
 import traceback
@@ -8,13 +9,32 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from time import sleep
-from typing import Any
+from typing import Any, Literal, NamedTuple, Self
 
-from holdover.errors import RunError, UserError, blame
+from holdover.errors import Diverged, RunError, UserError, blame
 from holdover.report.progress import say
 from holdover.report.summary import without_summaries
 from holdover.runs.folder import RunFolder
 from holdover.sweeps.allocation import Allocation
+
+_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.ESTALE)
+
+
+class Failure(NamedTuple):
+    """Why a job did not finish. A divergence says much about its settings, and a disk nothing."""
+
+    why: str
+    kind: Literal["divergence", "disk", "other"] = "other"
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        why = " ".join(str(error).split())
+        cause: BaseException | None = error
+        while cause and getattr(cause, "errno", None) not in _OF_THE_DISK:
+            cause = cause.__cause__
+        if cause:
+            return cls(why, "disk")
+        return cls(why, "divergence" if isinstance(error, Diverged) else "other")
 
 
 @dataclass(frozen=True)
@@ -33,13 +53,15 @@ def set_up_worker(allocation: Allocation | None) -> None:
     """Prepares a new process. It keeps compiled code for its own CPU, and not for the driver's."""
     if allocation:
         allocation.apply()
+    from holdover.core.signals import bear_repeats
     from holdover.data.files import cache_folder
     from holdover.machine.compiled_code import keep_compiled_code
 
+    bear_repeats()
     keep_compiled_code(cache_folder())
 
 
-def run_job(request: JobRequest, at_once: int = 1) -> str | None:
+def run_job(request: JobRequest, at_once: int = 1) -> Failure | None:
     """Starts or resumes the job, as one of `at_once` on this machine. Returns why it failed."""
     try:
         with without_summaries(), blame("training stopped", RunError):
@@ -47,9 +69,9 @@ def run_job(request: JobRequest, at_once: int = 1) -> str | None:
     except (UserError, RunError) as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             traceback.print_exc()
-        return " ".join(str(error).split())
+        return Failure.of(error)
     except SystemExit as error:
-        return f"the job called sys.exit({error.code!r})"
+        return Failure(f"the job called sys.exit({error.code!r})")
     finally:
         # A job's plots are cycles of few objects and many bytes, which Python is slow to collect.
         gc.collect()
@@ -84,8 +106,3 @@ def _is_locked(run: RunFolder) -> bool:
             return False
     except UserError as error:
         return isinstance(error.__cause__, TimeoutError)
-
-
-def has_diverged(failure: str) -> bool:
-    """Whether the job would fail in the same way if it were resumed."""
-    return failure.startswith("training diverged")

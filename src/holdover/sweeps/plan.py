@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path, PurePath
@@ -16,6 +16,7 @@ from holdover.runs.files import write_atomically
 from holdover.runs.folder import RunFolder
 from holdover.runs.links import refuse_outside
 from holdover.runs.metrics import Metric
+from holdover.runs.migrate import migrated_config
 from holdover.runs.parsing import damaged, read_mapping
 
 FORMAT = 1
@@ -43,16 +44,18 @@ class Launcher(Section):
 
 class Choice(Section):
     label: str
+    task: str = ""  # It is tested only against the choices with the same.
     folders: list[str] = Field(min_length=1)  # of its jobs, one for each seed of the budget
 
 
 class Decision(Section):
     """The state of `until_decided`. `compare` reads its metric and level."""
 
-    metric: str | None  # known after the first round
+    metric: str | None  # the first task's, known after the first round
     level: Probability  # the p-value from which a difference counts
     looks: list[Count] = Field(min_length=1)  # the seeds of a choice after each round
     choices: list[Choice]
+    per: list[str] = Field(default_factory=list)  # the config keys that tell its tasks apart
 
 
 class Trial(Section):
@@ -82,6 +85,10 @@ class Search(Section):
     metric: Metric | None = None  # known after the first round
     medians: dict[int, float] = Field(default_factory=dict)  # by epoch, for the running round
 
+    def is_trial(self, job: Job) -> bool:
+        """The other jobs run the best trial on fresh seeds."""
+        return any(trial.folder == job.folder for trial in self.trials)
+
 
 class SweepPlan(Section):
     launcher: Launcher
@@ -106,6 +113,14 @@ class SweepPlan(Section):
     @property
     def all_jobs(self) -> list[Job]:
         return [*self.jobs, *self.reserve]
+
+    def with_configs(self, config_of: Callable[[Job], dict[str, Any]]) -> Self:
+        def changed(jobs: list[Job]) -> list[Job]:
+            return [job.model_copy(update={"config": config_of(job)}) for job in jobs]
+
+        return self.model_copy(
+            update={"jobs": changed(self.jobs), "reserve": changed(self.reserve)}
+        )
 
     @property
     def has_rounds(self) -> bool:
@@ -164,7 +179,7 @@ class SweepFolder:
     def refuse_links(self, jobs: Sequence[Job]) -> None:
         """Refuses a link out of the sweep's folder wherever these jobs would read or write."""
         runs = [self.run(job).path for job in jobs]
-        self._refuse_outside(self.path / SUBMITIT_FOLDER, *runs, *map(log_of, runs))
+        self.refuse_outside(self.path / SUBMITIT_FOLDER, *runs, *map(log_of, runs))
 
     def write(self, plan: SweepPlan) -> None:
         content = {"format": FORMAT, **plan.model_dump(mode="json", exclude_defaults=True)}
@@ -174,7 +189,7 @@ class SweepFolder:
 
     def plan(self) -> SweepPlan:
         path = self.path / _PLAN
-        self._refuse_outside(path)
+        self.refuse_outside(path)
         content = read_mapping(path, most_bytes=_LARGEST_PLAN)
         if (found := content.pop("format", None)) != FORMAT:
             raise UserError(
@@ -186,9 +201,9 @@ class SweepFolder:
         except UserError as error:
             raise damaged(path, str(error).partition(";")[0]) from error
         self.refuse_links(plan.all_jobs)
-        return plan
+        return plan.with_configs(lambda job: migrated_config(job.config))
 
-    def _refuse_outside(self, *paths: Path) -> None:
+    def refuse_outside(self, *paths: Path) -> None:
         if not self.trust:
             for path in paths:
                 refuse_outside(path, self.path)

@@ -32,7 +32,6 @@ _DIRECTIONS: dict[str, tuple[Any, Any]] = {
     "optim.maximize": (False, True),
     "ax_config.experiment.minimize": (True, False),
 }
-_log = logging.getLogger(__name__)
 
 
 def run_sweeper(
@@ -87,10 +86,10 @@ def _set_direction(sweeper: DictConfig, composer: Composer) -> None:
             continue
         fact = f"{'higher' if metric.higher_is_better else 'lower'} is better for {metric.name}"
         if any(x.lstrip("+").startswith(f"hydra.sweeper.{key}=") for x in composer.overrides):
-            _log.warning("hydra.sweeper.%s: %s, so this search looks for the worst", key, fact)
-        else:
-            _log.warning("hydra.sweeper.%s is set to %s, since %s", key, right, fact)
-            OmegaConf.update(sweeper, key, right)
+            raise UserError(
+                f"hydra.sweeper.{key}: {fact}, so it would find the worst; leave it out"
+            )
+        OmegaConf.update(sweeper, key, right)
 
 
 def _score_of_a_failure(sweeper: DictConfig) -> float:

@@ -19,7 +19,7 @@ from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from holdover.errors import Interrupted
 from holdover.sweeps.allocation import Allocation
-from holdover.sweeps.job import JobRequest, run_job, set_up_worker
+from holdover.sweeps.job import Failure, JobRequest, run_job, set_up_worker
 from holdover.sweeps.plan import log_of
 from holdover.sweeps.supervisor import Launch, OnEnd, spawning, supervise
 
@@ -62,12 +62,13 @@ class _Worker:
     def done(self) -> bool:
         return self._future.done()
 
-    def failure(self) -> str | None:
+    def failure(self) -> Failure | None:
         if (error := self._future.exception()) is None:
             return self._future.result()
         self.close()
         how = re.search(r"(?:SIG[A-Z]+|EXIT)\(-?\d+\)", str(error))
-        return f"its process died of {how[0] if how else repr(error)}; see {self._log.name}"
+        why = f"its process died of {how[0] if how else repr(error)}; see {self._log.name}"
+        return Failure.of(error)._replace(why=why)
 
     def stop(self) -> None:
         self._signal(signal.SIGTERM)
@@ -98,7 +99,7 @@ def _end_with(driver: int) -> None:
             os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _work(request: JobRequest, at_once: int) -> str | None:
+def _work(request: JobRequest, at_once: int) -> Failure | None:
     request.path.parent.mkdir(parents=True, exist_ok=True)
     with log_of(request.path).open("a") as file:
         for stream in (sys.stdout, sys.stderr):
@@ -106,6 +107,6 @@ def _work(request: JobRequest, at_once: int) -> str | None:
     try:
         return run_job(request, at_once)
     except Interrupted as stop:
-        return str(stop)
+        return Failure.of(stop)
     finally:
         sys.stdout.flush()

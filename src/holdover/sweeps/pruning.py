@@ -28,18 +28,20 @@ def medians(curves: Sequence[Mapping[int, float]]) -> dict[int, float]:
 class Pruner:
     """A callback that stops a run whose best score so far is worse than this epoch's median.
 
-    The medians are fixed when a round starts, so a worker needs no word from any other.
+    The medians are fixed when a round starts, so a worker needs no word from any other. Every
+    trial gets a Pruner, which also tells its task that the run's scores choose.
     """
 
     run: RunFolder
-    metric: Metric
+    metric: Metric | None  # It is not known in the first round, which has no medians either.
     medians: Mapping[int, float]
     epochs: int
 
     def __call__(self, _state: object, row: Row, history: Sequence[Row]) -> None:
-        epoch, name, signed = int(row["epoch"]), self.metric.name, self.metric.signed
-        if _WARM_UP * self.epochs <= epoch < self.epochs and name in row and epoch in self.medians:
-            scores = [signed(each[name]) for each in (*history, row) if name in each]
-            if not any(score >= signed(self.medians[epoch]) for score in scores):
+        epoch, metric = int(row["epoch"]), self.metric
+        is_due = _WARM_UP * self.epochs <= epoch < self.epochs and epoch in self.medians
+        if metric and is_due and metric.name in row:
+            scores = [each[metric.name] for each in (*history, row) if metric.name in each]
+            if not any(metric.signed(x) >= metric.signed(self.medians[epoch]) for x in scores):
                 self.run.update_info(stopped=PRUNED)
                 raise StopTraining(PRUNED)

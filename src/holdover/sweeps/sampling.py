@@ -30,6 +30,9 @@ class Dimension:
     text: Callable[[Any], str]  # a sampled value, as an override spells it
     extremes: list[Any]  # every choice, or the two ends of a range
 
+    def holds(self, value: Any) -> bool:
+        return not isinstance(self.distribution, IntDistribution) or value <= self.distribution.high
+
 
 def ask(
     space: Mapping[str, Dimension],
@@ -52,6 +55,8 @@ def ask(
     )
     optuna.logging.set_verbosity(verbosity)
     for trial in earlier:
+        if not all(space[key].holds(value) for key, value in trial.params.items()):
+            continue  # A stored search may have tried a range's end, which is now left out.
         # The sampler ignores a failed trial, but learns to avoid one that was pruned with no score.
         is_complete = trial.state == "complete"
         told = optuna.trial.create_trial(
@@ -66,7 +71,7 @@ def ask(
 
 
 def dimension(override: Override) -> Dimension:
-    """What a swept override stands for. As in Hydra, a range or interval leaves out its end."""
+    """What a swept override stands for. A range or interval leaves out its end."""
     sweep, key = override.value(), override.key_or_group
     if not isinstance(sweep, IntervalSweep | RangeSweep):
         choices = list(dict.fromkeys(override.sweep_string_iterator()))

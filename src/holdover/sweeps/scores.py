@@ -1,12 +1,20 @@
-"""The one number by which a sweep judges a job: the last value of its main metric."""
+"""The one number by which a sweep judges a job, and which jobs' numbers can be compared."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatch
 
 from holdover.errors import RunError
 from holdover.runs.folder import RunFolder
 from holdover.runs.metrics import Metric, directions, main_metric
 from holdover.sweeps.plan import Job, SweepFolder
+from holdover.trees import flatten
+
+# Jobs that differ in these keys are scored on different tasks.
+TASK_KEYS = (
+    *("env.id", "env._target_", "data.name", "data._target_"),
+    *("data.path", "data.labels", "data.masks", "data.label_column"),
+)
 
 
 def metric_of(run: RunFolder) -> Metric | None:
@@ -26,21 +34,48 @@ def common_metric(runs: Iterable[RunFolder]) -> Metric | None:
             f"some jobs are judged by {metrics[0].name} and others by {metrics[1].name}; "
             "start a sweep with one best_by=NAME for all"
         )
+    if metrics and metrics[0].name.startswith("test_"):
+        raise RunError(
+            f"the jobs have logged only {metrics[0].name}, and a test set chooses nothing; "
+            "start a sweep with a validation set, such as data.val_fraction=0.1"
+        )
     return metrics[0] if metrics else None
 
 
-def curve(run: RunFolder, metric: Metric | None) -> dict[int, float]:
-    """The metric's value in each epoch that has one."""
-    if metric is None:
+def on_test_set(metric: Metric) -> Metric:
+    return metric._replace(name=f"test_{metric.name.removeprefix('val_')}")
+
+
+def curve(sweep: SweepFolder, job: Job, metric: Metric | None) -> dict[int, float]:
+    """The metric's value in each epoch that has one.
+
+    A job that has failed has none, since what it logged before that would flatter it. Nor do epochs
+    count by which its run alone was extended.
+    """
+    if metric is None or job.failure:
         return {}
-    return {int(row["epoch"]): row[metric.name] for row in run.rows() if metric.name in row}
+    rows = [row for row in sweep.run(job).rows() if row["epoch"] <= job.config["epochs"]]
+    return {int(row["epoch"]): row[metric.name] for row in rows if metric.name in row}
 
 
-def score(run: RunFolder, metric: Metric | None) -> float:
+def score(sweep: SweepFolder, job: Job, metric: Metric | None) -> float:
     """The metric's last value, or NaN if there is none."""
-    return next(reversed(curve(run, metric).values()), math.nan)
+    return next(reversed(curve(sweep, job, metric).values()), math.nan)
 
 
-def scores_of(sweep: SweepFolder, jobs: Iterable[Job], metric: Metric | None) -> list[float]:
-    """A job that has failed scores NaN, since what it logged before that would flatter it."""
-    return [math.nan if job.failure else score(sweep.run(job), metric) for job in jobs]
+def held_out_score(sweep: SweepFolder, job: Job, metric: Metric) -> float:
+    """The test score where the run has one. An agent has, if its other episodes chose anything."""
+    tested = on_test_set(metric)
+    return score(sweep, job, tested if curve(sweep, job, tested) else metric)
+
+
+def tasks_of(jobs: Sequence[Job], patterns: Sequence[str] = TASK_KEYS) -> list[dict[str, str]]:
+    """Each job's values of the first keys that tell the jobs' tasks apart, if there are several."""
+    configs = [flatten(job.config) for job in jobs]
+    known = dict.fromkeys(key for config in configs for key in config)
+    tasks: list[dict[str, str]] = [{} for _ in jobs]
+    for key in (key for pattern in patterns for key in known if fnmatch(key, pattern)):
+        finer = [task | {key: str(c.get(key))} for task, c in zip(tasks, configs, strict=True)]
+        if len(set(map(str, finer))) > len(set(map(str, tasks))):
+            tasks = finer
+    return tasks

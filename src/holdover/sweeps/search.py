@@ -14,14 +14,22 @@ from holdover.config import user_code
 from holdover.errors import UserError
 from holdover.runs.metrics import Metric
 from holdover.sweeps import pruning
-from holdover.sweeps.checks import amended
+from holdover.sweeps.checks import amended, check_validation
 from holdover.sweeps.composing import Composer, refuse_folders
 from holdover.sweeps.grid import check_size, lines_of
 from holdover.sweeps.plan import BEST, Job, Search, SearchSettings, SweepFolder, SweepPlan, Trial
 from holdover.sweeps.sampling import RANDOM_TRIALS, ask, dimension
-from holdover.sweeps.scores import common_metric, curve, scores_of
+from holdover.sweeps.scores import (
+    TASK_KEYS,
+    common_metric,
+    curve,
+    held_out_score,
+    on_test_set,
+    tasks_of,
+)
 
 _NOT_STORED = ("run_dir=", "hydra.sweep.dir=", "hydra/launcher=", "hydra.launcher.")
+_SPLIT_KEYS = ("data.split_seed", "data.fold")
 
 
 class Searcher:
@@ -72,6 +80,7 @@ class Searcher:
         composer = self._composer
         settings = composer.settings(SearchSettings)
         check_size(settings.n_trials + settings.fresh_seeds)
+        self._check_scoring()
         overrides = [x for x in composer.overrides if not x.lstrip("+").startswith(_NOT_STORED)]
         search = Search(overrides=overrides, options=settings, trials=[])
         search, jobs = self._propose(search, [], [], higher_is_better=True)
@@ -94,10 +103,25 @@ class Searcher:
         medians = {}
         if metric and search.options.prune and _is_running(search):
             complete = {trial.folder for trial in search.trials if trial.state == "complete"}
-            curves = [curve(sweep.run(job), metric) for job in jobs if job.folder in complete]
+            curves = [curve(sweep, job, metric) for job in jobs if job.folder in complete]
             medians = pruning.medians(curves)
         search = search.model_copy(update={"medians": medians, "metric": metric})
         return plan.model_copy(update={"jobs": jobs, "search": search})
+
+    def _check_scoring(self) -> None:
+        """All trials and fresh seeds must be scored on the same sets, and have one to choose by."""
+        extremes = self.extremes()
+        check_validation(extremes)
+        if keys := tasks_of(extremes, (*TASK_KEYS, *_SPLIT_KEYS))[0]:
+            raise UserError(
+                f"{min(keys)}: a search would only find the easiest; start a search for each value"
+            )
+        lines = self._lines({key: each.extremes[0] for key, each in self._space.items()})
+        if keys := tasks_of(self._composer.on_seeds([lines], 0, 2), _SPLIT_KEYS)[0]:
+            raise UserError(
+                f"{min(keys)}: it follows the seed, so fresh seeds would be tested on images that "
+                "chose the best trial; give it one value"
+            )
 
     def _propose(
         self, search: Search, jobs: Sequence[Job], amendments: Sequence[str], higher_is_better: bool
@@ -153,17 +177,24 @@ def conclusion(sweep: SweepFolder, plan: SweepPlan) -> str | None:
         f"Of {len(trials)} trials ({counts}) the best is job {best.folder}: {label}",
         f"Its {metric.name} was {best.score:.4g}, which may flatter it, as the best of many.",
     ]
-    tried = {trial.folder for trial in trials}
-    fresh = [job for job in plan.jobs if job.folder not in tried]
-    if scores := list(filter(math.isfinite, scores_of(sweep, fresh, metric))):
-        mean, low, high = estimate(scores)
-        interval = "" if low is None else f" (95% interval {low:.4g} to {high:.4g})"
-        lines.append(
-            f"On {len(scores)} fresh seed{'s' * (len(scores) > 1)} it is {mean:.4g}{interval}."
-        )
-    if failed := sum(bool(job.failure) for job in fresh):
+    fresh = [job for job in plan.jobs if not plan.search.is_trial(job)]
+    if scored := [job for job in fresh if curve(sweep, job, metric)]:
+        lines.append(_closing_score(sweep, scored, metric))
+    if failed := len(fresh) - len(scored):
         lines.append(f"It failed on {failed} of the {len(fresh)} fresh seeds.")
     return "\n".join(lines)
+
+
+def _closing_score(sweep: SweepFolder, fresh: Sequence[Job], metric: Metric) -> str:
+    """Another seed has other episodes, but the same validation set, which chose the best trial."""
+    subject = "it"
+    if metric.name.startswith("val_"):
+        subject = f"its {on_test_set(metric).name}"
+        if not all(curve(sweep, job, on_test_set(metric)) for job in fresh):
+            return "It has no test set, so score it on other data with `holdover eval`."
+    mean, low, high = estimate([held_out_score(sweep, job, metric) for job in fresh])
+    interval = "" if low is None else f" (95% interval over seeds {low:.4g} to {high:.4g})"
+    return f"On {len(fresh)} fresh seed{'s' * (len(fresh) > 1)} {subject} is {mean:.4g}{interval}."
 
 
 def _with_results(
@@ -174,7 +205,7 @@ def _with_results(
     def ended(trial: Trial) -> Trial:
         job = by_folder[trial.folder]
         run = sweep.run(job)
-        scores = {} if job.failure else curve(run, metric)
+        scores = curve(sweep, job, metric)
         if not scores or not math.isfinite(scores[epoch := max(scores)]):
             return trial.model_copy(update={"state": "failed"})
         state = "pruned" if run.info().get("stopped") == pruning.PRUNED else "complete"

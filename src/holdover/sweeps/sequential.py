@@ -24,12 +24,12 @@ def looks(min_seeds: int, seeds_per_round: int, max_seeds: int) -> list[int]:
     return [*range(min_seeds, max_seeds, seeds_per_round), max_seeds]
 
 
-def level_of_a_look(sizes: Sequence[int], choices: int, error_rate: float) -> float:
+def level_of_a_look(sizes: Sequence[int], rivals: int, error_rate: float) -> float:
     """The p-value from which a difference counts, so that the whole sweep errs at most so often.
 
-    The rate is divided among the other choices that any one choice is tested against.
+    The rate is divided among the `rivals`: all choices of all tasks, but for each task's leader.
     """
-    return pocock_level(sizes, _MARGIN * error_rate / (choices - 1))
+    return pocock_level(sizes, _MARGIN * error_rate / rivals)
 
 
 def pocock_level(sizes: Sequence[int], error_rate: float) -> float:
@@ -63,18 +63,22 @@ class Standing:
 def standing(scores: Scores, level: float, *, higher_is_better: bool) -> Standing:
     """Tests each choice against the leader on all their runs, exactly as `compare` would.
 
-    So a choice that was dropped comes back if the leader's later seeds no longer beat it. A choice
-    that has no score for most of its runs takes no part, since its few scores would flatter it.
+    So a choice that was dropped comes back if the leader's later seeds no longer beat it.
+
+    The runs that have a score flatter a choice whose others diverged. So it takes no part unless
+    most have one, and it beats no choice that has kept a larger share of its runs.
     """
-    finite = [[score for score in runs if math.isfinite(score)] for runs in scores]
-    scored = [i for i, runs in enumerate(scores) if 2 * len(finite[i]) > len(runs)]
+    finite = [{seed: x for seed, x in enumerate(runs) if math.isfinite(x)} for runs in scores]
+    kept = [len(own) / len(runs) for own, runs in zip(finite, scores, strict=True)]
+    scored = [i for i, share in enumerate(kept) if share > 0.5]
     if not scored:
         return Standing(None, [], [])
-    leader = (max if higher_is_better else min)(scored, key=lambda i: fmean(finite[i]))
+    leader = (max if higher_is_better else min)(scored, key=lambda i: fmean(finite[i].values()))
 
     def is_beaten(choice: int) -> bool:
         gap = difference(finite[choice], finite[leader])
-        return decide([gap], higher_is_better=higher_is_better, level=level)[0] == "worse"
+        (verdict,) = decide([gap], higher_is_better=higher_is_better, level=level)
+        return verdict == "worse" and kept[leader] >= kept[choice]
 
     beaten = [i for i in scored if i != leader and is_beaten(i)]
     return Standing(leader, [i for i in scored if i not in beaten], beaten)

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 
 from holdover.report.progress import say
-from holdover.report.summary import gains_from_more_epochs, program, typed
-from holdover.runs.folder import RunFolder
+from holdover.report.summary import program, typed
 from holdover.sweeps.amendments import needs_trust
-from holdover.sweeps.job import has_diverged
+from holdover.sweeps.job import Failure
 from holdover.sweeps.plan import BEST, Job, SweepFolder, SweepPlan
 from holdover.sweeps.pruning import PRUNED
 from holdover.sweeps.scores import metric_of, score
@@ -16,13 +15,15 @@ def title(job: Job) -> str:
     return f"job {job.folder} ({job.label})" if job.label else f"job {job.folder}"
 
 
-def say_ended(job: Job, run: RunFolder, failure: str | None, count: int, total: int) -> None:
+def say_ended(
+    sweep: SweepFolder, job: Job, failure: Failure | None, count: int, total: int
+) -> None:
     if failure:
-        how = f"failed: {failure}"
+        how = f"failed: {failure.why}"
     else:
-        how = "was pruned" if run.info().get("stopped") == PRUNED else "finished"
-        if metric := metric_of(run):
-            how += f": {metric.name} {score(run, metric):.4g}"
+        how = "was pruned" if sweep.run(job).info().get("stopped") == PRUNED else "finished"
+        if metric := metric_of(sweep.run(job)):
+            how += f": {metric.name} {score(sweep, job, metric):.4g}"
     say(f"[{count}/{total}] {title(job)} {how}")
 
 
@@ -30,17 +31,19 @@ def say_closing(
     sweep: SweepFolder,
     plan: SweepPlan,
     finished: int,
-    failures: Mapping[str, str],
+    failures: Mapping[str, Failure],
     answer: str | None,
 ) -> None:
     """Says how far the sweep got, what it has found, and what to type next."""
     total = len(plan.jobs)
     say(f"\nFinished {finished} of {total} jobs. The sweep is in {typed(sweep.path)}.")
-    failed = [(job, why) for job in plan.jobs if (why := failures.get(job.folder, job.failure))]
+    reasons = {folder: failure.why for folder, failure in failures.items()}
+    failed = {title(job): reasons.get(job.folder, job.failure) for job in plan.jobs}
+    failed = {name: why for name, why in failed.items() if why}
     if failed:
         say("Failed:")
-    for job, why in failed:
-        say(f"  {title(job)}: {why}")
+    for name, why in failed.items():
+        say(f"  {name}: {why}")
     if answer:
         say(f"\n{answer}\n")
     commands = []
@@ -48,13 +51,13 @@ def say_closing(
         has_best = plan.search and answer and (sweep.path / BEST).is_dir()
         commands.append(f"compare {typed(sweep.path / BEST if has_best else sweep.path)}")
     resume = f"resume {typed(sweep.path)}{' --trust' * needs_trust(plan)}"
-    diverged = sum(map(has_diverged, failures.values()))
+    diverged = sum(failure.kind == "divergence" for failure in failures.values())
     if plan.has_rounds:
         if not answer and (finished or len(failed) < total or failures):
             commands.append(resume)
     elif finished + diverged < total:
         commands.append(resume)
-    elif finished == total and all(gains_from_more_epochs(job.config) for job in plan.jobs):
+    elif finished == total:
         commands.append(f"{resume} epochs={2 * max(job.config['epochs'] for job in plan.jobs)}")
     if diverged and not plan.has_rounds:
         say("A job that diverged would do so again in a resume; train it anew with other settings.")

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -11,18 +13,20 @@ from typing import Any, Protocol
 from holdover.core.signals import deferred_signals
 from holdover.errors import Interrupted
 from holdover.report.progress import say
-from holdover.sweeps.job import JobRequest
+from holdover.sweeps.job import Failure, JobRequest
 
 _POLL_SECONDS = 0.2
 
-OnEnd = Callable[[JobRequest, str | None], None]  # is given each job that ends, and why it failed
+OnEnd = Callable[
+    [JobRequest, Failure | None], None
+]  # is given each job that ends, and why it failed
 Launch = Callable[[Sequence[JobRequest], OnEnd], None]  # runs jobs until all have ended
 
 
 class RunningJob(Protocol):
     def done(self) -> bool: ...
 
-    def failure(self) -> str | None:
+    def failure(self) -> Failure | None:
         """Why it failed, once it is done."""
 
     def stop(self) -> None:
@@ -64,8 +68,40 @@ def handling(signum: int, handler: Any) -> Iterator[Any]:
         signal.signal(signum, previous)
 
 
-def interrupt(signum: int, _frame: object) -> None:
-    raise Interrupted(signum)
+@contextmanager
+def stopping_on_signals() -> Iterator[Callable[[], None]]:
+    """Makes Ctrl-C and SIGTERM raise Interrupted. Yields a function that raises it if one has come.
+
+    Python drops what is raised inside a finaliser or a callback of the garbage collector, of which
+    JAX has one. So a signal that lands there is sent again.
+    """
+    received: list[int] = []
+    timers: list[threading.Timer] = []
+
+    def check() -> None:
+        if received:
+            raise Interrupted(received[0])
+
+    def interrupt(signum: int, _frame: object) -> None:
+        received.append(signum)
+        check()
+
+    def send_again(dropped: Any) -> None:
+        if isinstance(dropped.exc_value, Interrupted):
+            timers.append(threading.Timer(_POLL_SECONDS, signal.raise_signal, received[:1]))
+            timers[-1].start()
+        else:
+            hook(dropped)
+
+    hook, sys.unraisablehook = sys.unraisablehook, send_again
+    with handling(signal.SIGINT, interrupt), handling(signal.SIGTERM, interrupt):
+        try:
+            yield check
+            check()
+        finally:
+            sys.unraisablehook = hook
+            for timer in timers:
+                timer.cancel()
 
 
 def _stop(jobs: list[RunningJob]) -> None:

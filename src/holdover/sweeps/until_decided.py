@@ -1,25 +1,28 @@
 """`hydra/sweeper=until_decided`: seeds in rounds, until one choice has beaten all the others."""
 
 import math
-from collections.abc import Iterator
-from typing import Annotated
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from holdover.comparison.statistics import difference, estimate
 from holdover.comparison.verdicts import LEVEL, lucky_split
 from holdover.config.schema import Count, Section
 from holdover.errors import UserError
 from holdover.report.tables import table
 from holdover.runs.metrics import Metric
 from holdover.sweeps import sequential
+from holdover.sweeps.checks import check_validation
 from holdover.sweeps.composing import Composer
 from holdover.sweeps.grid import check_size, grid
-from holdover.sweeps.plan import Choice, Decision, JobCount, SweepFolder, SweepPlan
-from holdover.sweeps.scores import common_metric, scores_of
+from holdover.sweeps.plan import Choice, Decision, Job, JobCount, SweepFolder, SweepPlan
+from holdover.sweeps.scores import TASK_KEYS, common_metric, held_out_score, score, tasks_of
 from holdover.sweeps.sequential import Standing
+from holdover.trees import flatten
 
 _REPEATS = ("seed", "data.split_seed", "data.fold")  # compare pools runs that differ in these
+_VARIANTS = ("env.kwargs.*", "env.max_episode_steps")  # tasks too, unless nothing else is swept
 
 
 class DecisionSettings(Section):
@@ -28,6 +31,15 @@ class DecisionSettings(Section):
     min_seeds: Annotated[Count, Field(ge=2)]
     seeds_per_round: Count
     max_seeds: JobCount
+
+
+class _Race(NamedTuple):
+    """The choices of one task, and how they stand."""
+
+    choices: list[Choice]
+    metric: Metric | None
+    scores: list[list[float]]
+    standing: Standing
 
 
 def first_round(composer: Composer) -> SweepPlan:
@@ -43,19 +55,23 @@ def first_round(composer: Composer) -> SweepPlan:
     if len(choices) < 2:
         raise UserError("until_decided needs two choices or more, such as agent=td3,sac")
     check_size(len(choices) * settings.max_seeds)
-    looks, level = _design(settings, len(choices))
     as_given = composer.jobs(choices)
     if len(labels := [job.label for job in as_given]) > len(set(labels)):
         raise UserError(f"{max(labels, key=labels.count)} is listed twice; give each choice once")
-    for job in as_given:
-        _refuse_changing_folds(job.config.get("data"))
+    check_validation(as_given)
+    per, tasks = _tasks(as_given)
+    looks, level = _design(settings, rivals=len(choices) - len(set(tasks)))
     jobs = composer.on_seeds(choices, as_given[0].config.get("seed"), settings.max_seeds)
+    _refuse_changing_folds(jobs[:: len(choices)])
     decision = Decision(
         metric=None,
         level=level,
         looks=looks,
+        per=per,
         choices=[
-            Choice(label=label, folders=[job.folder for job in jobs[i :: len(choices)]])
+            Choice(
+                label=label, task=tasks[i], folders=[job.folder for job in jobs[i :: len(choices)]]
+            )
             for i, label in enumerate(labels)
         ],
     )
@@ -66,12 +82,13 @@ def first_round(composer: Composer) -> SweepPlan:
 def next_round(sweep: SweepFolder, plan: SweepPlan) -> SweepPlan:
     """The plan with further seeds for the choices that have not lost, if it is still undecided."""
     assert plan.decision
-    choices, looks = plan.decision.choices, plan.decision.looks
-    metric, scores, standing = _results(sweep, plan)
-    counts = sequential.next_counts(list(map(len, scores)), standing.contenders, looks)
-    wanted = {
-        f for choice, count in zip(choices, counts, strict=True) for f in choice.folders[:count]
-    }
+    races, wanted = list(_races(sweep, plan)), set()
+    for choices, _, scores, standing in races:
+        done = list(map(len, scores))
+        counts = sequential.next_counts(done, standing.contenders, plan.decision.looks)
+        for choice, count in zip(choices, counts, strict=True):
+            wanted.update(choice.folders[:count])
+    metric = races[0].metric
     decision = plan.decision.model_copy(update={"metric": metric and metric.name})
     jobs = [*plan.jobs, *(job for job in plan.reserve if job.folder in wanted)]
     reserve = [job for job in plan.reserve if job.folder not in wanted]
@@ -79,78 +96,98 @@ def next_round(sweep: SweepFolder, plan: SweepPlan) -> SweepPlan:
 
 
 def conclusion(sweep: SweepFolder, plan: SweepPlan) -> str | None:
-    """A table of the choices and a sentence with the answer, or None if no choice has a score."""
-    assert plan.decision
-    labels = [choice.label for choice in plan.decision.choices]
-    metric, scores, standing = _results(sweep, plan)
-    if metric is None or standing.leader is None:
+    """For each task a table of its choices and the answer, or None if no choice has a score."""
+    races = list(_races(sweep, plan))
+    if all(race.standing.leader is None for race in races):
         return None
-    rows = [("choice", metric.name, "seeds", ""), *_rows(labels, scores, standing)]
-    leader = labels[standing.leader]
-    if standing.winner is not None:
-        finite = [list(filter(math.isfinite, runs)) for runs in scores]
-        gap = min(
-            abs(difference(finite[i], finite[standing.winner]).value) for i in standing.beaten
-        )
-        answer = (
-            f"Decided: {leader} is the best, and leads by {gap:.3g} in {metric.name}. "
-            f"It took {len(plan.jobs)} of at most {len(plan.all_jobs)} runs."
-        )
-    elif len(standing.contenders) == 1:
-        answer = f"Nothing was compared: only {leader} has a score for most of its runs."
-    else:
-        tied = " and ".join(labels[i] for i in standing.contenders)
-        answer = f"Undecided: {plan.decision.looks[-1]} seeds each do not tell {tied} apart."
-    return f"{table(rows, '<>><')}\n{answer}"
+    answers = "\n\n".join(f"{_table(race)}\n{_answer(race)}" for race in races)
+    return f"{answers}\nIt took {len(plan.jobs)} of at most {len(plan.all_jobs)} runs."
 
 
-def _refuse_changing_folds(data: object) -> None:
+def _tasks(choices: Sequence[Job]) -> tuple[list[str], list[str]]:
+    """The keys that tell the tasks apart, and a name for each choice's task."""
+    for keys in (*TASK_KEYS, *_VARIANTS), TASK_KEYS:
+        tasks = tasks_of(choices, keys)
+        names = [" ".join(map("=".join, task.items())) for task in tasks]
+        if min(map(names.count, names)) > 1:
+            return list(tasks[0]), names
+    raise UserError(
+        f"until_decided decides within each task, and {min(names, key=names.count)} has only one "
+        "choice; sweep a setting too, such as optimizer=adam,sgd, or use a grid"
+    )
+
+
+def _refuse_changing_folds(seeds: Sequence[Job]) -> None:
     """Folds of several splits share their data, so they are not the independent runs we test."""
-    if isinstance(data, dict) and data.get("fold") is not None and data.get("split_seed") is None:
+    has_folds = flatten(seeds[0].config).get("data.fold") is not None
+    if has_folds and any(tasks_of(seeds, ("data.split_seed", "data.fold"))):
         raise UserError(
             "data.fold: each seed would get other folds, and until_decided cannot count those; "
-            "give data.split_seed too, or sweep the folds in a grid"
+            "give data.fold and data.split_seed one value each, or sweep the folds in a grid"
         )
 
 
-def _design(settings: DecisionSettings, choices: int) -> tuple[list[int], float]:
+def _design(settings: DecisionSettings, rivals: int) -> tuple[list[int], float]:
     if settings.max_seeds < settings.min_seeds:
         raise UserError(
             f"hydra.sweeper.max_seeds: must be at least min_seeds, which is {settings.min_seeds}"
         )
     looks = sequential.looks(settings.min_seeds, settings.seeds_per_round, settings.max_seeds)
-    level = sequential.level_of_a_look(looks, choices, LEVEL)
+    level = sequential.level_of_a_look(looks, rivals, LEVEL)
     if lucky_split(settings.max_seeds, settings.max_seeds) > level:
         raise UserError(
             f"hydra.sweeper.max_seeds: {settings.max_seeds} seeds could never decide between "
-            f"{choices} choices; raise it"
+            "so many choices; raise it"
         )
     return looks, level
 
 
-def _results(
-    sweep: SweepFolder, plan: SweepPlan
-) -> tuple[Metric | None, list[list[float]], Standing]:
+def _races(sweep: SweepFolder, plan: SweepPlan) -> Iterator[_Race]:
     assert plan.decision
     jobs = {job.folder: job for job in plan.jobs}
-    metric = common_metric(map(sweep.run, plan.jobs))
-    scores = [
-        scores_of(sweep, (jobs[folder] for folder in choice.folders if folder in jobs), metric)
-        for choice in plan.decision.choices
-    ]
-    higher = metric is None or metric.higher_is_better
-    return metric, scores, sequential.standing(scores, plan.decision.level, higher_is_better=higher)
+    for task in dict.fromkeys(choice.task for choice in plan.decision.choices):
+        choices = [choice for choice in plan.decision.choices if choice.task == task]
+        seeds = [[jobs[name] for name in choice.folders if name in jobs] for choice in choices]
+        metric = common_metric(sweep.run(job) for own in seeds for job in own)
+        scores = [[_score(sweep, job, metric) for job in own] for own in seeds]
+        higher = metric is None or metric.higher_is_better
+        standing = sequential.standing(scores, plan.decision.level, higher_is_better=higher)
+        yield _Race(choices, metric, scores, standing)
 
 
-def _rows(
-    labels: list[str], scores: list[list[float]], standing: Standing
-) -> Iterator[tuple[str, ...]]:
+def _score(sweep: SweepFolder, job: Job, metric: Metric | None) -> float:
+    """A test set stays unused, but the episodes that stopped an agent would flatter it."""
+    is_of_a_set = metric is None or metric.name.startswith("val_")
+    return score(sweep, job, metric) if is_of_a_set else held_out_score(sweep, job, metric)
+
+
+def _table(race: _Race) -> str:
+    standing = race.standing
     verdicts = dict.fromkeys(standing.contenders, "undecided")
     verdicts |= dict.fromkeys(standing.beaten, "worse")
     if standing.winner is not None:
         verdicts[standing.winner] = "best"
-    for i, (label, runs) in enumerate(zip(labels, scores, strict=True)):
+    rows = [("choice", race.metric.name if race.metric else "", "seeds", "")]
+    for i, (choice, runs) in enumerate(zip(race.choices, race.scores, strict=True)):
         finite = list(filter(math.isfinite, runs))
         seeds = str(len(runs)) if len(finite) == len(runs) else f"{len(finite)} of {len(runs)}"
-        mean = f"{estimate(finite).mean:.4g}" if finite else ""
-        yield label, mean, seeds, verdicts.get(i, "failed")
+        mean = f"{fmean(finite):.4g}" if finite else ""
+        rows.append((choice.label, mean, seeds, verdicts.get(i, "failed")))
+    return table(rows, "<>><")
+
+
+def _answer(race: _Race) -> str:
+    choices, metric, scores, standing = race
+    if metric is None or standing.leader is None:
+        return "Nothing was compared: no choice has a score for most of its runs."
+    leader = choices[standing.leader].label
+    if standing.winner is not None:
+        means = [
+            fmean(filter(math.isfinite, scores[i])) for i in (standing.winner, *standing.beaten)
+        ]
+        gap = min(abs(mean - means[0]) for mean in means[1:])
+        return f"Decided: {leader} is the best, and leads by {gap:.3g} in {metric.name}."
+    if len(standing.contenders) == 1:
+        return f"Nothing was compared: only {leader} has a score for most of its runs."
+    tied = " and ".join(choices[i].label for i in standing.contenders)
+    return f"Undecided: {len(scores[standing.leader])} seeds each do not tell {tied} apart."
