@@ -94,6 +94,13 @@ def test_one_early_crash_does_not_shorten_other_tools_logs(add_logs, tmp_path):
     assert (a["mean"], b["runs"], b["verdict"]) == pytest.approx((105.2, 4, "worse"))
 
 
+def test_long_logs_are_cut_exactly_and_not_where_one_diverged(write, tmp_path):
+    for name, length in [("a", 300), ("b", 200), ("c", 2)]:
+        lines = "".join(f"{step},{step}\n" for step in range(1, length + 1))
+        write(f"{name}/progress.csv", f"total_timesteps,score\n{lines}" + "3,nan\n" * (name == "c"))
+    assert [row["mean"] for row in rows(tmp_path, value="score")] == [200, 200, None]
+
+
 def test_a_log_that_reports_rarely_does_not_lose_by_it(add_logs, tmp_path):
     add_logs("a", [10] * 5)
     add_logs("b", [10] * 5, every=5)

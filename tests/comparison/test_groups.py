@@ -68,13 +68,10 @@ def test_a_key_that_one_run_lacks_splits_groups(add_run, groups):
 
 
 def test_a_run_is_pooled_with_a_newer_one_whose_new_keys_change_nothing(add_run, groups):
-    older = {"data": {"name": "boxes"}, "augment": {"shift": 2}}
-    newer = {"matmul_precision": "default", "init_checkpoint": "last", "data.stratify": "first_box"}
-    newer |= {"augment.rotate": 0.0, "augment.hue": 0.0, "augment.mixup": 0.0}
-    add_run(older)
-    add_run(older | newer | {"seed": 1})
-    add_run(older | newer | {"augment.mixup": 0.2})
-    assert groups() == {"augment.mixup=0": 2, "augment.mixup=0.2": 1}
+    add_run()
+    add_run({"seed": 1, "early_stop": None, "callbacks": [], "init_checkpoint": "last"})
+    add_run({"early_stop": 2, "callbacks": []})
+    assert groups() == {"early_stop=null": 2, "early_stop=2": 1}
 
 
 @pytest.mark.parametrize("by", [(), "agent"])

@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from holdover.comparison.measures import EPOCH_SHARE, Measure
-from holdover.comparison.run_log import RunLog, step_axis
+from holdover.comparison.run_log import STEP_AXES, RunLog, step_axis
 from holdover.comparison.settings import spell
 from holdover.errors import UserError
 from holdover.runs.folder import Row
@@ -49,13 +49,13 @@ def level(measure: Measure, cells: list[Runs]) -> tuple[list[Runs], str | None]:
     axis = _axis(measure, runs)
     ends = {run: _position(measure, run, axis) for run in runs}
     # A run that diverged must not set the budget of those that did not.
-    sound = {run: end for run, end in ends.items() if not run.failed} or ends
+    sound = {run: end for run, end in ends.items() if not _has_diverged(measure, run)} or ends
     lengths = [[sound[run] for run in cell if sound.get(run)] for cell in cells]
     budget = min((x for each in lengths for x in each if 2 * x >= median(each)), default=0)
     cells = [[_short(r, 0 < ends.get(r, 0) < _EQUAL * budget) for r in cell] for cell in cells]
-    if budget >= _EQUAL * max(ends.values()):
+    if budget >= _EQUAL * max(ends.values()) or measure.source in STEP_AXES:
         return cells, None
-    cut = [[_until(run, axis, budget / _EQUAL) for run in cell] for cell in cells]
+    cut = [[_near(measure, run, axis, budget) for run in cell] for cell in cells]
     if sum(measure.source in run.names for cell in cut for run in cell) < len(runs):
         return cells, None  # The value was only scored at the end.
     return cut, f"{axis}={spell(budget)}"
@@ -87,7 +87,7 @@ def common(measure: Measure, ours: Runs, theirs: Runs) -> tuple[Runs, Runs]:
     if not all(sides):
         return [], []
     axis, budget = _common_budget(measure, [*sides[0], *sides[1]])
-    ours, theirs = ([_short(_until(r, axis, budget / _EQUAL), False) for r in s] for s in sides)
+    ours, theirs = ([_short(_near(measure, r, axis, budget), False) for r in s] for s in sides)
     is_logged = all(measure.source in run.names for run in (*ours, *theirs))
     return (ours, theirs) if is_logged and _are_within(ALIKE, measure, ours, theirs) else ([], [])
 
@@ -142,6 +142,18 @@ def _short(run: RunLog, is_short: bool) -> RunLog:
 def _until(run: RunLog, axis: str, budget: float) -> RunLog:
     beyond = (row for row, x in enumerate(run.along(axis)) if x is not None and x > budget)
     return replace(run, rows=run.rows[: next(beyond, None)])
+
+
+def _near(measure: Measure, run: RunLog, axis: str, budget: float) -> RunLog:
+    """The run up to a budget, or just beyond it if that is where its nearest value lies."""
+    rows = zip(run.rows, run.along(axis), strict=True)
+    marks = [x for row, x in rows if x is not None and measure.source in row]
+    nearest = min(marks, key=lambda x: abs(x - budget), default=budget)
+    return _until(run, axis, nearest if budget < nearest <= budget / _EQUAL else budget)
+
+
+def _has_diverged(measure: Measure, run: RunLog) -> bool:
+    return run.failed or not math.isfinite(run.values(measure.source)[-1])
 
 
 def _followed_plan(measure: Measure, run: RunLog) -> bool:

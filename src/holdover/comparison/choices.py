@@ -9,18 +9,7 @@ from holdover.comparison.settings import OBJECT, Settings
 
 HORIZON = "schedule.horizon"
 
-# A run that is older than a key behaved as if the key were off, or had the value given here.
-_OFF = ("null", "[]")
-_BEFORE_THE_KEY = {
-    "replay.n_step": "1",
-    "env.success": "last",
-    "env.lean_step": "true",
-    "agent.activation": "relu",
-    "matmul_precision": "default",
-    "init_checkpoint": "last",
-    "data.stratify": "first_box",
-    **dict.fromkeys(("rl.random_decay", "augment.rotate", "augment.hue", "augment.mixup"), "0"),
-}
+_OFF = ("null", "[]")  # A run that is older than a key behaved as if the key were off.
 
 
 def choices(runs: list[RunLog]) -> dict[RunLog, Settings]:
@@ -76,7 +65,7 @@ def differing_code(
     """
     versions = {item for run in runs for item in run.code.items()}
     edited = {file for file, count in Counter(file for file, _ in versions).items() if count > 1}
-    differing = {}
+    differing: dict[RunLog, Settings] = {}
     for alike in buckets(runs, setup):
         files = dict.fromkeys(file for run in alike for file in run.code)
         telling = [f for f in files if f in edited or any(f not in run.code for run in alike)]
@@ -94,7 +83,7 @@ def _is_typed(key: str) -> bool:
 
 
 def _fill_newer_keys(configs: list[Settings]) -> None:
-    """Gives older runs the keys that newer runs have at the value that changes nothing."""
+    """Gives older runs the keys that newer runs have, where those are off."""
     kinds = buckets(configs, frozenset)
     if len(kinds) < 2:
         return
@@ -102,7 +91,7 @@ def _fill_newer_keys(configs: list[Settings]) -> None:
         (key, _owner(config, key)): value
         for config in configs
         for key, value in config.items()
-        if value in _OFF or value == _BEFORE_THE_KEY.get(key)
+        if value in _OFF
     }
     for config in configs:
         for (key, owner), value in neutral.items():
