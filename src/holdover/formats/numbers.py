@@ -26,9 +26,9 @@ def parse_number(cell: str, mark: str = ".") -> float:
     return _TRUTH[text.lower()] if text.lower() in _TRUTH else float(text)
 
 
-def is_number(cell: str, marks: str = ".,") -> bool:
-    """Whether the cell is a number with one of these decimal marks. 64_64 is a name."""
-    for mark in marks if cell and "_" not in cell else "":
+def is_number(cell: str) -> bool:
+    """Whether the cell is a number with either decimal mark. 64_64 is a name."""
+    for mark in ".," if cell and "_" not in cell else "":
         with suppress(ValueError):
             parse_number(cell, mark)
             return True

@@ -107,7 +107,7 @@ def _split_columns(table: Table, reading: Reading) -> tuple[dict[int, str], dict
             keys[at] = key
         elif "seed" not in keys.values():
             keys[at] = "seed"
-    return dict(sorted(keys.items())), numeric | scores
+    return keys, numeric | scores
 
 
 def _check_labels(path: Path, lines: dict[int, Settings], keys: list[str]) -> None:
