@@ -133,6 +133,25 @@ def test_a_signal_inside_the_garbage_collector_stops_the_sweep(
     assert statuses(Path("s")) == {"0": "interrupted" if goes_on_for else "finished"}
 
 
+def test_a_sweep_goes_on_with_edited_code_only_knowingly(cli, stopped):
+    run = RunFolder.open(stopped / "0")
+    run.update_info(code=run.info()["code"] | {"toy.py": "as it was before an edit"})
+    assert "toy.py has changed" in cli("resume", stopped, "--trust").refusal()
+    assert cli("resume", stopped, "--trust", "--changed-code").code == 0
+    assert statuses(stopped) == {"0": "finished", "1": "finished"}
+
+
+def test_a_sweep_stores_no_secret_and_a_stranger_reads_none(cli, job, tiny, scripted, monkeypatch):
+    monkeypatch.setenv("TOKEN", "open sesame")
+    scripted(lambda config, _: f"open sesame is not in {Path.home()}/keys" if config["x"] else 1)
+    options = ["hydra/sweeper=search", "x=0,1", "act=${oc.env:TOKEN}", "run_dir=s"]
+    assert cli("train", "-m", *job, *options, "hydra.sweeper.fresh_seeds=1").code == 0
+    assert "sesame" not in Path("s/sweep.json").read_text()
+    assert "$TOKEN is not in ~/keys" in Path("s/sweep.json").read_text()
+    SweepFolder.at("theirs").write(first_batch([*tiny, "env.kwargs.g=${oc.env:TOKEN}"], None))
+    assert "reads the variable TOKEN" in cli("resume", "theirs").refusal()
+
+
 def test_a_resume_waits_for_a_job_that_has_outlived_its_driver(cli, stopped, monkeypatch):
     with ExitStack() as orphan:
         orphan.enter_context(RunFolder(stopped / "0").lock())

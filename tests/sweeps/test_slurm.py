@@ -176,3 +176,13 @@ def test_no_job_inherits_what_another_asked_of_xla(spawn, job, slurm):
     assert "PATH=" in inherited
     for leak in ("deterministic_ops", "JAX_COMPILATION_CACHE_DIR", "PJRT_NPROC", "JAX_PLATFORMS"):
         assert leak not in inherited
+
+
+def test_a_secret_reaches_slurm_and_no_file_of_the_sweep(cli, job, slurm, monkeypatch):
+    monkeypatch.setenv("TOKEN", "sesame")
+    slurm(sbatch=REFUSING)
+    setup = "hydra.launcher.setup=['login ${oc.env:TOKEN}']"
+    cli("train", "-m", *job, "hydra/launcher=submitit_slurm", setup, "run_dir=s")
+    assert "login sesame" in Path("batch-script").read_text()
+    files = [path for path in Path("s").rglob("*") if path.is_file()]
+    assert [path for path in files if b"sesame" in path.read_bytes()] == []

@@ -171,6 +171,18 @@ def test_a_resume_goes_on_with_the_rounds(cli, job, decide, scripted):
     assert "Decided: x=20" in again.err
 
 
+def test_jobs_that_ran_two_versions_of_a_file_decide_nothing(cli, decide, scripted):
+    def edited_on_the_way(config, epoch):
+        RunFolder(requests[-1].path).update_info(code={"toy.py": str(config["seed"] < 3)})
+        return noisy(config, epoch)
+
+    requests = scripted(edited_on_the_way)
+    outcome = decide("x=0,9", "epochs=1")
+    assert (outcome.code, "Decided" in outcome.err) == (1, False)
+    assert "toy.py was edited while the sweep ran" in outcome.err
+    assert "Decided: x=9" in cli("resume", "s", "--trust", "--changed-code").err
+
+
 def test_a_divergence_is_a_result_and_a_crash_is_tried_again(cli, decide, scripted):
     def diverging(config, epoch):
         return math.nan if (config["x"], epoch) == (50, 2) else noisy(config, epoch)

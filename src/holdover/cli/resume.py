@@ -27,6 +27,6 @@ def run(arguments: argparse.Namespace) -> None:
 
     consent = {"trust": arguments.trust, "changed_code": arguments.changed_code}
     if SweepFolder.at(arguments.run).is_sweep():
-        resume_sweep(arguments.run, arguments.overrides, trust=arguments.trust)
+        resume_sweep(arguments.run, arguments.overrides, **consent)
     else:
         resume_run(arguments.run, arguments.overrides, {}, **consent)

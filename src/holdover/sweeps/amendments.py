@@ -1,12 +1,15 @@
-"""What a resume may change in a stored sweep, and when a stored sweep needs --trust."""
+"""What a resume may change in a stored sweep, and when it needs --trust or --changed-code."""
 
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from holdover.api.loading import open_run
+from holdover.api.training import check_code
 from holdover.config import user_code
 from holdover.config.compose import parse
-from holdover.errors import UserError
+from holdover.config.environment import lookups_in, revealed
+from holdover.errors import RunError, UserError
 from holdover.sweeps.checks import amended, naming
 from holdover.sweeps.launchers import commands_in, relaunched
 from holdover.sweeps.plan import Job, SweepFolder, SweepPlan
@@ -51,6 +54,7 @@ def require_trust(plan: SweepPlan, name: Path, *, trust: bool) -> None:
         return
     for job in plan.all_jobs:
         user_code.require_trust(job.config, name, trust=False)
+        revealed(job.config, trust=False)
     if setting := next(_risky_settings(plan), None):
         raise UserError(
             f"{name} may name commands to run ({setting}); if you trust it, add --trust"
@@ -58,8 +62,32 @@ def require_trust(plan: SweepPlan, name: Path, *, trust: bool) -> None:
 
 
 def needs_trust(plan: SweepPlan) -> bool:
-    in_configs = any(any(user_code.references(job.config)) for job in plan.all_jobs)
+    configs = (job.config for job in plan.all_jobs)
+    in_configs = any(any(user_code.references(each)) or any(lookups_in(each)) for each in configs)
     return in_configs or any(_risky_settings(plan))
+
+
+def refuse_changed_code(sweep: SweepFolder, plan: SweepPlan) -> None:
+    """Finished jobs count too, since those that are still to run will be compared with them."""
+    for job in plan.jobs:
+        try:
+            run, _ = open_run(sweep.run(job).path, trust=sweep.trust)
+        except UserError:  # It has not started, or is damaged and says so when it is tried.
+            continue
+        check_code(run, {})
+
+
+def refuse_edits(sweep: SweepFolder, plan: SweepPlan) -> None:
+    """Refuses to rank jobs that ran different versions of a file, as later processes can."""
+    digests: dict[str, str] = {}
+    infos = [run.info() for run in map(sweep.run, plan.jobs) if run.is_run()]
+    for sitting in (each for info in infos for each in (info, *info.get("resumed_on", ()))):
+        for name, digest in sitting.get("code", {}).items():
+            if name.endswith(".py") and digests.setdefault(name, digest) != digest:
+                raise RunError(
+                    f"{name} was edited while the sweep ran, so its jobs are not comparable; start "
+                    "a new sweep, or resume with --changed-code if the edit changes no result"
+                )
 
 
 def _risky_settings(plan: SweepPlan) -> Iterator[str]:

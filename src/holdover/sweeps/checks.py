@@ -7,6 +7,7 @@ from typing import Any
 
 from holdover.api.setup import resolved
 from holdover.api.training import for_resume
+from holdover.config.environment import concealed, revealed
 from holdover.config.schema import validate
 from holdover.errors import UserError
 from holdover.runs.metrics import Metric
@@ -54,13 +55,14 @@ def validated(job: Job) -> Job:
 def amended(job: Job, overrides: Sequence[str]) -> Job:
     """The job with some overrides that a resume may make."""
     spec = spec_of(job.config)
-    config = validate(spec.config, for_resume(spec, job.config, overrides))
-    return job.model_copy(update={"config": config.plain()})
+    entries = for_resume(spec, job.config, overrides)
+    config = validate(spec.config, revealed(entries))
+    return job.model_copy(update={"config": concealed(config.plain(), like=entries)})
 
 
 def main_metric_of(job: Job) -> Metric:
     spec = spec_of(job.config)
-    return best_by(spec, validate(spec.config, job.config))[0]
+    return best_by(spec, validate(spec.config, revealed(job.config)))[0]
 
 
 def representatives(jobs: Sequence[Job]) -> list[Job]:

@@ -58,15 +58,26 @@ def check_executor(cluster: str, options: Mapping[str, Any], sweep: Path) -> Non
 
 
 def run_on_slurm(
-    options: Mapping[str, Any], sweep: Path, requests: Sequence[JobRequest], on_end: OnEnd
+    options: Mapping[str, Any],
+    is_secret: bool,
+    sweep: Path,
+    requests: Sequence[JobRequest],
+    on_end: OnEnd,
 ) -> None:
-    executor = make_executor("slurm", options, _work_folder(options, sweep))
+    """If the options may hold a secret, only Slurm keeps a copy of the batch script."""
+    folder = _work_folder(options, sweep)
+    executor = make_executor("slurm", options, folder)
 
     @functools.cache
     def array(number: int) -> list[RunningJob]:
         part = requests[number * _LARGEST_ARRAY :][:_LARGEST_ARRAY]
-        with blame("hydra.launcher: Slurm took no job", RunError), slurm.submitting():
-            jobs = executor.map_array(_Requeueing(None, 1), part)
+        try:
+            with blame("hydra.launcher: Slurm took no job", RunError), slurm.submitting():
+                jobs = executor.map_array(_Requeueing(None, 1), part)
+        finally:
+            if is_secret and "submitit_folder" not in options:
+                for script in folder.glob("*.sh"):
+                    script.unlink()
         states = slurm.JobStates(jobs[0].job_id.partition("_")[0])
         return [_SlurmJob(job, states) for job in jobs]
 

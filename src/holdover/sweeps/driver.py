@@ -12,7 +12,7 @@ from holdover.errors import RunError, UserError
 from holdover.report.progress import say
 from holdover.report.summary import STOPPING_KEYS, typed
 from holdover.sweeps import summary
-from holdover.sweeps.amendments import amend_plan, require_trust
+from holdover.sweeps.amendments import amend_plan, refuse_changed_code, refuse_edits, require_trust
 from holdover.sweeps.checks import check_jobs, check_validation, validated
 from holdover.sweeps.composing import Composer, refuse_folders
 from holdover.sweeps.grid import no_jobs
@@ -37,7 +37,9 @@ def start_sweep(overrides: Sequence[str], config_dir: Path | None = None) -> Swe
     return driver.sweep
 
 
-def resume_sweep(path: str | Path, overrides: Sequence[str], *, trust: bool = False) -> SweepFolder:
+def resume_sweep(
+    path: str | Path, overrides: Sequence[str], *, trust: bool = False, changed_code: bool = False
+) -> SweepFolder:
     """Finishes a sweep's jobs and its further rounds. `overrides` hold for every job."""
     sweep = SweepFolder.at(path, trust=trust)
     with sweep.lock():
@@ -46,8 +48,11 @@ def resume_sweep(path: str | Path, overrides: Sequence[str], *, trust: bool = Fa
         plan = amend_plan(sweep, plan, overrides)
         require_trust(plan, Path(path), trust=trust)
         next_round = next_round_of(plan, trust=trust)
-        driver = _Driver(sweep, plan)
-        if unfinished := driver.unfinished():
+        driver = _Driver(sweep, plan, changed_code=changed_code)
+        unfinished = driver.unfinished()
+        if (unfinished or next_round) and not changed_code:
+            refuse_changed_code(sweep, plan)
+        if unfinished:
             check_launcher(plan.launcher, [job.config for job in unfinished], sweep.path)
         driver.store(plan)
         with driver.driving():
@@ -58,8 +63,8 @@ def resume_sweep(path: str | Path, overrides: Sequence[str], *, trust: bool = Fa
 class _Driver:
     """Runs the jobs of a sweep whose lock is held."""
 
-    def __init__(self, sweep: SweepFolder, plan: SweepPlan) -> None:
-        self.sweep, self.plan = sweep, plan
+    def __init__(self, sweep: SweepFolder, plan: SweepPlan, *, changed_code: bool = False) -> None:
+        self.sweep, self.plan, self._changed_code = sweep, plan, changed_code
         self._failures: dict[str, Failure] = {}  # those that no sweeper has counted, by job folder
         self._answer: str | None = None
         self._workers = ExitStack()
@@ -78,6 +83,8 @@ class _Driver:
         """Runs the unfinished jobs, and then each further round."""
         self.run(self.unfinished())
         while next_round and self._count_failures():
+            if not self._changed_code:
+                refuse_edits(self.sweep, self.plan)
             known = len(self.plan.jobs)
             self.store(next_round(self.sweep, self.plan))
             if len(self.plan.jobs) == known:
@@ -133,7 +140,15 @@ class _Driver:
         run, pruners = self.sweep.run(job), []
         if search and search.is_trial(job):
             pruners.append(Pruner(run, search.metric, search.medians, job.config["epochs"]))
-        return JobRequest(run.path, job.config, plan.amendments, config_dir, run.trust, pruners)
+        return JobRequest(
+            run.path,
+            job.config,
+            plan.amendments,
+            config_dir,
+            run.trust,
+            self._changed_code,
+            pruners,
+        )
 
     def _count_failures(self) -> bool:
         """Makes the round's failures part of its results, and says whether the sweep may go on.
@@ -143,11 +158,12 @@ class _Driver:
         """
         search, jobs = self.plan.search, []
         for job in self.plan.jobs:
-            if failure := self._failures.get(job.folder):
+            failure = self._failures.get(job.folder)
+            if failure:
                 is_a_trials_own = search and search.is_trial(job) and failure.kind != "disk"
                 if not (failure.kind == "divergence" or is_a_trials_own):
                     return False
-            jobs.append(job.model_copy(update={"failure": failure.why}) if failure else job)
+            jobs.append(job.failed(failure.why) if failure else job)
         self._failures = {}
         self.plan = self.plan.model_copy(update={"jobs": jobs})
         return True
@@ -201,6 +217,7 @@ def _start_plugin(composer: Composer) -> SweepFolder:
                 driver = stack.enter_context(_created(composer.plan(jobs), jobs, composer.run_dir))
                 stack.callback(_keep_findings, scratch, driver.sweep)
             driver.run(driver.plan.jobs[-len(jobs) :])
+            refuse_edits(driver.sweep, driver.plan)
             return list(map(driver.score, jobs))
 
         run_sweeper(composer, scratch, run)

@@ -46,6 +46,7 @@ class JobRequest:
     amendments: list[str]  # with which a run that has started resumes
     config_dir: Path | None
     trust: bool
+    changed_code: bool = False
     callbacks: Sequence[Callable[..., None]] = ()
 
 
@@ -97,7 +98,8 @@ def _train(request: JobRequest, at_once: int) -> None:
         say(f"Waiting for the process that is still writing {run.path}")
     while _is_locked(run):
         sleep(1)
-    resume_run(run.path, request.amendments, trust=request.trust, **common)
+    consent = {"trust": request.trust, "changed_code": request.changed_code}
+    resume_run(run.path, request.amendments, **common | consent)
 
 
 def _is_locked(run: RunFolder) -> bool:

@@ -25,6 +25,7 @@ from holdover.config.compose import (
     one_line_errors,
     resolving,
 )
+from holdover.config.environment import revealed, with_lookups
 from holdover.config.hydra_internals import Hydra
 from holdover.errors import NO_GPU, UserError
 from holdover.runs.provenance import usable_cores
@@ -75,6 +76,7 @@ def launcher_of(composed: DictConfig) -> Launcher:
     with resolving(composed):
         options: Any = OmegaConf.to_container(node, resolve=True)
         written: Any = OmegaConf.to_container(node)
+    options = with_lookups({"launcher": options}, {"launcher": written})["launcher"]
     defaults: Any = OmegaConf.to_container(OmegaConf.structured(schema))
     for key, value in written.items():
         used = key in _USED[name] if name in _USED else key not in _UNUSED_BY_SLURM
@@ -101,17 +103,26 @@ def relaunched(stored: Launcher, overrides: Sequence[str]) -> Launcher:
     return Launcher(name=stored.name, options=options)
 
 
+def _revealed(launcher: Launcher) -> dict[str, Any]:
+    """The options with the text of each `${oc.env:NAME}`, which the plan does not hold."""
+    (options,) = revealed(
+        {"hydra.launcher": launcher.options | {"_target_": launcher.name}}
+    ).values()
+    return {key: options[key] for key in launcher.options}
+
+
 def commands_in(launcher: Launcher) -> Iterator[str]:
     """The options that could put a command into a batch script: all but numbers and plain words."""
     for key, value in launcher.options.items():
-        is_word = (key in _WORDS or key.startswith("mem_per_")) and str(value).isprintable()
+        is_plain = str(value).isprintable() and "${" not in str(value)
+        is_word = (key in _WORDS or key.startswith("mem_per_")) and is_plain
         if not (key.isidentifier() and (is_word or isinstance(value, int | float))):
             yield f"hydra.launcher.{key}"
 
 
 def check_launcher(launcher: Launcher, configs: Sequence[dict[str, Any]], sweep: Path) -> None:
     """Refuses a launcher that could not run jobs with these configs in this folder."""
-    name, options = launcher.name, launcher.options
+    name, options = launcher.name, _revealed(launcher)
     for key in ("n_jobs", "cpus_per_task", "timeout_min", "array_parallelism"):
         value = options.get(key, 1)
         if not isinstance(value, int) or value == 0 or (value < 0 and key != "n_jobs"):
@@ -139,7 +150,7 @@ def check_launcher(launcher: Launcher, configs: Sequence[dict[str, Any]], sweep:
 
 def open_launcher(plan: SweepPlan, sweep: Path) -> AbstractContextManager[Launch]:
     """Gives the function that runs jobs. Workers that can be reused last as long as the block."""
-    options = plan.launcher.options
+    options = _revealed(plan.launcher)
     match plan.launcher.name:
         case "basic":
             return nullcontext(_run_here)
@@ -154,7 +165,8 @@ def open_launcher(plan: SweepPlan, sweep: Path) -> AbstractContextManager[Launch
         case "submitit_slurm":
             from holdover.sweeps.cluster import run_on_slurm
 
-            return nullcontext(partial(run_on_slurm, _for_sbatch(options), sweep))
+            is_secret = options != plan.launcher.options
+            return nullcontext(partial(run_on_slurm, _for_sbatch(options), is_secret, sweep))
 
 
 def _run_here(requests: Sequence[JobRequest], on_end: OnEnd) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -35,6 +36,12 @@ class Job(Section):
     label: str  # the overrides that set it apart
     config: dict[str, Any]
     failure: str | None = None  # set once a sweeper has counted the failure, so it is not run again
+
+    def failed(self, why: str) -> Self:
+        """An error may quote a path in the user's home, or what a variable of theirs holds."""
+        for name in re.findall(r"oc\.env:(\w+)", str(self.config)):
+            why = why.replace(os.environ[name], f"${name}") if os.getenv(name) else why
+        return self.model_copy(update={"failure": why.replace(f"{Path.home()}/", "~/")})
 
 
 class Launcher(Section):

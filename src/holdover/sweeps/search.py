@@ -161,7 +161,7 @@ class Searcher:
         try:
             return amended(job, amendments)
         except UserError as error:
-            return job.model_copy(update={"failure": str(error)})
+            return job.failed(str(error))
 
 
 def conclusion(sweep: SweepFolder, plan: SweepPlan) -> str | None:
