@@ -1,5 +1,6 @@
 """No command changes a file that was there before and is not Holdover's own."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -19,6 +20,7 @@ COMMANDS = [
     "eval classify data.path=photos --predictions out/table.csv",
     "eval tqc --video out/film.gif",
     "predict yolo photos --draw out",
+    "predict yolo photos/red/0.png --annotations set.json --coco out/boxes.json",
     "predict segment photos --out out/masks --draw out/drawn",
     "compare tqc --against steps --plot out/curves.png",
     "compare tqc --against steps --plot out/curves.svg",
@@ -48,8 +50,12 @@ def files():
 
 
 @pytest.fixture(autouse=True)
-def with_photos_and_a_screen(monkeypatch):
+def with_inputs_and_a_screen(monkeypatch):
     shutil.copytree(PHOTOS, "photos")
+    classes = json.loads((RUNS["yolo"] / "spec.json").read_text())["classes"]
+    categories = [{"id": number, "name": name} for number, name in enumerate(classes)]
+    images = [{"id": 1, "file_name": "0.png"}]
+    Path("set.json").write_text(json.dumps({"images": images, "categories": categories}))
     monkeypatch.setattr(PendulumEnv, "render", lambda _: np.zeros((8, 8, 3), np.uint8))
 
 
@@ -75,6 +81,20 @@ def test_a_command_writes_its_own_output_again_and_nothing_else(command, cli):
         assert files() == before
         output.unlink()
         output.write_bytes(own)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "train experiment=digits run_dir=photos",
+        "train -m experiment=digits seed=0,1 run_dir=photos",
+        "import-darknet set.json set.json --out photos",
+    ],
+)
+def test_no_run_is_made_among_a_users_files(command, cli):
+    before = files()
+    assert "empty folder" in cli(*command.split()).refusal()
+    assert files() == before
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def load_pretrained(source: str | Path, *, channels: int = 3) -> Pretrained:
     variables = unflatten_dict({key: _from_torch(tensors[_torch_name(key)]) for key in shapes})
     if FOLDED in config:
         with blame(f"model.pretrained={source}: its {FOLDED}"):
-            mean, std = (np.float32(config[FOLDED][key]) for key in ("mean", "std"))
+            mean, std = (np.array(config[FOLDED][key], "f4") for key in ("mean", "std"))
             variables["params"]["head"] = _rescaled(
                 variables["params"]["head"], -mean / std, 1 / std
             )

@@ -1,7 +1,8 @@
 """What `holdover eval` prints and writes, for any task."""
 
-import io
 import logging
+import shutil
+import tempfile
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -90,9 +91,12 @@ def predictions_file(
     if name is None:
         yield None
         return
-    path, text = Path(name).expanduser(), io.StringIO()
+    path = Path(name).expanduser()
     check_outputs([path], "--predictions", (".csv",), inputs)
-    yield PredictionsFile(text)
-    with writing(path) as draft:
-        draft.write_text(text.getvalue(), encoding="utf-8", newline="")
+    # Scoring may take hours, and a kill in that time leaves nothing of a file without a name.
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as rows:
+        yield PredictionsFile(rows)
+        rows.seek(0)
+        with writing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            shutil.copyfileobj(rows, file)
     say(f"Wrote the predictions to {typed(path)}.")

@@ -23,10 +23,6 @@ def naming(path: Path) -> Iterator[None]:
         raise
 
 
-def draft_of(path: Path) -> Path:
-    return path.absolute().with_name(f"{DRAFT}{path.name}")
-
-
 @contextmanager
 def replacing(path: Path, suffix: str | None = None) -> Iterator[Path]:
     """Gives the file to write. Readers of `path` see the old one or the new one, never a part.
