@@ -77,7 +77,7 @@ class Optimizer:
 
 
 class OptaxState(NamedTuple):
-    inner: optax.OptState  # Random keys are held as their data, which a checkpoint can store.
+    inner: optax.OptState  # as `_storable` leaves it
     calls: jax.Array
     lr: jax.Array | None  # The rate that the last call read, or None if no call reads one.
 
@@ -96,9 +96,7 @@ class OptaxOptimizer(Optimizer):
 
     def init(self, params: Any) -> OptaxState:
         form, reads_rate = self._form(params)
-        inner = _key_data(self._chain(form(self.rate, 0)).init(params))
-        # The copy parts a state that starts as the parameters from them, and fixes its types.
-        inner = jax.tree.map(lambda leaf: jnp.array(leaf, jnp.result_type(leaf)), inner)
+        inner = jax.tree.map(_storable, self._chain(form(self.rate, 0)).init(params))
         return OptaxState(inner, jnp.int32(0), jnp.float32(0) if reads_rate else None)
 
     def apply(
@@ -115,12 +113,12 @@ class OptaxOptimizer(Optimizer):
             return rate
 
         first = jax.eval_shape(self._chain(form(self.rate, 0)).init, params)
-        inner = jax.tree.map(_as_key_if, first, state.inner)
+        inner = jax.tree.map(_restored, first, state.inner)
         with blame("optimizer"):
             transform = self._chain(form(schedule, state.calls))
             updates, inner = transform.update(grads, inner, params, grad=grads, **loss)
         lr = last_read[...] if reads_rate else None
-        state = OptaxState(_key_data(inner), state.calls + 1, lr)
+        state = OptaxState(jax.tree.map(_storable, inner), state.calls + 1, lr)
         return optax.apply_updates(params, updates), state
 
     def logged(self, state: Any, step: ArrayLike) -> dict[str, jax.Array]:
@@ -189,9 +187,14 @@ def _is_key(leaf: Any) -> bool:
     return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _key_data(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, tree)
+def _storable(leaf: Any) -> jax.Array | None:
+    """A checkpoint can hold neither a random key nor an empty array."""
+    array = jax.random.key_data(leaf) if _is_key(leaf) else leaf
+    # The copy parts a state that starts as the parameters from them, and fixes its type.
+    return jnp.array(array, jnp.result_type(array)) if jnp.size(array) else None
 
 
-def _as_key_if(like: Any, leaf: jax.Array) -> jax.Array:
-    return jax.random.wrap_key_data(leaf) if _is_key(like) else leaf
+def _restored(like: Any, stored: jax.Array | None) -> jax.Array:
+    if stored is None:
+        return jnp.zeros_like(like)
+    return jax.random.wrap_key_data(stored) if _is_key(like) else stored

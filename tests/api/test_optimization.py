@@ -141,6 +141,7 @@ def by_holdover(optimizer, steps=range(8)):
         return optimizer.apply(params, grads, state, number, value=value, value_fn=bowl)
 
     params, state, rates = START, optimizer.init(START), []
+    assert all(leaf.size for leaf in jax.tree.leaves(state))  # Orbax saves no empty array.
     for number in steps:
         params, state = step(params, jax.tree.map(np.asarray, state), number)  # as if resumed
         rates.append(optimizer.logged(state, number).get("lr"))
@@ -161,6 +162,7 @@ def assert_same(found, expected):
         optax.contrib.dadapt_adamw,
         optax.contrib.prodigy,
         optax.contrib.momo,
+        partial(optax.contrib.galore, rank=1),
         optax.contrib.schedule_free_adamw,
         partial(optax.noisy_sgd, key=0),
         lambda lr: optax.apply_if_finite(optax.adam(lr), 3),

@@ -114,16 +114,16 @@ def check_fits(shapes: State) -> None:
     replay, memory = _bytes(shapes.replay), memory_bytes(device)
     if not memory or model + replay <= memory:
         return
-    has = f"and the {describe(device)} has {memory / 1e9:.4g} GB"
+    has = f"and the {describe(device)} has {memory / 1e9:,.1f} GB"
     if replay > model:
         raise UserError(
-            f"replay.capacity: the replay and the model take {(model + replay) / 1e9:.4g} GB, "
+            f"replay.capacity: the replay and the model take {(model + replay) / 1e9:,.1f} GB, "
             f"{has}; lower it"
         )
     count = sum(leaf.size for leaf in jax.tree.leaves(shapes.model.get("params")))
     raise UserError(
         f"the model is too large: training its {count:,} parameters takes "
-        f"{(model + replay) / 1e9:.4g} GB, {has}; make its layers narrower or fewer"
+        f"{(model + replay) / 1e9:,.1f} GB, {has}; make its layers narrower or fewer"
     )
 
 
