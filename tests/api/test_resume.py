@@ -1,6 +1,7 @@
 """Promise 1, exact resume, and the part of promise 2 about damaged checkpoints."""
 
 import json
+import math
 import os
 import shutil
 import signal
@@ -167,11 +168,39 @@ def test_a_fault_in_training_gets_one_line_and_the_run_goes_on_once_it_is_mended
     assert_same_run(holdover.resume("run").path, unbroken)
 
 
-def test_an_extended_run_keeps_its_lengths_and_holds_its_final_rate(copy):
+def replanned(path):
+    return RunFolder.open(path).info()["replanned"]
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_an_extended_run_follows_the_longer_runs_curve_and_says_so(is_older, copy):
+    if is_older:
+        info = RunFolder.open(copy).info()
+        del info["relative_lengths"]
+        (copy / "run.json").write_text(json.dumps(info))
     run = holdover.resume(copy, "epochs=6")
-    assert (run.config.epochs, run.config.schedule.max_iter) == (6, 4 * 3 * 4)
-    assert run.metrics.epoch.tolist() == [1, 2, 3, 4, 5, 6]
-    assert run.metrics.lr[2] > run.metrics.lr[3] == run.metrics.lr[5]
+    assert (run.config.schedule.horizon, run.config.schedule.max_iter) == (72, 72)
+    # Each epoch has 12 updates, and logs the rate of its last.
+    cosine = [(1 + math.cos(math.pi * t / 72)) / 2 for t in (59, 71)]
+    expected = [run.config.schedule.base_lr * share for share in cosine]
+    assert run.metrics.lr[4:].tolist() == pytest.approx(expected, rel=1e-3)
+    assert replanned(copy) == ["after epoch 4 of 4"]
+
+
+def test_an_extended_run_with_a_fixed_rate_is_the_run_that_was_planned_so(tiny, assert_same_run):
+    extended, planned = (
+        holdover.resume(holdover.train(*tiny), "epochs=3"),
+        holdover.train(*tiny, "epochs=3"),
+    )
+    assert_same_run(extended.path, planned.path)
+    assert (extended.config.schedule, replanned(extended)) == (planned.config.schedule, [])
+
+
+def test_lengths_in_updates_or_epochs_stay_as_typed(tiny):
+    typed = ("schedule=poly", "schedule.warmup=3", "schedule.max_iter=2epochs")
+    run = holdover.resume(holdover.train(*tiny, *typed, "epochs=1"), "epochs=2")
+    assert (run.config.schedule.warmup, run.config.schedule.max_iter) == (3, 24)
+    assert replanned(run) == []
 
 
 @pytest.mark.parametrize(
@@ -203,16 +232,3 @@ def test_threads_are_set_before_jax_starts_also_by_a_resume_and_warn_after(tiny,
     jax.devices()
     holdover.resume("sweep/0")
     assert "asks for 37 and JAX has already started" in caplog.text
-
-
-def test_more_epochs_are_not_advised_once_the_rate_has_run_down(tiny, cli, caplog):
-    assert "epochs=4" in cli("train", *tiny).err
-    falling = (
-        "schedule=step",
-        "schedule.base_lr=0.01",
-        "schedule.gamma=0.5",
-        "schedule.stepsize=1epochs",
-    )
-    assert "resume" not in cli("train", *tiny, *falling, "run_dir=run").err
-    holdover.resume("run", "epochs=3")
-    assert "its rate stays at 0.005" in caplog.text  # as in the last planned epoch

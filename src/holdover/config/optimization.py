@@ -220,7 +220,7 @@ def record_optimizer(make: Any, section: Any) -> dict[str, Any]:
             "optimizer: pass a function of the rate, such as optax.lion or "
             "partial(optax.sgd, momentum=0.9), and set the rate by 'schedule.base_lr=...'"
         )
-    return recorder("clip_norm")(make, section)
+    return recorder("clip_norm", "unit_rate")(make, section)
 
 
 def record_schedule(thing: Any, section: Any) -> dict[str, Any]:

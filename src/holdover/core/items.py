@@ -76,6 +76,9 @@ def write_item(path: Path, arrays: dict[str, Any]) -> None:
         if found := re.search(r"os_error_code='(\d+)'", str(error)):
             raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
         raise
+    # Orbax writes the folder's full path into this mark, and people share their runs.
+    for mark in path.glob("commit_success.txt"):
+        mark.write_bytes(b"")
 
 
 def verify_item(path: Path, arrays: dict[str, Any]) -> None:

@@ -40,14 +40,9 @@ def advice_on_interruption(folder: RunFolder, *, trust: bool) -> Iterator[None]:
 
 
 def summarize(
-    folder: RunFolder,
-    ended: str | None,
-    *,
-    next_command: str | None,
-    trust: bool,
-    best: int | None = None,
+    folder: RunFolder, ended: str | None, *, best: int | None, next_command: str | None, trust: bool
 ) -> None:
-    """`ended` is what has ended the run, if not its epochs. `best` is the best checkpoint's."""
+    """`ended` is what has ended the run early, and `best` the epoch of its best checkpoint."""
     if not _wanted.get():
         return
     rows, config, run = folder.rows(), folder.config(), _argument(folder, trust)
@@ -110,11 +105,6 @@ def _scores(names: Sequence[str], rows: Sequence[Row], best: int | None) -> Iter
 
 def _argument(folder: RunFolder, trust: bool) -> str:
     return typed(folder.path) + (" --trust" if trust else "")
-
-
-def gains_from_more_epochs(config: Mapping[str, Any]) -> bool:
-    """Whether the rate is fixed. Any other schedule has decayed by the last epoch."""
-    return config["schedule"].get("name") == "fixed"
 
 
 def program() -> str:
