@@ -7,5 +7,5 @@ path: null           # a folder of photos with YOLO's, COCO's or VOC's labels, a
 names: null          # class names, one a line, or a data.yaml; null: the data's own
 points: null         # what YOLO's lines of over five numbers hold, keypoints or outline; null: as they show
 extension: null      # of the photos, where other images share their names
-group: null          # a regular expression that finds the patient or slide in a path
+group: null          # a regular expression that finds the patient or slide in a path; false: no groups
 stratify: all_boxes  # balance the splits by every class in a photo; first_box: by its first only

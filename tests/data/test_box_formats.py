@@ -188,14 +188,14 @@ def test_crowds_and_difficult_objects_are_set_aside():
         (lambda c: c["images"][0].update(file_name="2.jpg"), "'2.jpg' in .* not among the photos"),
         (lambda c: c["images"].append(c["images"][0]), "two of its images have the same id"),
         (lambda c: c["images"].append(c["images"][0] | {"id": 3}), "1.jpg is labelled twice"),
-        (lambda c: c["annotations"][1].update(category_id=8), "1: no category has the id '8'"),
-        (lambda c: c["annotations"][1].update(image_id=8), "1: no image has the id '8'"),
-        (lambda c: c["annotations"][1].update(bbox=[1, 2, 3]), "annotations.1.bbox"),
+        (lambda c: c["annotations"][1].update(category_id=8), r"\[1\] names the category 8"),
+        (lambda c: c["annotations"][1].update(image_id=8), r"\[1\] names the image 8"),
+        (lambda c: c["annotations"][1].update(bbox=[1, 2, 3]), "that is not four numbers"),
         (lambda c: c["annotations"][1].update(bbox=[9, 9, -3, 2]), "reversed or outside"),
         (lambda c: c["annotations"][1].update(bbox=[90, 9, 3, 2]), "reversed or outside"),
         (lambda c: [a.update(bbox=CAT) for a in c["annotations"]], "is in fractions"),
         (lambda c: [a.update(iscrowd=1) for a in c["annotations"]], "is a crowd"),
-        (lambda c: c.pop("categories"), "categories: Field required"),
+        (lambda c: c.pop("categories"), "has a list of `categories`"),
     ],
 )
 def test_a_faulty_coco_file_is_refused_with_the_cause(change, cause):

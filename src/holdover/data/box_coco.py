@@ -1,21 +1,17 @@
 """COCO's JSON, as COCO itself, Roboflow, CVAT and Label Studio lay it out."""
 
+import json
 import logging
+import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from typing import Any, NamedTuple, TypeVar
 
 from holdover.data.box_annotations import (
     Annotated,
     Annotation,
-    Corners,
     Object,
     PhotoFinder,
     class_name,
@@ -25,6 +21,7 @@ from holdover.data.box_annotations import (
 from holdover.data.box_layouts import photos_among
 from holdover.data.faults import refuse
 from holdover.data.files import files_under, some, with_extension
+from holdover.data.mask_pixels import about
 from holdover.data.own_splits import SPLIT_OF
 from holdover.data.source import TRAIN
 from holdover.errors import UserError
@@ -32,68 +29,33 @@ from holdover.errors import UserError
 log = logging.getLogger(__name__)
 
 Id = int | str
+T = TypeVar("T")
+
 _MOST_MEGABYTES = 2000  # COCO's own training set has 470.
 _USUAL_NAME = re.compile(r"(?i)(^|/)(instances_[^/]*|[^/]*\.coco)\.json$")
 
 
-@dataclass(slots=True)
-class Photo:
+class Photo(NamedTuple):
     id: Id
     file_name: str
-    width: float | None = None
-    height: float | None = None
+    size: tuple[float, float]  # width and height, or zeros
 
 
-@dataclass(slots=True)
-class Category:
+class Category(NamedTuple):
     id: Id
-    name: str | int
-    supercategory: Any = None
+    name: str
+    supercategory: Any
 
 
-@dataclass(slots=True)
-class RunLengths:
-    size: tuple[int, int]  # height and width
+class RunLengths(NamedTuple):
+    size: tuple[int, ...]  # height and width
     counts: str | list[int]
 
 
-@dataclass(slots=True)
-class Attributes:
-    rotation: float = 0
-
-
-@dataclass(slots=True)
-class Instance:
-    image_id: Id
-    category_id: Id
-    bbox: tuple[float, float, float, float] | tuple[()] | None = None
-    segmentation: list[list[float]] | RunLengths | list[float] | None = None
-    iscrowd: bool | None = False
-    attributes: Attributes | list[Any] | None = None
-
-    @property
-    def outline(self) -> list[list[float]] | RunLengths | None:
-        """Its run lengths, or those of its polygons that have three points or more."""
-        if isinstance(self.segmentation, RunLengths):
-            return self.segmentation
-        polygons: Any = self.segmentation or [[]]
-        polygons = polygons if isinstance(polygons[0], list) else [polygons]
-        return [polygon for polygon in polygons if len(polygon) >= 6] or None
-
-
-@dataclass(slots=True)
-class CocoFile:
+class CocoFile(NamedTuple):
     images: list[Photo]
-    categories: list[Category]
-    annotations: Sequence[Instance] = ()
-
-    def classes(self) -> list[Category]:
-        """In the order of their ids, without the unused heading that Roboflow puts first."""
-        used = {str(own.category_id) for own in self.annotations}
-        ordered = sorted(self.categories, key=lambda own: (len(str(own.id)), str(own.id)))
-        headings = [own.supercategory for own in ordered[1:]]
-        is_heading = ordered and ordered[0].name in headings and str(ordered[0].id) not in used
-        return ordered[1:] if is_heading and ordered[0].supercategory == "none" else ordered
+    categories: list[Category]  # in the order of their ids
+    objects: dict[str, list[Object]]  # by the id of their photo, as text
 
 
 def is_json(path: Path) -> bool:
@@ -134,23 +96,103 @@ def read_chosen(file: Path, folder: Path | None, extension: str | None) -> Annot
 
 
 def parse_coco(file: Path) -> CocoFile:
+    """pycocotools' own reader checks nothing, and would fail later with no word of the place."""
+    text = read_limited(file, _MOST_MEGABYTES)
     try:
-        content = _validator().validate_json(read_limited(file, _MOST_MEGABYTES))
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        place = ".".join(map(str, first["loc"][:3])) or "its text"
-        raise UserError(f"{file} is not COCO's JSON: {place}: {first['msg']}") from None
-    for key, entries in ("images", content.images), ("categories", content.categories):
-        if len({str(own.id) for own in entries}) < len(entries):
-            raise UserError(f"{file}: two of its {key} have the same id; give each its own")
-    if nameless := [own.id for own in content.categories if not class_name(own.name)]:
-        raise UserError(f"{file}: the category with the id {nameless[0]!r} has no name")
-    return content
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{file} is not valid JSON: {error}") from None
+    with about(str(file)):
+        images = _entries(content, "images", _photo)
+        categories = _entries(content, "categories", _category)
+        labels = {str(own.id): own.name for own in categories}
+        objects: dict[str, list[Object]] = {str(photo.id): [] for photo in images}
+        if len(objects) < len(images) or len(labels) < len(categories):
+            key = "images" if len(objects) < len(images) else "categories"
+            raise UserError(f"two of its {key} have the same id; give each its own")
+
+        def add(entry: Any) -> None:
+            label = _with_id(labels, entry["category_id"], "category")
+            _with_id(objects, entry["image_id"], "image").append(_object(entry, label))
+
+        _entries({"annotations": []} | content, "annotations", add)
+    categories.sort(key=lambda own: (len(str(own.id)), str(own.id)))
+    return CocoFile(images, _without_heading(categories, content.get("annotations", [])), objects)
 
 
-@cache
-def _validator() -> TypeAdapter[CocoFile]:
-    return TypeAdapter(CocoFile)
+def _entries(content: Any, key: str, read: Callable[[Any], T]) -> list[T]:
+    if not (isinstance(content, dict) and isinstance(content.get(key), list)):
+        raise UserError(f"it is not COCO's JSON, which has a list of `{key}`")
+    entries: list[T] = []
+    for entry in content[key]:
+        try:
+            entries.append(read(entry))
+        except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            fault = (
+                f"has no {error}" if type(error) is KeyError else "has a value of the wrong type"
+            )
+            fault = str(error) if isinstance(error, UserError) else fault
+            raise UserError(f"{key}[{len(entries)}] {fault}") from None
+    return entries
+
+
+def _with_id(entries: Mapping[str, T], id_: Any, kind: str) -> T:
+    if str(_id(id_)) not in entries:
+        raise UserError(f"names the {kind} {id_!r}, which the file does not have")
+    return entries[str(_id(id_))]
+
+
+def _id(value: Any) -> Id:
+    """A table library may have turned a whole number into a float."""
+    return value if isinstance(value, str) else int(value)
+
+
+def _photo(entry: Any) -> Photo:
+    size = float(entry.get("width") or 0), float(entry.get("height") or 0)
+    return Photo(_id(entry["id"]), entry["file_name"].strip(), size)
+
+
+def _category(entry: Any) -> Category:
+    if entry["name"] is None or not class_name(entry["name"]):
+        raise UserError("has no name")
+    return Category(_id(entry["id"]), class_name(entry["name"]), entry.get("supercategory"))
+
+
+def _object(entry: Any, label: str) -> Object:
+    """Without a `bbox` its corners are those of its polygons, or else NaN."""
+    outline = _outline(entry.get("segmentation"))
+    corners = math.nan, math.nan, math.nan, math.nan
+    if entry.get("bbox"):
+        if len(entry["bbox"]) != 4:
+            raise UserError("has a `bbox` that is not four numbers, [x, y, width, height]")
+        x, y, w, h = map(float, entry["bbox"])
+        degrees = float((entry.get("attributes") or {}).get("rotation", 0))
+        corners = turned((x, y, x + w, y + h), degrees)
+    elif isinstance(outline, list):
+        xs, ys = ([x for polygon in outline for x in polygon[axis::2]] for axis in (0, 1))
+        corners = min(xs), min(ys), max(xs), max(ys)
+    return Object(label, corners, is_crowd=bool(int(entry.get("iscrowd") or 0)), outline=outline)
+
+
+def _outline(segmentation: Any) -> list[list[float]] | RunLengths | None:
+    """Run lengths, or the polygons that have three points or more."""
+    if not segmentation:
+        return None
+    if isinstance(segmentation, dict):
+        counts, size = segmentation["counts"], tuple(map(int, segmentation["size"]))
+        return RunLengths(size, counts if isinstance(counts, str) else list(map(int, counts)))
+    polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
+    return [list(map(float, polygon)) for polygon in polygons if len(polygon) >= 6] or None
+
+
+def _without_heading(categories: list[Category], annotations: list[Any]) -> list[Category]:
+    """Roboflow's first category is only the heading of the others, and no object has it."""
+    if len(categories) < 2:
+        return categories
+    first, *others = categories
+    is_heading = first.supercategory == "none" and first.name in [c.supercategory for c in others]
+    is_used = any(str(_id(own["category_id"])) == str(first.id) for own in annotations)
+    return others if is_heading and not is_used else categories
 
 
 def _lists_photos(file: Path) -> bool:
@@ -165,10 +207,11 @@ def _listed(files: Mapping[str, Path], photos: Mapping[str, Path]) -> Annotated:
     splits = {}
     for file_name, file in files.items():
         content = parse_coco(file)
-        classes |= dict.fromkeys(class_name(own.name) for own in content.classes())
+        classes |= dict.fromkeys(own.name for own in content.categories)
         words = re.findall("[a-z]+", file.stem.lower())
         split = next((SPLIT_OF[word] for word in words if word in SPLIT_OF), TRAIN)
-        for written, annotation in _annotations(content, file):
+        for id_, written, size in content.images:
+            annotation = Annotation(f"{written!r} in {file}", size, content.objects[str(id_)])
             name = finder.find(written, file_name)
             if name is None:
                 faults.append(f"{annotation.where} is not among the photos")
@@ -183,32 +226,3 @@ def _listed(files: Mapping[str, Path], photos: Mapping[str, Path]) -> Annotated:
     listed = {name: file for name, file in photos.items() if name in annotations}
     has_sets = len(files) > 1 and any(splits.values())
     return Annotated(listed, annotations, tuple(classes), splits if has_sets else {})
-
-
-def _annotations(content: CocoFile, file: Path) -> Iterator[tuple[str, Annotation]]:
-    """Each photo's `file_name`, with what the file says of it."""
-    labels = {str(own.id): class_name(own.name) for own in content.categories}
-    objects: dict[str, list[Object]] = {str(photo.id): [] for photo in content.images}
-    for number, own in enumerate(content.annotations):
-        try:
-            label, corners = labels[str(own.category_id)], _corners(own)
-            found = Object(label, corners, is_crowd=bool(own.iscrowd), outline=own.outline)
-            objects[str(own.image_id)].append(found)
-        except KeyError as error:
-            key = "image" if str(own.category_id) in labels else "category"
-            raise UserError(f"{file}: annotations.{number}: no {key} has the id {error}") from None
-    for photo in content.images:
-        where, size = f"{photo.file_name!r} in {file}", (photo.width or 0, photo.height or 0)
-        yield photo.file_name, Annotation(where, size, objects[str(photo.id)])
-
-
-def _corners(own: Instance) -> Corners:
-    """Those of its box, or else of its polygons. They are NaN if it has neither."""
-    if own.bbox:
-        x, y, w, h = own.bbox
-        degrees = own.attributes.rotation if isinstance(own.attributes, Attributes) else 0
-        return turned((x, y, x + w, y + h), degrees)
-    if not isinstance(own.outline, list):
-        return np.nan, np.nan, np.nan, np.nan
-    xs, ys = ([x for polygon in own.outline for x in polygon[axis::2]] for axis in (0, 1))
-    return min(xs), min(ys), max(xs), max(ys)

@@ -170,10 +170,10 @@ def _lists(root: Path, task: str) -> dict[int, list[Path]]:
     for file in (file for file in top.glob("*.data") if not is_clutter(file.name)):
         for line in read_text(file).splitlines():
             key, _, written = line.partition("=")
-            split, named = SPLIT_OF.get(key.strip().lower()), top / _path(written.strip()).name
+            key, named = key.strip().lower(), top / _path(written.strip()).name
             is_new = all(named not in files for files in lists.values())
-            if split is not None and is_new and os.path.isfile(named):  # noqa: PTH113 (never raises)
-                lists[split] = [named]
+            if key in SPLIT_OF and is_new and os.path.isfile(named):  # noqa: PTH113 (never raises)
+                lists[SPLIT_OF[key]] = [named]
     return lists
 
 
@@ -306,7 +306,8 @@ def _image_folders(root: Path, depth: int) -> list[Path]:
 
     if is_paired(root) or is_paired(root.parent):
         return [root]
-    found, level = [], [root]
+    found: list[Path] = []
+    level = [root]
     for _ in range(depth):
         level = [inner for folder in level for inner in _folders_in(folder)]
         found += filter(is_paired, level)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from holdover.data.box_annotations import PhotoFinder, class_name
+from holdover.data.box_annotations import PhotoFinder
 from holdover.data.box_coco import Id, coco_files, folder_of, parse_coco
 from holdover.data.box_layouts import photos_among
 from holdover.data.files import existing, files_under, some
@@ -97,7 +97,7 @@ def _ids_in(file: Path, photos: Sequence[Path], classes: Sequence[str]) -> CocoI
     finder, own_name = PhotoFinder(paths), _absolute(file).relative_to(top).as_posix()
     names = ((finder.find(image.file_name, own_name), image.id) for image in content.images)
     images = {asked[paths[name]]: id_ for name, id_ in names if name and paths[name] in asked}
-    exact = {class_name(own.name): own.id for own in content.classes()}
+    exact = {own.name: own.id for own in content.categories}
     folded = {name.casefold(): id_ for name, id_ in exact.items()}
     known = (name for name in classes if name.casefold() in folded)
     return CocoIds(file, images, {name: exact.get(name, folded[name.casefold()]) for name in known})

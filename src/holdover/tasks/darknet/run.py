@@ -19,6 +19,7 @@ from holdover.errors import UserError, printable
 from holdover.models.darknet.network import Darknet, compiled_boxes, from_cfg
 from holdover.models.darknet.shapes import Layer
 from holdover.report.average_precision import match
+from holdover.report.evaluation import PredictionsFile
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Answer, Inference, Run
 from holdover.tasks.darknet.config import ImportedEvalConfig
@@ -80,7 +81,9 @@ class ImportedDetector(ImportedRun, DetectorRun):
             )
         return validate(ImportedEvalConfig, entries)
 
-    def _scored(self, config: Any, variables: Variables) -> Evaluation:
+    def _scored(
+        self, config: Any, variables: Variables, file: PredictionsFile | None = None
+    ) -> Evaluation:
         """Each photo is fitted to the model as `predict` fits it, so no decoded copy is kept."""
         where = config.data
         source, boxes, ignored = labelled_photos(**where.settings())
@@ -101,6 +104,8 @@ class ImportedDetector(ImportedRun, DetectorRun):
             matches=[match(*own, boxes, ignored, self._nms_power) for own, boxes, ignored in each],
             truths=truths.boxes,
         )
+        if file:
+            file.add(outcomes.columns())
         ending = f"{split}-{hashlib.sha256(truths.boxes).hexdigest()[:6]}"
         caption = printable(f"{self.path.name}, {Path(where.path).name}, {split}")
         return Evaluation.of(outcomes, self.path, ending, caption)

@@ -8,8 +8,6 @@ from holdover import data
 from holdover.config.schema import Count, Flag, NonNegative, Place, Section, one_of
 from holdover.data.box_layouts import Points
 from holdover.data.boxes import Boxed, BoxedImages, boxed_arrays, labelled_photos, with_boxes
-from holdover.data.source import TRAIN
-from holdover.errors import UserError
 from holdover.tasks import Context
 from holdover.tasks.vision.backbone_config import BackboneConfig
 from holdover.tasks.vision.data_config import Data, Folder, OwnData
@@ -31,9 +29,7 @@ class BoxedData(Data):
     ) -> BoxedImages:
         # A stored run's way of reading serves only to find its own split again.
         boxed = self.boxed(context, 2 if whole else self.split_version)
-        if not whole and TRAIN not in boxed.source.splits:
-            raise UserError("data.path: it names no training photos; eval.split=all can score it")
-        return with_boxes(self._split(boxed.source, preprocessing, whole), boxed)
+        return with_boxes(self._split(boxed.source, preprocessing, whole, context), boxed)
 
 
 class Boxes(BoxedData, Folder):
@@ -78,5 +74,5 @@ class DetectionSection(Section):
 
 
 class DetectConfig(BackboneConfig):
-    data: Annotated[SerializeAsAny[Data], ANY_BOXES]
+    data: Annotated[SerializeAsAny[BoxedData], ANY_BOXES]
     detection: DetectionSection

@@ -74,9 +74,9 @@ class DetectorRun(OutcomesRun):
 
     def _found(self, images: Any, threshold: float, decimals: int = 1) -> list[list[Box]]:
         FRACTION.check("", threshold=threshold)
-        options = threshold, self._nms_power, decimals
+        power = self._nms_power
         return [
-            report(*self._candidates(photo), self.classes, photo.shape, *options)
+            report(*self._candidates(photo), self.classes, photo.shape, threshold, power, decimals)
             for photo in as_pictures(expanded(images))
         ]
 

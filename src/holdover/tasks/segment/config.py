@@ -63,7 +63,7 @@ class MaskKeys(Data):
         # A stored run's way of reading serves only to find its own split again.
         reading = self.model_copy(update={"split_version": 2}) if whole else self
         masked = reading._masked(context, self._declared, _listed(self.ignore))
-        return with_masks(self._split(masked.source, preprocessing, whole), masked)
+        return with_masks(self._split(masked.source, preprocessing, whole, context), masked)
 
     def _masked(self, context: Context, classes: Declared, ignore: list[Value]) -> Masked:
         raise NotImplementedError

@@ -48,7 +48,7 @@ def build(config: SegmentConfig, context: Context) -> Setup:
         outputs = logits_of(model, variables, split, peak, config.batch_size)
         kept = list(outputs) if config.metrics else []  # Only the user's metrics need them all.
         rows = [count_pixels(logits, split, row) for row, logits in enumerate(kept or outputs)]
-        scores = PixelCounts.of(rows).scores(np.ones((len(rows), 1)))
+        scores = PixelCounts.of(rows)(np.ones((len(rows), 1)))
         logged = {name: np.nan_to_num(scores[name]).item() for name in OVERALL}
         return logged | ({"": Predictions(np.stack(kept), split.labels[:])} if kept else {})
 

@@ -15,9 +15,8 @@ from holdover.config.schema import (
     one_of,
 )
 from holdover.layers.yolo import BoxLoss, YoloLoss
-from holdover.tasks.detect.config import ANY_BOXES
+from holdover.tasks.detect.config import ANY_BOXES, BoxedData
 from holdover.tasks.vision.config import ImageConfig
-from holdover.tasks.vision.data_config import Data
 
 
 class DarknetSection(Section):
@@ -42,7 +41,7 @@ class YoloLossSection(Section):
 
 class YoloConfig(ImageConfig):
     model: Annotated[DarknetSection, one_of({"darknet": DarknetSection}, own=None)]
-    data: Annotated[SerializeAsAny[Data], ANY_BOXES]
+    data: Annotated[SerializeAsAny[BoxedData], ANY_BOXES]
     loss: YoloLossSection
 
     @model_validator(mode="after")

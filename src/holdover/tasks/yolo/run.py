@@ -11,6 +11,7 @@ from holdover.core.task import Variables
 from holdover.data import ImageData, Split
 from holdover.data.preprocessing import convert
 from holdover.models.darknet.network import Darknet, compiled_boxes, from_cfg
+from holdover.report.average_precision import Matches
 from holdover.tasks import Inference
 from holdover.tasks.detect.detector_run import DetectorRun
 from holdover.tasks.detect.outcomes import BoxOutcomes, Truths
@@ -47,7 +48,8 @@ class YoloRun(DetectorRun):
         self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any
     ) -> BoxOutcomes:
         scorer = Scorer(self.model, config.loss.build(), self._preprocessing.peak)
-        truths, matches, losses = self._truths(data, splits), [], []
+        truths, losses = self._truths(data, splits), []
+        matches: list[Matches] = []
         for split in splits:
             rows = slice(len(matches), len(matches) + len(split))
             own = Truths(truths.boxes[rows], truths.ignored[rows])
