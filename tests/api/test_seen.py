@@ -109,3 +109,12 @@ def test_every_image_task_asks_what_its_source_has_seen(task):
     train("data.val_fraction=0", "data.test_fraction=0", "run_dir=source")
     with pytest.raises(holdover.UserError, match="has seen every image that could be in the val"):
         holdover.train(*small_runs.SMALL_RUNS[task].split(), "init_from=source")
+
+
+def test_a_run_without_a_record_keeps_its_split_and_names_its_leaks(caplog):
+    paint(range(40), "photos/train")
+    paint(range(34, 44), "photos/test", "jpg")
+    run = without_record(train("data.split_version=1", "data.val_fraction=0"))
+    assert run.evaluate()["images"] == 10
+    assert "has seen 6 of this run's test images" in caplog.text
+    assert scored(run, "eval.split=all") == set(range(40, 44))

@@ -87,12 +87,11 @@ def test_small_classes_fill_train_then_test_then_val(caplog):
     ]
 
 
-def test_folds_pool_a_sources_own_test_set(caplog):
+def test_folds_pool_a_sources_own_test_set():
     source = dataclasses.replace(source_of([0, 1] * 10), splits=np.repeat([TRAIN, TEST], [14, 6]))
     assert rows(prepare(source, test_fraction=0.5))[2] == list(range(14, 20))
     tested = [row for k in range(2) for row in rows(prepare(source, folds=2, fold=k))[2]]
     assert sorted(tested) == list(range(20))
-    assert "pools all images" in caplog.text
 
 
 @pytest.mark.parametrize(

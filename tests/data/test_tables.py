@@ -146,21 +146,27 @@ def test_a_class_may_really_be_called_na_or_none(read, caplog):
 
 
 @pytest.mark.parametrize(
-    ("labels", "warning"),
+    ("labels", "are_lists"),
     [
-        ('"big;lobed" "small;round" a a', "several labels"),
-        ("10x 20x 40x 1a", ""),
-        ("big|lobed small big big", "several labels"),
-        ("cat,dog cat,bird ant ant", "several labels"),
-        ("cat dog cat+dog cat/dog", "several labels"),
-        ("1 2 3 5", ""),
-        ("CD4+ CD8+ T-shirt/top a,b", ""),
+        ('"big;lobed"/"small;round"/a/a', True),
+        ("big|lobed/small/big/big", True),
+        ("cat,dog/cat,bird/ant/ant", True),
+        ("cat/dog/cat, dog/dog", True),
+        ("['a', 'b']/['a']/['a']/['b']", True),
+        ("10x/20x/40x/1a", False),
+        ("1/2/3/5", False),
+        ("CD4+/CD8+/adenoma, NOS/carcinoma, NOS", False),
     ],
 )
-def test_labels_that_are_no_classes_get_a_warning(read, caplog, labels, warning):
-    rows = zip((1, 2, 3, 10), labels.split(), strict=True)
-    read("id;label\n" + "".join(f"{id_};{label}\n" for id_, label in rows))
-    assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+def test_cells_that_list_several_labels_are_refused(read, labels, are_lists):
+    rows = zip((1, 2, 3, 10), labels.split("/"), strict=True)
+    refusal = read("id;label\n" + "".join(f"{id_};{label}\n" for id_, label in rows)).refusal
+    assert "data.multilabel=true" in refusal if are_lists else not refusal
+
+
+@pytest.mark.parametrize("header", ["", "id label\n"])
+def test_a_table_may_be_separated_by_spaces(read, header):
+    assert labels_of(read(header + '1 café\n2  None\n003.png café\n10 "a, b"\n')) == EXPECTED
 
 
 @pytest.mark.parametrize(

@@ -4,19 +4,28 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from holdover.data.files import PathLike, composed, existing, images_under, is_clutter, some
+from holdover.data.files import (
+    PathLike,
+    composed,
+    existing,
+    images_under,
+    is_clutter,
+    some,
+    unpadded,
+)
 from holdover.data.labels import encode, require_two
-from holdover.data.own_splits import SPLIT_OF as SPLIT_OF
-from holdover.data.own_splits import lists_in, own_splits
-from holdover.data.own_splits import splits_of as splits_of
+from holdover.data.own_splits import lists_in, own_splits, splits_of
 from holdover.data.source import TEST, TRAIN, Source, from_files
 from holdover.errors import UserError
 
 log = logging.getLogger(__name__)
+
+_NAMED_GROUP = re.compile(r"(?i)(?<![a-z])(patient|subject|participant|donor|slide)[-_ ]?(\d+)")
 
 
 def folder(
@@ -85,6 +94,19 @@ def _warn_of_namesakes(root: Path, names: Collection[str]) -> None:
             f"{root}: files that differ only in extension are all used as samples, "
             f"so move any masks away: {some(namesakes, 4)}"
         )
+
+
+def with_named_groups(source: Source) -> Source:
+    """Takes the groups from paths such as patient07_3.png, if every path names one."""
+    matches = list(filter(None, map(_NAMED_GROUP.search, source.names)))
+    groups = tuple(unpadded(match[1] + match[2]) for match in matches)
+    if source.groups or len(groups) < len(source) or len(set(groups)) < 2:
+        return source
+    if source.labels.ndim == 1 and source.objects is None:
+        pairs = set(zip(groups, source.labels.tolist(), strict=True))
+        if len(pairs) == len(set(groups)) == len(source.classes):
+            return source  # The model is to tell these people apart.
+    return replace(source, groups=groups)
 
 
 def groups_of(names: Collection[str], pattern: str | None) -> tuple[str, ...] | None:

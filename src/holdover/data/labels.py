@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -17,6 +16,7 @@ log = logging.getLogger(__name__)
 _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?%?")
 # A measurement may have a unit, or a sign for "below the limit of detection".
 _MEASUREMENT = re.compile(rf"[<>≤≥~]? ?({_NUMBER.pattern}) ?(?:[^\W\d]|[°/]){{0,5}}")
+_LIST = re.compile(r"[|;]|[^\W\d],\w|^\[.*,.*\]$")
 _FEW_GRADES, _SAMPLES_PER_GRADE = 10, 5
 _LIKELY_NAMES = re.compile(r"none|-+", re.IGNORECASE)  # as in mild and none, or in + and -
 
@@ -70,22 +70,8 @@ def are_continuous(classes: Sequence[str], samples: int) -> bool:
     return len(values) > _FEW_GRADES and not counts_up
 
 
-def warn_of_lists(classes: Sequence[str], where: object) -> None:
-    if lists := _lists_of_labels(classes):
-        log.warning(
-            f"{where}: {some(lists, 3)} looks like several labels in one, but counts as a class "
-            "of its own; for a table, set data.multilabel=true"
-        )
-
-
-def _lists_of_labels(classes: Sequence[str]) -> list[str]:
-    """The names that hold | or ;, consist of other classes, or share a listed item with another."""
-    items = {name: set(re.split(r"\s*[;,+&]\s*", name.strip("[]()"))) - {""} for name in classes}
-    uses = Counter(item for own in items.values() for item in own)
-    return [
-        f"'{name}'"
-        for name in classes
-        if re.search("[|;]", name)
-        or (len(items[name]) > 1 and any(uses[item] > 1 for item in items[name]))
-        or (len(words := re.split("[ /]", name)) > 1 and all(word in items for word in words))
-    ]
+def lists_among(classes: Sequence[str]) -> list[str]:
+    """The labels that list several classes, such as big|lobed. `carcinoma, NOS` does not."""
+    known = set(classes)
+    joined = {name for name in classes if ", " in name and known & set(name.split(", "))}
+    return [name for name in classes if name in joined or _LIST.search(name)]

@@ -59,13 +59,11 @@ def assign_splits(
 ) -> np.ndarray:
     """Each sample's set. None is held out that the model has `seen` before this run."""
     is_exact = source.published or options.split_version == 1
-    pictures = (identical if is_exact else copies)(samples.identities)
-    kept = source.splits.copy()
-    if options.fold is not None and kept.any():
-        log.warning("data.fold pools all images: the data's own val and test sets are not kept")
-        kept[:] = TRAIN
+    twins = identical(samples.identities)
+    pictures = twins if is_exact else copies(samples.identities)
+    kept = source.splits if options.fold is None else np.full(len(source), TRAIN)
     _check_groups(source, kept)
-    _warn_of_conflicting_labels(source, identical(samples.identities))
+    _warn_of_conflicting_labels(source, twins)
     if not is_exact:
         kept = _without_copies(source, pictures, kept)
     if TRAIN not in kept:

@@ -1,7 +1,6 @@
 """A folder of images, and a table that gives each one's label."""
 
 import logging
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,9 +14,9 @@ from holdover.data.images import open_image
 from holdover.data.labels import (
     are_continuous,
     encode,
+    lists_among,
     missing_labels,
     require_two,
-    warn_of_lists,
     warn_of_markers,
 )
 from holdover.data.matching import Index, closest, find_masks
@@ -70,7 +69,7 @@ def table(
         split_version: Version 1 finds no groups and no split by itself.
     """
     root, sheet = existing(path, "data.path"), existing(labels, "data.labels")
-    parsed = read_table(sheet, is_heading, key="data.labels", multiline=True)
+    parsed = read_table(sheet, is_heading, key="data.labels")
     # The lists of a split lie among the images, or beside a table that lies beside their folder.
     is_beside = (
         sheet.parent.resolve() == root.resolve().parent and root.name.lower() not in SPLIT_OF
@@ -133,11 +132,21 @@ def table(
         splits = own_splits(files, [] if sheet.stem.lower() in SPLIT_OF else places)
     origin = f"table {root.resolve()} {sheet.resolve()} {extension}"
     source = from_files(origin, files, numbers, classes, splits=splits, groups=groups)
-    if numbers.ndim == 1 and multilabel is None and are_continuous(classes, len(rows)):
-        advice = "use task=regress to predict them, or data.multilabel=false if each is a class"
-        fault = f"{sheet.name}: the labels are continuous values ({some(classes, 3)})"
-        return replace(source, refusal=f"{fault}; {advice}")
+    if numbers.ndim == 1 and multilabel is None and len(columns.labels) == 1:
+        return replace(source, refusal=_why_no_classes(classes, len(rows), sheet))
     return source
+
+
+def _why_no_classes(labels: Sequence[str], count: int, sheet: Path) -> str:
+    """Why these labels would train as classes only by mistake, or nothing if they are classes."""
+    lists, otherwise = lists_among(labels), "or data.multilabel=false if each is a class"
+    if are_continuous(labels, count):
+        fault = f"the labels are continuous values ({some(labels, 3)})"
+        return f"{sheet.name}: {fault}; use task=regress to predict them, {otherwise}"
+    if lists:
+        fault = f"cells such as '{lists[0]}' list several labels"
+        return f"{sheet.name}: {fault}; set data.multilabel=true, {otherwise}"
+    return ""
 
 
 def _sets(sheet: Path, rows: Sequence[Row], columns: Columns, column: int) -> list[int]:
@@ -167,7 +176,6 @@ def _classes(
         found = read_lists(cells, separator, where)
     else:
         found = Targets(*encode(list(map(text_of, cells)), sheet.path))
-        warn_of_lists(found.classes, where)
     require_two(found.classes, sheet.path, "is data.label_column right?")
     return found
 
@@ -218,18 +226,16 @@ def _pair(
 ) -> tuple[dict[str, Row], list[str]]:
     """Each file's row, and what is wrong with the other rows."""
     row_of: dict[str, Row] = {}
-    faults, repeats = [], Counter[str]()
+    faults = []
     for row, names in zip(rows, matches, strict=True):
         fault = _fault(row, names, columns, markers)
         first = row_of.setdefault(names[0], row) if names else row
-        if not fault and first is not row:
-            repeats[names[0]] += 1
-            if any(text_of(row.cell(i)) != text_of(first.cell(i)) for i in columns.values):
-                fault = f"{names[0]} has another label (or group, or set) on line {first.line}"
+        if not fault and any(
+            text_of(row.cell(i)) != text_of(first.cell(i)) for i in columns.values
+        ):
+            fault = f"{names[0]} has another label (or group, or set) on line {first.line}"
         if fault:
             faults.append(f"{sheet.name}, line {row.line}: {fault}")
-    if repeats and not faults:
-        log.warning(f"{sheet.name} repeats these images, which are used once: {some(repeats)}")
     return row_of, faults
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from holdover.data.files import some
-from holdover.data.labels import as_text, encode, warn_of_lists, warn_of_markers
+from holdover.data.labels import as_text, encode, warn_of_markers
 from holdover.data.source import Source
 from holdover.errors import UserError
 
@@ -75,7 +75,6 @@ def from_label_arrays(
         return from_ticks(np.concatenate(tables) > 0, columns, names, where)
     labels, classes = encode([label for table in tables for label in as_text(table)], where)
     warn_of_markers(classes, where, "leave those images out")
-    warn_of_lists(classes, where)
     return Targets(labels, classes)
 
 

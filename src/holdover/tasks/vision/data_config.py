@@ -17,6 +17,7 @@ from holdover.config.schema import (
     Section,
     one_of,
 )
+from holdover.data.folders import with_named_groups
 from holdover.data.source import TEST, TRAIN, VAL
 from holdover.data.targets import with_names
 from holdover.errors import UserError, blame
@@ -122,6 +123,8 @@ class Data(Section):
             is_set = self.fold is None and getattr(self, key) is not None
             if is_set and split in source.splits and not whole:
                 raise UserError(f"data.{key} has no effect: the data brings that set; make it null")
+        if isinstance(self, Folder) and self.group is None and self.split_version > 1:
+            source = with_named_groups(source)
         settled = (
             np.full(len(source), TRAIN) if whole else stored_split(context.folder, len(source))
         )

@@ -1,5 +1,6 @@
 """What the runs of all image tasks share."""
 
+import logging
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,11 +9,16 @@ import numpy as np
 
 from holdover.config.compose import amend, option_defaults
 from holdover.data import ImageData, Preprocessing, Split, find_images
+from holdover.data.seen import exposure
+from holdover.data.source import SPLITS
 from holdover.errors import UserError
 from holdover.models.normalized import MIN_STD
 from holdover.models.pretrained import as_torchvision
 from holdover.tasks import Inference, Run, Weights
 from holdover.tasks.vision.data_config import Data
+from holdover.tasks.vision.history import history_of
+
+_log = logging.getLogger(__name__)
 
 
 class ImageRun(Run):
@@ -71,7 +77,20 @@ class ImageRun(Run):
         name = config.eval.split or next(iter(present))
         if name not in present:
             raise UserError(f"eval.split: the run has no {name} set; choose {' or '.join(present)}")
+        if not self._folder.seen():
+            self._warn_of_leaks(config.data, data, name)
         return data, name, present[name]
+
+    def _warn_of_leaks(self, section: Data, data: ImageData, name: str) -> None:
+        """A run without a record keeps its split, even one that holds out what it has seen."""
+        seen, split = history_of(self._folder, self._context, [section]).seen, SPLITS.index(name)
+        levels = exposure(data.samples, seen, published=data.published)
+        count = np.count_nonzero(levels[data.samples.splits == split] < split)
+        if count:
+            _log.warning(
+                f"the model has seen {count:,} of this run's {name} images, or copies of them; "
+                "eval.split=all scores only what it has not seen"
+            )
 
 
 def expanded(images: Any) -> Any:
