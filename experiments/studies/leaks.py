@@ -43,7 +43,9 @@ def save(folder: str, rows: Iterable[int], suffix: str = ".png", side: int = SID
 
 
 def train(path: str, *overrides: str) -> Any:
-    return holdover.train(*SETTINGS, "checkpoint.every=25", f"data.path={path}", *overrides, model=Memory())
+    return holdover.train(
+        *SETTINGS, "checkpoint.every=25", f"data.path={path}", *overrides, model=Memory()
+    )
 
 
 def judged(run: Any, *overrides: str, alike: int = 1) -> dict[str, Any]:
