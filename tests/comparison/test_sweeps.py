@@ -57,10 +57,12 @@ def test_a_sweep_that_decided_by_itself_gets_its_own_verdicts(
     add_group, plan, tmp_path, gaps, expected
 ):
     # A gap of 3 would be a verdict after one look, but not at this sweep's level.
-    assert 0.01 < stats.ttest_ind([score + 3 for score in BASE], BASE).pvalue < 0.025
-    scores = [[score + gap for score in BASE] for gap in gaps]
+    wider = [2 * score - 3 for score in BASE]  # It has the same mean.
+    assert 0.01 < stats.ttest_rel([score + 3 for score in wider], BASE).pvalue < 0.02
+    groups = zip([BASE, BASE, wider], gaps, strict=True)
+    scores = [[score + gap for score in runs] for runs, gap in groups]
     for name, runs in zip("abc", scores, strict=True):
-        add_group(name, runs)
+        add_group(name, runs, seeds=range(5))
     plan(decision={"metric": "success_rate", "level": 0.01})
     verdicts = [row["verdict"] for row in json.loads(compare(tmp_path).text("json"))]
     assert verdicts == expected
