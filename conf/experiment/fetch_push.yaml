@@ -5,7 +5,6 @@ defaults:
   - override /agent: ddpg
 
 stop_at: 0.9
-stop_confidence: 0.9
 ema: 0.9996
 epochs: 60
 precision: auto

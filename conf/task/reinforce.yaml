@@ -1,7 +1,7 @@
 # @package _global_
 task: reinforce
-stop_at: null  # end once the main metric holds this value on 100 fresh test episodes
-stop_confidence: null  # such as 0.9: stop_at must also hold for the lower bound on 200 episodes
+stop_at: null  # end once fresh episodes show that the main metric has reached this value
+stop_confidence: 0.9  # that of their lower bound, on 200 episodes; null: the mean of 100 will do
 ema: null      # a decay for each update, such as 0.9996: test and load a moving average of the agent
 
 env:
@@ -9,6 +9,7 @@ env:
   kwargs: {}               # arguments for gymnasium.make
   max_episode_steps: null  # null: the environment's own limit
   wrappers: []             # [{_target_: module.Wrapper}], innermost first; add only: train or test
+  stateful: null           # true lets `only: train` wrappers keep state, which a resume then loses
   log: []                  # info keys, each logged as the mean over test episodes of its sum
   success: last            # an episode succeeds if its last step does, or any step
   lean_step: true          # a faster step with the same bits, for the stock Fetch tasks

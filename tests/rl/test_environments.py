@@ -1,4 +1,4 @@
-import re
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -6,10 +6,10 @@ import pytest
 from gymnasium import spaces
 
 import holdover
-from holdover import UserError
+from holdover import RunError, UserError
 from holdover.rl import Spaces
 from holdover.rl.envs import environments
-from holdover.rl.envs.repeatability import warn_unless_repeatable
+from holdover.rl.envs.repeatability import check_repeatable
 
 ACTIONS = spaces.Box(-1, 1, (1,))
 
@@ -47,6 +47,7 @@ def test_nested_observations_become_one_vector_alone_or_in_a_batch():
         (ACTIONS, spaces.Box(-np.finfo("f").max, np.finfo("f").max, (1,)), "unbounded"),
         (ACTIONS, spaces.Box(np.float32([-1, -1e10]), np.float32([1, 0])), "unbounded"),
         (spaces.Text(5), ACTIONS, "no fixed size"),
+        (spaces.Discrete(10**12), ACTIONS, "up to 1,000,000 entries"),
     ],
 )
 def test_spaces_that_no_agent_can_use_are_refused(observations, actions, reason):
@@ -82,39 +83,49 @@ class Unseeded(gym.Env):
         return np.float32([0]), 0.0, True, False, {}
 
 
+def check(make):
+    env = make()
+    layout = environments.spaces_of(env)
+    check_repeatable(env, make, layout, environments.probe(env, layout), strict=True)
+
+
+class Centred(gym.ObservationWrapper):
+    mean = 0
+
+    def observation(self, observation):
+        self.mean = 0.99 * self.mean + 0.01 * observation
+        return observation - self.mean
+
+
+def without_rewards():
+    return gym.wrappers.TransformReward(pendulum(), lambda _: 0.0)
+
+
 @pytest.mark.parametrize(
-    ("make", "named"),
+    ("wrapper", "inner"),
     [
-        (
-            lambda: gym.wrappers.NormalizeObservation(pendulum()),
-            "NormalizeObservation observations",
-        ),
-        (
-            lambda: gym.wrappers.ClipReward(gym.wrappers.NormalizeReward(pendulum()), -9, 9),
-            "NormalizeReward rewards",
-        ),
-        (lambda: gym.wrappers.TimeLimit(Unseeded(), 5), "Unseeded observations"),
-        (lambda: gym.wrappers.FrameStackObservation(pendulum(), 2), None),
+        (gym.wrappers.NormalizeObservation, pendulum),
+        (gym.wrappers.NormalizeReward, pendulum),
+        (gym.wrappers.NormalizeReward, without_rewards),
+        (Centred, pendulum),
     ],
 )
-def test_what_keeps_an_environment_from_repeating_is_named(make, named, caplog):
-    env = make()
-    warn_unless_repeatable(env, Spaces.of(env.observation_space, env.action_space))
-    found = re.findall(r"env: (\w+) does not repeat .* gave other ([^.]+)", caplog.text)
-    assert [" ".join(words) for words in found] == ([named] if named else [])
+def test_a_wrapper_with_running_statistics_is_refused(wrapper, inner):
+    with pytest.raises(UserError, match=rf"wrapper {wrapper.__name__} keeps .* agent\.normalize"):
+        check(lambda: gym.wrappers.ClipReward(wrapper(inner()), -9, 9))
 
 
-def test_training_eval_and_resume_each_say_that_an_environment_does_not_repeat(tiny, caplog):
-    def env():
-        return gym.wrappers.NormalizeObservation(pendulum())
+def test_fixed_statistics_and_a_memory_within_an_episode_pass(caplog):
+    def make():
+        env = gym.wrappers.NormalizeObservation(pendulum())
+        env.update_running_mean = False
+        return gym.wrappers.FrameStackObservation(env, 2)
 
-    run = holdover.train(*(s for s in tiny if not s.startswith("env.id")), env=env)
-    run.evaluate()
-    assert holdover.resume(run, "epochs=3", env=env).epoch == 3
-    assert caplog.text.count("NormalizeObservation does not repeat from its seed") == 3
+    check(make)
+    assert not caplog.text
 
 
-def test_chance_at_the_end_of_a_long_episode_is_found(caplog):
+def test_chance_that_the_seed_does_not_reach_is_named_even_late_in_an_episode(caplog):
     class LateBonus(gym.Wrapper):
         rng = np.random.default_rng(0)
 
@@ -122,7 +133,66 @@ def test_chance_at_the_end_of_a_long_episode_is_found(caplog):
             observation, reward, *ends, info = self.env.step(action)
             return observation, reward + any(ends) * self.rng.random(), *ends, info
 
-    env = LateBonus(gym.make("Pendulum-v1"))
-    layout = Spaces.of(env.observation_space, env.action_space)
-    warn_unless_repeatable(env, layout, environments.probe(env, layout))
+    check(lambda: LateBonus(pendulum()))
+    check(lambda: gym.wrappers.TimeLimit(Unseeded(), 5))
     assert "LateBonus does not repeat" in caplog.text
+    assert "Unseeded does not repeat" in caplog.text
+
+
+def test_only_a_wrapper_of_training_may_keep_state_and_only_when_asked(task_of):
+    wrappers = "env.wrappers=[{_target_:gymnasium.wrappers.NormalizeReward,only:%s}]"
+    for only, stateful in ("train", "null"), ("null", "true"), ("test", "true"):
+        with pytest.raises(UserError, match="NormalizeReward keeps statistics"):
+            task_of(wrappers % only, f"env.stateful={stateful}")
+    task_of(wrappers % "train", "env.stateful=true")
+
+
+def test_a_stored_run_goes_on_with_its_normaliser_but_eval_cannot_add_one(tiny, caplog):
+    run, name = holdover.train(*tiny, "epochs=1"), "gymnasium.wrappers.NormalizeObservation"
+    with pytest.raises(UserError, match="keeps statistics"):
+        run.evaluate(f"+env.wrappers=[{{_target_:{name}}}]")
+    config = run.path / "config.yaml"
+    config.write_text(config.read_text().replace("wrappers: []", f"wrappers: [_target_: {name}]"))
+    assert holdover.resume(run, "epochs=2", trust=True).evaluate()["return"] < 0
+    assert caplog.text.count("NormalizeObservation keeps statistics") == 2
+
+
+def test_a_space_that_a_wrapper_spoils_is_blamed_on_that_wrapper():
+    with pytest.raises(UserError, match=r"^env: in the wrapper ClipAction, the action space is unb"):
+        environments.spaces_of(gym.Wrapper(gym.wrappers.ClipAction(pendulum())))
+
+
+def test_a_discrete_observation_outside_its_space_is_refused():
+    layout = Spaces.of(spaces.Dict(cell=spaces.Discrete(3, start=1)), ACTIONS)
+    for cell, stray in (0, 0), ([1, 4], 4), (1.5, 1.5):
+        with pytest.raises(UserError, match=rf"'cell'\] is {stray}, but its space is from 1 to 3"):
+            layout.flatten({"cell": cell})
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("wrapper", "value", "said"),
+    [
+        (gym.wrappers.TransformReward, 1e39, r"a reward of 1e\+39"),
+        (gym.wrappers.TransformReward, -1e20, r"a reward of -1e\+20"),
+        (gym.wrappers.TransformReward, np.nan, "a reward of nan"),
+        (
+            partial(gym.wrappers.TransformObservation, observation_space=None),
+            np.full(3, 1e39),
+            "an observation of inf",
+        ),
+    ],
+)
+def test_a_number_whose_square_would_overflow_is_named(wrapper, value, said):
+    env = wrapper(pendulum(), lambda _: value)
+    with pytest.raises(UserError, match=f"the environment gave {said}"):
+        environments.probe(env, environments.spaces_of(env))
+
+
+def test_a_success_of_nan_in_an_exploring_episode_is_named(tiny):
+    class Unsure(gym.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:4], {"is_success": np.nan}
+
+    with pytest.raises(RunError, match="reported an is_success of nan"):
+        holdover.train(*tiny, wrappers=[Unsure])

@@ -52,7 +52,7 @@ def test_eval_imports_a_wrapper_from_the_working_folder(run, cli):
     }
     interval = stats.ttest_1samp(returns, 0).confidence_interval()
     assert found["intervals"]["return"] == pytest.approx(list(interval))
-    assert found["intervals"]["success_rate"] == pytest.approx([9 / (9 + 1.96**2), 1], abs=1e-4)
+    assert found["intervals"]["success_rate"] == pytest.approx([0.025 ** (1 / 9), 1], abs=1e-4)
     assert run.episodes(wrappers, "eval.episodes=9").to_dict("records") == found["episodes"]
 
 

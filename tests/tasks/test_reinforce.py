@@ -92,19 +92,15 @@ def test_stop_at_ends_a_run_only_on_fresh_episodes_and_a_resume_can_lift_it(line
     assert holdover.resume(run.path, *more, trust=True).epoch == run.epoch + 1
 
 
-def test_a_goal_met_in_the_last_epoch_is_announced_and_its_episodes_are_known_to_flatter(
-    tiny, cli, capsys, caplog
-):
-    run = holdover.train(*tiny, "stop_at=-1000", "epochs=1")
+def test_a_goal_met_in_the_last_epoch_is_announced(tiny, capsys):
+    holdover.train(*tiny, "stop_at=-1000", "epochs=1")
     summary = capsys.readouterr().err
     assert "It met stop_at=-1000" in summary
     assert summary.endswith(" stop_at=null epochs=2\n")
-    assert "flatter" not in cli("eval", run.path, "seed=1000").err + caplog.text
-    assert "flatter" in cli("eval", run.path).err + caplog.text
 
 
-@pytest.mark.parametrize(("value", "episodes"), [(50, 20), (1, 100)])
-def test_a_goal_is_confirmed_on_100_episodes_unless_the_first_20_fall_short(
+@pytest.mark.parametrize(("value", "episodes"), [(50, 20), (1, 200)])
+def test_a_goal_is_confirmed_on_200_episodes_unless_the_first_20_fall_short(
     value, episodes, tiny, my_envs
 ):
     resets = []

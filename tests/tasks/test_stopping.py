@@ -1,12 +1,18 @@
-"""Confirming and testing a goal, on episodes whose outcomes are scripted."""
+"""Confirming a goal, the intervals of scores, and which episodes are held out."""
 
 import math
 
+import numpy as np
 import pytest
+from scipy import stats
 
+import holdover
+from holdover.api.training import start_run
+from holdover.config.compose import compose
+from holdover.tasks.reinforce.scores import intervals_of
 from holdover.tasks.reinforce.stopping import Stopping
 
-Z_90, Z_975 = 1.281552, 1.959964
+Z_90 = 1.281552
 
 
 def scripted(failures, confidence):
@@ -49,9 +55,64 @@ def test_a_return_has_students_bound():
     assert found["return_low"] == pytest.approx(0.5 - 1.6525 * 0.5 / math.sqrt(199), abs=1e-5)
 
 
-def test_the_last_score_is_of_other_episodes_and_has_an_interval():
-    stopping, played = scripted(range(100, 120), confidence=None)
-    assert stopping.confirm(None, 1, "success_rate", 0.9) == {"success_rate": 1}
-    found = list(stopping.test(None, 1, "success_rate").values())
-    assert found == pytest.approx([0.8, wilson(0.8, 100, -Z_975), wilson(0.8, 100, Z_975)])
-    assert len(set(played)) == 200
+def test_equal_returns_are_their_own_bound():
+    stopping = Stopping(lambda _, seeds: [{"return": 500.0, "success": None} for _ in seeds], 0, 0.9)
+    assert stopping.confirm(None, 1, "return", 500) == {"return": 500, "return_low": 500}
+
+
+def test_a_goal_asks_for_confidence_by_default():
+    assert compose(["experiment=pendulum", "stop_at=-200"])["stop_confidence"] == 0.9
+
+
+@pytest.mark.parametrize("count", [2, 10, 20, 100])
+def test_the_interval_of_a_rate_covers_every_rate(count):
+    def interval(successes):
+        outcomes = [{"return": 0.0, "success": float(n < successes)} for n in range(count)]
+        return intervals_of(outcomes)["success_rate"]
+
+    successes, rates = np.arange(count + 1)[:, None], np.linspace(0.001, 0.999, 999)
+    low, high = np.array([interval(k) for k in range(count + 1)]).T[..., None]
+    coverage = (stats.binom.pmf(successes, count, rates) * ((low <= rates) & (rates <= high))).sum(0)
+    assert coverage.min() >= 0.95
+
+
+def test_equal_returns_get_no_interval():
+    assert intervals_of([{"return": 500.0, "success": None}] * 10) == {}
+
+
+@pytest.fixture
+def settings(tiny, my_envs):
+    """A run in which an episode's return is its seed, so that a score says what was played."""
+    return [*tiny, "env.id=PaysItsSeed-v0", "env.max_episode_steps=1", "eval.episodes=3"]
+
+
+def assert_held_out(run):
+    last = run.metrics.iloc[-1]
+    assert run.evaluate()["return"] == last["test_return"] != last["return"]
+    assert last["test_return_low"] < last["test_return"] < last["test_return_high"]
+
+
+def test_a_best_checkpoint_and_a_run_that_starts_from_it_are_scored_on_other_episodes(settings):
+    run = holdover.train(*settings)
+    assert run.evaluate()["return"] == run.metrics["return"].iloc[-1]
+    assert "test_return" not in run.metrics
+    chose = set(run.episodes().seed)
+    for checkpoint in "best", 1:
+        assert not chose & set(holdover.load(run, checkpoint=checkpoint).episodes().seed)
+    assert_held_out(holdover.train(*settings, f"init_from={run.path}", "init_checkpoint=best"))
+    assert_held_out(holdover.train(*settings, f"replay.preload={run.path}"))
+
+
+def test_an_early_stop_and_a_sweeps_trial_end_with_held_out_episodes(settings):
+    stopped = holdover.train(*settings, "early_stop=1", "epochs=5")
+    assert stopped.epoch == 2
+    assert_held_out(stopped)
+    trial = start_run(compose(settings), {}, callbacks=[lambda state, row: None])
+    assert_held_out(holdover.load(trial.path))
+
+
+def test_a_goal_ends_with_100_held_out_episodes(settings):
+    run = holdover.train(*settings, "stop_at=2")
+    (row,) = run.metrics.to_dict("records")
+    assert run.evaluate("eval.episodes=100")["return"] == row["test_return"]
+    assert len({row["test_return"], row["fresh_return"], row["return"]}) == 3

@@ -198,7 +198,7 @@ class Learner(ABC):
         """The first variables and state for these `spaces`, drawn from `key`."""
         if spaces.discrete:
             raise UserError(
-                "env.id: the actions are Discrete, but agents with an actor need continuous ones; "
+                "agent: the actions are Discrete, but agents with an actor need continuous ones; "
                 "choose agent=dqn, or an environment whose action space is a Box of floats"
             )
         blank = jnp.zeros(spaces.observation_size)

@@ -86,7 +86,7 @@ class DQN:
         """The first variables and state for these `spaces`, drawn from `key`."""
         if not spaces.discrete:
             raise UserError(
-                "env.id: the actions are continuous, but dqn needs Discrete ones; "
+                "agent: the actions are continuous, but dqn needs Discrete ones; "
                 "choose an agent such as agent=sac_auto"
             )
         variables = {"batch_stats": {}, **self.model.init(key, jnp.zeros(spaces.observation_size))}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from holdover.errors import RunError, UserError, blame, suggest
+from holdover.errors import Diverged, RunError, UserError, blame, suggest
 from holdover.rl.envs import infos
 from holdover.rl.envs.reading import InfoReader, Reading
 from holdover.rl.envs.spaces import Spaces
@@ -22,6 +22,8 @@ Policy = Callable[[np.ndarray, int], tuple[Any, Any]]
 # An achieved goal stands still if it moves by less than this fraction of its distance to the goal.
 STILL = 0.01
 PROBE_STEPS = 50
+# Learning sums the squares of observations and rewards in float32, which ends at 3e38.
+LARGEST = 1e15
 _ENDLESS = 100_000  # Where no time limit is known, an episode this long is taken never to end.
 _LAST_SUCCESS = InfoReader()
 
@@ -56,6 +58,27 @@ def layers_of(env: gym.Env) -> list[Any]:
     return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
+def spaces_of(env: gym.Env) -> Spaces:
+    """Where no agent can use its spaces, the message names the layer that made them so."""
+    try:
+        return Spaces.of(env.observation_space, env.action_space)
+    except UserError as error:
+        if not isinstance(env, gym.Wrapper):
+            raise UserError(f"env: in {type(env).__name__}, {error}") from None
+        spaces_of(env.env)
+        raise UserError(f"env: in the wrapper {type(env).__name__}, {error}") from None
+
+
+def why_unlearnable(episode: Episode) -> str | None:
+    """Names the first number of an episode that no agent can learn from, if there is one."""
+    named = {"an observation": episode.observations, "a reward": episode.rewards}
+    for name, values in (named | {"an action": episode.actions}).items():
+        wrong = values[~(abs(values) <= LARGEST)]
+        if wrong.size:
+            return f"{name} of {wrong[0]:.3g}, where a number within ±{LARGEST:.0e} is needed"
+    return None
+
+
 def play(
     env: gym.Env,
     spaces: Spaces,
@@ -80,17 +103,14 @@ def play(
         while not (terminated or truncated or len(actions) == limit):
             if limit is None and len(actions) == _ENDLESS:
                 raise RunError(f"an episode is {_ENDLESS} steps long; set env.max_episode_steps")
-            if not np.isfinite(observations[-1]).all():
+            if not abs(observations[-1]).max() <= LARGEST:
                 break
             if patience and _has_stood_still(observations, patience, spaces):
                 break
             action, command = policy(observations[-1], len(actions))
             command = np.array(command, env.action_space.dtype)
             if not np.isfinite(command).all():
-                raise RunError(
-                    "training diverged: an action is not finite; "
-                    "train a new run with a lower schedule.base_lr"
-                )
+                raise Diverged("an action")
             observation, reward, terminated, truncated, info = env.step(
                 command[()] if spaces.discrete else command  # An index must be hashable.
             )
@@ -100,20 +120,21 @@ def play(
             rewards.append(np.asarray(reward, float).item())
             if keep_infos:
                 packed.append(infos.pack(info))
-    if not (np.isfinite(observations[-1]).all() and np.isfinite(rewards).all()):
-        raise RunError(
-            f"the environment gave a NaN or infinite observation or reward in the episode with "
-            f"seed {seed}; mend the environment"
-        )
-    return Episode(
+    episode = Episode(
         np.stack(observations),
-        np.stack(actions),
+        np.array(actions),
         np.array(rewards),
         bool(terminated),
         reading.success,
         packed,
         reading.sums,
     )
+    if fault := why_unlearnable(episode):
+        raise RunError(
+            f"in the episode with seed {seed} the environment gave {fault}; "
+            "mend it, or scale or clip the value in a wrapper"
+        )
+    return episode
 
 
 def probe(

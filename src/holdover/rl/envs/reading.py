@@ -26,7 +26,7 @@ class InfoReader:
         success = info.get("is_success", info.get("success"))
         success = None if success is None else np.asarray(success, float).item()
         if self.success == "any" and so_far.success is not None:
-            success = max(so_far.success, success or 0.0)
+            success = float(np.fmax(so_far.success, success or 0.0))
         sums = {k: so_far.sums.get(k, 0.0) + _number(k, info[k]) for k in self.summed if k in info}
         return Reading(success, {**so_far.sums, **sums})
 

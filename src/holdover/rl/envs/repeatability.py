@@ -2,54 +2,79 @@
 
 import copy
 import logging
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from holdover.errors import UserError
 from holdover.rl.envs.environments import PROBE_STEPS, Episode, layers_of, probe
 from holdover.rl.envs.spaces import Spaces
 
 _STEPS = 1000  # This is a whole episode of the usual MuJoCo tasks.
 _RESETS = 8  # A start that is drawn from a few choices can repeat once by chance.
-_ADVICE = {
-    gym.wrappers.NormalizeObservation: "its statistics are not saved with the run, whereas "
-    "those of agent.normalize=true are",
-    gym.wrappers.NormalizeReward: "its statistics are not saved with the run, whereas a fixed "
-    "scale by TransformReward needs none",
-}
 _log = logging.getLogger(__name__)
 
 
-def warn_unless_repeatable(env: gym.Env, spaces: Spaces, first: Episode | None = None) -> Episode:
-    """Plays the probe episode twice, or once more after `first`, and names what differs.
+def check_repeatable(
+    env: gym.Env, make: Callable[[], gym.Env], spaces: Spaces, first: Episode, *, strict: bool
+) -> Episode:
+    """Plays the probe episode again, and returns it. It is whole unless it is very long.
 
-    Returns that episode, which is whole unless it is very long.
+    A wrapper that carries something from one episode to the next is refused: a checkpoint does not
+    hold it, so an evaluation would give the agent other inputs, or scores in other units. Chance
+    that the seed does not reach leaves every score true, and gets a warning.
+
+    Args:
+        env: The environment, which has been played before.
+        make: Makes another one like it.
+        spaces: Its spaces.
+        first: Its probe episode.
+        strict: Whether to refuse. A stored run must go on with the wrappers that it has.
     """
     # A probe that was cut short is played in full, because only the last steps may be random.
-    if first is None or len(first.rewards) >= PROBE_STEPS:
+    if len(first.rewards) >= PROBE_STEPS:
         first = probe(env, spaces, _STEPS)
     again = probe(env, spaces, _STEPS)
     starts = [spaces.flatten(env.reset(seed=0)[0]) for _ in range(_RESETS)]
-    is_same = {
-        "observations": np.array_equal(first.observations, again.observations)
-        and all(np.array_equal(start, first.observations[0]) for start in starts),
-        "rewards": np.array_equal(first.rewards, again.rewards),
-    }
-    if differing := [name for name, same in is_same.items() if not same]:
-        culprit = _innermost_culprit(env, len(first.rewards))
+    repeats = _is_same(first, again) and all((x == first.observations[0]).all() for x in starts)
+    # Gymnasium's normalisers are known by this flag, since a probe without rewards would pass.
+    normalizers = [each for each in layers_of(env) if getattr(each, "update_running_mean", False)]
+    if repeats and not normalizers:
+        return again
+    culprit = normalizers[-1] if normalizers else _innermost_culprit(env, len(first.rewards))
+    name = type(culprit).__name__
+    if not (normalizers or (isinstance(culprit, gym.Wrapper) and _new_ones_agree(make, spaces))):
         _log.warning(
-            "env: %s does not repeat from its seed: the same actions gave other %s. So the logged "
-            "scores, `holdover eval` and a resumed run will disagree; %s",
-            type(culprit).__name__,
-            " and ".join(differing),
-            _ADVICE.get(
-                type(culprit),
-                "draw only from self.np_random, and keep nothing from one episode to the next",
-            ),
+            "env: %s does not repeat from its seed, so `holdover eval` and a resumed run will play "
+            "other episodes than the log's; draw only from self.np_random, and keep nothing from "
+            "one episode to the next",
+            name,
         )
+        return again
+    message = (
+        f"env: the wrapper {name} keeps statistics or other state between episodes, which no "
+        "checkpoint holds, so scores or a resume would be wrong; use agent.normalize=true for "
+        "observations, a constant scale with `only: train` for rewards, and self.np_random for "
+        "noise (env.stateful=true lets an `only: train` wrapper pass)"
+    )
+    if strict:
+        raise UserError(message)
+    _log.warning("%s", message)
     return again
+
+
+def _is_same(one: Episode, other: Episode) -> bool:
+    saw_the_same = np.array_equal(one.observations, other.observations)
+    return saw_the_same and np.array_equal(one.rewards, other.rewards)
+
+
+def _new_ones_agree(make: Callable[[], gym.Env], spaces: Spaces) -> bool:
+    """If they do, what made a used one differ was its past, and not chance."""
+    with closing(make()) as one, closing(make()) as other:
+        return _is_same(probe(one, spaces, _STEPS), probe(other, spaces, _STEPS))
 
 
 def _innermost_culprit(env: gym.Env, steps: int) -> gym.Env:

@@ -17,6 +17,7 @@ from holdover.errors import UserError
 _GOAL_KEYS = {("achieved_goal",), ("desired_goal",)}
 # Simulators write "no limit" as a huge number: 1e10 in MuJoCo, or the largest float32.
 _UNBOUNDED = 1e10
+_MOST_CHOICES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,13 @@ class Part:
         if (*batch, *self.shape) != value.shape:
             raise UserError(f"{self.name} has shape {value.shape}, but its space {self.shape}")
         if self.choices:
-            return (value[..., None] == self.choices).astype(np.float32)
-        return value.astype(np.float32).reshape(*batch, self.size)
+            one_hot = value[..., None] == self.choices
+            if not one_hot.any(-1).all():
+                stray, first, last = value[~one_hot.any(-1)][0], self.choices[0], self.choices[-1]
+                raise UserError(f"{self.name} is {stray}, but its space is from {first} to {last}")
+            return one_hot.astype(np.float32)
+        with np.errstate(over="ignore"):  # Whoever plays the episode names a number too large.
+            return value.astype(np.float32).reshape(*batch, self.size)
 
     @property
     def name(self) -> str:
@@ -77,13 +83,13 @@ class Spaces:
             return cls(tuple(_parts(observations)), (), (first,), (last,), discrete=True)
         if not isinstance(actions, spaces.Box) or actions.dtype.kind != "f":  # type: ignore[union-attr]
             raise UserError(
-                f"env.id: the actions are {actions}, but an agent needs continuous ones, as a Box "
+                f"the actions are {actions}, but an agent needs continuous ones, as a Box "
                 "of floats, or one Discrete; wrap the environment so that it takes one of them"
             )
         low, high = actions.low.ravel().tolist(), actions.high.ravel().tolist()
         if (largest := max(map(abs, low + high))) >= _UNBOUNDED:
             raise UserError(
-                f"env.id: the action space is unbounded (it reaches {largest:.3g}), and an agent "
+                f"the action space is unbounded (it reaches {largest:.3g}), and an agent "
                 "spreads its actions over the whole of it; give its Box the bounds of real "
                 "actions, and use no wrapper that removes them, as ClipAction does"
             )
@@ -176,12 +182,17 @@ def _parts(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[Pa
         case spaces.Tuple():
             for index, inner in enumerate(space):
                 yield from _parts(inner, (*path, index))
+        case spaces.Discrete() if space.n > _MOST_CHOICES:
+            raise UserError(
+                f"an observation is {space}, and a one-hot vector may have up to "
+                f"{_MOST_CHOICES:,} entries; wrap the environment so that it gives features"
+            )
         case spaces.Discrete():
             yield Part(path, (), "int64", tuple(range(space.start, space.start + space.n)))
         case spaces.Box() | spaces.MultiBinary() | spaces.MultiDiscrete():
             yield Part(path, tuple(map(int, space.shape)), str(space.dtype))
         case _:
             raise UserError(
-                f"env.id: a {type(space).__name__} observation has no fixed size; "
+                f"a {type(space).__name__} observation has no fixed size; "
                 "wrap the environment so that it gives arrays"
             )

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +13,7 @@ from holdover.rl.cycle import Cycle
 from holdover.rl.driver import Driver, filled_in
 from holdover.rl.envs import environments
 from holdover.rl.envs.reading import InfoReader
-from holdover.rl.envs.repeatability import warn_unless_repeatable
+from holdover.rl.envs.repeatability import check_repeatable
 from holdover.rl.envs.simulators import Simulators
 from holdover.rl.exploring import Exploration
 from holdover.rl.hindsight.relabelling import Hindsight
@@ -38,6 +39,7 @@ from holdover.tasks.reinforce.task import Reinforce
 
 _NETWORK_KEYS = ("hidden", "critics", "stochastic", "normalize", "layer_norm", "dtype")
 _DEFAULT_K = 4.0
+_HELD_OUT_FOR_A_GOAL = 100
 
 
 def build(config: ReinforceConfig, context: Context) -> Setup:
@@ -49,14 +51,15 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
 
     # With overlap the learner has a core of its own, which one more simulator can use in a test.
     testers = rl.envs + rl.overlap
-    envs = [make_env(env, context.objects, "train") for _ in range(rl.envs)]
-    test_envs = [make_env(env, context.objects, "test") for _ in range(testers)]
+    make, is_new = partial(make_env, env, context.objects), context.stored is None
+    envs = [make("train") for _ in range(rl.envs)]
+    test_envs = [make("test") for _ in range(testers)]
     test_env, reader = test_envs[-1], reader_of(env)
-    spaces = Spaces.of(test_env.observation_space, test_env.action_space)
+    spaces = environments.spaces_of(test_env)
     test_probe = environments.probe(test_env, spaces, reader=reader)
     uses_differ = any(wrapper.only for wrapper in env.wrappers)
     # `train_env` never collects, because hindsight calls its compute_reward while the others step.
-    train_env = make_env(env, context.objects, "train") if uses_differ else test_env
+    train_env = make("train") if uses_differ else test_env
     probe = _probe_apart(train_env, spaces) if uses_differ else test_probe
     time_limit = time_limit_of(train_env, env)
     checks.check_against_env(config, spaces, probe, time_limit)
@@ -87,8 +90,9 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
     warn_of_unseen_keys(env, test_probe)
     warn_unless_lean(env, train_env, test_env)
     if uses_differ:
-        warn_unless_repeatable(test_env, spaces, test_probe)
-    whole_episode = warn_unless_repeatable(train_env, spaces, probe)
+        check_repeatable(test_env, partial(make, "test"), spaces, test_probe, strict=is_new)
+    strict = is_new and not (uses_differ and env.stateful)
+    whole = check_repeatable(train_env, partial(make, "train"), spaces, probe, strict=strict)
     if preload := preload_of(config, cycle, context.stored or {}):
         metadata["preloaded"] = preload.check()
         warn_of_reward_wrappers(train_env)
@@ -109,9 +113,10 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
         cycles_per_epoch=rl.cycles_per_epoch,
         steps_per_cycle=rl.steps_per_cycle,
         test_episodes=config.eval.episodes,
+        held_out_episodes=_held_out_episodes(config, context),
         test_limit=time_limit_of(test_env, env),
         reader=reader,
-        has_success=whole_episode.success is not None,
+        has_success=whole.success is not None,
         overlap=rl.overlap,
         preload=preload,
         ema=config.ema,
@@ -130,6 +135,12 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
     )
 
 
+def _held_out_episodes(config: ReinforceConfig, context: Context) -> int:
+    if config.stop_at is not None:
+        return max(config.eval.episodes, _HELD_OUT_FOR_A_GOAL)
+    return config.eval.episodes if config.may_be_chosen or context.selected else 0
+
+
 def _describe(preloaded: dict[str, Any] | None) -> str:
     if not preloaded:
         return ""
@@ -137,7 +148,7 @@ def _describe(preloaded: dict[str, Any] | None) -> str:
 
 
 def _probe_apart(train_env: gym.Env, spaces: Spaces) -> environments.Episode:
-    if Spaces.of(train_env.observation_space, train_env.action_space) != spaces:
+    if environments.spaces_of(train_env) != spaces:
         raise UserError(
             "env.wrappers: training and tests would have different observations or actions; "
             "a wrapper that changes a space must apply to both, so leave out its `only`"

@@ -81,7 +81,7 @@ class Collector:
         decayed = (played.steps - self.random_steps) / self.random_decay if self.random_decay else 1
         boost = 1 - min(max(decayed, 0), 1)
         policy = explorer.policy(np.random.default_rng([reset_seed, 1]), random_steps, boost)
-        return play(
+        episode = play(
             env,
             explorer.spaces,
             policy,
@@ -91,6 +91,12 @@ class Collector:
             patience=self.patience,
             reader=self.reader,
         )
+        if not np.isfinite(episode.success or 0.0):
+            raise RunError(
+                f"in the episode with seed {reset_seed} the environment reported an is_success of "
+                f"{episode.success}; report true or false, or leave the key out"
+            )
+        return episode
 
 
 def transitions(episode: Episode, info_bytes: int) -> Transitions:

@@ -105,6 +105,7 @@ class EnvSection(Section):
     kwargs: dict[str, JsonValue]
     max_episode_steps: Count | None
     wrappers: tuple[WrapperSection, ...] = ()
+    stateful: Flag | None = None
     log: Annotated[tuple[str, ...], AfterValidator(_loggable)] = ()
     success: Literal["last", "any"] = "last"
     lean_step: Flag = True  # The lean step changes no result, so older runs get it too.
@@ -199,6 +200,21 @@ class ReinforceConfig(RunConfig):
                 "changes recorded data; leave it out"
             )
         return self
+
+    @property
+    def may_be_chosen(self) -> bool:
+        """Whether the episodes of each epoch's evaluation may have a say in the final agent.
+
+        They may stop it, a callback may act on their scores, and they may have chosen the run
+        whose weights or episodes it starts from.
+        """
+        stops = self.stop_at is not None or self.early_stop or self.callbacks
+        return bool(stops or self.init_from or self.replay.preload)
+
+    @property
+    def follows_horizon(self) -> bool:
+        """Whether something beside the rate moves with the horizon, as the priorities' beta does."""
+        return self.replay.prioritized
 
     def plain(self) -> dict[str, Any]:
         return super().plain() | {"env": self.env.plain(), "agent": self.agent.plain()}

@@ -1,6 +1,5 @@
 """A trained agent."""
 
-import logging
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import asdict
@@ -23,9 +22,9 @@ from holdover.report.progress import say
 from holdover.report.video import check_video, pace, video
 from holdover.rl import Optimizer, Spaces
 from holdover.rl.driver import Driver, filled_in
-from holdover.rl.envs.environments import probe
+from holdover.rl.envs.environments import probe, spaces_of
 from holdover.rl.envs.rendering import FrameRecorder, render_without_a_screen
-from holdover.rl.envs.repeatability import warn_unless_repeatable
+from holdover.rl.envs.repeatability import check_repeatable
 from holdover.rl.envs.simulators import Simulators
 from holdover.rl.replay.ring import STORED_SAMPLING_WEIGHT
 from holdover.tasks import Inference, Run
@@ -34,18 +33,19 @@ from holdover.tasks.reinforce.agents import make_actor
 from holdover.tasks.reinforce.config import ReinforceConfig
 from holdover.tasks.reinforce.envs import make_env, reader_of, time_limit_of, warn_of_unseen_keys
 from holdover.tasks.reinforce.scores import (
+    EVERY_EPOCH,
+    HELD_OUT,
     Outcome,
+    episode_seeds,
     intervals_of,
     play_greedily,
     results_of,
-    seeds_for_tests,
 )
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _VIDEO_EPISODES = 4
-_log = logging.getLogger(__name__)
 
 
 class AgentRun(Run):
@@ -179,7 +179,7 @@ class AgentRun(Run):
             outcomes = self._test(config, variables)
         results = self._with_metrics(config, results_of(outcomes))
         intervals = intervals_of(outcomes)
-        note = f"In brackets: 95% intervals over these {len(outcomes):,} episodes of one policy."
+        note = f"In brackets: 95% intervals over {len(outcomes):,} held-out episodes of one policy."
         results |= {"intervals": intervals, "episodes": outcomes}
         return Evaluation(results, lambda: note if intervals else "")
 
@@ -189,37 +189,31 @@ class AgentRun(Run):
         return self._with_metrics(config, results_of(self._test(config, variables)))
 
     def _test(self, config: ReinforceConfig, variables: Variables) -> list[Outcome]:
-        spaces = self._driver.spaces
-        self._warn_if_they_ended_the_run(config)
-        with closing(make_env(config.env, self._objects, "test")) as env:
+        spaces, make = self._driver.spaces, partial(make_env, config.env, self._objects, "test")
+        with closing(make()) as env:
             outcomes = self._play(config, variables, env, config.eval.episodes)
             first = probe(env, spaces, reader=reader_of(config.env))
             warn_of_unseen_keys(config.env, first)
-            warn_unless_repeatable(env, spaces, first)
+            has_new_wrappers = config.env.wrappers != self._with_overrides(()).env.wrappers
+            check_repeatable(env, make, spaces, first, strict=has_new_wrappers)
         return outcomes
 
-    def _warn_if_they_ended_the_run(self, config: ReinforceConfig) -> None:
-        own = self._with_overrides(())
-        if own.stop_at is None or (config.seed, config.env) != (own.seed, own.env):
-            return
-        rows = (row for row in self._folder.rows() if row["epoch"] == self.epoch)
-        if any(key.startswith("test_") for row in rows for key in row):
-            _log.warning(
-                "the run met its stop_at on these episodes, so they flatter it; "
-                "seed=%d eval.episodes=500 plays others",
-                own.seed + 1000,
-            )
+    @cached_property
+    def _is_selected(self) -> bool:
+        """Whether scores chose this checkpoint, or this run, which then logged held-out ones."""
+        return self._context.selected or any("test_return" in row for row in self._folder.rows())
 
     def _play(
         self, config: ReinforceConfig, variables: Variables, env: gym.Env, episodes: int
     ) -> list[Outcome]:
-        if (spaces := self._driver.spaces) != Spaces.of(env.observation_space, env.action_space):
+        if (spaces := self._driver.spaces) != spaces_of(env):
             own = self._with_overrides(()).env.wrappers
             advice = "; env.wrappers replaces the run's own, and +env.wrappers adds to them"
             raise UserError(
                 "env: its observations or actions are not those of this run's"
                 + advice * (config.env.wrappers[: len(own)] != own)
             )
-        seeds, limit = seeds_for_tests(config.seed, episodes), time_limit_of(env, config.env)
+        purpose = HELD_OUT if config.may_be_chosen or self._is_selected else EVERY_EPOCH
+        seeds, limit = episode_seeds(config.seed, purpose, episodes), time_limit_of(env, config.env)
         act = partial(self._greedy, variables)
         return play_greedily(act, spaces, Simulators([env]), seeds, limit, reader_of(config.env))

@@ -1,4 +1,8 @@
-"""From played episodes to the figures of the log and of `holdover eval`."""
+"""From played episodes to the figures of the log and of `holdover eval`.
+
+An episode follows from its seed, and each purpose has seeds of its own. So the episodes that
+train an agent, those that choose it and those that are held out never meet.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,6 +22,9 @@ Outcome = dict[str, Any]  # One episode's `return`, `length` and `success`, and 
 MAIN_METRICS = ("success_rate", "return")  # A run is judged by the first of these that it logs.
 OF_EVERY_EPISODE = ("seed", "return", "length", "success")
 OF_TRAINING = ("train_return", "train_length", "train_success_rate")
+# The purposes of two sets of episodes. The first is played in every evaluation, and may choose a
+# checkpoint, a stop or a search's winner. The second never chooses anything.
+EVERY_EPOCH, HELD_OUT = "test episode", "held-out episode"
 
 
 def play_greedily(
@@ -42,38 +49,54 @@ def play_greedily(
     return simulators.play(outcome, len(seeds))
 
 
-def seeds_for_tests(seed: int, episodes: int, purpose: str = "test episode") -> list[int]:
+def episode_seeds(seed: int, purpose: str, episodes: int) -> list[int]:
     return [seed_for(seed, purpose, index) for index in range(episodes)]
 
 
 def scores_of(outcomes: Sequence[Outcome]) -> dict[str, float]:
     """The mean of each score over the episodes, with the main metric first."""
-    return {name: float(values.mean()) for name, values in _averaged(outcomes).items()}
+    return {name: float(values.mean()) for name, values in columns_of(outcomes).items()}
 
 
 def results_of(outcomes: Sequence[Outcome]) -> Results:
     """The scores, and each episode's return and success (or NaN) for the user's metrics."""
-    columns = _averaged(outcomes)
+    columns = columns_of(outcomes)
     successes = columns.get("success_rate", np.full(len(outcomes), np.nan))
     return {**scores_of(outcomes), "val": Predictions(columns["return"], successes)}
 
 
-def intervals_of(outcomes: Sequence[Outcome], level: float = 0.95) -> dict[str, list[float]]:
-    """Each score's interval: Wilson's for a success rate, and Student's for any other mean.
+def held_out_results(outcomes: Sequence[Outcome]) -> Results:
+    """The scores under the names that the log has for a test set, with the main ones' intervals."""
+    results = results_of(outcomes)
+    predictions = results.pop("val")
+    for name, (low, high) in intervals_of(outcomes).items():
+        if name in MAIN_METRICS:
+            results |= {f"{name}_low": low, f"{name}_high": high}
+    return {f"test_{name}": value for name, value in results.items()} | {"test": predictions}
 
-    A bootstrap would call a rate of 100% certain, however few episodes it rests on.
+
+def intervals_of(outcomes: Sequence[Outcome]) -> dict[str, list[float]]:
+    """Each score's 95% interval: Clopper and Pearson's for a rate, and Student's for another mean.
+
+    Wilson's covers as little as 84% near a rate of 0 or 1, which is where agents end up. A mean of
+    equal values gets no interval, because they say nothing of how far a rare episode may lie.
     """
     from scipy import stats  # It is slow to import, and most runs have no need of it.
 
     count, intervals = len(outcomes), {}
-    for name, values in _averaged(outcomes).items():
-        if name == "success_rate" and np.isin(values, (0, 1)).all():
-            low, high = stats.binomtest(int(values.sum()), count).proportion_ci(level, "wilson")
+    for name, values in columns_of(outcomes).items():
+        varies = np.isfinite(values).all() and np.ptp(values) > 0
+        if is_rate(values) and (varies or name == "success_rate"):
+            low, high = stats.binomtest(int(values.sum()), count).proportion_ci(0.95, "exact")
             intervals[name] = [float(low), float(high)]
-        elif count > 1:
-            margin = stats.t.ppf((1 + level) / 2, count - 1) * stats.sem(values)
+        elif varies:
+            margin = stats.t.ppf(0.975, count - 1) * stats.sem(values)
             intervals[name] = [float(values.mean() - margin), float(values.mean() + margin)]
     return intervals
+
+
+def is_rate(values: np.ndarray) -> bool:
+    return bool(np.isin(values, (0, 1)).all())
 
 
 def training_totals(episodes: Sequence[Episode], *, has_success: bool) -> Mapping[str, Any]:
@@ -85,7 +108,7 @@ def training_totals(episodes: Sequence[Episode], *, has_success: bool) -> Mappin
     return {name: (total, len(episodes)) for name, total in zip(OF_TRAINING, sums, strict=False)}
 
 
-def _averaged(outcomes: Sequence[Outcome]) -> dict[str, np.ndarray]:
+def columns_of(outcomes: Sequence[Outcome]) -> dict[str, np.ndarray]:
     """The values of which each score is the mean. An episode that reports no success has failed."""
     columns = {}
     if any(outcome["success"] is not None for outcome in outcomes):

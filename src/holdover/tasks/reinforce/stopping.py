@@ -1,7 +1,9 @@
-"""`stop_at`: confirming a score on new episodes, and then testing it on yet others."""
+"""`stop_at`: confirming a score on episodes that were never played before."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+
+import numpy as np
 
 from holdover.core.plan import Goal
 from holdover.core.task import Variables
@@ -9,14 +11,14 @@ from holdover.runs.folder import Row
 from holdover.tasks.reinforce.scores import (
     MAIN_METRICS,
     Outcome,
-    intervals_of,
+    columns_of,
+    episode_seeds,
+    is_rate,
     scores_of,
-    seeds_for_tests,
 )
 
 ROUNDS = (20, 100)  # A confirmation is given up once the mean of so many episodes falls short.
 ROUNDS_FOR_A_BOUND = (*ROUNDS, 200)
-TEST_EPISODES = 100
 # The columns that hold a confirmation or a test have names that start with one of these.
 OF_A_GOAL = tuple(f"{stage}_{name}" for stage in ("fresh", "test") for name in MAIN_METRICS)
 
@@ -28,13 +30,13 @@ class Stopping:
     confidence: float | None
 
     def goal(self, value: float) -> Goal:
-        return Goal(value, MAIN_METRICS, self.confirm, self.test)
+        return Goal(value, MAIN_METRICS, self.confirm)
 
     def confirm(self, model: Variables, epoch: int, metric: str, value: float) -> Row:
         """The mean on new episodes and, with a `confidence`, its one-sided lower bound."""
         outcomes: list[Outcome] = []
         for count in ROUNDS_FOR_A_BOUND if self.confidence else ROUNDS:
-            seeds = seeds_for_tests(self.seed, count, f"fresh {epoch}")
+            seeds = episode_seeds(self.seed, f"fresh {epoch}", count)
             outcomes += self.play(model, seeds[len(outcomes) :])
             # Some environments report `is_success` only in an episode that succeeds.
             if (mean := scores_of(outcomes).get(metric, 0.0)) < value:
@@ -42,13 +44,16 @@ class Stopping:
         # A perfect rate needs no bound, which could never reach a `stop_at` of 1.
         if not self.confidence or (metric, mean) == ("success_rate", 1):
             return {metric: mean}
-        low, _ = intervals_of(outcomes, level=2 * self.confidence - 1)[metric]
+        low = _lower_bound(columns_of(outcomes)[metric], self.confidence)
         return {metric: mean, f"{metric}_low": low}
 
-    def test(self, model: Variables, epoch: int, metric: str) -> Row:
-        """The mean and its 95% interval, on episodes that decide nothing."""
-        outcomes = self.play(model, seeds_for_tests(self.seed, TEST_EPISODES, f"after {epoch}"))
-        if metric == "success_rate":
-            outcomes = [each | {"success": each["success"] or 0.0} for each in outcomes]
-        low, high = intervals_of(outcomes)[metric]
-        return {metric: scores_of(outcomes)[metric], f"{metric}_low": low, f"{metric}_high": high}
+
+def _lower_bound(values: np.ndarray, confidence: float) -> float:
+    """The mean's one-sided bound: Wilson's for a rate, and Student's for any other."""
+    from scipy import stats
+
+    count = len(values)
+    if is_rate(values) and np.ptp(values):
+        test = stats.binomtest(int(values.sum()), count, alternative="greater")
+        return float(test.proportion_ci(confidence, "wilson").low)
+    return float(values.mean() - stats.t.ppf(confidence, count - 1) * stats.sem(values))

@@ -11,7 +11,7 @@ import numpy as np
 from holdover.core.averaging import averaged, live, moving_average, with_first_average
 from holdover.core.clock import Clock
 from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload
-from holdover.errors import RunError, blame
+from holdover.errors import Diverged, RunError, blame
 from holdover.rl.algorithm import Totals
 from holdover.rl.cycle import Cycle
 from holdover.rl.envs.environments import Episode
@@ -20,10 +20,13 @@ from holdover.rl.envs.simulators import Simulators, submit
 from holdover.tasks.reinforce.collecting import CHUNK, Collector, Played
 from holdover.tasks.reinforce.preloading import Preload
 from holdover.tasks.reinforce.scores import (
+    EVERY_EPOCH,
+    HELD_OUT,
     Outcome,
+    episode_seeds,
+    held_out_results,
     play_greedily,
     results_of,
-    seeds_for_tests,
     training_totals,
 )
 
@@ -37,6 +40,7 @@ class Reinforce(Task):
     cycles_per_epoch: int
     steps_per_cycle: int
     test_episodes: int
+    held_out_episodes: int  # None are needed where the test episodes cannot choose anything.
     test_limit: int | None  # The test episodes' time limit, which a wrapper may set apart.
     reader: InfoReader
     has_success: bool  # Whether the exploring episodes are known to report it.
@@ -70,8 +74,15 @@ class Reinforce(Task):
         return new.replace(model={**new.model, "ema": ema}), log
 
     def evaluate(self, model: Variables, *, final: bool) -> Results:
-        """Plays the same test episodes every time."""
-        return results_of(self.play(model, seeds_for_tests(self.seed, self.test_episodes)))
+        """Plays the same test episodes every time, and at the end any held-out ones too."""
+        seeds = episode_seeds(self.seed, EVERY_EPOCH, self.test_episodes)
+        results = results_of(self.play(model, seeds))
+        if not (final and self.held_out_episodes):
+            return results
+        outcomes = self.play(model, episode_seeds(self.seed, HELD_OUT, self.held_out_episodes))
+        if "success_rate" in results:  # Some environments report a success, but no failure.
+            outcomes = [each | {"success": each["success"] or 0.0} for each in outcomes]
+        return results | held_out_results(outcomes)
 
     def play(self, model: Variables, seeds: list[int]) -> list[Outcome]:
         act, spaces = partial(self.cycle.compiled.greedy, averaged(model)), self.cycle.driver.spaces
@@ -116,7 +127,7 @@ class Reinforce(Task):
             state, episodes = self.collector.store(state, ahead), episodes + ahead
         trainer = state.trainer
         if self.cycle.prioritized and not np.isfinite(trainer.largest_priority):
-            raise RunError("training diverged: a TD error is not finite, and so gives no priority")
+            raise Diverged("a TD error")
         if not self.steps_per_cycle:  # Offline, `compare` must measure progress in updates.
             return state, IterationLog({"step": trainer.learning.step, **counters}, totals)
         counters = {"step": trainer.learning.step, "env_steps": trainer.env_steps, **counters}
