@@ -7,7 +7,7 @@ layer_norm: false    # a LayerNorm before each activation
 actor: null          # {_target_: module.Class} for your own Flax module
 critic: null         # {_target_: module.Class} for your own Flax module
 gamma: 0.99          # the discount factor
-tau: 0.005           # how far the targets move in an update: 1 - polyak
+tau: 0.005           # how far the targets move in an update: 1 - polyak; crossq has none
 policy_delay: 1      # critic updates for each update of the actor and the targets
 target_clip: null    # [low, high] for the TD target
 value_floor: false   # raise a relabelled TD target to the return that its own episode achieved

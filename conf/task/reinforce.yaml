@@ -18,6 +18,7 @@ replay:
   capacity: 1_000_000  # the most transitions that are kept
   preload: null        # a run or a Minari data set, whose episodes fill the replay at the start
   preload_episodes: null  # how many of its latest episodes, or 0; null: all
+  preload_differs: null   # true takes data whose environment, wrappers or rewards are not the run's
   n_step: 1            # how many steps' rewards a TD target sums before it bootstraps
   her: none            # future, final, episode, none, or {_target_: module.function} for your own
   k: null              # relabelled transitions for each real one; null: 4

@@ -186,7 +186,13 @@ class EndingLine(Line):
         return bool(abs(achieved_goal - desired_goal)[0] < 0.15)
 
 
-for env in (Counting, Faulty, Probe, ChoosingProbe, Scripted):
+class PaysItsSeed(Counting):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(self.np_random_seed), *rest
+
+
+for env in (Counting, Faulty, Probe, ChoosingProbe, Scripted, PaysItsSeed):
     gym.register(f"{env.__name__}-v0", env)
 for env in (Line, SteppedLine, FaultyLine, NumpyLine, RowLine, InfoLine, EndingLine):
     gym.register(f"{env.__name__}-v0", env, max_episode_steps=8)

@@ -158,7 +158,9 @@ def test_a_stored_run_goes_on_with_its_normaliser_but_eval_cannot_add_one(tiny, 
 
 
 def test_a_space_that_a_wrapper_spoils_is_blamed_on_that_wrapper():
-    with pytest.raises(UserError, match=r"^env: in the wrapper ClipAction, the action space is unb"):
+    with pytest.raises(
+        UserError, match=r"^env: in the wrapper ClipAction, the action space is unb"
+    ):
         environments.spaces_of(gym.Wrapper(gym.wrappers.ClipAction(pendulum())))
 
 

@@ -56,7 +56,9 @@ def test_a_return_has_students_bound():
 
 
 def test_equal_returns_are_their_own_bound():
-    stopping = Stopping(lambda _, seeds: [{"return": 500.0, "success": None} for _ in seeds], 0, 0.9)
+    stopping = Stopping(
+        lambda _, seeds: [{"return": 500.0, "success": None} for _ in seeds], 0, 0.9
+    )
     assert stopping.confirm(None, 1, "return", 500) == {"return": 500, "return_low": 500}
 
 
@@ -72,7 +74,9 @@ def test_the_interval_of_a_rate_covers_every_rate(count):
 
     successes, rates = np.arange(count + 1)[:, None], np.linspace(0.001, 0.999, 999)
     low, high = np.array([interval(k) for k in range(count + 1)]).T[..., None]
-    coverage = (stats.binom.pmf(successes, count, rates) * ((low <= rates) & (rates <= high))).sum(0)
+    coverage = (stats.binom.pmf(successes, count, rates) * ((low <= rates) & (rates <= high))).sum(
+        0
+    )
     assert coverage.min() >= 0.95
 
 

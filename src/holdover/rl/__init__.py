@@ -25,7 +25,7 @@ from holdover.rl.agents.crossq import CrossQ
 from holdover.rl.agents.tqc import TQC
 
 # isort: split
-from holdover.rl.agent import Agent, crossq, ddpg, dqn, sac, sac_auto, td3, tqc
+from holdover.rl.agent import crossq, ddpg, dqn, sac, sac_auto, td3, tqc
 
 __all__ = [
     "DDPG",
@@ -34,7 +34,6 @@ __all__ = [
     "SAC",
     "TD3",
     "TQC",
-    "Agent",
     "Algorithm",
     "Batch",
     "CrossQ",

@@ -103,12 +103,14 @@ class Driver:
             f"with one error a sample, of shape {shape}"
         )
 
-    def counters(self, step: Array) -> dict[str, Array]:
-        """The critic's learning rate at update `step`, if the algorithm uses the run's schedule."""
+    def counters(self, learning: Learning | Counted) -> dict[str, Array]:
+        """The critic's learning rate in the last update, if the algorithm uses the run's schedule."""
         optimizer: Any = getattr(self.algorithm, "optimizer", None)
         if not hasattr(optimizer, "at_rate"):
             return {}
-        return {"lr": optimizer.at_rate(getattr(self.algorithm, "critic_lr", None)).rate(step)}
+        moments = learning.optimizer if isinstance(learning, Learning) else {}
+        critics = optimizer.at_rate(getattr(self.algorithm, "critic_lr", None))
+        return critics.logged(moments.get("critic", learning), learning.step - 1)
 
     @property
     def policy_delay(self) -> int:

@@ -21,7 +21,6 @@ from holdover.rl.envs.spaces import Spaces
 from holdover.rl.losses import (
     Loss,
     Networks,
-    TDTerms,
     checked_loss,
     squared_td_error,
     squashed_gaussian,
@@ -72,6 +71,10 @@ class Learner(ABC):
         action_noise: The deviation of the exploration noise, where actions span -1 to 1.
         random_actions: The probability of a uniformly random action.
         random_hold: For how many steps, on average, that choice and its action are held.
+        value_floor: With hindsight, whether a relabelled TD target is raised to the return that
+            its own episode achieved. None leaves that to the config.
+        imitate_for: With hindsight, for how many updates the actor also imitates the actions that
+            led the achieved goal to move. None leaves that to the config.
         actor_lr: The actor's rate in place of `schedule.base_lr`, on the same schedule.
         critic_lr: The critics' rate in place of `schedule.base_lr`, on the same schedule.
         spaces: The environment's spaces, which the run fills in.
@@ -100,6 +103,8 @@ class Learner(ABC):
     action_noise: float = 0.1
     random_actions: float = 0.0
     random_hold: float = 1.0
+    value_floor: bool | None = None
+    imitate_for: int | None = None
 
     actor_lr: float | None = None
     critic_lr: float | None = None
@@ -205,7 +210,9 @@ class Learner(ABC):
         variables = {"batch_stats": {}, **self.model.init(key, blank, method="touch_all")}
         params = variables["params"] = variables["params"] | self.other_params()
         targets = {part: jax.tree.map(jnp.copy, params[part]) for part in self.parts_with_targets}
-        moments = {part: self.optimizer.init(params[part]) for part in params}
+        # Some optimisers keep their first rate in their state, such as `alpha_lr` for `log_alpha`.
+        rates = {part: getattr(self, f"{part.removeprefix('log_')}_lr", None) for part in params}
+        moments = {part: self.optimizer.at_rate(rates[part]).init(params[part]) for part in params}
         return variables, Learning(jnp.int32(0), targets, moments)
 
     def act(self, variables: Variables, observation: Array, key: PRNGKeyArray | None) -> Array:
@@ -282,7 +289,8 @@ class Learner(ABC):
             if part == "critic":
                 result, moved, terms = self._with_td_terms(loss, live, batch, key)
             else:
-                result, moved, terms = loss(live, batch, key), live._actor_statistics(batch), None
+                result = loss(replace(live, pi=live.act(batch.observation, key)), batch, key)
+                moved, terms = live._actor_statistics(batch), None
             losses, extras = checked_loss(result, part, batch)
             return jnp.mean(batch.weight * losses), (extras, moved, terms)
 
@@ -290,7 +298,12 @@ class Learner(ABC):
             params[part]
         )
         own, moments = self.optimizer.at_rate(lr).apply(
-            params[part], grads, state.optimizer[part], state.step
+            params[part],
+            grads,
+            state.optimizer[part],
+            state.step,
+            value=value,
+            value_fn=lambda own: objective(own)[0],
         )
         return (
             {**variables, **moved, "params": {**params, part: own}},
@@ -302,18 +315,13 @@ class Learner(ABC):
     def _with_td_terms(
         self, loss: Loss, nets: Networks, batch: Batch, key: PRNGKeyArray
     ) -> tuple[Any, Variables, tuple[Array, Array]]:
-        """A critic loss's result, the critics' new `batch_stats`, and the terms.
-
-        Inside the loss, `nets.q` and `nets.td_target` return these terms and compute nothing. So a
-        user's loss gets the agent's own target, and the target is computed only once. XLA could
-        not deduplicate it, because it depends on sampled noise.
-        """
+        """A critic loss's result, the critics' new `batch_stats`, and the terms."""
         passes: list[Variables] = []
         q, target = self.td_terms(replace(nets, _passes=passes), batch, key)
         if not passes:
             raise UserError("agent: td_terms must get the critics' values from its `nets`")
-        known = TDTerms(nets.params, batch, key, q, target)
-        result = loss(replace(nets, _known=known, _passes=passes), batch, key)
+        given = replace(nets, td=(q, target), _step=(batch, key), _passes=passes)
+        result = loss(given, batch, key)
         if self.outputs_per_critic > 1 and len(passes) == 1:
             raise UserError(
                 "agent.critic_loss: nets.q is only the mean of this agent's quantiles; "

@@ -1,9 +1,8 @@
 """The networks that a `Learner` hands to its losses, and the critic's usual loss."""
 
-import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,26 +11,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from holdover.errors import UserError
 from holdover.rl.algorithm import Actions, Batch, Observations, PerSample
 from holdover.rl.networks import ActorCritic, mean_output
-
-
-class TDTerms(NamedTuple):
-    """What `Learner.td_terms` returned, beside the arguments that it was given."""
-
-    params: Mapping[str, Any]
-    batch: Batch
-    key: PRNGKeyArray
-    q: Float[Array, "critics batch"]
-    target: Float[Array, "*atoms batch"]
-
-
-class Acted(NamedTuple):
-    """What `Networks.act` returned, beside the parameters and arguments that it had."""
-
-    params: Mapping[str, Any]
-    observation: Observations
-    key: PRNGKeyArray
-    action: Actions
-    log_prob: PerSample
 
 
 @dataclass(frozen=True)
@@ -44,18 +23,23 @@ class Networks:
         agent: The `Learner`, whose attributes are the agent's settings.
         params: The parameters of the `actor` and the `critic`, and any others.
         target_params: Those of the target networks.
+        td: In the critics' loss, their values of its batch and the TD target, as `td_terms` gave
+            them. They are computed once, for the loss, the log and the priorities.
+        pi: In any other loss, what `act` gives for its batch and its key. It is computed once, for
+            the loss and for `imitate_for`, since a second backward pass is a tenth of an update.
     """
 
     agent: Any
     _model: ActorCritic
     params: Mapping[str, Any]
     target_params: Mapping[str, Any]
-    _known: TDTerms | None = None
+    td: tuple[Array, Array] = None  # type: ignore[assignment]
+    pi: tuple[Actions, PerSample] = None  # type: ignore[assignment]
+    _step: tuple[Batch, PRNGKeyArray] | None = None  # The arguments of the critics' loss.
     _buffers: Mapping[str, Any] = field(default_factory=dict)  # Flax's other collections.
     _training: str | None = None
     _dropout_key: PRNGKeyArray | None = None
     _passes: list[dict[str, Any]] | None = None  # Gets the `batch_stats` after each training pass.
-    _acted: Acted | None = None
 
     @property
     def alpha(self) -> Array | float:
@@ -68,7 +52,7 @@ class Networks:
         key = None if self._dropout_key is None else jax.random.fold_in(self._dropout_key, 1)
         params = {**self.params, **self.target_params}
         return replace(
-            self, params=params, _known=None, _training=None, _dropout_key=key, _passes=None
+            self, params=params, _step=None, _training=None, _dropout_key=key, _passes=None
         )
 
     def q(
@@ -76,15 +60,19 @@ class Networks:
     ) -> Float[Array, "critics batch"]:
         """Each critic's value.
 
+        In the critics' loss, a batch gets the values that the agent's `td_terms` would give it.
+        So a loss of your own trains CrossQ's critics on the batch statistics that CrossQ needs.
+
         Args:
             observation: Normalised observations, as in a loss's batch.
             action: Actions in [-1, 1].
             count: How many of the critics to run, from the first; None runs all.
         """
-        if known := self._known:
-            given = known.params, known.batch.observation, known.batch.action
-            if all(map(operator.is_, given, (self.params, observation, action))):
-                return known.q[:count]
+        if self._step:
+            batch, key = self._step
+            if (observation.shape, action.shape) == (batch.observation.shape, batch.action.shape):
+                pairs = batch._replace(observation=observation, action=action)
+                return self._td_terms(pairs, key)[0][:count]
         return mean_output(self.critic_outputs(observation, action, count))
 
     def critic_outputs(
@@ -109,10 +97,6 @@ class Networks:
             observation: Normalised observations, as in a loss's batch.
             key: The randomness of a stochastic actor's draw.
         """
-        if acted := self._acted:
-            given = acted.params, acted.observation, acted.key
-            if all(map(operator.is_, given, (self.params, observation, key))):
-                return acted.action, acted.log_prob
         (mean, log_std), _ = self._apply("actor", observation)
         if log_std is None:
             return jnp.tanh(mean), jnp.zeros(mean.shape[:-1])
@@ -125,10 +109,8 @@ class Networks:
             batch: The batch that the loss was given.
             key: The randomness of the next action.
         """
-        if known := self._known:
-            if known.batch is batch and known.key is key:
-                return known.target
-            return self.agent.td_terms(replace(self, _known=None, _passes=None), batch, key)[1]
+        if self._step:
+            return self._td_terms(batch, key)[1]
         agent, (action_key, value_key) = self.agent, jax.random.split(key)
         action, log_prob = self.target.act(batch.next_observation, action_key)
         value = agent.next_value(self.target, batch.next_observation, action, log_prob, value_key)
@@ -145,6 +127,10 @@ class Networks:
         if self.agent.target_clip is not None:
             target = jnp.clip(target, *self.agent.target_clip)
         return jax.lax.stop_gradient(target)
+
+    def _td_terms(self, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Array]:
+        """The compiler drops the term that the caller leaves unused."""
+        return self.agent.td_terms(replace(self, _step=None, _passes=None), batch, key)
 
     def _actor_statistics(self, batch: Batch) -> dict[str, Any]:
         """`batch_stats` after the actor has seen the batch, if it is the network in training."""
@@ -168,9 +154,9 @@ Loss = Callable[[Networks, Batch, PRNGKeyArray], tuple[PerSample, Mapping[str, A
 def squared_td_error(
     nets: Networks, batch: Batch, key: PRNGKeyArray
 ) -> tuple[PerSample, dict[str, Array]]:
-    """The critic's loss, summed over the critics."""
-    errors = nets.q(batch.observation, batch.action) - nets.td_target(batch, key)[None]
-    return jnp.square(errors).sum(0), {}
+    """The critics' loss of a `Learner` that names none, summed over the critics."""
+    q, target = nets.td
+    return jnp.square(q - target[None]).sum(0), {}
 
 
 def checked_loss(result: Any, part: str, batch: Batch) -> tuple[Array, dict[str, Array]]:

@@ -15,6 +15,7 @@ from holdover.rl.networks import ACTIVATIONS
 
 Rule = Callable[[str, Any], Any]  # Takes a key and its value, and returns the value as a plain one.
 
+_LONGEST_LIST = 256  # Tracing a network takes time for each of its layers.
 _BOUNDS = {
     "above": (operator.gt, "greater than"),
     "least": (operator.ge, "greater than or equal to"),
@@ -67,6 +68,9 @@ def _list_of(rule: Rule) -> Rule:
         values = values.tolist() if hasattr(values, "tolist") else values
         if isinstance(values, str | dict) or not isinstance(values, Iterable):
             _refuse(key, "a valid list", values)
+        values = list(values)
+        if len(values) > _LONGEST_LIST:
+            raise UserError(f"{key}: may have up to {_LONGEST_LIST} entries, not {len(values):,}")
         return tuple(rule(f"{key}.{index}", value) for index, value in enumerate(values))
 
     return check
@@ -105,13 +109,14 @@ _RULES: dict[str, Rule] = {
     "target_noise_clip": _number(float, finite=False, least=0),
     "target_entropy": _optional(_number(float)),
     "random_hold": _number(float, least=1),
-    "imitate_for": _number(int, least=0, below=2**31),
+    "imitate_for": _optional(_number(int, least=0, below=2**31)),
+    "value_floor": _optional(_flag),
     **dict.fromkeys(("gamma", "random_actions"), _number(float, least=0, most=1)),
     **dict.fromkeys(("actor_lr", "critic_lr", "alpha_lr"), _optional(_number(float, above=0))),
     **dict.fromkeys(
         ("action_l2", "action_noise", "target_noise", "alpha"), _number(float, least=0)
     ),
-    **dict.fromkeys(("normalize", "layer_norm", "stochastic", "learn_alpha", "value_floor"), _flag),
+    **dict.fromkeys(("normalize", "layer_norm", "stochastic", "learn_alpha"), _flag),
 }
 # A group's rules apply only to an agent that has all of its keys. With only some of them, a user's
 # agent may well mean something else by those names.

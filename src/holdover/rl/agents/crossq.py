@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from holdover.layers import BatchRenorm, dense
-from holdover.rl import Batch, Networks, SACAuto
+from holdover.rl import Batch, Loss, Networks, SACAuto
 
 
 class RenormalizedMLP(nn.Module):
@@ -37,15 +37,32 @@ class RenormalizedMLP(nn.Module):
         return layer(x, self.outputs, jnp.float32, "output")
 
 
+def squared_td_error(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
+    """(Q(s, a) - y)^2, summed over the critics. `td_terms` computes both."""
+    q, target = nets.td
+    return jnp.square(q - target[None]).sum(0), {}
+
+
+def soft_policy_loss(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
+    """alpha * log pi(a|s) - min Q(s, a)."""
+    action, log_prob = nets.pi
+    value = nets.q(batch.observation, action).min(0) - nets.alpha * log_prob
+    return nets.agent.action_l2 * jnp.square(action).mean(-1) - value, {"entropy": -log_prob}
+
+
 @dataclass(frozen=True, kw_only=True)
 class CrossQ(SACAuto):
     """SAC with batch renormalisation in place of target networks, so that `tau` has no effect.
+
+    It takes from `SACAuto` only the tuning of alpha, and its settings.
 
     Args:
         renorm_momentum: The weight of the old statistics in each update of them.
         renorm_warmup: For how many of its updates a network uses plain batch normalisation.
     """
 
+    critic_loss: Loss = squared_td_error
+    actor_loss: Loss = soft_policy_loss
     policy_delay: int = 3
     renorm_momentum: float = 0.99
     renorm_warmup: int = 100_000

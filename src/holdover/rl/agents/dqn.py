@@ -125,7 +125,12 @@ class DQN:
 
         (value, q), grads = jax.value_and_grad(loss, has_aux=True)(variables["params"])
         params, moments = self.optimizer.apply(
-            variables["params"], grads, state.optimizer["critic"], state.step
+            variables["params"],
+            grads,
+            state.optimizer["critic"],
+            state.step,
+            value=value,
+            value_fn=lambda params: loss(params)[0],
         )
         targets = optax.incremental_update(params, state.targets, self.tau)
         state = Learning(state.step + 1, targets, {"critic": moments})

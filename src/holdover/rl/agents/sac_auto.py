@@ -7,27 +7,47 @@ import jax.numpy as jnp
 from jax import Array
 
 from holdover import UserError
-from holdover.rl import SAC, Batch, Learning, Networks
+from holdover.rl import Batch, Learner, Learning, Loss, Networks
+
+
+def squared_td_error(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
+    """(Q(s, a) - y)^2, summed over the critics, where y = r + gamma * `next_value`."""
+    q, target = nets.td
+    return jnp.square(q - target[None]).sum(0), {}
+
+
+def soft_policy_loss(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
+    """alpha * log pi(a|s) - min Q(s, a)."""
+    action, log_prob = nets.pi
+    value = nets.q(batch.observation, action).min(0) - nets.alpha * log_prob
+    return nets.agent.action_l2 * jnp.square(action).mean(-1) - value, {"entropy": -log_prob}
 
 
 def alpha_loss(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
     """Lowers alpha while the entropy is above its target, and raises it while it is below."""
-    _, log_prob = nets.act(batch.observation, key)
+    _, log_prob = nets.pi
     wanted = nets.agent.target_entropy
     surplus = -log_prob - (-batch.action.shape[-1] if wanted is None else wanted)
     return nets.params["log_alpha"] * surplus, {"alpha": jnp.asarray(nets.alpha)}
 
 
 @dataclass(frozen=True, kw_only=True)
-class SACAuto(SAC):
+class SACAuto(Learner):
     """SAC that tunes alpha so as to hold the actor's entropy at a target.
 
     Args:
+        alpha: The weight of the entropy at the start.
         learn_alpha: Whether alpha is tuned.
         target_entropy: The target. None means -1 for each dimension of the action.
         alpha_lr: Alpha's rate in place of `schedule.base_lr`, on the same schedule.
     """
 
+    critic_loss: Loss = squared_td_error
+    actor_loss: Loss = soft_policy_loss
+    critics: int = 2
+    stochastic: bool = True
+    action_noise: float = 0.0
+    alpha: float = 0.2
     learn_alpha: bool = True
     target_entropy: float | None = None
     alpha_lr: float | None = None
@@ -36,6 +56,12 @@ class SACAuto(SAC):
         super().__post_init__()
         if self.learn_alpha and not self.alpha:
             raise UserError("agent.alpha: must be greater than 0 where it is learned, not 0")
+
+    def next_value(
+        self, target: Networks, observation: Array, action: Array, log_prob: Array, key: Array
+    ) -> Array:
+        """min Q'(s', a') - alpha * log pi(a'|s'), for an action a' of the live actor."""
+        return target.q(observation, action).min(0) - target.alpha * log_prob
 
     def other_params(self) -> dict:
         return {"log_alpha": jnp.log(jnp.float32(self.alpha))} if self.learn_alpha else {}

@@ -6,11 +6,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from holdover.rl import DDPG, Networks
+from holdover.rl import Batch, Learner, Loss, Networks
+
+
+def squared_td_error(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
+    """(Q(s, a) - y)^2, summed over the critics, where y = r + gamma * `next_value`."""
+    q, target = nets.td
+    return jnp.square(q - target[None]).sum(0), {}
+
+
+def deterministic_policy_loss(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
+    """-Q1(s, mu(s)), the deterministic policy gradient of Silver et al. 2014."""
+    action, _ = nets.pi
+    value = nets.q(batch.observation, action, count=1)[0]
+    return nets.agent.action_l2 * jnp.square(action).mean(-1) - value, {}
 
 
 @dataclass(frozen=True, kw_only=True)
-class TD3(DDPG):
+class TD3(Learner):
     """DDPG with two critics, a delayed actor and a smoothed target policy.
 
     Args:
@@ -18,6 +31,8 @@ class TD3(DDPG):
         target_noise_clip: The largest size of that noise.
     """
 
+    critic_loss: Loss = squared_td_error
+    actor_loss: Loss = deterministic_policy_loss
     critics: int = 2
     policy_delay: int = 2
     target_noise: float = 0.2

@@ -41,14 +41,14 @@ def without_highest(atoms: Array, count: int) -> Array:
 
 
 def quantile_loss(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
-    """Each critic's quantiles regress on the same truncated target."""
-    quantiles = nets.critic_outputs(batch.observation, batch.action)
-    return quantile_huber(quantiles, nets.td_target(batch, key)), {}
+    """Each critic's quantiles regress on the same atoms, r + gamma * `next_value`."""
+    _, atoms = nets.td
+    return quantile_huber(nets.critic_outputs(batch.observation, batch.action), atoms), {}
 
 
 def mean_policy_loss(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
     """alpha * log pi(a|s) - the mean of all quantiles. Only the target is truncated."""
-    action, log_prob = nets.act(batch.observation, key)
+    action, log_prob = nets.pi
     value = nets.q(batch.observation, action).mean(0) - nets.alpha * log_prob
     return nets.agent.action_l2 * jnp.square(action).mean(-1) - value, {"entropy": -log_prob}
 
@@ -56,6 +56,8 @@ def mean_policy_loss(nets: Networks, batch: Batch, key: Array) -> tuple[Array, d
 @dataclass(frozen=True, kw_only=True)
 class TQC(SACAuto):
     """SAC whose critics estimate quantiles of the return, of which the target drops the highest.
+
+    It takes from `SACAuto` only the tuning of alpha, and its settings.
 
     Args:
         quantiles: How many quantiles each critic estimates.

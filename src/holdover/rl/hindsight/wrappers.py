@@ -9,7 +9,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from holdover.errors import UserError
 from holdover.rl.algorithm import Batch, PerSample
 from holdover.rl.hindsight.relabelling import Hindsight
-from holdover.rl.losses import Acted, Loss, Networks, checked_loss
+from holdover.rl.losses import Loss, Networks, checked_loss
 from holdover.rl.replay.ring import Replay, Transitions
 
 _CLONING_WEIGHT = 100.0  # The weight starts at this, which suits rewards of about 1 a step.
@@ -103,10 +103,7 @@ class _WithCloning:
     loss: Loss
 
     def __call__(self, nets: Networks, batch: Batch, key: PRNGKeyArray) -> tuple[Array, dict]:
-        # The loss gets this same action. XLA would merge two forward passes of the actor, but not
-        # their backward passes, and the second of those is a tenth of an update.
-        action, log_prob = nets.act(batch.observation, key)
-        nets = replace(nets, _acted=Acted(nets.params, batch.observation, key, action, log_prob))
+        action, _ = nets.pi
         losses, extras = checked_loss(self.loss(nets, batch, key), "actor", batch)
         assert batch.imitation is not None
         return losses + batch.imitation * jnp.square(action - _GAIN * batch.action).mean(-1), extras

@@ -6,15 +6,23 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from holdover.errors import UserError
 from holdover.rl.envs import infos
-from holdover.rl.envs.environments import Episode
+from holdover.rl.envs.environments import Episode, layers_of
 from holdover.rl.envs.spaces import Spaces
-from holdover.rl.recorded.recording import Recording
+from holdover.rl.recorded.recording import Origin, Recording
 
 METADATA = "metadata.json"
+_MOST_EPISODES = 10_000_000  # Minari makes an array of that length before it reads any.
+_LARGEST_ARRAY = 2**29  # In bytes. HDF5 can declare any size without storing it.
+# These wrappers change neither an observation, an action nor a reward.
+_BYSTANDERS = (
+    *("PassiveEnvChecker", "OrderEnforcing", "TimeLimit", "RenderCollection", "HumanRendering"),
+    *("RecordEpisodeStatistics", "RecordVideo", "DataCollector"),
+)
 
 
 def open_minari(folder: Path) -> Recording:
@@ -26,18 +34,74 @@ def open_minari(folder: Path) -> Recording:
             "a Minari data set needs its reader: pip install 'holdover[minari]'"
         ) from None
     metadata = json.loads((folder / METADATA).read_bytes())
-    if not {"observation_space", "action_space"} <= metadata.keys():
+    if not (metadata.get("observation_space") and metadata.get("action_space")):
         # Minari would make the environment to learn its spaces, which imports the code it names.
         raise UserError("it does not record its spaces; save it again with a current Minari")
+    if not 0 <= metadata["total_episodes"] <= _MOST_EPISODES:
+        raise UserError(
+            f"its {METADATA} counts {metadata['total_episodes']:,} episodes, and up to "
+            f"{_MOST_EPISODES:,} can be read"
+        )
+    if metadata["data_format"] == "hdf5":
+        _check_hdf5(folder / "main_data.hdf5", metadata["total_episodes"])
     data = minari.MinariDataset(folder)
 
     def read(first: int, spaces: Spaces, with_infos: bool) -> Iterator[Episode]:
         for recorded in data.iterate_episodes(range(first, data.total_episodes)):
             yield from _episodes(recorded, spaces, with_infos)
 
-    theirs = Spaces.of(data.observation_space, data.action_space)
-    env_id = data.env_spec.id if data.env_spec else None
-    return Recording(theirs, env_id, data.total_episodes, data.total_steps, read)
+    def origins(env: gym.Env, section: Mapping[str, Any]) -> tuple[Origin, Origin]:
+        return _origins(data.env_spec, env, section)
+
+    theirs, is_recorded = Spaces.of(data.observation_space, data.action_space), bool(data.env_spec)
+    return Recording(
+        theirs, data.total_episodes, data.total_steps, read, origins if is_recorded else None
+    )
+
+
+def _origins(recorded: Any, env: gym.Env, section: Mapping[str, Any]) -> tuple[Origin, Origin]:
+    """Gymnasium records a wrapper's arguments only if it asks, so unknown ones count as equal."""
+    theirs = [(each.name, each.kwargs or {}) for each in recorded.additional_wrappers]
+    known = {each.name: each.kwargs for each in env.spec.additional_wrappers} if env.spec else {}
+    arguments = {name: then and (known.get(name) or then) for name, then in theirs}
+    names = [type(layer).__name__ for layer in reversed(layers_of(env)[:-1])]
+    ours = [(name, arguments.get(name, {})) for name in names]
+    theirs, ours = (
+        [each for each in side if each[0] not in _BYSTANDERS] for side in (theirs, ours)
+    )
+    return (
+        Origin(recorded.id, recorded.kwargs, theirs),
+        Origin(section["id"] or recorded.id, section["kwargs"], ours),
+    )
+
+
+def _check_hdf5(path: Path, episodes: int) -> None:
+    """Refuses a file that would read other files, or fill the memory. It follows no link."""
+    import h5py
+
+    def check(name: str, link: Any) -> None:
+        if not isinstance(link, h5py.HardLink):
+            raise UserError(
+                f"its {name} is a link, and only a file that holds all its data is read"
+            )
+        if not isinstance(array := file[name], h5py.Dataset):
+            return
+        if array.external or array.is_virtual:
+            raise UserError(
+                f"its {name} is stored in other files, and only a file that holds all its data "
+                "is read"
+            )
+        if array.nbytes > _LARGEST_ARRAY:
+            raise UserError(
+                f"its {name} takes {array.nbytes:,} bytes, and up to {_LARGEST_ARRAY:,} can be read"
+            )
+
+    with h5py.File(path) as file:
+        if len(file) < episodes:
+            raise UserError(
+                f"its {METADATA} counts {episodes:,} episodes, but it has {len(file):,}"
+            )
+        file.visititems_links(check)
 
 
 def _episodes(recorded: Any, spaces: Spaces, with_infos: bool) -> Iterator[Episode]:

@@ -1,10 +1,11 @@
 """The episodes in the replay of a run's last checkpoint."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import jax
 import numpy as np
 
@@ -13,8 +14,10 @@ from holdover.errors import UserError
 from holdover.rl.envs import infos
 from holdover.rl.envs.environments import Episode
 from holdover.rl.envs.spaces import Spaces
-from holdover.rl.recorded.recording import Recording
+from holdover.rl.recorded.recording import Origin, Recording
 from holdover.runs.folder import RunFolder
+
+_NO_ARGUMENTS = ("_target_", "given", "captured", "only")
 
 
 def open_run(path: Path) -> Recording:
@@ -48,7 +51,24 @@ def open_run(path: Path) -> Recording:
                 infos=[] if packed is None else list(map(infos.from_row, packed[start:end])),
             )
 
-    return Recording(theirs, folder.config()["env"]["id"], len(edges) - 1, int(size), read)
+    def origins(_env: gym.Env, section: Mapping[str, Any]) -> tuple[Origin, Origin]:
+        return _origin(folder.config()["env"]), _origin(section)
+
+    return Recording(theirs, len(edges) - 1, int(size), read, origins)
+
+
+def _origin(section: Mapping[str, Any]) -> Origin:
+    """The environment in which a run with this `env` section explores."""
+    wrappers = [
+        (
+            (each.get("_target_") or each["given"]).rpartition(".")[2],
+            {key: value for key, value in each.items() if key not in _NO_ARGUMENTS},
+        )
+        for each in section.get("wrappers", ())
+        if each.get("only") != "test"
+    ]
+    name = section["id"] or section.get("_target_") or section["given"]
+    return Origin(name, section["kwargs"], wrappers)
 
 
 def _rows(checkpoint: Checkpoint, slots: np.ndarray) -> dict[str, Any]:

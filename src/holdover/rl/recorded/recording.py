@@ -1,8 +1,12 @@
 """What a reader of recorded episodes gives, and whether they fit an environment."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 from holdover.errors import UserError
@@ -10,23 +14,49 @@ from holdover.rl.envs.environments import Episode
 from holdover.rl.envs.spaces import Part, Spaces
 
 
+# These arguments of an environment change only how it is drawn.
+_OF_DRAWING = (
+    "render_mode",
+    "width",
+    "height",
+    "camera_id",
+    "camera_name",
+    "default_camera_config",
+)
+
+
+class Origin(NamedTuple):
+    """How an environment was made. Nothing that it names is imported.
+
+    Attributes:
+        name: Its id, or the name of what made it.
+        kwargs: Its arguments.
+        wrappers: Each wrapper's name and arguments, innermost first.
+    """
+
+    name: str
+    kwargs: Mapping[str, Any]
+    wrappers: Sequence[tuple[str, Mapping[str, Any]]]
+
+
 class Recording(NamedTuple):
     """Recorded episodes, oldest first.
 
     Attributes:
         spaces: The spaces in which they were recorded.
-        env_id: The environment that they came from, if that is on record.
         episodes: How many there are.
         steps: How many steps they have in all.
         read: Takes the index of the first that is wanted, and the environment's spaces, whose
             order the flat observations then have. Its flag says whether infos are wanted.
+        origins: Takes an environment and the config's section that made it, and describes first
+            the recorded environment and then that one, in the same terms. None if there is no record.
     """
 
     spaces: Spaces
-    env_id: str | None
     episodes: int
     steps: int
     read: Callable[[int, Spaces, bool], Iterator[Episode]]
+    origins: Callable[[gym.Env, Mapping[str, Any]], tuple[Origin, Origin]] | None
 
 
 def check_spaces(theirs: Spaces, ours: Spaces) -> None:
@@ -41,6 +71,46 @@ def check_spaces(theirs: Spaces, ours: Spaces) -> None:
         raise UserError(
             f"its action is {_of_action(theirs)}, but the environment's is {_of_action(ours)}"
         )
+
+
+def difference(theirs: Origin, ours: Origin, env: gym.Env) -> str | None:
+    """The first thing that sets the recorded environment apart from `env`, and how to match it.
+
+    Equal spaces show little: Walker2d and HalfCheetah have the same. Versions of one task pass,
+    since published data is mostly older than the installed simulator.
+    """
+    if len({re.sub(r".*[:.]|-v\d+$", "", each.name) for each in (theirs, ours)}) > 1:
+        return f"it was recorded in {theirs.name}, and this run is in {ours.name}; choose that one"
+    registered = gym.registry.get(ours.name.rpartition(":")[2])
+    defaults = _defaults_of(type(env.unwrapped)) | (registered.kwargs if registered else {})
+    for key in sorted((theirs.kwargs.keys() | ours.kwargs.keys()) - set(_OF_DRAWING)):
+        then, now = (_plain(each.kwargs.get(key, defaults.get(key))) for each in (theirs, ours))
+        if then != now:
+            return (
+                f"it was recorded with {key}={then}, and this run has {now}; set env.kwargs.{key}"
+            )
+    if _plain(theirs.wrappers) != _plain(ours.wrappers):
+        then, now = (_of_wrappers(each.wrappers) for each in (theirs, ours))
+        return f"it was recorded in {then}, and this run has {now}; name the same in env.wrappers"
+    return None
+
+
+def _defaults_of(kind: type) -> dict[str, Any]:
+    parameters = inspect.signature(kind).parameters.values()
+    return {each.name: each.default for each in parameters if each.default is not each.empty}
+
+
+def _plain(value: Any) -> Any:
+    """The value as a record would give it back, which has no tuples and no arrays."""
+    return json.loads(json.dumps(value, default=lambda x: getattr(x, "tolist", x.__repr__)()))
+
+
+def _of_wrappers(wrappers: Sequence[tuple[str, Mapping[str, Any]]]) -> str:
+    calls = [
+        f"{name}({', '.join(f'{key}={value}' for key, value in arguments.items())})"
+        for name, arguments in wrappers
+    ]
+    return " inside ".join(calls) or "no wrapper"
 
 
 def _of_part(part: Part | None) -> str:

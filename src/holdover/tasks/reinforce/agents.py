@@ -14,74 +14,70 @@ from holdover.config.objects import Objects, given, recorder, with_captured
 from holdover.config.schema import Custom, Given, Own, Section
 from holdover.errors import UserError, blame
 from holdover.rl import settings
-from holdover.rl.agent import BUILT_IN, MIXABLE, defaults_of, keys_of
+from holdover.rl.agent import BUILT_IN, defaults_of, keys_of
 from holdover.rl.exploring import Exploration
 from holdover.rl.learner import LOSSES, NETWORKS
+from holdover.tasks.reinforce import stored_mix
 from holdover.tasks.reinforce.config import NULL_MEANS_DEFAULT, part_section
 
 # The run applies these keys itself, so that an algorithm need not know them.
-RUN_KEYS = (*(field.name for field in fields(Exploration)), "value_floor", "imitate_for")
+EXPLORING_KEYS = tuple(field.name for field in fields(Exploration))
+_HINDSIGHT_KEYS = ("value_floor", "imitate_for")
+RUN_KEYS = (*EXPLORING_KEYS, *_HINDSIGHT_KEYS)
 
 
 def make_algorithm(section: Section, objects: Objects) -> Any:
     """The algorithm that the section names, or the object that was passed in its place."""
+    if stored_mix.is_mix(section.plain()):
+        return stored_mix.restore(section.plain(), objects)
     if "agent" in objects or isinstance(section, Given):
         return given(objects, "agent")
     if isinstance(section, Own):
         with blame(f"agent._target_: {section.target}"):
             return _checked(_own_algorithm(section))
-    make = getattr(rl, section.name)  # type: ignore[attr-defined]
-    left_to_run = set(RUN_KEYS) - inspect.signature(make).parameters.keys()
-    return make(**_arguments({k: v for k, v in section.settings().items() if k not in left_to_run}))
+    own = {key: value for key, value in section.settings().items() if key not in _HINDSIGHT_KEYS}
+    return BUILT_IN[section.name](**_arguments(own))  # type: ignore[attr-defined]
 
 
 def make_actor(section: Section, objects: Objects) -> Any:
     """An algorithm for acting only. A built-in one is made without the user's losses."""
     entries = section.plain()
-    if "agent" in objects or entries.get("given") != "Agent" or any(map(entries.get, NETWORKS)):
-        losses = () if isinstance(section, Custom) else entries.keys() & LOSSES
-        return make_algorithm(section.model_copy(update=dict.fromkeys(losses)), objects)
-    known = defaults_of(rl.Agent).keys() - set(LOSSES)
-    return rl.Agent(**{key: value for key, value in entries.items() if key in known})
+    if stored_mix.is_mix(entries):
+        return stored_mix.restore(entries, objects, only_to_act=True)
+    losses = () if isinstance(section, Custom) else entries.keys() & LOSSES
+    return make_algorithm(section.model_copy(update=dict.fromkeys(losses)), objects)
 
 
 def run_settings(section: Section, algorithm: Any) -> dict[str, Any]:
     """The values of RUN_KEYS: the algorithm's attributes, or else the section's keys."""
     written = {key: value for key, value in section if key in RUN_KEYS}
-    own = {key: getattr(algorithm, key) for key in RUN_KEYS if hasattr(algorithm, key)}
-    return settings.checked(written | own)
+    return settings.checked(written | _run_settings_of(algorithm))
 
 
 def record_agent(agent: Any, section: dict[str, Any]) -> dict[str, Any]:
     """A built-in agent is recorded under the config's own keys, so `compare` shows what differs."""
-    if name := _unmixed_name(agent, section):
+    if stored_mix.is_mix(section):
+        return stored_mix.record_beside(_checked(agent), section)
+    if name := _built_in_name(agent, section):
         return _record_keys(agent, name, section)
-    lists_fields = isinstance(agent, rl.Agent) and (
-        section.get("given") == "Agent" or _only_adds_to_agent(type(agent))
-    )
-    if type(_checked(agent)) is not rl.Agent and not lists_fields:
-        return recorder(*(key for key in RUN_KEYS if not hasattr(agent, key)))(agent, section)
-    usual, keys = getattr(rl, agent.name)(), keys_of(agent.name)
-    values = {key: getattr(agent, key) for key in defaults_of(rl.Agent) if key != "name"}
-    changed = {key for key, value in values.items() if value != getattr(usual, key)}
-    values = {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
-    code = {key: values[key] for key in (*LOSSES, *NETWORKS) if values[key] is not None}
-    # An agent is recorded as `given` if it mixes several, since no section in conf/ has its keys.
-    # It is also if the section names code, so that a resume cannot mistake an object for that code.
-    if lists_fields or changed - keys.keys() or any(user_code.references(section)):
-        # A stored record may spell 1.0 as 1, which is no difference.
-        values |= {key: section[key] for key in values if section.get(key, ...) == values[key]}
-        return {"given": "Agent", **values, **{key: name_of(part) for key, part in code.items()}}
-    return _record_keys(agent, agent.name, section)
+    own = _run_settings_of(_checked(agent))
+    return recorder(*(key for key in RUN_KEYS if key not in own))(agent, section)
+
+
+def _run_settings_of(algorithm: Any) -> dict[str, Any]:
+    values = {key: getattr(algorithm, key, None) for key in RUN_KEYS}
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def _record_keys(agent: Any, name: str, section: dict[str, Any]) -> dict[str, Any]:
-    """The section that conf/agent/NAME.yaml would give. Keys the agent lacks keep their value."""
-    usual = getattr(rl, name)()
+    """The section that conf/agent/NAME.yaml would give. Keys left to the run keep their value."""
+    defaults = defaults_of(type(agent))
     recorded: dict[str, Any] = {"name": name}
     for key, default in keys_of(name).items():
-        value = getattr(agent, key, section.get(key, default))
-        if key in (*NULL_MEANS_DEFAULT, *LOSSES) and value == getattr(usual, key):
+        value = getattr(agent, key, None)
+        if key in RUN_KEYS and value is None:
+            value = section.get(key, default)
+        elif key in (*NULL_MEANS_DEFAULT, *LOSSES) and value == defaults[key]:
             value = None
         elif key in (*LOSSES, *NETWORKS):
             value = with_captured({"given": name_of(value)}, value)
@@ -89,21 +85,16 @@ def _record_keys(agent: Any, name: str, section: dict[str, Any]) -> dict[str, An
     return recorded
 
 
-def _unmixed_name(agent: Any, section: dict[str, Any]) -> str | None:
-    """The name of a built-in agent that is no `Agent`, if the config's keys can describe it."""
-    names = (name for name in BUILT_IN.keys() - MIXABLE.keys() if type(agent) is BUILT_IN[name])
-    name = next(names, None)
+def _built_in_name(agent: Any, section: dict[str, Any]) -> str | None:
+    """The name of a built-in agent, if the config's keys can describe it.
+
+    They cannot where the section names code, since a resume would take the object for that code.
+    """
+    name = next((name for name, kind in BUILT_IN.items() if type(agent) is kind), None)
     if name is None or "given" in section or any(user_code.references(section)):
         return None
-    unlisted = defaults_of(type(agent)).items() - keys_of(name).items()
-    return name if all(getattr(agent, key) == default for key, default in unlisted) else None
-
-
-def _only_adds_to_agent(kind: type) -> bool:
-    """Whether this subclass acts as `Agent` does, so that its runs can act without it."""
-    acting = ("model", "init", "act", "other_params", "make_network", "outputs_per_critic")
-    is_same = all(getattr(kind, name) is getattr(rl.Agent, name) for name in acting)
-    return is_same and kind is not rl.Agent
+    unlisted = {k: v for k, v in defaults_of(type(agent)).items() if k not in keys_of(name)}
+    return name if all(getattr(agent, key) == value for key, value in unlisted.items()) else None
 
 
 def _checked(agent: Any) -> Any:

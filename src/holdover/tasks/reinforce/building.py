@@ -33,7 +33,7 @@ from holdover.tasks.reinforce.envs import (
     warn_of_unseen_keys,
     warn_unless_lean,
 )
-from holdover.tasks.reinforce.preloading import preload_of, warn_of_reward_wrappers
+from holdover.tasks.reinforce.preloading import preload_of
 from holdover.tasks.reinforce.stopping import Stopping
 from holdover.tasks.reinforce.task import Reinforce
 
@@ -47,11 +47,13 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
     config = config.with_lengths(rl.cycles_per_epoch * rl.updates_per_cycle)
     optimizer = context.optimizer(config)
     algorithm = make_algorithm(config.agent, context.objects)
-    options = run_settings(config.agent, algorithm)
+    options, is_new = run_settings(config.agent, algorithm), context.stored is None
+    if is_new:
+        checks.refuse_idle_keys(config, algorithm, is_object="agent" in context.objects)
 
     # With overlap the learner has a core of its own, which one more simulator can use in a test.
     testers = rl.envs + rl.overlap
-    make, is_new = partial(make_env, env, context.objects), context.stored is None
+    make = partial(make_env, env, context.objects)
     envs = [make("train") for _ in range(rl.envs)]
     test_envs = [make("test") for _ in range(testers)]
     test_env, reader = test_envs[-1], reader_of(env)
@@ -93,9 +95,8 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
         check_repeatable(test_env, partial(make, "test"), spaces, test_probe, strict=is_new)
     strict = is_new and not (uses_differ and env.stateful)
     whole = check_repeatable(train_env, partial(make, "train"), spaces, probe, strict=strict)
-    if preload := preload_of(config, cycle, context.stored or {}):
+    if preload := preload_of(config, cycle, train_env, context.stored or {}):
         metadata["preloaded"] = preload.check()
-        warn_of_reward_wrappers(train_env)
     collector = Collector(
         cycle,
         Simulators(envs),

@@ -1,6 +1,7 @@
 """What is checked of an agent, its environment and its config before a run exists."""
 
 import logging
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,14 +14,65 @@ from holdover.core.task import State, Variables
 from holdover.errors import UserError
 from holdover.machine import devices
 from holdover.rl import Learner, Spaces
+from holdover.rl.agent import BUILT_IN, defaults_of
 from holdover.rl.cycle import Cycle
 from holdover.rl.envs import environments
 from holdover.rl.learner import NETWORKS
 from holdover.runs.metrics import is_time
+from holdover.tasks.reinforce.agents import EXPLORING_KEYS
 from holdover.tasks.reinforce.config import COLUMNS, ReinforceConfig
 from holdover.tasks.reinforce.stopping import OF_A_GOAL
+from holdover.trees import flatten
 
 _log = logging.getLogger(__name__)
+
+
+def refuse_idle_keys(config: ReinforceConfig, algorithm: Any, *, is_object: bool) -> None:
+    """Refuses a setting that the user gave for this very run, and that would have no effect.
+
+    A recipe's own settings pass, so that it can be swept over agents or trained offline. So does a
+    value that turns something off.
+    """
+    values = flatten(config.plain())
+    asked = {key for key in config.typed if values.get(key)}
+    if is_object and type(algorithm) in BUILT_IN.values():
+        own = {key: (getattr(algorithm, key), x) for key, x in defaults_of(type(algorithm)).items()}
+        asked |= {f"agent.{key}" for key, (value, usual) in own.items() if value and value != usual}
+    for reason, keys in _idle_keys(config, algorithm):
+        for key in sorted(asked.intersection(keys)):
+            raise UserError(f"{key} has no effect {reason}; leave it out")
+
+
+def _idle_keys(config: ReinforceConfig, agent: Any) -> Iterator[tuple[str, Sequence[str]]]:
+    """Each circumstance of this run, with the keys that it leaves without effect."""
+    rl = config.rl
+    if not rl.steps_per_cycle:
+        of_cycles = ("rl.random_steps", "rl.random_decay", "rl.patience", "rl.overlap")
+        exploring = (*of_cycles, *(f"agent.{key}" for key in EXPLORING_KEYS))
+        yield "offline, where rl.steps_per_cycle=0 and nothing explores", exploring
+    if config.stop_at is None:
+        yield "without stop_at", ["stop_confidence"]
+    if not any(wrapper.only == "train" for wrapper in config.env.wrappers):
+        yield "without a wrapper that has `only: train`", ["env.stateful"]
+    if getattr(agent, "optimizer", ...) is not None:
+        of_steps = [key for key in config.typed if key.startswith(("optimizer.", "schedule."))]
+        yield "on an agent that has no attribute `optimizer = None`", of_steps
+    # Only for a built-in agent is it known what its keys do.
+    if type(agent) not in BUILT_IN.values():
+        return
+    if not (agent.random_actions or rl.random_steps or rl.random_decay):
+        yield "without random actions", ["agent.random_hold"]
+    if getattr(agent, "target_noise", None) == 0:
+        yield "with agent.target_noise=0", ["agent.target_noise_clip"]
+    if not isinstance(agent, Learner):
+        return
+    if not agent.parts_with_targets:
+        yield f"on {type(agent).__name__}, which has no target networks", ["agent.tau"]
+    if agent.actor and agent.critic_hidden is not None:
+        yield "beside agent.actor and agent.critic_hidden", ["agent.hidden"]
+    if agent.actor and agent.critic:
+        shaping = ("hidden", "activation", "layer_norm", "renorm_momentum", "renorm_warmup")
+        yield "beside agent.actor and agent.critic", [f"agent.{key}" for key in shaping]
 
 
 def check_against_agent(

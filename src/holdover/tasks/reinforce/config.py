@@ -137,14 +137,16 @@ class ReplaySection(Section):
     past_goals: Probability | None = None
     preload: Place | None = None
     preload_episodes: Natural | None = None
+    preload_differs: Flag | None = None
 
     @model_validator(mode="after")
     def _has_no_idle_key(self) -> Self:
         for key in ("k", "info_bytes", "moved_weight", "past_goals"):
             if self.her == "none" and getattr(self, key) is not None:
                 raise ValueError(f"replay.{key} has no effect with replay.her=none; leave it null")
-        if self.preload_episodes and not self.preload:
-            raise ValueError("replay.preload_episodes has no effect without replay.preload=PATH")
+        for key in ("preload_episodes", "preload_differs"):
+            if getattr(self, key) and not self.preload:
+                raise ValueError(f"replay.{key} has no effect without replay.preload=PATH")
         if self.priority_settings() and not self.prioritized:
             key = next(iter(self.priority_settings()))
             raise ValueError(f"replay.{key} has no effect without replay.prioritized=true")

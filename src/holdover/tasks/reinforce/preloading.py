@@ -1,8 +1,6 @@
 """`replay.preload`: recorded episodes, checked against the run whose replay they are to fill."""
 
 import hashlib
-import logging
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,16 +13,14 @@ import numpy as np
 from holdover.errors import RunError, UserError, blame
 from holdover.rl.cycle import Cycle
 from holdover.rl.envs import infos
-from holdover.rl.envs.environments import Episode, layers_of
+from holdover.rl.envs.environments import Episode, why_unlearnable
 from holdover.rl.hindsight.relabelling import Hindsight
 from holdover.rl.recorded.from_minari import METADATA, open_minari
 from holdover.rl.recorded.from_run import open_run
-from holdover.rl.recorded.recording import Recording, check_spaces
+from holdover.rl.recorded.recording import Recording, check_spaces, difference
 from holdover.runs.folder import RunFolder
 from holdover.tasks.reinforce.collecting import transitions
 from holdover.tasks.reinforce.config import ReinforceConfig
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -34,7 +30,9 @@ class Preload:
     path: Path
     latest: int | None
     cycle: Cycle
-    env_id: str | None
+    env: gym.Env
+    section: Mapping[str, Any]  # The config's `env`.
+    may_differ: bool
     summary: dict[str, Any] | None = None  # A run that has begun has this from its spec.json.
     _held: list[Episode] | None = None
 
@@ -60,7 +58,9 @@ class Preload:
         with _naming(self.path):
             recording = _open(self.path)
             check_spaces(recording.spaces, spaces)
-            if not recording.steps:
+            if recording.origins:
+                self._refuse(difference(*recording.origins(self.env, self.section), self.env))
+            if not (recording.episodes and recording.steps):
                 raise UserError("it holds no steps")
             if (wanted := self.latest or recording.episodes) > recording.episodes:
                 raise UserError(
@@ -79,27 +79,28 @@ class Preload:
                         f"replay.capacity={recording.steps}, or take fewer of its "
                         f"{recording.episodes:,} episodes with replay.preload_episodes=N"
                     )
-            _warn_of_another_env(recording.env_id, self.env_id)
-            if cycle.hindsight:
-                _warn_of_other_rewards(cycle.hindsight, episodes[-1])
+            if cycle.hindsight and not _pays_alike(cycle.hindsight, episodes[-1]):
+                self._refuse(
+                    "its rewards are not those of this environment's compute_reward, so real and "
+                    "relabelled steps would disagree; make both dense or both sparse"
+                )
         return episodes
 
+    def _refuse(self, difference: str | None) -> None:
+        """A run that has begun goes on with the data that it began with."""
+        if difference and not self.may_differ and self.summary is None:
+            raise UserError(f"{difference}, or add replay.preload_differs=true if you mean it")
 
-def preload_of(config: ReinforceConfig, cycle: Cycle, stored: Mapping[str, Any]) -> Preload | None:
+
+def preload_of(
+    config: ReinforceConfig, cycle: Cycle, env: gym.Env, stored: Mapping[str, Any]
+) -> Preload | None:
     replay = config.replay
     if not replay.preload or replay.preload_episodes == 0:
         return None
     path, summary = Path(replay.preload), stored.get("preloaded")
-    return Preload(path, replay.preload_episodes, cycle, config.env.id, summary)
-
-
-def warn_of_reward_wrappers(env: gym.Env) -> None:
-    for layer in layers_of(env):
-        if isinstance(layer, gym.RewardWrapper):
-            _log.warning(
-                "replay.preload: %s changes the environment's rewards, but not the recorded ones",
-                type(layer).__name__,
-            )
+    section, may_differ = config.env.plain(), bool(replay.preload_differs)
+    return Preload(path, replay.preload_episodes, cycle, env, section, may_differ, summary)
 
 
 def _summary(episodes: list[Episode]) -> dict[str, Any]:
@@ -133,9 +134,8 @@ def _open(path: Path) -> Recording:
 
 
 def _check_episode(episode: Episode, info_bytes: int) -> None:
-    for name in ("observations", "actions", "rewards"):
-        if not np.isfinite(getattr(episode, name)).all():
-            raise UserError(f"one of its {name} is NaN or infinite")
+    if fault := why_unlearnable(episode):
+        raise UserError(f"it holds {fault}")
     if info_bytes and not episode.infos:
         raise UserError(
             "it holds no infos, and this environment's compute_reward reads them; "
@@ -145,18 +145,8 @@ def _check_episode(episode: Episode, info_bytes: int) -> None:
         infos.as_rows(episode.infos, info_bytes)
 
 
-def _warn_of_another_env(theirs: str | None, ours: str | None) -> None:
-    """Different tasks may have the same spaces, as Walker2d and HalfCheetah do."""
-    if theirs and ours and len({re.sub(r".*:|-v\d+$", "", name) for name in (theirs, ours)}) > 1:
-        _log.warning("replay.preload: it was recorded in %s, and this run is in %s", theirs, ours)
-
-
-def _warn_of_other_rewards(hindsight: Hindsight, episode: Episode) -> None:
+def _pays_alike(hindsight: Hindsight, episode: Episode) -> bool:
     rows = transitions(episode, hindsight.info_bytes)
     computed = hindsight.reward(hindsight.achieved(rows), hindsight.desired(rows), rows.info)
     # A step on the very edge of a sparse reward may fall on the other side in float32.
-    if np.isclose(computed, rows.reward, rtol=1e-3, atol=1e-4).mean() < 0.9:
-        _log.warning(
-            "replay.preload: its rewards are not those of this environment's compute_reward, so "
-            "real and relabelled transitions will disagree; is one dense and the other sparse?"
-        )
+    return bool(np.isclose(computed, rows.reward, rtol=1e-3, atol=1e-4).mean() >= 0.9)
