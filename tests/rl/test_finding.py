@@ -64,7 +64,7 @@ def test_imitation_adds_no_product_to_an_update_and_changes_no_action(agent, tas
 
     def actions(nets, batch, key):
         asked = [
-            nets.act(batch.observation, key),
+            nets.pi,
             nets.act(batch.next_observation, key),
             nets.act(batch.observation, jax.random.fold_in(key, 1)),
             nets.target.act(batch.observation, key),

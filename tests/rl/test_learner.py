@@ -12,7 +12,7 @@ from scipy import integrate, optimize, stats
 
 import holdover
 from holdover import rl, schedules
-from holdover.rl.losses import squared_td_error, squashed_gaussian
+from holdover.rl.losses import squashed_gaussian
 
 KEY = jax.random.key(0)
 SPACES = rl.Spaces.of(Box(-1, 1, (1,)), Box(1, 5, (1,)))
@@ -61,7 +61,9 @@ def test_the_td_target_on_literal_values(agent, targets):
 
 def test_the_critic_loss_sums_each_critics_squared_error():
     nets = literal_nets(rl.td3(gamma=0.5, target_noise=0.0))
-    losses, _ = squared_td_error(nets, batch_of([1.0, 1.0], [False, True]), KEY)
+    batch = batch_of([1.0, 1.0], [False, True])
+    nets = replace(nets, td=nets.agent.td_terms(nets, batch, KEY))
+    losses, _ = nets.agent.critic_loss(nets, batch, KEY)
     assert losses.tolist() == [(1.5 - 3) ** 2 + 0, (1.5 - 1) ** 2 + (3 - 1) ** 2]
 
 

@@ -49,7 +49,7 @@ def test_tqc_drops_the_highest_of_all_critics_quantiles_pooled():
     batch = two_steps(jnp.zeros((2, 1)))
     atoms = np.sort(jax.jit(nets.td_target)(batch, KEY), axis=0)
     assert atoms.T.tolist() == [[1 + 2 / 2, 1 + 4 / 2, 1 + 6 / 2, 1 + 8 / 2], [2] * 4]
-    losses, _ = jax.jit(lambda: agent.actor_loss(nets, batch, KEY))()
+    losses, _ = jax.jit(lambda: agent.actor_loss(replace(nets, pi=(batch.action, 0)), batch, KEY))()
     assert losses == pytest.approx([-50 / 6] * 2)
     with pytest.raises(UserError, match=r"less than agent\.quantiles"):
         rl.tqc(quantiles=2)
@@ -104,14 +104,14 @@ def test_tqc_refuses_a_loss_that_trains_only_the_mean():
 
 def test_a_subclass_may_mean_something_else_by_one_agents_key():
     @dataclass(frozen=True, kw_only=True)
-    class Risky(rl.Agent):
+    class Risky(rl.DDPG):
         quantiles: tuple = (0.1, 0.9)
 
     assert Risky().quantiles == (0.1, 0.9)
 
 
 def test_a_subclass_with_another_network_is_not_reopened_as_the_plain_agent():
-    class Smooth(rl.Agent):
+    class Smooth(rl.DDPG):
         def make_network(self, hidden, outputs):
             return rl.MLP(hidden, outputs, "tanh")
 

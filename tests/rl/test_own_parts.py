@@ -22,8 +22,9 @@ from holdover import UserError, rl
 from holdover.config.compose import compose
 from holdover.config.objects import record_objects
 from holdover.config.schema import validate
+from holdover.runs.folder import RunFolder
 from holdover.tasks import Context
-from holdover.tasks.reinforce import SPEC
+from holdover.tasks.reinforce import SPEC, stored_mix
 
 AGENTS = Path(rl.__file__).with_name("agents")
 CLASSES = {"ddpg": "DDPG", "td3": "TD3", "sac": "SAC", "sac_auto": "SACAuto"}
@@ -59,7 +60,7 @@ def test_a_built_in_agents_file_imports_public_names_only(name):
 @pytest.mark.parametrize("name", CLASSES)
 def test_a_copy_of_an_agents_file_trains_to_the_same_bits(name, tiny, my_envs, assert_same_run):
     shutil.copy(AGENTS / f"{name}.py", f"my_{name}.py")
-    # TD3 also goes through the two wrappers, whose keys its class does not have.
+    # TD3 also goes through the two wrappers.
     wrappers = [*LINE, "agent.imitate_for=9", "agent.value_floor=true"] * (name == "td3")
     settings = [*tiny, f"agent={name}", "epochs=1", *wrappers]
     settings += ["env.id=CartPole-v1"] * (name == "dqn")
@@ -80,17 +81,17 @@ def test_widths_activation_and_number_of_critics_are_keys(task_of):
     np.testing.assert_allclose(values, 4 * np.tanh(5 * np.tanh(1) + 1) + 1, rtol=1e-5)
 
 
-def test_own_networks_move_their_statistics_and_save_them(tiny, outside, assert_same_run):
+def test_own_networks_move_their_statistics_and_save_them(bare, outside, assert_same_run):
     own = ["agent=td3", "agent.normalize=false", "schedule.horizon=24"]
     own += [f"agent.{part}._target_=my_agents.Normed" for part in ("actor", "critic")]
-    run = holdover.train(*tiny, *own, config_dir=outside)
+    run = holdover.train(*bare, *own, config_dir=outside)
     # Each update adds 1 to the count of the network that it trains, and TD3 delays its actor.
     assert (run.buffers.critic.q1.passes, run.buffers.actor.passes) == (24, 12)
     seen = np.hstack([run.replay.rows.observation, run.replay.rows.action])
     np.testing.assert_allclose(run.buffers.critic.q2.bn.mean, seen.mean(0), atol=seen.std(0).max())
     assert abs(run.buffers.critic.q2.bn.mean).min() > 0
     assert run.evaluate()["return"] == run.metrics["return"].iloc[-1]
-    half = holdover.train(*tiny, *own, "epochs=1", config_dir=outside)
+    half = holdover.train(*bare, *own, "epochs=1", config_dir=outside)
     assert_same_run(holdover.resume(half, "epochs=2", trust=True).path, run.path)
 
 
@@ -307,16 +308,53 @@ def test_td_errors_that_are_nan_end_a_run_with_priorities(bare):
             *others, errors = super().update(*arguments)
             return *others, errors * jnp.nan
 
-    with pytest.raises(holdover.RunError, match="TD error is not finite"):
+    with pytest.raises(holdover.RunError, match="a TD error is not finite"):
         holdover.train(*bare, "replay.prioritized=true", agent=Broken())
 
 
-def test_a_run_acts_without_a_subclass_of_agent_that_only_adds_fields(bare):
-    @dataclass(frozen=True, kw_only=True)
-    class Scaled(rl.Agent):
-        scale: float = 1.0
+@pytest.mark.parametrize("name", ["ddpg", "td3", "sac", "sac_auto", "tqc"])
+def test_an_agent_runs_the_target_and_the_losses_of_its_own_file(name, built, monkeypatch):
+    kind = getattr(rl, CLASSES[name])
+    monkeypatch.setattr(kind, "next_value", lambda *_: 1 / 0)
+    with pytest.raises(UserError, match="ZeroDivisionError"):
+        built(f"agent={name}", "agent.hidden=[3]")
+    assert type(getattr(rl, name)()) is kind
+    assert {kind.actor_loss.__module__, kind.critic_loss.__module__} == {kind.__module__}
 
-    run = holdover.train(*bare, "epochs=1", agent=Scaled(hidden=jnp.array([16]), scale=2.0))
-    assert holdover.load(run.path).act(np.ones(3)) == run.act(np.ones(3))
-    with pytest.raises(UserError, match=r"scale was 2\.0"):
-        holdover.resume(run.path, agent=Scaled(hidden=[16]))
+
+@dataclass(frozen=True, kw_only=True)
+class SmoothedSAC(rl.SAC, rl.TD3):
+    def next_value(self, target, observation, action, log_prob, key):
+        value = rl.TD3.next_value(self, target, observation, action, log_prob, key)
+        return value - target.alpha * log_prob
+
+
+def test_a_run_that_was_stored_as_a_mix_acts_and_resumes_as_that_mix(bare, assert_same_run):
+    agent, settings = SmoothedSAC(hidden=[4], policy_delay=1), [*bare, "schedule.horizon=24"]
+    whole = holdover.train(*settings, agent=agent)
+    half = RunFolder(holdover.train(*settings, "epochs=1", agent=agent).path)
+    record = {"given": "Agent", "hidden": [4], "critics": 2, "stochastic": True, "alpha": 0.2}
+    record |= {"target_noise": 0.2, "action_noise": 0.0, "captured": {"name": "sac"}}
+    record |= {"critic_loss": "squared_td_error", "actor_loss": "soft_policy_loss"}
+    half.write_config(half.config() | {"agent": record})
+    resumed = holdover.resume(half.path, "epochs=2")
+    assert_same_run(resumed.path, whole.path)
+    assert resumed.act(np.ones(3)) == whole.act(np.ones(3))
+
+
+def test_a_stored_mix_takes_the_users_code_from_the_agent_that_is_passed():
+    def huber(nets, batch, key): ...
+
+    record = {"given": "Agent", "target_noise": 0.1, "stochastic": True, "captured": {}}
+    record |= {"critic_loss": "huber", "actor_loss": "soft_policy_loss"}
+    assert stored_mix.restore(record, {}, only_to_act=True).stochastic
+    subclass = record | {"critic_loss": "squared_td_error", "captured": {"scale": 2.0}}
+    for each in record, subclass:
+        with pytest.raises(UserError, match="pass it again"):
+            stored_mix.restore(each, {})
+    mix = stored_mix.restore(record, {"agent": rl.sac(critic_loss=huber)})
+    assert (mix.critic_loss, mix.target_noise) == (huber, 0.1)
+
+
+def test_networks_that_no_machine_can_hold_are_refused_from_their_shapes(bare, cli):
+    assert "GB" in cli("train", *bare, "agent.hidden=[1000000,1000000]").refusal()

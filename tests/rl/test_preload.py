@@ -4,6 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
+import gymnasium as gym
+import h5py
 import minari
 import numpy as np
 import pytest
@@ -14,7 +16,7 @@ import holdover
 from holdover.rl.envs import infos
 
 LINE = ["env.id=InfoLine-v0", "env.max_episode_steps=8", "replay.her=future"]
-OFFLINE = ["rl.steps_per_cycle=0", "epochs=1"]
+OFFLINE = ["rl.steps_per_cycle=0", "rl.random_steps=0", "epochs=1"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 
 
@@ -112,24 +114,86 @@ def test_a_source_that_changed_before_the_first_checkpoint_is_refused(data_set, 
         preload.take()
 
 
-def test_data_from_another_environment_or_beside_a_reward_wrapper_gets_a_warning(
-    source, task_of, caplog
-):
-    bonus = "env.wrappers=[{_target_:my_envs.Bonus,amount:1}]"
-    task_of("env.id=Line-v0", f"replay.preload={source.path}", bonus)
-    assert "recorded in InfoLine-v0, and this run is in Line-v0" in caplog.text
-    assert "Bonus changes the environment's rewards" in caplog.text
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ("env.id=Line-v0", "recorded in InfoLine-v0, and this run is in Line-v0"),
+        ("env.kwargs.cliff=3", "recorded with cliff=inf, and this run has 3"),
+        ("env.wrappers=[{_target_:my_envs.Bonus,amount:1}]", r"no wrapper, .* Bonus\(amount=1\)"),
+    ],
+)
+def test_data_from_another_environment_is_taken_only_knowingly(change, said, source, task_of):
+    settings = ("env.id=InfoLine-v0", f"replay.preload={source.path}", change)
+    with pytest.raises(holdover.UserError, match=said):
+        task_of(*settings)
+    assert task_of(*settings, "replay.preload_differs=true").preload.summary["steps"] == 44
+
+
+def test_no_episodes_need_no_source(task_of):
     assert task_of("replay.preload=nowhere", "replay.preload_episodes=0").preload is None
 
 
-def test_minari_parts_are_found_by_name_and_infos_by_step(data_set, tiny, my_envs, caplog):
+def test_the_wrappers_that_minari_recorded_must_be_the_runs(data_set, task_of, my_envs):
+    env = gym.wrappers.ClipReward(gym.make("Counting-v0", longest=7), max_reward=0.5)
+    env = gym.wrappers.RecordEpisodeStatistics(env)
+    path = data_set([counting()], env.observation_space, env.action_space, env=env)
+    settings = ("env.id=Counting-v0", f"replay.preload={path}")
+    clipped = "env.wrappers=[{_target_:gymnasium.wrappers.ClipReward,max_reward:%s}]"
+    for wrappers in "env.wrappers=[]", clipped % 2:
+        with pytest.raises(holdover.UserError, match=r"recorded in ClipReward\(.*max_reward=0\.5"):
+            task_of(*settings, wrappers)
+    assert task_of(*settings, clipped % 0.5).preload.summary["steps"] == 3
+
+
+@pytest.mark.parametrize(("count", "said"), [(10**9, "up to 10,000,000"), (10**6, "but it has 1$")])
+def test_a_false_count_of_episodes_is_refused(count, said, data_set, task_of, my_envs):
+    path = data_set([counting()], my_envs.Counting.observation_space, my_envs.Counting.action_space)
+    metadata = path / "data/metadata.json"
+    metadata.write_text(json.dumps(json.loads(metadata.read_text()) | {"total_episodes": count}))
+    with pytest.raises(holdover.UserError, match=said):
+        task_of("env.id=Counting-v0", f"replay.preload={path}")
+
+
+@pytest.mark.parametrize(
+    ("kind", "said"),
+    [
+        ("external", "stored in other files"),
+        ("virtual", "stored in other files"),
+        ("link", "is a link"),
+        ("huge", "takes 8,000,000,000 bytes"),
+    ],
+)
+def test_an_hdf5_file_must_hold_its_own_data(kind, said, data_set, task_of, my_envs, tmp_path):
+    path = data_set([counting()], my_envs.Counting.observation_space, my_envs.Counting.action_space)
+    other, name = str(tmp_path / "other"), "episode_0/rewards"
+    with h5py.File(other, "w") as file:
+        file["rewards"] = np.ones(3)
+    with h5py.File(path / "data/main_data.hdf5", "a") as file:
+        del file[name]
+        if kind == "external":
+            file.create_dataset(name, (3,), "u1", external=[(other, 0, 3)])
+        elif kind == "virtual":
+            layout = h5py.VirtualLayout((3,), float)
+            layout[:] = h5py.VirtualSource(other, "rewards", (3,))
+            file.create_virtual_dataset(name, layout)
+        elif kind == "link":
+            file[name] = h5py.ExternalLink(other, "rewards")
+        else:
+            file.create_dataset(name, (10**9,), float, chunks=True)
+    with pytest.raises(holdover.UserError, match=said):
+        task_of("env.id=Counting-v0", f"replay.preload={path}")
+
+
+def test_minari_parts_are_found_by_name_and_infos_by_step(data_set, tiny, my_envs, cli):
     backwards = Dict(list(my_envs.Line.observation_space.items())[::-1])
     path = data_set([on_a_line()], backwards, my_envs.Line.action_space)
-    rows = holdover.train(*tiny, *LINE, *OFFLINE, f"replay.preload={path}/data").replay.rows
+    settings = [*tiny, *LINE, *OFFLINE, f"replay.preload={path}/data"]
+    # In the soft mode, effort costs nothing.
+    assert "its rewards are not those" in cli("train", *settings).refusal()
+    rows = holdover.train(*settings, "replay.preload_differs=true").replay.rows
     assert rows.observation.tolist() == [[0, 1, 5], [0.5, 1, 5.5]]
     assert [infos.unpack(row)["effort"] for row in rows.info] == [2, 3]
     assert [infos.unpack(row)["mode"] for row in rows.info] == ["hard", "soft"]
-    assert "its rewards are not those" in caplog.text  # In the soft mode, effort costs nothing.
 
 
 @pytest.mark.parametrize(
@@ -139,7 +203,7 @@ def test_minari_parts_are_found_by_name_and_infos_by_step(data_set, tiny, my_env
         ({"actions": np.zeros((3, 1), "f")}, {1: Box(1, 5, (1,))}, "its action is of shape (1,)"),
         ({}, {1: Box(-9, 9, (2,))}, "from -9 to 9, but the environment's is of shape (2,), from 1"),
         ({"actions": np.zeros(3, int)}, {1: Discrete(2)}, "its action is Discrete"),
-        ({"rewards": [1.0, np.nan, 1.0]}, {}, "rewards is NaN"),
+        ({"rewards": [1.0, np.nan, 1.0]}, {}, "it holds a reward of nan"),
         ({"observations": np.zeros((3, 1), "f")}, {}, "3 observations for 3 actions"),
     ],
 )

@@ -13,6 +13,7 @@ from holdover.config.objects import check_objects, record_objects
 from holdover.config.schema import validate
 from holdover.tasks.reinforce import SPEC
 from holdover.tasks.reinforce.agents import make_algorithm
+from holdover.tasks.reinforce.checks import refuse_idle_keys
 
 NAMES = ["ddpg", "td3", "sac", "sac_auto", "tqc", "crossq", "dqn"]
 
@@ -29,9 +30,9 @@ def recorded(agent):
 def test_python_and_conf_have_the_same_keys_and_defaults_and_help_explains_each(name):
     make, section = getattr(rl, name), section_of(f"agent={name}")
     keys = set(compose(["experiment=gym", f"agent={name}"])["agent"]) - {"name"}
-    if name in ("tqc", "crossq", "dqn"):  # The run applies these, and only an `Agent` holds them.
-        keys -= {"value_floor", "imitate_for"}
-    assert set(inspect.signature(make).parameters) == {*keys, "settings"}
+    keys -= {"value_floor"} if name == "dqn" else set()  # The run applies it.
+    others = {"stochastic", "learn_alpha", "spaces", "optimizer", "dtype"}
+    assert set(inspect.signature(make).parameters) - others == keys
     assert all(f"    {key}: " in make.__doc__ for key in keys)
     assert "gamma: float = 0.99" in pydoc.render_doc(make)
     assert make_algorithm(section, {}) == make()
@@ -47,6 +48,7 @@ def test_python_and_conf_have_the_same_keys_and_defaults_and_help_explains_each(
         ("policy_delay", 1.5, "a valid integer"),
         ("critics", 0, "greater than or equal to 1"),
         ("hidden", 16, "a valid list"),
+        pytest.param("hidden", [8] * 257, "up to 256 entries", id="deep"),
         ("critic_hidden", [8, 0], "critic_hidden.1"),
         ("target_clip", [0, -1], "low below high"),
         ("normalize", "no", "a boolean"),
@@ -64,7 +66,7 @@ def test_a_bad_value_is_refused_in_python_in_the_words_of_the_command_line(key, 
 
 
 def test_every_way_to_make_an_agent_checks_its_arguments():
-    for make in rl.td3, rl.Agent, rl.TD3, lambda **changes: replace(rl.sac(), **changes):
+    for make in rl.td3, rl.TD3, lambda **changes: replace(rl.sac(), **changes):
         with pytest.raises(UserError, match=r"agent\.gamma"):
             make(gamma=2.0)
     with pytest.raises(UserError, match="did you mean gamma"):
@@ -74,16 +76,51 @@ def test_every_way_to_make_an_agent_checks_its_arguments():
     assert rl.td3(hidden=np.array([8, 8]), tau=np.float32(0.5)) == rl.td3(hidden=[8, 8], tau=0.5)
 
 
-def test_an_agent_mixes_the_options_of_all_four():
-    assert rl.Agent() == rl.ddpg()
-    assert rl.ddpg(critics=2, policy_delay=2, target_noise=0.2) == rl.td3()
-    assert replace(rl.sac(), learn_alpha=True) == rl.sac_auto()
+def test_another_agents_option_is_refused_with_the_way_to_mix_them():
+    with pytest.raises(
+        UserError, match="no argument target_noise; to mix agents, write a subclass"
+    ):
+        rl.sac(target_noise=0.2)
+
+
+OFFLINE = "rl.steps_per_cycle=0 replay.preload=data"
+OWN_NETWORKS = "agent.actor._target_=holdover.rl.MLP agent.critic._target_=holdover.rl.MLP"
+
+
+def check_keys(overrides, agent=None):
+    config = validate(SPEC.config, compose(overrides.split()))
+    refuse_idle_keys(config, agent or make_algorithm(config.agent, {}), is_object=bool(agent))
+
+
+@pytest.mark.parametrize(
+    ("usable", "idle"),
+    [
+        ("experiment=pendulum agent=crossq", "agent.tau=0.1"),
+        (f"experiment=fetch_push {OFFLINE}", "agent.action_noise=0.2"),
+        (f"experiment=fetch_push {OFFLINE} rl.random_steps=0", "rl.patience=5"),
+        (f"experiment=cartpole {OFFLINE}", "rl.random_decay=100"),
+        ("experiment=fetch_push stop_at=null", "stop_confidence=0.99"),
+        ("experiment=pendulum rl.random_steps=0", "agent.random_hold=3"),
+        ("experiment=fetch_reach agent.target_noise=0", "agent.target_noise_clip=0.1"),
+        (f"experiment=pendulum {OWN_NETWORKS}", "agent.layer_norm=true"),
+    ],
+)
+def test_a_typed_key_without_effect_is_refused_and_a_recipes_is_not(usable, idle):
+    check_keys(usable)
+    with pytest.raises(UserError, match=f"^{idle.partition('=')[0]} has no effect"):
+        check_keys(f"{usable} {idle}")
+
+
+def test_an_argument_without_effect_is_refused_in_python_too():
+    check_keys("experiment=pendulum", rl.crossq())
+    with pytest.raises(UserError, match=r"agent\.tau has no effect on CrossQ"):
+        check_keys("experiment=pendulum", rl.crossq(tau=0.1))
 
 
 def test_an_object_is_recorded_as_the_config_of_the_same_settings():
     typed = section_of("agent=td3", "agent.gamma=0.9", "agent.hidden=[8]", "agent.critics=3")
     assert recorded(rl.td3(gamma=0.9, hidden=(8,), critics=3)) == typed.plain()
-    assert recorded(rl.ddpg(target_noise=0.1)) != recorded(rl.ddpg(target_noise=0.2))
+    assert recorded(rl.ddpg(stochastic=True)) != recorded(rl.ddpg())
 
     def pulling_to(value):
         return lambda nets, batch, key: ((nets.q(*batch[:2]) - value) ** 2, {})

@@ -104,7 +104,7 @@ class Driver:
         )
 
     def counters(self, learning: Learning | Counted) -> dict[str, Array]:
-        """The critic's learning rate in the last update, if the algorithm uses the run's schedule."""
+        """The critic's rate in the last update, if the algorithm uses the run's schedule."""
         optimizer: Any = getattr(self.algorithm, "optimizer", None)
         if not hasattr(optimizer, "at_rate"):
             return {}

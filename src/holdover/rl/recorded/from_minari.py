@@ -50,8 +50,8 @@ def open_minari(folder: Path) -> Recording:
         for recorded in data.iterate_episodes(range(first, data.total_episodes)):
             yield from _episodes(recorded, spaces, with_infos)
 
-    def origins(env: gym.Env, section: Mapping[str, Any]) -> tuple[Origin, Origin]:
-        return _origins(data.env_spec, env, section)
+    def origins(env: gym.Env, _section: Mapping[str, Any]) -> tuple[Origin, Origin]:
+        return _origins(data.env_spec, env)
 
     theirs, is_recorded = Spaces.of(data.observation_space, data.action_space), bool(data.env_spec)
     return Recording(
@@ -59,20 +59,16 @@ def open_minari(folder: Path) -> Recording:
     )
 
 
-def _origins(recorded: Any, env: gym.Env, section: Mapping[str, Any]) -> tuple[Origin, Origin]:
-    """Gymnasium records a wrapper's arguments only if it asks, so unknown ones count as equal."""
-    theirs = [(each.name, each.kwargs or {}) for each in recorded.additional_wrappers]
-    known = {each.name: each.kwargs for each in env.spec.additional_wrappers} if env.spec else {}
+def _origins(recorded: Any, env: gym.Env) -> tuple[Origin, Origin]:
+    """What Gymnasium has not recorded on both sides, such as some arguments, counts as equal."""
+    spec = env.spec or recorded
+    known = {each.name: each.kwargs for each in spec.additional_wrappers}
+    wrappers = [each for each in recorded.additional_wrappers if each.name not in _BYSTANDERS]
+    theirs = [(each.name, each.kwargs or {}) for each in wrappers]
     arguments = {name: then and (known.get(name) or then) for name, then in theirs}
     names = [type(layer).__name__ for layer in reversed(layers_of(env)[:-1])]
-    ours = [(name, arguments.get(name, {})) for name in names]
-    theirs, ours = (
-        [each for each in side if each[0] not in _BYSTANDERS] for side in (theirs, ours)
-    )
-    return (
-        Origin(recorded.id, recorded.kwargs, theirs),
-        Origin(section["id"] or recorded.id, section["kwargs"], ours),
-    )
+    ours = [(name, arguments.get(name, {})) for name in names if name not in _BYSTANDERS]
+    return Origin(recorded.id, recorded.kwargs, theirs), Origin(spec.id, spec.kwargs, ours)
 
 
 def _check_hdf5(path: Path, episodes: int) -> None:

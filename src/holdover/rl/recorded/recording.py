@@ -13,7 +13,6 @@ from holdover.errors import UserError
 from holdover.rl.envs.environments import Episode
 from holdover.rl.envs.spaces import Part, Spaces
 
-
 # These arguments of an environment change only how it is drawn.
 _OF_DRAWING = (
     "render_mode",
@@ -49,7 +48,7 @@ class Recording(NamedTuple):
         read: Takes the index of the first that is wanted, and the environment's spaces, whose
             order the flat observations then have. Its flag says whether infos are wanted.
         origins: Takes an environment and the config's section that made it, and describes first
-            the recorded environment and then that one, in the same terms. None if there is no record.
+            the recorded environment and then that one, in the same terms, if there is a record.
     """
 
     spaces: Spaces

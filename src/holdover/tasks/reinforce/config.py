@@ -215,7 +215,7 @@ class ReinforceConfig(RunConfig):
 
     @property
     def follows_horizon(self) -> bool:
-        """Whether something beside the rate moves with the horizon, as the priorities' beta does."""
+        """Whether something beside the rate moves with the horizon, as priorities' beta does."""
         return self.replay.prioritized
 
     def plain(self) -> dict[str, Any]:
