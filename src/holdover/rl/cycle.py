@@ -138,7 +138,7 @@ class Cycle:
         # With a delayed actor, unrolling the loop by two makes an update 6 to 9% faster.
         unroll = 2 if self.driver.policy_delay > 1 and self.updates % 2 == 0 else 1
         state, totals = jax.lax.scan(update, state, length=self.updates, unroll=unroll)
-        counters = self.driver.counters(state.trainer.learning.step - 1)
+        counters = self.driver.counters(state.trainer.learning)
         return state, jax.tree.map(jnp.sum, totals), counters
 
     def _sampling_weight(self, ends: Transitions) -> Any:
