@@ -1,7 +1,7 @@
 """Several copies of one environment, which play their episodes side by side."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
 
 import gymnasium as gym
@@ -26,9 +26,11 @@ class Simulators:
         def work(number: int) -> list[T]:
             return [episode(self._envs[number], index) for index in range(number, count, workers)]
 
-        with ThreadPoolExecutor(workers) as pool:
-            others = [submit(pool, work, number) for number in range(1, workers)]
-            played = [work(0), *(future.result() for future in others)]
+        if workers == 1:
+            return work(0)
+        # Unlike an executor, this pool does not wait for a step that hangs, so a signal ends it.
+        with ThreadPool(workers) as pool:
+            played = pool.map(on_this_device(work), range(workers), chunksize=1)
         return [played[index % workers][index // workers] for index in range(count)]
 
     def close(self) -> None:
@@ -36,12 +38,12 @@ class Simulators:
             env.close()
 
 
-def submit(pool: ThreadPoolExecutor, work: Callable[..., T], *arguments: Any) -> Future[T]:
-    """`pool.submit` with the caller's default device, which JAX keeps for each thread."""
+def on_this_device(work: Callable[..., T]) -> Callable[..., T]:
+    """`work` with the caller's default device, which JAX keeps for each thread."""
     device = jax.default_device.value
 
-    def on_the_same_device() -> T:
+    def in_another_thread(*arguments: Any) -> T:
         with jax.default_device(device):
             return work(*arguments)
 
-    return pool.submit(on_the_same_device)
+    return in_another_thread

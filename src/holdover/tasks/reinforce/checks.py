@@ -12,7 +12,6 @@ from jax.extend.core import Var
 from holdover.core.modules import check_training_mode, still_statistics
 from holdover.core.task import State, Variables
 from holdover.errors import UserError
-from holdover.machine import devices
 from holdover.rl import Learner, Spaces
 from holdover.rl.agent import BUILT_IN, defaults_of
 from holdover.rl.cycle import Cycle
@@ -132,13 +131,6 @@ def try_out(cycle: Cycle, from_infos: tuple[str, ...]) -> None:
             raise UserError(f"agent: a loss logs the extra `{name}`, which is taken; rename it")
     if cycle.n_step > 1:
         _check_n_step(cycle)
-    device = devices.siblings()[0]
-    needed = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(code.shapes.replay))
-    if (memory := devices.memory_bytes(device)) and needed > memory:
-        raise UserError(
-            f"replay.capacity: {cycle.capacity:,} steps take {needed / 1e9:.4g} GB, "
-            f"and the {devices.describe(device)} has {memory / 1e9:.4g} GB; lower it"
-        )
 
 
 def _check_n_step(cycle: Cycle) -> None:

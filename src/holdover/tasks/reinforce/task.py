@@ -16,7 +16,7 @@ from holdover.rl.algorithm import Totals
 from holdover.rl.cycle import Cycle
 from holdover.rl.envs.environments import Episode
 from holdover.rl.envs.reading import InfoReader
-from holdover.rl.envs.simulators import Simulators, submit
+from holdover.rl.envs.simulators import Simulators, on_this_device
 from holdover.tasks.reinforce.collecting import CHUNK, Collector, Played
 from holdover.tasks.reinforce.preloading import Preload
 from holdover.tasks.reinforce.scores import (
@@ -120,7 +120,7 @@ class Reinforce(Task):
             # The policy as it is now plays the next cycle's episodes, so it lags by one cycle.
             explorer, played = self.collector.explorer(state.model), Played.of(state)
             with ThreadPoolExecutor(1) as pool:
-                learning = submit(pool, self._learn, state, clock)
+                learning = pool.submit(on_this_device(self._learn), state, clock)
                 with clock.measure("collect_time"):
                     ahead = self.collector.collect(explorer, played, quota + self.steps_per_cycle)
                 state, totals, counters = learning.result()
