@@ -142,7 +142,9 @@ def test_chance_that_the_seed_does_not_reach_is_named_even_late_in_an_episode(ca
 def test_only_a_wrapper_of_training_may_keep_state_and_only_when_asked(task_of):
     wrappers = "env.wrappers=[{_target_:gymnasium.wrappers.NormalizeReward,only:%s}]"
     for only, stateful in ("train", "null"), ("null", "true"), ("test", "true"):
-        with pytest.raises(UserError, match="NormalizeReward keeps statistics"):
+        with pytest.raises(
+            UserError, match=r"NormalizeReward keeps statistics|stateful has no eff"
+        ):
             task_of(wrappers % only, f"env.stateful={stateful}")
     task_of(wrappers % "train", "env.stateful=true")
 

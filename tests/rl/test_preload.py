@@ -9,6 +9,7 @@ import h5py
 import minari
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict, Discrete
 from minari.data_collector import EpisodeBuffer
 
@@ -134,7 +135,9 @@ def test_no_episodes_need_no_source(task_of):
 
 
 def test_the_wrappers_that_minari_recorded_must_be_the_runs(data_set, task_of, my_envs):
-    env = gym.wrappers.ClipReward(gym.make("Counting-v0", longest=7), max_reward=0.5)
+    env = gym.wrappers.ClipReward(
+        gym.make(EnvSpec("Counting-v0", "my_envs:Counting")), max_reward=0.5
+    )
     env = gym.wrappers.RecordEpisodeStatistics(env)
     path = data_set([counting()], env.observation_space, env.action_space, env=env)
     settings = ("env.id=Counting-v0", f"replay.preload={path}")

@@ -151,4 +151,4 @@ def takes_the_first_keys(hidden, critic_loss, **settings):
 
 def test_a_users_agent_that_extends_ours_gets_no_key_that_it_left_null():
     section = section_of("agent=sac", f"agent._target_={__name__}.takes_the_first_keys")
-    assert make_algorithm(section, {}) == rl.sac(critics=3)
+    assert make_algorithm(section, {}) == rl.sac(critics=3, value_floor=False, imitate_for=0)

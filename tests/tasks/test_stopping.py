@@ -22,7 +22,7 @@ def scripted(failures, confidence):
     def play(model, seeds):
         places = range(len(played), len(played) + len(seeds))
         played.extend(seeds)
-        return [{"return": float(n % 2), "success": float(n not in failures)} for n in places]
+        return [{"return": 2.0 * (n % 2), "success": float(n not in failures)} for n in places]
 
     return Stopping(play, 0, confidence), played
 
@@ -51,8 +51,8 @@ def test_it_gives_up_early_and_a_perfect_rate_confirms_any_goal():
 
 
 def test_a_return_has_students_bound():
-    found = scripted((), confidence=0.95)[0].confirm(None, 1, "return", 0.4)
-    assert found["return_low"] == pytest.approx(0.5 - 1.6525 * 0.5 / math.sqrt(199), abs=1e-5)
+    found = scripted((), confidence=0.95)[0].confirm(None, 1, "return", 0.8)
+    assert found["return_low"] == pytest.approx(1 - 1.6525 / math.sqrt(199), abs=1e-5)
 
 
 def test_equal_returns_are_their_own_bound():
@@ -104,13 +104,13 @@ def test_a_best_checkpoint_and_a_run_that_starts_from_it_are_scored_on_other_epi
     for checkpoint in "best", 1:
         assert not chose & set(holdover.load(run, checkpoint=checkpoint).episodes().seed)
     assert_held_out(holdover.train(*settings, f"init_from={run.path}", "init_checkpoint=best"))
-    assert_held_out(holdover.train(*settings, f"replay.preload={run.path}"))
 
 
 def test_an_early_stop_and_a_sweeps_trial_end_with_held_out_episodes(settings):
     stopped = holdover.train(*settings, "early_stop=1", "epochs=5")
     assert stopped.epoch == 2
     assert_held_out(stopped)
+    assert_held_out(holdover.train(*settings, f"replay.preload={stopped.path}"))
     trial = start_run(compose(settings), {}, callbacks=[lambda state, row: None])
     assert_held_out(holdover.load(trial.path))
 

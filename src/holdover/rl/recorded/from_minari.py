@@ -75,29 +75,26 @@ def _check_hdf5(path: Path, episodes: int) -> None:
     """Refuses a file that would read other files, or fill the memory. It follows no link."""
     import h5py
 
-    def check(name: str, link: Any) -> None:
-        if not isinstance(link, h5py.HardLink):
-            raise UserError(
-                f"its {name} is a link, and only a file that holds all its data is read"
-            )
-        if not isinstance(array := file[name], h5py.Dataset):
-            return
-        if array.external or array.is_virtual:
-            raise UserError(
-                f"its {name} is stored in other files, and only a file that holds all its data "
-                "is read"
-            )
-        if array.nbytes > _LARGEST_ARRAY:
-            raise UserError(
-                f"its {name} takes {array.nbytes:,} bytes, and up to {_LARGEST_ARRAY:,} can be read"
-            )
-
     with h5py.File(path) as file:
         if len(file) < episodes:
             raise UserError(
                 f"its {METADATA} counts {episodes:,} episodes, but it has {len(file):,}"
             )
-        file.visititems_links(check)
+        links: dict[str, Any] = {}
+        file.visititems_links(links.__setitem__)
+        for name, link in links.items():
+            entry = file[name] if isinstance(link, h5py.HardLink) else None
+            if isinstance(entry, h5py.Group):
+                continue
+            if entry is None or entry.external or entry.is_virtual:
+                raise UserError(
+                    f"its {name} is a link or is stored in other files; "
+                    "only a file that holds all its data itself is read"
+                )
+            if entry.nbytes > _LARGEST_ARRAY:
+                raise UserError(
+                    f"its {name} takes {entry.nbytes:,} bytes, and up to {_LARGEST_ARRAY:,} are read"
+                )
 
 
 def _episodes(recorded: Any, spaces: Spaces, with_infos: bool) -> Iterator[Episode]:

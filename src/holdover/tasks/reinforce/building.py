@@ -114,7 +114,7 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
         cycles_per_epoch=rl.cycles_per_epoch,
         steps_per_cycle=rl.steps_per_cycle,
         test_episodes=config.eval.episodes,
-        held_out_episodes=_held_out_episodes(config, context),
+        held_out_episodes=_held_out_episodes(config, context, metadata.get("preloaded", {})),
         test_limit=time_limit_of(test_env, env),
         reader=reader,
         has_success=whole.success is not None,
@@ -136,10 +136,11 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
     )
 
 
-def _held_out_episodes(config: ReinforceConfig, context: Context) -> int:
+def _held_out_episodes(config: ReinforceConfig, context: Context, preloaded: dict[str, Any]) -> int:
     if config.stop_at is not None:
         return max(config.eval.episodes, _HELD_OUT_FOR_A_GOAL)
-    return config.eval.episodes if config.may_be_chosen or context.selected else 0
+    is_chosen = config.may_be_chosen or context.selected or preloaded.get("is_chosen")
+    return config.eval.episodes if is_chosen else 0
 
 
 def _describe(preloaded: dict[str, Any] | None) -> str:

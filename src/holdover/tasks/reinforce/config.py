@@ -208,10 +208,9 @@ class ReinforceConfig(RunConfig):
         """Whether the episodes of each epoch's evaluation may have a say in the final agent.
 
         They may stop it, a callback may act on their scores, and they may have chosen the run
-        whose weights or episodes it starts from.
+        whose weights it starts from.
         """
-        stops = self.stop_at is not None or self.early_stop or self.callbacks
-        return bool(stops or self.init_from or self.replay.preload)
+        return self.stop_at is not None or bool(self.early_stop or self.callbacks or self.init_from)
 
     @property
     def follows_horizon(self) -> bool:

@@ -21,6 +21,7 @@ from holdover.rl.recorded.recording import Recording, check_spaces, difference
 from holdover.runs.folder import RunFolder
 from holdover.tasks.reinforce.collecting import transitions
 from holdover.tasks.reinforce.config import ReinforceConfig
+from holdover.tasks.reinforce.scores import has_held_out_scores
 
 
 @dataclass
@@ -40,14 +41,17 @@ class Preload:
         """The summary for spec.json. A new run reads now, so that a fault leaves no folder."""
         if self.summary is None:
             self._held = self._read()
-            self.summary = _summary(self._held)
+            source = RunFolder(self.path)
+            is_chosen = source.is_run() and has_held_out_scores(source.rows())
+            self.summary = _summary(self._held) | {"is_chosen": is_chosen}
         return self.summary
 
     def take(self) -> list[Episode]:
         held, self._held = self._held, None
         if held is not None:
             return held
-        if _summary(episodes := self._read()) != self.summary:
+        episodes = self._read()
+        if not _summary(episodes).items() <= self.check().items():
             raise UserError(
                 f"replay.preload: {self.path} has changed since this run began; train a new run"
             )

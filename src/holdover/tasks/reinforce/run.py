@@ -37,6 +37,7 @@ from holdover.tasks.reinforce.scores import (
     HELD_OUT,
     Outcome,
     episode_seeds,
+    has_held_out_scores,
     intervals_of,
     play_greedily,
     results_of,
@@ -201,7 +202,7 @@ class AgentRun(Run):
     @cached_property
     def _is_selected(self) -> bool:
         """Whether scores chose this checkpoint, or this run, which then logged held-out ones."""
-        return self._context.selected or any("test_return" in row for row in self._folder.rows())
+        return self._context.selected or has_held_out_scores(self._folder.rows())
 
     def _play(
         self, config: ReinforceConfig, variables: Variables, env: gym.Env, episodes: int

@@ -16,6 +16,7 @@ from holdover.rl.envs.environments import Episode, play
 from holdover.rl.envs.reading import InfoReader
 from holdover.rl.envs.simulators import Simulators
 from holdover.rl.envs.spaces import Spaces
+from holdover.runs.folder import Row
 
 Outcome = dict[str, Any]  # One episode's `return`, `length` and `success`, and its `env.log` sums.
 
@@ -73,6 +74,11 @@ def held_out_results(outcomes: Sequence[Outcome]) -> Results:
         if name in MAIN_METRICS:
             results |= {f"{name}_low": low, f"{name}_high": high}
     return {f"test_{name}": value for name, value in results.items()} | {"test": predictions}
+
+
+def has_held_out_scores(rows: Sequence[Row]) -> bool:
+    """Whether this is the log of a run in which the episodes of every epoch had a say."""
+    return any(f"test_{name}" in row for row in rows for name in MAIN_METRICS)
 
 
 def intervals_of(outcomes: Sequence[Outcome]) -> dict[str, list[float]]:
