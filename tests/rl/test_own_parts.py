@@ -291,15 +291,13 @@ def test_a_run_acts_without_the_loss_that_it_was_given(bare):
         holdover.resume(run, "epochs=2")
 
 
-def test_the_replay_must_fit_the_devices_memory(built, monkeypatch):
-    memory = {"bytes_limit": 10**7}
+def test_the_replay_must_fit_the_devices_memory(bare, monkeypatch):
+    memory = {"bytes_limit": 10**9}
     gpu = SimpleNamespace(platform="gpu", device_kind="small", memory_stats=lambda: memory)
     monkeypatch.setattr("holdover.machine.devices.siblings", lambda: [gpu])
     # A row holds 2 * 3 + 1 + 1 floats, 2 integers and 2 flags, which makes 42 bytes.
-    with pytest.raises(
-        UserError, match=r"1,000,000 steps take 0\.042 GB, and the gpu \(small\) has 0\.01 GB"
-    ):
-        built("replay.capacity=1e6")
+    with pytest.raises(UserError, match=r"replay\.capacity: .* 4\.2 GB, .* \(small\) has 1\.0 GB"):
+        holdover.train(*bare, "replay.capacity=1e8")
 
 
 def test_td_errors_that_are_nan_end_a_run_with_priorities(bare):

@@ -28,6 +28,7 @@ from holdover.rl.envs.repeatability import check_repeatable
 from holdover.rl.envs.simulators import Simulators
 from holdover.rl.replay.ring import STORED_SAMPLING_WEIGHT
 from holdover.tasks import Inference, Run
+from holdover.tasks.bootstrap import FEWEST_UNBOUNDED
 from holdover.tasks.evaluation import Evaluation
 from holdover.tasks.reinforce.agents import make_actor
 from holdover.tasks.reinforce.config import ReinforceConfig
@@ -181,6 +182,8 @@ class AgentRun(Run):
         results = self._with_metrics(config, results_of(outcomes))
         intervals = intervals_of(outcomes)
         note = f"In brackets: 95% intervals over {len(outcomes):,} held-out episodes of one policy."
+        if len(outcomes) < FEWEST_UNBOUNDED and intervals.keys() - {"success_rate"}:
+            note += " With so few, that of a return takes returns to be normally distributed."
         results |= {"intervals": intervals, "episodes": outcomes}
         return Evaluation(results, lambda: note if intervals else "")
 

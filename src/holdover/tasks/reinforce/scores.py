@@ -17,6 +17,7 @@ from holdover.rl.envs.reading import InfoReader
 from holdover.rl.envs.simulators import Simulators
 from holdover.rl.envs.spaces import Spaces
 from holdover.runs.folder import Row
+from holdover.tasks.bootstrap import interval_of_mean
 
 Outcome = dict[str, Any]  # One episode's `return`, `length` and `success`, and its `env.log` sums.
 
@@ -82,10 +83,11 @@ def has_held_out_scores(rows: Sequence[Row]) -> bool:
 
 
 def intervals_of(outcomes: Sequence[Outcome]) -> dict[str, list[float]]:
-    """Each score's 95% interval: Clopper and Pearson's for a rate, and Student's for another mean.
+    """Each score's 95% interval.
 
-    Wilson's covers as little as 84% near a rate of 0 or 1, which is where agents end up. A mean of
-    equal values gets no interval, because they say nothing of how far a rare episode may lie.
+    A rate gets Clopper and Pearson's, since Wilson's covers too little near 0 and 1, where agents
+    end up. Another mean gets the bootstrap's, or Student's where the episodes are too few for that.
+    Equal values get none, because they say nothing of how far a rare episode may lie.
     """
     from scipy import stats  # It is slow to import, and most runs have no need of it.
 
@@ -93,11 +95,12 @@ def intervals_of(outcomes: Sequence[Outcome]) -> dict[str, list[float]]:
     for name, values in columns_of(outcomes).items():
         varies = np.isfinite(values).all() and np.ptp(values) > 0
         if is_rate(values) and (varies or name == "success_rate"):
-            low, high = stats.binomtest(int(values.sum()), count).proportion_ci(0.95, "exact")
-            intervals[name] = [float(low), float(high)]
+            ends = stats.binomtest(int(values.sum()), count).proportion_ci(0.95, "exact")
         elif varies:
-            margin = stats.t.ppf(0.975, count - 1) * stats.sem(values)
-            intervals[name] = [float(values.mean() - margin), float(values.mean() + margin)]
+            ends = interval_of_mean(values) or stats.ttest_1samp(values, 0).confidence_interval()
+        else:
+            continue
+        intervals[name] = [float(end) for end in ends]
     return intervals
 
 
