@@ -93,7 +93,7 @@ def _check_hdf5(path: Path, episodes: int) -> None:
                 )
             if entry.nbytes > _LARGEST_ARRAY:
                 raise UserError(
-                    f"its {name} takes {entry.nbytes:,} bytes, and up to {_LARGEST_ARRAY:,} are read"
+                    f"its {name} takes {entry.nbytes:,} bytes; the limit is {_LARGEST_ARRAY:,}"
                 )
 
 
