@@ -23,7 +23,7 @@ from holdover.data.files import (
     some,
 )
 from holdover.data.names import read_yaml
-from holdover.data.own_splits import SPLIT_OF, listed_splits, lists_in, splits_of
+from holdover.data.own_splits import SPLIT_OF, listed_splits, lists_in, own_splits, splits_of
 from holdover.data.source import SPLITS, TRAIN
 from holdover.errors import UserError, printable
 from holdover.formats.order import natural
@@ -37,7 +37,6 @@ _YAML = (".yaml", ".yml")
 _LABEL_FOLDERS = ("labels", "Labels", "LABELS")
 _NAME_FILES = ("classes.txt", "classes.names", "obj.names")
 _NOT_PHOTOS = (*LABEL_FILES, *_YAML, ".cache", ".data", ".json", ".labels", ".npy", ".xml")
-_SET_FOLDER = re.compile(rf"(?i)(?:^|/)({'|'.join(SPLIT_OF)})\d*/")
 _VOC_MASKS = re.compile(r"(?i)(^|/)Segmentation(Class|Object)\w*/")
 _MOST_PLACES = 1000  # of one set in a data.yaml
 
@@ -92,7 +91,9 @@ def layout_of(path: Path, names: PathLike | None = None, *, as_stored: bool = Fa
         # Without its images/ part, a name such as images/val/2.jpg begins with its set.
         part = r"(?i)(^|(?<=/))images/" if image_folders else "^"
         short = {name: re.sub(part, "", name, count=1) for name in layout.photos}
-        return layout._replace(splits=_by_first_folder(root, short), points="outline")
+        by_folder = splits_of(root, set(short.values()))
+        splits = {name: by_folder[own] for name, own in short.items() if by_folder}
+        return layout._replace(splits=splits, points="outline")
     own_names = _own_names(layout, root)
     files = {existing(names, "data.names") if names else None, layout.names, *own_names.values()}
     yamls = [file for file in files if file and file.suffix.lower() in _YAML]
@@ -131,7 +132,7 @@ def own_sets(
         task: The folder of VOC's ImageSets whose lists apply.
         known: The sets that the caller has found, which take the place of the folders.
     """
-    splits = dict(known or _by_set_folder(root, names))
+    splits = dict(known or own_splits(names, []))
     held_out = set(splits.values()) - {TRAIN}
     lists = {split: own for split, own in _lists(root, task).items() if split not in held_out}
     if lists.keys() <= {TRAIN}:
@@ -139,21 +140,6 @@ def own_sets(
     listed = listed_splits(lists, [name for name in names if splits.get(name, TRAIN) == TRAIN])
     # Darknet needs a valid.txt, and so people without a validation set copy train.txt.
     return splits if TRAIN in lists and TRAIN not in listed.values() else splits | listed
-
-
-def _by_set_folder(root: Path, names: Collection[str]) -> dict[str, int]:
-    """By a folder such as train/ or val2017/, at any depth."""
-    short = {}
-    for name in names:
-        folder = _SET_FOLDER.search(name)
-        short[name] = f"{folder[1]}/{name[folder.end() :]}" if folder else name
-    has_train = any(SPLIT_OF.get(own.partition("/")[0].lower()) == TRAIN for own in short.values())
-    return _by_first_folder(root, short) if has_train else splits_of(root, names)
-
-
-def _by_first_folder(root: Path, short: Mapping[str, str]) -> dict[str, int]:
-    splits = splits_of(root, set(short.values()))
-    return {name: splits[own] for name, own in short.items() if splits}
 
 
 def _lists(root: Path, task: str) -> dict[int, list[Path]]:
