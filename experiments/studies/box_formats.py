@@ -35,6 +35,7 @@ def main() -> None:
     for form, path in ("yolo", data), ("coco", coco), ("voc", voc):
         outside = ("eval.split=all", f"data.path={path / 'test'}")
         scores = json.loads(measure(HOLDOVER, "eval", run, *outside, "--json").out)
+        scores = scores.get("including_seen", scores)  # pycocotools scores every photo.
         results[form] = {key: scores[key] for key in ("images", "map50", "map")}
     found = folder / "results.json"
     measure(HOLDOVER, "predict", run, coco / "test", "--threshold", "0.001", "--coco", found)

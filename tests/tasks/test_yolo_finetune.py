@@ -124,8 +124,8 @@ def test_frozen_layers_and_statistics_stay_and_a_head_for_the_same_classes_is_ke
 
 
 def test_an_outside_set_is_matched_by_the_names_of_its_classes(run, cli):
-    paint("same", seed=1)
-    paint("other", ("green", "Blue", "red"), seed=1)
+    paint("same", seed=12)  # No rectangle lies where one of the run's own does.
+    paint("other", ("green", "Blue", "red"), seed=12)
     assert "eval.split=all" in cli("eval", run.path, "data.path=same").refusal()
     same, other = (run.evaluate(f"data.path={n}/test", "eval.split=all") for n in ("same", "other"))
     assert same == other
@@ -156,14 +156,14 @@ def test_an_imported_detector_is_scored_in_the_photos_own_frame(cli, caplog):
 
 
 def test_coco_and_voc_give_yolos_score_and_pycocotools_gives_it_from_predict(run, cli):
-    paint("yolo", seed=2)
+    paint("yolo", seed=12)
     for form, write in ("coco", write_coco), ("voc", write_voc):
         write(labelled_photos("yolo"), Path(form))
     scores = [run.evaluate(f"data.path={form}/valid", "eval.split=all") for form in FORMS]
     cli("predict", run.path, "coco/valid", "--threshold", "0.001", "--coco", "found.json")
     wanted = by_pycocotools(Path("coco/valid/_annotations.coco.json"), Path("found.json"))
     assert 0.1 < wanted["map"] < 1
-    for own in scores:
+    for own in (results.get("including_seen", results) for results in scores):
         assert {key: own[key] for key in wanted} == pytest.approx(wanted, abs=1e-6)
     assert (
         "--annotations"
@@ -171,6 +171,31 @@ def test_coco_and_voc_give_yolos_score_and_pycocotools_gives_it_from_predict(run
     )
     mine = "coco/test/_annotations.coco.json"
     assert "would replace" in cli("predict", run.path, "coco/valid", "--coco", mine).refusal()
+
+
+def test_an_imported_detector_scores_1_on_a_repeated_box_with_keypoints_and_beside_a_crowd():
+    """Its two anchors always find a large and a small object in the middle of the photo."""
+    cfg = """[net] height=8 width=8 channels=3 [avgpool]
+    [convolutional] filters=12 activation=linear [yolo] classes=1 num=2 anchors=4,4,1,1"""
+    weights = [0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 9, 9, *[0] * 36]
+    run = holdover.load(imported(Path.cwd(), cfg.replace(" ", "\n"), weights))
+    Path("set").mkdir()
+    Image.new("RGB", (40, 40)).save("set/1.png")
+
+    def score(name, text):
+        Path("set", name).write_text(text)
+        found = run.evaluate("data.path=set")["map"]
+        Path("set", name).unlink()
+        return found
+
+    # The stronger box is the small one, which is wrong unless a crowd excuses it.
+    assert score("1.txt", "0 .5 .5 .125 .125\n" * 2) == 1
+    assert score("1.txt", "0 .5 .5 .125 .125 .48 .48 .52 .53") == 1
+    assert score("1.txt", "0 .5 .5 .5 .5") == 0.5
+    cat = {"image_id": 1, "category_id": 4, "bbox": [10, 10, 20, 20]}
+    coco = {"images": [{"id": 1, "file_name": "1.png"}], "categories": [{"id": 4, "name": "0"}]}
+    coco["annotations"] = [cat, cat | {"bbox": [15, 15, 25, 25], "iscrowd": 1}]
+    assert score("set.json", json.dumps(coco)) == 1
 
 
 def test_an_output_of_millions_of_channels_is_refused(cli):
