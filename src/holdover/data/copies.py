@@ -49,7 +49,7 @@ def sketches_of(block: np.ndarray) -> np.ndarray:
     down, rows = _cosines(height), block.reshape(count, height, -1)
     strips = (slice(top, top + _ROWS_AT_ONCE) for top in range(0, height, _ROWS_AT_ONCE))
     columns = sum(down[:, strip] @ rows[:, strip].astype(np.float32) for strip in strips)
-    grey = columns if channels == 1 else np.reshape(columns, (-1, channels)) @ np.float32(LUMA)
+    grey = columns if channels == 1 else np.reshape(columns, (-1, channels)) @ np.array(LUMA, "f4")
     return (np.reshape(grey, (-1, width)) @ _cosines(width).T).reshape(count, -1)
 
 

@@ -20,7 +20,7 @@ PathLike = str | os.PathLike[str]
 EXTENSIONS = frozenset(
     {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
-LABEL_FILES = (".txt", ".names")  # Darknet keeps these beside the photos.
+LABEL_FILES = (".txt", ".names", ".json", ".xml")  # Detection sets keep these beside the photos.
 _CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"})
 
 

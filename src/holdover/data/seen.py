@@ -28,13 +28,13 @@ class Samples(NamedTuple):
         hashes = [_hash(name) for name in groups] if groups else [_NO_GROUP] * len(splits)
         return cls(identities, np.array(hashes, np.uint64), splits.astype(np.uint8))
 
-    def where(self, rows: np.ndarray) -> Self:
-        return self._make(column[rows] for column in self)
+    def where(self, rows: np.ndarray) -> "Samples":
+        return Samples(*(column[rows] for column in self))
 
-    def followed_by(self, other: "Samples") -> Self:
-        return self._make(map(np.concatenate, zip(self, other, strict=True)))
+    def followed_by(self, other: "Samples") -> "Samples":
+        return Samples(*map(np.concatenate, zip(self, other, strict=True)))
 
-    def seen(self) -> Self:
+    def seen(self) -> "Samples":
         """Those that trained or chose the model, each once, in the set that is nearest training."""
         order = np.lexsort((self.splits, self.groups, identical(self.identities)))
         used = self.where(order[self.splits[order] < TEST])

@@ -77,7 +77,7 @@ def assign_splits(
         strata=[own or (_BACKGROUND,) for own in members or _classes_of(source.labels)],
         units=units(pictures, samples.groups),
         digests=samples.identities["digest"],
-        pool=np.count_nonzero(kept == TRAIN),
+        pool=int(np.sum(kept == TRAIN)),
         has_groups=bool(source.groups),
     )
     kept = cutter.with_fold(kept)
@@ -127,7 +127,7 @@ class _Cutter:
             if share >= 1:
                 raise UserError(f"data.{key}={fraction} and the test set leave nothing to train on")
             free = (splits == TRAIN) & (furthest >= split)
-            share *= training / max(np.count_nonzero(free), 1)
+            share *= training / max(int(free.sum()), 1)
             if share < 1 and free.any():
                 # Training gets the first of each class, unless it has samples that are not free.
                 is_all = np.count_nonzero(free) == training

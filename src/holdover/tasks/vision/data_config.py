@@ -117,7 +117,7 @@ class Data(Section):
         source: data.Source,
         preprocessing: data.Preprocessing | None,
         whole: bool,
-        context: Context = Context(),  # noqa: B008
+        context: Context,
     ) -> data.ImageData:
         for key, split in ("val_fraction", VAL), ("test_fraction", TEST):
             is_set = self.fold is None and getattr(self, key) is not None

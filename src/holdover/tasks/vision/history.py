@@ -38,12 +38,12 @@ def record_of(data: ImageData) -> dict[str, np.ndarray]:
 def stored_split(folder: RunFolder | None, count: int) -> np.ndarray | None:
     """The run's split, if it has a record of one for this many samples."""
     splits = folder.seen().get(_OWN_SPLIT) if folder else None
-    return splits if np.shape(splits) == (count,) else None
+    return splits if splits is not None and splits.shape == (count,) else None
 
 
 def history_of(folder: RunFolder, context: Context, at_hand: Sequence["Data"]) -> History:
     """Follows `init_from` back until a run has a record. `at_hand` may name a run's moved data."""
-    seen, unknown, visited = Samples.none(), [], set()
+    seen, unknown, visited = Samples.none(), list[RunFolder](), set()
     while folder.path not in visited:
         visited.add(folder.path)
         record, source = folder.seen(), folder.info().get("init_from")
@@ -78,7 +78,7 @@ def inherited(section: "Data", classes: Sequence[str], context: Context) -> Samp
                 f"{doubt}; restore that data and keep new images in another folder, "
                 "or add data.unseen=true if it saw none of these images"
             )
-        _log.warning(f"{doubt}; its classes are others, so these images count as new to it")
+        _log.warning(f"{doubt}; nothing links it to these images, so they count as new")
     return seen
 
 
@@ -86,11 +86,11 @@ def read_from(folder: RunFolder, section: "Data") -> bool:
     """Whether the run's images came from the path that `section` names."""
     theirs = folder.config()["data"].get("path") if folder.is_run() else None
     ours = getattr(section, "path", None)
-    return bool(theirs and ours) and Path(theirs).resolve() == Path(str(ours)).resolve()
+    return bool(theirs and ours) and Path(str(theirs)).resolve() == Path(str(ours)).resolve()
 
 
 def _recorded(record: dict[str, np.ndarray], folder: RunFolder) -> Samples:
-    shape = np.shape(record.get("splits"))
+    shape = np.shape(record.get("splits", ()))
     for name, empty in Samples.none()._asdict().items():
         if name not in record or (record[name].dtype, record[name].shape) != (empty.dtype, shape):
             raise UserError(f"{folder.path}: its seen.npz is damaged; restore it from a copy")
