@@ -8,6 +8,7 @@ import numpy as np
 import optax
 import pytest
 
+import holdover
 from holdover import UserError, schedules
 from holdover.config.compose import compose
 from holdover.config.optimization import OwnOptimizer, build_optimizer, relative_lengths
@@ -236,3 +237,15 @@ def test_a_stored_runs_optimiser_is_still_built_for_a_rate_of_one():
 )
 def test_only_shares_of_the_run_depend_on_its_length(overrides, relative):
     assert relative_lengths(compose(overrides)["schedule"]) == relative
+
+
+def test_an_agent_logs_the_critics_rate_and_none_that_was_ignored(tiny):
+    settings = (*tiny, "agent=td3", "epochs=1", "schedule=poly", "agent.critic_lr=0.012")
+    assert holdover.train(*settings, optimizer=optax.contrib.momo).metrics.lr[0] == pytest.approx(
+        0.012 * (1 - 11 / 12), rel=1e-4
+    )
+    assert "lr" not in holdover.train(*settings[:-1], optimizer=lambda lr: optax.adam(1e-3)).metrics
+
+
+def test_a_model_too_large_to_fit_is_refused_from_its_shapes(tiny, cli):
+    assert "too large" in cli("train", *tiny, "agent.hidden=[1000000,1000000]").refusal()

@@ -73,8 +73,11 @@ def test_only_a_score_that_met_the_goal_is_kept_as_confirmed(tmp_path):
     def confirm(model, epoch, metric, value):
         return {2: {metric: 4}, 3: {metric: 7, "low": 4}, 4: {metric: 7, "low": 6}}[epoch]
 
-    goal = Goal(5, ("val_loss",), confirm, lambda model, epoch, metric: {"loss": 3})
-    folder = fitted(tmp_path, [1, 5, 5, 5, 5], goal=goal)
+    class Tested(Counter):
+        def evaluate(self, model, *, final):
+            return super().evaluate(model, final=final) | ({"test_loss": 3} if final else {})
+
+    folder = fitted(tmp_path, [1, 5, 5, 5, 5], Tested, goal=Goal(5, ("val_loss",), confirm))
     assert [row.get("fresh_val_loss") for row in folder.rows()] == [None, 4, 7, 7]
     assert [row.get("test_loss") for row in folder.rows()] == [None, None, None, 3]
     saved = Checkpoints(folder.checkpoints).newest_first()

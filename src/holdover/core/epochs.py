@@ -116,13 +116,10 @@ class EpochEnd:
             return {}, None
         with self.clock.measure("eval_time"):
             figures = goal.confirm(model, epoch, name, goal.value)
-            row = {f"fresh_{key}": value for key, value in figures.items()}
-            # A miss may rest on few episodes, so only a figure that met the goal is kept.
-            if not all(map(self.plan.meets_goal, figures.values())):
-                return row, None
-            if goal.test:
-                row |= {f"test_{key}": x for key, x in goal.test(model, epoch, name).items()}
-        return row, min(figures.values())
+        row = {f"fresh_{key}": value for key, value in figures.items()}
+        # A miss may rest on few episodes, so only a figure that met the goal is kept.
+        is_met = all(map(self.plan.meets_goal, figures.values()))
+        return row, min(figures.values()) if is_met else None
 
 
 def _is_picture(value: Any) -> bool:

@@ -19,19 +19,18 @@ EARLY_STOP = "early_stop"
 class Goal:
     """The run ends once a metric has reached `value`, and holds it when it is scored afresh.
 
+    A confirmation flatters, since it is tried until it passes. So the run's score comes from the
+    task's final evaluation, as it does after any other stop.
+
     Args:
         value: What the metric must reach.
         metrics: The first of these that the run has logged is the one that counts.
         confirm: From (model, epoch, metric, value) to figures that must all reach the value.
-        test: From (model, epoch, metric) to the score of a run that has met its goal, on cases
-            that had no part in that. A confirmation flatters, since it is tried until it passes.
-            None leaves this to the task's final evaluation.
     """
 
     value: float
     metrics: tuple[str, ...]
     confirm: Callable[[Variables, int, str, float], Row]
-    test: Callable[[Variables, int, str], Row] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
