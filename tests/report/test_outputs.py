@@ -10,12 +10,6 @@ from holdover.report.outputs import check_outputs, is_own, writing
 TABLE = Path("table.csv")
 
 
-@pytest.fixture(autouse=True)
-def empty_ledger(tmp_path_factory, monkeypatch):
-    state = tmp_path_factory.mktemp("state")
-    monkeypatch.setattr("platformdirs.user_state_path", lambda _: state)
-
-
 def write(path, text="ours"):
     check_outputs([path], "--out", (".csv",))
     with writing(path) as draft:
@@ -37,16 +31,13 @@ def test_an_output_is_known_after_its_folder_has_moved():
     assert ("b" / TABLE).read_text() == "again"
 
 
-@pytest.mark.parametrize("kind", ["foreign", "empty", "edited", "renamed", "read-only"])
+@pytest.mark.parametrize("kind", ["foreign", "empty", "edited", "read-only"])
 def test_a_file_that_the_user_made_or_kept_is_refused(kind):
-    if kind == "renamed":
-        write(Path("other.csv"))
-        Path("other.csv").rename(TABLE)
-    elif kind in ("edited", "read-only"):
+    if kind in ("edited", "read-only"):
         write(TABLE)
     if kind == "read-only":
         TABLE.chmod(0o444)
-    elif kind != "renamed":
+    else:
         TABLE.write_text("" if kind == "empty" else "Ours")
     before = TABLE.read_bytes()
     with pytest.raises(UserError, match=r"--out: it would replace table\.csv"):
@@ -54,6 +45,14 @@ def test_a_file_that_the_user_made_or_kept_is_refused(kind):
     with pytest.raises(UserError, match="would replace"), writing(TABLE) as draft:
         draft.write_text("unchecked")
     assert [path.read_bytes() for path in Path().iterdir()] == [before]
+
+
+def test_an_equal_file_elsewhere_and_a_renamed_output_are_the_users():
+    write("out" / TABLE)
+    shutil.copy2("out" / TABLE, TABLE)
+    kept = ("out" / TABLE).rename("out/kept.csv")
+    assert not is_own(TABLE)
+    assert not is_own(kept)
 
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])

@@ -1,6 +1,6 @@
 """The one writer of files outside a run. It replaces only what it wrote itself.
 
-Each output's name and bytes are hashed into a ledger in the user's state folder. That serves every
+Each output's place and bytes are hashed into a ledger in the user's state folder. That serves every
 format, adds nothing to the file or beside it, and tells an edited output from an untouched one.
 """
 
@@ -51,19 +51,19 @@ def writing(path: Path) -> Iterator[Path]:
     target = _target(path)
     with replacing(target, path.suffix) as draft:
         yield draft
-        # The entry comes first, so that no kill and no second writer finds the file without one.
-        _record(_entry(target.name, draft))
+        # This comes first, so that no kill and no second writer finds the file unrecorded.
+        for entry in _entries(target, draft):
+            _record(entry)
         _refuse_replacing(path, "the output")  # The user may have saved a file there meanwhile.
         with suppress(OSError):
             shutil.copymode(target, draft)
 
 
 def is_own(path: Path) -> bool:
-    """Whether `writing` wrote these very bytes under this name, in whichever folder."""
+    """Whether `writing` wrote this file, and nobody has changed or renamed it."""
     with suppress(OSError):
         if path.is_file():
-            entry = _entry(_target(path).name, path)
-            return entry in _ledger(entry).read_bytes()
+            return any(map(_is_recorded, _entries(_target(path), path)))
     return False
 
 
@@ -95,10 +95,16 @@ def _identity(source: object) -> tuple[int, int] | None:
     return None
 
 
-def _entry(name: str, content: Path) -> bytes:
+def _entries(target: Path, content: Path) -> list[bytes]:
+    """One entry for these bytes at this path, and one that follows the file if its folder moves.
+
+    The bytes alone would not do: a user's own mask may equal a predicted one.
+    """
     with content.open("rb") as file:
-        digest = hashlib.file_digest(file, lambda: hashlib.sha256(os.fsencode(name) + b"/"))
-    return f"{digest.hexdigest()[:32]}\n".encode()
+        digest, status = hashlib.file_digest(file, "sha256").digest(), os.fstat(file.fileno())
+    places = target, f"{status.st_ino} {status.st_mtime_ns} {target.name}"
+    hashes = (hashlib.sha256(digest + os.fsencode(place)).hexdigest() for place in places)
+    return [f"{text[:32]}\n".encode() for text in hashes]
 
 
 def _ledger(entry: bytes) -> Path:
@@ -106,14 +112,16 @@ def _ledger(entry: bytes) -> Path:
     return platformdirs.user_state_path("holdover") / "outputs" / entry[:2].decode()
 
 
+def _is_recorded(entry: bytes) -> bool:
+    return _ledger(entry).exists() and entry in _ledger(entry).read_bytes()
+
+
 def _record(entry: bytes) -> None:
     ledger = _ledger(entry)
     try:
         ledger.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with ledger.open("a+b") as file:
-            file.seek(0)
-            if entry not in file.read():
-                file.write(entry)
+        with ledger.open("ab") as file:
+            file.write(entry)
     except OSError as error:
         _warn_once(ledger.parent, error.strerror)
 
