@@ -171,7 +171,6 @@ def read_table(
     is_heading: Callable[[str], bool],
     *,
     key: str = "",
-    multiline: bool = True,
     first_lines: int | None = None,
 ) -> Table:
     """Reads a table whose cells are separated by tabs, semicolons, commas, bars or spaces.
