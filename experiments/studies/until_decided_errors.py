@@ -7,6 +7,7 @@ It runs the sweeper's own stopping rule, with its default settings, on simulated
 
 import numpy as np
 import yaml
+from false_winners import PEAKS, draw
 from harness.recording import record
 
 from holdover.comparison.verdicts import LEVEL
@@ -14,18 +15,8 @@ from holdover.config.compose import conf_folder
 from holdover.sweeps import sequential
 
 TRIALS = 2000
-PEAKS = {"two peaks": 0.5, "two uneven peaks": 0.2}  # how often a seed lands on the upper one
 EQUAL = [(choices, scores) for choices in (2, 5) for scores in ("normal", *PEAKS)]
 AHEAD = [(choices, scores) for choices in (2, 5) for scores in ("normal", "two peaks")]
-
-
-def draw(rng: np.random.Generator, scores: str, shape: tuple[int, int]) -> np.ndarray:
-    """Scores with a deviation of 1. Peaks are 20 of their own deviations apart."""
-    if scores == "normal":
-        return rng.normal(size=shape)
-    upper = PEAKS[scores]
-    peaked = (rng.random(shape) < upper) + rng.normal(0, 0.05, shape)
-    return peaked / np.sqrt(upper * (1 - upper) + 0.05**2)
 
 
 def simulate(choices: int, scores: str, gap: float, trials: int = TRIALS) -> dict[str, float]:
