@@ -106,7 +106,11 @@ def test_each_seeds_folds_are_pooled_with_every_image_once(sweep, sheet, cli):
 
 
 def test_sets_that_overlap_are_not_pooled(sweep, cli):
-    outcome = cli("eval", sweep, "eval.split=all", "--json")
+    for number in range(4):
+        Image.new("RGB", (5, 5), (number, 0, 0)).save(f"{number}.png")
+    rows = [f"{number}.png,{number},{number},new{number}" for number in range(4)]
+    Path("new.csv").write_text("\n".join(["image,year,=dose,patient", *rows]))
+    outcome = cli("eval", sweep, "eval.split=all", "data.path=.", "data.labels=new.csv", "--json")
     assert ("pooled" in json.loads(outcome.out), "not pooled" in outcome.err) == (False, True)
 
 
