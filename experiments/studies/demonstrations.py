@@ -13,6 +13,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import minari
+from fetch_recipes import meets_the_goal
 from harness.commands import HOLDOVER, measure
 from harness.recording import record
 
@@ -38,7 +39,7 @@ def steps_to_the_goal(folder: Path, seed: int, *overrides: str) -> int | None:
         settings = ("experiment=fetch_pick", f"seed={seed}", f"run_dir={folder}", *overrides)
         measure(HOLDOVER, "train", *settings)
     last = run.rows()[-1]
-    return last["env_steps"] if "test_success_rate" in last else None
+    return last["env_steps"] if meets_the_goal(last) else None
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from fetch_recipes import success
+from fetch_recipes import meets_the_goal, success
 from harness.commands import HOLDOVER, measure, on_each_core
 from harness.recording import record
 
@@ -53,7 +53,7 @@ STUDIES = {
 
 
 def steps_to_goal(run: Path) -> float:
-    met = (row["env_steps"] for row in RunFolder(run).rows() if "test_success_rate" in row)
+    met = (row["env_steps"] for row in RunFolder(run).rows() if meets_the_goal(row))
     return next(met, math.inf)
 
 

@@ -30,6 +30,11 @@ SEEDS = {"push": range(100, 105), "pick": range(100, 103), "slide": [100, 101]}
 LONGEST = 30 * 60  # seconds
 
 
+def meets_the_goal(row: dict[str, Any]) -> bool:
+    """Whether fresh episodes confirmed 90% in this epoch. A perfect rate has no lower bound."""
+    return row.get("fresh_success_rate_low", row.get("fresh_success_rate", 0)) >= 0.9
+
+
 def train(pinned: list[str], job: tuple[Path, str, int]) -> dict[str, Any]:
     run, task, seed = job
     with tempfile.TemporaryDirectory() as cache:
@@ -41,7 +46,7 @@ def train(pinned: list[str], job: tuple[Path, str, int]) -> dict[str, Any]:
         "seconds": took.seconds,
         "peak_mb": took.peak_mb,
         "steps": rows[-1]["env_steps"],
-        "met the goal": "test_success_rate" in rows[-1],
+        "met the goal": meets_the_goal(rows[-1]),
         "curve": " ".join(f"{row['total_time']:.0f}:{row['success_rate']}" for row in rows),
     }
 

@@ -130,8 +130,10 @@ def test_droq_has_dropout_and_layer_norm_in_its_critics_alone(tiny):
 
 
 def test_td3_bc_learns_offline_from_another_runs_replay(naf):
-    offline = ("rl.steps_per_cycle=0", f"replay.preload={naf.path}", "replay.her=future")
-    run = holdover.train("experiment=td3_bc", *ON_A_LINE, *offline, config_dir=EXAMPLES)
+    offline = ("rl.steps_per_cycle=0", "rl.random_steps=0", f"replay.preload={naf.path}")
+    run = holdover.train(
+        "experiment=td3_bc", *ON_A_LINE, *offline, "replay.her=future", config_dir=EXAMPLES
+    )
     assert run.trainer.env_steps == 0
     assert run.metrics.success_rate.iloc[-1] >= 0.9
 

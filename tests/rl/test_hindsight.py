@@ -86,8 +86,16 @@ def test_only_a_reward_that_cannot_be_traced_calls_the_host(my_envs):
     assert calls_the_host(rules_of(my_envs.NumpyLine()))
 
 
-def test_a_wrapper_that_changes_only_the_steps_reward_gets_a_warning(my_envs, caplog):
-    rules_of(gym.wrappers.TransformReward(my_envs.Line(), lambda reward: 10 * reward))
+def test_a_wrapper_that_changes_only_the_steps_reward_is_refused(my_envs, caplog):
+    line = my_envs.Line()
+    scaled = gym.wrappers.TransformReward(line, lambda reward: 10 * reward)
+    with pytest.raises(UserError, match="TransformReward changes a step's reward"):
+        rules_of(scaled)
+    scaled.compute_reward = lambda *goals: 10 * line.compute_reward(*goals)
+    rules_of(scaled)
+    assert not caplog.text
+    scaled.compute_reward = line.compute_reward
+    rules_of(scaled)
     assert "different rewards" in caplog.text
 
 

@@ -8,6 +8,7 @@ import logging
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import gymnasium as gym
@@ -18,7 +19,7 @@ from jaxtyping import Array
 
 from holdover.errors import UserError, blame
 from holdover.rl.envs import infos
-from holdover.rl.envs.environments import Episode
+from holdover.rl.envs.environments import Episode, layers_of
 from holdover.rl.envs.spaces import Part, Spaces
 from holdover.rl.hindsight.relabelling import GoalRule, Hindsight
 from holdover.rl.hindsight.samplers import Goals, GoalSampler
@@ -37,8 +38,12 @@ def hindsight_for(
     sampler: GoalSampler,
     k: float,
     info_bytes: int | None,
+    strict: bool = True,
 ) -> Hindsight:
-    """Hindsight by the rules of `env`. `probe` is an episode of it, played with its infos kept."""
+    """Hindsight by the rules of `env`. `probe` is an episode of it, played with its infos kept.
+
+    `strict` is false for a stored run, which must go on with the wrappers that it has.
+    """
     no_reward = None if env.has_wrapper_attr("compute_reward") else "it has no compute_reward"
     if fault := spaces.why_no_goals or no_reward:
         raise UserError(
@@ -47,14 +52,16 @@ def hindsight_for(
         )
     part = spaces.locate("desired_goal")[0]
     width = info_bytes or 2 * max(map(len, probe.infos)) + 64
-    with blame("env.id: compute_reward or compute_terminated"):
+    with blame("env: compute_reward or compute_terminated"):
         achieved, desired, info = _probes(probe, spaces, width)
         reward = env.get_wrapper_attr("compute_reward")
         terminated = _compute_terminated(env, part, (achieved, desired, info))
         methods = [method for method in (reward, terminated) if method is not None]
         needs_info = info_bytes or any(_reads_info(m, part, achieved, desired) for m in methods)
         probes = (achieved, desired, info if needs_info else None)
-        _warn_of_two_rewards(_OnHost(reward, part).compute(*probes), probe.rewards)
+        computed = _OnHost(reward, part).compute(*probes)[: len(probe.rewards)]
+        if not np.allclose(computed, probe.rewards, rtol=1e-3, atol=1e-4):
+            _report_two_rewards(env, strict)
         return Hindsight(
             sampler,
             k,
@@ -189,9 +196,16 @@ def _as_goals(flat: Any, goal: Part) -> np.ndarray:
     return np.asarray(flat).astype(goal.dtype).reshape(-1, *goal.shape)
 
 
-def _warn_of_two_rewards(computed: np.ndarray, given: np.ndarray) -> None:
-    if not np.allclose(computed[: len(given)], given, rtol=1e-3, atol=1e-4):
-        _log.warning(
-            "the environment's step and its compute_reward give different rewards, so real and "
-            "relabelled transitions will disagree; does a wrapper change one and not the other?"
-        )
+def _report_two_rewards(env: gym.Env, strict: bool) -> None:
+    """Hindsight would undo a reward's wrapper in most samples. Noise or a cost may be meant."""
+    bypassed = takewhile(lambda layer: not hasattr(layer, "compute_reward"), layers_of(env))
+    for layer in bypassed:
+        if strict and isinstance(layer, gym.RewardWrapper):
+            raise UserError(
+                f"env: the wrapper {type(layer).__name__} changes a step's reward, but not those "
+                "that hindsight computes; leave it out, or give it a compute_reward to match"
+            )
+    _log.warning(
+        "the environment's step and its compute_reward give different rewards, so real and "
+        "relabelled transitions will disagree; does a wrapper change one and not the other?"
+    )

@@ -172,7 +172,10 @@ def _hindsight(
     else:
         sampler = context.part(her, "her" if her.is_given else "replay.her")
     k = replay.k or _DEFAULT_K
-    rules = hindsight_for(env, spaces, probe, sampler=sampler, k=k, info_bytes=replay.info_bytes)
+    is_new = context.stored is None
+    rules = hindsight_for(
+        env, spaces, probe, sampler=sampler, k=k, info_bytes=replay.info_bytes, strict=is_new
+    )
     return replace(rules, past_goals=replay.past_goals or 0.0)
 
 
