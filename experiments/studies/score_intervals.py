@@ -149,7 +149,7 @@ class Masks(Population):
         return PixelCounts(*arrays)
 
     def results(self, *arrays: np.ndarray, **common: Any) -> Figures:
-        fields = PixelCounts(*arrays)._asdict() | {"classes": names(arrays[0].T)}
+        fields = vars(PixelCounts(*arrays)) | {"classes": names(arrays[0].T)}
         return SegmenterOutcomes(
             **fields, masks=[], logits=None, **about(arrays[0]) | common
         ).results()

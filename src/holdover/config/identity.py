@@ -175,7 +175,7 @@ def _read(spec: ModuleSpec) -> _Source:
     except (SyntaxError, ValueError):
         return _Source(digest(text), set(), set())
     codes = {code_digest([each]) for each in nested_codes(compiled)}
-    return _Source(digest(list(_essence(tree))), set(_imports(tree, spec.parent)), codes)
+    return _Source(digest(list(_essence(tree))), set(_imports(tree, spec.parent or "")), codes)
 
 
 def _essence(node: Any) -> Iterator[Any]:

@@ -98,8 +98,8 @@ def _train(request: JobRequest, at_once: int) -> None:
         say(f"Waiting for the process that is still writing {run.path}")
     while _is_locked(run):
         sleep(1)
-    consent = {"trust": request.trust, "changed_code": request.changed_code}
-    resume_run(run.path, request.amendments, **common | consent)
+    common |= {"trust": request.trust, "changed_code": request.changed_code}
+    resume_run(run.path, request.amendments, **common)
 
 
 def _is_locked(run: RunFolder) -> bool:

@@ -157,8 +157,9 @@ def _races(sweep: SweepFolder, plan: SweepPlan) -> Iterator[_Race]:
 
 def _score(sweep: SweepFolder, job: Job, metric: Metric | None) -> float:
     """A test set stays unused, but the episodes that stopped an agent would flatter it."""
-    is_of_a_set = metric is None or metric.name.startswith("val_")
-    return score(sweep, job, metric) if is_of_a_set else held_out_score(sweep, job, metric)
+    if metric is None or metric.name.startswith("val_"):
+        return score(sweep, job, metric)
+    return held_out_score(sweep, job, metric)
 
 
 def _table(race: _Race) -> str:

@@ -125,14 +125,15 @@ class ClassScores:
 
     def _by_class(self, weights: Weights, cases: Sequence[_Added]) -> list[Scores]:
         """Each class's figures, once for each of the images that may be added."""
-        counts = [members @ weights for members in self._members]
+        hits, present, said = (members @ weights for members in self._members)
         ranked = [
             [ranking.scores(weight[k], has, gets) for weight, has, gets in cases]
             for k, ranking in enumerate(self._rankings(weights))
         ]
         aucs, average_precisions = np.transpose(ranked, (2, 1, 0, 3))
         return [
-            _of_counts(*counts, weights.sum(0), added) | {"auc": auc, "average_precision": average}
+            _of_counts(hits, present, said, weights.sum(0), added)
+            | {"auc": auc, "average_precision": average}
             for added, auc, average in zip(cases, aucs, average_precisions, strict=True)
         ]
 

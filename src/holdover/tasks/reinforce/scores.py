@@ -4,7 +4,7 @@ An episode follows from its seed, and each purpose has seeds of its own. So the 
 train an agent, those that choose it and those that are held out never meet.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -93,6 +93,7 @@ def intervals_of(outcomes: Sequence[Outcome]) -> dict[str, list[float]]:
 
     count, intervals = len(outcomes), {}
     for name, values in columns_of(outcomes).items():
+        ends: Iterable[float]
         varies = np.isfinite(values).all() and np.ptp(values) > 0
         if is_rate(values) and (varies or name == "success_rate"):
             ends = stats.binomtest(int(values.sum()), count).proportion_ci(0.95, "exact")

@@ -16,7 +16,9 @@ from holdover.rl.agent import BUILT_IN, FILLED_IN, defaults_of
 from holdover.rl.learner import LOSSES, NETWORKS
 
 _CODE = (*LOSSES, *NETWORKS)
-_OURS = {name_of(loss): loss for loss in (TD3.critic_loss, TD3.actor_loss, SACAuto.actor_loss)}
+_OURS: dict[str, Any] = {
+    name_of(loss): loss for loss in (TD3.critic_loss, TD3.actor_loss, SACAuto.actor_loss)
+}
 
 
 @dataclass(frozen=True, kw_only=True)

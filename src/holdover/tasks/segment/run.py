@@ -124,7 +124,7 @@ class SegmenterRun(OutcomesRun):
 
         return SegmenterOutcomes(
             classes=self.classes,
-            **PixelCounts.of(rows)._asdict(),
+            **vars(PixelCounts.of(rows)),
             masks=[partial(predicted, *place) for place in common["places"]],
             logits=np.stack(kept) if kept else None,
             **common,

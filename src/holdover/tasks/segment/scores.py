@@ -1,7 +1,8 @@
 """IoU and Dice from counts of pixels, which are taken at each mask's own size."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -29,7 +30,8 @@ OVERALL = ("miou", "dice", "pixel_accuracy", "loss")
 BY_CLASS = ("iou", "dice", "precision", "recall")
 
 
-class PixelCounts(NamedTuple):
+@dataclass(frozen=True)
+class PixelCounts:
     """For each image and class, the pixels that are of it, that were given it, and both."""
 
     true: Int[np.ndarray, "images classes"]
@@ -42,9 +44,9 @@ class PixelCounts(NamedTuple):
         """From what `count_pixels` gives for each image."""
         return cls(*map(np.array, zip(*images, strict=True)))
 
-    def scores(self, weights: Weights) -> Scores:
+    def __call__(self, weights: Weights) -> Scores:
         """All images count as one, and means cover the classes that occur or are predicted."""
-        true, predicted, right = (counts.T @ weights for counts in self[:3])
+        true, predicted, right = (counts.T @ weights for counts in self._counts)
         by_class = _by_class(true, predicted, right)
         return by_class | {
             "miou": mean_of_defined(by_class["class_iou"]),
@@ -53,11 +55,9 @@ class PixelCounts(NamedTuple):
             "loss": self.losses @ weights / weights.sum(0),
         }
 
-    __call__ = scores
-
     def extremes(self, resamples: Resamples) -> Scores:
         """In one more image a class, at its typical size, is missed, made up or found."""
-        true, predicted, right = (counts.T @ resamples.weights for counts in self[:3])
+        true, predicted, right = (counts.T @ resamples.weights for counts in self._counts)
         sizes = resamples.typical_size(self.true)
         extra, as_drawn = np.outer(sizes, resamples.extra), _by_class(true, predicted, right)
         cases = [
@@ -73,6 +73,10 @@ class PixelCounts(NamedTuple):
             "dice": extremes_of_mean(as_drawn["class_dice"], by_class["class_dice"], units),
             "pixel_accuracy": extremes_of_ratio(self.right.sum(1), pixels, resamples, (least, 1)),
         }
+
+    @property
+    def _counts(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.true, self.predicted, self.right
 
 
 def _by_class(true: np.ndarray, predicted: np.ndarray, right: np.ndarray) -> Scores:
