@@ -3,7 +3,7 @@
 import pytest
 
 from holdover.data import folder, prepare, table
-from holdover.data.folders import with_named_groups
+from holdover.data.groups import with_named_groups
 from holdover.data.source import TEST, TRAIN, UNUSED, VAL
 from holdover.errors import UserError
 

@@ -24,7 +24,7 @@ from holdover.data.box_yolo import FIVE_NUMBERS, MAX_CLASSES, checked, numbers_a
 from holdover.data.dataset import ImageData, Split
 from holdover.data.faults import each
 from holdover.data.files import PathLike, existing, files_under, some, with_extension
-from holdover.data.folders import groups_of
+from holdover.data.groups import groups_of
 from holdover.data.memory import with_raw_labels
 from holdover.data.names import read_names
 from holdover.data.source import SPLITS, TRAIN, UNUSED, Source, from_files

@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 
 from holdover.data.cells import tick_of
 from holdover.data.files import EXTENSIONS, some
+from holdover.data.groups import find_group_column
 from holdover.data.matching import Index
-from holdover.data.side_columns import find_group_column, find_set_column, is_side_heading
+from holdover.data.side_columns import find_set_column, is_side_heading
 from holdover.errors import UserError, suggest
 from holdover.formats.tables import Row, Table, fold
 

@@ -1,10 +1,8 @@
 """A folder for each class, with or without train, val and test folders above them."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +14,14 @@ from holdover.data.files import (
     images_under,
     is_clutter,
     some,
-    unpadded,
 )
+from holdover.data.groups import groups_of
 from holdover.data.labels import encode, require_two
 from holdover.data.own_splits import lists_in, own_splits, splits_of
 from holdover.data.source import TEST, TRAIN, Source, from_files
 from holdover.errors import UserError
 
 log = logging.getLogger(__name__)
-
-_NAMED_GROUP = re.compile(r"(?i)(?<![a-z])(patient|subject|participant|donor|slide)[-_ ]?(\d+)")
 
 
 def folder(
@@ -94,35 +90,3 @@ def _warn_of_namesakes(root: Path, names: Collection[str]) -> None:
             f"{root}: files that differ only in extension are all used as samples, "
             f"so move any masks away: {some(namesakes, 4)}"
         )
-
-
-def with_named_groups(source: Source) -> Source:
-    """Takes the groups from paths such as patient07_3.png, if every path names one."""
-    matches = list(filter(None, map(_NAMED_GROUP.search, source.names)))
-    groups = tuple(unpadded(match[1] + match[2]) for match in matches)
-    if source.groups or len(groups) < len(source) or len(set(groups)) < 2:
-        return source
-    if source.labels.ndim == 1 and source.objects is None:
-        pairs = set(zip(groups, source.labels.tolist(), strict=True))
-        if len(pairs) == len(set(groups)) == len(source.classes):
-            return source  # The model is to tell these people apart.
-    return replace(source, groups=groups)
-
-
-def groups_of(names: Collection[str], pattern: str | None) -> tuple[str, ...] | None:
-    """What the first group of `data.group` finds in each name, or None without a pattern."""
-    if not pattern:
-        return None
-    try:
-        regex = re.compile(composed(pattern))
-    except re.error as error:
-        raise UserError(f"data.group: '{pattern}' is not a regular expression: {error}") from error
-    if not regex.groups:
-        raise UserError(
-            f"data.group: '{pattern}' needs brackets around the part of a file's path "
-            r"that names its group, as in (patient\d+)"
-        )
-    groups = {name: match[1] if (match := regex.search(name)) else "" for name in names}
-    if unmatched := [name for name, found in groups.items() if not found]:
-        raise UserError(f"data.group: '{pattern}' finds no group in {some(unmatched)}")
-    return tuple(groups.values())

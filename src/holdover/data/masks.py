@@ -16,7 +16,7 @@ from holdover.data.box_annotations import Annotated
 from holdover.data.dataset import ImageData, Split
 from holdover.data.faults import each
 from holdover.data.files import PathLike, existing, some
-from holdover.data.folders import groups_of
+from holdover.data.groups import groups_of
 from holdover.data.images import peek
 from holdover.data.mask_classes import Declared, Legend, MaskSurvey, empty_masks, legend_of
 from holdover.data.mask_coco import classes_of, drawn_mask, outlines_in

@@ -10,6 +10,7 @@ from holdover.data.cells import read_lists, read_numbers, read_ticks, text_of, t
 from holdover.data.columns import Columns, find_columns, is_heading
 from holdover.data.faults import each, refuse
 from holdover.data.files import PathLike, existing, images_under, some, with_extension
+from holdover.data.groups import group_of
 from holdover.data.images import open_image
 from holdover.data.labels import (
     are_continuous,
@@ -21,7 +22,7 @@ from holdover.data.labels import (
 )
 from holdover.data.matching import Index, closest, find_masks
 from holdover.data.own_splits import SPLIT_OF, lists_in, own_splits
-from holdover.data.side_columns import group_of, sets_of
+from holdover.data.side_columns import sets_of
 from holdover.data.source import Source, from_files
 from holdover.data.targets import Targets, from_ticks
 from holdover.errors import UserError

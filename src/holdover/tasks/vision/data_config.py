@@ -17,7 +17,7 @@ from holdover.config.schema import (
     Section,
     one_of,
 )
-from holdover.data.folders import with_named_groups
+from holdover.data.groups import with_named_groups
 from holdover.data.source import TEST, TRAIN, VAL
 from holdover.data.targets import with_names
 from holdover.errors import UserError, blame
