@@ -25,7 +25,7 @@ from holdover.comparison.results import Result, overall_block, task_block
 from holdover.comparison.run_log import RunLog
 from holdover.comparison.scale import Scale
 
-TRIALS, TRIALS_IF_NOT_NORMAL = 2000, 1000
+TRIALS, TRIALS_IF_NOT_NORMAL = 1500, 1000
 SEEDS = (2, 3, 5, 10)
 PEAKS = {"two peaks": 0.5, "two uneven peaks": 0.2}  # how often a seed lands on the upper one
 EPOCHS = 4

@@ -1,6 +1,7 @@
 """Runs are compared at equal budgets, on held-out scores measured alike, or not at all."""
 
 import json
+import random
 
 import pytest
 
@@ -63,13 +64,62 @@ def test_a_budget_that_the_labels_name_is_a_choice(add_curves, tmp_path):
     add_curves("a", [3] * 5)
     add_curves("b", [6] * 5, planned=6)
     assert rows(tmp_path)[1]["verdict"] == "better"
-    assert rows(tmp_path, by="agent")[1]["verdict"] == "undecided"
+    assert rows(tmp_path, by="agent")[1]["verdict"] is None
 
 
 def test_a_budget_that_an_experiment_hides_wins_nothing(add_curves, tmp_path):
     add_curves("a", [3] * 5)
     add_curves("b", [6] * 5, planned=6, config={"experiment": "longer"})
-    assert rows(tmp_path)[1]["verdict"] == "undecided"
+    assert rows(tmp_path)[1]["verdict"] is None
+    assert "compare --at epoch=3" in compare(tmp_path).notes[0]
+
+
+@pytest.fixture
+def add_agents(add_run):
+    """Five seeds whose cycles are planned at 250 steps, and which score more with each step."""
+
+    def add(agent, cycles, epochs=2, overshoot=0, stop=None, lead=0):
+        config = {"rl.cycles_per_epoch": cycles, "rl.steps_per_cycle": 250, "epochs": epochs}
+        steps = [250 * cycles * epoch + overshoot for epoch in range(1, (stop or epochs) + 1)]
+        for seed, luck in enumerate(LUCK[agent]):
+            scores = [x / 100 + luck + lead for x in steps]
+            settings = config | {"agent.name": agent, "seed": seed}
+            add_run(settings, success_rate=scores, env_steps=steps)
+
+    return add
+
+
+@pytest.mark.parametrize("epochs", [2, 20])
+@pytest.mark.parametrize("is_named", [False, True])
+def test_longer_epochs_win_nothing(add_agents, tmp_path, epochs, is_named):
+    add_agents("a", cycles=1, epochs=epochs)
+    add_agents("b", cycles=15, epochs=epochs, lead=5)
+    if is_named:
+        add_agents("a", cycles=1, epochs=3)
+    row = rows(tmp_path)[1]
+    assert (row["verdict"], row["difference"], row["ratio"]) == (None, None, None)
+    assert f"env_steps {3750 * epochs:,} and {250 * epochs:,}" in compare(tmp_path).notes[0]
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [{"cycles": 2, "overshoot": 400}, {"cycles": 2, "stop": 1}, {"cycles": 1, "epochs": 4}],
+)
+def test_agents_with_the_same_allowance_of_steps_are_compared(add_agents, tmp_path, plan):
+    add_agents("a", cycles=2)
+    add_agents("b", lead=50, **plan)
+    assert rows(tmp_path, by="agent")[1]["verdict"] == "better"
+
+
+def test_offline_the_budget_is_the_updates(add_run, tmp_path):
+    for cycles, agent in enumerate("ab", start=1):
+        plan = {"cycles_per_epoch": cycles, "steps_per_cycle": 0, "updates_per_cycle": 10}
+        for seed, luck in enumerate(LUCK[agent]):
+            logged = {"success_rate": [5 * cycles + luck], "step": [10 * cycles]}
+            log = add_run({"rl": plan, "seed": seed, "epochs": 1}, **logged) / "metrics.jsonl"
+            log.write_text(log.read_text().replace('"env_steps": 100, ', ""))
+    assert rows(tmp_path)[1]["verdict"] is None
+    assert "(step 20 and 10)" in compare(tmp_path).notes[0]
 
 
 def test_a_sweep_in_progress_is_shown_where_all_runs_have_got(add_curves, tmp_path):
@@ -104,7 +154,59 @@ def test_long_logs_are_cut_exactly_and_not_where_one_diverged(write, tmp_path):
 def test_a_log_that_reports_rarely_does_not_lose_by_it(add_logs, tmp_path):
     add_logs("a", [10] * 5)
     add_logs("b", [10] * 5, every=5)
-    assert rows(tmp_path, value="score", at="env_steps=900")[1]["verdict"] == "undecided"
+    options = {"value": "score", "at": "env_steps=900"}
+    row = rows(tmp_path, **options)[1]
+    assert (row["verdict"], row["difference"], row["difference_low"]) == (None, None, None)
+    assert "compare --at env_steps=500" in compare(tmp_path, **options).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({"reduce": "mean"}, 125.2), ({"reduce": "best"}, 200.2), ({"reach": "score=65"}, 1000)],
+)
+def test_curves_are_reduced_over_the_steps_that_both_logged(add_logs, tmp_path, options, expected):
+    add_logs("a", [20] * 5)
+    add_logs("b", [20] * 5, every=5)
+    a, b = rows(tmp_path, value="score", **options)[-2:]
+    assert (a["mean"], b["mean"], b["verdict"]) == pytest.approx((expected, expected, "undecided"))
+    assert "steps that all logged" in compare(tmp_path, value="score", **options).text(width=200)
+
+
+def test_a_peak_between_the_other_groups_steps_is_no_best(write, tmp_path):
+    for seed, luck in enumerate(LUCK["a"]):
+        write(f"a_{seed}/progress.csv", f"step,score\n1,9\n2,{luck}\n3,9\n4,0\n")
+        write(f"b_{seed}/progress.csv", f"step,score\n2,{luck}\n4,0\n")
+    assert rows(tmp_path, value="score", reduce="best")[1]["difference"] == 0
+
+
+@pytest.mark.parametrize("options", [{"reduce": "mean"}, {"reach": "score=65"}])
+def test_curves_that_share_too_few_steps_get_no_verdict(add_logs, tmp_path, options):
+    add_logs("a", [35] * 5, every=5)
+    add_logs("b", [35] * 5, every=7)
+    row = rows(tmp_path, value="score", **options)[-1]
+    assert (row["verdict"], row["difference"]) == (None, None)
+    assert "share too few" in " ".join(compare(tmp_path, value="score", **options).notes)
+
+
+@pytest.mark.parametrize("missing", [0, 2])
+@pytest.mark.parametrize("highest", [1, 500])
+def test_a_copy_of_another_tools_log_counts_once(write, tmp_path, missing, highest):
+    for run in range(3):
+        draw = random.Random(run).randint
+        lines = [f"{step},{draw(0, highest)}\n" for step in range(1, 200)]
+        write(f"run{run}/progress.csv", "step,return\n" + "".join(lines[: 199 - missing]))
+        write(f"run{run + 3}/progress.csv", "step,return\n" + "".join(lines))
+    (row,) = rows(tmp_path, value="return")
+    assert (row["runs"], row["left_out"]) == (3, 0)
+    assert compare(tmp_path, value="return").text().startswith("return, at the end")
+
+
+@pytest.mark.parametrize("returns", [[0] * 20, [500] * 20, [9] + [500] * 19])
+def test_runs_that_stay_at_one_score_count_apart(write, tmp_path, returns):
+    lines = "".join(f"{i},{3 * i},{1 / i},{x}\n" for i, x in enumerate(returns, start=1))
+    for run in range(3):
+        write(f"run{run}/progress.csv", f"step,episodes,train/learning_rate,return\n{lines}")
+    assert rows(tmp_path, value="return")[0]["runs"] == 3
 
 
 @pytest.mark.parametrize(("jobs", "verdict"), [(1, "worse"), (2, None)])

@@ -1,6 +1,7 @@
-"""Puts runs on an equal footing: the same budget, and epochs of the same length."""
+"""Puts runs on an equal footing: the same budget, logged steps and length of an epoch."""
 
 import math
+from bisect import bisect_left, bisect_right
 from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean, median
@@ -14,7 +15,10 @@ from holdover.runs.folder import Row
 Runs = list[RunLog]
 
 ALIKE = 0.9  # Logs are coarse, so lengths within this ratio count as one where no closer exist.
-_EQUAL = 0.99  # Steps come in batches, so a run may end just short of its budget.
+EQUAL = 0.99  # Steps come in batches, so a run may end just short of its budget.
+_SAME_STEP = 0.1  # Two logs share a step if they miss each other by this share of an interval.
+_DENSE = 100  # A curve with this many values shows every step to within 1% of its length.
+_EPOCH_KEYS = ("cycles_per_epoch", "steps_per_cycle", "updates_per_cycle")
 
 
 def cut_at(runs: Runs, axis: str, budget: float) -> Runs:
@@ -25,7 +29,7 @@ def cut_at(runs: Runs, axis: str, budget: float) -> Runs:
         marks = [x for x in run.along(axis) if x is not None]
         if any(a > b for a, b in pairwise(marks)):
             raise UserError(f"--at {goal}: {axis} falls in {run.path}; name steps, epochs or time")
-        is_short = not marks or marks[-1] < _EQUAL * budget
+        is_short = not marks or marks[-1] < EQUAL * budget
         finished = run.finished or not is_short
         cut.append(replace(_until(run, axis, budget), finished=finished, short_of_budget=is_short))
     if not any(run.rows and not run.short_of_budget for run in cut):
@@ -52,8 +56,8 @@ def level(measure: Measure, cells: list[Runs]) -> tuple[list[Runs], str | None]:
     sound = {run: end for run, end in ends.items() if not _has_diverged(measure, run)} or ends
     lengths = [[sound[run] for run in cell if sound.get(run)] for cell in cells]
     budget = min((x for each in lengths for x in each if 2 * x >= median(each)), default=0)
-    cells = [[_short(r, 0 < ends.get(r, 0) < _EQUAL * budget) for r in cell] for cell in cells]
-    if budget >= _EQUAL * max(ends.values()) or measure.source in STEP_AXES:
+    cells = [[_short(r, 0 < ends.get(r, 0) < EQUAL * budget) for r in cell] for cell in cells]
+    if budget >= EQUAL * max(ends.values()) or measure.source in STEP_AXES:
         return cells, None
     cut = [[_near(measure, run, axis, budget) for run in cell] for cell in cells]
     if sum(measure.source in run.names for cell in cut for run in cell) < len(runs):
@@ -61,24 +65,31 @@ def level(measure: Measure, cells: list[Runs]) -> tuple[list[Runs], str | None]:
     return cut, f"{axis}={spell(budget)}"
 
 
-def are_equal(measure: Measure, ours: Runs, theirs: Runs, *, is_named: bool) -> bool:
-    """Whether two groups' values are from one budget, with no run left out for falling short.
+def budget_ratio(measure: Measure, ours: Runs, theirs: Runs, *, is_named: bool) -> float:
+    """The smaller budget behind two groups' values, as a share of the larger.
 
     Args:
         measure: What is compared.
-        ours: The runs of one group.
+        ours: The runs of one group that have a value.
         theirs: Those of the other.
-        is_named: Whether the labels show `epochs`, which makes the budget a choice like any other.
+        is_named: Whether the labels show `epochs`, which makes their number a choice.
     """
-    ours, theirs = _begun(ours), _begun(theirs)
     runs = [*ours, *theirs]
     if not (measure.grows_with_budget and ours and theirs):
-        return True
-    if any(run.short_of_budget for run in runs):
-        return False
-    if all(_followed_plan(measure, run) for run in runs) and (is_named or _have_one_plan(runs)):
-        return True
-    return _are_within(_EQUAL, measure, ours, theirs)
+        return 1
+    if not all(_followed_plan(measure, run) for run in runs):
+        return _ratio(_positions(measure, ours, theirs))
+    if is_named and _have_equal_epochs(runs):
+        return 1
+    if len(set(map(_planned_steps, runs))) == 1 and _planned_steps(runs[0]):
+        return 1  # Their steps differ only by the rest of a last episode.
+    axis = _axis(measure, runs)
+    return _ratio([fmean(_allowance(run, axis) for run in side) for side in (ours, theirs)])
+
+
+def has_short_runs(measure: Measure, runs: Runs) -> bool:
+    """Whether a run was left out for ending too soon."""
+    return measure.grows_with_budget and any(run.short_of_budget for run in _begun(runs))
 
 
 def common(measure: Measure, ours: Runs, theirs: Runs) -> tuple[Runs, Runs]:
@@ -89,15 +100,69 @@ def common(measure: Measure, ours: Runs, theirs: Runs) -> tuple[Runs, Runs]:
     axis, budget = _common_budget(measure, [*sides[0], *sides[1]])
     ours, theirs = ([_short(_near(measure, r, axis, budget), False) for r in s] for s in sides)
     is_logged = all(measure.source in run.names for run in (*ours, *theirs))
-    return (ours, theirs) if is_logged and _are_within(ALIKE, measure, ours, theirs) else ([], [])
+    are_alike = _ratio(_positions(measure, ours, theirs)) >= ALIKE
+    return (ours, theirs) if is_logged and are_alike else ([], [])
 
 
 def advice(measure: Measure, ours: Runs, theirs: Runs) -> str:
-    """Why two groups that fail `are_equal` get no verdict, and what to do, as a clause."""
-    if not all(common(measure, ours, theirs)):
-        return "the runs were scored after other budgets; score them all after the same one"
-    axis, budget = _common_budget(measure, _begun([*ours, *theirs]))
-    return f"the runs differ in length; finish them, or compare --at {axis}={spell(budget)}"
+    """Why two groups with unequal budgets get no verdict, and what to do, as a clause."""
+    ours, theirs = _begun(ours), _begun(theirs)
+    axis, budget = _common_budget(measure, [*ours, *theirs])
+    goal = f"compare --at {axis}={spell(budget)}"
+    has_common = all(common(measure, ours, theirs))
+    if has_common and has_short_runs(measure, [*ours, *theirs]):
+        return f"the runs differ in length; finish them, or {goal}"
+    marks = " and ".join(
+        f"{round(x, 0 if x >= 100 else 1):,.12g}" for x in _positions(measure, ours, theirs)
+    )
+    remedy = goal if has_common else "score them all after the same one"
+    return f"the runs were scored after other budgets ({axis} {marks}); {remedy}"
+
+
+def at_shared_steps(measure: Measure, cells: list[Runs]) -> list[Runs]:
+    """The groups' runs with their values at the steps that all logged, if there are enough.
+
+    A log that reports more often has a higher best, another mean, and reaches a goal sooner.
+    """
+    axis, curves = _logged_steps(measure, cells)
+    if not curves or _have_one_rate(curves):
+        return cells
+    sparsest = max(curves, key=_interval)
+    grid, slack = max(sparsest, key=len), _SAME_STEP * _interval(sparsest)
+    logs = [steps for group in curves for steps in group]
+    shared = [
+        step
+        for step in grid
+        if all(abs(_nearest(steps, step) - step) <= slack for steps in logs if steps[-1] >= step)
+    ]
+    if 2 * len(shared) < len(grid):
+        return cells
+
+    def thinned(run: RunLog) -> RunLog:
+        steps = _marks(measure, run, axis)
+        nearest = {_nearest(steps, step): step for step in shared if steps}
+        kept = {own: step for own, step in nearest.items() if abs(own - step) <= slack}
+        rows = []
+        for row, own in zip(run.rows, run.along(axis), strict=True):
+            if own in kept:
+                rows.append(row | {axis: kept[own]})
+            elif own is not None and own > grid[-1] + slack:  # Other groups have ended by then.
+                rows.append(row)
+            else:
+                rows.append({name: v for name, v in row.items() if name != measure.source})
+        return replace(run, rows=rows)
+
+    return [list(map(thinned, cell)) for cell in cells]
+
+
+def rates_differ(measure: Measure, ours: Runs, theirs: Runs) -> bool:
+    """Whether one group logged a curve more often than the other, by enough to move its result."""
+    _, curves = _logged_steps(measure, [ours, theirs])
+    if not curves or _have_one_rate(curves):
+        return False
+    if all(max(map(len, group)) >= _DENSE for group in curves):
+        return measure.reduce == "best" and _ratio(list(map(_interval, curves))) < ALIKE
+    return True
 
 
 def with_equal_epochs(runs: list[RunLog]) -> list[RunLog]:
@@ -146,10 +211,8 @@ def _until(run: RunLog, axis: str, budget: float) -> RunLog:
 
 def _near(measure: Measure, run: RunLog, axis: str, budget: float) -> RunLog:
     """The run up to a budget, or just beyond it if that is where its nearest value lies."""
-    rows = zip(run.rows, run.along(axis), strict=True)
-    marks = [x for row, x in rows if x is not None and measure.source in row]
-    nearest = min(marks, key=lambda x: abs(x - budget), default=budget)
-    return _until(run, axis, nearest if budget < nearest <= budget / _EQUAL else budget)
+    nearest = _nearest(_marks(measure, run, axis) or [budget], budget)
+    return _until(run, axis, nearest if budget < nearest <= budget / EQUAL else budget)
 
 
 def _has_diverged(measure: Measure, run: RunLog) -> bool:
@@ -162,20 +225,46 @@ def _followed_plan(measure: Measure, run: RunLog) -> bool:
     return run.finished and is_final and not run.foreign and not measure.budget_axis
 
 
-def _have_one_plan(runs: Runs) -> bool:
-    """An agent's epoch is as long as its experiment says, and any other is a pass over the data."""
+def _planned_epoch(run: RunLog) -> float | None:
+    """The environment steps that an agent's config gives an epoch, or offline its updates."""
+    cycles, steps, updates = (
+        int(value) if value.isdecimal() else 0
+        for value in (run.settings.get(f"rl.{key}", "") for key in _EPOCH_KEYS)
+    )
+    return cycles * (steps or updates) or None
 
-    def plan(run: RunLog) -> tuple[object, ...]:
-        return run.settings.get("epochs"), "env_steps" in run.names and run.setting("experiment")
 
-    return not any(run.foreign for run in runs) and len(set(map(plan, runs))) == 1
+def _planned_steps(run: RunLog) -> float | None:
+    steps = _planned_epoch(run)
+    return steps and steps * _planned_epochs(run)
+
+
+def _planned_epochs(run: RunLog) -> float:
+    epochs = run.settings.get("epochs", "")
+    return int(epochs) if epochs.isdecimal() else run.rows[-1]["epoch"]
+
+
+def _allowance(run: RunLog, axis: str) -> float:
+    """How far a run got, or would have got without a stop by its score."""
+    return _planned_epochs(run) * (steps_per_epoch(run, axis) or 0)
+
+
+def _have_equal_epochs(runs: Runs) -> bool:
+    """An agent's epoch is a number of steps, and any other is a pass over the data."""
+    if any(run.foreign for run in runs):
+        return False
+    planned = set(map(_planned_epoch, runs))
+    if None not in planned:
+        return len(planned) == 1
+    return _ratio([steps_per_epoch(run, "env_steps") or 0 for run in runs]) >= EQUAL
 
 
 def _axis(measure: Measure, runs: Runs) -> str:
     """Epochs come before updates, of which a larger batch has fewer for the same data."""
-    if measure.budget_axis or _have_one_plan(runs):
+    if measure.budget_axis or _have_equal_epochs(runs):
         return measure.budget_axis or "epoch"
-    axes = ("env_steps", *["epoch"] * all(run.counts_epochs for run in runs), "step", "epoch")
+    are_passes = all(run.counts_epochs and not _planned_epoch(run) for run in runs)
+    axes = ("env_steps", *["epoch"] * are_passes, "step", "epoch")
     return next((x for x in axes if all(x in run.names for run in runs)), step_axis(runs))
 
 
@@ -193,11 +282,60 @@ def _common_budget(measure: Measure, runs: Runs) -> tuple[str, float]:
     return axis, min(_position(measure, run, axis) for run in runs)
 
 
-def _are_within(ratio: float, measure: Measure, ours: Runs, theirs: Runs) -> bool:
+def _positions(measure: Measure, ours: Runs, theirs: Runs) -> list[float]:
     axis = _axis(measure, [*ours, *theirs])
-    positions = [[_position(measure, run, axis) for run in runs] for runs in (ours, theirs)]
-    shorter, longer = sorted(map(fmean, positions))
-    return not shorter or shorter >= ratio * longer
+    return [fmean(_position(measure, r, axis) for r in runs) for runs in (ours, theirs) if runs]
+
+
+def _ratio(lengths: list[float]) -> float:
+    """The shortest as a share of the longest. A length of 0 is unknown, and tells nothing."""
+    return min(lengths) / max(lengths) if lengths and min(lengths) > 0 else 1
+
+
+def _marks(measure: Measure, run: RunLog, axis: str) -> list[float]:
+    """The steps at which a run logged the value, in order."""
+    rows = zip(run.rows, run.along(axis), strict=True)
+    return sorted(
+        {x for row, x in rows if measure.source in row and x is not None and x < math.inf}
+    )
+
+
+def _nearest(steps: list[float], step: float) -> float:
+    after = bisect_left(steps, step)
+    return min(steps[max(after - 1, 0) : after + 1], key=lambda own: abs(own - step))
+
+
+def _logged_steps(measure: Measure, cells: list[Runs]) -> tuple[str, list[list[list[float]]]]:
+    """The axis, and each group's runs' steps on it for as long as all groups went on.
+
+    There are no steps unless the result depends on how often a curve was logged.
+    """
+    if measure.reduce == "last" or measure.is_speed or measure.source in STEP_AXES:
+        return "", []
+    cells = [[run for run in cell if measure.source in run.names] for cell in cells]
+    runs = [run for cell in cells for run in cell]
+    if all(len(run.values(measure.source)) < 2 for run in runs):
+        return "", []
+    axis = _axis(replace(measure, budget_axis=None), runs)
+    groups = [list(filter(None, (_marks(measure, run, axis) for run in cell))) for cell in cells]
+    groups = list(filter(None, groups))
+    if len(groups) < 2:
+        return "", []
+    end = min(max(steps[-1] for steps in group) for group in groups) / EQUAL
+    return axis, [[steps[: bisect_right(steps, end) or 1] for steps in group] for group in groups]
+
+
+def _interval(group: list[list[float]]) -> float:
+    """The usual distance between two logged steps."""
+    steps = max(group, key=len)
+    return median([b - a for a, b in pairwise(steps)] or steps)
+
+
+def _have_one_rate(groups: list[list[list[float]]]) -> bool:
+    """Whether the groups begin to log at the same step, and go on at the same interval."""
+    intervals = list(map(_interval, groups))
+    starts = [median(steps[0] for steps in group) for group in groups]
+    return _ratio(intervals) >= EQUAL and max(starts) - min(starts) <= _SAME_STEP * max(intervals)
 
 
 def _epoch_length(run: RunLog, axis: str) -> float:

@@ -172,7 +172,7 @@ def compare(
     if scale is not None and per is None:
         raise UserError("--scale needs --per, which says what the tasks are: add --per env.id")
 
-    reading = options.Reading(by, per, value, exclude, step, restart)
+    reading = options.Reading(by, per, value, step, restart)
     runs = read_runs([options.path("compare", path) for path in paths], reading)
     runs = filter_runs(runs, select, exclude)
     budgets = [(logged_name(f"--at {name}={x}", name, runs), x) for name, x in budgets]

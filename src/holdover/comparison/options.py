@@ -18,7 +18,6 @@ class Reading:
     by: Sequence[str] = ()
     per: str | None = None
     value: Sequence[str] = ()
-    exclude: Sequence[str] = ()
     step: str | None = None
     restart: str | None = None
 

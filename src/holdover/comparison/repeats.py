@@ -1,10 +1,12 @@
 """Which runs are separate evidence: no copy, no seed that ran again, and folds only in part."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Hashable, Mapping
+from itertools import pairwise
 from statistics import fmean
 
-from holdover.comparison.run_log import RunLog, buckets
+from holdover.comparison.run_log import STEP_AXES, RunLog, buckets
 from holdover.comparison.statistics import Sample
 
 Scores = Mapping[RunLog, float]
@@ -12,7 +14,10 @@ Scores = Mapping[RunLog, float]
 # `device` may say auto, and the device that was used is part of the machine.
 NO_EFFECT = re.compile(r"(run_dir|profile|device|checkpoint|hydra|data\.(path|labels|masks))(\.|$)")
 _FOLDS_IF_NULL = 5  # what `data.folds: null` means in a stored config
-_NO_COINCIDENCE = 5  # Two runs do not log this many different fractions alike by chance.
+# Two runs do not log this many different values, or this many ups and downs, alike by chance.
+_MANY_VALUES, _MANY_CHANGES = 5, 10
+# Independent runs agree in what follows a schedule.
+_SCHEDULED = re.compile(r"(?<![a-z])(lr|learning.?rate|eps(ilon)?|exploration|clip.range)(?![a-z])")
 
 
 def is_repeat(key: str) -> bool:
@@ -36,8 +41,7 @@ def without_copies(runs: list[RunLog]) -> list[RunLog]:
     for alike in buckets(runs, _effective):
         completed = {repeat(run) for run in alike if run.finished}
         alike = [run for run in alike if run.finished or repeat(run) not in completed]
-        for copies in buckets(alike, _content) if len(alike) > 1 else [alike]:
-            kept.add(max(copies, key=lambda run: len(run.evaluated)))
+        kept.update(_originals(alike) if len(alike) > 1 else alike)
     return [run for run in runs if run in kept]
 
 
@@ -92,8 +96,27 @@ def _effective(run: RunLog) -> Hashable:
     return frozenset(item for item in run.settings.items() if not NO_EFFECT.match(item[0]))
 
 
-def _content(run: RunLog) -> Hashable:
-    """What copies share. Without a seed, only a log that is too detailed for chance shows one."""
-    rows = [[item for item in row.items() if item[0] not in run.evaluated] for row in run.rows]
-    fractions = {value for row in rows for _, value in row if value % 1 > 0}
-    return run if repeat(run) is run and len(fractions) < _NO_COINCIDENCE else repr(rows)
+def _originals(runs: list[RunLog]) -> list[RunLog]:
+    """The runs whose log is neither another's nor its beginning, as a copy taken early would be."""
+    logs: dict[RunLog, str] = {}
+    for run in sorted(runs, key=lambda run: (len(run.rows), len(run.evaluated)), reverse=True):
+        rows = ([item for item in row.items() if item[0] not in run.evaluated] for row in run.rows)
+        log = "".join(map(repr, rows))
+        is_repeated = any(other.startswith(log) for other in logs.values())
+        if not is_repeated or (repeat(run) is run and not _is_distinctive(run)):
+            logs[run] = log
+    return list(logs)
+
+
+def _is_distinctive(run: RunLog) -> bool:
+    """Whether a log is too detailed for chance, so that it shows a copy without a stated seed."""
+    seen, changes = set(), 0
+    for name in run.names - {*STEP_AXES}:
+        values = [value for value in run.values(name) if math.isfinite(value)]
+        is_count = values == sorted(values) and not any(value % 1 for value in values)
+        if _SCHEDULED.search(name.lower()) or (is_count and name not in run.main_metrics):
+            continue
+        moves = sum(a != b for a, b in pairwise(values))
+        seen.update(values if moves else (value for value in values if value % 1))
+        changes = max(changes, moves)
+    return len(seen) >= _MANY_VALUES or changes >= _MANY_CHANGES

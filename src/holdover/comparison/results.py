@@ -135,11 +135,25 @@ class _Pooling:
             found = found._replace(low=None, high=None)
         return found, fmean(higher)
 
-    def unequal_cells(self, side: _Side, base: _Side) -> list[tuple[list[RunLog], list[RunLog]]]:
-        """The runs of both on each task where their budgets differ."""
+    def budget_ratios(self, side: _Side, base: _Side) -> list[float]:
+        """On each task, the smaller budget behind their values as a share of the larger."""
         is_named = side.group.names_budget and base.group.names_budget
+        return [
+            budgets.budget_ratio(self.measure, [*ours], [*theirs], is_named=is_named)
+            for ours, theirs in zip(side.scores, base.scores, strict=True)
+        ]
+
+    def rates_differ(self, side: _Side, base: _Side) -> bool:
         pairs = zip(side.cells, base.cells, strict=True)
-        return [p for p in pairs if not budgets.are_equal(self.measure, *p, is_named=is_named)]
+        return any(budgets.rates_differ(self.measure, *pair) for pair in pairs)
+
+    def budget_advice(self, side: _Side, base: _Side) -> str | None:
+        """What to do about the first task on which their budgets differ, if there is one."""
+        ratios = self.budget_ratios(side, base)
+        for ours, theirs, ratio in zip(side.cells, base.cells, ratios, strict=True):
+            if ratio < budgets.EQUAL or budgets.has_short_runs(self.measure, [*ours, *theirs]):
+                return budgets.advice(self.measure, ours, theirs)
+        return None
 
     def p_at_equal_budgets(self, found: Difference, side: _Side, base: _Side) -> float:
         """The p-value of the same lead at a budget that all runs reached, or 1 if there is none."""
@@ -203,12 +217,13 @@ def _logs(measure: Measure, runs: list[RunLog]) -> bool:
 def _block(pooling: _Pooling, groups: list[Group], baseline: Group) -> ResultBlock:
     measure = pooling.measure
     levelled = [budgets.level(measure, [g.by_task[task] for g in groups]) for task in pooling.tasks]
-    sides = [
-        pooling.side(group, [cells[at] for cells, _ in levelled]) for at, group in enumerate(groups)
-    ]
+    thinned = [budgets.at_shared_steps(measure, cells) for cells, _ in levelled]
+    sides = [pooling.side(g, [cells[at] for cells in thinned]) for at, g in enumerate(groups)]
     cuts = list(dict.fromkeys(budget for _, budget in levelled))
     if any(cuts):
         measure = measure.at(cuts[0] if cuts[0] and len(cuts) == 1 else "one budget a task")
+    if thinned != [cells for cells, _ in levelled]:
+        measure = replace(measure, how=f"{measure.how}, at the steps that all logged")
     task = None if pooling.scale else pooling.tasks[0]
     block = ResultBlock(
         measure,
@@ -228,7 +243,8 @@ def _judged(block: ResultBlock, pooling: _Pooling, sides: list[_Side], base: _Si
     measure = block.measure
     rows = {result.group: result for result in block.results}
     base_row = rows[base.group.label]
-    differences, withheld = {}, {}
+    alone = dict(rows)  # Values from other budgets get neither a ratio nor a difference.
+    differences, withheld, unequal = {}, {}, []
     for side in sides:
         label = side.group.label
         rows[label] = replace(rows[label], ratio=_ratio(rows[label], base_row, side, base))
@@ -237,19 +253,25 @@ def _judged(block: ResultBlock, pooling: _Pooling, sides: list[_Side], base: _Si
         contrast = pooling.contrast(side, base)
         if contrast:
             rows[label] = _with_difference(rows[label], *contrast, measure.higher_is_better)
-        if why := objection(measure, (side.group, base.group), side.scored, base.scored):
+        advice, ratio = pooling.budget_advice(side, base), min(pooling.budget_ratios(side, base))
+        why = objection(measure, (side.group, base.group), side.scored, base.scored)
+        rates_differ = pooling.rates_differ(side, base)
+        if ratio < budgets.EQUAL or rates_differ:
+            unequal.append(label)
+        if ratio < budgets.ALIKE:
+            why = why or advice
+        if rates_differ:
+            why = why or "they share too few logged steps; compare their last values instead"
+        if why:
             withheld[label] = why
             continue
         rows[label] = replace(rows[label], verdict="undecided")
+        if advice or not contrast:
+            withheld[label] = advice or "too many runs were left out to tell"
         if contrast:
-            differences[label] = found = contrast[0]
-        else:
-            withheld[label] = "too many runs were left out to tell"
-        if unequal := pooling.unequal_cells(side, base):
-            withheld[label] = budgets.advice(measure, *unequal[0])
-            if contrast:
-                p_value = pooling.p_at_equal_budgets(found, side, base)
-                differences[label] = found._replace(p_at_equal_budgets=p_value)
+            found = contrast[0]
+            p_value = pooling.p_at_equal_budgets(found, side, base) if advice else 0
+            differences[label] = found._replace(p_at_equal_budgets=p_value)
 
     level, verdicts = _verdicts(measure, differences, [run for s in sides for run in s.runs])
     for label, verdict in verdicts.items():
@@ -258,6 +280,7 @@ def _judged(block: ResultBlock, pooling: _Pooling, sides: list[_Side], base: _Si
         elif verdict != "undecided":
             rows[label] = replace(rows[label], verdict=verdict)
             withheld.pop(label, None)
+    rows |= {label: alone[label] for label in unequal if label in withheld}
     return replace(
         block,
         results=list(rows.values()),
