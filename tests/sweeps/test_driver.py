@@ -259,3 +259,9 @@ def test_a_damaged_plan_costs_one_line(cli, stopped, edit_plan, change, named):
     edit_plan(stopped, change)
     assert named in cli("resume", stopped, "--trust").refusal()
     assert not Path("out").exists()
+
+
+def test_an_agent_that_stopped_is_reported_on_held_out_episodes(cli, tiny, scripted):
+    scripted(lambda *_: {"return": 330.8, "test_return": 136.4}, metric="return")
+    outcome = cli("train", "-m", *tiny, "seed=0,1")
+    assert (outcome.out + outcome.err).count("finished: return 136.4") == 2

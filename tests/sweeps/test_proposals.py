@@ -1,11 +1,13 @@
 import json
 import math
+import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 from hydra.core.config_store import ConfigStore
 
+from holdover.comparison import compare
 from holdover.config.compose import compose, make_hydra, parse
 from holdover.config.hydra_internals import ConfigLoaderImpl
 from holdover.runs.folder import RunFolder
@@ -33,6 +35,62 @@ def test_params_sweep_and_the_command_line_wins(own):
         ("agent=ddpg", 5),
         ("agent=td3", 5),
     ]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "labels"),
+    [
+        (
+            "agent=td3,sac agent.alpha=0.1,0.2",
+            ["agent=td3", "agent=sac agent.alpha=0.1", "agent=sac agent.alpha=0.2"],
+        ),
+        (
+            "agent.target_noise=0.1,0.2 agent.target_noise_clip=1 agent.alpha=0.1 agent=sac,td3",
+            ["agent=sac", "agent.target_noise=0.1 agent=td3", "agent.target_noise=0.2 agent=td3"],
+        ),
+        (
+            "optimizer=adam,sgd optimizer.b1=0.8,0.9",
+            ["optimizer=adam optimizer.b1=0.8", "optimizer=adam optimizer.b1=0.9", "optimizer=sgd"],
+        ),
+        (
+            "experiment=digits,pendulum agent=td3,sac",
+            ["experiment=digits", "experiment=pendulum agent=td3", "experiment=pendulum agent=sac"],
+        ),
+    ],
+)
+def test_an_option_runs_once_without_a_key_that_it_lacks(overrides, labels):
+    jobs = first_batch([*overrides.split(), "seed=range(3)"], None).jobs
+    assert [job.label for job in jobs] == [f"{x} seed={seed}" for x in labels for seed in range(3)]
+    assert [job.folder for job in jobs] == list(map(str, range(9)))
+    assert all(map(checks.validated, jobs))
+
+
+def test_an_own_part_lacks_what_its_function_does_not_take():
+    Path("optimizer").mkdir()
+    Path("optimizer/mine.yaml").write_text("_target_: optax.adagrad")
+    overrides = ["optimizer=adam,mine", "optimizer.b1=0.8", "optimizer.eps=0.1"]
+    adam, mine = (job.config["optimizer"] for job in first_batch(overrides, Path.cwd()).jobs)
+    assert (adam["b1"], adam["eps"]) == (0.8, 0.1)
+    assert mine == {"_target_": "optax.adagrad", "eps": 0.1}
+
+
+@pytest.mark.parametrize("sweeper", ["basic", "until_decided", "search"])
+def test_a_key_that_one_agent_lacks_trains_resumes_and_compares(cli, tiny, scripted, sweeper):
+    if sweeper == "search":
+        pytest.importorskip("optuna")
+    requests = scripted(lambda c, _: c["agent"].get("alpha", 0) + c["seed"] ** 2 / 1e4)
+    repeats = ["seed=range(3)"] if sweeper == "basic" else [f"hydra/sweeper={sweeper}"]
+    swept = ["agent=td3,sac", "agent.alpha=0.1,0.2", *repeats, "run_dir=sweep"]
+    assert cli("train", "-m", *tiny, *swept).code == 0
+    ran = [(r.config["agent"].get("alpha"), r.config["seed"]) for r in requests]
+    assert len(set(ran)) == len(ran)
+    assert {alpha for alpha, _ in ran} == {None, 0.1, 0.2}
+    last = requests[-1].path
+    shutil.rmtree(last)
+    assert cli("resume", "sweep").code == 0
+    assert [request.path for request in requests[len(ran) :]] == [last]
+    groups = set(compare("sweep", value="score").table["group"])
+    assert {"agent=td3", "agent=sac agent.alpha=0.1", "agent=sac agent.alpha=0.2"} <= groups
 
 
 def test_params_are_not_ignored_without_m(cli, own):
@@ -71,6 +129,8 @@ def test_own_launcher_builds_on_the_ready_settings(own):
         ("epochs=2,0", "(job 1 epochs=0)"),
         ("sed=0,1", "did you mean seed?"),
         ("agent=ddpg,tdd3", "did you mean td3?"),
+        ("agent=ddpg,td3 agent.alpha=0.1,0.2", "agent.alpha is not a key of agent=ddpg"),
+        ("agent=td3,sac agent.alpah=0.1", "agent.alpah is not a key"),
         ("env.id=Pendulm-v1,Pendulum-v1", "Pendulm"),
         ("seed=range(0,0)", "no jobs"),
         ("seed=interval(0,1)", "INTERVAL"),

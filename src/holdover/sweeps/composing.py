@@ -1,7 +1,10 @@
 """From a sweep's command line to the config of each of its jobs."""
 
 import functools
+import inspect
+import pkgutil
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -9,6 +12,7 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
+from pydantic import ValidationError
 
 from holdover.config import user_code
 from holdover.config.compose import (
@@ -20,11 +24,14 @@ from holdover.config.compose import (
     plain,
     resolving,
 )
+from holdover.config.environment import revealed
 from holdover.config.hydra_internals import group_options
-from holdover.config.schema import S, validate
-from holdover.errors import UserError
+from holdover.config.schema import Custom, S, validate
+from holdover.errors import UserError, blame
+from holdover.sweeps.grid import first_line, grid
 from holdover.sweeps.launchers import hydra_for_sweeps, launcher_of
 from holdover.sweeps.plan import Job, SweepPlan, folder_fault
+from holdover.tasks.lookup import spec_of
 from holdover.trees import flatten
 
 _HONOURED = (
@@ -78,6 +85,23 @@ class Composer:
         """The sweep's folder, if the user has named it. Known once a job has been composed."""
         return self._shared["run_dir"]
 
+    def grid(self) -> list[list[str]]:
+        """The overrides of each job. An option does not run again for a key that it lacks."""
+        jobs, shortened = [], set()
+        for lines in grid(self.arguments):
+            kept = self.applicable(lines)
+            if tuple(kept) not in shortened:
+                jobs.append(kept)
+            if kept != lines:
+                shortened.add(tuple(kept))
+        return jobs
+
+    def applicable(self, lines: Sequence[str]) -> list[str]:
+        """A job's overrides, less the keys that its options lack and other swept options have."""
+        options = tuple(line for line in lines if self._key(line) in self._swept_groups)
+        lacking = self._lacking_keys.get(options, ())
+        return [line for line in lines if self._key(line) not in lacking]
+
     def jobs(
         self, batch: Sequence[Sequence[str]], first: int = 0, labelled: Sequence[str] = ()
     ) -> list[Job]:
@@ -89,7 +113,7 @@ class Composer:
         fixed.difference_update(labelled)
         jobs = []
         for number, lines in enumerate(batch, first):
-            varied = [line for line in lines if self._parse(line).key_or_group not in fixed]
+            varied = [line for line in lines if self._key(line) not in fixed]
             jobs.append(self._job(lines, number, " ".join(line.lstrip("+") for line in varied)))
         return jobs
 
@@ -99,9 +123,7 @@ class Composer:
         """Each choice on the lowest seed, then each on the next, and so on."""
         if type(lowest) is not int:
             raise UserError(f"seed: must be a whole number, not {lowest!r}")
-        unseeded = [
-            [x for x in lines if self._parse(x).key_or_group != "seed"] for lines in choices
-        ]
+        unseeded = [[x for x in lines if self._key(x) != "seed"] for lines in choices]
         seeds = range(lowest, lowest + count)
         batch = [[*lines, f"++seed={seed}"] for seed in seeds for lines in unseeded]
         return self.jobs(batch, first, labelled=["seed"])
@@ -127,13 +149,44 @@ class Composer:
         except UserError as error:
             raise UserError(f"hydra.sweeper.{error}") from error
 
+    def _key(self, line: str) -> str:
+        return self._parse(line).key_or_group
+
+    @functools.cached_property
+    def _swept_groups(self) -> dict[str, Override]:
+        swept = {item.key_or_group: item for item in self.arguments if item.is_sweep_override()}
+        return {key: item for key, item in swept.items() if self._is_group(key)}
+
+    @functools.cached_property
+    def _lacking_keys(self) -> dict[tuple[str, ...], set[str]]:
+        """For each choice of options from the swept groups, the given keys that it lacks.
+
+        A key that all of them lack is a mistake, so it stays in for the schema to refuse.
+        """
+        if not self._swept_groups:
+            return {}
+        lacking = {}
+        for options in grid([*self._swept_groups.values()]):
+            chosen = dict(zip(self._swept_groups, options, strict=True))
+            lines = [chosen.get(item.key_or_group) or first_line(item) for item in self.arguments]
+            lacking[tuple(options)] = self._lacking_in(lines)
+        mistakes = set.intersection(*lacking.values())
+        return {options: keys - mistakes for options, keys in lacking.items()}
+
+    def _lacking_in(self, lines: list[str]) -> set[str]:
+        """A section names only the first key that it does not know, so the search repeats."""
+        config = self._job(lines, 0, "").config
+        user_code.require_trust(config, Path("the sweep"), trust=self.trust)
+        unknown = tuple(f"{key}." for key in _unknown_keys(config))
+        found = {key for key in map(self._key, lines) if f"{key}.".startswith(unknown)}
+        rest = [line for line in lines if self._key(line) not in found]
+        return found | self._lacking_in(rest) if found else set()
+
     def _job(self, lines: Sequence[str], number: int, label: str) -> Job:
         with one_line_errors():
             composed = self._composed(lines, label)
         about, rule = composed.hydra.job, composed.hydra.job.config.override_dirname
-        named = sorted(
-            each for each in lines if self._parse(each).key_or_group not in rule.exclude_keys
-        )
+        named = sorted(each for each in lines if self._key(each) not in rule.exclude_keys)
         about.num, about.id = number, str(number)
         about.override_dirname = rule.item_sep.join(
             line.removeprefix("++").replace("=", rule.kv_sep) for line in named
@@ -197,6 +250,29 @@ def refuse_folders(jobs: Sequence[Job]) -> None:
 def unresolved(node: Any) -> Any:
     """Plain data, with each `${...}` left as it is."""
     return OmegaConf.to_container(node, resolve=False)
+
+
+def _unknown_keys(config: dict[str, Any]) -> list[str]:
+    """Keys that the schema refuses, or else those that a part of the user's own does not take."""
+    try:
+        sections = spec_of(config).config.model_validate(revealed(config))
+    except ValidationError as error:
+        return [
+            ".".join([*map(str, fault["loc"]), fault["ctx"]["key"]])
+            for fault in error.errors()
+            if fault["type"] in ("unknown_key", "foreign_key")
+        ]
+    own = {name: part for name, part in sections if isinstance(part, Custom) and part.label}
+    return [f"{name}.{key}" for name, part in own.items() for key in _unknown_arguments(part)]
+
+
+def _unknown_arguments(part: Custom) -> list[str]:
+    with suppress(UserError), blame("a part"):  # Building the job says what is wrong with it.
+        parameters = inspect.signature(pkgutil.resolve_name(str(part.label))).parameters
+        if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
+            arguments = set(part.model_extra or ()) - {"_target_", "_partial_"}
+            return sorted(arguments - set(parameters))
+    return []
 
 
 def _refuse_unused(composed: DictConfig) -> None:

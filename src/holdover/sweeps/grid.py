@@ -6,7 +6,7 @@ import random
 from collections.abc import Sequence
 from decimal import Decimal
 
-from hydra.core.override_parser.types import Override, RangeSweep
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 
 from holdover.errors import UserError
 from holdover.sweeps.plan import MAX_JOBS
@@ -62,6 +62,14 @@ def lines_of(override: Override) -> list[str]:
     else:
         values = [override.get_value_element_as_str()]
     return [f"{override.get_key_element()}={value}" for value in values]
+
+
+def first_line(override: Override) -> str:
+    """The override with one of its values, also where it has too many to list."""
+    sweep = override.value()
+    if isinstance(sweep, IntervalSweep | RangeSweep):
+        return f"{override.get_key_element()}={sweep.start}"
+    return lines_of(override)[0]
 
 
 def _as_typed(sweep: RangeSweep) -> list[Decimal]:

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher as HydraLauncher
@@ -22,7 +21,7 @@ from holdover.config.schema import Own
 from holdover.errors import UserError
 from holdover.sweeps.checks import main_metric_of
 from holdover.sweeps.composing import Composer
-from holdover.sweeps.grid import check_size, lines_of, no_jobs
+from holdover.sweeps.grid import check_size, first_line, no_jobs
 from holdover.sweeps.plan import Job
 
 # The key by which each of Optuna's, Nevergrad's and Ax's sweepers is told what is better,
@@ -80,7 +79,7 @@ def _set_direction(sweeper: DictConfig, composer: Composer) -> None:
             continue
         if found not in values:
             raise UserError(f"hydra.sweeper.{key}: a job has one score, so choose from {values}")
-        (example,) = composer.jobs([list(map(_first_line, composer.arguments))])
+        (example,) = composer.jobs([list(map(first_line, composer.arguments))])
         metric = main_metric_of(example)
         if found == (right := values[metric.higher_is_better]):
             continue
@@ -104,13 +103,6 @@ def _setting(sweeper: DictConfig, key: str) -> Any:
     if OmegaConf.is_list(value):
         value = value[0] if len(value) == 1 else tuple(value)
     return getattr(value, "name", value)
-
-
-def _first_line(override: Override) -> str:
-    sweep = override.value()
-    if isinstance(sweep, IntervalSweep | RangeSweep):
-        return f"{override.get_key_element()}={sweep.start}"
-    return lines_of(override)[0]
 
 
 class _Relay(HydraLauncher):

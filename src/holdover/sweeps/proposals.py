@@ -9,7 +9,7 @@ from typing import NamedTuple
 from holdover.errors import UserError, suggest
 from holdover.sweeps import until_decided
 from holdover.sweeps.composing import Composer
-from holdover.sweeps.grid import grid, no_jobs
+from holdover.sweeps.grid import no_jobs
 from holdover.sweeps.plan import Job, SweepFolder, SweepPlan
 from holdover.sweeps.plugins import run_sweeper
 
@@ -37,7 +37,7 @@ def propose(composer: Composer) -> Proposal:
                 "hydra.sweeper.max_batch_size: a grid is planned whole; "
                 "limit it with hydra.launcher.n_jobs or hydra.launcher.array_parallelism"
             )
-        plan = composer.plan(composer.jobs(grid(composer.arguments)))
+        plan = composer.plan(composer.jobs(composer.grid()))
         return Proposal(plan, plan.jobs)
     if (name := composer.sweeper.get("name")) not in _OURS:
         raise UserError(f"hydra.sweeper.name: there is no sweeper {name}; {suggest(name, _OURS)}")

@@ -69,6 +69,13 @@ def held_out_score(sweep: SweepFolder, job: Job, metric: Metric) -> float:
     return score(sweep, job, tested if curve(sweep, job, tested) else metric)
 
 
+def reported_score(sweep: SweepFolder, job: Job, metric: Metric | None) -> float:
+    """A test set stays unused, but the episodes that stopped an agent would flatter it."""
+    if metric is None or metric.name.startswith("val_"):
+        return score(sweep, job, metric)
+    return held_out_score(sweep, job, metric)
+
+
 def tasks_of(jobs: Sequence[Job], patterns: Sequence[str] = TASK_KEYS) -> list[dict[str, str]]:
     """Each job's values of the first keys that tell the jobs' tasks apart, if there are several."""
     configs = [flatten(job.config) for job in jobs]

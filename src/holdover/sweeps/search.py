@@ -148,12 +148,14 @@ class Searcher:
         """The overrides of the trial with these sampled values."""
         if params.keys() != self._space.keys():
             raise UserError("the search's ranges no longer fit its trials; start a new search")
-        return [
-            f"{item.get_key_element()}={self._space[key].text(params[key])}"
-            if (key := item.key_or_group) in params
+        sampled = {key: self._space[key].text(value) for key, value in params.items()}
+        lines = [
+            f"{item.get_key_element()}={sampled[item.key_or_group]}"
+            if item.key_or_group in sampled
             else lines_of(item)[0]
             for item in self._composer.arguments
         ]
+        return self._composer.applicable(lines)
 
     def _checked(self, job: Job, amendments: Sequence[str]) -> Job:
         """Validates a trial's job, and marks it as failed if its values do not go together."""

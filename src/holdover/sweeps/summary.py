@@ -8,7 +8,7 @@ from holdover.sweeps.amendments import needs_trust
 from holdover.sweeps.job import Failure
 from holdover.sweeps.plan import BEST, Job, SweepFolder, SweepPlan
 from holdover.sweeps.pruning import PRUNED
-from holdover.sweeps.scores import metric_of, score
+from holdover.sweeps.scores import metric_of, reported_score
 
 
 def title(job: Job) -> str:
@@ -23,7 +23,7 @@ def say_ended(
     else:
         how = "was pruned" if sweep.run(job).info().get("stopped") == PRUNED else "finished"
         if metric := metric_of(sweep.run(job)):
-            how += f": {metric.name} {score(sweep, job, metric):.4g}"
+            how += f": {metric.name} {reported_score(sweep, job, metric):.4g}"
     say(f"[{count}/{total}] {title(job)} {how}")
 
 

@@ -15,9 +15,9 @@ from holdover.runs.metrics import Metric
 from holdover.sweeps import sequential
 from holdover.sweeps.checks import check_validation
 from holdover.sweeps.composing import Composer
-from holdover.sweeps.grid import check_size, grid
+from holdover.sweeps.grid import check_size
 from holdover.sweeps.plan import Choice, Decision, Job, JobCount, SweepFolder, SweepPlan
-from holdover.sweeps.scores import TASK_KEYS, common_metric, held_out_score, score, tasks_of
+from holdover.sweeps.scores import TASK_KEYS, common_metric, reported_score, tasks_of
 from holdover.sweeps.sequential import Standing
 from holdover.trees import flatten
 
@@ -51,7 +51,7 @@ def first_round(composer: Composer) -> SweepPlan:
                 f"{item.key_or_group}: until_decided repeats each choice on seeds of its own; "
                 "give one value, and set the budget with hydra.sweeper.max_seeds"
             )
-    choices = grid(composer.arguments)
+    choices = composer.grid()
     if len(choices) < 2:
         raise UserError("until_decided needs two choices or more, such as agent=td3,sac")
     check_size(len(choices) * settings.max_seeds)
@@ -149,17 +149,10 @@ def _races(sweep: SweepFolder, plan: SweepPlan) -> Iterator[_Race]:
         choices = [choice for choice in plan.decision.choices if choice.task == task]
         seeds = [[jobs[name] for name in choice.folders if name in jobs] for choice in choices]
         metric = common_metric(sweep.run(job) for own in seeds for job in own)
-        scores = [[_score(sweep, job, metric) for job in own] for own in seeds]
+        scores = [[reported_score(sweep, job, metric) for job in own] for own in seeds]
         higher = metric is None or metric.higher_is_better
         standing = sequential.standing(scores, plan.decision.level, higher_is_better=higher)
         yield _Race(choices, metric, scores, standing)
-
-
-def _score(sweep: SweepFolder, job: Job, metric: Metric | None) -> float:
-    """A test set stays unused, but the episodes that stopped an agent would flatter it."""
-    if metric is None or metric.name.startswith("val_"):
-        return score(sweep, job, metric)
-    return held_out_score(sweep, job, metric)
 
 
 def _table(race: _Race) -> str:
