@@ -80,8 +80,10 @@ def assert_wanted(path="set"):
         ("{set}/result.json", "{set}/images/{n}.jpg", "images\\{}.jpg"),
         ("{set}/result.json", "{set}/images/{n}.jpg", "../../media/upload/3/{}.jpg"),
         ("{set}.json", "photos/{set}-{n}.jpg", "{set}-{{}}.jpg"),
+        ("blood_test_{set}set.json", "photos/{set}-{n}.jpg", "{set}-{{}}.jpg"),
+        ("ann/{set}/labels.json", "photos/{set}-{n}.jpg", "{set}-{{}}.jpg"),
+        ("{set}.json", "photos/{set} {n}.jpg", "/data/local-files/?d={set}%20{{}}.jpg"),
     ],
-    ids=["roboflow", "coco", "cvat", "label studio", "label studio's uploads", "one folder"],
 )
 def test_coco_is_read_with_its_own_split(file, photo, written, caplog):
     for name, photos in SETS.items():
@@ -105,6 +107,39 @@ def test_voc_is_read_with_its_own_split(file, photo, caplog):
             save("set/" + photo.format(set=name, n=n))
     assert_wanted()
     assert not caplog.text
+
+
+@pytest.mark.parametrize("by_lists", [False, True])
+def test_a_file_that_is_given_by_name_keeps_the_split(by_lists):
+    names = ["1", "2", "3"] if by_lists else ["train/1", "train/2", "test/3"]
+    content = as_coco({n: ["cat"] for n in "321"})
+    for name, image, own in zip(names, content["images"], content["annotations"], strict=True):
+        image["file_name"], own["segmentation"] = f"{name}.jpg", [[4, 2, 9, 2, 9, 5]]
+        save(f"set/{name}.jpg")
+    save("set/all.json", content)
+    if by_lists:
+        save("set/test.txt", "3.jpg")
+    for found in labelled_photos("set/all.json"), masked_photos("set", "set/all.json"):
+        splits = dict(zip(found.source.names, found.source.splits, strict=True))
+        assert [splits[f"{name}.jpg"] for name in names] == [0, 0, 2]
+
+
+def test_two_exports_with_the_same_frames_keep_their_own_lists():
+    for task, (train, val) in {"a": "12", "b": "21"}.items():
+        save(f"set/{task}/ImageSets/Main/train.txt", train)
+        save(f"set/{task}/ImageSets/Main/val.txt", val)
+        for n in "12":
+            save(f"set/{task}/Annotations/{n}.xml", as_voc(["cat"]))
+            save(f"set/{task}/JPEGImages/{n}.jpg")
+    assert labelled_photos("set").source.splits.tolist() == [0, 1, 1, 0]
+
+
+def test_xml_is_read_in_the_encoding_that_it_declares():
+    save("set/1.jpg")
+    text = as_voc(["cat"]).replace("utf-8", "GB2312").replace(" cat ", "猫")
+    for encoding in "gb2312", "utf-8":
+        Path("set/1.xml").write_bytes(text.encode(encoding))
+        assert labelled_photos("set").source.classes == ("猫",)
 
 
 def test_vocs_lists_give_the_split_and_its_masks_are_no_photos():
@@ -160,12 +195,28 @@ def test_roboflows_heading_is_no_class_and_a_named_file_is_one_set():
         ({"bbox": [], "segmentation": [[4, 2, 9, 2, 9, 5], [9, 9, 16, 9, 16, 10]]}, CAT),
         ({"bbox": ["4", "2.0", 12, 8], "image_id": "41", "segmentation": []}, CAT),
         ({"bbox": [6, 0, 8, 12], "attributes": {"rotation": 90.0, "occluded": False}}, CAT),
+        (
+            {"bbox": [], "segmentation": {"size": [20, 40], "counts": [82, *[8, 12] * 11, 8, 490]}},
+            CAT,
+        ),
         ({"bbox": [20, 10, 23, 11]}, DOG),
     ],
 )
 def test_a_box_may_be_outlined_turned_or_over_the_edge(entries, box):
     one_photo(**entries)
     assert_allclose(labelled_photos("set").boxes["1.jpg"][0], [0, *box], atol=1e-6)
+
+
+def test_crowds_are_counted_and_may_be_trained_on(caplog):
+    one_photo(iscrowd=1)
+    with pytest.raises(UserError, match=r"every object of cat is a crowd.* data\.crowds=train"):
+        labelled_photos("set")
+    _, boxes, ignored = labelled_photos("set", crowds="train")
+    assert_allclose(boxes["1.jpg"], [[0, *CAT], [1, *DOG]])
+    assert not ignored
+    one_photo(lambda c: c["annotations"].append(c["annotations"][1] | {"iscrowd": 1}))
+    assert len(labelled_photos("set").ignored["1.jpg"]) == 1
+    assert "1 of 3 objects are crowds" in caplog.text
 
 
 def test_crowds_and_difficult_objects_are_set_aside():
@@ -175,7 +226,7 @@ def test_crowds_and_difficult_objects_are_set_aside():
         "voc/1.xml", as_voc(["cat", "dog"]).replace("</name>", "</name><difficult>1</difficult>", 1)
     )
     for path, is_crowd in ("set", 1), ("voc", 0):
-        _, boxes, ignored = labelled_photos(path)
+        _, boxes, ignored = labelled_photos(path, crowds="ignore")
         assert_allclose(boxes["1.jpg"], [[1, *DOG]])
         assert_allclose(ignored["1.jpg"], [[0, *CAT, is_crowd]])
 
@@ -278,6 +329,13 @@ def test_a_box_without_an_outline_is_unlabelled_and_classes_go_by_name():
     assert_array_equal(found.masks["1.jpg"].unpacked(), wanted)
     with pytest.raises(UserError, match="the COCO file also has dog"):
         masked_photos("set", classes=["rest", "cat"])
+
+
+def test_a_coco_file_may_outline_only_a_few_of_the_photos():
+    outlined(ALL)
+    for n in "234":
+        save(f"set/{n}.jpg")
+    assert masked_photos("set").source.names == ("1.jpg",)
 
 
 def test_pictures_of_masks_come_before_a_coco_file():

@@ -49,6 +49,10 @@ def three(prefix, pattern=ROBOFLOW):
         ("", ""),
         ("", "../"),
         ("path: .\n", "./"),
+        ("path: null\n", "set/"),
+        ("path: ~\n", "/content/set/"),
+        ("path: set\n", ""),
+        ("path: ../datasets/set\n", ""),
         ("\ufeffpath: ../set  # the root\r\n", ".\\"),
     ],
 )
@@ -168,6 +172,17 @@ def test_darknets_and_cvats_lists_give_the_split():
     assert sets("cvat") == ["ab", "a", ""]
 
 
+def test_cvats_default_subset_is_for_training_and_another_is_asked_about():
+    for key, stem in ("Train", "a"), ("default", "b"), ("Test", "c"):
+        write(labelled(f"set/images/{key}", stem) | {f"set/{key}.txt": f"images/{key}/{stem}.png"})
+    yaml = NAMES + "Train: Train.txt\ndefault: default.txt\nTest: Test.txt\n"
+    write({"set/data.yaml": yaml})
+    assert list(map(set, sets())) == [{"a", "b"}, set(), {"c"}]
+    write({"set/data.yaml": yaml + "night: night.txt"})
+    with pytest.raises(UserError, match="`night` is not train, val or test"):
+        sets()
+
+
 def test_a_set_inside_another_is_held_out_and_a_copy_of_one_is_none():
     write(labelled("set/images", "ab") | labelled("set/images/val", "c"))
     write({"set/data.yaml": "train: images\nval: images/val\n" + NAMES})
@@ -181,10 +196,10 @@ def test_a_set_inside_another_is_held_out_and_a_copy_of_one_is_none():
 
 
 @pytest.mark.parametrize("inner", ["", "/images", "/train/images"])
-@pytest.mark.parametrize("file", ["classes.txt", "data.yaml"])
+@pytest.mark.parametrize("file", ["classes.txt", "data.yaml", "labels.txt", "pets.names"])
 def test_sets_with_different_class_lists_are_matched_by_name(inner, file):
     for name, classes in ("a", ["cat", "dog"]), ("b", ["dog", "emu", "cat"]):
-        text = "\n".join(classes) if file == "classes.txt" else f"names: {classes}"
+        text = "\n".join(classes) if file != "data.yaml" else f"names: {classes}"
         write(labelled(f"set/{name}{inner}", name) | {f"set/{name}/{file}": text})
     source, boxes, _ = labelled_photos("set")
     assert source.classes == ("cat", "dog", "emu")
@@ -218,6 +233,9 @@ def test_a_repeated_box_counts_once_except_in_a_stored_run():
         ("0 .7 .3 .3 .2 0 0 .72 .33 .6 .3", [0.7, 0.3, 0.3, 0.2]),
         ("0 .5 .5 .6 .6 .4 .4 2 .6 .6 1", [0.5, 0.5, 0.6, 0.6]),
         ("0 .5 .5 .6 .6 .4 .4 2", [0.5, 0.5, 0.6, 0.6]),
+        ("0 .7 .3 .3 .2 .68 .28 .91 .72 .33 .87", [0.7, 0.3, 0.3, 0.2]),
+        ("0 .7 .3 .3 .2 .68 .28 .91", [0.7, 0.3, 0.3, 0.2]),
+        ("0 .4 .4 .6 .4 .7 .5 .6 .6 .4 .6", [0.55, 0.5, 0.3, 0.2]),
         ("0 .4 .4 .6 .4 .6 .6 .4 .6", [0.5, 0.5, 0.2, 0.2]),
         ("0 .8 .7 .9 .8 .8 .9 .7 .8", [0.8, 0.8, 0.2, 0.2]),
         ("0 .1 .1 .9 .1 .5 .9", [0.5, 0.5, 0.8, 0.8]),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from holdover.data import Preprocessing, folder, prepare
+from holdover.data.source import TEST, TRAIN, VAL
 from holdover.errors import UserError
 
 
@@ -54,6 +55,8 @@ def test_images_need_no_labels_where_the_caller_says_so(lay_out, unsplit):
         ("a b .", None, "outside any class folder: 0.png"),
         ("all/a all/b", None, "only the class 'all'"),
         ("train/a train/b extra/a", None, "outside train, val and test: extra/a"),
+        ("train_set/a test_set/a pred/a", None, "outside train, val and test: pred/a"),
+        ("train_set test_set", None, "outside any class folder"),
         ("train/cat train/dog test/Cat", None, "no images of Cat"),
         ("test/a test/b", None, "no train folder"),
         ("a b", "(", "not a regular expression"),
@@ -66,13 +69,47 @@ def test_a_bad_layout_is_explained(lay_out, folders, group, message):
         folder(lay_out(folders), group)
 
 
-def test_what_goes_unused_or_looks_doubtful_gets_a_warning(lay_out, save, caplog):
+def test_what_goes_unused_gets_a_warning(lay_out, caplog):
     root = lay_out("train/a train/b test")
     (root / "train/empty").mkdir()
-    save("set/train/a/0.bmp")
-    assert len(folder(root)) == 3
-    for words in ("1 images go unused", "not classes: empty", "train/a/0.bmp, train/a/0.png"):
+    assert len(folder(root)) == 2
+    for words in ("1 images go unused", "not classes: empty"):
         assert words in caplog.text
+
+
+@pytest.mark.parametrize("mask", ["0.bmp", "0_mask.png", "0_mask_1.png"])
+def test_masks_beside_photos_are_no_samples(lay_out, save, noise, caplog, mask):
+    root = lay_out("a b")
+    save(f"set/a/{mask}", noise((8, 10), top=3))
+    save("set/b/0.jpg")
+    assert folder(root).names == ("a/0.png", "b/0.jpg", "b/0.png")
+    assert f"not used as photos: a/{mask}" in caplog.text
+    assert len(folder(root, split_version=1)) == 4
+
+
+@pytest.mark.parametrize(
+    ("train", "other", "split"),
+    [
+        ("training_set", "test_set", TEST),
+        ("train_images", "val_images", VAL),
+        ("seg_train/seg_train", "seg_test/seg_test", TEST),
+        ("train", "dev", VAL),
+    ],
+)
+def test_sets_above_the_classes_may_have_longer_names(lay_out, train, other, split):
+    root = lay_out(f"{train}/cats {train}/dogs {other}/cats")
+    source = folder(root)
+    assert source.classes == ("cats", "dogs")
+    assert dict(zip(source.names, source.splits, strict=True))[f"{other}/cats/0.png"] == split
+    assert sorted(source.splits) == [TRAIN, TRAIN, split]
+
+
+@pytest.mark.parametrize(
+    "classes", ["blood_test train", "blood_test bus car train", "control test"]
+)
+def test_classes_that_sound_like_sets_stay_classes(lay_out, classes):
+    source = folder(lay_out(classes))
+    assert (source.classes, source.splits.any()) == (tuple(classes.split()), False)
 
 
 def test_a_patient_stays_on_one_side(lay_out):

@@ -41,6 +41,17 @@ def sets_of(source):
         ({"use": ["training", "training", "validation", "testing"]}, None, SETS),
         ({"is_valid": [False, False, True, False]}, None, [TRAIN, TRAIN, VAL, TRAIN]),
         ({"is_training_image": [1, 1, 0, 0]}, None, [TRAIN, TRAIN, TEST, TEST]),
+        ({"set": ["train", "train", "dev", "eval"]}, None, SETS),
+        ({"part": ["train_set", "train_set", "eval", "test_set"]}, None, SETS),
+        ({"subset": ["train"] * 3 + ["hold-out"]}, None, [TRAIN] * 3 + [TEST]),
+        ({"Usage": ["Training", "Training", "PublicTest", "PrivateTest"]}, None, SETS),
+        ({"train": [True, True, False, False]}, None, [TRAIN, TRAIN, TEST, TEST]),
+        ({"valid": [True, True, False, False]}, None, [TRAIN] * 4),
+        ({"vehicle": ["train", "train", "train", "bus"]}, None, [TRAIN] * 4),
+        ({}, ["images_train", "images_train", "images_dev", "images_test"], SETS),
+        ({}, ["ISIC_Training_Input"] * 2 + ["ISIC_Validation_Input", "ISIC_Test_Input"], SETS),
+        ({}, ["train_cats", "train_dogs", "minival_cats", "test_dogs"], SETS),
+        ({}, ["car", "train", "bus", "blood_test"], [TRAIN] * 4),
         ({"quality": ["valid"] * 4}, None, [TRAIN] * 4),
         ({}, ["train", "train/x", "val", "test"], SETS),
         ({}, ["v1/train_images", "v1/train_images", "v1/val2017", "v1/TestSet"], SETS),
@@ -69,12 +80,61 @@ def test_lists_give_the_split_of_a_table(read, tmp_path, line):
     assert sets_of(read({}, ["all"] * 5)) == [*SETS, UNUSED]
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    ["autosplit_{}.txt", "{}2017.txt", "{}_list.txt", "splits/{}.txt", "images/meta/{}.TXT"],
+)
+def test_lists_may_have_longer_names_or_a_folder(read, tmp_path, pattern):
+    for name, text in {"train": "0\n1", "val": "2.jpg,a", "test": "3"}.items():
+        (tmp_path / pattern.format(name)).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / pattern.format(name)).write_text(text)
+    assert sets_of(read({})) == SETS
+
+
+def test_a_list_cuts_the_validation_set_from_the_train_folder(read, tmp_path):
+    (tmp_path / "val.txt").write_text("train/2.png")
+    assert sets_of(read({}, ["train"] * 3 + ["test"])) == SETS
+
+
+def test_logs_are_no_lists(read, tmp_path):
+    for name in "train", "test":
+        (tmp_path / f"{name}_log.txt").write_text("loss: 0.3")
+    assert sets_of(read({})) == [TRAIN] * 4
+
+
+@pytest.mark.parametrize(
+    ("columns", "folders", "lists", "message"),
+    [
+        ({"use": ["train", "train", "test", "spare"]}, None, {}, "line 5: 'use' is 'spare'"),
+        ({"test": [0, 0, 1, 0]}, None, {}, "split_column=test if they do"),
+        ({"train": [0, 0, 1, 0], "bus": [1, 0, 0, 0]}, None, {}, "split_column=train if they do"),
+        ({}, ["train", "train", "test", "spare"], {}, "outside train, val and test: spare/3"),
+        ({}, None, {"test": "2\n\nx.png"}, r"test\.txt, line 3: 'x\.png' names no image"),
+        (
+            {},
+            None,
+            {"train": "0", "test_1": "2", "test_2": "3"},
+            r"test_1\.txt, test_2\.txt could each be",
+        ),
+    ],
+)
+def test_a_split_that_is_unclear_in_part_is_refused(
+    read, tmp_path, columns, folders, lists, message
+):
+    for name, text in lists.items():
+        (tmp_path / f"{name}.txt").write_text(text)
+    with pytest.raises(UserError, match=message):
+        read(columns, folders)
+
+
 def test_class_folders_keep_a_split_from_lists_or_from_folders_inside_them(save):
     for name in "a/train/0", "b/train/1", "a/val/2", "b/test/3":
         root = save(f"inside/{name}.png").parents[2]
     assert sets_of(folder(root)) == SETS
     for name in "a/0", "b/1", "a/2", "b/3":
         root = save(f"listed/{name}.png").parents[1]
+    (root.parent / "val.txt").write_text("a/2\n")
+    assert sets_of(folder(root)) == [TRAIN, TRAIN, VAL, TRAIN]
     (root / "test.txt").write_text("b/3.png\n")
     assert sets_of(folder(root)) == [TRAIN, TRAIN, TRAIN, TEST]
     (root / "test.txt").write_text("not an image\n")

@@ -62,10 +62,12 @@ def test_colour_becomes_grey_by_bt_601():
     assert convert_arrays(primaries, Preprocessing(1, 3, 1)).ravel().tolist() == [76, 150, 29]
 
 
-def test_counts_past_the_peak_are_clipped_with_a_warning(caplog):
-    converted = convert_arrays(np.array([[7, 5000]], np.uint16), Preprocessing(1, 2, 1, 4095))
-    assert converted.ravel().tolist() == [7, 4095]
+def test_a_hot_pixel_is_clipped_and_a_picture_on_another_scale_refused(caplog):
+    picture, to = np.array([[7] * 199 + [5000]], np.uint16), Preprocessing(1, 200, 1, 4095)
+    assert convert_arrays(picture, to).ravel().tolist() == [7] * 199 + [4095]
     assert "past 4095" in caplog.text
+    with pytest.raises(UserError, match=r"100% of .* scale the images to the range 0 to 4095"):
+        convert_arrays(picture + 5000, to)
 
 
 @pytest.mark.parametrize(

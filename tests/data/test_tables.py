@@ -142,7 +142,6 @@ def test_a_class_may_really_be_called_na_or_none(read, caplog):
     with pytest.raises(UserError, match=r"1 sample .*line 5: no label"):
         read(text, missing=["unknown"])
     assert "None" in read(ROWS).classes
-    assert "'None' counts as a class" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -185,6 +184,29 @@ def test_ages_are_continuous_and_class_numbers_and_grades_are_not():
     assert are_continuous([str(age) for age in range(18, 90)], 1000)
     assert not are_continuous([str(number) for number in range(100)], 1000)
     assert not are_continuous(["0", "0.5", "1", "2"], 1000)
+
+
+@pytest.mark.parametrize(
+    ("heading", "labels", "is_refused"),
+    [
+        ("age", range(1, 61), True),
+        ("label", range(1, 61), False),
+        ("ClassId", [*range(60), "unknown"], False),
+        ("label", [*(n / 8 for n in range(20)), "unknown"], True),
+        ("label", [f"${n * 99.1:,.2f}" for n in range(20)], True),
+    ],
+)
+def test_measurements_are_told_from_class_numbers(read, save, heading, labels, is_refused):
+    for row in range(len(labels)):
+        save(f"images/x{row}.png")
+    text = f"id;{heading}\n" + "".join(f"x{row};{label}\n" for row, label in enumerate(labels))
+    assert ("task=regress" in read(text).refusal) == is_refused
+
+
+def test_celebas_table_has_a_count_and_no_heading_over_the_names(read):
+    text = "3\nBald Young \n001.png -1  1\n002.png  1  1\n003.png -1 -1\n"
+    source = read(text, label_column=["Bald", "Young"])
+    assert source.labels.tolist() == [[False, True], [True, True], [False, False]]
 
 
 def test_a_long_list_of_faults_goes_to_a_file(read):

@@ -1,4 +1,4 @@
-"""COCO's JSON, VOC's XML, a data.yaml and YOLO's long lines, however they are saved or damaged."""
+"""COCO's JSON, VOC's XML, and YOLO's files and lists, however they are saved or damaged."""
 
 import json
 from pathlib import Path
@@ -11,6 +11,7 @@ from pycocotools import mask as coco
 from holdover import UserError
 from holdover.data.boxes import labelled_photos
 from holdover.data.masks import masked_photos
+from holdover.data.source import TRAIN, VAL
 
 # pycocotools calls NumPy in a way that NumPy has deprecated.
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
@@ -69,6 +70,26 @@ def test_outlines_read_back_or_explain_their_damage(cases, retyped, assert_damag
         write(rng, retyped, FORMATS[0])
         np.testing.assert_array_equal(masked_photos(".").masks["images/a.png"].unpacked(), SHAPE)
         assert_damage_is_explained(rng, Path("a.coco.json"), lambda: masked_photos("."), name=" ")
+
+
+def test_lists_and_obj_data_read_back_or_explain_their_damage(
+    cases, retyped, assert_damage_is_explained
+):
+    for rng in cases(8):
+        line = str(rng.choice(["{}", "data/images/{}.png", "C:\\me\\images\\{}.jpg 1", '"{}",0']))
+        files = {
+            "obj.data": "classes = 1\ntrain = data/train.txt\nvalid=data/mine.txt\neval = coco",
+            "train.txt": "\n".join(map(line.format, "aé")),
+            "mine.txt": line.format("b"),
+        }
+        write(rng, retyped, files | {f"labels/{stem}.txt": "0 .5 .5 .2 .2" for stem in "abé"})
+        for stem in "bé":
+            Image.new("L", (16, 16)).save(f"images/{stem}.png")
+        source = labelled_photos(".").source
+        sets = {Path(name).stem: own for name, own in zip(source.names, source.splits, strict=True)}
+        assert sets == {"a": TRAIN, "é": TRAIN, "b": VAL}
+        for name in files:
+            assert_damage_is_explained(rng, Path(name), lambda: labelled_photos("."), name=" ")
 
 
 def places_in(value):

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from holdover.data.files import EXTENSIONS, composed, some
+from holdover.data.files import EXTENSIONS, composed, from_url, some
 from holdover.data.images import peek
 from holdover.errors import UserError
-from holdover.formats.text import read_text
 
 Corners = tuple[float, float, float, float]  # left, top, right and bottom
 
@@ -65,7 +64,7 @@ class Annotated(NamedTuple):
     photos: dict[str, Path]
     annotations: dict[str, Annotation]
     classes: tuple[str, ...]
-    splits: dict[str, int]  # as the names of its files give them
+    splits: dict[str, int]  # empty if it has no sets of its own
 
 
 class PhotoFinder:
@@ -82,6 +81,9 @@ class PhotoFinder:
 
     def find(self, written: str, file: str) -> str | None:
         """The photo whose path ends most like `written`, and then lies nearest to `file`."""
+        return self._find(written, file) or self._find(from_url(written), file)
+
+    def _find(self, written: str, file: str) -> str | None:
         parts, own = _parts(written), _parts(file)
         for start in range(len(parts)):
             for depth in reversed(range(len(own))):
@@ -91,10 +93,10 @@ class PhotoFinder:
         return None
 
 
-def read_limited(file: Path, megabytes: int) -> str:
+def within_limit(file: Path, megabytes: int) -> Path:
     if file.is_file() and file.stat().st_size > megabytes * 10**6:
         raise UserError(f"{file} is past the limit of {megabytes:,} MB for such a file")
-    return read_text(file)
+    return file
 
 
 def class_name(text: object) -> str:

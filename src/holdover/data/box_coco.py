@@ -9,22 +9,25 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from pycocotools import mask as coco
+
 from holdover.data.box_annotations import (
     Annotated,
     Annotation,
     Object,
     PhotoFinder,
     class_name,
-    read_limited,
     turned,
+    within_limit,
 )
 from holdover.data.box_layouts import photos_among
 from holdover.data.faults import refuse
 from holdover.data.files import files_under, some, with_extension
+from holdover.data.images import MAX_PIXELS
 from holdover.data.mask_pixels import about
-from holdover.data.own_splits import SPLIT_OF
-from holdover.data.source import TRAIN
+from holdover.data.own_splits import folder_splits, names_a_set, own_splits
 from holdover.errors import UserError
+from holdover.formats.text import read_text
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +35,7 @@ Id = int | str
 T = TypeVar("T")
 
 _MOST_MEGABYTES = 2000  # COCO's own training set has 470.
+_COMPRESSED = re.compile("[0-o]*[0-O]")  # The characters from P on say that another follows.
 _USUAL_NAME = re.compile(r"(?i)(^|/)(instances_[^/]*|[^/]*\.coco)\.json$")
 
 
@@ -51,6 +55,18 @@ class RunLengths(NamedTuple):
     size: tuple[int, ...]  # height and width
     counts: str | list[int]
 
+    def encoded(self) -> Any:
+        """For pycocotools, whose C code trusts what it is given. So that is checked here."""
+        height, width = self.size
+        runs = {"size": [height, width], "counts": self.counts}
+        if min(self.size) > 0 and height * width <= MAX_PIXELS:
+            if isinstance(self.counts, str):
+                if _COMPRESSED.fullmatch(self.counts) and _fills_its_photo(runs):
+                    return runs
+            elif sum(self.counts) == height * width and min(self.counts) >= 0:
+                return coco.frPyObjects(runs, height, width)
+        raise UserError(f"has run lengths that do not add up to its {width} x {height} pixels")
+
 
 class CocoFile(NamedTuple):
     images: list[Photo]
@@ -66,12 +82,13 @@ def coco_files(files: Mapping[str, Path]) -> dict[str, Path]:
     """The files that are COCO's, by their usual names, or else by their content."""
     jsons = {name: file for name, file in files.items() if name.lower().endswith(".json")}
     usual = {file.parent for name, file in jsons.items() if _USUAL_NAME.search(name)}
-    # Beside instances_val.json lie the captions and the keypoints of the same photos.
-    return {
-        name: file
-        for name, file in jsons.items()
-        if (_USUAL_NAME.search(name) if file.parent in usual else _lists_photos(file))
-    }
+
+    def is_wanted(name: str, file: Path) -> bool:
+        # Beside instances_val.json lie the captions and the keypoints of the same photos.
+        is_possible = file.parent not in usual or names_a_set(file.stem)
+        return bool(_USUAL_NAME.search(name)) or (is_possible and _lists_photos(file))
+
+    return {name: file for name, file in jsons.items() if is_wanted(name, file)}
 
 
 def folder_of(file: Path) -> Path:
@@ -80,24 +97,33 @@ def folder_of(file: Path) -> Path:
     return folder.parent if folder.name.lower() == "annotations" else folder
 
 
-def read_coco(files: Mapping[str, Path], photos: Mapping[str, Path]) -> Annotated:
-    """The photos that these files list. Classes are matched by name, since ids may differ."""
-    found = _listed(files, photos)
+def read_coco(
+    root: Path, files: Mapping[str, Path], photos: Mapping[str, Path], task: str
+) -> Annotated:
+    """The photos that these files list. Classes are matched by name, since ids may differ.
+
+    Args:
+        root: The folder that the names of the files and of the photos are relative to.
+        files: The COCO files.
+        photos: Every photo below `root`.
+        task: The folder of VOC's ImageSets whose lists apply.
+    """
+    found = _listed(root, files, photos, task)
     if unlisted := [name for name in photos if name not in found.photos]:
         log.warning(f"these photos are in no COCO file, and go unused: {some(unlisted, 3)}")
     return found
 
 
-def read_chosen(file: Path, folder: Path | None, extension: str | None) -> Annotated:
-    """One file that the user named, as one set. Its photos lie in `folder`, or else round it."""
+def read_chosen(file: Path, folder: Path | None, extension: str | None, task: str) -> Annotated:
+    """One file that the user named. Its photos lie in `folder`, or else round it."""
     folder = folder or folder_of(file)
     photos = with_extension(photos_among(files_under(folder)), extension)
-    return _listed({Path(os.path.relpath(file, folder)).as_posix(): file}, photos)
+    return _listed(folder, {Path(os.path.relpath(file, folder)).as_posix(): file}, photos, task)
 
 
 def parse_coco(file: Path) -> CocoFile:
     """pycocotools' own reader checks nothing, and would fail later with no word of the place."""
-    text = read_limited(file, _MOST_MEGABYTES)
+    text = read_text(within_limit(file, _MOST_MEGABYTES))
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -159,7 +185,7 @@ def _category(entry: Any) -> Category:
 
 
 def _object(entry: Any, label: str) -> Object:
-    """Without a `bbox` its corners are those of its polygons, or else NaN."""
+    """Without a `bbox` its corners are those of its outline, or else NaN."""
     outline = _outline(entry.get("segmentation"))
     corners = math.nan, math.nan, math.nan, math.nan
     if entry.get("bbox"):
@@ -171,6 +197,9 @@ def _object(entry: Any, label: str) -> Object:
     elif isinstance(outline, list):
         xs, ys = ([x for polygon in outline for x in polygon[axis::2]] for axis in (0, 1))
         corners = min(xs), min(ys), max(xs), max(ys)
+    elif outline:
+        x, y, w, h = coco.toBbox(outline.encoded()).tolist()
+        corners = x, y, x + w, y + h
     return Object(label, corners, is_crowd=bool(int(entry.get("iscrowd") or 0)), outline=outline)
 
 
@@ -185,6 +214,14 @@ def _outline(segmentation: Any) -> list[list[float]] | RunLengths | None:
     return [list(map(float, polygon)) for polygon in polygons if len(polygon) >= 6] or None
 
 
+def _fills_its_photo(runs: Any) -> bool:
+    """pycocotools refuses runs that are too long. Those that are too short do not come back."""
+    try:
+        return coco.encode(coco.decode(runs))["counts"].decode() == runs["counts"]
+    except ValueError:
+        return False
+
+
 def _without_heading(categories: list[Category], annotations: list[Any]) -> list[Category]:
     """Roboflow's first category is only the heading of the others, and no object has it."""
     if len(categories) < 2:
@@ -196,20 +233,20 @@ def _without_heading(categories: list[Category], annotations: list[Any]) -> list
 
 
 def _lists_photos(file: Path) -> bool:
-    text = read_limited(file, _MOST_MEGABYTES)
+    text = read_text(within_limit(file, _MOST_MEGABYTES))
     return '"images"' in text and ('"file_name"' in text or '"category_id"' in text)
 
 
-def _listed(files: Mapping[str, Path], photos: Mapping[str, Path]) -> Annotated:
+def _listed(
+    root: Path, files: Mapping[str, Path], photos: Mapping[str, Path], task: str
+) -> Annotated:
     finder, faults = PhotoFinder(photos), []
     annotations: dict[str, Annotation] = {}
     classes: dict[str, None] = {}
-    splits = {}
+    file_of = {}
     for file_name, file in files.items():
         content = parse_coco(file)
         classes |= dict.fromkeys(own.name for own in content.categories)
-        words = re.findall("[a-z]+", file.stem.lower())
-        split = next((SPLIT_OF[word] for word in words if word in SPLIT_OF), TRAIN)
         for id_, written, size in content.images:
             annotation = Annotation(f"{written!r} in {file}", size, content.objects[str(id_)])
             name = finder.find(written, file_name)
@@ -221,8 +258,12 @@ def _listed(files: Mapping[str, Path], photos: Mapping[str, Path]) -> Annotated:
                     f"{annotation.where}; remove one, or give the one JSON file that you mean"
                 )
             else:
-                annotations[name], splits[name] = annotation, split
+                annotations[name], file_of[name] = annotation, file_name
     refuse(faults)
     listed = {name: file for name, file in photos.items() if name in annotations}
-    has_sets = len(files) > 1 and any(splits.values())
-    return Annotated(listed, annotations, tuple(classes), splits if has_sets else {})
+    # A file's own name may give its set, as one of its folders may.
+    paths = {name: f"{name[: -len('.json')]}/*" for name in files}
+    sets = folder_splits(root, paths.values())
+    known = {name: sets[paths[file_of[name]]] for name in listed} if sets else None
+    splits = own_splits(root, listed, known, images=photos, task=task)
+    return Annotated(listed, annotations, tuple(classes), splits)

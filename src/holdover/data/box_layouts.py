@@ -7,7 +7,7 @@ below labels/ as the photo has below images/, and name the sets in a data.yaml.
 import logging
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -18,12 +18,14 @@ from holdover.data.files import (
     PathLike,
     composed,
     existing,
+    folders_in,
     images_under,
     is_clutter,
     some,
+    written_path,
 )
 from holdover.data.names import read_yaml
-from holdover.data.own_splits import SPLIT_OF, listed_splits, lists_in, own_splits, splits_of
+from holdover.data.own_splits import SPLIT_OF, own_splits, sets_named, splits_of
 from holdover.data.source import SPLITS, TRAIN
 from holdover.errors import UserError, printable
 from holdover.formats.order import natural
@@ -38,6 +40,7 @@ _LABEL_FOLDERS = ("labels", "Labels", "LABELS")
 _NAME_FILES = ("classes.txt", "classes.names", "obj.names")
 _NOT_PHOTOS = (*LABEL_FILES, *_YAML, ".cache", ".data", ".json", ".labels", ".npy", ".xml")
 _VOC_MASKS = re.compile(r"(?i)(^|/)Segmentation(Class|Object)\w*/")
+_NULLS = ("", "~", "null", "Null", "NULL", "None")
 _MOST_PLACES = 1000  # of one set in a data.yaml
 
 
@@ -79,7 +82,7 @@ def layout_of(path: Path, names: PathLike | None = None, *, as_stored: bool = Fa
     found = _file_of_names(root)
     image_folders = _image_folders(root, depth=2 if as_stored else 3)
     if (described := _yaml_in(root)) and (image_folders or not found):
-        if _sets_in(read_yaml(described, "data.path"), described):
+        if _sets_in(read_yaml(described, "data.path"), described, as_stored):
             return _described(described, as_stored)
         found = described
     if image_folders:
@@ -98,7 +101,7 @@ def layout_of(path: Path, names: PathLike | None = None, *, as_stored: bool = Fa
     files = {existing(names, "data.names") if names else None, layout.names, *own_names.values()}
     yamls = [file for file in files if file and file.suffix.lower() in _YAML]
     return layout._replace(
-        splits=own_sets(root, layout.photos, "Main"),
+        splits=own_splits(root, layout.photos),
         points="keypoints" if any("kpt_shape" in read_text(file) for file in yamls) else None,
         own_names=own_names,
     )
@@ -121,48 +124,6 @@ def has_label_files(root: Path, files: Mapping[str, Path]) -> bool:
     return is_among_images or any(stem.lower() not in SPLIT_OF for stem in stems & photos)
 
 
-def own_sets(
-    root: Path, names: Collection[str], task: str, known: Mapping[str, int] | None = None
-) -> dict[str, int]:
-    """Each photo's set, by its folders and by the data's lists, or nothing if it has no split.
-
-    Args:
-        root: The folder that the names are relative to.
-        names: The photos.
-        task: The folder of VOC's ImageSets whose lists apply.
-        known: The sets that the caller has found, which take the place of the folders.
-    """
-    splits = dict(known or own_splits(names, []))
-    held_out = set(splits.values()) - {TRAIN}
-    lists = {split: own for split, own in _lists(root, task).items() if split not in held_out}
-    if lists.keys() <= {TRAIN}:
-        return splits
-    listed = listed_splits(lists, [name for name in names if splits.get(name, TRAIN) == TRAIN])
-    # Darknet needs a valid.txt, and so people without a validation set copy train.txt.
-    return splits if TRAIN in lists and TRAIN not in listed.values() else splits | listed
-
-
-def _lists(root: Path, task: str) -> dict[int, list[Path]]:
-    """Each set's lists: in VOC's ImageSets, in the data's folder, or as obj.data names them."""
-    root = root.absolute()
-    top = root.parent if root.name.lower() in ("images", "jpegimages", "obj") else root
-    lists: dict[int, list[Path]] = {}
-    for sets in (found for depth in range(3) for found in top.glob("*/" * depth + "ImageSets")):
-        for split, files in (lists_in(sets / task) or lists_in(sets)).items():
-            lists.setdefault(split, []).extend(files)
-    if lists:
-        return lists
-    lists = lists_in(root) or lists_in(top)
-    for file in (file for file in top.glob("*.data") if not is_clutter(file.name)):
-        for line in read_text(file).splitlines():
-            key, _, written = line.partition("=")
-            key, named = key.strip().lower(), top / _path(written.strip()).name
-            is_new = all(named not in files for files in lists.values())
-            if key in SPLIT_OF and is_new and os.path.isfile(named):  # noqa: PTH113 (never raises)
-                lists[SPLIT_OF[key]] = [named]
-    return lists
-
-
 def _own_names(layout: Layout, root: Path) -> dict[str, Path | None]:
     """For each photo, the file of class names that is nearest to its label file."""
 
@@ -170,8 +131,9 @@ def _own_names(layout: Layout, root: Path) -> dict[str, Path | None]:
     def nearest(folder: Path) -> Path | None:
         if root not in Path(os.path.normpath(folder.absolute())).parents:
             return layout.names
-        own = _yaml_in(folder) or _file_of_names(folder, "_darknet.labels")
-        return own or nearest(folder.parent)
+        own = _yaml_in(folder) or _file_of_names(folder, "_darknet.labels", "labels.txt")
+        others = [file for file in folder.glob("*.names") if not is_clutter(file.name)]
+        return own or (others[0] if len(others) == 1 else nearest(folder.parent))
 
     return {name: nearest(layout.label_file(photo).parent) for name, photo in layout.photos.items()}
 
@@ -179,21 +141,16 @@ def _own_names(layout: Layout, root: Path) -> dict[str, Path | None]:
 def _described(file: Path, as_stored: bool) -> Layout:
     entries = read_yaml(file, "data.path")
     root = Path(os.path.normpath(file.absolute())).parent
-    if not (sets := _sets_in(entries, file)):
+    if not (sets := _sets_in(entries, file, as_stored)):
         raise UserError(f"data.path: {file} needs `train`, `val` or `test`, with a folder")
     base = entries.get("path") or ""
-    if not isinstance(base, str) or not (as_stored or os.path.isdir(root / _path(base))):  # noqa: PTH112 (never raises)
-        named = (
-            f"{printable(base)}, which is no folder" if isinstance(base, str) else "not one folder"
-        )
-        raise UserError(
-            f"data.path: {file}: `path` is {named}; correct it, or delete that line if the sets "
-            f"lie in {root}"
-        )
+    if not isinstance(base, str):
+        raise UserError(f"data.path: {file}: `path` is not one folder; correct it")
+    top = written_path(base) if as_stored else _top_folder(base, root / file.name)
     photos: dict[str, Path] = {}
     splits: dict[str, int] = {}
     for split, places in sorted(sets.items()):
-        found = (_photos_at(place, split, base, root / file.name, as_stored) for place in places)
+        found = (_photos_at(place, split, top, root / file.name, as_stored) for place in places)
         own = {_name(photo, root): photo for at_place in found for photo in at_place}
         repeated = own.keys() & photos.keys()
         # A set that took all the photos of an earlier one is only a stand-in, as in `val: train`.
@@ -215,28 +172,57 @@ def _described(file: Path, as_stored: bool) -> Layout:
     return layout._replace(own_names=_own_names(layout, root))
 
 
-def _sets_in(entries: Any, file: Path) -> dict[int, list[str]]:
+def _top_folder(base: str, file: Path) -> Path:
+    """The folder that a data.yaml's `path` means."""
+    path, folder = written_path("" if base in _NULLS else base), file.parent
+    found = _existing([folder / path, *_through(folder, path)])
+    if not (found and found.is_dir()):
+        raise UserError(
+            f"data.path: {file}: `path` is {printable(base)}, which is no folder; correct it, or "
+            f"delete that line if the sets lie in {folder}"
+        )
+    return found
+
+
+def _through(folder: Path, path: Path) -> list[Path]:
+    """What a path from elsewhere means in `folder`, if it passes through one of that name."""
+    parts = path.parts
+    return [folder.joinpath(*parts[i + 1 :]) for i, part in enumerate(parts) if part == folder.name]
+
+
+def _sets_in(entries: Any, file: Path, as_stored: bool) -> dict[int, list[str]]:
     """The places of each set's photos: one, or a list."""
+    entries = entries if isinstance(entries, dict) else {}
+    if as_stored:
+        named = {key: SPLIT_OF[key.lower()] for key in entries if key.lower() in SPLIT_OF}
+    else:
+        named = sets_named(entries, only_plain=True)
+        # CVAT writes a key and a list for each subset, whatever its name.
+        if others := [key for key in entries if key not in named and entries[key] == f"{key}.txt"]:
+            raise UserError(
+                f"data.path: {file}: `{printable(others[0])}` is not train, val or test; "
+                "list its file under one of those keys, or delete that line"
+            )
     sets: dict[int, list[str]] = {}
-    for key, value in entries.items() if isinstance(entries, dict) else ():
-        if key.lower() not in SPLIT_OF:
-            continue
+    for key, split in named.items():
+        value = entries[key]
         places = value if isinstance(value, list) else [value]
         if len(places) > _MOST_PLACES or not all(isinstance(place, str) for place in places):
             raise UserError(
                 f"data.path: {file}: `{key}` must be one path, or a list of paths with no lists "
                 f"inside it, up to the limit of {_MOST_PLACES:,}"
             )
-        if places := [p for p in dict.fromkeys(places) if p not in ("", "~", "null", "None")]:
-            sets.setdefault(SPLIT_OF[key.lower()], []).extend(places)
+        if places := [p for p in dict.fromkeys(places) if p not in _NULLS]:
+            sets.setdefault(split, []).extend(places)
     return sets
 
 
-def _photos_at(place: str, split: int, base: str, file: Path, as_stored: bool) -> list[Path]:
+def _photos_at(place: str, split: int, top: Path, file: Path, as_stored: bool) -> list[Path]:
     """A place is a folder, or a text file with one photo on each line."""
-    path, top, folder = _path(place), _path(base), file.parent
+    path, folder = written_path(place), file.parent
     is_roboflows = path.parts[:1] == ("..",)  # It writes ../train/images for a folder beside it.
     readings = [folder.joinpath(top, *path.parts[1:])] * is_roboflows + [folder / top / path]
+    readings += _through(folder, path)
     found = _existing(_readings(path, folder, top) if as_stored else readings)
     if found is None or (found.is_dir() and not any(found.iterdir())):
         missing = f"{file}: `{SPLITS[split]}` is {printable(place)}, which is missing or empty"
@@ -252,17 +238,13 @@ def _photos_at(place: str, split: int, base: str, file: Path, as_stored: bool) -
         return _photos_in(inner[0] if inner else found)
     lines = filter(None, map(str.strip, read_text(found, "data.path").splitlines()))
     photos = {
-        line: _existing(_readings(_path(line), found.parent, Path()))
-        or _existing(_readings(_path(line), folder, top))
+        line: _existing(_readings(written_path(line), found.parent, Path()))
+        or _existing(_readings(written_path(line), folder, top))
         for line in lines
     }
     if lost := [line for line, photo in photos.items() if photo is None]:
         raise UserError(f"data.path: {found} lists photos that do not exist: {some(lost, 3)}")
     return list(filter(None, photos.values()))
-
-
-def _path(written: str) -> Path:
-    return Path(os.path.expanduser(written.replace("\\", "/").replace("\0", "")))  # noqa: PTH111 (never raises)
 
 
 def _existing(paths: Iterable[Path]) -> Path | None:
@@ -287,7 +269,7 @@ def _image_folders(root: Path, depth: int) -> list[Path]:
 
     def is_paired(folder: Path) -> bool:
         return folder.name.lower() == "images" and any(
-            other.name.lower() == "labels" for other in _folders_in(folder.parent)
+            other.name.lower() == "labels" for other in folders_in(folder.parent)
         )
 
     if is_paired(root) or is_paired(root.parent):
@@ -295,14 +277,9 @@ def _image_folders(root: Path, depth: int) -> list[Path]:
     found: list[Path] = []
     level = [root]
     for _ in range(depth):
-        level = [inner for folder in level for inner in _folders_in(folder)]
+        level = [inner for folder in level for inner in folders_in(folder)]
         found += filter(is_paired, level)
     return found
-
-
-def _folders_in(folder: Path) -> list[Path]:
-    found = (path for path in folder.glob("*/") if path.is_dir() and not is_clutter(path.name))
-    return sorted(found, key=lambda path: natural(path.name))
 
 
 def _photos_in(folder: Path) -> list[Path]:

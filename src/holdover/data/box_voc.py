@@ -1,7 +1,9 @@
 """PASCAL VOC's XML: one file for each photo, beside it or in Annotations/."""
 
 import logging
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,18 +13,20 @@ from holdover.data.box_annotations import (
     Object,
     PhotoFinder,
     class_name,
-    read_limited,
     turned,
+    within_limit,
 )
 from holdover.data.faults import refuse
 from holdover.data.files import some
 from holdover.errors import UserError
 from holdover.formats.numbers import numbers_in
 from holdover.formats.order import natural
+from holdover.formats.text import read_text
 
 log = logging.getLogger(__name__)
 
 _MOST_MEGABYTES = 20  # That is room for 50,000 boxes in one photo.
+_DECLARED = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["'](?!utf)([\w.-]+)""", re.IGNORECASE)
 
 
 def read_voc(files: Mapping[str, Path], photos: Mapping[str, Path]) -> Annotated:
@@ -55,7 +59,7 @@ def read_voc(files: Mapping[str, Path], photos: Mapping[str, Path]) -> Annotated
 
 
 def _parsed(file: Path) -> ElementTree.Element:
-    text = read_limited(file, _MOST_MEGABYTES).strip()
+    text = _text_of(within_limit(file, _MOST_MEGABYTES)).strip()
     if "<!ENTITY" in text:  # A few lines of these can stand for gigabytes, or for another file.
         raise UserError(f"{file} defines XML entities, of which the limit is none")
     try:
@@ -64,10 +68,25 @@ def _parsed(file: Path) -> ElementTree.Element:
         raise UserError(f"{file} is not valid XML: {error}") from None
 
 
+def _text_of(file: Path) -> str:
+    """The text in the encoding that the file declares, unless an editor has made it UTF-8."""
+    raw = b""
+    with suppress(OSError):  # read_text says what is wrong.
+        raw = file.read_bytes()
+    declared = _DECLARED.match(raw)
+    if not declared:
+        return read_text(file)
+    for encoding in declared[1].decode(), "utf-8":
+        with suppress(LookupError, ValueError):
+            return raw.decode(encoding)
+    raise UserError(f"{file} is not in {declared[1].decode()}, as it says; save it in UTF-8")
+
+
 def _annotation(root: ElementTree.Element, file: Path) -> Annotation:
     try:
         size = _number(root, "size/width", 0), _number(root, "size/height", 0)
-        return Annotation(str(file), size, list(map(_object, root.iterfind("object"))))
+        objects = [*root.iterfind("object"), *root.iterfind("objects/object")]
+        return Annotation(str(file), size, list(map(_object, objects)))
     except UserError as error:
         raise UserError(f"{file}: {error}") from None
 

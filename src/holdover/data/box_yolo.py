@@ -114,7 +114,9 @@ def _boxes(lines: Lines, file: Path, numbers: Sequence[int], points: Points) -> 
         try:
             label, *box = checked(_as_box(row, points), len(numbers))
         except UserError as error:
-            raise UserError(f"{file}, line {number}: {error}") from None
+            is_long = len(row) > 6 and points == "outline"
+            advice = " (if keypoints follow its box, set data.points=keypoints)" * is_long
+            raise UserError(f"{file}, line {number}: {error}{advice}") from None
         rows.append([numbers[int(label)], *box])
     return np.array(rows, np.float32).reshape(-1, 5)
 
@@ -135,14 +137,18 @@ def _kind_of_points(files: Mapping[Path, Lines]) -> Points:
     if len({len(row) for _, row in long}) != 1:  # Every object has the same number of keypoints.
         return "outline"
     file, first = long[0]
-    if len(first) % 3 == 2 and all(set(row[7::3]) <= {0, 1, 2} for _, row in long):
-        return "keypoints"  # Each is followed by its visibility.
-    if len(first) % 2 == 0:
-        return "outline"
-    points = np.array([row[1:] for _, row in long]).reshape(len(long), -1, 2)
-    if not np.isfinite(points).all():
+    numbers = np.array([row[1:] for _, row in long])
+    if not np.isfinite(numbers).all():
         return "outline"  # Reading them names the line.
-    keypoints, outlines = _votes(points.clip(-2, 2))
+    numbers, has_thirds = numbers.clip(-2, 2), len(first) % 3 == 2
+    if has_thirds and all(set(row[7::3]) <= {0, 1, 2} for _, row in long):
+        return "keypoints"  # Each is followed by its visibility.
+    if len(first) % 2 == 0:  # No outline has such lines, and so reading them as one names a line.
+        return "keypoints" if has_thirds else "outline"
+    # Each keypoint may be followed by a confidence.
+    readings = [numbers, np.delete(numbers, np.s_[6::3], axis=1)] if has_thirds else [numbers]
+    votes = [_votes(reading.reshape(len(long), -1, 2)) for reading in readings]
+    keypoints, outlines = max(votes, key=lambda own: own[0] - own[1])
     if keypoints > 4 * outlines or outlines > 4 * keypoints:
         return "keypoints" if keypoints > outlines else "outline"
     raise UserError(

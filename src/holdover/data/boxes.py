@@ -16,7 +16,6 @@ from holdover.data.box_layouts import (
     Points,
     has_label_files,
     layout_of,
-    own_sets,
     photos_among,
 )
 from holdover.data.box_voc import read_voc
@@ -27,6 +26,7 @@ from holdover.data.files import PathLike, existing, files_under, some, with_exte
 from holdover.data.groups import groups_of
 from holdover.data.memory import with_raw_labels
 from holdover.data.names import read_names
+from holdover.data.own_splits import own_splits
 from holdover.data.source import SPLITS, TRAIN, UNUSED, Source, from_files
 from holdover.errors import UserError
 
@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 _MOST_PADDED_BOXES = 10**8  # They take 2 GB.
 
+Crowds = Literal["ignore", "train"]  # what becomes of the objects that COCO marks as `iscrowd`
 Rows = dict[str, np.ndarray]  # by the name of their photo
 
 
@@ -73,10 +74,11 @@ def labelled_photos(
     stratify: Literal["all_boxes", "first_box"] = "all_boxes",
     points: Points | None = None,
     split_version: int = 2,
+    crowds: Crowds | None = None,
 ) -> Boxed:
     """The arguments are the keys of `data=boxes`."""
     root = existing(path, "data.path")
-    found = _from_annotations(root, names, extension)
+    found = _from_annotations(root, names, extension, crowds)
     if found is None:
         layout = layout_of(root, names, as_stored=split_version == 1)
         found = _from_yolo(root, layout, names, extension, points)
@@ -168,11 +170,16 @@ def _from_yolo(
     return _Labels(photos, layout.splits, *read_yolo(layout, files, names, points), {})
 
 
-def _from_annotations(root: Path, names: PathLike | None, extension: str | None) -> _Labels | None:
+def _from_annotations(
+    root: Path, names: PathLike | None, extension: str | None, crowds: Crowds | None
+) -> _Labels | None:
     """What COCO's or VOC's files say, or None where YOLO's label files are to be read."""
-    found = read_chosen(root, None, extension) if is_json(root) else _annotated(root, extension)
+    found = (
+        read_chosen(root, None, extension, "Main") if is_json(root) else _annotated(root, extension)
+    )
     if found is None:
         return None
+    found = _with_crowds(found, crowds)
     with_objects = {name for name, own in found.annotations.items() if own.objects}
     photos = _in_labelled_sets(found.photos, found.splits, with_objects)
     if unlabelled := [name for name in photos if name not in found.annotations]:
@@ -188,12 +195,35 @@ def _annotated(root: Path, extension: str | None) -> Annotated | None:
     if not photos or has_label_files(root, files):
         return None
     if jsons := coco_files(files):
-        found = read_coco(jsons, with_extension(photos, extension))
-    elif xmls := {name: file for name, file in files.items() if file.suffix.lower() == ".xml"}:
+        return read_coco(root, jsons, with_extension(photos, extension), "Main")
+    if xmls := {name: file for name, file in files.items() if file.suffix.lower() == ".xml"}:
         found = read_voc(xmls, with_extension(photos, extension))
-    else:
-        return None
-    return found._replace(splits=own_sets(root, found.photos, "Main", found.splits))
+        return found._replace(splits=own_splits(root, found.photos))
+    return None
+
+
+def _with_crowds(found: Annotated, crowds: Crowds | None) -> Annotated:
+    """CVAT marks every object that was painted with its brush as a crowd."""
+    objects = [own for annotation in found.annotations.values() for own in annotation.objects]
+    marked = [own.label for own in objects if own.is_crowd]
+    if crowds == "train":
+        annotations = {
+            name: own._replace(objects=[o._replace(is_crowd=False) for o in own.objects])
+            for name, own in found.annotations.items()
+        }
+        return found._replace(annotations=annotations)
+    if marked and crowds is None:
+        advice = "set data.crowds=train if they are single objects, as those of CVAT's brush are"
+        if unlearnt := sorted(set(marked) - {own.label for own in objects if not own.is_crowd}):
+            raise UserError(
+                f"data.path: every object of {some(unlearnt)} is a crowd (iscrowd), so there is "
+                f"none to learn or score; {advice}, or else data.crowds=ignore"
+            )
+        log.warning(
+            f"{len(marked):,} of {len(objects):,} objects are crowds (iscrowd), which are neither "
+            f"learnt nor scored; {advice}"
+        )
+    return found
 
 
 def _rows(

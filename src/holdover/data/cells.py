@@ -68,7 +68,7 @@ def read_lists(cells: Sequence[str], separator: str | None, where: object) -> Ta
     """From cells such as `big|lobed` or `['big', 'lobed']`. An empty cell lists no class."""
     pattern = re.escape(separator) if separator else "[|;,]"
     lists = [_items(cell, pattern) for cell in cells]
-    numbers, classes = encode([item for items in lists for item in items], where)
+    numbers, classes = encode([item for items in lists for item in items])
     ticks = np.zeros((len(cells), len(classes)), bool)
     ticks[np.repeat(range(len(cells)), list(map(len, lists))), numbers] = True
     if empty := cells.count(""):

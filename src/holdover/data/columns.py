@@ -2,20 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from holdover.data.cells import tick_of
 from holdover.data.files import EXTENSIONS, some
-from holdover.data.groups import find_group_column
+from holdover.data.groups import find_group_column, is_group_heading
 from holdover.data.matching import Index
-from holdover.data.side_columns import find_set_column, is_side_heading
+from holdover.data.own_splits import SPLIT_OF, sets_named
+from holdover.data.source import TEST, TRAIN
 from holdover.errors import UserError, suggest
+from holdover.formats.numbers import is_number
 from holdover.formats.tables import Row, Table, fold
 
 _ID_WORDS = {"id", "image", "img", "file", "filename", "filepath", "path", "name", "photo"}
 _LABEL_WORDS = {"label", "labels", "class", "category", "target", "diagnosis"}
+_CLASS_WORDS = {"id", "idx", "index", "cls", "y", "type", "kind", "species", "breed", "cat"}
+_MOST_SET_NAMES = 20
+_SET_HEADING = re.compile(r"(data)?(set)?(split|partition)(s|name)?|train(val)?test(split)?")
+_LIKELY_SET_HEADING = re.compile(r"(data|sub)?set(name)?|usage|phase")
+_SET_TICKS = re.compile(rf"(is)?({'|'.join(SPLIT_OF)})(image|set)?")  # as in fastai and CUB-200
 
 
 class Columns(NamedTuple):
@@ -32,6 +39,12 @@ class Columns(NamedTuple):
 
 def is_heading(cell: str) -> bool:
     return set(_words(cell) or "-") <= _ID_WORDS | _LABEL_WORDS
+
+
+def heads_classes(heading: str) -> bool:
+    """Whether numbers under it are those of classes. Without a header, a heading is a number."""
+    words = {word.rstrip("0123456789") for word in _words(heading)}
+    return heading.isdigit() or bool(words & (_LABEL_WORDS | _CLASS_WORDS))
 
 
 def find_columns(
@@ -68,7 +81,7 @@ def find_columns(
     if not labels:
         claimed = id_, grouping, split
         unclaimed = [i for i in others if i not in claimed and not _is_row_number(headings[i])]
-        plain = [i for i in unclaimed if not is_side_heading(headings[i])]
+        plain = [i for i in unclaimed if not _is_side_heading(headings[i])]
         labels = [i for i in labelling if i not in claimed] or plain or unclaimed
         if not _are_classes(labels, body, multilabel):
             hint = ", or to several as [a,b]" * (len(labels) > 1)
@@ -85,11 +98,62 @@ def find_columns(
         return {heading: cells for heading, cells in columns.items() if any(cells)}
 
     if split_column is None:
-        split = named("split_column", find_set_column(free(), sheet.name))
+        split = named("split_column", _set_column(free(), sheet.name, len(labels) > 1))
     if group is None:
         targets = [tuple(row.cell(i) for i in labels) for row in body]
         grouping = named("group", find_group_column(free(), targets, sheet.name, numeric=numeric))
     return Columns(id_, tuple(labels), grouping, split, headings), body
+
+
+def sets_of(heading: str, cells: Sequence[str]) -> list[int | None]:
+    """The set that each cell names, or None where it names none."""
+    ticked = _SET_TICKS.fullmatch(fold(heading))
+    if not ticked:
+        return list(map(sets_named(set(cells)).get, cells))
+    split = SPLIT_OF[ticked[2]]
+    sets = {True: split, False: TEST if split == TRAIN else TRAIN, None: None}
+    return [sets[tick_of(cell or "0")] for cell in cells]
+
+
+def _set_column(
+    columns: Mapping[str, Sequence[str]], where: str, ticks_classes: bool
+) -> str | None:
+    """The column that is headed as one of sets, or whose cells name several."""
+
+    def names_sets(heading: str, cells: Sequence[str]) -> bool:
+        if _SET_HEADING.fullmatch(fold(heading)):
+            return True
+        # Ticks under `valid` say whether the image is sound.
+        if fold(heading) in ("valid", "validimage") or len(set(cells)) > _MOST_SET_NAMES:
+            return False
+        sets = set(sets_of(heading, cells)) - {None}
+        if _LIKELY_SET_HEADING.fullmatch(fold(heading)):
+            return bool(sets) and len(set(cells)) > 1
+        return TRAIN in sets and len(sets) > 1
+
+    found = [heading for heading, cells in columns.items() if names_sets(heading, cells)]
+    if len(found) > 1:
+        raise UserError(
+            f"{where}: it is unclear which column gives each image's set; "
+            f"set data.split_column to one of {some(map(repr, found))}"
+        )
+    ticked = _SET_TICKS.fullmatch(fold(found[0])) if found else None
+    if ticked and not (ticked[1] or ticked[3]):
+        # A test may be a medical one, and among other columns of ticks a train may be a vehicle.
+        ticks = sum(all(tick_of(c or "0") is not None for c in own) for own in columns.values())
+        if ticks_classes or ticks > 1 or SPLIT_OF[ticked[2]] != TRAIN:
+            raise UserError(
+                f"{where}: the ticks under '{found[0]}' may give each image's set; "
+                f"set data.split_column={found[0]} if they do, or data.split_column=false"
+            )
+    return found[0] if found else None
+
+
+def _is_side_heading(heading: str) -> bool:
+    """Whether it heads each row's set or group, and so not its label."""
+    ticked = _SET_TICKS.fullmatch(fold(heading))
+    names_sets = _SET_HEADING.fullmatch(fold(heading)) or (ticked and ticked[1])
+    return bool(names_sets) or is_group_heading(heading)
 
 
 def _are_classes(columns: Sequence[int], body: Sequence[Row], multilabel: bool | None) -> bool:
@@ -125,7 +189,12 @@ def _cut_header(table: Table, index: Index) -> tuple[Sequence[str], list[Row]]:
     if header:
         headings = header.cells[: header.width]
         body = rows[rows.index(header) + 1 :]
-        return headings, [row for row in body if row.cells[: row.width] != headings]
+        body = [row for row in body if row.cells[: row.width] != headings]
+        # CelebA and R's write.table have no heading over the names.
+        is_short = table.delimiter == " " and body and not is_heading(headings[0])
+        if is_short and all(row.width == header.width + 1 for row in body):
+            headings = ("image", *headings) if all(map(is_number, body[0].cells[1:])) else headings
+        return headings, body
     start = rows.index(above[0]) if above else first
     while start and any(map(index.find, rows[start - 1].cells)):  # These rows lack their label.
         start -= 1

@@ -6,7 +6,9 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 import platformdirs
 
@@ -55,6 +57,27 @@ def unpadded(text: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", text.casefold())
 
 
+def words_of(name: str) -> list[str]:
+    """A name's words and numbers, which are the same for Image ID, image_id and imageId."""
+    return re.findall(r"\d+|[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def shared_length(lists: Iterable[Sequence[str]]) -> int:
+    """How many items all the lists have in common at their start."""
+    return len(list(takewhile(lambda items: len(set(items)) == 1, zip(*lists, strict=False))))
+
+
+def written_path(text: str) -> Path:
+    """A path as a file gives it, perhaps one from Windows."""
+    text = text.strip().replace("\\", "/").replace("\0", "")
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (never raises)
+
+
+def from_url(text: str) -> str:
+    """The path in an address such as Label Studio's /data/local-files/?d=my%20photo.jpg."""
+    return composed(unquote(text.replace("?d=", "/")))
+
+
 def some(items: Iterable[object], most: int = 5) -> str:
     """The first few items, for a message."""
     names = list(map(str, items))
@@ -64,6 +87,11 @@ def some(items: Iterable[object], most: int = 5) -> str:
 
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.casefold() in _CLUTTER
+
+
+def folders_in(folder: Path) -> list[Path]:
+    found = (path for path in folder.glob("*/") if path.is_dir() and not is_clutter(path.name))
+    return sorted(found, key=lambda path: natural(path.name))
 
 
 def files_under(root: Path) -> dict[str, Path]:

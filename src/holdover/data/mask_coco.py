@@ -1,6 +1,5 @@
 """Masks from the polygons and run lengths of COCO's JSON."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,9 +16,10 @@ from holdover.data.box_coco import (
     read_chosen,
     read_coco,
 )
-from holdover.data.box_layouts import own_sets, photos_among
+from holdover.data.box_layouts import photos_among
 from holdover.data.files import EXTENSIONS, files_under, some, with_extension
 from holdover.data.mask_classes import MAX_CLASSES, Declared
+from holdover.data.mask_files import has_mask_pictures
 from holdover.data.mask_pixels import Value, about
 from holdover.data.mask_values import IGNORED
 from holdover.data.source import UNUSED
@@ -27,32 +27,31 @@ from holdover.errors import UserError
 
 _BACKGROUND = "background"
 _LONGEST_POLYGON = 10**6  # pixels round it, for each of which pycocotools takes 80 bytes
-_COMPRESSED = re.compile("[0-o]*[0-O]")  # The characters from P on say that another follows.
 
 
 def outlines_in(root: Path, masks: Path | None, extension: str | None) -> Annotated | None:
     """What the data's COCO files say, or None where its masks are pictures."""
     if is_json(masks or root):
-        found = read_chosen(masks or root, root if masks else None, extension)
+        found = read_chosen(masks or root, root if masks else None, extension, "Segmentation")
     elif masks or not root.is_dir():
         return None
     else:
         files = files_under(root)
         jsons = coco_files(files)
-        images = sum(file.suffix.lower() in EXTENSIONS for file in files.values())
+        images = {name: file for name, file in files.items() if file.suffix.lower() in EXTENSIONS}
+        listed = sum(len(parse_coco(file).images) for file in jsons.values())
         # A folder that has a picture of each mask as well has twice as many images as it lists.
-        if 2 * sum(len(parse_coco(file).images) for file in jsons.values()) <= images:
+        if not listed or (2 * listed <= len(images) and has_mask_pictures(images, extension)):
             return None
-        found = read_coco(jsons, with_extension(photos_among(files), extension))
-        splits = own_sets(root, found.photos, "Segmentation", found.splits)
-        used = {name: file for name, file in found.photos.items() if splits.get(name) != UNUSED}
-        found = found._replace(photos=used, splits=splits)
+        photos = with_extension(photos_among(files), extension)
+        found = read_coco(root, jsons, photos, "Segmentation")
     if not any(own.outline for photo in found.annotations.values() for own in photo.objects):
         raise UserError(
             f"data.path: {masks or root} has no polygons or run lengths; export the objects' "
             "outlines too, or train a detector on their boxes"
         )
-    return found
+    used = {name: file for name, file in found.photos.items() if found.splits.get(name) != UNUSED}
+    return found._replace(photos=used)
 
 
 def classes_of(
@@ -109,13 +108,7 @@ def _encoded(outline: Sequence[Sequence[float]] | RunLengths, height: int, width
         return coco.merge(coco.frPyObjects(outline, height, width))
     if outline.size != (height, width):
         raise UserError(f"its run lengths have the size {outline.size}, not ({height}, {width})")
-    runs = {"size": [height, width], "counts": outline.counts}
-    if isinstance(outline.counts, str):
-        if _COMPRESSED.fullmatch(outline.counts) and _fills_its_photo(runs):
-            return runs
-    elif sum(outline.counts) == height * width and min(outline.counts) >= 0:
-        return coco.frPyObjects(runs, height, width)
-    raise UserError(f"its run lengths do not add up to its {width} x {height} pixels")
+    return outline.encoded()
 
 
 def _check_polygon(polygon: Sequence[float], height: int, width: int) -> None:
@@ -126,11 +119,3 @@ def _check_polygon(polygon: Sequence[float], height: int, width: int) -> None:
         raise UserError(f"a polygon lies far outside its {width} x {height} pixels")
     if abs(np.diff(points, axis=0)).max(1).sum() > _LONGEST_POLYGON:
         raise UserError(f"a polygon's edge is past the limit of {_LONGEST_POLYGON:,} pixels")
-
-
-def _fills_its_photo(runs: Any) -> bool:
-    """pycocotools refuses runs that are too long. Those that are too short do not come back."""
-    try:
-        return coco.encode(coco.decode(runs))["counts"].decode() == runs["counts"]
-    except ValueError:
-        return False

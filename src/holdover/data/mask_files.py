@@ -11,11 +11,18 @@ from pathlib import Path
 
 import numpy as np
 
-from holdover.data.box_layouts import own_sets
 from holdover.data.faults import refuse
-from holdover.data.files import EXTENSIONS, images_under, some, unpadded, with_extension
+from holdover.data.files import (
+    EXTENSIONS,
+    images_under,
+    shared_length,
+    some,
+    unpadded,
+    with_extension,
+    words_of,
+)
 from holdover.data.images import open_image
-from holdover.data.own_splits import SPLIT_OF, splits_of
+from holdover.data.own_splits import SPLIT_OF, own_splits, splits_of
 from holdover.data.source import TEST, UNUSED
 from holdover.errors import UserError
 
@@ -55,9 +62,9 @@ def find_pairs(
             f"{_NAME_BOTH} or their COCO file, or set data.suffix to what the masks' names end in"
         )
     found = _best_match(photos, masks, suffix)
-    splits = splits_of_photos(root, photos)
-    if not as_stored:
-        splits = own_sets(root, photos, "Segmentation", splits)
+    splits = (
+        _stored_splits(root, photos) if as_stored else own_splits(root, photos, task="Segmentation")
+    )
     photos = _without_unlabelled_test_set(root, photos, splits, found)
     photos = {name: file for name, file in photos.items() if splits.get(name) != UNUSED}
     _refuse_unpaired(photos, masks, found)
@@ -66,11 +73,16 @@ def find_pairs(
     return photos, {name: masks[found[name][0]] for name in photos}, splits
 
 
-def splits_of_photos(root: Path, names: Collection[str]) -> dict[str, int]:
+def has_mask_pictures(images: Files, extension: str | None) -> bool:
+    photos, masks = _told_apart(_without_instances(images), extension, None)
+    return bool(photos and masks) and any(_best_match(photos, masks, None).values())
+
+
+def _stored_splits(root: Path, names: Collection[str]) -> dict[str, int]:
     """As `splits_of`, but train_images/, and train/ in a folder of all photos, count too."""
     folders = {name: _folders(name) for name in names}
     outer = [list(takewhile(lambda f: f not in SPLIT_OF, own)) for own in folders.values()]
-    above = _shared_length(outer)
+    above = shared_length(outer)
     plain = {
         name: "/".join([*own[above:], name.rpartition("/")[2]]) for name, own in folders.items()
     }
@@ -113,7 +125,7 @@ def _told_apart(files: Files, extension: str | None, suffix: str | None) -> tupl
     if suffix:
         masks = _ending_in(files, suffix)
         return with_extension(_without(files, masks), extension), masks
-    words = {name: sum(bool(_MASK_WORDS.fullmatch(w)) for w in _words(name)) for name in files}
+    words = {name: sum(bool(_MASK_WORDS.fullmatch(w)) for w in words_of(name)) for name in files}
     fewest = min(words.values())
     masks = {name: file for name, file in files.items() if words[name] > fewest}
     rest = _without(files, masks)
@@ -216,20 +228,16 @@ def _keys(photos: Files, masks: Files, suffix: str | None) -> Iterator[tuple[dic
 
 def _without_shared_ending(stems: dict[str, str]) -> dict[str, str]:
     """This pairs 21_training with 21_manual1, and scene_leftImg8bit with scene_gtFine_labelIds."""
-    words = {name: _words(stem) for name, stem in stems.items()}
-    shared = _shared_length([own[:0:-1] for own in words.values()])
+    words = {name: words_of(stem) for name, stem in stems.items()}
+    shared = shared_length([own[:0:-1] for own in words.values()])
     return {name: unpadded(_joined(own[: len(own) - shared])) for name, own in words.items()}
 
 
 def _places(files: Files) -> dict[str, tuple[str, ...]]:
     """The folders of each file, below those that all of them share."""
     folders = {name: _folders(name) for name in files}
-    shared = _shared_length(list(folders.values()))
+    shared = shared_length(list(folders.values()))
     return {name: tuple(own[shared:]) for name, own in folders.items()}
-
-
-def _shared_length(lists: list[list[str]]) -> int:
-    return len(list(takewhile(lambda items: len(set(items)) == 1, zip(*lists, strict=False))))
 
 
 def _folders(name: str) -> list[str]:
@@ -242,13 +250,11 @@ def _stem(name: str) -> str:
     return _stem(stem) if dot + extension.lower() in EXTENSIONS else name
 
 
-def _words(text: str) -> list[str]:
-    return re.findall(r"\d+|[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", text).casefold())
-
-
 def _telling(text: str) -> list[str]:
     """The words of a name, without those that only say whether it is a photo or a mask."""
-    return [w for w in _words(text) if not (_MASK_WORDS.fullmatch(w) or _PHOTO_WORDS.fullmatch(w))]
+    return [
+        w for w in words_of(text) if not (_MASK_WORDS.fullmatch(w) or _PHOTO_WORDS.fullmatch(w))
+    ]
 
 
 def _joined(words: list[str]) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from holdover.data.files import EXTENSIONS, some, unpadded
+from holdover.data.files import EXTENSIONS, from_url, some, unpadded
 from holdover.data.images import open_image
 from holdover.errors import UserError
 
@@ -28,7 +28,7 @@ class Index:
             for start in range(len(parts)):
                 self._by_ending.setdefault(parts[start:], []).append(name)
 
-    def find(self, id_: str) -> list[str]:
+    def find(self, id_: str, *, any_extension: bool = False) -> list[str]:
         stem, extension = _cut(id_)
         parts = _loose(stem)
         found = self._by_ending.get(parts)
@@ -36,7 +36,9 @@ class Index:
             found = found or self._by_path.get(parts[start:])
         if not found and re.fullmatch(r"\d+[.,]0+", id_):  # a spreadsheet's 7.0
             return self.find(re.split("[.,]", id_)[0])
-        return [name for name in found or () if extension in ("", _cut(name)[1])]
+        if not found and len(from_url(id_)) < len(id_):
+            return self.find(from_url(id_), any_extension=any_extension)
+        return [name for name in found or () if any_extension or extension in ("", _cut(name)[1])]
 
 
 def find_masks(candidates: Iterable[Sequence[str]], files: Mapping[str, Path]) -> set[str]:
@@ -49,7 +51,7 @@ def find_masks(candidates: Iterable[Sequence[str]], files: Mapping[str, Path]) -
     for names in clashes:
         for name in names:
             rivals.setdefault(_series(name), []).append(name)
-    plain = {series for series, names in rivals.items() if _look_like_masks(names, files)}
+    plain = {series for series, names in rivals.items() if look_like_masks(names, files)}
     masks: set[_Series] = set()
     photos: set[_Series] = set()
     for found in ({_series(name) for name in names} for names in clashes):
@@ -92,7 +94,7 @@ def _patterns(found: Iterable[_Series]) -> str:
     return some(sorted(f"{folder}/*{extension}".lstrip("/") for folder, extension in found), 3)
 
 
-def _look_like_masks(names: Sequence[str], files: Mapping[str, Path]) -> bool:
+def look_like_masks(names: Sequence[str], files: Mapping[str, Path]) -> bool:
     """Whether up to eight files, spread over the list, all have as few colours as a mask."""
     verdicts = []
     for name in sorted(names)[:: -(-len(names) // 8)]:

@@ -16,6 +16,7 @@ from holdover.errors import UserError
 log = logging.getLogger(__name__)
 
 _FULL_SCALES = (255, 1023, 4095, 16383, 65535)
+_MOST_CLIPPED = 0.01  # of a picture's values
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601
 
 
@@ -76,6 +77,7 @@ def convert_arrays(images: Any, preprocessing: Preprocessing) -> np.ndarray:
 def convert(block: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     """A standardized block of pictures, at the channels, size and scale of `preprocessing`."""
     height, width, channels = preprocessing.shape
+    _refuse_deeper(block, preprocessing.peak)
     gain = preprocessing.peak / white_in(block, preprocessing.peak)
     if block.dtype != np.uint8 and preprocessing.peak == 255:
         # Rounding first gives a 16-bit image the same result as its 8-bit copy.
@@ -133,6 +135,17 @@ def block_of(number: int, image: Any) -> np.ndarray:
 
 def _is_past_peak(block: np.ndarray, peak: int) -> bool:
     return block.dtype == np.uint16 and int(block.max()) > peak
+
+
+def _refuse_deeper(block: np.ndarray, peak: int) -> None:
+    """A few hot pixels can be clipped, but a picture on another scale would turn white."""
+    if peak != 255 and _is_past_peak(block, peak):
+        share = (block > peak).mean((1, 2, 3)).max()
+        if share > _MOST_CLIPPED:
+            raise UserError(
+                f"{share:.0%} of an image's values are past {peak}, the full scale in training, "
+                f"and reach {block.max()}; scale the images to the range 0 to {peak}"
+            )
 
 
 def white_in(block: np.ndarray, peak: int) -> Any:

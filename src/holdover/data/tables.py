@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from holdover.data.cells import read_lists, read_numbers, read_ticks, text_of, tick_of
-from holdover.data.columns import Columns, find_columns, is_heading
+from holdover.data.columns import Columns, find_columns, heads_classes, is_heading, sets_of
 from holdover.data.faults import each, refuse
 from holdover.data.files import PathLike, existing, images_under, some, with_extension
 from holdover.data.groups import group_of
@@ -18,11 +18,9 @@ from holdover.data.labels import (
     lists_among,
     missing_labels,
     require_two,
-    warn_of_markers,
 )
 from holdover.data.matching import Index, closest, find_masks
-from holdover.data.own_splits import SPLIT_OF, lists_in, own_splits
-from holdover.data.side_columns import sets_of
+from holdover.data.own_splits import folder_splits, has_lists, names_a_set, own_splits
 from holdover.data.source import Source, from_files
 from holdover.data.targets import Targets, from_ticks
 from holdover.errors import UserError
@@ -71,14 +69,8 @@ def table(
     """
     root, sheet = existing(path, "data.path"), existing(labels, "data.labels")
     parsed = read_table(sheet, is_heading, key="data.labels")
-    # The lists of a split lie among the images, or beside a table that lies beside their folder.
-    is_beside = (
-        sheet.parent.resolve() == root.resolve().parent and root.name.lower() not in SPLIT_OF
-    )
-    places = [root, sheet.parent] if is_beside else [root]
-    files = with_extension(
-        images_under(root, sheet, (".txt",) if lists_in(root) else ()), extension
-    )
+    images = images_under(root, sheet, (".txt",) if has_lists(root) else ())
+    files = with_extension(images, extension)
     index = Index(files)
     multilabel = True if separator else multilabel
     if split_version == 1:
@@ -120,8 +112,6 @@ def table(
         numbers, classes = read_numbers(parsed, rows, columns.labels), _headings(columns)
     else:
         numbers, classes = _classes(parsed, rows, columns, multilabel, separator)
-    if missing is None and not numeric and len(columns.labels) == 1:
-        warn_of_markers(classes, sheet.name, "list it in data.missing")
     groups = None
     if columns.group is not None:
         groups = tuple(group_of(row.cell(columns.group)) for row in rows)
@@ -129,19 +119,22 @@ def table(
     if columns.split is not None:
         splits = dict(zip(files, _sets(sheet, rows, columns, columns.split), strict=True))
     elif split_version > 1:
+        splits = folder_splits(root, files, classes)
         # A table that is itself called train.txt is no list of a split.
-        splits = own_splits(files, [] if sheet.stem.lower() in SPLIT_OF else places)
+        if sheet.suffix.lower() != ".txt" or not names_a_set(sheet.stem):
+            splits = own_splits(root, files, splits, images=[n for n in images if n not in masks])
     origin = f"table {root.resolve()} {sheet.resolve()} {extension}"
     source = from_files(origin, files, numbers, classes, splits=splits, groups=groups)
     if numbers.ndim == 1 and multilabel is None and len(columns.labels) == 1:
-        return replace(source, refusal=_why_no_classes(classes, len(rows), sheet))
+        heading = columns.headings[columns.labels[0]]
+        return replace(source, refusal=_why_no_classes(classes, len(rows), heading, sheet))
     return source
 
 
-def _why_no_classes(labels: Sequence[str], count: int, sheet: Path) -> str:
+def _why_no_classes(labels: Sequence[str], count: int, heading: str, sheet: Path) -> str:
     """Why these labels would train as classes only by mistake, or nothing if they are classes."""
     lists, otherwise = lists_among(labels), "or data.multilabel=false if each is a class"
-    if are_continuous(labels, count):
+    if are_continuous(labels, count, may_be_numbered=heads_classes(heading)):
         fault = f"the labels are continuous values ({some(labels, 3)})"
         return f"{sheet.name}: {fault}; use task=regress to predict them, {otherwise}"
     if lists:
@@ -176,7 +169,7 @@ def _classes(
     if multilabel:
         found = read_lists(cells, separator, where)
     else:
-        found = Targets(*encode(list(map(text_of, cells)), sheet.path))
+        found = Targets(*encode(list(map(text_of, cells))))
     require_two(found.classes, sheet.path, "is data.label_column right?")
     return found
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from holdover.data.files import some
-from holdover.data.labels import as_text, encode, warn_of_markers
+from holdover.data.labels import as_text, encode
 from holdover.data.source import Source
 from holdover.errors import UserError
 
@@ -73,9 +73,7 @@ def from_label_arrays(
         return Targets(np.concatenate(tables).astype(float), columns)
     if len(columns) > 1:
         return from_ticks(np.concatenate(tables) > 0, columns, names, where)
-    labels, classes = encode([label for table in tables for label in as_text(table)], where)
-    warn_of_markers(classes, where, "leave those images out")
-    return Targets(labels, classes)
+    return Targets(*encode([label for table in tables for label in as_text(table)]))
 
 
 def check_label_array(labels: np.ndarray, count: int, *, numeric: bool) -> None:

@@ -7,7 +7,14 @@ from pydantic import Field, SerializeAsAny, model_validator
 from holdover import data
 from holdover.config.schema import Count, Flag, NonNegative, Place, Section, one_of
 from holdover.data.box_layouts import Points
-from holdover.data.boxes import Boxed, BoxedImages, boxed_arrays, labelled_photos, with_boxes
+from holdover.data.boxes import (
+    Boxed,
+    BoxedImages,
+    Crowds,
+    boxed_arrays,
+    labelled_photos,
+    with_boxes,
+)
 from holdover.tasks import Context
 from holdover.tasks.vision.backbone_config import BackboneConfig
 from holdover.tasks.vision.data_config import Data, Folder, OwnData
@@ -37,9 +44,10 @@ class Boxes(BoxedData, Folder):
     extension: str | None
     stratify: Literal["all_boxes", "first_box"] = "first_box"
     points: Points | None = None
+    crowds: Crowds | None = None
 
     def boxed(self, context: Context, split_version: int) -> Boxed:
-        how = self.group, self.stratify, self.points, split_version
+        how = self.group, self.stratify, self.points, split_version, self.crowds
         return labelled_photos(self.path, self.names, self.extension, *how)
 
 
@@ -57,7 +65,7 @@ class OwnBoxes(BoxedData, OwnData):
 
 
 # These say where the photos and their boxes are, so `eval` may change them to read other data.
-SOURCE_KEYS = ("data.path", "data.names", "data.extension", "data.points")
+SOURCE_KEYS = ("data.path", "data.names", "data.extension", "data.points", "data.crowds")
 ANY_BOXES = one_of({"boxes": Boxes}, OwnBoxes)
 
 

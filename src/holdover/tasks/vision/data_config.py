@@ -1,6 +1,6 @@
 """The `data` group of the image tasks. docs/data.md explains its keys."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from holdover.config.schema import (
     one_of,
 )
 from holdover.data.groups import with_named_groups
+from holdover.data.labels import refuse_markers, refuse_twins
 from holdover.data.source import TEST, TRAIN, VAL
 from holdover.data.targets import with_names
 from holdover.errors import UserError, blame
@@ -106,7 +107,20 @@ class Data(Section):
         whole: bool = False,
     ) -> data.ImageData:
         """With `whole`, for `eval.split=all`, every image is in one set."""
-        return self._split(self.source(context, labelled=labelled), preprocessing, whole, context)
+        source = self.source(context, labelled=labelled)
+        if labelled and self.split_version > 1:
+            self._refuse_unclear(source.classes)
+        return self._split(source, preprocessing, whole, context)
+
+    def _refuse_unclear(self, classes: Sequence[str]) -> None:
+        """Stops at labels that may or may not be classes of their own."""
+        names = getattr(self, "names", None) or ()
+        vouched = {*names, *names.values()} if isinstance(names, dict) else set(names)
+        refuse_twins(classes, vouched)
+        if isinstance(self, LabelTable) and self.missing is None:
+            refuse_markers([name for name in classes if name not in vouched], "set data.missing=[]")
+        elif not isinstance(self, Folder):  # Nobody calls a folder None by accident.
+            refuse_markers([name for name in classes if name not in vouched], "rename it")
 
     def with_split_of(self, stored: Mapping[str, Any]) -> Self:
         """These images, split by the keys of another run's `data`."""
