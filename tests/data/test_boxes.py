@@ -3,7 +3,7 @@ import pytest
 
 from holdover.data import arrays, prepare
 from holdover.data.boxes import boxed_arrays, labelled_photos
-from holdover.data.names import read_names
+from holdover.data.lists import read_names
 from holdover.errors import UserError
 
 BOX = [0.5, 0.5, 0.2, 0.2]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from holdover.data import arrays, npz, prepare, table
-from holdover.data.targets import with_names
+from holdover.data.labels import with_names
 from holdover.errors import UserError
 
 SEVERAL = [[1, 1], [1, 0], [0, 0]]

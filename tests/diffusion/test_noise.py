@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import holdover
-from holdover.data.numbers import read_numbers
+from holdover.data.lists import read_numbers
 from holdover.diffusion import NoiseSchedule
 from holdover.diffusion.predictions import min_snr_weight, mix, target, unmix
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import holdover
-from holdover.data.fitting import Frame
+from holdover.data.preprocessing import Frame
 from holdover.models.darknet.cfg import guess_dialect, read_sections
 from holdover.models.darknet.network import Darknet
 from holdover.models.darknet.shapes import infer_layers

@@ -12,8 +12,7 @@ from PIL import Image
 from holdover import UserError
 from holdover.data import table
 from holdover.data.boxes import labelled_photos
-from holdover.data.names import read_names
-from holdover.data.numbers import read_numbers
+from holdover.data.lists import read_names, read_numbers
 
 CLASSES = ["cat", "Zèbre", "naïve, mature", 'the "other"', "grade 2", "a;b"]
 

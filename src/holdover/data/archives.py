@@ -13,8 +13,8 @@ from numpy.lib import format as npy
 
 from holdover.data.files import PathLike, existing, some, stamp_of
 from holdover.data.images import FURTHER_CHANNEL, has_further_channel, standardize
+from holdover.data.labels import check_label_array, from_label_arrays
 from holdover.data.source import SPLITS, TRAIN, Source, numbered, rows_per_block
-from holdover.data.targets import check_label_array, from_label_arrays
 from holdover.errors import UserError
 
 T = TypeVar("T")

@@ -21,8 +21,7 @@ from holdover.data.box_annotations import (
     within_limit,
 )
 from holdover.data.box_layouts import photos_among
-from holdover.data.faults import refuse
-from holdover.data.files import files_under, some, with_extension
+from holdover.data.files import files_under, refuse, some, with_extension
 from holdover.data.images import MAX_PIXELS
 from holdover.data.mask_pixels import about
 from holdover.data.own_splits import folder_splits, names_a_set, own_splits

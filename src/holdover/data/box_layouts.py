@@ -24,7 +24,7 @@ from holdover.data.files import (
     some,
     written_path,
 )
-from holdover.data.names import read_yaml
+from holdover.data.lists import read_yaml
 from holdover.data.own_splits import SPLIT_OF, own_splits, sets_named, splits_of
 from holdover.data.source import SPLITS, TRAIN
 from holdover.errors import UserError, printable

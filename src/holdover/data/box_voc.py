@@ -16,8 +16,7 @@ from holdover.data.box_annotations import (
     turned,
     within_limit,
 )
-from holdover.data.faults import refuse
-from holdover.data.files import some
+from holdover.data.files import refuse, some
 from holdover.errors import UserError
 from holdover.formats.numbers import numbers_in
 from holdover.formats.order import natural

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from holdover.data.box_layouts import Layout, Points
-from holdover.data.faults import refuse
-from holdover.data.files import PathLike, some
-from holdover.data.names import read_names
+from holdover.data.files import PathLike, refuse, some
+from holdover.data.lists import read_names
 from holdover.errors import UserError
 from holdover.formats.numbers import numbers_in
 from holdover.formats.text import read_text

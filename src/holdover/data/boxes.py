@@ -21,11 +21,10 @@ from holdover.data.box_layouts import (
 from holdover.data.box_voc import read_voc
 from holdover.data.box_yolo import FIVE_NUMBERS, MAX_CLASSES, checked, numbers_among, read_yolo
 from holdover.data.dataset import ImageData, Split
-from holdover.data.faults import each
-from holdover.data.files import PathLike, existing, files_under, some, with_extension
+from holdover.data.files import PathLike, each, existing, files_under, some, with_extension
 from holdover.data.groups import groups_of
+from holdover.data.lists import read_names
 from holdover.data.memory import with_raw_labels
-from holdover.data.names import read_names
 from holdover.data.own_splits import own_splits
 from holdover.data.source import SPLITS, TRAIN, UNUSED, Source, from_files
 from holdover.errors import UserError

@@ -19,8 +19,7 @@ import PIL
 from filelock import FileLock, Timeout
 
 from holdover.data.copies import IDENTITY, identities_of
-from holdover.data.faults import each
-from holdover.data.files import cache_folder, private_folder
+from holdover.data.files import cache_folder, each, private_folder
 from holdover.data.images import open_image, peek
 from holdover.data.preprocessing import Preprocessing, convert, full_scale
 from holdover.data.source import Pictures, Source, in_blocks

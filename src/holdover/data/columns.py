@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from holdover.data.cells import tick_of
 from holdover.data.files import EXTENSIONS, some
 from holdover.data.groups import find_group_column, is_group_heading
+from holdover.data.labels import tick_of
 from holdover.data.matching import Index
 from holdover.data.own_splits import SPLIT_OF, sets_named
 from holdover.data.source import TEST, TRAIN

@@ -1,13 +1,15 @@
-"""Finding people's files, in an order that does not depend on the file system."""
+"""Finding people's files in an order that no file system changes, and naming all faulty ones."""
 
 import hashlib
 import logging
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice, takewhile
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import unquote
 
 import platformdirs
@@ -24,6 +26,9 @@ EXTENSIONS = frozenset(
 )
 LABEL_FILES = (".txt", ".names", ".json", ".xml")  # Detection sets keep these beside the photos.
 _CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"})
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def cache_folder() -> Path:
@@ -170,3 +175,41 @@ def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
             yield from _walk(Path(entry), f"{prefix}{entry.name}/", above | {real})
         else:
             yield prefix + entry.name
+
+
+def each(work: Callable[[T], R], items: Iterable[T], ahead: int = 64) -> Iterator[R]:
+    """Maps in order, on threads and in bounded memory. Faults are raised together, at the end."""
+
+    def attempt(item: T) -> R | UserError:
+        try:
+            return work(item)
+        except UserError as error:
+            return UserError(str(error))  # This drops the traceback, which holds the pixels.
+
+    faults: list[str] = []
+    items = iter(items)
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        while chunk := list(islice(items, ahead)):
+            for result in pool.map(attempt, chunk):
+                if isinstance(result, UserError):
+                    faults.append(str(result))
+                else:
+                    yield result
+    refuse(faults)
+
+
+def refuse(faults: Sequence[str], advice: str = "", most: int = 50) -> None:
+    """Raises one error for all faults, if any. A list too long for a line also goes to a file."""
+    if not faults:
+        return
+    count = "1 sample" if len(faults) == 1 else f"{len(faults)} samples"
+    message = f"{count} cannot be used; fix or remove: {'; '.join(faults[:most])}"
+    if len(faults) > most:
+        text = "\n".join(faults).encode(errors="replace") + b"\n"
+        try:
+            report = private_folder("faults") / f"{hashlib.sha256(text).hexdigest()[:12]}.txt"
+            report.write_bytes(text)
+            message += f"; the whole list is in {report}"
+        except OSError:
+            message += f"; {'; '.join(faults[most:])}"
+    raise UserError(message + advice)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 
-from holdover.data.cells import text_of
 from holdover.data.files import composed, some, unpadded
+from holdover.data.labels import text_of
 from holdover.data.source import Source
 from holdover.errors import UserError
 from holdover.formats.tables import is_missing

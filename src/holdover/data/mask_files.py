@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from holdover.data.faults import refuse
 from holdover.data.files import (
     EXTENSIONS,
     images_under,
+    refuse,
     shared_length,
     some,
     unpadded,

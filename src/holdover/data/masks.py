@@ -14,8 +14,7 @@ import numpy as np
 
 from holdover.data.box_annotations import Annotated
 from holdover.data.dataset import ImageData, Split
-from holdover.data.faults import each
-from holdover.data.files import PathLike, existing, some
+from holdover.data.files import PathLike, each, existing, some
 from holdover.data.groups import groups_of
 from holdover.data.images import peek
 from holdover.data.mask_classes import Declared, Legend, MaskSurvey, empty_masks, legend_of

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from holdover.data.images import FURTHER_CHANNEL, has_further_channel, standardize
-from holdover.data.labels import require_two
+from holdover.data.labels import check_label_array, from_label_arrays, require_two
 from holdover.data.preprocessing import block_of
 from holdover.data.source import SPLITS, TRAIN, Pictures, Source, from_pictures
-from holdover.data.targets import check_label_array, from_label_arrays
 from holdover.errors import UserError, suggest
 
 

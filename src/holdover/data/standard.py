@@ -1,21 +1,22 @@
-"""The well-known data sets: scikit-learn's digits, MNIST, Fashion-MNIST and CIFAR-10."""
+"""The well-known data sets and their download: digits, MNIST, Fashion-MNIST and CIFAR-10."""
 
 import gzip
 import math
 import struct
 import tarfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from holdover.data.download import Remote, download
-from holdover.data.files import PathLike, existing, some
+from holdover.data.cache import locked
+from holdover.data.files import PathLike, cache_folder, existing, some
 from holdover.data.source import TEST, TRAIN, Source, from_arrays
 from holdover.errors import UserError
+from holdover.report.progress import progress_bar
 
 # fmt: off
 MNIST = Remote("mnist", "https://storage.googleapis.com/cvdf-datasets/mnist/", {
@@ -53,6 +54,57 @@ _OBJECTS = (
 _DIGITS = tuple("0123456789")
 _BATCHES = {TRAIN: [f"data_batch_{i}.bin" for i in range(1, 6)], TEST: ["test_batch.bin"]}
 _RECORD = 1 + 3 * 32 * 32  # a label, then a red, a green and a blue plane
+
+
+@dataclass(frozen=True)
+class Remote:
+    name: str
+    url: str
+    checksums: Mapping[str, str]
+
+
+def download(remote: Remote) -> Path:
+    """The folder that holds the files. A file appears there only when it is whole and right."""
+    import pooch
+
+    folder = cache_folder() / "downloads" / remote.name
+    advice = f"try again, or get {', '.join(remote.checksums)} yourself and set data.path"
+    with locked(folder):
+        for leftover in folder.glob("tmp*"):  # A killed download leaves such a file.
+            leftover.unlink()
+        for name, checksum in remote.checksums.items():
+            url = remote.url + name
+            try:
+                pooch.retrieve(url, f"sha256:{checksum}", name, folder, downloader=_fetch)
+            except OSError as error:
+                status = getattr(getattr(error, "response", None), "status_code", None)
+                reason = f"HTTP {status}" if status else error.strerror or type(error).__name__
+                raise UserError(f"cannot download {url} ({reason}); {advice}") from error
+            except ValueError as error:
+                raise UserError(f"{url} arrived with the wrong checksum; {advice}") from error
+    return folder
+
+
+def _fetch(url: str, file: str, _: object) -> None:
+    import pooch
+
+    with progress_bar(f"Downloading {url.rpartition('/')[2]}", 1) as advance:
+        pooch.HTTPDownloader(progressbar=_Bar(advance), chunk_size=2**16)(url, file, None)
+
+
+@dataclass
+class _Bar:
+    """Our progress bar, with the methods that pooch calls."""
+
+    advance: Callable[[float], None]
+    total: int = 0
+
+    def update(self, count: int) -> None:
+        self.advance(count / self.total if self.total else 0)
+
+    def reset(self) -> None: ...
+
+    def close(self) -> None: ...
 
 
 def digits() -> Source:

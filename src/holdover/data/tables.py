@@ -6,23 +6,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from holdover.data.cells import read_lists, read_numbers, read_ticks, text_of, tick_of
 from holdover.data.columns import Columns, find_columns, heads_classes, is_heading, sets_of
-from holdover.data.faults import each, refuse
-from holdover.data.files import PathLike, existing, images_under, some, with_extension
+from holdover.data.files import PathLike, each, existing, images_under, refuse, some, with_extension
 from holdover.data.groups import group_of
 from holdover.data.images import open_image
 from holdover.data.labels import (
+    Targets,
     are_continuous,
     encode,
+    from_ticks,
     lists_among,
     missing_labels,
+    read_lists,
+    read_numbers,
+    read_ticks,
     require_two,
+    text_of,
+    tick_of,
 )
 from holdover.data.matching import Index, closest, find_masks
 from holdover.data.own_splits import folder_splits, has_lists, names_a_set, own_splits
 from holdover.data.source import Source, from_files
-from holdover.data.targets import Targets, from_ticks
 from holdover.errors import UserError
 from holdover.formats.tables import Row, Table, is_missing, read_table
 

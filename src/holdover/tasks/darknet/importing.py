@@ -7,8 +7,8 @@ import jax
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.task import State
 from holdover.data.files import existing
-from holdover.data.fitting import Fit
-from holdover.data.names import read_names
+from holdover.data.lists import read_names
+from holdover.data.preprocessing import Fit
 from holdover.errors import UserError
 from holdover.formats.text import read_text
 from holdover.models.darknet import cfg

@@ -12,8 +12,7 @@ import numpy as np
 from holdover.config.schema import validate
 from holdover.core.task import Variables
 from holdover.data.boxes import ignored_in, labelled_photos, padded
-from holdover.data.fitting import Frame
-from holdover.data.preprocessing import as_pictures, with_channels
+from holdover.data.preprocessing import Frame, as_pictures, with_channels
 from holdover.data.source import SPLITS, TEST, TRAIN, VAL, Source
 from holdover.errors import UserError, printable
 from holdover.models.darknet.network import Darknet, compiled_boxes, from_cfg

@@ -11,8 +11,7 @@ from holdover.core.ranges import FRACTION
 from holdover.data import Split, find_images, open_image
 from holdover.data.box_results import coco_ids, saving_results
 from holdover.data.boxes import ignored_in
-from holdover.data.fitting import as_rgb
-from holdover.data.preprocessing import as_pictures
+from holdover.data.preprocessing import as_pictures, as_rgb
 from holdover.errors import UserError
 from holdover.report.boxes import Box, drawn, report
 from holdover.report.pictures import picture_paths, save_picture, without_own_pictures

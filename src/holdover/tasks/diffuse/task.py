@@ -11,7 +11,7 @@ import numpy as np
 from holdover.config.objects import Objects
 from holdover.core.compiling import code_cache, jit_for_one_use
 from holdover.core.task import Results, Variables
-from holdover.data.numbers import read_numbers
+from holdover.data.lists import read_numbers
 from holdover.diffusion import NoiseSchedule
 from holdover.diffusion.predictions import check_prediction
 from holdover.errors import UserError, blame

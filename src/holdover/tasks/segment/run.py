@@ -11,9 +11,8 @@ import numpy as np
 from holdover.config.schema import validate
 from holdover.core.task import Variables
 from holdover.data import ImageData, Split, convert_arrays, find_images, open_image
-from holdover.data.fitting import as_rgb
 from holdover.data.mask_pixels import painted
-from holdover.data.preprocessing import as_pictures
+from holdover.data.preprocessing import as_pictures, as_rgb
 from holdover.errors import UserError
 from holdover.models.normalized import Normalized
 from holdover.report.overlays import overlay

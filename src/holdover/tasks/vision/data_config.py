@@ -18,9 +18,8 @@ from holdover.config.schema import (
     one_of,
 )
 from holdover.data.groups import with_named_groups
-from holdover.data.labels import refuse_markers, refuse_twins
+from holdover.data.labels import refuse_markers, refuse_twins, with_names
 from holdover.data.source import TEST, TRAIN, VAL
-from holdover.data.targets import with_names
 from holdover.errors import UserError, blame
 from holdover.tasks import Context
 from holdover.tasks.vision.history import inherited, stored_split
