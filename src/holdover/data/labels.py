@@ -37,6 +37,13 @@ LARGEST_NUMBER = 1e18  # Its square still fits into float32.
 _FEW = 0.05  # If only this fraction of the rows makes data multi-label, they may be mistakes.
 
 
+class Targets(NamedTuple):
+    """The `labels` and `classes` of a Source."""
+
+    labels: np.ndarray
+    classes: tuple[str, ...]
+
+
 def encode(labels: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:
     """Each label's number, and the classes in natural order."""
     classes = tuple(sorted(set(labels), key=natural))
@@ -192,13 +199,6 @@ def _read(
     ]
     refuse(faults, advice, most=5)
     return values
-
-
-class Targets(NamedTuple):
-    """The `labels` and `classes` of a Source."""
-
-    labels: np.ndarray
-    classes: tuple[str, ...]
 
 
 def from_ticks(

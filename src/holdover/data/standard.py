@@ -18,6 +18,14 @@ from holdover.data.source import TEST, TRAIN, Source, from_arrays
 from holdover.errors import UserError
 from holdover.report.progress import progress_bar
 
+
+@dataclass(frozen=True)
+class Remote:
+    name: str
+    url: str
+    checksums: Mapping[str, str]
+
+
 # fmt: off
 MNIST = Remote("mnist", "https://storage.googleapis.com/cvdf-datasets/mnist/", {
     "train-images-idx3-ubyte.gz":
@@ -54,13 +62,6 @@ _OBJECTS = (
 _DIGITS = tuple("0123456789")
 _BATCHES = {TRAIN: [f"data_batch_{i}.bin" for i in range(1, 6)], TEST: ["test_batch.bin"]}
 _RECORD = 1 + 3 * 32 * 32  # a label, then a red, a green and a blue plane
-
-
-@dataclass(frozen=True)
-class Remote:
-    name: str
-    url: str
-    checksums: Mapping[str, str]
 
 
 def download(remote: Remote) -> Path:
