@@ -96,3 +96,25 @@ def test_a_published_set_stays_as_published(noise):
     assert UNUSED in prepare(source).samples.splits
     assert UNUSED not in prepare(replace(source, published=True)).samples.splits
     assert digits().published
+
+
+@pytest.mark.parametrize("count", [8, 9, 40])
+@pytest.mark.parametrize("sides", [(64,), (48, 64, 96)])
+def test_any_number_of_versions_is_one_picture(noise, count, sides):
+    pictures = [resized(noise((8, 8, 3)), 64) for _ in range(20)]
+    versions = [
+        encoded(resized(picture, side), quality=95 - step)
+        for picture in pictures
+        for side in sides
+        for step in range(count)
+    ]
+    found = numbers(versions).reshape(len(pictures), -1)
+    assert (found == found[:, :1]).all()
+    assert len(set(found[:, 0])) == len(pictures)
+
+
+def test_a_picture_with_two_labels_is_neither_learnt_nor_scored(noise):
+    pictures = noise((40, 8, 8))
+    pictures[1] = pictures[2] = pictures[0]
+    data = prepare(arrays((pictures, np.arange(40) % 2), "mine"))
+    assert np.flatnonzero(data.samples.splits == UNUSED).tolist() == [0, 1, 2]

@@ -7,6 +7,7 @@ and by far less than those of the pictures that merely look like them.
 
 import hashlib
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,7 @@ _ROUNDING = 0.7  # An encoder may shift the brightness by this much.
 _COMPRESSION = 70  # JPEG's noise at a quality of about 50, times the picture's side in pixels
 _RESIZING = 4  # the share of the contrast that resizing changes, times the side
 _NEIGHBOURS = 8  # The last of a picture's neighbours stands for its look-alikes.
+_MOST_MERGERS = 3  # how often crowds of crowds are looked for
 _TREES, _LEAF = 8, 64
 _ROWS_AT_ONCE = 2**8  # of pixels, or of leaves
 
@@ -68,23 +70,76 @@ def identical(identities: np.ndarray) -> np.ndarray:
 def copies(identities: np.ndarray) -> np.ndarray:
     """A number for each picture, which its copies share. The pictures' order has no effect."""
     _, firsts, inverse = np.unique(identities["digest"], return_index=True, return_inverse=True)
-    if len(firsts) < 2:
-        return inverse
     sketches, sizes = identities["sketch"][firsts].astype(np.float32), identities["size"][firsts]
-    others, distances = _nearest(sketches)
-    is_resized = (sizes[:, None] != sizes[others]).any(-1)
-    sides, contrasts = np.sqrt(sizes.prod(1)), np.linalg.norm(sketches[:, 1:], axis=1)
-    side, contrast = (np.minimum(own[:, None], own[others]) for own in (sides, contrasts))
-    explained = _ROUNDING + (_COMPRESSION + _RESIZING * contrast * is_resized) / side
+    numbers = _search(_Pictures(sketches, sizes), _MOST_MERGERS)[0]
+    return np.unique(numbers, return_inverse=True)[1][inverse]
+
+
+class _Pictures(NamedTuple):
+    sketches: np.ndarray
+    sizes: np.ndarray
+
+    def limits(self, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds for each picture and its `others` [pictures, k], if they are to be copies.
+
+        These are how far apart they may lie, and how many times further the look-alikes must.
+        """
+        is_resized = (self.sizes[:, None] != self.sizes[others]).any(-1)
+        sides, contrasts = np.sqrt(self.sizes.prod(1)), np.linalg.norm(self.sketches[:, 1:], axis=1)
+        side, contrast = (np.minimum(own[:, None], own[others]) for own in (sides, contrasts))
+        explained = _ROUNDING + (_COMPRESSION + _RESIZING * contrast * is_resized) / side.clip(1)
+        reach = np.minimum(explained, contrast / 2) * (side >= _FREQUENCIES)
+        return reach, np.where(is_resized, 2, 3)
+
+
+def _search(pictures: _Pictures, mergers: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each picture's number, which its copies share, and the distance to its look-alikes."""
+    count = len(pictures.sketches)
+    if count < 2:
+        return np.zeros(count, int), np.full(count, np.inf)
+    others, distances = _nearest(pictures.sketches)
+    (reach, ratio), horizon = pictures.limits(others), distances[:, -1]
+    is_close = distances < reach
     # Lowe's ratio test. It keeps apart what is alike by nature, such as the digit 1.
-    stands_out = distances < distances[:, -1:] / np.where(is_resized, 2, 3)
-    is_close = (distances < np.minimum(explained, contrast / 2)) & (side >= _FREQUENCIES)
-    rows, ranks = np.nonzero(stands_out & is_close)
-    ends = others[rows, ranks]
-    chains = connected(len(firsts), rows, ends)
+    chains = _linked(others, is_close & (distances < horizon[:, None] / ratio))
     # A long chain is a series that changes by degrees, and not one picture.
-    is_short = np.bincount(chains)[chains[rows]] <= _NEIGHBOURS
-    return connected(len(firsts), rows[is_short], ends[is_short])[inverse]
+    numbers = np.where(np.bincount(chains)[chains] <= _NEIGHBOURS, chains, count + np.arange(count))
+    centres, margins = _crowds(pictures, _linked(others, is_close))
+    kept, place = np.unique(centres, return_inverse=True)
+    if len(kept) == count or not mergers:
+        return numbers, horizon
+    # Many versions of one picture hide its look-alikes, so search again with one of each crowd.
+    fewer = _Pictures(*(column[kept] for column in pictures))
+    again, further = (found[place] for found in _search(fewer, mergers - 1))
+    holds = (margins < further) & (further < np.inf)
+    joined = connected(4 * count, numbers[holds], 2 * count + again[holds])
+    return joined[numbers], np.where(holds, further, horizon)
+
+
+def _crowds(pictures: _Pictures, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Finds the clusters that fill their pictures' neighbours and may yet be one picture.
+
+    It gives each picture the middle one of its crowd, or else itself, and how far from that the
+    look-alikes must lie.
+    """
+    sketches, sizes = pictures.sketches, np.bincount(clusters)
+    sums = np.zeros((len(sizes), sketches.shape[1]), np.float32)
+    is_crowded = sizes[clusters] > _NEIGHBOURS
+    np.add.at(sums, clusters[is_crowded], sketches[is_crowded])
+    offsets = np.linalg.norm(sketches - (sums / sizes[:, None])[clusters], axis=1)
+    centres = np.lexsort((offsets, clusters))[sizes.cumsum() - sizes][clusters]
+    distances = np.linalg.norm(sketches - sketches[centres], axis=1)
+    reach, ratio = (bound[:, 0] for bound in pictures.limits(centres[:, None]))
+    margins = np.zeros(len(sizes))
+    # Each of two versions may lie as far from the original as encoding explains.
+    np.maximum.at(margins, clusters, np.where(distances < 2 * reach, distances * ratio, np.inf))
+    is_crowded &= margins[clusters] < np.inf
+    alone = np.arange(len(clusters))
+    return np.where(is_crowded, centres, alone), np.where(is_crowded, margins[clusters], 0)
+
+
+def _linked(others: np.ndarray, is_link: np.ndarray) -> np.ndarray:
+    return connected(len(others), np.nonzero(is_link)[0], others[is_link])
 
 
 def connected(count: int, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
