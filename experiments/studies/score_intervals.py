@@ -25,7 +25,7 @@ from holdover.tasks.regress.scores import RegressionScores
 from holdover.tasks.segment.outcomes import SegmenterOutcomes
 from holdover.tasks.segment.scores import PixelCounts
 
-TRIALS = 1000
+TRIALS = 600
 LARGE = 100_000  # the images from which the truth is taken
 FOLDS = 5
 Rng = np.random.Generator

@@ -14,6 +14,7 @@ from PIL import Image
 
 import holdover
 from holdover.config.compose import compose
+from holdover.core.compiling import forget_traces
 from holdover.tasks.gradient_step import GradientStep
 from holdover.tasks.vision.feed import Feed
 
@@ -172,7 +173,11 @@ class Linear(nn.Module):
         return nn.Dense(3)(x.mean((1, 2)))
 
 
-def test_the_step_is_traced_once_and_a_further_seed_compiles_nothing(settings, monkeypatch):
+@pytest.mark.parametrize("is_own", [True, False])
+def test_a_step_is_traced_once_a_run_and_the_seeds_of_a_built_in_model_share_it(
+    settings, monkeypatch, is_own
+):
+    """A user's model may read other values by the next call, so each call traces it anew."""
     step, traces, events = GradientStep.step, [], []
 
     def counted(descent, state, batch, seed):
@@ -183,14 +188,17 @@ def test_the_step_is_traced_once_and_a_further_seed_compiles_nothing(settings, m
         events.append(event)
 
     monkeypatch.setattr(GradientStep, "step", counted)
-    holdover.train(*settings, "epochs=1", model=Linear())
+    forget_traces()
+    words, objects = ((), {"model": Linear()}) if is_own else (("model=convnet",), {})
+    holdover.train(*settings, *words, "epochs=2", **objects)
+    assert len(traces) == 1
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        holdover.train(*settings, "epochs=1", "seed=1", model=Linear())
+        holdover.train(*settings, *words, "epochs=2", "seed=1", **objects)
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
-    assert len(traces) == 1
-    assert [event for event in events if "backend_compile" in event] == []
+    assert len(traces) == 1 + is_own
+    assert is_own or [event for event in events if "backend_compile" in event] == []
 
 
 class WrongHead(nn.Module):

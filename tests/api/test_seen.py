@@ -1,5 +1,7 @@
 """No score that is reported as held out comes from an image that trained or chose the model."""
 
+import base64
+import json
 import shutil
 from pathlib import Path
 
@@ -10,8 +12,10 @@ import pytest
 import yaml
 from harness import small_runs
 from PIL import Image
+from scipy.stats import binomtest
 
 import holdover
+from holdover.models.pretrained import hashes_in
 
 
 class Linear(nn.Module):
@@ -20,9 +24,9 @@ class Linear(nn.Module):
         return nn.Dense(2)(images.reshape(len(images), -1))
 
 
-def paint(numbers, folder="photos", suffix="png"):
+def paint(numbers, folder="photos", suffix="png", prefix=lambda number: ""):
     for number in numbers:
-        path = Path(folder, "ab"[number % 2], f"{number}.{suffix}")
+        path = Path(folder, "ab"[number % 2], prefix(number), f"{number}.{suffix}")
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.random.default_rng(number).integers(0, 256, (16, 16), "u1")).save(path)
 
@@ -42,7 +46,7 @@ def without_record(run):
     """Makes it a run from before there were records."""
     (run.path / "seen.npz").unlink()
     config = yaml.safe_load((run.path / "config.yaml").read_text())
-    del config["data"]["split_version"]
+    del config["data"]["split_version"], config["data"]["unseen"]
     (run.path / "config.yaml").write_text(yaml.safe_dump(config))
     return holdover.load(run, model=Linear())
 
@@ -111,10 +115,64 @@ def test_every_image_task_asks_what_its_source_has_seen(task):
         holdover.train(*small_runs.SMALL_RUNS[task].split(), "init_from=source")
 
 
-def test_a_run_without_a_record_keeps_its_split_and_names_its_leaks(caplog):
+def test_a_run_without_a_record_keeps_its_split_and_leads_with_what_it_has_not_seen():
     paint(range(40), "photos/train")
     paint(range(34, 44), "photos/test", "jpg")
     run = without_record(train("data.split_version=1", "data.val_fraction=0"))
-    assert run.evaluate()["images"] == 10
-    assert "has seen 6 of this run's test images" in caplog.text
-    assert scored(run, "eval.split=all") == set(range(40, 44))
+    found = run.evaluate()
+    assert (found["split"], found["trained_on"], found["including_seen"]["images"]) == (
+        "test",
+        6,
+        10,
+    )
+    assert scored(run) == scored(run, "eval.split=all") == set(range(40, 44))
+
+
+def test_a_run_whose_past_is_unknown_scores_other_images_only_when_vouched_for(source):
+    run, other = without_record(source), ("eval.split=all", "data.path=other")
+    shutil.rmtree("photos")
+    paint(range(100, 110), "other")
+    with pytest.raises(holdover.UserError, match=r"no record .* data\.unseen=true"):
+        run.evaluate(*other)
+    assert scored(run, *other, "data.unseen=true") == set(range(100, 110))
+
+
+def test_groups_match_by_their_bare_names_unless_they_are_vouched_to_be_others():
+    paint(range(40), prefix=lambda number: f"patient{number // 2}")
+    source, other = train("run_dir=source"), ("eval.split=all", "data.path=other")
+    held_out = scored(source)
+    paint(range(100, 140), "other", prefix=lambda number: f"patient{(number - 100) // 2}")
+    later = scored(source, *other, r"data.group='patient(\d+)'")
+    assert later == {100 + number for number in held_out}
+    assert "data.unseen=true" in source.evaluate(*other)["note"]
+    paint(range(40), "other", "jpg", prefix=lambda number: f"patient{50 + number}")
+    assert scored(source, *other, "data.unseen=true") == set(range(100, 140)) | held_out
+
+    paint(range(200, 240), "abroad", prefix=lambda number: f"patient{(number - 200) // 2}")
+    run = train("init_from=source", "data.path=abroad", "data.unseen=true", "data.test_fraction=.5")
+    assert len(scored(run)) == 20
+    assert scored(run, *other) <= held_out | later  # The vouching was not for these.
+
+
+def test_an_export_brings_what_it_has_seen_but_no_sketch():
+    paint(range(40))
+    small = "experiment=images", "data.path=photos", "data.size=8", "model.width=2", "epochs=1"
+    source = holdover.train(*small, "batch_size=8")
+    source.export("w.safetensors")
+    hashes = json.loads(hashes_in("w.safetensors"))
+    assert len(base64.b64decode(hashes)) == 36 * (16 + 8 + 1)
+    run = holdover.train(
+        *small, "batch_size=8", "model.pretrained=w.safetensors", "data.split_seed=1"
+    )
+    assert scored(run) == scored(source)
+
+
+def test_copies_do_not_narrow_an_interval():
+    paint(range(40))
+    for copy in range(9):
+        shutil.copytree("photos/a", f"many/a/{copy}")
+        shutil.copytree("photos/b", f"many/b/{copy}")
+    found = train("data.path=many", "data.test_fraction=0.5").evaluate()
+    exact = binomtest(round(found["accuracy"] * 20), 20).proportion_ci()
+    assert found["images"] == 180
+    assert found["intervals"]["accuracy"] == pytest.approx(list(exact), abs=0.03)

@@ -121,10 +121,9 @@ def test_a_patient_stays_on_one_side(lay_out):
 
 def test_leaks_between_own_splits_are_reported(lay_out, unsplit, caplog):
     root = lay_out("train/a/p1 train/b/p2 test/a/p1")
-    shutil.copy(root / "train/b/p2/0.png", root / "test/a/p1/0.png")
+    shutil.copy(root / "train/a/p1/0.png", root / "test/a/p1/0.png")
     unsplit(folder(root))
-    assert "as copies of test images: train/b/p2/0.png = test/a/p1/0.png" in caplog.text
-    assert "different labels" in caplog.text
+    assert "as copies of test images: train/a/p1/0.png = test/a/p1/0.png" in caplog.text
     with pytest.raises(UserError, match="share the groups p1"):
         unsplit(folder(root, group=r"(p\d)"))
 

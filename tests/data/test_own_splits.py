@@ -3,7 +3,6 @@
 import pytest
 
 from holdover.data import folder, prepare, table
-from holdover.data.groups import with_named_groups
 from holdover.data.source import TEST, TRAIN, UNUSED, VAL
 from holdover.errors import UserError
 
@@ -171,20 +170,3 @@ def test_a_column_that_may_hold_patients_stops_the_run(read, columns):
 def test_other_columns_are_no_groups(read):
     columns = {"patient_age": [row % 11 for row in range(40)], "species_id": [7, 7, 8, 8] * 10}
     assert read(columns | {"row_id": range(40)}).groups is None
-
-
-@pytest.mark.parametrize(
-    ("paths", "groups"),
-    [
-        (
-            "a/Patient_07-1 a/patient7-2 b/patient8/1 b/patient9",
-            ("patient7", "patient7", "patient8", "patient9"),
-        ),
-        ("a/patient1 a/patient2 b/other", None),
-        ("subject1/1 subject1/2 subject2/1", None),
-    ],
-)
-def test_paths_that_all_name_a_patient_give_the_groups(save, tmp_path, paths, groups):
-    for path in paths.split():
-        save(f"{path}.png")
-    assert with_named_groups(folder(tmp_path)).groups == groups

@@ -39,7 +39,8 @@ def test_every_class_is_split_in_proportion(seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_twins_and_groups_stay_together_and_folds_cover_each_image_once(seed):
     rng = np.random.default_rng(seed)
-    labels, pictures = rng.integers(3, size=200), rng.integers(1500, size=200)
+    pictures = rng.integers(1500, size=200)
+    labels = pictures % 3
     groups = rng.integers(60, size=200) if seed % 2 else None
     source, folds = source_of(labels, pictures, groups), int(rng.integers(2, 6))
     tested = []

@@ -7,6 +7,7 @@ from pycocotools.cocoeval import COCOeval
 
 from holdover.report.average_precision import coco_means, match, precision_curves, voc_precision
 from holdover.report.boxes import Box, drawn, report
+from holdover.tasks.detect.outcomes import truths_of
 
 SIDE = 10_000  # `report` rounds to a tenth of a pixel, which then changes no match.
 
@@ -102,3 +103,11 @@ def test_no_label_covers_another_or_lies_under_an_outline():
 
     crowd = [(50, 50, 200, 150), (52, 45, 190, 140), (55, 52, 204, 149), (-5, 0, 70, 44)]
     assert ink(*crowd) == 4 * ink(crowd[0]) > 0
+
+
+def test_a_class_that_the_model_lacks_has_an_ap_of_0():
+    labels = np.array([[[0, 0.2, 0.2, 0.1, 0.1], [1, 0.7, 0.7, 0.1, 0.1]]])
+    truths, classes = truths_of(labels, [np.zeros((0, 6))], ["motorbike", "Cat"], ["cat", "dog"])
+    assert classes == ("cat", "dog", "motorbike")
+    found = match(labels[0, 1:, 1:], np.array([[0.9, 0]]), truths.boxes[0])
+    assert coco_means(precision_curves([found]))["map50"] == pytest.approx((1 + 0) / 2)

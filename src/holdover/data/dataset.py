@@ -3,15 +3,16 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from holdover.data.cache import Survey, decode
+from holdover.data.copies import copies, identical
 from holdover.data.preprocessing import Preprocessing
-from holdover.data.seen import Samples
+from holdover.data.seen import Samples, units
 from holdover.data.source import TEST, TRAIN, VAL, Source
 from holdover.data.splits import SplitOptions, assign_splits
 from holdover.errors import UserError
@@ -41,6 +42,12 @@ class Split:
         rows = self._rows[indices if isinstance(indices, slice) else np.asarray(indices, np.intp)]
         return np.asarray(self._pixels).take(rows, axis=0)
 
+    def only(self, indices: np.ndarray) -> "Split":
+        names = tuple(self.names[i] for i in indices)
+        groups = self.groups and tuple(self.groups[i] for i in indices)
+        rows, labels = self._rows[indices], self.labels[indices]
+        return replace(self, labels=labels, names=names, _rows=rows, groups=groups)
+
 
 @dataclass(frozen=True, eq=False)
 class ImageData:
@@ -51,7 +58,6 @@ class ImageData:
     preprocessing: Preprocessing
     fingerprint: str  # of the pictures, their labels and the split
     samples: Samples = field(repr=False)  # in the source's order
-    seen_before: Samples = field(repr=False)
     published: bool
 
     @property
@@ -63,6 +69,11 @@ class ImageData:
     def held_out(self, *, final: bool) -> dict[str, Split]:
         """The splits to score during training: validation, and the test set only if `final`."""
         return {n: s for n, s in self.splits.items() if n == "val" or (final and n == "test")}
+
+    def units_of(self, split: Split) -> np.ndarray:
+        """A number for each of the split's samples, which its copies and its group share."""
+        pictures = (identical if self.published else copies)(self.samples.identities)
+        return units(pictures, self.samples.groups)[split._rows]
 
 
 def prepare(
@@ -97,29 +108,14 @@ def prepare(
     assigned = assign_splits(source, samples, options, seen) if splits is None else splits
     samples = samples._replace(splits=assigned.astype(np.uint8))
 
-    def split(which: int) -> Split:
-        rows = np.flatnonzero(assigned == which)
-        groups = source.groups and tuple(source.groups[i] for i in rows)
-        return Split(
-            source.labels[rows], tuple(source.names[i] for i in rows), pixels, rows, groups
-        )
-
+    whole = Split(source.labels, source.names, pixels, np.arange(len(source)), source.groups)
+    train, val, test = (whole.only(np.flatnonzero(assigned == s)) for s in (TRAIN, VAL, TEST))
     labels = source.labels.astype("<f8" if source.labels.dtype.kind == "f" else "<i4")
     facts = [identities["digest"], labels, samples.splits]
     content = b"".join(array.tobytes() for array in facts) + json.dumps(source.classes).encode()
     fingerprint = hashlib.sha256(content).hexdigest()
-    val, test = split(VAL) or None, split(TEST) or None
-    return ImageData(
-        split(TRAIN),
-        val,
-        test,
-        source.classes,
-        chosen,
-        fingerprint,
-        samples,
-        seen,
-        source.published,
-    )
+    sets = train, val or None, test or None
+    return ImageData(*sets, source.classes, chosen, fingerprint, samples, source.published)
 
 
 def _choose(

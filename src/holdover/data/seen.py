@@ -1,5 +1,6 @@
 """What a model has seen: the samples that trained it, and those that chose it."""
 
+import base64
 import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -7,9 +8,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from holdover.data.copies import IDENTITY, connected, copies, identical
+from holdover.data.groups import bare_name
 from holdover.data.source import TEST
 
-_NO_GROUP = 0
+NO_GROUP = 0
+OTHER_GROUPS = "add data.unseen=true if these groups only share their names with the model's"
+_HASHES = np.dtype([("digest", IDENTITY["digest"]), ("group", "<u8"), ("split", "u1")])
 
 
 class Samples(NamedTuple):
@@ -25,8 +29,25 @@ class Samples(NamedTuple):
 
     @classmethod
     def of(cls, identities: np.ndarray, groups: Sequence[str] | None, splits: np.ndarray) -> Self:
-        hashes = [_hash(name) for name in groups] if groups else [_NO_GROUP] * len(splits)
-        return cls(identities, np.array(hashes, np.uint64), splits.astype(np.uint8))
+        hashes = {name: _hash(name) for name in set(groups or ()) if name}
+        column = [hashes.get(name, NO_GROUP) for name in groups or [""] * len(splits)]
+        return cls(identities, np.array(column, np.uint64), splits.astype(np.uint8))
+
+    @classmethod
+    def from_hashes(cls, text: str) -> Self:
+        """Reads what `hashes` wrote. Without sketches, only identical pictures can match these."""
+        rows = np.frombuffer(base64.b64decode(text, validate=True), _HASHES)
+        identities = np.zeros(len(rows), IDENTITY)
+        identities["digest"] = rows["digest"]
+        return cls(identities, rows["group"], rows["split"].clip(max=TEST))
+
+    def hashes(self) -> str:
+        """The samples as text from which nothing of a picture can be made out."""
+        rows = np.rec.fromarrays([self.identities["digest"], self.groups, self.splits], _HASHES)
+        return base64.b64encode(rows.tobytes()).decode()
+
+    def without_groups(self) -> "Samples":
+        return self._replace(groups=np.full_like(self.groups, NO_GROUP))
 
     def where(self, rows: np.ndarray) -> "Samples":
         return Samples(*(column[rows] for column in self))
@@ -65,7 +86,7 @@ def exposure(samples: Samples, seen: Samples, *, published: bool) -> np.ndarray:
 
 def units(pictures: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Numbers the samples that must stay together. A picture in two groups joins them."""
-    grouped = np.flatnonzero(groups != _NO_GROUP)
+    grouped = np.flatnonzero(groups != NO_GROUP)
     if not len(grouped):
         return pictures
     nodes = len(pictures) + np.unique(groups[grouped], return_inverse=True)[1]
@@ -80,4 +101,4 @@ def _lowest(values: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def _hash(group: str) -> int:
-    return int.from_bytes(hashlib.sha256(ascii(group).encode()).digest()[:8])
+    return int.from_bytes(hashlib.sha256(ascii(bare_name(group)).encode()).digest()[:8])

@@ -16,7 +16,7 @@ import numpy as np
 
 from holdover.data.copies import copies, identical
 from holdover.data.files import some
-from holdover.data.seen import Samples, exposure, units
+from holdover.data.seen import NO_GROUP, OTHER_GROUPS, Samples, exposure, units
 from holdover.data.source import SPLITS, TEST, TRAIN, UNUSED, VAL, Source
 from holdover.errors import UserError
 
@@ -62,20 +62,23 @@ def assign_splits(
     twins = identical(samples.identities)
     pictures = twins if is_exact else copies(samples.identities)
     kept = source.splits if options.fold is None else np.full(len(source), TRAIN)
-    _check_groups(source, kept)
-    _warn_of_conflicting_labels(source, twins)
+    groups = samples.groups
+    if options.split_version == 1 and source.groups:  # It told patient7 from Patient07.
+        groups = np.unique(source.groups, return_inverse=True)[1] + 1
+    _check_groups(source, groups, kept)
     if not is_exact:
-        kept = _without_copies(source, pictures, kept)
+        kept = _without_copies(source, pictures, _without_conflicts(source, twins, kept))
     if TRAIN not in kept:
         raise UserError(
-            "data: all its images are in its val or test set, or copies of those, so none is left "
-            "to train on; add training images, or set data.fold to split anew"
+            "data: all its images are in its val or test set, are copies of those, or have two "
+            "labels, so none is left to train on; add training images, or set data.fold to split "
+            "anew"
         )
     members = source.objects if source.objects and source.stratify_by_objects else None
     cutter = _Cutter(
         options,
         strata=[own or (_BACKGROUND,) for own in members or _classes_of(source.labels)],
-        units=units(pictures, samples.groups),
+        units=units(pictures, groups),
         digests=samples.identities["digest"],
         pool=int(np.sum(kept == TRAIN)),
         has_groups=bool(source.groups),
@@ -85,13 +88,15 @@ def assign_splits(
     furthest = exposure(samples, seen, published=source.published)
     known = np.count_nonzero(_is_past(splits, furthest))
     if known:
+        advice = f"; {OTHER_GROUPS}" * bool(source.groups)
         left = np.where(_is_past(kept, furthest), UNUSED, kept)
-        _refuse_lost_sets(kept, left)
+        _refuse_lost_sets(kept, left, advice)
         planned, splits = splits, cutter.with_fractions(left, furthest)
-        _refuse_lost_sets(planned, splits)
+        _refuse_lost_sets(planned, splits, advice)
         log.warning(
-            f"init_from: the source has seen {known:,} of the images that would be held out, "
-            "their copies or their groups, so the val and test sets hold only others"
+            f"the model that this run starts from has seen {known:,} of the images that would be "
+            "held out, their copies or their groups, so the val and test sets hold only others"
+            + advice
         )
     if source.labels.dtype.kind != "f":
         _warn_of_small_classes(source, splits)
@@ -166,14 +171,14 @@ def _is_past(splits: np.ndarray, furthest: np.ndarray) -> np.ndarray:
     return (splits > furthest) & (splits != UNUSED)
 
 
-def _refuse_lost_sets(planned: np.ndarray, left: np.ndarray) -> None:
+def _refuse_lost_sets(planned: np.ndarray, left: np.ndarray, advice: str) -> None:
     for split in TEST, VAL:
         if split in planned and split not in left:
             name = SPLITS[split]
             raise UserError(
-                f"init_from: the source has seen every image that could be in the {name} set, a "
-                "copy of it, or its group; split the data as the source did, add new images, or "
-                f"do without that set (data.{name}_fraction=0)"
+                "the model that this run starts from has seen every image that could be in the "
+                f"{name} set, a copy of it, or its group; split the data as its run did, add new "
+                f"images, or do without that set (data.{name}_fraction=0){advice}"
             )
 
 
@@ -273,24 +278,30 @@ def _named(source: Source, pairs: Sequence[tuple[int, int]]) -> str:
     return some((f"{source.names[a]} = {source.names[b]}" for a, b in pairs), 3)
 
 
-def _check_groups(source: Source, splits: np.ndarray) -> None:
-    if not source.groups:
-        return
-    groups = np.array(source.groups)[splits != UNUSED]
-    if pairs := _disagreeing(groups, splits[splits != UNUSED]):
-        torn = dict.fromkeys(groups[row] for row, _ in pairs)
+def _check_groups(source: Source, groups: np.ndarray, splits: np.ndarray) -> None:
+    rows = np.flatnonzero((splits != UNUSED) & (groups != NO_GROUP))
+    pairs = _disagreeing(groups[rows], splits[rows])
+    if source.groups and pairs:
+        torn = dict.fromkeys(source.groups[rows[row]] for row, _ in pairs)
         raise UserError(
             f"data.group: the data's own train, val and test sets share the groups {some(torn)}; "
             "move each into one set, set data.fold to split anew, or say data.group=false"
         )
 
 
-def _warn_of_conflicting_labels(source: Source, pictures: np.ndarray) -> None:
-    labels = source.labels if source.objects is None else np.array(list(map(str, source.objects)))
-    if labels.ndim == 2:
-        labels = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
-    if pairs := _disagreeing(pictures, labels):
-        log.warning(f"identical pictures have different labels: {_named(source, pairs)}")
+def _without_conflicts(source: Source, twins: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    """A picture that is given two different classes has no known one, to learn or to score."""
+    if source.labels.dtype.kind == "f":
+        return splits  # Two measurements of one picture may well differ.
+    classes = np.array([str(sorted(own)) for own in source.objects or _classes_of(source.labels)])
+    pairs = _disagreeing(twins, classes)
+    is_unclear = np.isin(twins, [twins[row] for row, _ in pairs])
+    if pairs:
+        log.warning(
+            f"left {is_unclear.sum():,} images out, as identical pictures with different labels: "
+            + _named(source, pairs)
+        )
+    return np.where(is_unclear, UNUSED, splits)
 
 
 def _warn_of_small_classes(source: Source, splits: np.ndarray) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -11,16 +12,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
+from safetensors import SafetensorError, safe_open
 
 from holdover.core.task import Variables
 from holdover.data.files import some
 from holdover.errors import UserError, blame
 from holdover.models.resnet import BLOCKS, ResNet
-from holdover.models.weights_file import FOLDED, read_weights, refusal
+from holdover.models.weights_file import FOLDED, WEIGHTS, read_weights, refusal
 
 Tensors = dict[str, np.ndarray]
 Key = tuple[str, ...]  # collection, layers, leaf
 
+SEEN = "seen"  # in an export's metadata, hashes of the images that trained or chose the model
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TORCH_LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 TORCH_LAYERS = {"head": "fc", "downsample_conv": "downsample.0", "downsample_bn": "downsample.1"}
@@ -89,6 +92,16 @@ def load_pretrained(source: str | Path, *, channels: int = 3) -> Pretrained:
         stem = variables["params"]["conv1"]
         stem["kernel"] = stem["kernel"].sum(axis=2, keepdims=True)
     return Pretrained(model, variables, *_input_statistics(config, channels, source))
+
+
+def hashes_in(source: str | Path) -> str | None:
+    """The entry `SEEN` of a local file that `holdover export` wrote."""
+    path = Path(source).expanduser()
+    path = path / WEIGHTS if path.is_dir() else path
+    # `load_pretrained` explains a file that cannot be read.
+    with suppress(OSError, SafetensorError), safe_open(path, "numpy") as file:
+        return (file.metadata() or {}).get(SEEN)
+    return None
 
 
 def graft(pretrained: Pretrained, fresh: Variables) -> Variables:

@@ -9,13 +9,14 @@ more sample: the worst for the interval's lower end, and the best for its upper.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csr_array
 
-from holdover.tasks.evaluation import Outcomes
+if TYPE_CHECKING:
+    from holdover.tasks.vision.outcomes import ImageOutcomes
 
 Weights = Float[np.ndarray, "samples resamples"]
 # Each score by name, with the resamples on its last axis. It is NaN where it is not defined.
@@ -32,7 +33,7 @@ _FEW_CLASSES = 4
 
 
 class Resamples(NamedTuple):
-    """A unit is what was drawn independently: a group, or else a single sample."""
+    """A unit is what was drawn independently: a group, or a picture with its copies."""
 
     weights: Weights
     extra: Float[np.ndarray, " resamples"]  # the weight of the unit that is added
@@ -56,9 +57,9 @@ def estimates(score: Scorer, count: int) -> dict[str, Any]:
     return {name: _plain(value[..., 0]) for name, value in score(np.ones((count, 1))).items()}
 
 
-def intervals(score: Scorer, outcomes: Outcomes) -> dict[str, Any]:
+def intervals(score: Scorer, outcomes: "ImageOutcomes") -> dict[str, Any]:
     """The 95% interval of each score, as [low, high]. It is None where the set is too small."""
-    drawn = _resamples(outcomes.groups or range(len(outcomes.names)), len(set(outcomes.folds)))
+    drawn = _resamples(_units_of(outcomes), len(set(outcomes.folds)))
     scored = list(map(score.extremes, drawn))
     return {name: _interval(*np.concatenate([s[name] for s in scored], -1)) for name in scored[0]}
 
@@ -72,9 +73,12 @@ def interval_of_mean(values: np.ndarray) -> list[float] | None:
     return _interval(*np.concatenate(means, -1))
 
 
-def note_on_intervals(outcomes: Outcomes, found: Mapping[str, Any], names: Sequence[str]) -> str:
+def note_on_intervals(
+    outcomes: "ImageOutcomes", found: Mapping[str, Any], names: Sequence[str]
+) -> str:
     """Says what the intervals are, and which of the scores with these names have none."""
-    units = f"{len(set(outcomes.groups)):,} groups" if outcomes.groups else "images"
+    count, noun = len(set(_units_of(outcomes))), "groups" if outcomes.groups else "different images"
+    units = f"{count:,} {noun}" if outcomes.groups or count < len(outcomes.names) else "images"
     missing = [name for name in names if name in found and not found[name]]
     if not any(map(found.get, names)):
         return f"The {units} are too few for intervals."
@@ -122,6 +126,10 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 def mean_of_defined(values: np.ndarray) -> np.ndarray:
     """The mean over the first axis, without the NaNs."""
     return ratio(np.nansum(values, axis=0), np.sum(~np.isnan(values), axis=0))
+
+
+def _units_of(outcomes: "ImageOutcomes") -> Sequence[Any]:
+    return outcomes.units or outcomes.groups or range(len(outcomes.names))
 
 
 def _resamples(groups: Sequence[Any], folds: int = 1) -> Iterator[Resamples]:

@@ -5,7 +5,7 @@ from holdover.tasks.classify.config import ClassifyConfig, LossSection
 from holdover.tasks.classify.run import open_classifier
 from holdover.tasks.classify.task import build
 from holdover.tasks.vision.data_config import SOURCE_KEYS
-from holdover.tasks.vision.setup import IMAGE_OBJECTS, image_spec
+from holdover.tasks.vision.setup import EVAL_KEYS, IMAGE_OBJECTS, image_spec
 
 SPEC = image_spec(
     config=ClassifyConfig,
@@ -21,6 +21,6 @@ SPEC = image_spec(
     ),
     best_by=("val_accuracy", "val_loss"),
     objects=IMAGE_OBJECTS | {"loss": recorder(*LossSection.model_fields)},
-    eval_keys=("eval.split", "batch_size", *SOURCE_KEYS),
+    eval_keys=(*EVAL_KEYS, *SOURCE_KEYS),
     next_command="predict {} IMAGE_OR_FOLDER",
 )

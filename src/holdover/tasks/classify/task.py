@@ -20,6 +20,7 @@ from holdover.tasks.classify.scores import ClassScores
 from holdover.tasks.vision.backbones import Backbone
 from holdover.tasks.vision.class_weights import weights_from_counts
 from holdover.tasks.vision.forward import outputs_of, with_extras
+from holdover.tasks.vision.history import with_pretrained
 from holdover.tasks.vision.setup import augmentation_for, own_loss
 from holdover.tasks.vision.supervised import Extras, SupervisedLoss
 
@@ -31,6 +32,7 @@ _LOGGED = ("loss", "accuracy", "macro_f1", "balanced_accuracy", "auc")
 
 
 def build(config: ClassifyConfig, context: Context) -> Setup:
+    context = with_pretrained(context, config.model)
     data = config.data.prepare(context)
     if len(data.classes) < 2:
         raise UserError(

@@ -89,7 +89,9 @@ class ImportedDetector(ImportedRun, DetectorRun):
         split, rows = _chosen(source, config.eval.split)
         names, paths = [source.names[row] for row in rows], list(source.pictures())
         labels = padded([boxes[name] for name in names])
-        truths = truths_of(labels, ignored_in(ignored, names), source.classes, self.classes)
+        truths, classes = truths_of(
+            labels, ignored_in(ignored, names), source.classes, self.classes
+        )
         photos = as_pictures([paths[row] for row in rows])
         found = (self._candidates(photo, variables) for photo in photos)
         each = zip(found, *truths, strict=True)
@@ -99,7 +101,7 @@ class ImportedDetector(ImportedRun, DetectorRun):
             folds=[None] * len(rows),
             places=[],
             peak=255,
-            classes=self.classes,
+            classes=classes,
             matches=[match(*own, boxes, ignored, self._nms_power) for own, boxes, ignored in each],
             truths=truths.boxes,
         )

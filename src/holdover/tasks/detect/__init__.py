@@ -4,7 +4,7 @@ from holdover.tasks import Metric
 from holdover.tasks.detect.config import SOURCE_KEYS, DetectConfig
 from holdover.tasks.detect.run import TrainedDetector
 from holdover.tasks.detect.task import build
-from holdover.tasks.vision.setup import image_spec
+from holdover.tasks.vision.setup import EVAL_KEYS, image_spec
 
 SPEC = image_spec(
     config=DetectConfig,
@@ -19,6 +19,6 @@ SPEC = image_spec(
     ),
     best_by=("val_ap50", "val_loss"),
     resume_keys=("data.path", "data.names", "devices"),
-    eval_keys=("eval.split", "batch_size", *SOURCE_KEYS),
+    eval_keys=(*EVAL_KEYS, *SOURCE_KEYS),
     next_command="predict {} IMAGE_OR_FOLDER --draw boxes",
 )

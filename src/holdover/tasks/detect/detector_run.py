@@ -84,8 +84,8 @@ class DetectorRun(OutcomesRun):
         """The exponent of the distance term in DIoU suppression, or None for plain IoU."""
         return None
 
-    def _truths(self, data: Any, splits: list[Split]) -> Truths:
-        """Those of these splits of BoxedImages, in the model's class numbers."""
+    def _truths(self, data: Any, splits: list[Split]) -> tuple[Truths, tuple[str, ...]]:
+        """Those of these splits of BoxedImages, as `truths_of` gives them."""
         labels = np.concatenate([split.labels for split in splits])
         ignored = ignored_in(data.ignored, (name for split in splits for name in split.names))
         return truths_of(labels, ignored, data.classes, self.classes)

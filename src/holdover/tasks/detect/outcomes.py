@@ -40,7 +40,7 @@ class BoxOutcomes(ImageOutcomes):
     """Outcomes of any detector.
 
     Attributes:
-        classes: The model's.
+        classes: The model's, and then any others that the true boxes have.
         matches: Each image's boxes, checked against the true ones.
         truths: Each image's rows of (class, x, y, w, h), padded with -1.
         losses: Each image's loss, if the model has one.
@@ -111,8 +111,10 @@ def for_metrics(matches: Sequence[Matches], truths: np.ndarray) -> Predictions:
 
 def truths_of(
     labels: np.ndarray, ignored: Sequence[np.ndarray], names: Sequence[str], known: Sequence[str]
-) -> Truths:
-    """The true boxes, with their classes counted as the model counts them. Unknown ones get -1.
+) -> tuple[Truths, tuple[str, ...]]:
+    """The true boxes with the model's class numbers, and the classes that those number.
+
+    A class that the model lacks comes after its own, and so has an AP of 0, as in pycocotools.
 
     Args:
         labels: Rows of (class, x, y, w, h) for each image, padded with -1.
@@ -124,17 +126,18 @@ def truths_of(
     folded = {name.casefold(): number for name, number in exact.items()}
     numbers = np.array([*(exact.get(n, folded.get(n.casefold(), -1)) for n in names), -1])
     present = np.unique(labels[..., 0][labels[..., 0] >= 0]).astype(int)
-    if unknown := [names[label] for label in present if numbers[label] < 0]:
+    lacking = present[numbers[present] < 0]
+    numbers[lacking] = len(known) + np.arange(len(lacking))
+    unknown = [names[label] for label in lacking]
+    if unknown:
         mismatch = f"the model knows {some(known)}, not {some(unknown)}"
+        advice = "give YOLO's files the model's names in data.names, or rename the classes"
         if len(unknown) == len(present):
-            raise UserError(
-                f"data.path: {mismatch}; "
-                "give YOLO's files the model's names in data.names, or rename the classes"
-            )
-        _log.warning("%s, whose boxes are left out of the scores", mismatch)
+            raise UserError(f"data.path: {mismatch}; {advice}")
+        _log.warning(f"{mismatch}, whose boxes all count as missed; if it should know, {advice}")
 
     def renumbered(rows: np.ndarray) -> np.ndarray:
         own = numbers[rows[..., :1].astype(int)]
         return np.concatenate([own, rows[..., 1:]], -1, dtype=rows.dtype)
 
-    return Truths(renumbered(labels), list(map(renumbered, ignored)))
+    return Truths(renumbered(labels), list(map(renumbered, ignored))), (*known, *unknown)

@@ -52,14 +52,14 @@ class TrainedDetector(DetectorRun):
     def _outcomes(
         self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any
     ) -> "DetectionOutcomes":
-        truths = self._truths(data, splits)
+        truths, classes = self._truths(data, splits)
         outputs = self._outputs(config, variables, splits)
         mean_boxes = None
         if common["split"] != "all":  # An outside set does not bring the training set's boxes.
             known = data.train.labels[data.train.labels[..., 0] >= 0, 1:]
             mean_boxes = np.tile(known.mean(0), (len(outputs), 1))
         return DetectionOutcomes(
-            classes=self.classes,
+            classes=classes,
             matches=matches(self.detection, outputs, truths),
             truths=truths.boxes,
             ignored=truths.ignored,

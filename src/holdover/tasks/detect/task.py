@@ -26,6 +26,7 @@ from holdover.tasks.detect.outcomes import Truths
 from holdover.tasks.vision.augment import Images
 from holdover.tasks.vision.backbones import Backbone
 from holdover.tasks.vision.forward import outputs_of
+from holdover.tasks.vision.history import with_pretrained
 from holdover.tasks.vision.setup import augmentation_for
 from holdover.tasks.vision.supervised import Extras, SupervisedLoss
 
@@ -34,6 +35,7 @@ _loss = jax.jit(Detection.loss, static_argnums=0)
 
 
 def build(config: DetectConfig, context: Context) -> Setup:
+    context = with_pretrained(context, config.model)
     data = config.data.prepare(context)
     layer = Detection(len(data.classes), **config.detection.settings())
     backbone, peak = Backbone(config, context, data, layer.size), data.preprocessing.peak

@@ -12,6 +12,7 @@ import numpy as np
 
 from holdover.config.schema import validate
 from holdover.core.task import Variables
+from holdover.data.source import TEST
 from holdover.errors import UserError, suggest
 from holdover.models.denoising import Denoising
 from holdover.report.pictures import save_picture
@@ -222,6 +223,11 @@ class DiffusionRun(ImageRun):
     ) -> dict[str, Any]:
         classifier = open_judge(config.judge, trust=trust) if config.judge else None
         data, name, split = self._own_split(config, labelled=config.diffusion.conditional)
+        levels = self._leaks(config.data, data, name)
+        if levels is not None:
+            split = split.only(np.flatnonzero(levels == TEST))
+        if not split:
+            raise UserError(f"eval.split: the model has seen a copy of every {name} image")
         peak, wanted = data.preprocessing.peak, bool(config.metrics)
         scores = validation_scores(self.model, variables, split, peak, predictions=wanted)
         results = {"split": name, "images": len(split), **self._with_metrics(config, scores)}

@@ -5,7 +5,7 @@ from holdover.tasks.regress.config import RegressConfig
 from holdover.tasks.regress.run import RegressorRun
 from holdover.tasks.regress.task import build
 from holdover.tasks.vision.data_config import SOURCE_KEYS
-from holdover.tasks.vision.setup import IMAGE_OBJECTS, image_spec
+from holdover.tasks.vision.setup import EVAL_KEYS, IMAGE_OBJECTS, image_spec
 
 SPEC = image_spec(
     config=RegressConfig,
@@ -19,6 +19,6 @@ SPEC = image_spec(
         Metric("train_loss", higher_is_better=False),
     ),
     objects=IMAGE_OBJECTS | {"loss": recorder()},
-    eval_keys=("eval.split", "batch_size", *SOURCE_KEYS),
+    eval_keys=(*EVAL_KEYS, *SOURCE_KEYS),
     next_command="predict {} IMAGE_OR_FOLDER",
 )

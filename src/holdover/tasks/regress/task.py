@@ -20,6 +20,7 @@ from holdover.tasks.regress.config import RegressConfig
 from holdover.tasks.regress.scores import RegressionScores
 from holdover.tasks.vision.backbones import Backbone
 from holdover.tasks.vision.forward import outputs_of, with_extras
+from holdover.tasks.vision.history import with_pretrained
 from holdover.tasks.vision.setup import augmentation_for, own_loss
 from holdover.tasks.vision.supervised import Extras, SupervisedLoss
 
@@ -30,6 +31,7 @@ _LOGGED = ("mae", "rmse", "r2")
 
 
 def build(config: RegressConfig, context: Context) -> Setup:
+    context = with_pretrained(context, config.model)
     data = config.data.prepare(context)
     targets, peak = data.train.labels, data.preprocessing.peak
     for name, spread in zip(data.classes, np.ptp(targets.astype("f4"), axis=0), strict=True):

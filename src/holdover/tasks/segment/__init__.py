@@ -4,7 +4,7 @@ from holdover.tasks import Metric, recorder
 from holdover.tasks.segment.config import MaskKeys, PixelLoss, SegmentConfig
 from holdover.tasks.segment.run import SegmenterRun
 from holdover.tasks.segment.task import build
-from holdover.tasks.vision.setup import IMAGE_OBJECTS, image_spec
+from holdover.tasks.vision.setup import EVAL_KEYS, IMAGE_OBJECTS, image_spec
 
 _SOURCE_KEYS = ("path", "masks", "suffix", "extension", "group", "classes", "ignore")
 
@@ -26,6 +26,6 @@ SPEC = image_spec(
         "data": recorder(*(key for key in MaskKeys.model_fields if key != "name")),
     },
     resume_keys=("data.path", "data.masks", "devices"),
-    eval_keys=("eval.split", "batch_size", "data", *(f"data.{key}" for key in _SOURCE_KEYS)),
+    eval_keys=(*EVAL_KEYS, "data", *(f"data.{key}" for key in _SOURCE_KEYS)),
     next_command="predict {} IMAGE_OR_FOLDER --out masks --draw overlays",
 )

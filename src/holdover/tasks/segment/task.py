@@ -22,6 +22,7 @@ from holdover.tasks.vision.augment import Images
 from holdover.tasks.vision.backbones import Backbone
 from holdover.tasks.vision.class_weights import weights_from_counts
 from holdover.tasks.vision.forward import with_extras
+from holdover.tasks.vision.history import with_pretrained
 from holdover.tasks.vision.setup import augmentation_for
 from holdover.tasks.vision.supervised import Extras, SupervisedLoss
 
@@ -32,6 +33,7 @@ Criterion = Callable[[PixelLogits, MaskBatch], Any]
 
 
 def build(config: SegmentConfig, context: Context) -> Setup:
+    context = with_pretrained(context, config.model)
     data = config.data.prepare(context)
     backbone = Backbone(config, context, data, len(data.classes), NETWORKS, per_pixel=True)
     model, peak = backbone.model, data.preprocessing.peak

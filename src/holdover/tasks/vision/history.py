@@ -1,9 +1,10 @@
 """What a stored run has seen: from its record, or else from its data and the runs before it."""
 
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,7 +13,8 @@ import numpy as np
 from holdover.config.schema import Custom, validate
 from holdover.data import ImageData, Preprocessing
 from holdover.data.seen import Samples
-from holdover.errors import UserError
+from holdover.errors import UserError, blame
+from holdover.models.pretrained import hashes_in
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Context
 from holdover.tasks.lookup import spec_of
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
     from holdover.tasks.vision.data_config import Data
 
 _OWN_SPLIT = "own_split"
-_log = logging.getLogger(__name__)
 
 
 class History(NamedTuple):
@@ -29,9 +30,26 @@ class History(NamedTuple):
     unknown: list[RunFolder]  # the runs that have no record, and whose data is not at hand
 
 
-def record_of(data: ImageData) -> dict[str, np.ndarray]:
+@dataclass(frozen=True, kw_only=True)
+class _FromExport(Context):
+    """That of a new run whose `model.pretrained` was exported from another run."""
+
+    seen: Samples
+
+
+def with_pretrained(context: Context, model: Any) -> Context:
+    """The context in which nothing is held out that the weights of `model.pretrained` saw."""
+    source = None if isinstance(model, Custom) else getattr(model, "pretrained", None)
+    hashes = hashes_in(source) if source and not context.folder else None
+    if not hashes:
+        return context
+    with blame(f"model.pretrained={source}: its record of the images that it saw"):
+        return _FromExport(**vars(context), seen=Samples.from_hashes(json.loads(hashes)))
+
+
+def record_of(data: ImageData, section: "Data", context: Context) -> dict[str, np.ndarray]:
     """What a new run stores: all that it and its sources have seen, and its own split."""
-    seen = data.seen_before.followed_by(data.samples).seen()
+    seen = data.samples.followed_by(_seen_at_first(section, context)).seen()
     return seen._asdict() | {_OWN_SPLIT: data.samples.splits}
 
 
@@ -62,31 +80,32 @@ def history_of(folder: RunFolder, context: Context, at_hand: Sequence["Data"]) -
     return History(seen, unknown)
 
 
-def inherited(section: "Data", classes: Sequence[str], context: Context) -> Samples | None:
-    """What the source of a new run has seen. It stops where that may well be this data."""
-    if context.source is None:
-        return None
-    seen, unknown = history_of(context.source, context, [section])
-    for folder in [] if section.unseen else unknown:
-        doubt = (
-            f"init_from: {folder.path} has no record of the images that it saw, and its data is "
-            "not at hand as it was"
+def known_history(folder: RunFolder, context: Context, section: "Data", *others: "Data") -> Samples:
+    """What the run has seen that may be among the images of `section`. It stops if unknown."""
+    seen, unknown = history_of(folder, context, [section, *others])
+    if unknown and not section.unseen:
+        raise UserError(
+            f"{unknown[0].path} has no record of the images that it saw, and its data is not at "
+            "hand as it was; restore that data and keep new images in another folder, "
+            "or add data.unseen=true if it saw none of these images"
         )
-        has_these_classes = folder.is_run() and folder.metadata().get("classes") == list(classes)
-        if has_these_classes or read_from(folder, section):
-            raise UserError(
-                f"{doubt}; restore that data and keep new images in another folder, "
-                "or add data.unseen=true if it saw none of these images"
-            )
-        _log.warning(f"{doubt}; nothing links it to these images, so they count as new")
     return seen
 
 
-def read_from(folder: RunFolder, section: "Data") -> bool:
-    """Whether the run's images came from the path that `section` names."""
-    theirs = folder.config()["data"].get("path") if folder.is_run() else None
-    ours = getattr(section, "path", None)
-    return bool(theirs and ours) and Path(str(theirs)).resolve() == Path(str(ours)).resolve()
+def inherited(section: "Data", classes: Sequence[str], context: Context) -> Samples:
+    """What the first weights of a new run have seen, as far as it counts for these images."""
+    return vouched(_seen_at_first(section, context), section)
+
+
+def vouched(seen: Samples, section: "Data") -> Samples:
+    """Two hospitals may both number their patients from 1, which only the user can know."""
+    return seen.without_groups() if section.unseen else seen
+
+
+def _seen_at_first(section: "Data", context: Context) -> Samples:
+    if isinstance(context, _FromExport):
+        return context.seen
+    return known_history(context.source, context, section) if context.source else Samples.none()
 
 
 def _recorded(record: dict[str, np.ndarray], folder: RunFolder) -> Samples:

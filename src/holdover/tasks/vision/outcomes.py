@@ -1,6 +1,5 @@
 """The evaluation of the image tasks that score one image at a time."""
 
-import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,15 +12,14 @@ import numpy as np
 from holdover.config.schema import validate
 from holdover.core.task import Variables
 from holdover.data import ImageData, Split
-from holdover.data.seen import exposure
+from holdover.data.seen import OTHER_GROUPS, exposure
 from holdover.data.source import TEST
-from holdover.errors import UserError, printable
+from holdover.errors import printable
 from holdover.report.evaluation import PredictionsFile, as_text, predictions_file
 from holdover.tasks.evaluation import Evaluation, Outcomes
 from holdover.tasks.vision.config import with_eval_split
-from holdover.tasks.vision.data_config import Data
 from holdover.tasks.vision.forward import outputs_of
-from holdover.tasks.vision.history import history_of, read_from
+from holdover.tasks.vision.history import known_history, vouched
 from holdover.tasks.vision.run import ImageRun
 from holdover.trees import flatten
 
@@ -31,7 +29,6 @@ if TYPE_CHECKING:
 ON_A_SHEET = 24  # images
 _SHEET_COLUMNS, _CAPTION_WIDTH = 6, 28
 _SEEN_IN = ("training", "validation", "")  # by exposure
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,13 +39,15 @@ class ImageOutcomes(Outcomes):
         places: Where each image's pixels are: a Split, and an index into it.
         peak: The stored value of white.
         root: The folder that `names` are relative to, if they name files.
-        exposure: With `eval.split=all`, whether each image trained or chose the model.
+        exposure: Whether each image trained or chose the model, where any may have.
+        units: A number for each image, which its copies and its group share.
     """
 
     places: list[tuple[Split, int]]
     peak: int
     root: Path | None = None
     exposure: np.ndarray | None = None
+    units: list[int] | None = None
 
     def results(self) -> dict[str, Any]:
         return {"images": len(self.names)}
@@ -108,16 +107,20 @@ class OutcomesRun(ImageRun):
     def _scored(
         self, config: Any, variables: Variables, file: PredictionsFile | None = None
     ) -> Evaluation:
-        path, levels = getattr(config.data, "path", None), None
+        path = getattr(config.data, "path", None)
+        levels: np.ndarray | None
         if config.eval.split == "all":
             data = config.data.prepare(self._context, self._preprocessing, whole=True)
-            name, split, levels = "all", data.train, self._exposure(config.data, data)
+            name, split = "all", data.train
+            at_hand = self._with_overrides(()).data
+            seen = known_history(self._folder, self._context, config.data, at_hand)
+            levels = exposure(data.samples, vouched(seen, config.data), published=data.published)
             # Each outside set gets pictures of its own.
             source = re.sub(r"\W+", "_", Path(path or config.data.name).name)[:40]
             ending = f"all-{source}-{data.fingerprint[:6]}"
         else:
             data, name, split = self._own_split(config, "add eval.split=all to score every image")
-            ending = name
+            ending, levels = name, self._leaks(config.data, data, name)
         outcomes = self._outcomes(
             config,
             variables,
@@ -132,6 +135,7 @@ class OutcomesRun(ImageRun):
             peak=self._preprocessing.peak,
             root=Path(path) if path and Path(path, split.names[0]).is_file() else None,
             exposure=levels,
+            units=data.units_of(split).tolist(),
         )
         if file:
             file.add(outcomes.columns())
@@ -144,29 +148,14 @@ class OutcomesRun(ImageRun):
         )
         return evaluate(outcomes) if levels is None else _unseen_first(outcomes, levels, evaluate)
 
-    def _exposure(self, section: Data, data: ImageData) -> np.ndarray | None:
-        """As `exposure` gives it, or None where the run's history is not known."""
-        at_hand = section, self._with_overrides(()).data
-        seen, unknown = history_of(self._folder, self._context, at_hand)
-        for folder in unknown:
-            doubt = f"{folder.path} has no record of the images that it saw"
-            if read_from(folder, section):
-                raise UserError(
-                    f"data.path: {doubt}, and this data has changed since; restore it, "
-                    "and score the new images in a folder of their own"
-                )
-            _log.warning(f"{doubt}, and its data is not at hand, so it may have seen these")
-        if self._folder in unknown:
-            return None
-        return exposure(data.samples, seen, published=data.published)
-
 
 def _unseen_first(
     outcomes: ImageOutcomes, levels: np.ndarray, evaluate: Callable[[Outcomes], Evaluation]
 ) -> Evaluation:
     """Scores the images that the model has not seen. The figures of all go under their own name."""
     trained_on, chosen_on, unseen = np.bincount(levels, minlength=TEST + 1).tolist()
-    counts = {"split": "all", "images": unseen, "trained_on": trained_on, "chosen_on": chosen_on}
+    counts: dict[str, Any] = {"split": outcomes.split, "images": unseen}
+    counts |= {"trained_on": trained_on, "chosen_on": chosen_on}
     held_out = Evaluation({}, lambda: "")
     if unseen:
         held_out = evaluate(outcomes.only(np.flatnonzero(levels == TEST)))
@@ -180,6 +169,8 @@ def _unseen_first(
         f"{trained_on + chosen_on:,} of the {len(levels):,} images trained or chose the model, or "
         "share a picture or a group with one that did. The figures above leave them out."
     )
+    if outcomes.groups and outcomes.split == "all":
+        note += f" {OTHER_GROUPS.capitalize()}."
 
     def details() -> str:
         shown = as_text(figures, "" if unseen else whole.details())

@@ -1,6 +1,5 @@
 """What the runs of all image tasks share."""
 
-import logging
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,15 +9,13 @@ import numpy as np
 from holdover.config.compose import amend, option_defaults
 from holdover.data import ImageData, Preprocessing, Split, find_images
 from holdover.data.seen import exposure
-from holdover.data.source import SPLITS
+from holdover.data.source import SPLITS, TEST
 from holdover.errors import UserError
 from holdover.models.normalized import MIN_STD
-from holdover.models.pretrained import as_torchvision
+from holdover.models.pretrained import SEEN, as_torchvision
 from holdover.tasks import Inference, Run, Weights
 from holdover.tasks.vision.data_config import Data
 from holdover.tasks.vision.history import history_of
-
-_log = logging.getLogger(__name__)
 
 
 class ImageRun(Run):
@@ -28,7 +25,7 @@ class ImageRun(Run):
         return tuple(self._metadata["classes"])
 
     def weights(self) -> Weights:
-        """A ResNet's have torchvision's names, with the input's `mean` and `std` as metadata."""
+        """A ResNet's have torchvision's names, and as metadata what `model.pretrained` needs."""
         statistics = dict(self._arrays.get("batch_stats", {}))
         normalizer = statistics.pop("normalizer", None)
         found = normalizer and as_torchvision({**self._arrays, "batch_stats": statistics})
@@ -36,7 +33,8 @@ class ImageRun(Run):
             return super().weights()
         tensors, shape = found
         inputs = {"mean": normalizer["mean"], "std": np.sqrt(normalizer["var"]).clip(MIN_STD)}
-        return Weights(tensors, self._metadata | shape | inputs)
+        seen = history_of(self._folder, self._context, []).seen
+        return Weights(tensors, self._metadata | shape | inputs | {SEEN: seen.hashes()})
 
     def _image_inference(
         self, function: Callable[..., Any], shape: tuple[int, ...] = (), **metadata: Any
@@ -52,6 +50,11 @@ class ImageRun(Run):
 
     def _amended(self, overrides: Sequence[str]) -> dict[str, Any]:
         """Also takes `data=NAME`, which replaces the source of the images with that option's."""
+        if any(text.partition("=")[0] in ("data", "data.path") for text in overrides):
+            # What was vouched for the run's own images says nothing of others.
+            is_vouched = self._saved.get("data", {}).get("unseen")
+            if is_vouched and "data.unseen" in self._spec.eval_keys:
+                overrides = ["data.unseen=false", *overrides]
         chosen = [text for text in overrides if text.partition("=")[0] == "data"]
         if not (chosen and "data" in self._spec.eval_keys):
             return super()._amended(overrides)
@@ -77,20 +80,19 @@ class ImageRun(Run):
         name = config.eval.split or next(iter(present))
         if name not in present:
             raise UserError(f"eval.split: the run has no {name} set; choose {' or '.join(present)}")
-        if not self._folder.seen():
-            self._warn_of_leaks(config.data, data, name)
         return data, name, present[name]
 
-    def _warn_of_leaks(self, section: Data, data: ImageData, name: str) -> None:
-        """A run without a record keeps its split, even one that holds out what it has seen."""
+    def _leaks(self, section: Data, data: ImageData, name: str) -> np.ndarray | None:
+        """As `exposure` gives it, if this set holds images that it should not.
+
+        Only a run without a record can have such a set, since it keeps the split that it had.
+        """
+        if self._folder.seen():
+            return None
         seen, split = history_of(self._folder, self._context, [section]).seen, SPLITS.index(name)
         levels = exposure(data.samples, seen, published=data.published)
-        count = np.count_nonzero(levels[data.samples.splits == split] < split)
-        if count:
-            _log.warning(
-                f"the model has seen {count:,} of this run's {name} images, or copies of them; "
-                "eval.split=all scores only what it has not seen"
-            )
+        levels = levels[data.samples.splits == split]
+        return np.where(levels < split, levels, TEST) if levels.min() < split else None
 
 
 def expanded(images: Any) -> Any:

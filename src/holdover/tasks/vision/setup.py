@@ -26,6 +26,7 @@ from holdover.tasks.vision.feed import Feed, fits_on_device
 from holdover.tasks.vision.forward import with_extras
 from holdover.tasks.vision.history import record_of
 
+EVAL_KEYS = ("eval.split", "batch_size", "data.unseen")  # beside those that say where the data is
 IMAGE_OBJECTS = {
     "model": record_model,
     "augment": recorder(*Augment.model_fields),
@@ -105,7 +106,7 @@ def image_task(
             **(metadata or {}),
         },
         fingerprint=data.fingerprint,
-        seen={} if context.folder else record_of(data),
+        seen={} if context.folder else record_of(data, config.data, context),
         held_back=held_back,
     )
     if isinstance(config.model, Custom):

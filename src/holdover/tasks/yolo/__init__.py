@@ -2,7 +2,7 @@
 
 from holdover.tasks import Metric
 from holdover.tasks.detect.config import SOURCE_KEYS
-from holdover.tasks.vision.setup import IMAGE_OBJECTS, image_spec
+from holdover.tasks.vision.setup import EVAL_KEYS, IMAGE_OBJECTS, image_spec
 from holdover.tasks.yolo.config import YoloConfig
 from holdover.tasks.yolo.run import YoloRun
 from holdover.tasks.yolo.task import build
@@ -20,6 +20,6 @@ SPEC = image_spec(
     best_by=("val_map50", "val_map"),
     objects={key: IMAGE_OBJECTS[key] for key in ("data", "augment")},
     resume_keys=("data.path", "data.names", "devices"),
-    eval_keys=("eval.split", "batch_size", *SOURCE_KEYS),
+    eval_keys=(*EVAL_KEYS, *SOURCE_KEYS),
     next_command="predict {} IMAGE_OR_FOLDER --draw boxes",
 )

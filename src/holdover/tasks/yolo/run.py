@@ -48,7 +48,7 @@ class YoloRun(DetectorRun):
         self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any
     ) -> BoxOutcomes:
         scorer = Scorer(self.model, config.loss.build(), self._preprocessing.peak)
-        truths, losses = self._truths(data, splits), []
+        (truths, classes), losses = self._truths(data, splits), []
         matches: list[Matches] = []
         for split in splits:
             rows = slice(len(matches), len(matches) + len(split))
@@ -57,5 +57,5 @@ class YoloRun(DetectorRun):
                 matches.append(found)
                 losses.append(loss)
         return BoxOutcomes(
-            classes=self.classes, matches=matches, truths=truths.boxes, losses=losses, **common
+            classes=classes, matches=matches, truths=truths.boxes, losses=losses, **common
         )
