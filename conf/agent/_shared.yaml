@@ -6,6 +6,9 @@ normalize: true      # standardise observations by their running statistics
 layer_norm: false    # a LayerNorm before each activation
 actor: null          # {_target_: module.Class} for your own Flax module
 critic: null         # {_target_: module.Class} for your own Flax module
+encoder: null        # {_target_: module.Class} for your own Flax module that encodes an image
+memory: null         # gru, for a recurrent state that is trained on windows of steps
+memory_size: null    # the size of that state; null: 64
 gamma: 0.99          # the discount factor
 tau: 0.005           # how far the targets move in an update: 1 - polyak; crossq has none
 policy_delay: 1      # critic updates for each update of the actor and the targets

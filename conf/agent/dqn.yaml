@@ -3,6 +3,9 @@ hidden: [256, 256]   # the widths of the hidden layers
 activation: null     # relu, leaky_relu, elu, gelu, silu, mish or tanh; null: relu
 normalize: true      # standardise observations by their running statistics
 layer_norm: false    # a LayerNorm before each activation
+encoder: null        # {_target_: module.Class} for your own Flax module that encodes an image
+memory: null         # gru, for a recurrent state that is trained on windows of steps
+memory_size: null    # the size of that state; null: 64
 dueling: false       # the last layer gives the state's value and each action's advantage
 double: true         # the live network chooses the next action, and the target network scores it
 gamma: 0.99          # the discount factor

@@ -15,11 +15,15 @@ env:
   lean_step: true          # a faster step with the same bits, for the stock Fetch tasks
 
 replay:
-  capacity: 1_000_000  # the most transitions that are kept
+  capacity: null       # the most steps that are kept; null: a million, or 100,000 with images
   preload: null        # a run or a Minari data set, whose episodes fill the replay at the start
   preload_episodes: null  # how many of its latest episodes, or 0; null: all
   preload_differs: null   # true takes data whose environment, wrappers or rewards are not the run's
   n_step: 1            # how many steps' rewards a TD target sums before it bootstraps
+  window: null         # draw windows of so many consecutive steps; null: none, or 16 with agent.memory
+  random_shift: null   # move each image of a batch by up to so many pixels, as DrQ does with 4
+  sampler: null        # {_target_: module.function} for your own rule that draws steps
+  buffer: null         # {_target_: module.Class} for your own subclass of holdover.rl.Buffer
   her: none            # future, final, episode, none, or {_target_: module.function} for your own
   k: null              # relabelled transitions for each real one; null: 4
   past_goals: null     # the share of those whose goal is one that some episode was given
@@ -39,6 +43,7 @@ rl:
   patience: null          # cut an exploring episode whose achieved goal has stood still for this long
   envs: 1                 # simulators that play side by side
   overlap: false          # collect the next cycle's episodes while this one's updates run
+  collector: null         # {_target_: module.Class} for your own subclass of holdover.rl.Collector
 
 eval:
   episodes: 10  # greedy episodes in each evaluation

@@ -1,9 +1,10 @@
-"""Has a change slowed training? This checkout and another take turns, in the same environment.
+"""Has a change slowed training, or changed an agent? This checkout and another take turns.
 
     git worktree add ../before COMMIT
     .venv/bin/python experiments/benchmarks/against_checkout.py ../before
 
-The figure is the median of each round's own ratio, this checkout's time over the other's.
+An agent is unchanged if its whole state has the same bits after four short cycles. A time is the
+median of each round's own ratio, this checkout's over the other's.
 """
 
 import argparse
@@ -15,7 +16,19 @@ from statistics import median
 
 from harness.commands import Peer
 
-JOBS = ("fetch_classic_epoch", "lenet_step")
+AGENTS = (
+    *(
+        f"experiment=pendulum agent={x}"
+        for x in ("ddpg", "td3", "sac", "sac_auto", "tqc", "crossq")
+    ),
+    "experiment=cartpole",
+    "experiment=fetch_pick replay.prioritized=true replay.n_step=2",
+)
+TIMED = (
+    "cycles experiment=fetch_classic agent=td3",
+    "cycles experiment=fetch_push rl.random_steps=1000",
+    "lenet_step",
+)
 
 
 def side(root: Path) -> closing[Peer]:
@@ -26,10 +39,13 @@ def side(root: Path) -> closing[Peer]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path)
-    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--rounds", type=int, default=30)
     other, rounds = vars(parser.parse_args()).values()
     with side(Path(__file__).parents[2]) as ours, side(other) as theirs:
-        for job in JOBS:
+        for agent in AGENTS:
+            is_same = ours.ask("bits", agent) == theirs.ask("bits", agent)
+            print(agent, "has the same bits" if is_same else "DIFFERS", flush=True)
+        for job in TIMED if rounds else ():
             _warm_up, *ratios = (ours.ask(job) / theirs.ask(job) for _ in range(1 + rounds))
             print(job, round(median(ratios), 3), flush=True)
 

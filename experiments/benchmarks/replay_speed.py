@@ -23,7 +23,7 @@ from harness.step_timing import task_of
 
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
-from holdover.tasks.reinforce.collecting import Played
+from holdover.rl.collector import Played
 
 SIDES = {
     "uniform, 1e6": ("replay.capacity=1e6",),
@@ -48,7 +48,7 @@ def full(side: str) -> dict[str, Any]:
     replay, block = state.replay, state.replay.take(jnp.arange(5_000) % 50)
     while replay.size < replay.capacity:
         replay = with_a_copy(replay, block)
-    episodes = task.collector.collect(task.collector.explorer(state.model), Played(0, 0), 1)
+    episodes = task.collector.collect(task.cycle.compiled.snapshot(state.model), Played(0, 0), 1)
     return {"task": task, "state": state.replace(replay=replay), "episodes": episodes}
 
 
@@ -61,7 +61,7 @@ def turn(side: str) -> Times:
     trainer = jax.tree.map(jnp.copy, jax.block_until_ready(held["state"].trainer))
     start = time.perf_counter()
     for _ in range(CYCLES):
-        stored = held["task"].collector.store(held["state"], held["episodes"])
+        stored = held["task"].cycle.store(held["state"], held["episodes"])
         held["state"] = jax.block_until_ready(stored)
     times = clock.read() | {"insert_time": time.perf_counter() - start}
     held["state"] = held["state"].replace(trainer=trainer)  # or the next cycles would play nothing

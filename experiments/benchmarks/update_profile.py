@@ -51,7 +51,7 @@ def updating(task: Any) -> Callable[[], Any]:
 def sampling(task: Any) -> Callable[[], Any]:
     state = filled(task.workload(task.init(0)).arguments[0])
     keys = jax.random.split(jax.random.key(0), task.cycle.updates)
-    draw = jax.jit(lambda state: jax.lax.map(lambda key: task.cycle.sample(state, key), keys))
+    draw = jax.jit(lambda state: jax.lax.map(lambda key: task.cycle.sample(state, key)[0], keys))
     return lambda: draw(state)
 
 

@@ -21,7 +21,6 @@ from harness.step_timing import WARM_UP, turn_of
 from holdover.api.init_from import first_state
 from holdover.api.setup import prepared
 from holdover.config.compose import compose
-from holdover.config.schema import validate
 from holdover.tasks import Context
 from holdover.tasks.yolo import SPEC
 
@@ -38,7 +37,7 @@ def main() -> None:
         measure(HOLDOVER, "import-darknet", cfg, weights, "--out", folder / "run")
         settings = ["experiment=yolo_finetune", "device=cpu", "model.freeze=0"]
         entries = compose([*settings, f"init_from={folder / 'run'}", f"data.path={data}"])
-        with prepared(SPEC, validate(SPEC.config, entries), Context()) as (setup, _, _):
+        with prepared(SPEC, entries, Context()) as (setup, *_):
             work = setup.task.workload(first_state(setup)[0])
         state, *others = work.arguments
         pixels, boxes = others[0]

@@ -12,7 +12,6 @@ from harness.commands import Peer
 
 from holdover.api.setup import prepared
 from holdover.config.compose import compose
-from holdover.config.schema import validate
 from holdover.core.clock import Clock
 from holdover.machine.allocator import LARGEST_KEPT
 from holdover.tasks import Context
@@ -35,8 +34,8 @@ Turn = Callable[[], dict[str, Any]]
 def task_of(*overrides: str) -> Any:
     entries = compose(["device=cpu", *overrides])
     kind = spec_of(entries)
-    with prepared(kind, validate(kind.config, entries), Context()) as (built, _, _):
-        return built.task
+    with prepared(kind, entries, Context()) as ready:
+        return ready.setup.task
 
 
 def cycles_turn(cycles: int, *overrides: str) -> Turn:

@@ -155,7 +155,11 @@ def test_a_full_disk_gets_one_line_and_the_last_checkpoint_survives(copy, cli, m
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("raise", "the arm fell off (my_envs.py, line"), ("nan", "NaN"), ("huge", "diverged")],
+    [
+        ("raise", "the arm fell off (my_envs.py, line"),
+        ("nan", "the environment gave a reward of nan"),
+        ("huge", "the environment gave a reward of 1e+30"),
+    ],
 )
 def test_a_fault_in_training_gets_one_line_and_the_run_goes_on_once_it_is_mended(
     fault, message, settings, unbroken, cli, monkeypatch, assert_same_run

@@ -85,7 +85,10 @@ def test_eval_repeats_the_logged_score_and_takes_overrides(run, cli):
     found = scored()
     assert list(found) == ["epoch", "return", "intervals", "episodes"]
     assert (found["epoch"], found["return"]) == (3, run.metrics["return"].iloc[-1])
-    assert scored("--checkpoint", "best")["return"] == run.metrics["return"].max()
+    best = scored("--checkpoint", "best")
+    assert best["epoch"] == run.metrics["return"].argmax() + 1
+    # The logged episodes chose that checkpoint, so it is scored on others.
+    assert not {x["seed"] for x in best["episodes"]} & {x["seed"] for x in found["episodes"]}
     others = [scored(o)["return"] for o in ("eval.episodes=3", "seed=5", "env.kwargs.g=1.6")]
     assert len({scored()["return"], *others}) == 4
     assert "return" in cli("eval", run.path).out

@@ -14,10 +14,10 @@ import holdover
 from holdover.config import user_code
 from holdover.config.compose import compose
 from holdover.config.schema import validate
+from holdover.rl.collector import Played
 from holdover.rl.cycle import Trainer
 from holdover.tasks import Context, State
 from holdover.tasks.reinforce import SPEC
-from holdover.tasks.reinforce.collecting import Played
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ON_A_LINE = ["env.id=my_envs:FaultyLine-v0", "agent.hidden=[32,32]", "agent.gamma=0.8", "epochs=2"]
@@ -26,7 +26,9 @@ ON_A_LINE += ["rl={cycles_per_epoch:10,steps_per_cycle:40,updates_per_cycle:50,r
 NAF = ["agent=naf", *ON_A_LINE, "replay.prioritized=true", "rl.overlap=true"]
 
 
-@pytest.mark.parametrize("name", ["naf", "residual_critic", "goal_sampler", "resets", "td3_bc"])
+@pytest.mark.parametrize(
+    "name", ["naf", "residual_critic", "goal_sampler", "resets", "td3_bc", "rlpd", "rebrac"]
+)
 def test_an_example_imports_public_names_only(name):
     text = (EXAMPLES / f"{name}.py").read_text()
     assert set(re.findall(r"(?:from|import) (holdover\S*)", text)) <= {
@@ -86,13 +88,13 @@ def test_the_goal_sampler_draws_goals_from_the_next_few_steps(my_envs):
     user_code.allow_imports_for(entries, EXAMPLES)
     task = SPEC.build(validate(SPEC.config, entries), Context()).task
     state = task.init(0)
-    (episode,) = task.collector.collect(task.collector.explorer(state.model), Played(0, 0), 1)
-    state = task.collector.store(state, [episode])
-    batch, slots = jax.device_get(jax.jit(task.cycle.sample)(state, jax.random.key(0)))
+    (episode,) = task.collector.collect(task.cycle.compiled.snapshot(state.model), Played(0, 0), 1)
+    state = task.cycle.store(state, [episode])
+    batch, draw = jax.device_get(jax.jit(task.cycle.sample)(state, jax.random.key(0)))
     outcomes = episode.observations[1:, 0].tolist()
     drawn = {
         (slot, outcomes.index(goal))
-        for slot, goal in zip(slots, batch.observation[:, 1], strict=True)
+        for slot, goal in zip(draw.slots, batch.observation[:, 1], strict=True)
     }
     assert drawn == {(step, goal) for step in range(8) for goal in range(step, min(step + 3, 8))}
 
@@ -160,3 +162,27 @@ def test_a_reset_takes_a_networks_statistics_with_its_weights(monkeypatch):
 
     after = reset(state_of(9), {"epoch": 1}, lambda: state_of(0), every=1, until=1)
     assert after.model["batch_stats"] == {"critic": 0, "normalizer": 9}
+
+
+def test_rlpd_draws_half_of_each_batch_from_the_recorded_steps_and_learns(naf):
+    online = [*ON_A_LINE, f"replay.preload={naf.path}", "replay.her=future", "epochs=1"]
+    online += ["agent.critics=3", "agent.policy_delay=2"]
+    with pytest.raises(holdover.UserError, match="would overwrite the recorded"):
+        holdover.train("experiment=rlpd", *online, config_dir=EXAMPLES)
+    run = holdover.train("experiment=rlpd", *online, "replay.capacity=2000", config_dir=EXAMPLES)
+    assert run.metrics.success_rate.iloc[-1] >= 0.9
+    from rlpd import half_recorded
+
+    numbers = half_recorded(holdover.rl.HeldSteps(100, 3, None), 2000, jax.random.key(0))
+    assert (set(numbers[:1000].tolist()), set(numbers[1000:].tolist())) == (
+        {0, 1, 2},
+        set(range(3, 100)),
+    )
+
+
+def test_rebrac_learns_offline(naf):
+    offline = ("rl.steps_per_cycle=0", "rl.random_steps=0", f"replay.preload={naf.path}")
+    run = holdover.train(
+        "experiment=rebrac", *ON_A_LINE, *offline, "replay.her=future", config_dir=EXAMPLES
+    )
+    assert run.metrics.success_rate.iloc[-1] >= 0.9

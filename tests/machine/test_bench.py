@@ -72,8 +72,12 @@ def test_profile_writes_a_trace_and_changes_no_bit(tiny, assert_same_run):
 
 
 def test_running_out_of_memory_costs_one_line_of_advice(cli, tiny, monkeypatch):
-    monkeypatch.setattr(Reinforce, "init", lambda *_: jnp.zeros((2**24, 2**24)).block_until_ready())
+    def too_large(*_):
+        jnp.zeros((2**24, 2**24)).block_until_ready()
+
+    monkeypatch.setattr(Reinforce, "advance", too_large)
     outcome = cli("train", *tiny)
-    assert (outcome.code, len(outcome.err.splitlines())) == (1, 1)
-    assert "ran out of memory" in outcome.err
-    assert "lower batch_size" in outcome.err
+    started, advice = outcome.err.splitlines()
+    assert (outcome.code, started[:8]) == (1, "Training")
+    assert "ran out of memory" in advice
+    assert "lower batch_size" in advice

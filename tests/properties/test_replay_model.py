@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
+from holdover.rl.buffer import Buffer
 from holdover.rl.envs.spaces import Part, Spaces
-from holdover.rl.hindsight.samplers import SAMPLERS, ReplaySteps
+from holdover.rl.hindsight.relabelling import SAMPLERS, ReplaySteps
+from holdover.rl.replay.priorities import SumTree
 from holdover.rl.replay.ring import Replay
-from holdover.rl.replay.sum_tree import SumTree
 
 CAPACITY, CHUNK, DRAWS = 37, 8, 4000  # one shape of each, so that each function compiles once
 
@@ -20,7 +21,8 @@ draw = jax.jit(lambda holder, seed: holder.draw(jax.random.key(seed), DRAWS))
 
 @pytest.fixture(scope="module")
 def empty():
-    return jax.jit(lambda: Replay.empty(CAPACITY, 1, np.float32([0]), 0, weighted=True))()
+    spaces = Spaces((Part((), (1,), "float32"),), (1,), (-1,), (1,))
+    return jax.jit(Buffer(spaces=spaces, capacity=CAPACITY, batch_size=1, moved_weight=1).empty)()
 
 
 def histories(rng, replay):

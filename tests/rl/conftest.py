@@ -4,9 +4,9 @@ import pytest
 
 from holdover.config.compose import compose
 from holdover.config.schema import validate
+from holdover.rl.collector import Played
 from holdover.tasks import Context
 from holdover.tasks.reinforce import SPEC
-from holdover.tasks.reinforce.collecting import Played
 
 
 @pytest.fixture(scope="session")
@@ -26,10 +26,9 @@ def collected():
     """A task's first state, or another, after it has collected one cycle's steps."""
 
     def collect(task, state=None):
-        state, collector = state or task.init(0), task.collector
-        explorer = collector.explorer(state.model)
-        return collector.store(
-            state, collector.collect(explorer, Played(0, 0), task.steps_per_cycle)
-        )
+        state = state or task.init(0)
+        actor = task.cycle.compiled.snapshot(state.model)
+        episodes = task.collector.collect(actor, Played(0, 0), task.steps_per_cycle)
+        return task.cycle.store(state, episodes)
 
     return collect

@@ -10,8 +10,8 @@ from scipy import stats
 
 from holdover import rl
 from holdover.rl import host
-from holdover.rl.driver import Driver
-from holdover.rl.exploring import Exploration, Explorer, snapshots_of
+from holdover.rl.collector import snapshots_of
+from holdover.rl.driver import Driver, View
 from holdover.rl.networks import ACTIVATIONS
 
 GOALS = Dict({key: Box(-9, 9, (2,)) for key in ("observation", "achieved_goal", "desired_goal")})
@@ -20,8 +20,9 @@ SPACES = rl.Spaces.of(GOALS, Box(1, 5, (2,)))
 
 def commands(agent, variables, observations, **exploration):
     act = snapshots_of(Driver(agent, SPACES), variables)(variables)
-    policy = Explorer(act, Exploration(**exploration), SPACES).policy(np.random.default_rng(0), 0)
-    return np.array([policy(np.float32(each), step)[1] for step, each in enumerate(observations)])
+    collector = rl.Collector(spaces=SPACES, simulators=[None], seed=0, **exploration)
+    policy = collector._policy(act, np.random.default_rng(0), 0)
+    return np.array([policy(np.float32(x), step, None)[1] for step, x in enumerate(observations)])
 
 
 def constant(make, bias):
@@ -72,7 +73,9 @@ def test_the_explorer_keeps_its_own_copy_of_the_weights():
     agent, variables = constant(rl.ddpg, [0.5, 0.5])
     act = snapshots_of(Driver(agent, SPACES), variables)(variables)
     variables["params"]["actor"]["output"]["bias"] *= 0
-    np.testing.assert_allclose(act(np.zeros(6, np.float32), None), np.tanh(0.5), rtol=1e-6)
+    np.testing.assert_allclose(
+        act.act(View(np.zeros(6, np.float32)), None)[0], np.tanh(0.5), rtol=1e-6
+    )
 
 
 def test_products_over_any_axes_are_translated():

@@ -31,7 +31,7 @@ def holding(task, *walks):
         )
         for walk in walks
     ]
-    return task.collector.store(task.init(0), episodes)
+    return task.cycle.store(task.init(0), episodes)
 
 
 def test_only_the_steps_before_a_move_are_imitated_and_ever_less(task_of):
@@ -42,17 +42,17 @@ def test_only_the_steps_before_a_move_are_imitated_and_ever_less(task_of):
     for step, weight in (0, 100), (50, 100 / 4), (100, 0), (300, 0):
         learning = state.trainer.learning.replace(step=jnp.int32(step))
         later = state.replace(trainer=state.trainer.replace(learning=learning))
-        batch, slots = sample(later, KEY)
-        assert_allclose(batch.imitation, weight * leads[slots])
+        batch, draw = sample(later, KEY)
+        assert_allclose(batch.imitation, weight * leads[draw.slots])
 
 
 def test_imitation_aims_at_three_times_the_action_beside_any_actor_loss(task_of):
     task = task_of(*LINE, "agent=ddpg", "schedule.base_lr=0.02", "agent.imitate_for=0")
     agent, spaces = task.cycle.driver.algorithm.inner, task.cycle.driver.spaces
     indifferent = replace(agent, actor_loss=lambda nets, batch, key: (0 * batch.reward, {}))
-    imitating = Imitation.of(indifferent, task.cycle.hindsight, updates=10**6)
+    imitating = Imitation.of(indifferent, task.cycle.buffer.hindsight, updates=10**6)
     cycle = replace(task.cycle, driver=Driver(imitating, spaces), updates=300)
-    state, *_ = jax.jit(cycle.learn)(holding(task, [0, 0, 1]), np.uint32(0))
+    state, *_ = cycle.learn(holding(task, [0, 0, 1]), np.uint32(0))
     at_the_start = jnp.float32([0, 9, 0])
     assert jax.jit(agent.model.apply)(state.model, at_the_start)[0] == pytest.approx(0.6, abs=0.03)
 
@@ -73,7 +73,7 @@ def test_imitation_adds_no_product_to_an_update_and_changes_no_action(agent, tas
         return asked[0][0].sum(-1), shown
 
     plain = replace(task.cycle.driver.algorithm.inner, actor_loss=actions)
-    imitating = Imitation.of(plain, task.cycle.hindsight, updates=100).inner
+    imitating = Imitation.of(plain, task.cycle.buffer.hindsight, updates=100).inner
     variables, state = Driver(plain, task.cycle.driver.spaces).init(KEY)
     state = state.replace(targets=jax.tree.map(jnp.negative, state.targets))
     products, logs = [], []
@@ -99,7 +99,7 @@ def test_the_floor_is_the_return_of_the_walk_to_a_relabelled_goal(task_of):
 def test_with_a_dense_reward_jitter_is_no_move_and_no_floor_outlasts_an_episode(task_of):
     task = task_of(*LINE)
     replay = holding(task, [0, 1e-6, 1e-6, 4], [3, 3, 3.00001]).replay
-    her = replace(task.cycle.hindsight, reward=lambda a, b, _: jnp.exp(-abs(a - b)[:, 0]))
+    her = replace(task.cycle.buffer.hindsight, reward=lambda a, b, _: jnp.exp(-abs(a - b)[:, 0]))
     assert jax.jit(her.leads_to_a_move)(replay, jnp.arange(5)).tolist() == [1, 1, 0, 0, 0]
     rows = replay.take(jnp.arange(2))._replace(reward=jnp.ones(2), terminated=jnp.arange(2) > 0)
     assert jax.jit(ValueFloor(rl.ddpg(gamma=0.5), her).floor)(rows, jnp.array([2, 2])).tolist() == [
@@ -113,7 +113,7 @@ def test_patience_cuts_an_episode_once_the_goal_has_stood_still(pushes, length, 
     task = task_of(*LINE)
     env, spaces = task.testers._envs[0], task.cycle.driver.spaces
 
-    def policy(_, step):
+    def policy(_observation, step, _mask):
         return (np.float32([step < pushes]),) * 2
 
     episode = play(env, spaces, policy, seed=0, limit=None, patience=3)

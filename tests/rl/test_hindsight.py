@@ -6,8 +6,8 @@ import pytest
 from holdover import UserError
 from holdover.rl import Spaces
 from holdover.rl.envs import environments
+from holdover.rl.hindsight.relabelling import future
 from holdover.rl.hindsight.rules import hindsight_for
-from holdover.rl.hindsight.samplers import future
 
 FETCH = ["FetchReach-v4", "FetchPush-v4", "FetchPickAndPlace-v4", "FetchSlide-v4"]
 HER = ("replay.her=future", "rl.steps_per_cycle=300")
@@ -16,7 +16,7 @@ HER = ("replay.her=future", "rl.steps_per_cycle=300")
 def relabelled(task, state, count=2000):
     @jax.jit
     def sample(state):
-        her, slots = task.cycle.hindsight, state.replay.draw(jax.random.key(0), count)
+        her, slots = task.cycle.buffer.hindsight, state.replay.draw(jax.random.key(0), count)
         rows, _ = her.sample(state.replay, slots, state.trainer.endings, jax.random.key(1))
         return rows, her.achieved(rows), her.desired(rows), state.replay.take(slots)
 

@@ -13,9 +13,7 @@ from holdover import UserError, rl
 from holdover.rl.cycle import Cycle
 from holdover.rl.driver import Driver
 from holdover.rl.envs.environments import Episode
-from holdover.rl.hindsight.relabelling import Hindsight
-from holdover.rl.hindsight.samplers import final, future
-from holdover.tasks.reinforce.collecting import chunks, transitions
+from holdover.rl.hindsight.relabelling import Hindsight, final, future
 
 SPACES = rl.Spaces.of(
     Dict(achieved_goal=Box(0, 99, (1,)), desired_goal=Box(0, 99, (1,))), Box(0, 1)
@@ -32,15 +30,14 @@ class Idle:
 
 def episode(states, rewards, terminated=False, goal=99):
     seen = np.float32([[state, goal] for state in states])
-    return Episode(seen, np.zeros((len(rewards), 1)), np.array(rewards), terminated, None, [])
+    return Episode(seen, seen[:-1, :1] / 100, np.array(rewards), terminated, None, [])
 
 
-def drawn(*episodes, n=3, capacity=20, hindsight=None):
-    cycle = Cycle(Driver(Idle(), SPACES), hindsight, capacity, 4000, 1, n_step=n)
-    state = cycle.compiled.init(np.uint32(0))
-    for each in episodes:
-        for chunk, count in chunks(transitions(each, 0)):
-            state = cycle.compiled.store(state, chunk, count, None)
+def drawn(*episodes, n=3, capacity=20, hindsight=None, window=None):
+    sizes = {"capacity": capacity, "batch_size": 4000, "n_step": n, "window": window}
+    buffer = rl.Buffer(spaces=SPACES, hindsight=hindsight, gamma=0.5, **sizes)
+    cycle = Cycle(Driver(Idle(), SPACES), buffer, 1)
+    state = cycle.store(cycle.compiled.init(np.uint32(0)), episodes)
     return jax.device_get(jax.jit(cycle.sample)(state, jax.random.key(0))[0])
 
 
@@ -121,3 +118,37 @@ def test_a_target_that_was_written_for_single_steps_is_refused(tiny):
     settings = [each for each in tiny if not each.startswith("agent")]
     with pytest.raises(UserError, match=r"ignores batch\.steps"):
         holdover.train(*settings, "replay.n_step=2", agent=rl.ddpg(critic_loss=by_hand))
+
+
+def by_first_state(batch, *columns):
+    """The distinct windows, each as the given columns, by the state that it starts in."""
+    firsts = batch.observation[:, 0, 0]
+    return {x: [c[i].tolist() for c in columns] for i, x in enumerate(firsts.tolist())}
+
+
+def test_a_window_is_consecutive_steps_and_ends_with_its_episode():
+    old, new = episode([0, 1, 2, 3, 4], [1, 1, 2, 4]), episode([5, 6, 7], [8, 16], True)
+    batch = drawn(old, new, n=1, capacity=5, window=3)
+    assert batch.observation.shape == (4000, 3, 2)
+    assert (batch.weight == batch.valid).all()
+    assert by_first_state(batch, batch.next_observation[..., 0], batch.valid) == {
+        1: [[2, 3, 4], [True, True, True]],
+        2: [[3, 4, 4], [True, True, False]],
+        3: [[4, 4, 4], [True, False, False]],
+        5: [[6, 7, 7], [True, True, False]],
+        6: [[7, 7, 7], [True, False, False]],
+    }
+
+
+def test_n_steps_inside_a_window_reach_no_further_than_the_window():
+    batch = drawn(episode([0, 1, 2, 3, 4], [8, 4, 8, 16]), n=2, window=3)
+    found = by_first_state(batch, batch.reward, batch.steps, batch.next_observation[..., 0])
+    assert found[0] == [[8 + 4 / 2, 4 + 8 / 2, 8], [2, 2, 1], [2, 3, 3]]
+    assert found[2] == [[8 + 16 / 2, 16, 16], [2, 1, 1], [4, 4, 4]]
+
+
+@pytest.mark.parametrize(("n", "expected"), [(1, [1, 2, 3, 3]), (2, [2, 3, 3, 3])])
+def test_the_next_action_is_the_one_taken_at_the_next_observation(n, expected):
+    batch = drawn(episode([0, 1, 2, 3, 4], [0, 0, 0, 0]), episode([9, 9], [0]), n=n)
+    found = dict(zip(batch.observation[:, 0], np.round(100 * batch.next_action[:, 0]), strict=True))
+    assert found == dict(enumerate(expected)) | {9: 9}

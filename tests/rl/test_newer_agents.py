@@ -12,8 +12,8 @@ from gymnasium.spaces import Box, Discrete
 import holdover
 from holdover import UserError, rl, schedules
 from holdover.rl.agents.tqc import quantile_huber
+from holdover.rl.collector import Actor, Played
 from holdover.tasks.reinforce.agents import record_agent
-from holdover.tasks.reinforce.collecting import Played
 
 KEY = jax.random.key(0)
 SPACES = rl.Spaces.of(Box(-1, 1, (1,)), Box(-1, 1, (1,)))
@@ -115,7 +115,8 @@ def test_a_subclass_with_another_network_is_not_reopened_as_the_plain_agent():
         def make_network(self, hidden, outputs):
             return rl.MLP(hidden, outputs, "tanh")
 
-    assert record_agent(Smooth(), {})["given"].endswith("Smooth")
+    Smooth.__qualname__ = "Smooth"  # A name as long as this test's is shortened.
+    assert record_agent(Smooth(), {})["given"] == "Smooth"
 
 
 @pytest.mark.parametrize(
@@ -207,9 +208,9 @@ def test_the_chance_of_a_random_action_falls_linearly_after_the_random_steps(tas
         "agent.random_actions=0.2",
         "rl={random_steps:1000,random_decay:100_000}",
     )
-    explorer = replace(task.collector.explorer(task.init(0).model), act=lambda *_: 0)
+    actor = Actor(lambda *_: (0, None))
     for steps, chance in (1000, 1.0), (51_000, 0.6), (200_000, 0.2):
-        episodes = task.collector.collect(explorer, Played(0, steps), steps + 1000)
+        episodes = task.collector.collect(actor, Played(0, steps), steps + 1000)
         others = np.concatenate([episode.actions for episode in episodes]) > 0
         assert others.mean() == pytest.approx(chance * 2 / 3, abs=0.05)
 

@@ -247,23 +247,23 @@ def test_an_own_goal_sampler_sets_the_goals_and_their_rewards(built, collected):
 
     task = built(LINE[0], "replay.k=1e9", her=partial(shifted, by=5))
     state = collected(task)
-    batch, slots = jax.device_get(jax.jit(task.cycle.sample)(state, KEY))
+    batch, draw = jax.device_get(jax.jit(task.cycle.sample)(state, KEY))
     rows = jax.device_get(state.replay.rows)
-    last = rows.next_observation[slots + rows.later[slots], 0]
+    last = rows.next_observation[draw.slots + rows.later[draw.slots], 0]
     np.testing.assert_allclose(batch.observation[:, 1], last + 5)
     assert (batch.reward == -1).all()
 
 
 def test_a_goal_sampler_is_named_on_the_command_line(built):
-    task = built(*LINE, "replay.her._target_=holdover.rl.hindsight.samplers.final")
-    assert task.cycle.hindsight.sampler.__name__ == "final"
+    task = built(*LINE, "replay.her._target_=holdover.rl.hindsight.relabelling.final")
+    assert task.cycle.buffer.hindsight.sampler.__name__ == "final"
     with pytest.raises(UserError, match=r"replay\.her: 'futur' is not an option; did you mean"):
         built("replay.her=futur")
 
 
 def test_an_algorithm_from_python_explores_as_the_config_says(built):
     task = built("agent.action_noise=0.3", agent=Linear())
-    assert task.collector.exploration.action_noise == 0.3
+    assert task.collector.action_noise == 0.3
 
 
 def test_a_metric_gets_each_test_episodes_return_and_success(tiny):

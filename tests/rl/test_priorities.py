@@ -7,10 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import chisquare
 
-from holdover.rl.replay.priorities import Prioritized
+from holdover.rl.collector import Played
+from holdover.rl.replay.priorities import Prioritized, SumTree
 from holdover.rl.replay.ring import Replay
-from holdover.rl.replay.sum_tree import SumTree
-from holdover.tasks.reinforce.collecting import Played
 
 KEY = jax.random.key(0)
 masses_of = jax.jit(Replay.masses)
@@ -72,7 +71,7 @@ def test_an_update_sets_the_drawn_priorities_from_their_td_errors(task_of, colle
     drawn = masses != 1
     assert 12 <= drawn.sum() <= 16
     assert_allclose(masses[drawn], (abs(rewards[drawn]) + 0.01) ** 0.6, rtol=1e-5)
-    batch, slots = jax.jit(task.cycle.sample)(state, KEY)
+    batch, (_, slots, *_) = jax.jit(task.cycle.sample)(state, KEY)
     beta = 0.4 + 0.6 / 6
     assert_allclose(batch.weight, (masses[slots] / masses[slots].min()) ** -beta, rtol=1e-5)
 
@@ -81,8 +80,8 @@ def test_episodes_whose_goal_moved_are_drawn_more_often_and_not_corrected_for(ta
     settings = ("env.id=Line-v0", "replay.her=future", "replay.moved_weight=50")
     task = task_of(*settings, "replay.prioritized=true")
     state = task.init(0)
-    episodes = task.collector.collect(task.collector.explorer(state.model), Played(0, 0), 240)
-    state = task.collector.store(state, episodes)
+    episodes = task.collector.collect(task.cycle.compiled.snapshot(state.model), Played(0, 0), 240)
+    state = task.cycle.store(state, episodes)
     moved = np.repeat([abs(episode.observations[-1, 0]) >= 0.15 for episode in episodes], 8)
     assert 0 < moved.sum() < 240
     assert_allclose(state.replay.tree.masses(jnp.arange(240)), np.where(moved, 50, 1))
@@ -93,7 +92,7 @@ def test_priorities_run_no_network_again(task_of):
     def products(prioritized):
         wide = ("agent.hidden=[256,256]", "rl.updates_per_cycle=1", "agent.policy_delay=1")
         cycle = task_of("agent=td3", f"replay.prioritized={prioritized}", *wide).cycle
-        lowered = jax.jit(cycle.learn).lower(cycle.compiled.shapes, 0)
+        lowered = jax.jit(cycle._learn).lower(cycle.compiled.shapes, 0)
         return lowered.compile({"xla_backend_optimization_level": 0}).as_text().count(" dot(")
 
     levels_of_the_tree = 2

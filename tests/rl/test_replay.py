@@ -1,15 +1,15 @@
 from dataclasses import replace
-from functools import partial
 
 import jax
 import numpy as np
 import pytest
 
+from holdover.rl.buffer import Buffer
+from holdover.rl.cycle import CHUNK, chunks
 from holdover.rl.envs.environments import Episode
 from holdover.rl.envs.spaces import Part, Spaces
-from holdover.rl.hindsight.samplers import SAMPLERS, ReplaySteps
+from holdover.rl.hindsight.relabelling import SAMPLERS, ReplaySteps
 from holdover.rl.replay.ring import Replay
-from holdover.tasks.reinforce.collecting import chunks, transitions
 
 KEY = jax.random.key(0)
 SPACES = Spaces((Part(("achieved_goal",), (1,), "float32"),), (1,), (-1,), (1,))
@@ -17,11 +17,12 @@ SPACES = Spaces((Part(("achieved_goal",), (1,), "float32"),), (1,), (-1,), (1,))
 
 def ring(capacity, lengths):
     """Episode e passes through the states 1000 e, 1000 e + 1, ..."""
-    replay = jax.jit(partial(Replay.empty, capacity, 1, SPACES.blank_action, 0))()
+    buffer = Buffer(spaces=SPACES, capacity=capacity, batch_size=1)
+    replay = jax.jit(buffer.empty)()
     for number, length in enumerate(lengths):
         states = 1000 * number + np.arange(length + 1, dtype=np.float32)[:, None]
         episode = Episode(states, np.zeros((length, 1)), np.zeros(length), False, None, [])
-        for chunk, count in chunks(transitions(episode, 0)):
+        for chunk, count in chunks(buffer.rows_of(episode)[0], CHUNK):
             replay = jax.jit(Replay.add)(replay, chunk, count)
     return replay
 

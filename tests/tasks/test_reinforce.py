@@ -85,7 +85,7 @@ def test_stop_at_ends_a_run_only_on_fresh_episodes_and_a_resume_can_lift_it(line
     assert not (log.fresh_success_rate[:-1] >= 0.9).any()
     summary = cli("resume", run.path, "--trust").err
     assert "stop_at=null" in summary
-    assert f"success_rate is {log.test_success_rate.iloc[-1]:.4g} (95% interval" in summary
+    assert f"test_success_rate {log.test_success_rate.iloc[-1]:.4g} (95% interval" in summary
     assert holdover.load(run.path, trust=True).epoch == run.epoch
     assert "add stop_at=null" in cli("resume", run.path, "--trust", "epochs=9").refusal()
     more = ("stop_at=null", f"epochs={run.epoch + 1}")

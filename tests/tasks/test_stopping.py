@@ -9,8 +9,7 @@ from scipy import stats
 import holdover
 from holdover.api.training import start_run
 from holdover.config.compose import compose
-from holdover.tasks.reinforce.scores import intervals_of
-from holdover.tasks.reinforce.stopping import Stopping
+from holdover.tasks.reinforce.scores import Stopping, intervals_of
 
 Z_90 = 1.281552
 

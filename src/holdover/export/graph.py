@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from holdover.export import jaxprs
+from holdover.core import jaxprs
 
 _REFUSED = "holdover.refused"  # the domain of the nodes that stand in for what has no translation
 
@@ -45,13 +45,13 @@ class Graph:
     """Collects nodes and constants.
 
     Args:
-        input: The graph's input, whose first length is the prime.
+        inputs: The graph's inputs, whose first length is the prime.
         rules: For each primitive's name, a function that adds its nodes. It returns the name of the
             last one's output or a value, or for several outputs a list of them.
     """
 
-    def __init__(self, input: Tensor, rules: Mapping[str, Rule]) -> None:
-        self._input, self._rules = input, rules
+    def __init__(self, inputs: Sequence[Tensor], rules: Mapping[str, Rule]) -> None:
+        self._inputs, self._input, self._rules = inputs, inputs[0], rules
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, np.ndarray] = {}
         self.before_broadcast: dict[str, Value] = {}
@@ -120,7 +120,7 @@ class Graph:
         return helper.make_graph(
             nodes[::-1],
             "holdover",
-            [self._declared(self._input.name, self._input)],
+            [self._declared(each.name, each) for each in self._inputs],
             [self._declared(name, x) for name, x in outputs.items()],
             [numpy_helper.from_array(x, n) for n, x in self._constants.items() if n in needed],
         )

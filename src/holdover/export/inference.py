@@ -18,13 +18,14 @@ class Inference:
         function: Takes the run's variables and one batch, and returns the outputs by name, in the
             order that the file will have. Each row must be computed apart from the others.
         examples: A batch of a few plausible inputs. They give the input's shape and type, and the
-            file is checked on them.
-        input: The input's name.
+            file is checked on them. For several inputs it is a dict of batches by name, and the
+            function gets such a dict.
+        input: The name of a lone input.
         metadata: What a reader needs beside the numbers, such as class names, as plain data.
     """
 
-    function: Callable[[Variables, Array], Mapping[str, Array]]
-    examples: ArrayLike
+    function: Callable[[Variables, Any], Mapping[str, Array]]
+    examples: ArrayLike | Mapping[str, ArrayLike]
     input: str = "input"
     metadata: Mapping[str, Any] = field(default_factory=dict)
 

@@ -16,9 +16,9 @@ import onnx
 import onnxruntime
 from onnx import helper
 
+from holdover.core import jaxprs
 from holdover.core.task import Variables
 from holdover.errors import RunError, UserError, blame
-from holdover.export import jaxprs
 from holdover.export.graph import Graph, Tensor, Untranslatable
 from holdover.export.inference import Inference
 from holdover.export.operators import OPSET, RULES
@@ -29,18 +29,24 @@ _LARGEST = 2**31 - 2**24  # bytes of weights; a protocol buffer holds 2 GiB
 _OTHERWISE = "a .safetensors file of the weights can still be exported"
 _log = logging.getLogger(__name__)
 
+_Batches = dict[str, np.ndarray]
+_Function = Callable[[Variables, Any], Mapping[str, Any]]
+
 
 def write(
     inference: Inference, variables: Variables, metadata: dict[str, str], path: Path
 ) -> float:
     """Writes the model, runs the file, and returns its largest difference from JAX."""
-    examples = np.asarray(jnp.asarray(inference.examples))
-    if not examples.ndim or not len(examples):
+    function, given = inference.function, inference.examples
+    if not isinstance(given, Mapping):
+        function, given = _of_one(inference), {inference.input: given}
+    examples = {name: np.asarray(jnp.asarray(batch)) for name, batch in given.items()}
+    if not (examples and all(batch.ndim and len(batch) for batch in examples.values())):
         raise UserError("Inference: examples must be a batch of one input or more")
     if sum(leaf.nbytes for leaf in jax.tree.leaves(variables)) > _LARGEST:
         raise UserError(f"an ONNX file holds 2 GB at most; {_OTHERWISE}")
     model = helper.make_model(
-        _graph(inference, variables, examples),
+        _graph(function, variables, examples),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=8,  # This is the oldest that has the opset, so that older runtimes open it.
         producer_name="holdover",
@@ -48,23 +54,28 @@ def write(
     )
     helper.set_model_props(model, metadata)
     path.write_bytes(model.SerializeToString())
-    return _check(model, path, inference, variables, examples)
+    return _check(model, path, function, variables, examples)
 
 
-def _graph(inference: Inference, variables: Variables, examples: np.ndarray) -> onnx.GraphProto:
+def _of_one(inference: Inference) -> _Function:
+    return lambda variables, inputs: inference.function(variables, inputs[inference.input])
+
+
+def _graph(function: _Function, variables: Variables, examples: _Batches) -> onnx.GraphProto:
     lengths = {n for leaf in jax.tree.leaves((variables, examples)) for n in leaf.shape if n}
     batch = next(prime for prime in _PRIMES if all(n % prime for n in lengths))
-    input = Tensor(inference.input, (batch, *examples.shape[1:]), examples.dtype)
-    graph, names = Graph(input, RULES), []
+    inputs = [Tensor(name, (batch, *x.shape[1:]), x.dtype) for name, x in examples.items()]
+    graph, names = Graph(inputs, RULES), []
 
-    def function(inputs: jax.Array) -> list[jax.Array]:
+    def listed(*traced: jax.Array) -> list[jax.Array]:
+        by_name = dict(zip(examples, traced, strict=True))
         with blame("the inference function"):
-            outputs = inference.function(jax.tree.map(jnp.asarray, variables), inputs)
-        names.extend(_names_of(outputs, inference.input))
+            outputs = function(jax.tree.map(jnp.asarray, variables), by_name)
+        names.extend(_names_of(outputs, examples))
         return list(outputs.values())
 
     try:
-        values = graph.call(function, input)
+        values = graph.call(listed, *inputs)
         return graph.finish(dict(zip(names, values, strict=True)))
     except Untranslatable as error:
         raise UserError(
@@ -72,9 +83,9 @@ def _graph(inference: Inference, variables: Variables, examples: np.ndarray) -> 
         ) from None
 
 
-def _names_of(outputs: Any, input: str) -> list[str]:
+def _names_of(outputs: Any, inputs: _Batches) -> list[str]:
     is_named = isinstance(outputs, Mapping) and all(
-        isinstance(name, str) and name not in ("", input) and hasattr(value, "shape")
+        isinstance(name, str) and name not in ("", *inputs) and hasattr(value, "shape")
         for name, value in outputs.items()
     )
     if not (is_named and outputs):
@@ -88,20 +99,22 @@ def _names_of(outputs: Any, input: str) -> list[str]:
 def _check(
     model: onnx.ModelProto,
     path: Path,
-    inference: Inference,
+    function: _Function,
     variables: Variables,
-    examples: np.ndarray,
+    examples: _Batches,
 ) -> float:
     """Runs the file at two batch sizes, to show that it does not depend on the traced one."""
-    batch = np.resize(examples, (max(len(examples), 2), *examples.shape[1:]))
-    expected = _reference(inference.function, variables, batch)
+    count = max(2, *map(len, examples.values()))
+    batch = {name: np.resize(x, (count, *x.shape[1:])) for name, x in examples.items()}
+    first = {name: x[:1] for name, x in batch.items()}
+    expected = _reference(function, variables, batch)
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Its errors are raised, and need not be printed too.
     with _explaining(model, UserError, "for the types or settings that the model gives it"):
         onnx.checker.check_model(path, full_check=True)
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     with _explaining(model, RunError, "at another batch size; is an array made for one size?"):
-        found = [session.run(list(expected), {inference.input: x}) for x in (batch, batch[:1])]
+        found = [session.run(list(expected), inputs) for inputs in (batch, first)]
     largest = 0.0
     for (name, wanted), all_rows, first_row in zip(expected.items(), *found, strict=True):
         if np.isnan(wanted).any():
@@ -130,16 +143,14 @@ def _explaining(model: onnx.ModelProto, kind: type[Exception], why: str) -> Iter
         ) from error
 
 
-def _reference(
-    function: Callable[..., Any], variables: Variables, batch: np.ndarray
-) -> dict[str, np.ndarray]:
+def _reference(function: _Function, variables: Variables, batch: _Batches) -> dict[str, np.ndarray]:
     """What JAX computes. A model in half precision is computed in float32, as the file does."""
     own = jax.jit(function)(variables, batch)
     own = {name: np.asarray(value, np.float64) for name, value in own.items()}
     jaxpr = jax.make_jaxpr(partial(function, jax.tree.map(jnp.asarray, variables)))(batch)
     if not jaxprs.has_half_precision(jaxpr):
         return own
-    values = jax.jit(lambda x: jaxprs.interpret(jaxpr, [x], jaxprs.evaluate))(batch)
+    values = jax.jit(lambda x: jaxprs.interpret(jaxpr, jax.tree.leaves(x), jaxprs.evaluate))(batch)
     wide = {name: np.asarray(x, np.float64) for name, x in zip(own, values, strict=True)}
     _log.warning(
         "the run computes in half precision and the file in float32, so their outputs differ by "

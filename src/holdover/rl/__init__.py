@@ -5,11 +5,14 @@ docs/agents.md shows how to use them. The submodules are internal.
 
 from holdover.optimizers import Optimizer
 from holdover.rl.algorithm import Algorithm, Batch
+from holdover.rl.buffer import Buffer, HeldSteps
+from holdover.rl.collector import Collector
 from holdover.rl.envs.spaces import Spaces
-from holdover.rl.hindsight.samplers import ReplaySteps
+from holdover.rl.hindsight.relabelling import ReplaySteps
 from holdover.rl.learner import Learner, Learning
 from holdover.rl.losses import Loss, Networks
-from holdover.rl.networks import MLP
+from holdover.rl.networks import CNN, MLP
+from holdover.rl.perception import Perception
 from holdover.rl.settings import check_settings
 
 # isort: split
@@ -28,6 +31,7 @@ from holdover.rl.agents.tqc import TQC
 from holdover.rl.agent import crossq, ddpg, dqn, sac, sac_auto, td3, tqc
 
 __all__ = [
+    "CNN",
     "DDPG",
     "DQN",
     "MLP",
@@ -36,12 +40,16 @@ __all__ = [
     "TQC",
     "Algorithm",
     "Batch",
+    "Buffer",
+    "Collector",
     "CrossQ",
+    "HeldSteps",
     "Learner",
     "Learning",
     "Loss",
     "Networks",
     "Optimizer",
+    "Perception",
     "ReplaySteps",
     "SACAuto",
     "Spaces",

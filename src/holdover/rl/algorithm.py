@@ -20,9 +20,12 @@ Totals = dict[str, tuple[Array, Array]]  # Logs in which every entry is a (sum, 
 class Batch(NamedTuple):
     """Transitions drawn from the replay, with their goals already relabelled.
 
+    With `replay.window`, every array starts with the axes (batch, window).
+
     Args:
-        observation: Flat observations. An algorithm gets them raw, and a `Learner`'s loss gets
-            them normalised.
+        observation: The observations. An algorithm gets them raw, as `Spaces` describes them. A
+            `Learner`'s loss gets one vector each: normalised, with the features of any images and
+            any memory.
         action: The actions taken, in [-1, 1]. Discrete ones are integers from 0, one a sample.
         reward: The rewards, under the relabelled goals. With `replay.n_step`, each is the
             discounted sum over the sample's `steps`.
@@ -34,6 +37,12 @@ class Batch(NamedTuple):
         imitation: With `imitate_for`, each sample's behaviour-cloning weight.
         floor: With `value_floor`, a lower bound on each sample's return.
         steps: With `replay.n_step`, how many steps each sample spans. An episode's end cuts it.
+        next_action: The action that was taken at `next_observation`. Where the episode ended
+            there, it is the episode's last action.
+        mask: Which actions were allowed, where the environment's infos say so.
+        next_mask: Those that were allowed at `next_observation`.
+        valid: With `replay.window`, which steps are real. Past its episode's end a window repeats
+            the last step, with a `weight` of 0.
     """
 
     observation: Observations
@@ -45,6 +54,10 @@ class Batch(NamedTuple):
     imitation: PerSample | None = None
     floor: PerSample | None = None
     steps: Int[Array, " batch"] | None = None
+    next_action: Actions | None = None
+    mask: Bool[Array, "batch action"] | None = None
+    next_mask: Bool[Array, "batch action"] | None = None
+    valid: Bool[Array, "batch window"] | None = None
 
     def bootstrap(self, next_value: Float[Array, "*heads batch"], gamma: float) -> Array:
         """The TD target: reward + gamma**steps * next_value, with terminations and the floor.
@@ -68,6 +81,13 @@ class Algorithm(Protocol):
 
     An algorithm that keeps statistics of its observations adds a method
     `observe(variables, observations, weights) -> variables`. It is shown each new transition once.
+
+    To honour action masks, `act` also takes `mask`. An algorithm whose attribute `memory` is set
+    has a recurrent state of `memory_size` floats. Its `act` also takes that `memory` and the
+    `previous` action as a vector, both zeros at an episode's start, and returns (action, memory).
+
+    For `run.q`, it adds `action_value(variables, observation, action)`, which values one action. It
+    takes `memory` and `previous` if `act` does.
     """
 
     def init(self, key: PRNGKeyArray, spaces: Spaces) -> tuple[Variables, Any]:
@@ -88,7 +108,7 @@ class Algorithm(Protocol):
 
         Args:
             variables: As `init` or `update` returned them.
-            observation: One raw, flat observation.
+            observation: One raw observation, which is a flat vector unless it has images.
             key: The randomness for exploring, or None for the greedy action.
         """
 

@@ -1,5 +1,6 @@
-"""The compiled parts of a cycle: storing steps, and learning from replay."""
+"""A buffer and an algorithm, compiled together: storing episodes, and learning from them."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -14,16 +15,19 @@ from jaxtyping import Array, PRNGKeyArray
 from holdover.core.compiling import code_cache, jit_for_one_use
 from holdover.core.randomness import key_for
 from holdover.core.task import State
+from holdover.errors import RunError
 from holdover.rl.algorithm import Batch, Totals
+from holdover.rl.buffer import Buffer
+from holdover.rl.collector import Snapshot, snapshots_of
 from holdover.rl.driver import Counted, Driver
-from holdover.rl.exploring import Snapshot, snapshots_of
-from holdover.rl.hindsight.relabelling import Hindsight
-from holdover.rl.hindsight.wrappers import Draw, Wrapper
+from holdover.rl.envs.environments import Episode
+from holdover.rl.hindsight.relabelling import Draw
+from holdover.rl.hindsight.wrappers import Wrapper
 from holdover.rl.learner import Learning
-from holdover.rl.replay.n_step import first_of, joined, windows
-from holdover.rl.replay.priorities import Prioritized
-from holdover.rl.replay.ring import Replay, Transitions
+from holdover.rl.replay.ring import Transitions
 
+# Episodes are stored in padded chunks of so many rows and frames, so that nothing recompiles.
+CHUNK, _FRAMES_CHUNK = 256, 32
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits even with AVX-512.
 
 
@@ -40,13 +44,8 @@ class Cycle:
     """Pure functions of the state. The seed is an argument, so all seeds run the same code."""
 
     driver: Driver
-    hindsight: Hindsight | None
-    capacity: int
-    batch_size: int
+    buffer: Buffer
     updates: int
-    prioritized: Prioritized | None = None
-    moved_weight: float | None = None
-    n_step: int = 1
 
     @cached_property
     def compiled(self) -> "Compiled":
@@ -58,27 +57,61 @@ class Cycle:
         return _cached(self)
 
     @property
-    def info_bytes(self) -> int:
-        return self.hindsight.info_bytes if self.hindsight else 0
+    def updates_per_call(self) -> int:
+        """On the CPU, a convolution inside a compiled loop runs many times slower."""
+        return 1 if self.driver.spaces.images else self.updates
 
     def init(self, seed: Array) -> State:
         variables, learning = self.driver.init(key_for(seed, "init"))
-        spaces = self.driver.spaces
-        sizes = self.capacity, spaces.observation_size, spaces.blank_action, self.info_bytes
-        return State(
-            variables,
-            Trainer(learning, jnp.int32(0), jnp.int32(0), jnp.zeros(2, jnp.int32), jnp.float32(1)),
-            Replay.empty(*sizes, weighted=bool(self.prioritized or self.moved_weight)),
-        )
+        zero, endings = jnp.int32(0), jnp.zeros(2, jnp.int32)
+        trainer = Trainer(learning, zero, jnp.copy(zero), endings, jnp.float32(1))
+        return State(variables, trainer, self.buffer.empty())
 
-    def store(self, state: State, rows: Transitions, count: Array, ends: Transitions) -> State:
-        """Adds the first `count` rows to the replay, and lets the algorithm observe them.
+    def store(self, state: State, episodes: Sequence[Episode]) -> State:
+        for episode in episodes:
+            rows, frames = self.buffer.rows_of(episode)
+            fits = (len(x) <= len(state.replay.frames[name].pixels) for name, x in frames.items())
+            if len(rows.reward) > self.buffer.capacity or not all(fits):
+                raise RunError(
+                    f"replay.capacity: an episode of {len(rows.reward)} steps does not fit"
+                )
+            for name, pixels in frames.items():
+                for chunk, count in chunks(pixels, _FRAMES_CHUNK):
+                    state = self.compiled.add_frames(state, name, chunk, count)
+            ends = jax.tree.map(itemgetter([0, -1]), rows)
+            for chunk, count in chunks(rows, CHUNK):
+                state = self.compiled.add_rows(state, chunk, count, ends)
+        return state
 
-        The rows are a chunk of one episode, and `ends` holds that episode's first and last rows.
-        """
+    def preload(self, state: State, episodes: Sequence[Episode]) -> State:
+        """Stores episodes that the run did not play, and that its counters therefore leave out."""
+        played = {
+            name: jnp.copy(getattr(state.trainer, name)) for name in ("episodes", "env_steps")
+        }
+        state = self.store(state, episodes)
+        return state.replace(trainer=state.trainer.replace(**played))
+
+    def learn(self, state: State, seed: np.uint32) -> tuple[State, Totals, dict[str, Array]]:
+        """All of a cycle's sampling, relabelling and updates. Also returns what is to be logged."""
+        logs = []
+        for _ in range(self.updates // self.updates_per_call):
+            state, totals, counters = self.compiled.learn(state, seed)
+            logs.append(totals)
+        return state, jax.tree.map(lambda *parts: np.sum(parts), *jax.device_get(logs)), counters
+
+    def sample(self, state: State, key: PRNGKeyArray) -> tuple[Batch, Draw]:
+        batch, draw = self.buffer.sample(state, key)
+        algorithm = self.driver.algorithm
+        return algorithm.annotate(batch, draw) if isinstance(algorithm, Wrapper) else batch, draw
+
+    def _add_frames(self, state: State, name: str, chunk: Array, count: Array) -> State:
+        return state.replace(replay=state.replay.add_frames(name, chunk, count))
+
+    def _add_rows(self, state: State, rows: Transitions, count: Array, ends: Transitions) -> State:
+        """Adds the first `count` rows to the replay, and lets the algorithm observe them."""
         trainer, counted = state.trainer, jnp.arange(len(rows.reward)) < count
         seen, weights = rows.observation, counted.astype(jnp.float32)
-        if her := self.hindsight:
+        if her := self.buffer.hindsight:
             rows, endings = her.mark_failures(rows, counted)
             trainer = trainer.replace(endings=trainer.endings + endings)
             # The networks see relabelled goals too, which may spread far wider than real ones.
@@ -89,71 +122,35 @@ class Cycle:
             episodes=trainer.episodes + jnp.sum(counted & (rows.later == 0)),
             env_steps=trainer.env_steps + count,
         )
-        if state.replay.tree is not None:
-            weight = jnp.full(len(counted), self._sampling_weight(ends), jnp.float32)
-            rows = rows._replace(sampling_weight=weight)
-        mass = self.prioritized.mass(trainer.largest_priority) if self.prioritized else 1.0
         variables = self.driver.observe(state.model, seen, weights)
-        return State(variables, trainer, state.replay.add(rows, count, mass))
+        return State(variables, trainer, self.buffer.add(state, rows, count, ends))
 
-    def sample(self, state: State, key: PRNGKeyArray) -> tuple[Batch, Array]:
-        """A batch, and the slots that it was drawn from."""
-        replay, step = state.replay, state.trainer.learning.step
-        draw_key, goal_key = jax.random.split(key)
-        slots, weight = replay.draw(draw_key, self.batch_size), jnp.ones(self.batch_size)
-        if self.prioritized:
-            weight = self.prioritized.weights(replay.masses(slots), step)
-        taken = slots if self.n_step == 1 else windows(replay, slots, self.n_step)
-        if self.hindsight:
-            rows, offsets = self.hindsight.sample(replay, taken, state.trainer.endings, goal_key)
-        else:
-            rows, offsets = replay.take(taken), None
-        whole, steps = rows, None
-        if self.n_step > 1:
-            rows, (whole, steps) = first_of(rows), joined(rows, self.driver.algorithm.gamma)
-        fields = {name: getattr(whole, name) for name in Batch._fields if name in whole._fields}
-        batch = Batch(**fields, weight=weight, steps=steps)
-        if isinstance(wrapper := self.driver.algorithm, Wrapper):
-            batch = wrapper.annotate(batch, Draw(replay, slots, rows, offsets, step))
-        return batch, slots
-
-    def learn(self, state: State, seed: Array) -> tuple[State, Totals, dict[str, Array]]:
-        """All of a cycle's sampling, relabelling and updates. Also returns what is to be logged."""
-
+    def _learn(self, state: State, seed: Array) -> tuple[State, Totals, dict[str, Array]]:
         def update(state: State, _: None) -> tuple[State, Totals]:
-            trainer, replay, step = state.trainer, state.replay, state.trainer.learning.step
-            batch, slots = self.sample(state, key_for(seed, "sample", step))
+            learning = state.trainer.learning
+            batch, draw = self.sample(state, key_for(seed, "sample", learning.step))
             variables, learning, totals, errors = self.driver.update(
-                state.model, trainer.learning, batch, key_for(seed, "update", step)
+                state.model, learning, batch, key_for(seed, "update", learning.step)
             )
-            if per := self.prioritized:
-                # The weights read the tree. Making this write depend on them orders it after
-                # that read, so that XLA need not copy the tree.
-                priority = per.priority(errors + 0 * batch.weight)
-                replay = replay.with_masses(slots, per.mass(priority))
-                largest = jnp.maximum(trainer.largest_priority, priority.max())
-                trainer = trainer.replace(largest_priority=largest)
-            return State(variables, trainer.replace(learning=learning), replay), totals
+            state = state.replace(model=variables, trainer=state.trainer.replace(learning=learning))
+            return self.buffer.after_update(state, draw, batch, errors), totals
 
-        # With a delayed actor, unrolling the loop by two makes an update 6 to 9% faster.
-        unroll = 2 if self.driver.policy_delay > 1 and self.updates % 2 == 0 else 1
-        state, totals = jax.lax.scan(update, state, length=self.updates, unroll=unroll)
-        counters = self.driver.counters(state.trainer.learning)
-        return state, jax.tree.map(jnp.sum, totals), counters
-
-    def _sampling_weight(self, ends: Transitions) -> Any:
-        if not (self.hindsight and self.moved_weight):
-            return 1.0
-        first, last = (jax.tree.map(itemgetter(jnp.array([row])), ends) for row in (0, 1))
-        return jnp.where(self.hindsight.has_moved(first, last)[0], self.moved_weight, 1.0)
+        if self.driver.spaces.images:
+            state, totals = update(state, None)
+        else:
+            # With a delayed actor, unrolling the loop by two makes an update 6 to 9% faster.
+            unroll = 2 if self.driver.policy_delay > 1 and self.updates % 2 == 0 else 1
+            state, totals = jax.lax.scan(update, state, length=self.updates, unroll=unroll)
+        return state, jax.tree.map(jnp.sum, totals), self.driver.counters(state.trainer.learning)
 
 
 class Compiled:
     def __init__(self, cycle: Cycle) -> None:
         self._driver = cycle.driver
         self.init = jit_for_one_use(cycle.init)
-        self.store = jax.jit(cycle.store, donate_argnums=0)
-        self.learn = jax.jit(cycle.learn, donate_argnums=0, compiler_options=_WIDE_VECTORS)
+        self.add_frames = jax.jit(cycle._add_frames, static_argnums=1, donate_argnums=0)
+        self.add_rows = jax.jit(cycle._add_rows, donate_argnums=0)
+        self.learn = jax.jit(cycle._learn, donate_argnums=0, compiler_options=_WIDE_VECTORS)
         self.greedy = jax.jit(cycle.driver.greedy)
 
     @cached_property
@@ -166,3 +163,11 @@ class Compiled:
 
 
 _cached = code_cache(Compiled)
+
+
+def chunks(columns: Any, size: int) -> Iterator[tuple[Any, int]]:
+    """Chunks of one size, and how many rows of each are real. The padding repeats the last row."""
+    length = len(jax.tree.leaves(columns)[0])
+    for start in range(0, length, size):
+        indices = np.minimum(np.arange(start, start + size), length - 1)
+        yield jax.tree.map(itemgetter(indices), columns), min(size, length - start)

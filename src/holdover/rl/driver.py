@@ -1,20 +1,24 @@
 """How a run calls any `Algorithm`: it supplies the optional parts, and checks what comes back."""
 
 import copy
+import inspect
 import logging
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import serialization, struct
 from jaxtyping import Array, PRNGKeyArray
 
 from holdover.core.task import Variables
 from holdover.errors import UserError
 from holdover.rl.algorithm import Algorithm, Batch, PerSample, Totals, totals_of
-from holdover.rl.envs.spaces import Spaces
+from holdover.rl.envs.spaces import Observation, Spaces
 from holdover.rl.learner import Learning
 
 _log = logging.getLogger(__name__)
@@ -25,6 +29,18 @@ class Counted(struct.PyTreeNode):
 
     step: Array
     state: Any
+
+
+class View(NamedTuple):
+    """All that an agent acts on."""
+
+    observation: Observation
+    mask: Any = None
+    memory: Any = None  # The algorithm's recurrent state, and then the last action as a vector.
+
+
+def takes(method: Callable[..., Any], argument: str) -> bool:
+    return argument in inspect.signature(method).parameters
 
 
 def filled_in(algorithm: Algorithm, **offered: Any) -> Algorithm:
@@ -59,8 +75,32 @@ class Driver:
                 return _storable((dict(variables), state))
         raise UserError("agent: init must return (variables, state), with a dict of `params`")
 
-    def act(self, variables: Variables, observation: Array, key: PRNGKeyArray | None) -> Array:
-        action = self.algorithm.act(variables, observation, key)
+    @cached_property
+    def memory_size(self) -> int:
+        """The length of a `View`'s memory, which is 0 for an algorithm that has none."""
+        has_one = takes(self.algorithm.act, "memory") and getattr(self.algorithm, "memory", None)
+        return self.algorithm.memory_size + self.spaces.action_size if has_one else 0
+
+    @property
+    def blank_view(self) -> View:
+        return self.completed(View(self.spaces.blank_observation))
+
+    def completed(self, view: View) -> View:
+        """Without a mask every action is allowed, and without a memory an episode begins."""
+        if not (self.spaces.masked or self.memory_size):
+            return view
+        batch = self.spaces.batch_shape(view.observation)
+        if self.spaces.masked and view.mask is None:
+            view = view._replace(mask=np.ones((*batch, self.spaces.action_size), bool))
+        if self.memory_size and view.memory is None:
+            view = view._replace(memory=np.zeros((*batch, self.memory_size), np.float32))
+        return view
+
+    def act(self, variables: Variables, view: View, key: PRNGKeyArray | None) -> tuple[Array, Any]:
+        """The algorithm's action for one view, and the memory that follows if it is taken."""
+        masks = {} if view.mask is None else {"mask": view.mask}
+        result = self.algorithm.act(variables, view.observation, key, **masks, **self._past(view))
+        action, state = (result, None) if view.memory is None else result
         found, shape = jax.tree.map(jnp.shape, action), self.spaces.blank_action.shape
         if self.spaces.discrete and (found != () or jnp.result_type(action).kind not in "iu"):
             raise UserError(
@@ -69,24 +109,34 @@ class Driver:
             )
         if found != shape:
             raise UserError(f"agent: act must return one action of shape {shape}, not {found}")
-        return action
+        if state is None:
+            return action, None
+        return action, jnp.concatenate([state, self.spaces.as_vector(action)])
 
-    def greedy(self, variables: Variables, observation: Array) -> Array:
-        """The greedy action within the environment's bounds, for one observation or a batch."""
-        signature = "(o)->()" if self.spaces.discrete else "(o)->(a)"
-        act = jnp.vectorize(lambda one: self.act(variables, one, None), signature=signature)
-        return self.spaces.rescale(act(observation))
+    def greedy(self, variables: Variables, view: View) -> tuple[Array, Any]:
+        """The greedy action within the environment's bounds, for one view or a batch of them."""
+        action, memory = self._for_each(view, lambda one: self.act(variables, one, None))(view)
+        return self.spaces.rescale(action), memory
 
-    def sample(self, variables: Variables, observation: Array, key: PRNGKeyArray) -> Array:
+    def sample(self, variables: Variables, view: View, key: PRNGKeyArray) -> tuple[Array, Any]:
         """Like `greedy`, but each action is a draw of its own from the algorithm's policy."""
-        rows = observation.reshape(-1, observation.shape[-1])
-        keys = jax.random.split(key, len(rows))
-        actions = jax.vmap(self.act, in_axes=(None, 0, 0))(variables, rows, keys)
-        return self.spaces.rescale(actions.reshape(observation.shape[:-1] + actions.shape[1:]))
+        batch = self.spaces.batch_shape(view.observation)
+        keys = jax.random.split(key, math.prod(batch)).reshape(batch)
+        action, memory = self._for_each(view, partial(self.act, variables))(view, keys)
+        return self.spaces.rescale(action), memory
 
-    def observe(self, variables: Variables, observations: Array, weights: Array) -> Variables:
+    def value(self, variables: Variables, view: View, action: Array) -> Array:
+        """What the algorithm expects of its `action`, for one view or a batch of them."""
+
+        def of_one(one: View, action: Array) -> Array:
+            past = self._past(one)
+            return self.algorithm.action_value(variables, one.observation, action, **past)
+
+        return self._for_each(view, of_one)(view, action)
+
+    def observe(self, variables: Variables, vectors: Array | None, weights: Array) -> Variables:
         observe = getattr(self.algorithm, "observe", None)
-        return observe(variables, observations, weights) if observe else variables
+        return observe(variables, vectors, weights) if observe and self.spaces.parts else variables
 
     def update(
         self, variables: Variables, learning: Learning | Counted, batch: Batch, key: PRNGKeyArray
@@ -115,6 +165,17 @@ class Driver:
     @property
     def policy_delay(self) -> int:
         return getattr(self.algorithm, "policy_delay", 1)
+
+    def _past(self, view: View) -> dict[str, Array]:
+        if view.memory is None:
+            return {}
+        size = self.algorithm.memory_size
+        return {"memory": view.memory[:size], "previous": view.memory[size:]}
+
+    def _for_each(self, view: View, function: Callable[..., Any]) -> Callable[..., Any]:
+        for _ in self.spaces.batch_shape(view.observation):
+            function = jax.vmap(function)
+        return function
 
 
 def _storable(tree: Any) -> Any:

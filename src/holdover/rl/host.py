@@ -7,7 +7,7 @@ traced once, and its jaxpr becomes a list of NumPy calls. All floats are at leas
 
 import operator
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,14 +16,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn
 
+from holdover.core import jaxprs
 from holdover.core.task import Variables
 
 Act = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 _OBSERVATION, _GENERATOR = 0, 1  # The first two registers. The variables' leaves follow them.
-_CALLS = ("jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint")
 
 
 class _Step(NamedTuple):
@@ -64,33 +64,16 @@ class Program:
 
         return act
 
-    def add(self, jaxpr: Any, inputs: Sequence[int]) -> list[int]:
-        """Appends a jaxpr's equations, with its calls opened up, and returns its outputs."""
-        constants, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
-        places = dict(zip(jaxpr.invars, inputs, strict=True))
-        places |= zip(jaxpr.constvars, map(self._constant, constants), strict=True)
-
-        def place(atom: Any) -> int:
-            if isinstance(atom, Literal):
-                return self._constant(np.array(atom.val, _type_of(atom).dtype))
-            return places[atom]
-
-        for equation in jaxpr.eqns:
-            outputs = self._add_equation(equation, tuple(map(place, equation.invars)))
-            places |= zip(equation.outvars, outputs, strict=True)
-        return list(map(place, jaxpr.outvars))
-
-    def _add_equation(self, equation: JaxprEqn, inputs: tuple[int, ...]) -> list[int]:
-        name, params, outputs = equation.primitive.name, equation.params, equation.outvars
+    def add(self, equation: JaxprEqn, values: list[Any], params: dict[str, Any]) -> list[int]:
+        """Appends an equation, and returns the registers of its outputs."""
+        inputs, outputs = tuple(map(self.register, values)), equation.outvars
         if inputs[:1] == (_GENERATOR,):
             # The episode's generator stands in for the key, and for each key derived from it.
             if all(_is_key(output.aval) for output in outputs):
                 return [_GENERATOR] * len(outputs)
-            if name in _CALLS and (draw := _DRAWS.get(params.get("name", ""))):
-                shape = _type_of(outputs[0]).shape
-                return [self._step(partial(draw, shape), inputs, is_draw=True)]
-        if name in _CALLS:
-            return self.add(params["jaxpr" if "jaxpr" in params else "call_jaxpr"], inputs)
+            if params.get("name") in _DRAWS:
+                draw = partial(_DRAWS[params["name"]], _type_of(outputs[0]).shape)
+                return [self._step(draw, inputs, is_draw=True)]
         if _changes_nothing(equation):
             return list(inputs)
         is_possible = _GENERATOR not in inputs
@@ -99,16 +82,28 @@ class Program:
             for index in range(len(outputs))
         ]
 
+    def register(self, value: Any) -> int:
+        """A plain integer is a register already, and an array is a constant that gets one."""
+        if type(value) is int:
+            return value
+        if _is_key(value):
+            return self._step(None, ())
+        self.registers.append(_on_host(value))
+        return len(self.registers) - 1
+
     def _step(self, function: Any, inputs: tuple[int, ...], *, is_draw: bool = False) -> int:
         self.registers.append(None)
         self.steps.append(_Step(function, inputs, len(self.registers) - 1, is_draw))
         return self.steps[-1].output
 
-    def _constant(self, value: Any) -> int:
-        if _is_key(value):
-            return self._step(None, ())
-        self.registers.append(_on_host(value))
-        return len(self.registers) - 1
+
+def _stays_whole(equation: JaxprEqn, inputs: list[Any]) -> bool:
+    """A call is opened up unless it only draws or derives keys. A loop is left to the compiler."""
+    if equation.primitive.name not in jaxprs.CALLS:
+        return True
+    of_the_key = any(type(first) is int and first == _GENERATOR for first in inputs[:1])
+    gives_keys = all(_is_key(output.aval) for output in equation.outvars)
+    return of_the_key and (gives_keys or equation.params.get("name") in _DRAWS)
 
 
 def translate(act: Callable[..., Any], variables: Variables, size: int) -> Program | None:
@@ -120,7 +115,8 @@ def translate(act: Callable[..., Any], variables: Variables, size: int) -> Progr
     with nn.intercept_methods(_two_pass_layer_norm):
         jaxpr = jax.make_jaxpr(lambda x, key, v: act(v, x, key))(observation, key, variables)
     program = Program([None] * len(jaxpr.in_avals))
-    (program.result,) = program.add(jaxpr, range(len(jaxpr.in_avals)))
+    (result,) = jaxprs.interpret(jaxpr, range(len(jaxpr.in_avals)), program.add, _stays_whole)
+    program.result = program.register(result)
     needed = {program.result}
     for step in reversed(program.steps):
         needed.update(step.inputs if step.output in needed else ())

@@ -17,18 +17,20 @@ from holdover.core.task import Variables
 from holdover.errors import UserError
 from holdover.optimizers import Optimizer
 from holdover.rl.algorithm import Batch, Logs, PerSample, joined_logs, totals_of
-from holdover.rl.envs.spaces import Spaces
+from holdover.rl.envs.spaces import Observation, Spaces
 from holdover.rl.losses import (
+    ActorCritic,
     Loss,
     Networks,
     checked_loss,
     squared_td_error,
     squashed_gaussian,
 )
-from holdover.rl.networks import MLP, ActorCritic, Template
+from holdover.rl.networks import MLP, Template
+from holdover.rl.perception import Perception
 from holdover.rl.settings import check_settings
 
-LOSSES, NETWORKS = ("critic_loss", "actor_loss"), ("actor", "critic")
+LOSSES, NETWORKS = ("critic_loss", "actor_loss"), ("actor", "critic", "encoder")
 
 
 class Learning(struct.PyTreeNode):
@@ -61,6 +63,9 @@ class Learner(ABC):
         stochastic: Whether the actor is a squashed Gaussian. Then it has no target network.
         actor: Your own Flax module, or its class, which maps observations to `outputs` numbers.
         critic: Your own Flax module, or its class, which takes observations and actions.
+        encoder: Your own Flax module, or its class, which maps a batch of images to features.
+        memory: "gru" for a recurrent state, which follows the observations and the actions.
+        memory_size: The size of that state.
         actor_loss: `loss(nets, batch, key)`, which returns one value a sample and extras to log.
         critic_loss: The critics' loss, with the same arguments and results.
         gamma: The discount factor.
@@ -91,6 +96,9 @@ class Learner(ABC):
     stochastic: bool = False
     actor: Any = None
     critic: Any = None
+    encoder: Any = None
+    memory: str | None = None
+    memory_size: int = 64
 
     actor_loss: Loss
     critic_loss: Loss = squared_td_error
@@ -195,9 +203,8 @@ class Learner(ABC):
         actor = template("actor", self.hidden, self.spaces.action_size * (1 + self.stochastic))
         hidden = self.hidden if self.critic_hidden is None else self.critic_hidden
         critic = template("critic", hidden, self.outputs_per_critic)
-        return ActorCritic(
-            self.spaces, actor, critic, self.critics, self.stochastic, self.normalize
-        )
+        perception = Perception.fields_for(self)
+        return ActorCritic(*perception, actor, critic, self.critics, self.stochastic)
 
     def init(self, key: PRNGKeyArray, spaces: Spaces) -> tuple[Variables, Learning]:
         """The first variables and state for these `spaces`, drawn from `key`."""
@@ -206,23 +213,41 @@ class Learner(ABC):
                 "agent: the actions are Discrete, but agents with an actor need continuous ones; "
                 "choose agent=dqn, or an environment whose action space is a Box of floats"
             )
-        blank = jnp.zeros(spaces.observation_size)
+        blank = spaces.blank_observation
         variables = {"batch_stats": {}, **self.model.init(key, blank, method="touch_all")}
         params = variables["params"] = variables["params"] | self.other_params()
         targets = {part: jax.tree.map(jnp.copy, params[part]) for part in self.parts_with_targets}
         # Some optimisers keep their first rate in their state, such as `alpha_lr` for `log_alpha`.
         rates = {part: getattr(self, f"{part.removeprefix('log_')}_lr", None) for part in params}
+        rates["encoder"] = self.critic_lr
         moments = {part: self.optimizer.at_rate(rates[part]).init(params[part]) for part in params}
         return variables, Learning(jnp.int32(0), targets, moments)
 
-    def act(self, variables: Variables, observation: Array, key: PRNGKeyArray | None) -> Array:
-        """The action of these `variables` for one `observation`. With no `key` it is greedy."""
+    def act(
+        self,
+        variables: Variables,
+        observation: Observation,
+        key: PRNGKeyArray | None,
+        memory: Array | None = None,
+        previous: Array | None = None,
+    ) -> Any:
+        """One action, as `Algorithm.act` describes it. With no `key` it is greedy."""
         rngs = {"params": jax.random.key(0) if key is None else key}  # This seeds any dropout.
         model = self.model.bind(variables, rngs=rngs)
-        mean, log_std = model.policy(model.inputs(observation))
+        inputs, memory = model.perceive(observation, memory, previous)
+        mean, log_std = model.policy(inputs)
         if key is None or log_std is None:
-            return jnp.tanh(mean)
-        return squashed_gaussian(mean, log_std, key)[0]
+            action = jnp.tanh(mean)
+        else:
+            action, _ = squashed_gaussian(mean, log_std, key)
+        return (action, memory) if self.memory else action
+
+    def action_value(
+        self, variables: Variables, observation: Observation, action: Array, **past: Array
+    ) -> Array:
+        """The critics' mean value of one `action`, by these `variables`, at an `observation`."""
+        model = self.model.bind(variables, rngs={"params": jax.random.key(0)})
+        return model.q(model.perceive(observation, **past)[0], action).mean(0)
 
     def observe(self, variables: Variables, observations: Array, weights: Array) -> Variables:
         """The `variables` with the `observations`, by their `weights`, in the normaliser."""
@@ -234,19 +259,24 @@ class Learner(ABC):
     def update(
         self, variables: Variables, state: Learning, batch: Batch, key: PRNGKeyArray
     ) -> tuple[Variables, Learning, Logs, PerSample]:
-        """One step of the critics; and of the actor and the targets when they are due."""
-        inputs = self.model.bind(variables).inputs
-        batch = batch._replace(
-            observation=inputs(batch.observation), next_observation=inputs(batch.next_observation)
-        )
+        """One step of the critics; and of the actor and the targets when they are due.
+
+        As in DrQ-v2, only the critics' loss trains the encoder. The actor takes its features as
+        they were in that step.
+        """
         critic_key, actor_key = jax.random.split(key)
-        variables, state, logs, (q, target) = self._descend(
-            "critic", self.critic_loss, self.critic_lr, variables, state, batch, critic_key
+        variables, state, logs, (rows, q, target) = self._descend(
+            "critic", self.critic_loss, self.critic_lr, variables, state, batch, critic_key, True
         )
-        variables, state, actor_logs = self._update_actor_if_due(variables, state, batch, actor_key)
+        variables, state, actor_logs = self._update_actor_if_due(variables, state, rows, actor_key)
         logs = joined_logs(logs, actor_logs, {"q_mean": q})
         errors = abs(q - target.reshape(-1, q.shape[1]).mean(0, keepdims=True)).mean(0)
-        return variables, state.replace(step=state.step + 1), logs, errors
+        return (
+            variables,
+            state.replace(step=state.step + 1),
+            logs,
+            errors.reshape(batch.weight.shape),
+        )
 
     def descend(
         self,
@@ -280,37 +310,48 @@ class Learner(ABC):
         state: Learning,
         batch: Batch,
         key: PRNGKeyArray,
+        is_raw: bool = False,
     ) -> tuple[Variables, Learning, dict[str, Any], Any]:
-        """`descend`, which for the critics also returns their `td_terms`."""
+        """`descend`, which for the critics also returns their loss's batch and its `td_terms`.
+
+        A batch that `is_raw` is encoded inside the loss, which then trains the encoder too.
+        """
         params, nets = variables["params"], self._networks(part, variables, state, key)
+        parts = [part, "encoder"] if is_raw and "encoder" in params else [part]
 
-        def objective(own: Any) -> tuple[Array, Any]:
-            live = replace(nets, params={**params, part: own})
+        def objective(own: dict[str, Any]) -> tuple[Array, Any]:
+            live = replace(nets, params=params | own)
+            rows = self._rows({**variables, "params": live.params}, batch) if is_raw else batch
+            terms: Any
             if part == "critic":
-                result, moved, terms = self._with_td_terms(loss, live, batch, key)
+                result, moved, terms = self._with_td_terms(loss, live, rows, key)
             else:
-                result = loss(replace(live, pi=live.act(batch.observation, key)), batch, key)
-                moved, terms = live._actor_statistics(batch), None
-            losses, extras = checked_loss(result, part, batch)
-            return jnp.mean(batch.weight * losses), (extras, moved, terms)
+                result = loss(replace(live, pi=live.act(rows.observation, key)), rows, key)
+                moved, terms = live._actor_statistics(rows), ()
+            losses, extras = checked_loss(result, part, rows)
+            return jnp.mean(rows.weight * losses), (extras, moved, (rows, *terms))
 
-        (value, (extras, moved, terms)), grads = jax.value_and_grad(objective, has_aux=True)(
-            params[part]
-        )
-        own, moments = self.optimizer.at_rate(lr).apply(
-            params[part],
-            grads,
-            state.optimizer[part],
-            state.step,
-            value=value,
-            value_fn=lambda own: objective(own)[0],
-        )
-        return (
-            {**variables, **moved, "params": {**params, part: own}},
-            state.replace(optimizer={**state.optimizer, part: moments}),
-            joined_logs({f"{part}_loss": value}, extras),
-            terms,
-        )
+        own = {name: params[name] for name in parts}
+        (value, (extras, moved, terms)), grads = jax.value_and_grad(objective, has_aux=True)(own)
+        new, moments = dict(params), dict(state.optimizer)
+        for name in parts:
+            new[name], moments[name] = self.optimizer.at_rate(lr).apply(
+                params[name],
+                grads[name],
+                moments[name],
+                state.step,
+                value=value,
+                value_fn=lambda one, name=name: objective(own | {name: one})[0],
+            )
+        logs = joined_logs({f"{part}_loss": value}, extras)
+        return {**variables, **moved, "params": new}, state.replace(optimizer=moments), logs, terms
+
+    def _rows(self, variables: Variables, batch: Batch) -> Batch:
+        """The batch as a loss gets it: encoded, with the steps of any windows one after another."""
+        batch = self.model.bind(variables).encode(batch)
+        if batch.valid is None:
+            return batch
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
 
     def _with_td_terms(
         self, loss: Loss, nets: Networks, batch: Batch, key: PRNGKeyArray

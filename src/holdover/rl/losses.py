@@ -1,16 +1,80 @@
-"""The networks that a `Learner` hands to its losses, and the critic's usual loss."""
+"""A `Learner`'s networks: as one Flax model, and as it hands them to its losses."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from holdover.errors import UserError
 from holdover.rl.algorithm import Actions, Batch, Observations, PerSample
-from holdover.rl.networks import ActorCritic, mean_output
+from holdover.rl.envs.spaces import Observation
+from holdover.rl.networks import Template, copy_of
+from holdover.rl.perception import Perception
+
+_LOG_STD_RANGE = (-20.0, 2.0)
+
+
+class Critics(nn.Module):
+    template: Template
+    count: int
+
+    @nn.compact
+    def __call__(self, inputs: Array, action: Array, count: int | None, train: bool) -> Array:
+        names = [f"q{k + 1}" for k in range(self.count)][:count]
+        critics = [copy_of(self.template.module, parent=self, name=name) for name in names]
+        values = [self.template.run(critic, inputs, action, train=train) for critic in critics]
+        return jnp.stack([jnp.moveaxis(value, -1, 0) for value in values])
+
+
+def mean_output(outputs: Float[Array, "critics outputs *batch"]) -> Float[Array, "critics *batch"]:
+    """A critic's value is its one output, or the mean of its quantiles."""
+    return outputs[:, 0] if outputs.shape[1] == 1 else outputs.mean(1)
+
+
+class ActorCritic(Perception):
+    """`apply(variables, observation)` gives the greedy action. Inside, actions lie in [-1, 1]."""
+
+    actor_template: Template
+    critic_template: Template
+    critics: int
+    stochastic: bool
+
+    def setup(self) -> None:
+        super().setup()
+        self.actor = copy_of(self.actor_template.module, parent=self, name=None)
+        self.critic = Critics(self.critic_template, self.critics)
+
+    def __call__(self, observation: Observation) -> Array:
+        mean, _ = self.policy(self.perceive(observation)[0])
+        return self.spaces.rescale(jnp.tanh(mean))
+
+    def policy(self, inputs: Array, train: bool = False) -> tuple[Array, Array | None]:
+        """The mean before tanh and, for a stochastic actor, the log of its standard deviation."""
+        outputs = self.actor_template.run(self.actor, inputs, train=train)
+        if not self.stochastic:
+            return outputs, None
+        mean, log_std = jnp.split(outputs, 2, axis=-1)
+        return mean, jnp.clip(log_std, *_LOG_STD_RANGE)
+
+    def q(
+        self, inputs: Array, action: Array, count: int | None = None, train: bool = False
+    ) -> Float[Array, "critics *batch"]:
+        """The values of the first `count` critics, or of all."""
+        return mean_output(self.critic_outputs(inputs, action, count, train))
+
+    def critic_outputs(
+        self, inputs: Array, action: Array, count: int | None = None, train: bool = False
+    ) -> Float[Array, "critics outputs *batch"]:
+        return self.critic(inputs, action, count, train)
+
+    def touch_all(self, observation: Observation, train: bool = False) -> Array:
+        """Uses every part once, for `init`."""
+        inputs, _ = self.perceive(observation)
+        return self.q(inputs, self.policy(inputs, train)[0], train=train)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""An agent's networks, as one Flax model. Inside it, actions lie in [-1, 1]."""
+"""The built-in layers of an agent, and what lets a user's module stand in their place."""
 
 import inspect
 import math
@@ -11,16 +11,17 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, UInt8
 
 from holdover.core import modules
 from holdover.core.ranges import FRACTION
 from holdover.errors import UserError, blame
-from holdover.layers import Normalizer, dense
-from holdover.rl.envs.spaces import Spaces
+from holdover.layers import Conv, dense
 
 ACTIVATIONS = ("relu", "leaky_relu", "elu", "gelu", "silu", "mish", "tanh")
-_LOG_STD_RANGE = (-20.0, 2.0)
+# Each convolution's channels, size and stride: those of Mnih et al. 2015, and for smaller images.
+_LAYERS, _SMALL_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), ((32, 3, 1), (64, 3, 2))
+_SMALLEST_FOR_LAYERS = 36
 
 
 class MLP(nn.Module):
@@ -59,26 +60,54 @@ class MLP(nn.Module):
         return dense(self.outputs, jnp.float32, kernel_init=init, name="output")(x)
 
 
+class CNN(nn.Module):
+    """The built-in encoder of an image: DQN's three convolutions, and a dense layer.
+
+    Args:
+        features: How many numbers it makes of an image.
+        dtype: The type of the operands in its products.
+    """
+
+    features: int = 256
+    dtype: DTypeLike = "float32"
+
+    @nn.compact
+    def __call__(self, images: UInt8[Array, "batch rows columns channels"]) -> Array:
+        x = images.astype(jnp.float32) / 255
+        layers = _LAYERS if min(x.shape[1:3]) >= _SMALLEST_FOR_LAYERS else _SMALL_LAYERS
+        for index, (channels, size, stride) in enumerate(layers):
+            # Without this padding, the last rows and columns of most sizes would go unseen.
+            padding = [(0, (size - side) % stride) for side in x.shape[1:3]]
+            layer = Conv(
+                channels, (size, size), stride, padding, dtype=self.dtype, name=f"conv{index}"
+            )
+            x = nn.relu(layer(x))
+        x = dense(self.features, self.dtype, name="output")(x.reshape(len(x), -1))
+        # The norm gives the features of a nearly empty picture the scale of any other input.
+        return nn.relu(nn.LayerNorm(name="norm")(x))
+
+
 @dataclass(frozen=True)
 class Template:
     """Hides a module from Flax, which would give all users of a bare one the same weights."""
 
     module: nn.Module
-    outputs: int
-    part: str  # "actor" or "critic"
+    outputs: int | None  # An encoder chooses its own.
+    part: str  # "actor", "critic" or "encoder"
 
     @classmethod
-    def of(cls, given: Any, outputs: int, dtype: DTypeLike, part: str) -> "Template":
+    def of(cls, given: Any, outputs: int | None, dtype: DTypeLike, part: str) -> "Template":
         """From a module, or from a class or function that makes one for a number of `outputs`."""
         if not callable(given):
             raise UserError(f"agent.{part}: expected a Flax module, not {given!r}")
         with blame(f"agent.{part}"):
             if inspect.isroutine(given) or isinstance(given, type | partial):
-                offered = {"outputs": outputs} | ({} if dtype == "float32" else {"dtype": dtype})
+                offered: dict[str, Any] = {"outputs": outputs} if outputs else {}
+                offered |= {} if dtype == "float32" else {"dtype": dtype}
                 given = partial(given, **modules.wanted_by(given, offered))
             module = _as_linen(given)
         fields = modules.fields_of(module)
-        if "outputs" in fields:
+        if outputs and "outputs" in fields:
             module = module.clone(outputs=outputs)
         if dtype != "float32":
             if "dtype" not in fields:
@@ -111,76 +140,8 @@ def _as_linen(given: Any) -> nn.Module:
     return as_linen(given)
 
 
-def _copy(module: Any, **placement: Any) -> Any:
+def copy_of(module: Any, **placement: Any) -> Any:
     """Copies a module and those in its fields, whose weights two critics would otherwise share."""
     if not isinstance(module, nn.Module):
         return module
-    return module.clone(**jax.tree.map(_copy, modules.fields_of(module)), **placement)
-
-
-class Critics(nn.Module):
-    template: Template
-    count: int
-
-    @nn.compact
-    def __call__(self, inputs: Array, action: Array, count: int | None, train: bool) -> Array:
-        names = [f"q{k + 1}" for k in range(self.count)][:count]
-        critics = [_copy(self.template.module, parent=self, name=name) for name in names]
-        values = [self.template.run(critic, inputs, action, train=train) for critic in critics]
-        return jnp.stack([jnp.moveaxis(value, -1, 0) for value in values])
-
-
-def mean_output(outputs: Float[Array, "critics outputs *batch"]) -> Float[Array, "critics *batch"]:
-    """A critic's value is its one output, or the mean of its quantiles."""
-    return outputs[:, 0] if outputs.shape[1] == 1 else outputs.mean(1)
-
-
-class ActorCritic(nn.Module):
-    """`apply(variables, observation)` gives the greedy action for a flat observation."""
-
-    spaces: Spaces
-    actor_template: Template
-    critic_template: Template
-    critics: int
-    stochastic: bool
-    normalize: bool
-
-    def setup(self) -> None:
-        self.normalizer = Normalizer(min_std=0.01, clip=5.0)
-        self.actor = _copy(self.actor_template.module, parent=self, name=None)
-        self.critic = Critics(self.critic_template, self.critics)
-
-    def __call__(self, observation: Float[Array, "*batch observation"]) -> Array:
-        mean, _ = self.policy(self.inputs(observation))
-        return self.spaces.rescale(jnp.tanh(mean))
-
-    def inputs(self, observation: Float[Array, "*batch observation"]) -> Array:
-        return self.normalizer(observation) if self.normalize else observation
-
-    def observe(self, observation: Array, weights: Array) -> None:
-        if self.normalize:
-            self.normalizer.update(observation, weights)
-
-    def policy(self, inputs: Array, train: bool = False) -> tuple[Array, Array | None]:
-        """The mean before tanh and, for a stochastic actor, the log of its standard deviation."""
-        outputs = self.actor_template.run(self.actor, inputs, train=train)
-        if not self.stochastic:
-            return outputs, None
-        mean, log_std = jnp.split(outputs, 2, axis=-1)
-        return mean, jnp.clip(log_std, *_LOG_STD_RANGE)
-
-    def q(
-        self, inputs: Array, action: Array, count: int | None = None, train: bool = False
-    ) -> Float[Array, "critics *batch"]:
-        """The values of the first `count` critics, or of all."""
-        return mean_output(self.critic_outputs(inputs, action, count, train))
-
-    def critic_outputs(
-        self, inputs: Array, action: Array, count: int | None = None, train: bool = False
-    ) -> Float[Array, "critics outputs *batch"]:
-        return self.critic(inputs, action, count, train)
-
-    def touch_all(self, observation: Array, train: bool = False) -> Array:
-        """Uses every part once, for `init`."""
-        inputs = self.inputs(observation)
-        return self.q(inputs, self.policy(inputs, train)[0], train=train)
+    return module.clone(**jax.tree.map(copy_of, modules.fields_of(module)), **placement)

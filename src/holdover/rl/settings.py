@@ -97,6 +97,10 @@ def _activation(key: str, name: Any) -> str:
     return name
 
 
+def _memory(key: str, name: Any) -> str | None:
+    return name if name in (None, "gru") else _refuse(key, "gru or null", name)
+
+
 _COUNT = _number(int, least=1, below=2**31)
 _RULES: dict[str, Rule] = {
     "hidden": _list_of(_COUNT),
@@ -126,5 +130,6 @@ _OF_ONE_AGENT: tuple[dict[str, Rule], ...] = (
         "renorm_momentum": _number(float, least=0, below=1),
         "renorm_warmup": _number(int, least=0, most=LONGEST_WARMUP),
     },
+    {"memory": _memory, "memory_size": _COUNT},
     {"dueling": _flag, "double": _flag},
 )

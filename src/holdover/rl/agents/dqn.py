@@ -2,38 +2,32 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
 from holdover import UserError
-from holdover.layers import Normalizer
-from holdover.rl import MLP, Batch, Learning, Optimizer, Spaces, check_settings
+from holdover.rl import MLP, Batch, Learning, Optimizer, Perception, Spaces, check_settings
 
 
-class QNetwork(nn.Module):
-    """Maps flat observations to the value of each action."""
+class QNetwork(Perception):
+    """Maps observations to the value of each action."""
 
     critic: MLP
     dueling: bool
-    normalize: bool
 
-    def setup(self) -> None:
-        self.normalizer = Normalizer(min_std=0.01, clip=5.0)
+    def __call__(self, observation: Any) -> Array:
+        return self.values(self.perceive(observation)[0])
 
-    def __call__(self, observation: Array) -> Array:
-        outputs = self.critic(self.normalizer(observation) if self.normalize else observation)
+    def values(self, inputs: Array) -> Array:
+        outputs = self.critic(inputs)
         if not self.dueling:
             return outputs
         value, advantages = outputs[..., :1], outputs[..., 1:]
         return value + advantages - advantages.mean(-1, keepdims=True)
-
-    def observe(self, observations: Array, weights: Array) -> None:
-        if self.normalize:
-            self.normalizer.update(observations, weights)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +39,9 @@ class DQN:
         activation: relu, leaky_relu, elu, gelu, silu, mish or tanh.
         layer_norm: Whether a LayerNorm precedes each activation.
         normalize: Whether observations are standardised by their running statistics.
+        encoder: Your own Flax module, or its class, which maps a batch of images to features.
+        memory: "gru" for a recurrent state, which follows the observations and the actions.
+        memory_size: The size of that state.
         dueling: Whether the last layer gives the state's value and each action's advantage.
         double: Whether the live network chooses the next action, which the target network scores.
         gamma: The discount factor.
@@ -61,6 +58,9 @@ class DQN:
     activation: str = "relu"
     layer_norm: bool = False
     normalize: bool = True
+    encoder: Any = None
+    memory: str | None = None
+    memory_size: int = 64
     dueling: bool = False
     double: bool = True
     gamma: float = 0.99
@@ -80,7 +80,7 @@ class DQN:
     def model(self) -> QNetwork:
         outputs, dtype = self.spaces.action_size + self.dueling, self.dtype or "float32"
         critic = MLP(self.hidden, outputs, self.activation, self.layer_norm, dtype)
-        return QNetwork(critic, self.dueling, self.normalize)
+        return QNetwork(*Perception.fields_for(self), critic, self.dueling)
 
     def init(self, key: Array, spaces: Spaces) -> tuple[dict, Learning]:
         """The first variables and state for these `spaces`, drawn from `key`."""
@@ -89,14 +89,32 @@ class DQN:
                 "agent: the actions are continuous, but dqn needs Discrete ones; "
                 "choose an agent such as agent=sac_auto"
             )
-        variables = {"batch_stats": {}, **self.model.init(key, jnp.zeros(spaces.observation_size))}
+        variables = {"batch_stats": {}, **self.model.init(key, spaces.blank_observation)}
         params = variables["params"]
         moments = {"critic": self.optimizer.init(params)}
         return variables, Learning(jnp.int32(0), jax.tree.map(jnp.copy, params), moments)
 
-    def act(self, variables: dict, observation: Array, key: Array | None) -> Array:
-        """The run adds the random actions itself, so the key is not needed."""
-        return jnp.argmax(self._q(variables, variables["params"], observation))
+    def act(
+        self,
+        variables: dict,
+        observation: Any,
+        key: Array | None,
+        mask: Array | None = None,
+        memory: Array | None = None,
+        previous: Array | None = None,
+    ) -> Any:
+        """The best action, as `Algorithm.act` describes it. The run adds the random ones itself."""
+        model = self.model.bind(variables)
+        inputs, memory = model.perceive(observation, memory, previous)
+        action = _best(model.values(inputs), mask)
+        return (action, memory) if self.memory else action
+
+    def action_value(
+        self, variables: dict, observation: Any, action: Array, **past: Array
+    ) -> Array:
+        """Q(s, a) by these `variables`, for one `observation` and one `action`."""
+        model = self.model.bind(variables)
+        return model.values(model.perceive(observation, **past)[0])[action]
 
     def observe(self, variables: dict, observations: Array, weights: Array) -> dict:
         """The `variables` with the `observations`, by their `weights`, in the normaliser."""
@@ -107,9 +125,9 @@ class DQN:
 
     def td_target(self, variables: dict, state: Learning, batch: Batch) -> Array:
         """r + gamma * Q'(s', argmax Q(s', .)). Without `double`, Q' chooses the action too."""
-        scored = self._q(variables, state.targets, batch.next_observation)
-        live = self._q(variables, variables["params"], batch.next_observation)
-        value = _chosen(scored, jnp.argmax(live if self.double else scored, axis=-1))
+        _, scored = self._values(variables, state.targets, batch)
+        _, live = self._values(variables, variables["params"], batch)
+        value = _chosen(scored, _best(live if self.double else scored, batch.next_mask))
         target = batch.bootstrap(value, self.gamma)
         return target if self.target_clip is None else jnp.clip(target, *self.target_clip)
 
@@ -120,7 +138,7 @@ class DQN:
         target = self.td_target(variables, state, batch)
 
         def loss(params: dict) -> tuple[Array, Array]:
-            q = _chosen(self._q(variables, params, batch.observation), batch.action)
+            q = _chosen(self._values(variables, params, batch)[0], batch.action)
             return jnp.mean(batch.weight * jnp.square(q - target)), q
 
         (value, q), grads = jax.value_and_grad(loss, has_aux=True)(variables["params"])
@@ -137,9 +155,16 @@ class DQN:
         logs = {"critic_loss": value, "q_mean": q}
         return {**variables, "params": params}, state, logs, abs(q - target)
 
-    def _q(self, variables: dict, params: dict, observation: Array) -> Array:
-        return self.model.apply({**variables, "params": params}, observation)  # type: ignore[return-value]
+    def _values(self, variables: dict, params: dict, batch: Batch) -> tuple[Array, Array]:
+        """Q(s, .) and Q(s', .) by these `params`. The compiler drops the one that goes unused."""
+        model = self.model.bind({**variables, "params": params})
+        batch = model.encode(batch)
+        return model.values(batch.observation), model.values(batch.next_observation)
+
+
+def _best(values: Array, mask: Array | None) -> Array:
+    return jnp.argmax(values if mask is None else jnp.where(mask, values, -jnp.inf), axis=-1)
 
 
 def _chosen(values: Array, actions: Array) -> Array:
-    return jnp.take_along_axis(values, actions[:, None], axis=-1)[:, 0]
+    return jnp.take_along_axis(values, actions[..., None], axis=-1)[..., 0]

@@ -6,6 +6,7 @@ import math
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stderr
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -13,11 +14,11 @@ import numpy as np
 
 from holdover.errors import Diverged, RunError, UserError, blame, suggest
 from holdover.rl.envs import infos
-from holdover.rl.envs.reading import InfoReader, Reading
-from holdover.rl.envs.spaces import Spaces
+from holdover.rl.envs.infos import InfoReader, Reading
+from holdover.rl.envs.spaces import Observation, Spaces
 
-# (flat observation, step of the episode) -> (action in [-1, 1], action for the environment)
-Policy = Callable[[np.ndarray, int], tuple[Any, Any]]
+# (observation, step of the episode, action mask) -> (action in [-1, 1], the environment's action)
+Policy = Callable[[Observation, int, np.ndarray | None], tuple[Any, Any]]
 
 # An achieved goal stands still if it moves by less than this fraction of its distance to the goal.
 STILL = 0.01
@@ -29,13 +30,15 @@ _LAST_SUCCESS = InfoReader()
 
 
 class Episode(NamedTuple):
-    observations: np.ndarray  # One more than the steps, since the final observation is kept.
+    observations: np.ndarray  # Their vectors. The final one is kept, so there are steps + 1.
     actions: np.ndarray
     rewards: np.ndarray
     terminated: bool
     success: float | None  # None if the infos do not report it.
     infos: list[bytes]
     sums: Mapping[str, float] = {}  # The sum of each info value that `env.log` names.
+    images: Mapping[str, np.ndarray] = {}  # Those of each observation.
+    masks: np.ndarray | None = None  # The actions allowed at each observation, if infos say so.
 
 
 def make(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None) -> gym.Env:
@@ -58,10 +61,15 @@ def layers_of(env: gym.Env) -> list[Any]:
     return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-def spaces_of(env: gym.Env) -> Spaces:
-    """Where no agent can use its spaces, the message names the layer that made them so."""
+def spaces_of(env: gym.Env, like: Spaces | None = None) -> Spaces:
+    """Where no agent can use its spaces, the message names the layer that made them so.
+
+    A run goes on treating images and masks as it began to, which its own spaces, `like`, show.
+    """
     try:
-        return Spaces.of(env.observation_space, env.action_space)
+        images = like is None or bool(like.images)
+        found = Spaces.of(env.observation_space, env.action_space, images=images)
+        return replace(found, masked=like.masked) if like else found
     except UserError as error:
         if not isinstance(env, gym.Wrapper):
             raise UserError(f"env: in {type(env).__name__}, {error}") from None
@@ -99,15 +107,19 @@ def play(
     terminated = truncated = False
     with blame(f"the environment failed in the episode with seed {seed}", RunError):
         observation, info = env.reset(seed=seed)
-        observations = [spaces.flatten(observation)]
+        observations, images = [spaces.flatten(observation)], [spaces.pixels(observation)]
+        masks = [allowed_actions(info, spaces)]
         while not (terminated or truncated or len(actions) == limit):
             if limit is None and len(actions) == _ENDLESS:
                 raise RunError(f"an episode is {_ENDLESS} steps long; set env.max_episode_steps")
-            if not abs(observations[-1]).max() <= LARGEST:
+            if not abs(observations[-1]).max(initial=0) <= LARGEST:
                 break
             if patience and _has_stood_still(observations, patience, spaces):
                 break
-            action, command = policy(observations[-1], len(actions))
+            if masks[-1] is not None and not masks[-1].any():
+                raise UserError('info["action_mask"] allows no action, but the episode goes on')
+            seen = spaces.joined(observations[-1], images[-1])
+            action, command = policy(seen, len(actions), masks[-1])
             command = np.array(command, env.action_space.dtype)
             if not np.isfinite(command).all():
                 raise Diverged("an action")
@@ -116,6 +128,8 @@ def play(
             )
             reading = reader.add(reading, info)
             observations.append(spaces.flatten(observation))
+            images.append(spaces.pixels(observation))
+            masks.append(allowed_actions(info, spaces))
             actions.append(np.asarray(action))
             rewards.append(np.asarray(reward, float).item())
             if keep_infos:
@@ -128,6 +142,8 @@ def play(
         reading.success,
         packed,
         reading.sums,
+        {key: np.stack([each[key] for each in images]) for key in images[0]},
+        stacked_masks(masks, spaces),
     )
     if fault := why_unlearnable(episode):
         raise RunError(
@@ -137,17 +153,40 @@ def play(
     return episode
 
 
+def allowed_actions(info: Mapping[str, Any], spaces: Spaces) -> np.ndarray | None:
+    if not spaces.masked or info.get("action_mask") is None:
+        return None
+    mask = np.asarray(info["action_mask"])
+    if mask.shape != (spaces.action_size,) or ((mask != 0) & (mask != 1)).any():
+        raise UserError(
+            f'info["action_mask"] must hold a 0 or a 1 for each of the {spaces.action_size} '
+            f"actions, not {mask.tolist()!r:.60}"
+        )
+    return mask.astype(bool)
+
+
+def stacked_masks(masks: list[np.ndarray | None], spaces: Spaces) -> np.ndarray | None:
+    """A step without a mask allows every action. So does a final one that allows none."""
+    if all(mask is None for mask in masks):
+        return None
+    every = np.ones(spaces.action_size, bool)
+    return np.stack([every if mask is None or not mask.any() else mask for mask in masks])
+
+
 def probe(
     env: gym.Env, spaces: Spaces, limit: int = PROBE_STEPS, reader: InfoReader = _LAST_SUCCESS
 ) -> Episode:
     """Plays the same short episode of random actions each time, to test and fingerprint `env`."""
     rng = np.random.default_rng(0)
 
-    def at_random(_observation: np.ndarray, _step: int) -> tuple[np.ndarray, np.ndarray]:
+    def at_random(_observation: Any, _step: int, mask: np.ndarray | None) -> tuple[Any, Any]:
         low, high = np.array([spaces.action_low, spaces.action_high])
-        command = np.asarray(
-            rng.integers(low, high, endpoint=True) if spaces.discrete else rng.uniform(low, high)
-        )
+        if mask is not None:
+            command = low + rng.choice(np.flatnonzero(mask))
+        elif spaces.discrete:
+            command = rng.integers(low, high, endpoint=True)
+        else:
+            command = rng.uniform(low, high)
         return command, command.reshape(spaces.action_shape)
 
     try:

@@ -38,8 +38,8 @@ def check_repeatable(
     if len(first.rewards) >= PROBE_STEPS:
         first = probe(env, spaces, _STEPS)
     again = probe(env, spaces, _STEPS)
-    starts = [spaces.flatten(env.reset(seed=0)[0]) for _ in range(_RESETS)]
-    repeats = _is_same(first, again) and all((x == first.observations[0]).all() for x in starts)
+    starts = [env.reset(seed=0)[0] for _ in range(_RESETS)]
+    repeats = _is_same(first, again) and all(_starts_with(first, x, spaces) for x in starts)
     # Gymnasium's normalisers are known by this flag, since a probe without rewards would pass.
     normalizers = [each for each in layers_of(env) if getattr(each, "update_running_mean", False)]
     if repeats and not normalizers:
@@ -67,8 +67,14 @@ def check_repeatable(
 
 
 def _is_same(one: Episode, other: Episode) -> bool:
-    saw_the_same = np.array_equal(one.observations, other.observations)
-    return saw_the_same and np.array_equal(one.rewards, other.rewards)
+    ours, theirs = ([x.observations, x.rewards, *x.images.values()] for x in (one, other))
+    return all(map(np.array_equal, ours, theirs))
+
+
+def _starts_with(episode: Episode, observation: object, spaces: Spaces) -> bool:
+    start = [each[0] for each in (episode.observations, *episode.images.values())]
+    seen = [spaces.flatten(observation), *spaces.pixels(observation).values()]
+    return all(map(np.array_equal, start, seen))
 
 
 def _new_ones_agree(make: Callable[[], gym.Env], spaces: Spaces) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property, reduce
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
@@ -18,6 +19,10 @@ _GOAL_KEYS = {("achieved_goal",), ("desired_goal",)}
 # Simulators write "no limit" as a huge number: 1e10 in MuJoCo, or the largest float32.
 _UNBOUNDED = 1e10
 _MOST_CHOICES = 1_000_000
+_SMALLEST_IMAGE = 8  # Below this side an array of bytes is a board or a memory, and no picture.
+VECTOR = "vector"  # Beside images, this names all other parts of an observation.
+
+Observation = Any  # A flat vector, a lone image, or a dict of images and a VECTOR.
 
 
 @dataclass(frozen=True)
@@ -33,14 +38,19 @@ class Part:
     def size(self) -> int:
         return len(self.choices) or math.prod(self.shape)
 
-    def flatten(self, observation: Any) -> Float[np.ndarray, "*batch size"]:
+    def read(self, observation: Any) -> np.ndarray:
+        """This part of an observation as the environment gives it, or of a batch of them."""
         try:
             value = np.asarray(reduce(operator.getitem, self.path, observation))
         except (LookupError, TypeError) as error:
             raise UserError(f"{self.name} is missing") from error
-        batch = value.shape[: value.ndim - len(self.shape)]
-        if (*batch, *self.shape) != value.shape:
+        if value.shape[max(value.ndim - len(self.shape), 0) :] != self.shape:
             raise UserError(f"{self.name} has shape {value.shape}, but its space {self.shape}")
+        return value
+
+    def flatten(self, observation: Any) -> Float[np.ndarray, "*batch size"]:
+        value = self.read(observation)
+        batch = value.shape[: value.ndim - len(self.shape)]
         if self.choices:
             one_hot = value[..., None] == self.choices
             if not one_hot.any(-1).all():
@@ -55,19 +65,50 @@ class Part:
         return "observation" + "".join(f"[{key!r}]" for key in self.path)
 
 
+class Image(Part):
+    """A part whose bytes run from 0 to 255. Its other axes hold colours or stacked frames."""
+
+    @property
+    def key(self) -> str:
+        return "/".join(map(str, self.path)) or "image"
+
+    @property
+    def rows_axis(self) -> int:
+        """The axis of its rows, counted from the end. That of its columns comes next."""
+        return _rows_axis(self.shape)
+
+    def pixels(self, observation: Any) -> np.ndarray:
+        """A copy, because an environment may draw each frame into the same array."""
+        value = self.read(observation)
+        pixels = value.astype(np.uint8)
+        if value.dtype != np.uint8 and not np.array_equal(pixels, value):
+            raise UserError(f"{self.name} must hold whole numbers from 0 to 255, as its space says")
+        return pixels
+
+    def channels_last(self, images: Array) -> Array:
+        """As (batch, rows, columns, channels), where stacked frames count as channels."""
+        images = images.reshape(-1, *self.shape)
+        images = jnp.moveaxis(images, (self.rows_axis, self.rows_axis + 1), (1, 2))
+        return images.reshape(*images.shape[:3], -1)
+
+
 @dataclass(frozen=True)
 class Spaces:
-    """An environment's spaces. An algorithm needs only `observation_size` and `action_size`.
+    """An environment's spaces. Most algorithms need only `observation_size` and `action_size`.
 
-    Networks see an observation as one vector: its parts, flattened and joined in order.
+    An observation reaches an algorithm as one vector: its parts, flattened and joined in order.
+    Images stay as they are. A lone one is the observation itself, and otherwise that is a dict of
+    the images, with the vector of any other parts under "vector".
 
     Args:
-        parts: The arrays of an observation.
+        parts: The arrays of an observation that make up its vector.
         action_shape: The shape of the environment's action.
         action_low: The lower bounds of that action, flattened.
         action_high: Its upper bounds, flattened.
         discrete: Whether the action is one integer within those bounds. An algorithm counts such
             actions from 0, and `action_size` is how many there are.
+        images: The arrays of an observation that are images.
+        masked: Whether `info["action_mask"]` says which of the discrete actions are allowed.
     """
 
     parts: tuple[Part, ...]
@@ -75,12 +116,20 @@ class Spaces:
     action_low: tuple[float, ...]
     action_high: tuple[float, ...]
     discrete: bool = False
+    images: tuple[Image, ...] = ()
+    masked: bool = False
 
     @classmethod
-    def of(cls, observations: spaces.Space, actions: spaces.Space) -> Self:
+    def of(cls, observations: spaces.Space, actions: spaces.Space, *, images: bool = True) -> Self:
+        """Without `images`, an image is flattened like any other part, as in older runs."""
+        found = list(_parts(observations, images))
+        parts = tuple(part for part in found if not isinstance(part, Image))
+        pictures = tuple(part for part in found if isinstance(part, Image))
+        if any(image.key == VECTOR for image in pictures):
+            raise UserError(f"an image may not be called {VECTOR!r}; rename it in a wrapper")
         if isinstance(actions, spaces.Discrete):
             first, last = int(actions.start), int(actions.start + actions.n - 1)
-            return cls(tuple(_parts(observations)), (), (first,), (last,), discrete=True)
+            return cls(parts, (), (first,), (last,), discrete=True, images=pictures)
         if not isinstance(actions, spaces.Box) or actions.dtype.kind != "f":  # type: ignore[union-attr]
             raise UserError(
                 f"the actions are {actions}, but an agent needs continuous ones, as a Box "
@@ -93,7 +142,7 @@ class Spaces:
                 "spreads its actions over the whole of it; give its Box the bounds of real "
                 "actions, and use no wrapper that removes them, as ClipAction does"
             )
-        return cls(tuple(_parts(observations)), actions.shape, tuple(low), tuple(high))
+        return cls(parts, actions.shape, tuple(low), tuple(high), images=pictures)
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
@@ -101,14 +150,17 @@ class Spaces:
             return {k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()}
 
         parts = [Part(**frozen(part)) for part in saved["parts"]]
-        return cls(**frozen({**saved, "parts": parts}))
+        images = [Image(**frozen(image)) for image in saved.get("images", ())]
+        return cls(**frozen({**saved, "parts": parts, "images": images}))
 
     def to_json(self) -> dict[str, Any]:
-        """Omits a false `discrete`, because a resume compares this with what older runs stored."""
-        return {key: value for key, value in asdict(self).items() if value is not False}
+        """Omits what is not in use, because a resume compares this with what older runs stored."""
+        unused = [key for key in ("discrete", "images", "masked") if not getattr(self, key)]
+        return {key: value for key, value in asdict(self).items() if key not in unused}
 
     @property
     def observation_size(self) -> int:
+        """The length of an observation's vector, which leaves out its images."""
         return sum(part.size for part in self.parts)
 
     @property
@@ -123,8 +175,16 @@ class Spaces:
         return np.zeros((), np.int32) if self.discrete else np.zeros(self.action_size, np.float32)
 
     @property
+    def blank_observation(self) -> Observation:
+        """Zeros of the shapes and types that an observation has inside an algorithm."""
+        images = {image.key: np.zeros(image.shape, np.uint8) for image in self.images}
+        return self.joined(np.zeros(self.observation_size, np.float32), images)
+
+    @property
     def why_no_goals(self) -> str | None:
         """What keeps the observations from holding two comparable goals, if anything does."""
+        if any(image.path[:1] in _GOAL_KEYS for image in self.images):
+            return "its goals are images, where a vector is needed"
         goals = [part for part in self.parts if part.path[:1] in _GOAL_KEYS]
         if {part.path[:1] for part in goals} != _GOAL_KEYS:
             return "its observations lack achieved_goal or desired_goal"
@@ -170,18 +230,69 @@ class Spaces:
         return self.locate("achieved_goal")[1], self.locate("desired_goal")[1]
 
     def flatten(self, observation: Any) -> Float[np.ndarray, "*batch observation"]:
-        """An `observation` as the environment gives it, or a batch of them, as flat vectors."""
+        """The vector of an `observation` as the environment gives it, or those of a batch."""
+        if not self.parts:
+            image = self.images[0]
+            return np.zeros((*image.read(observation).shape[: -len(image.shape)], 0), np.float32)
         return np.concatenate([part.flatten(observation) for part in self.parts], axis=-1)
 
+    def pixels(self, observation: Any) -> dict[str, np.ndarray]:
+        """The images of an `observation` as the environment gives it, or those of a batch."""
+        return {image.key: image.pixels(observation) for image in self.images}
 
-def _parts(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[Part]:
+    def joined(self, vector: Any, images: Mapping[str, Any]) -> Observation:
+        """An algorithm's observation, from its `vector` and its `images`."""
+        if not self.images:
+            return vector
+        if self.parts:
+            return {**images, VECTOR: vector}
+        return dict(images) if len(self.images) > 1 else images[self.images[0].key]
+
+    def parted(self, observation: Observation) -> tuple[Any, dict[str, Any]]:
+        """The vector of an algorithm's `observation`, if it has one, and its images."""
+        if not self.images:
+            return observation, {}
+        if not isinstance(observation, Mapping):
+            return None, {self.images[0].key: observation}
+        return observation.get(VECTOR), {each.key: observation[each.key] for each in self.images}
+
+    def batch_shape(self, observation: Observation) -> tuple[int, ...]:
+        """The leading axes of an algorithm's `observation`. A single one has none."""
+        found, blank = (jax.tree.leaves(x)[0] for x in (observation, self.blank_observation))
+        return found.shape[: found.ndim - blank.ndim]
+
+    def as_vector(self, action: Any) -> Any:
+        """An algorithm's `action` as `action_size` floats. A discrete one becomes one-hot."""
+        if not self.discrete:
+            return action
+        choices = np.arange(self.action_size).reshape(*[1] * action.ndim, -1)
+        return (action[..., None] == choices).astype(np.float32)
+
+
+def _rows_axis(shape: tuple[int, ...]) -> int:
+    """Rows and columns are the two neighbouring axes whose shorter is longest, or else square."""
+
+    def likeness(axis: int) -> tuple[int, bool]:
+        return min(shape[axis], shape[axis + 1]), shape[axis] == shape[axis + 1]
+
+    return max(range(-len(shape), -1), key=likeness)
+
+
+def _is_image(space: spaces.Box) -> bool:
+    if space.dtype != np.uint8 or not 2 <= len(space.shape) <= 4 or (space.high != 255).any():
+        return False
+    axis = _rows_axis(space.shape)
+    return min(space.shape[axis], space.shape[axis + 1]) >= _SMALLEST_IMAGE
+
+
+def _parts(space: spaces.Space, images: bool, path: tuple[str | int, ...] = ()) -> Iterator[Part]:
     match space:
         case spaces.Dict():
             for key, inner in space.items():
-                yield from _parts(inner, (*path, key))
+                yield from _parts(inner, images, (*path, key))
         case spaces.Tuple():
             for index, inner in enumerate(space):
-                yield from _parts(inner, (*path, index))
+                yield from _parts(inner, images, (*path, index))
         case spaces.Discrete() if space.n > _MOST_CHOICES:
             raise UserError(
                 f"an observation is {space}, and a one-hot vector may have up to "
@@ -189,6 +300,8 @@ def _parts(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[Pa
             )
         case spaces.Discrete():
             yield Part(path, (), "int64", tuple(range(space.start, space.start + space.n)))
+        case spaces.Box() if images and _is_image(space):
+            yield Image(path, tuple(map(int, space.shape)), "uint8")
         case spaces.Box() | spaces.MultiBinary() | spaces.MultiDiscrete():
             yield Part(path, tuple(map(int, space.shape)), str(space.dtype))
         case _:

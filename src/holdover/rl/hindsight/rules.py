@@ -21,8 +21,7 @@ from holdover.errors import UserError, blame
 from holdover.rl.envs import infos
 from holdover.rl.envs.environments import Episode, layers_of
 from holdover.rl.envs.spaces import Part, Spaces
-from holdover.rl.hindsight.relabelling import GoalRule, Hindsight
-from holdover.rl.hindsight.samplers import Goals, GoalSampler
+from holdover.rl.hindsight.relabelling import GoalRule, Goals, GoalSampler, Hindsight
 
 Method = Callable[[Any, Any, Any], Any]
 Probes = tuple[np.ndarray, np.ndarray, np.ndarray | None]  # achieved, desired, info

@@ -1,29 +1,19 @@
 """Two options that serve hindsight alone. Each wraps an algorithm, which need not know of it."""
 
 from dataclasses import dataclass, is_dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from holdover.errors import UserError
 from holdover.rl.algorithm import Batch, PerSample
-from holdover.rl.hindsight.relabelling import Hindsight
+from holdover.rl.hindsight.relabelling import Draw, Hindsight
 from holdover.rl.losses import Loss, Networks, checked_loss
-from holdover.rl.replay.ring import Replay, Transitions
+from holdover.rl.replay.ring import Transitions
 
 _CLONING_WEIGHT = 100.0  # The weight starts at this, which suits rewards of about 1 a step.
 _GAIN = 3.0  # Random actions average out to a small one, so the actor aims at a multiple of it.
-
-
-class Draw(NamedTuple):
-    """Where a batch came from."""
-
-    replay: Replay
-    slots: Int[Array, " n"]
-    rows: Transitions  # Their goals have been relabelled.
-    offsets: Int[Array, " n"] | None  # As `Hindsight.sample` returns them.
-    step: Array
 
 
 @dataclass(frozen=True)

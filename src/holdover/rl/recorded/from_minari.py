@@ -11,7 +11,7 @@ import numpy as np
 
 from holdover.errors import UserError
 from holdover.rl.envs import infos
-from holdover.rl.envs.environments import Episode, layers_of
+from holdover.rl.envs.environments import Episode, allowed_actions, layers_of, stacked_masks
 from holdover.rl.envs.spaces import Spaces
 from holdover.rl.recorded.recording import Origin, Recording
 
@@ -106,6 +106,7 @@ def _episodes(recorded: Any, spaces: Spaces, with_infos: bool) -> Iterator[Episo
             f"its episode {recorded.id} has {len(observations)} observations for {len(actions)} "
             f"actions and {len(rewards)} rewards, where one more observation is needed"
         )
+    images, masks = spaces.pixels(recorded.observations), _masks(recorded, spaces)
     for start, end in pairwise(sorted({0, *(np.flatnonzero(terminations) + 1), len(rewards)})):
         steps = range(start - len(rewards), end - len(rewards)) if with_infos else ()
         yield Episode(
@@ -115,7 +116,16 @@ def _episodes(recorded: Any, spaces: Spaces, with_infos: bool) -> Iterator[Episo
             terminated=bool(terminations[end - 1]),
             success=None,
             infos=[infos.pack(_at(recorded.infos, step)) for step in steps if recorded.infos],
+            images={key: each[start : end + 1] for key, each in images.items()},
+            masks=None if masks is None else masks[start : end + 1],
         )
+
+
+def _masks(recorded: Any, spaces: Spaces) -> np.ndarray | None:
+    """The mask at each observation. Some recordings lack the reset's."""
+    column = (recorded.infos or {}).get("action_mask", ())
+    masks = [allowed_actions({"action_mask": mask}, spaces) for mask in column]
+    return stacked_masks([None] * (len(recorded.rewards) + 1 - len(masks)) + masks, spaces)
 
 
 def _at(columns: Any, step: int) -> Any:

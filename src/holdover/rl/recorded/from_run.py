@@ -15,6 +15,7 @@ from holdover.rl.envs import infos
 from holdover.rl.envs.environments import Episode
 from holdover.rl.envs.spaces import Spaces
 from holdover.rl.recorded.recording import Origin, Recording
+from holdover.rl.replay.frames import Stack
 from holdover.runs.folder import RunFolder
 
 _NO_ARGUMENTS = ("_target_", "given", "captured", "only")
@@ -38,17 +39,29 @@ def open_run(path: Path) -> Recording:
     edges = np.array([0, *(np.flatnonzero(later[oldest_first] == 0) + 1)])
 
     def read(first: int, ours: Spaces, with_infos: bool) -> Iterator[Episode]:
+        if bool(theirs.images) != bool(ours.images):
+            raise UserError("it stored its images as flat vectors; record them with a new run")
         rows, order = _rows(checkpoint, oldest_first[edges[first] :]), _columns(theirs, ours)
         packed = rows["info"] if with_infos else None
+        rings = checkpoint.read("replay")["frames"] if theirs.images else {}
+        hows = folder.metadata().get("stacks", ())
+        stacks = [Stack(image, *how) for image, how in zip(theirs.images, hows, strict=True)]
         for start, end in pairwise(edges[first:] - edges[first]):
-            seen = np.vstack([rows["observation"][start:end], rows["next_observation"][end - 1]])
+            vectors, places, masks = (
+                _with_the_last(rows, name, start, end) for name in ("observation", "frames", "mask")
+            )
+            frames = {key: ring["pixels"][places[key]] for key, ring in rings.items()}
             yield Episode(
-                seen[:, order],
+                np.zeros((end - start + 1, 0), np.float32)
+                if vectors is None
+                else vectors[:, order],
                 rows["action"][start:end],
                 rows["reward"][start:end],
                 terminated=bool(rows["terminated"][end - 1]),
                 success=None,
                 infos=[] if packed is None else list(map(infos.from_row, packed[start:end])),
+                images={each.image.key: each.join(frames[each.image.key]) for each in stacks},
+                masks=masks,
             )
 
     def origins(_env: gym.Env, section: Mapping[str, Any]) -> tuple[Origin, Origin]:
@@ -82,10 +95,16 @@ def _rows(checkpoint: Checkpoint, slots: np.ndarray) -> dict[str, Any]:
         return jax.tree.map(read, ring["rows"])
 
 
+def _with_the_last(rows: dict[str, Any], name: str, start: int, end: int) -> Any:
+    """A column over one episode, followed by what its last step led to."""
+    now, then = rows.get(name), rows.get(f"next_{name}")
+    return jax.tree.map(lambda x, y: np.concatenate([x[start:end], y[end - 1 : end]]), now, then)
+
+
 def _columns(theirs: Spaces, ours: Spaces) -> np.ndarray:
     """Where each entry of our flat observation lies in theirs."""
     ends = np.cumsum([part.size for part in theirs.parts])
     places = {
         p.path: np.arange(end - p.size, end) for p, end in zip(theirs.parts, ends, strict=True)
     }
-    return np.concatenate([places[part.path] for part in ours.parts])
+    return np.array([column for part in ours.parts for column in places[part.path]], int)

@@ -60,7 +60,7 @@ class Recording(NamedTuple):
 
 def check_spaces(theirs: Spaces, ours: Spaces) -> None:
     """The parts of an observation may differ in their order and their type, but in nothing else."""
-    found, wanted = ({part.path: part for part in each.parts} for each in (theirs, ours))
+    found, wanted = ({x.path: x for x in each.parts + each.images} for each in (theirs, ours))
     for path, part in (wanted | found).items():
         if (has := _of_part(found.get(path))) != (needs := _of_part(wanted.get(path))):
             raise UserError(f"its {part.name} is {has}, but the environment's is {needs}")
@@ -68,7 +68,8 @@ def check_spaces(theirs: Spaces, ours: Spaces) -> None:
     bounds, own_bounds = (each.action_low + each.action_high for each in (theirs, ours))
     if not (is_alike and np.allclose(bounds, own_bounds)):
         raise UserError(
-            f"its action is {_of_action(theirs)}, but the environment's is {_of_action(ours)}"
+            f"its action is {describe_action(theirs)}, "
+            f"but the environment's is {describe_action(ours)}"
         )
 
 
@@ -118,7 +119,7 @@ def _of_part(part: Part | None) -> str:
     return _choices(part.choices[0], part.choices[-1]) if part.choices else f"of shape {part.shape}"
 
 
-def _of_action(spaces: Spaces) -> str:
+def describe_action(spaces: Spaces) -> str:
     if spaces.discrete:
         return _choices(spaces.action_low[0], spaces.action_high[0])
     low, high = (

@@ -4,18 +4,19 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import serialization, struct
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt8
 
-from holdover.rl.replay.sum_tree import SumTree
+from holdover.rl.replay.frames import Frames
+from holdover.rl.replay.priorities import SumTree
 
 STORED_SAMPLING_WEIGHT = "favour"  # Checkpoints hold that column under this name.
+_IF_USED = ("frames", "next_frames", "mask", "next_mask")  # Other checkpoints lack these columns.
 
 
 class Transitions(NamedTuple):
-    observation: Float[Array, "n observation"]
+    observation: Float[Array, "n observation"]  # Its vector, or None if it has only images.
     action: Float[Array, "n action"] | Int[Array, " n"]
     reward: Float[Array, " n"]
     next_observation: Float[Array, "n observation"]
@@ -25,6 +26,10 @@ class Transitions(NamedTuple):
     later: Int[Array, " n"]  # How many come after it.
     info: UInt8[Array, "n bytes"] | None = None  # Packed, and kept only if the reward reads it.
     sampling_weight: Float[Array, " n"] | None = None  # A fixed factor on its chance to be drawn.
+    frames: dict[str, Int[Array, "n depth"]] | None = None  # Where each image's frames lie.
+    next_frames: dict[str, Int[Array, "n depth"]] | None = None
+    mask: Bool[Array, "n actions"] | None = None  # The actions that were allowed.
+    next_mask: Bool[Array, "n actions"] | None = None
 
 
 class Replay(struct.PyTreeNode):
@@ -32,38 +37,36 @@ class Replay(struct.PyTreeNode):
     cursor: Array  # Where the next row goes.
     size: Array
     tree: SumTree | None = None  # Each row's mass, unless all rows are drawn alike.
+    frames: dict[str, Frames] | None = None  # A ring for each image of an observation.
 
     @classmethod
     def empty(
         cls,
         capacity: int,
-        observation_size: int,
-        action: np.ndarray,
-        info_bytes: int,
+        like: Transitions,
+        frames: dict[str, Frames] | None = None,
         *,
         weighted: bool = False,
     ) -> Self:
-        """`action` shows the shape and the type of one action."""
-        rows = Transitions(
-            observation=jnp.zeros((capacity, observation_size)),
-            action=jnp.zeros((capacity, *action.shape), action.dtype),
-            reward=jnp.zeros(capacity),
-            next_observation=jnp.zeros((capacity, observation_size)),
-            terminated=jnp.zeros(capacity, bool),
-            failed=jnp.zeros(capacity, bool),
-            earlier=jnp.zeros(capacity, jnp.int32),
-            later=jnp.zeros(capacity, jnp.int32),
-            info=jnp.zeros((capacity, info_bytes), jnp.uint8) if info_bytes else None,
-            sampling_weight=jnp.zeros(capacity) if weighted else None,
-        )
-        return cls(rows, jnp.int32(0), jnp.int32(0), SumTree.empty(capacity) if weighted else None)
+        """`like` is any rows, which show the shape and the type of each column."""
+        rows = jax.tree.map(lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), like)
+        rows = rows._replace(sampling_weight=jnp.zeros(capacity) if weighted else None)
+        tree = SumTree.empty(capacity) if weighted else None
+        return cls(rows, jnp.int32(0), jnp.int32(0), tree, frames)
 
     @property
     def capacity(self) -> int:
         return len(self.rows.reward)
 
     def add(self, chunk: Transitions, count: Array, mass: ArrayLike = 1.0) -> Self:
-        """Adds the first `count` rows. The rest are padding, so that one shape serves all."""
+        """Adds the first `count` rows. The rest are padding, so that one shape serves all.
+
+        Their frames have been added before, and they count them back from the newest, which is -1.
+        """
+        if self.frames:
+            chunk = chunk._replace(
+                frames=self._places(chunk.frames), next_frames=self._places(chunk.next_frames)
+            )
         offsets = jnp.arange(len(chunk.reward))
         slots = jnp.where(offsets < count, (self.cursor + offsets) % self.capacity, self.capacity)
         tree = self.tree
@@ -78,10 +81,32 @@ class Replay(struct.PyTreeNode):
             tree=tree,
         )
 
+    def add_frames(self, name: str, chunk: UInt8[Array, "n pixels"], count: Array) -> Self:
+        """Adds the first `count` frames of an image, and drops the rows that lose one to them."""
+        assert self.frames
+        assert self.rows.frames
+        ring, places = self.frames[name], self.rows.frames[name]
+        # Each step brings a frame of its own, so no row beyond these can be touched.
+        ages = jnp.arange(len(chunk) + places.shape[1])
+        oldest = self.slots(ages)
+        is_lost = (ages < self.size) & ring.would_overwrite(places[oldest, 0], count)
+        tree = self.tree
+        if tree is not None:
+            tree = tree.set(jnp.where(is_lost, oldest, -1), jnp.zeros(len(ages)))
+        frames = self.frames | {name: ring.add(chunk, count)}
+        return self.replace(frames=frames, size=self.size - is_lost.sum(), tree=tree)
+
     def draw(self, key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
-        if self.tree is not None:
-            return self.tree.draw(key, count)
-        return jax.random.randint(key, (count,), 0, self.size)
+        return self.draw_uniformly(key, count) if self.tree is None else self.tree.draw(key, count)
+
+    def draw_uniformly(self, key: PRNGKeyArray, count: int) -> Int[Array, " count"]:
+        drawn = jax.random.randint(key, (count,), 0, self.size)
+        # Only where rows are dropped with their frames do the others not start at slot 0.
+        return self.slots(drawn) if self.frames else drawn
+
+    def slots(self, ages: Int[Array, " count"]) -> Int[Array, " count"]:
+        """Where rows lie, from their places in the order of their age. The oldest is 0."""
+        return (self.cursor - self.size + ages) % self.capacity
 
     def masses(self, slots: Int[Array, " count"]) -> Float[Array, " count"]:
         """The masses as they were given, without the `sampling_weight` that the tree includes."""
@@ -106,6 +131,9 @@ class Replay(struct.PyTreeNode):
         """How many rows still in the ring were added before each of these."""
         return (slots - self.cursor + self.size) % self.capacity
 
+    def _places(self, counted_back: Any) -> dict[str, Array]:
+        return {name: ring.place(counted_back[name]) for name, ring in (self.frames or {}).items()}
+
 
 def _sampling_weight(rows: Transitions) -> Array:
     assert rows.sampling_weight is not None
@@ -115,13 +143,17 @@ def _sampling_weight(rows: Transitions) -> Array:
 def _stored(replay: Replay) -> dict[str, Any]:
     stored = serialization.to_state_dict(vars(replay))
     stored["rows"][STORED_SAMPLING_WEIGHT] = stored["rows"].pop("sampling_weight")
+    for entries in stored, stored["rows"]:
+        for name in [name for name in _IF_USED if entries.get(name, ...) is None]:
+            del entries[name]
     return stored
 
 
 def _restored(like: Replay, stored: dict[str, Any]) -> Replay:
-    rows = dict(stored["rows"])
+    rows = dict.fromkeys(_IF_USED) | stored["rows"]
     rows["sampling_weight"] = rows.pop(STORED_SAMPLING_WEIGHT)
-    return Replay(**serialization.from_state_dict(vars(like), stored | {"rows": rows}))
+    whole = {"frames": None} | stored | {"rows": rows}
+    return Replay(**serialization.from_state_dict(vars(like), whole))
 
 
 serialization.register_serialization_state(Replay, _stored, _restored, override=True)

@@ -3,7 +3,6 @@
 import inspect
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -15,13 +14,12 @@ from holdover.config.schema import Custom, Given, Own, Section
 from holdover.errors import UserError, blame
 from holdover.rl import settings
 from holdover.rl.agent import BUILT_IN, defaults_of, keys_of
-from holdover.rl.exploring import Exploration
 from holdover.rl.learner import LOSSES, NETWORKS
 from holdover.tasks.reinforce import stored_mix
 from holdover.tasks.reinforce.config import NULL_MEANS_DEFAULT, part_section
 
 # The run applies these keys itself, so that an algorithm need not know them.
-EXPLORING_KEYS = tuple(field.name for field in fields(Exploration))
+EXPLORING_KEYS = ("action_noise", "random_actions", "random_hold")
 _HINDSIGHT_KEYS = ("value_floor", "imitate_for")
 RUN_KEYS = (*EXPLORING_KEYS, *_HINDSIGHT_KEYS)
 

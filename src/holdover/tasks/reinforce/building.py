@@ -1,30 +1,32 @@
 """From an agent's config to its Task."""
 
 import hashlib
+import logging
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import gymnasium as gym
 
-from holdover.errors import UserError, blame
-from holdover.rl import Learner, Spaces
+from holdover.config import user_code
+from holdover.config.objects import given
+from holdover.errors import UserError
+from holdover.rl import Buffer, Collector, Learner, Spaces
 from holdover.rl.cycle import Cycle
-from holdover.rl.driver import Driver, filled_in
+from holdover.rl.driver import Driver, filled_in, takes
 from holdover.rl.envs import environments
-from holdover.rl.envs.reading import InfoReader
+from holdover.rl.envs.infos import InfoReader
 from holdover.rl.envs.repeatability import check_repeatable
 from holdover.rl.envs.simulators import Simulators
-from holdover.rl.exploring import Exploration
-from holdover.rl.hindsight.relabelling import Hindsight
+from holdover.rl.hindsight.relabelling import SAMPLERS, Hindsight
 from holdover.rl.hindsight.rules import hindsight_for
-from holdover.rl.hindsight.samplers import SAMPLERS
 from holdover.rl.hindsight.wrappers import Imitation, ValueFloor
+from holdover.rl.replay.frames import Stack
 from holdover.rl.replay.priorities import Prioritized
 from holdover.tasks import Context, Custom, Setup
 from holdover.tasks.reinforce import checks
 from holdover.tasks.reinforce.agents import make_algorithm, run_settings
-from holdover.tasks.reinforce.collecting import Collector
 from holdover.tasks.reinforce.config import ReinforceConfig, ReplaySection
 from holdover.tasks.reinforce.envs import (
     make_env,
@@ -34,16 +36,19 @@ from holdover.tasks.reinforce.envs import (
     warn_unless_lean,
 )
 from holdover.tasks.reinforce.preloading import preload_of
-from holdover.tasks.reinforce.stopping import Stopping
+from holdover.tasks.reinforce.scores import Stopping
 from holdover.tasks.reinforce.task import Reinforce
 
 _NETWORK_KEYS = ("hidden", "critics", "stochastic", "normalize", "layer_norm", "dtype")
 _DEFAULT_K = 4.0
 _HELD_OUT_FOR_A_GOAL = 100
+_CAPACITY, _CAPACITY_WITH_IMAGES = 1_000_000, 100_000
+_WINDOW_FOR_MEMORY = 16
+_log = logging.getLogger(__name__)
 
 
 def build(config: ReinforceConfig, context: Context) -> Setup:
-    rl, replay, env = config.rl, config.replay, config.env
+    rl, env = config.rl, config.env
     config = config.with_lengths(rl.cycles_per_epoch * rl.updates_per_cycle)
     optimizer = context.optimizer(config)
     algorithm = make_algorithm(config.agent, context.objects)
@@ -57,59 +62,53 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
     envs = [make("train") for _ in range(rl.envs)]
     test_envs = [make("test") for _ in range(testers)]
     test_env, reader = test_envs[-1], reader_of(env)
-    spaces = environments.spaces_of(test_env)
+    spaces = _spaces(test_env, algorithm, context.stored)
     test_probe = environments.probe(test_env, spaces, reader=reader)
     uses_differ = any(wrapper.only for wrapper in env.wrappers)
     # `train_env` never collects, because hindsight calls its compute_reward while the others step.
     train_env = make("train") if uses_differ else test_env
     probe = _probe_apart(train_env, spaces) if uses_differ else test_probe
     time_limit = time_limit_of(train_env, env)
+    config = _with_capacity(config, spaces)
     checks.check_against_env(config, spaces, probe, time_limit)
-    hindsight = _hindsight(replay, context, train_env, spaces, probe)
+    hindsight = _hindsight(config.replay, context, train_env, spaces, probe)
     checks.check_against_agent(config, algorithm, options, spaces)
 
     algorithm = filled_in(algorithm, spaces=spaces, optimizer=optimizer, dtype=config.dtype)
     floor, imitate_for = options.pop("value_floor", False), options.pop("imitate_for", 0)
-    priorities = Prioritized(config.schedule.horizon, **replay.priority_settings())
-    cycle = Cycle(
-        Driver(_wrapped(algorithm, hindsight, floor, imitate_for), spaces),
-        hindsight,
-        capacity=replay.capacity,
-        batch_size=config.batch_size,
-        updates=rl.updates_per_cycle,
-        prioritized=priorities if replay.prioritized else None,
-        moved_weight=replay.moved_weight,
-        n_step=replay.n_step,
-    )
+    driver = Driver(_wrapped(algorithm, hindsight, floor, imitate_for), spaces)
+    buffer = _buffer(config, context, driver, hindsight, probe)
+    cycle = Cycle(driver, buffer, rl.updates_per_cycle)
     metadata: dict[str, Any] = {"spaces": spaces.to_json()}
-    with blame("agent"):
-        if isinstance(algorithm, Learner):
-            checks.check_networks(
-                algorithm, cycle.compiled.shapes.model, is_new=not context.restoring
-            )
-            metadata["network"] = {key: getattr(algorithm, key) for key in _NETWORK_KEYS}
-        checks.try_out(cycle, env.log)
+    if buffer.stacks:
+        metadata["stacks"] = [[stack.axis, stack.depth] for stack in buffer.stacks]
+    if isinstance(algorithm, Learner):
+        metadata["network"] = {key: getattr(algorithm, key) for key in _NETWORK_KEYS}
+    checks.check_first_cycle(cycle, algorithm, env.log, is_new=not context.restoring)
     warn_of_unseen_keys(env, test_probe)
     warn_unless_lean(env, train_env, test_env)
     if uses_differ:
         check_repeatable(test_env, partial(make, "test"), spaces, test_probe, strict=is_new)
     strict = is_new and not (uses_differ and env.stateful)
     whole = check_repeatable(train_env, partial(make, "train"), spaces, probe, strict=strict)
-    if preload := preload_of(config, cycle, train_env, context.stored or {}):
+    if preload := preload_of(config, buffer, train_env, context.stored or {}):
         metadata["preloaded"] = preload.check()
-    collector = Collector(
-        cycle,
-        Simulators(envs),
-        config.seed,
-        time_limit,
-        Exploration(**options),
-        rl.random_steps,
-        rl.random_decay,
-        rl.patience,
-        InfoReader(env.success),
+        checks.check_recorded_steps_stay(config, metadata["preloaded"], spaces, time_limit)
+    collector = _own_or(Collector, context, rl.collector, "rl.collector")(
+        spaces=spaces,
+        simulators=Simulators(envs),
+        seed=config.seed,
+        time_limit=time_limit,
+        random_steps=rl.random_steps,
+        random_decay=rl.random_decay,
+        patience=rl.patience,
+        keep_infos=bool(buffer.info_bytes),
+        reader=InfoReader(env.success),
+        **options,
     )
     task = Reinforce(
         collector,
+        cycle,
         testers=Simulators(test_envs),
         cycles_per_epoch=rl.cycles_per_epoch,
         steps_per_cycle=rl.steps_per_cycle,
@@ -123,17 +122,82 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
         ema=config.ema,
     )
     name = config.agent.label if isinstance(config.agent, Custom) else config.agent.plain()["name"]
-    signature = probe.observations.tobytes() + probe.rewards.tobytes()
+    seen = (probe.observations, probe.rewards, *probe.images.values())
     stopping = Stopping(task.play, config.seed, config.stop_confidence)
     return Setup(
         task,
         config,
         metadata=metadata,
-        fingerprint=hashlib.sha256(signature).hexdigest(),
+        fingerprint=hashlib.sha256(b"".join(array.tobytes() for array in seen)).hexdigest(),
         description=f"{name}{' with hindsight' * bool(hindsight)} on "
         f"{env.id or env.target or env.given}{_describe(metadata.get('preloaded'))}",
         goal=None if config.stop_at is None else stopping.goal(config.stop_at),
     )
+
+
+def _spaces(env: gym.Env, algorithm: Any, stored: Mapping[str, Any] | None) -> Spaces:
+    """A new run honours action masks if a short episode shows any."""
+    if stored is not None:
+        return environments.spaces_of(env, like=Spaces.from_json(stored["spaces"]))
+    spaces = environments.spaces_of(env)
+    masked = replace(spaces, masked=True)
+    if not spaces.discrete or environments.probe(env, masked).masks is None:
+        return spaces
+    if takes(algorithm.act, "mask"):
+        return masked
+    _log.warning('agent: its `act` takes no `mask`, so info["action_mask"] is not used')
+    return spaces
+
+
+def _with_capacity(config: ReinforceConfig, spaces: Spaces) -> ReinforceConfig:
+    capacity = config.replay.capacity or (_CAPACITY_WITH_IMAGES if spaces.images else _CAPACITY)
+    replay = config.replay.model_copy(update={"capacity": capacity})
+    return config.model_copy(update={"replay": replay})
+
+
+def _buffer(
+    config: ReinforceConfig,
+    context: Context,
+    driver: Driver,
+    hindsight: Hindsight | None,
+    probe: environments.Episode,
+) -> Buffer:
+    replay, images = config.replay, driver.spaces.images
+    if context.stored and images:
+        stacks = [Stack(x, *how) for x, how in zip(images, context.stored["stacks"], strict=True)]
+    else:
+        stacks = [Stack.of(image, probe.images[image.key]) for image in images]
+    priorities = Prioritized(config.schedule.horizon, **replay.priority_settings())
+    sampler = replay.sampler and context.part(
+        replay.sampler, "sampler" if replay.sampler.is_given else "replay.sampler"
+    )
+    return _own_or(Buffer, context, replay.buffer, "replay.buffer")(
+        spaces=driver.spaces,
+        capacity=replay.capacity,
+        batch_size=config.batch_size,
+        stacks=tuple(stacks),
+        hindsight=hindsight,
+        prioritized=priorities if replay.prioritized else None,
+        sampler=sampler,
+        moved_weight=replay.moved_weight,
+        n_step=replay.n_step,
+        gamma=driver.algorithm.gamma if replay.n_step > 1 else 1.0,
+        window=replay.window or (_WINDOW_FOR_MEMORY if driver.memory_size else None),
+        for_memory=bool(driver.memory_size),
+        random_shift=replay.random_shift,
+    )
+
+
+def _own_or(base: type, context: Context, section: Custom | None, key: str) -> Callable[..., Any]:
+    """The built-in class, or the user's subclass of it, with the section's keys as arguments."""
+    if section is None:
+        return base
+    name = key.rpartition(".")[2]
+    kind = given(context.objects, name) if section.is_given else user_code.function(section, key)
+    inner = getattr(kind, "func", kind)
+    if not (isinstance(inner, type) and issubclass(inner, base)):
+        raise UserError(f"{key}: expected a subclass of holdover.rl.{base.__name__}, not {kind!r}")
+    return kind
 
 
 def _held_out_episodes(config: ReinforceConfig, context: Context, preloaded: dict[str, Any]) -> int:
@@ -150,7 +214,7 @@ def _describe(preloaded: dict[str, Any] | None) -> str:
 
 
 def _probe_apart(train_env: gym.Env, spaces: Spaces) -> environments.Episode:
-    if environments.spaces_of(train_env) != spaces:
+    if environments.spaces_of(train_env, like=spaces) != spaces:
         raise UserError(
             "env.wrappers: training and tests would have different observations or actions; "
             "a wrapper that changes a space must apply to both, so leave out its `only`"

@@ -1,26 +1,27 @@
 """What is checked of an agent, its environment and its config before a run exists."""
 
 import logging
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Var
 
 from holdover.core.modules import check_training_mode, still_statistics
 from holdover.core.task import State, Variables
-from holdover.errors import UserError
-from holdover.rl import Learner, Spaces
+from holdover.errors import UserError, blame
+from holdover.rl import Learner, Perception, Spaces
 from holdover.rl.agent import BUILT_IN, defaults_of
 from holdover.rl.cycle import Cycle
+from holdover.rl.driver import Driver
 from holdover.rl.envs import environments
-from holdover.rl.learner import NETWORKS
 from holdover.runs.metrics import is_time
 from holdover.tasks.reinforce.agents import EXPLORING_KEYS
 from holdover.tasks.reinforce.config import COLUMNS, ReinforceConfig
-from holdover.tasks.reinforce.stopping import OF_A_GOAL
+from holdover.tasks.reinforce.scores import OF_A_GOAL
 from holdover.trees import flatten
 
 _log = logging.getLogger(__name__)
@@ -59,6 +60,8 @@ def _idle_keys(config: ReinforceConfig, agent: Any) -> Iterator[tuple[str, Seque
     # Only for a built-in agent is it known what its keys do.
     if type(agent) not in BUILT_IN.values():
         return
+    if not agent.memory:
+        yield "without agent.memory", ["agent.memory_size"]
     if not (agent.random_actions or rl.random_steps or rl.random_decay):
         yield "without random actions", ["agent.random_hold"]
     if getattr(agent, "target_noise", None) == 0:
@@ -81,13 +84,22 @@ def check_against_agent(
         raise UserError("replay.n_step discounts by the agent's attribute `gamma`; give it one")
     if spaces.discrete and options.get("action_noise") and not isinstance(algorithm, Learner):
         raise UserError("agent.action_noise has no effect on Discrete actions; set it to 0")
+    remembers = Driver(algorithm, spaces).memory_size
+    if remembers and config.replay.window == 1:
+        raise UserError("replay.window: a memory learns nothing from single steps; give 2 or more")
+    for key in "value_floor", "imitate_for":
+        if options.get(key) and (remembers or config.replay.window):
+            raise UserError(f"agent.{key} works on single steps, and not on windows; turn it off")
 
 
 def check_against_env(
     config: ReinforceConfig, spaces: Spaces, probe: environments.Episode, time_limit: int | None
 ) -> None:
-    if config.replay.capacity < (longest := time_limit or len(probe.rewards)):
+    longest = time_limit or len(probe.rewards)
+    if (config.replay.capacity or 0) < longest:
         raise UserError(f"replay.capacity: must hold a whole episode, so at least {longest}")
+    if config.replay.random_shift and not spaces.images:
+        raise UserError("replay.random_shift has no effect, because no observation is an image")
     if config.rl.patience and spaces.why_no_goals:
         raise UserError(
             f"rl.patience: the environment has no goals to watch, because {spaces.why_no_goals}; "
@@ -97,40 +109,87 @@ def check_against_env(
         raise UserError(f"stop_at: a success rate lies above 0 and up to 1, not {config.stop_at}")
 
 
-def check_networks(learner: Learner, shapes: Variables, *, is_new: bool) -> None:
-    """Finds a user's actor or critic that would train in evaluation mode."""
+def check_recorded_steps_stay(
+    config: ReinforceConfig, recorded: Mapping[str, Any], spaces: Spaces, time_limit: int | None
+) -> None:
+    """A sampler may count on the recorded steps, which are the first that a full ring drops."""
+    rl = config.rl
+    if not (config.replay.sampler and rl.steps_per_cycle):
+        return
+    planned = (config.epochs * rl.cycles_per_epoch + rl.overlap) * rl.steps_per_cycle
+    # The last episodes are played to their end, and each episode has a frame more than steps.
+    needed = (recorded["steps"] + planned + rl.envs * (time_limit or 0)) * (1 + bool(spaces.images))
+    if needed > (config.replay.capacity or 0):
+        raise UserError(
+            "replay.capacity: new steps would overwrite the recorded ones, from which "
+            f"replay.sampler may draw; train with replay.capacity={needed} or more"
+        )
 
-    def training_pass(variables: Variables) -> Any:
-        blank, key = jnp.zeros((2, learner.spaces.observation_size)), jax.random.key(0)
-        return learner.model.apply(
-            variables, blank, train=True, method="touch_all", mutable="batch_stats", rngs=key
-        )[1]
 
-    for part in (part for part in NETWORKS if getattr(learner, part) is not None):
-        still = [name for name in still_statistics(training_pass, shapes) if name.startswith(part)]
-        module = getattr(learner.model, f"{part}_template").module
+def check_first_cycle(
+    cycle: Cycle, algorithm: Any, from_infos: tuple[str, ...], *, is_new: bool
+) -> None:
+    """Traces a cycle on shapes alone, so that a faulty part is found before a run exists."""
+    code, who = cycle.compiled, "agent"
+    if cycle.driver.spaces.images and not hasattr(algorithm, "encoder"):
+        who = "agent (it gets images as they are, unless FlattenObservation wraps the environment)"
+    with blame(who):
+        _check_networks(algorithm, code.shapes.model, is_new=is_new)
+        code.greedy.eval_shape(code.shapes.model, cycle.driver.blank_view)
+        code.snapshot  # noqa: B018 (this traces the exploring policy)
+        _, totals, _ = code.learn.eval_shape(code.shapes, np.uint32(0))
+        if cycle.buffer.n_step > 1:
+            _check_n_step(cycle)
+        if isinstance(algorithm, Learner) and type(algorithm).update is not Learner.update:
+            jax.eval_shape(partial(_check_encoder_learns, cycle), code.shapes)
+    for name in totals:
+        if name in from_infos:
+            raise UserError(f"env.log: the agent logs a {name} of its own; rename it in a wrapper")
+        if name in COLUMNS or is_time(name) or name.startswith(OF_A_GOAL):
+            raise UserError(f"agent: a loss logs the extra `{name}`, which is taken; rename it")
+
+
+def _check_networks(agent: Any, shapes: Variables, *, is_new: bool) -> None:
+    """Finds a user's network that would train in evaluation mode."""
+    if not isinstance(getattr(agent, "model", None), Perception):
+        return
+
+    def still_in(part: str, method: str, **flags: bool) -> list[str]:
+        blank = jax.tree.map(lambda x: np.stack([x, x]), agent.spaces.blank_observation)
+        options = {"method": method, "mutable": "batch_stats", "rngs": jax.random.key(0), **flags}
+        still = still_statistics(lambda x: agent.model.apply(x, blank, **options)[1], shapes)
+        return [name for name in still if name.startswith(part)]
+
+    if agent.encoder is not None and (still := still_in("encoder", "inputs")):
+        raise UserError(
+            f"agent.encoder: an encoder has no training mode, which {still[0]} needs; "
+            "leave that layer out, or use a LayerNorm"
+        )
+    if not isinstance(agent, Learner):
+        return
+    for part in (part for part in ("actor", "critic") if getattr(agent, part) is not None):
+        module = getattr(agent.model, f"{part}_template").module
+        still = still_in(part, "touch_all", train=True)
         check_training_mode(module, still, f"agent.{part}", is_new=is_new)
-    if not (learner.parts_with_targets or "critic" in shapes["batch_stats"]):
+    if not (agent.parts_with_targets or "critic" in shapes["batch_stats"]):
         _log.warning(
             "agent.critic: with neither batch statistics nor a target network it may diverge; "
             "give it holdover.layers.BatchRenorm"
         )
 
 
-def try_out(cycle: Cycle, from_infos: tuple[str, ...]) -> None:
-    """Traces a cycle on shapes alone, so that a faulty part is found before a run exists."""
-    code, spaces = cycle.compiled, cycle.driver.spaces
-    observation = jax.ShapeDtypeStruct((spaces.observation_size,), jnp.float32)
-    code.greedy.eval_shape(code.shapes.model, observation)
-    code.snapshot  # noqa: B018 (this traces the exploring policy)
-    _, totals, _ = code.learn.eval_shape(code.shapes, np.uint32(0))
-    for name in totals:
-        if name in from_infos:
-            raise UserError(f"env.log: the agent logs a {name} of its own; rename it in a wrapper")
-        if name in COLUMNS or is_time(name) or name.startswith(OF_A_GOAL):
-            raise UserError(f"agent: a loss logs the extra `{name}`, which is taken; rename it")
-    if cycle.n_step > 1:
-        _check_n_step(cycle)
+def _check_encoder_learns(cycle: Cycle, state: State) -> None:
+    if "encoder" not in state.model["params"]:
+        return
+    key = jax.random.key(0)
+    batch, _ = cycle.sample(state, key)
+    after = cycle.driver.update(state.model, state.trainer.learning, batch, key)[0]
+    ours, theirs = (jax.tree.leaves(each["params"]["encoder"]) for each in (state.model, after))
+    if all(map(operator.is_, ours, theirs)):
+        raise UserError(
+            "agent: its own `update` never trains the encoder of its images or its memory; "
+            "call Learner.update from it"
+        )
 
 
 def _check_n_step(cycle: Cycle) -> None:
@@ -141,8 +200,9 @@ def _check_n_step(cycle: Cycle) -> None:
         batch = cycle.sample(state, key)[0]._replace(reward=reward, steps=steps)
         return cycle.driver.update(state.model, state.trainer.learning, batch, key)[0]["params"]
 
-    columns = (jax.ShapeDtypeStruct((cycle.batch_size,), kind) for kind in ("float32", "int32"))
-    jaxpr = jax.make_jaxpr(weights)(*columns, cycle.compiled.shapes).jaxpr
+    shapes = cycle.compiled.shapes
+    like = jax.eval_shape(lambda state: cycle.sample(state, jax.random.key(0))[0], shapes)
+    jaxpr = jax.make_jaxpr(weights)(like.reward, like.steps, shapes).jaxpr
     used = {atom for atom in jaxpr.outvars if isinstance(atom, Var)}
     for equation in reversed(jaxpr.eqns):
         if not used.isdisjoint(equation.outvars):

@@ -35,13 +35,13 @@ from holdover.config.schema import (
 from holdover.errors import suggest
 from holdover.rl import settings
 from holdover.rl.agent import BUILT_IN, keys_of
-from holdover.rl.hindsight.samplers import SAMPLERS
+from holdover.rl.hindsight.relabelling import SAMPLERS
 from holdover.rl.learner import LOSSES, NETWORKS
 from holdover.runs.metrics import is_time
 from holdover.tasks.reinforce.scores import MAIN_METRICS, OF_EVERY_EPISODE, OF_TRAINING
 
 # These keys are null in conf/, so that a user's agent which extends ours need not take them.
-NULL_MEANS_DEFAULT = ("critics", "critic_hidden", "activation", *NETWORKS)
+NULL_MEANS_DEFAULT = ("critics", "critic_hidden", "activation", "memory", "memory_size", *NETWORKS)
 # A run writes these columns of the log itself, whatever its agent.
 COLUMNS = ("epoch", "step", "env_steps", "lr", *MAIN_METRICS, *OF_TRAINING)
 _IN_RESULTS = (*OF_EVERY_EPISODE, "val", "episodes", "intervals", "note")
@@ -56,6 +56,9 @@ def part_section(entries: Any) -> Custom | None:
     return (Given if is_given else Own).model_validate(entries)
 
 
+Part = Annotated[SerializeAsAny[Custom] | None, BeforeValidator(part_section)]
+
+
 class AgentSection(Section):
     model_config = ConfigDict(ser_json_inf_nan="constants")  # A clip may be open at one end.
 
@@ -64,10 +67,9 @@ class AgentSection(Section):
 
 def _agent_section(name: str) -> type[Section]:
     """The keys are the agent's arguments. `ReinforceConfig` checks their values."""
-    part = Annotated[SerializeAsAny[Custom] | None, BeforeValidator(part_section)]
     keys: dict[str, Any] = {key: (Any, default) for key, default in keys_of(name).items()}
     keys |= {key: (Any, None) for key in NULL_MEANS_DEFAULT if key in keys}
-    keys |= {key: (part, None) for key in (*LOSSES, *NETWORKS) if key in keys}
+    keys |= {key: (Part, None) for key in (*LOSSES, *NETWORKS) if key in keys}
     return create_model(name, __base__=AgentSection, **keys)
 
 
@@ -124,7 +126,7 @@ class EnvSection(Section):
 
 
 class ReplaySection(Section):
-    capacity: Annotated[Count, Field(le=2**30)]
+    capacity: Annotated[Count, Field(le=2**30)] | None
     her: Annotated[str | SerializeAsAny[Custom], BeforeValidator(_goal_sampler)]
     k: Positive | None
     info_bytes: Count | None
@@ -138,6 +140,10 @@ class ReplaySection(Section):
     preload: Place | None = None
     preload_episodes: Natural | None = None
     preload_differs: Flag | None = None
+    window: Annotated[Count, Field(le=1000)] | None = None
+    random_shift: Annotated[Natural, Field(le=1000)] | None = None
+    sampler: Part = None
+    buffer: Part = None
 
     @model_validator(mode="after")
     def _has_no_idle_key(self) -> Self:
@@ -147,6 +153,9 @@ class ReplaySection(Section):
         for key in ("preload_episodes", "preload_differs"):
             if getattr(self, key) and not self.preload:
                 raise ValueError(f"replay.{key} has no effect without replay.preload=PATH")
+        if self.sampler and (self.prioritized or self.moved_weight):
+            key = "prioritized" if self.prioritized else "moved_weight"
+            raise ValueError(f"replay.{key} has no effect beside replay.sampler; leave one out")
         if self.priority_settings() and not self.prioritized:
             key = next(iter(self.priority_settings()))
             raise ValueError(f"replay.{key} has no effect without replay.prioritized=true")
@@ -165,6 +174,7 @@ class CycleSection(Section):
     patience: Count | None = None
     envs: Annotated[Count, Field(le=256)]
     overlap: Flag
+    collector: Part = None
 
 
 class EpisodeEval(Every):

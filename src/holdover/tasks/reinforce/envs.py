@@ -11,8 +11,8 @@ from holdover.config.objects import Objects, given, with_captured
 from holdover.config.schema import Own
 from holdover.errors import UserError, blame, suggest
 from holdover.rl.envs import environments, infos
+from holdover.rl.envs.infos import InfoReader
 from holdover.rl.envs.lean_fetch import why_not_lean, with_lean_step
-from holdover.rl.envs.reading import InfoReader
 from holdover.tasks.reinforce.config import EnvSection
 
 Use = Literal["train", "test"]

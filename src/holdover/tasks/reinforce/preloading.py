@@ -11,15 +11,13 @@ import gymnasium as gym
 import numpy as np
 
 from holdover.errors import RunError, UserError, blame
-from holdover.rl.cycle import Cycle
+from holdover.rl.buffer import Buffer
 from holdover.rl.envs import infos
 from holdover.rl.envs.environments import Episode, why_unlearnable
-from holdover.rl.hindsight.relabelling import Hindsight
 from holdover.rl.recorded.from_minari import METADATA, open_minari
 from holdover.rl.recorded.from_run import open_run
 from holdover.rl.recorded.recording import Recording, check_spaces, difference
 from holdover.runs.folder import RunFolder
-from holdover.tasks.reinforce.collecting import transitions
 from holdover.tasks.reinforce.config import ReinforceConfig
 from holdover.tasks.reinforce.scores import has_held_out_scores
 
@@ -30,7 +28,7 @@ class Preload:
 
     path: Path
     latest: int | None
-    cycle: Cycle
+    buffer: Buffer
     env: gym.Env
     section: Mapping[str, Any]  # The config's `env`.
     may_differ: bool
@@ -58,7 +56,7 @@ class Preload:
         return episodes
 
     def _read(self) -> list[Episode]:
-        cycle, spaces = self.cycle, self.cycle.driver.spaces
+        buffer, spaces = self.buffer, self.buffer.spaces
         with _naming(self.path):
             recording = _open(self.path)
             check_spaces(recording.spaces, spaces)
@@ -71,19 +69,27 @@ class Preload:
                     f"it has {recording.episodes:,} episodes, and replay.preload_episodes asks for "
                     f"{wanted:,}"
                 )
-            episodes, steps = [], 0
+            # An episode's first images take room in the replay too.
+            episodes, room, extra = [], 0, max((stack.depth for stack in buffer.stacks), default=0)
             for episode in recording.read(
-                recording.episodes - wanted, spaces, bool(cycle.info_bytes)
+                recording.episodes - wanted, spaces, bool(buffer.info_bytes)
             ):
-                _check_episode(episode, cycle.info_bytes)
+                _check_episode(episode, buffer.info_bytes)
                 episodes.append(episode)
-                if (steps := steps + len(episode.rewards)) > cycle.capacity:
+                room += len(episode.rewards) + extra
+                if room > buffer.capacity:
+                    needed = recording.steps + extra * recording.episodes
                     raise UserError(
-                        f"it has more steps than replay.capacity, {cycle.capacity:,}; set "
-                        f"replay.capacity={recording.steps}, or take fewer of its "
+                        f"it has more steps than replay.capacity, {buffer.capacity:,}; set "
+                        f"replay.capacity={needed}, or take fewer of its "
                         f"{recording.episodes:,} episodes with replay.preload_episodes=N"
                     )
-            if cycle.hindsight and not _pays_alike(cycle.hindsight, episodes[-1]):
+            if spaces.masked and all(episode.masks is None for episode in episodes):
+                self._refuse(
+                    "it holds no action masks, so targets would count on forbidden actions; "
+                    "record its infos"
+                )
+            if not _pays_alike(buffer, episodes[-1]):
                 self._refuse(
                     "its rewards are not those of this environment's compute_reward, so real and "
                     "relabelled steps would disagree; make both dense or both sparse"
@@ -97,20 +103,25 @@ class Preload:
 
 
 def preload_of(
-    config: ReinforceConfig, cycle: Cycle, env: gym.Env, stored: Mapping[str, Any]
+    config: ReinforceConfig, buffer: Buffer, env: gym.Env, stored: Mapping[str, Any]
 ) -> Preload | None:
     replay = config.replay
     if not replay.preload or replay.preload_episodes == 0:
         return None
     path, summary = Path(replay.preload), stored.get("preloaded")
     section, may_differ = config.env.plain(), bool(replay.preload_differs)
-    return Preload(path, replay.preload_episodes, cycle, env, section, may_differ, summary)
+    return Preload(path, replay.preload_episodes, buffer, env, section, may_differ, summary)
 
 
 def _summary(episodes: list[Episode]) -> dict[str, Any]:
     digest = hashlib.sha256()
     for episode in episodes:
-        for array in episode.observations, episode.actions, episode.rewards:
+        for array in (
+            episode.observations,
+            episode.actions,
+            episode.rewards,
+            *episode.images.values(),
+        ):
             digest.update(array.tobytes())
     steps = sum(len(episode.rewards) for episode in episodes)
     return {"episodes": len(episodes), "steps": steps, "sha256": digest.hexdigest()}
@@ -149,8 +160,10 @@ def _check_episode(episode: Episode, info_bytes: int) -> None:
         infos.as_rows(episode.infos, info_bytes)
 
 
-def _pays_alike(hindsight: Hindsight, episode: Episode) -> bool:
-    rows = transitions(episode, hindsight.info_bytes)
+def _pays_alike(buffer: Buffer, episode: Episode) -> bool:
+    if not (hindsight := buffer.hindsight):
+        return True
+    rows, _ = buffer.rows_of(episode)
     computed = hindsight.reward(hindsight.achieved(rows), hindsight.desired(rows), rows.info)
     # A step on the very edge of a sparse reward may fall on the other side in float32.
     return bool(np.isclose(computed, rows.reward, rtol=1e-3, atol=1e-4).mean() >= 0.9)

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import serialization
+from jax.typing import ArrayLike
 
 from holdover.config import user_code
 from holdover.config.compose import parse
@@ -21,11 +23,11 @@ from holdover.errors import UserError, blame
 from holdover.report.progress import say
 from holdover.report.video import check_video, pace, video
 from holdover.rl import Optimizer, Spaces
-from holdover.rl.driver import Driver, filled_in
+from holdover.rl.driver import Driver, View, filled_in
 from holdover.rl.envs.environments import probe, spaces_of
-from holdover.rl.envs.rendering import FrameRecorder, render_without_a_screen
 from holdover.rl.envs.repeatability import check_repeatable
-from holdover.rl.envs.simulators import Simulators
+from holdover.rl.envs.simulators import FrameRecorder, Simulators, render_without_a_screen
+from holdover.rl.recorded.recording import describe_action
 from holdover.rl.replay.ring import STORED_SAMPLING_WEIGHT
 from holdover.tasks import Inference, Run
 from holdover.tasks.bootstrap import FEWEST_UNBOUNDED
@@ -55,33 +57,71 @@ class AgentRun(Run):
 
     @cached_property
     def model(self) -> Any:
-        """The algorithm's `model`. It maps a flat observation to the action, or DQN's values."""
+        """The algorithm's `model`. It maps an observation to the action, or DQN's values."""
         return getattr(self._driver.algorithm, "model", None)
 
     @cached_property
     def replay(self) -> Tree:
         """The `size` filled `rows` of the replay ring. The next one would go to `cursor`."""
         ring = self._checkpoint.read("replay")
-        rows = jax.tree.map(lambda column: column[: ring["size"]], ring["rows"])
+        slots = np.sort((ring["cursor"] - 1 - np.arange(ring["size"])) % len(ring["rows"]["later"]))
+        rows = jax.tree.map(lambda column: column[slots], ring["rows"])
         return Tree(ring | {"rows": rows | {"sampling_weight": rows.get(STORED_SAMPLING_WEIGHT)}})
 
-    def act(self, observation: Any, *, sample: bool = False, seed: int | None = None) -> np.ndarray:
-        """The greedy action, or a draw from the policy.
+    def act(
+        self,
+        observation: Any,
+        memory: ArrayLike | None = None,
+        *,
+        mask: ArrayLike | None = None,
+        sample: bool = False,
+        seed: int | None = None,
+    ) -> Any:
+        """The greedy action, or a draw from the policy. With a memory it is (action, memory).
 
         Args:
             observation: One as the environment gives it, or a batch of them.
+            memory: What the last call returned, or None at the start of an episode.
+            mask: The `info["action_mask"]` that came with the observation, if there are masks.
             sample: Whether to draw. Exploration noise and random actions are no part of the
                 policy, so a deterministic one, such as TD3's or DQN's, still acts greedily.
             seed: Makes a draw repeatable. Without it, each call draws anew.
         """
-        flat = self._driver.spaces.flatten(observation)
-        if not sample:
-            if seed is not None:
-                raise UserError("act: a seed has no effect without sample=True")
-            return self._as_action(self._greedy(self.variables, flat))
-        with blame("act: seed"):
-            entropy = np.random.default_rng(seed).integers(2**32, dtype=np.uint32)
-        return self._as_action(self._sample(self.variables, flat, entropy))
+        view = self._view("act", observation, memory, mask)
+        if sample:
+            with blame("act: seed"):
+                entropy = np.random.default_rng(seed).integers(2**32, dtype=np.uint32)
+            action, memory = self._sample(self.variables, view, entropy)
+        elif seed is None:
+            action, memory = self._greedy(self.variables, view)
+        else:
+            raise UserError("act: a seed has no effect without sample=True")
+        # A lone Discrete action is a NumPy integer, which an environment can use as a key.
+        action = (
+            np.array(action, np.int64)[()] if self._driver.spaces.discrete else np.array(action)
+        )
+        return action if memory is None else (action, np.array(memory))
+
+    def q(self, observation: Any, action: ArrayLike, memory: ArrayLike | None = None) -> np.ndarray:
+        """The return that the critics expect, on average, of taking an action and then acting on.
+
+        Args:
+            observation: One as the environment gives it, or a batch of them.
+            action: One as the environment takes it, or a batch. One observation goes with many
+                actions, and one action with many observations.
+            memory: As for `act`.
+        """
+        spaces, view = self._driver.spaces, self._view("q", observation, memory, None)
+        if not hasattr(self._driver.algorithm, "action_value"):
+            raise UserError(
+                "q: give this agent a method action_value(variables, observation, action)"
+            )
+        own, (theirs, action) = spaces.batch_shape(view.observation), _checked(action, spaces)
+        with blame("q: the observations and the actions differ in number"):
+            batch = np.broadcast_shapes(own, theirs)
+        view = jax.tree.map(lambda x: np.broadcast_to(x, batch + x.shape[len(own) :]), view)
+        action = np.broadcast_to(action, batch + spaces.blank_action.shape)
+        return np.array(self._value(self.variables, view, action))[()]
 
     def episodes(self, *overrides: str) -> "pd.DataFrame":
         """Plays the test episodes, and gives each one's seed, return, length and success.
@@ -97,17 +137,43 @@ class AgentRun(Run):
             return pd.DataFrame(self._test(config, variables))
 
     def inference(self) -> Inference:
-        """From a flat `observation` to the greedy `action`, within the environment's bounds."""
-        spaces = self._driver.spaces
+        """From an `observation` to the greedy `action`, within the environment's bounds.
 
-        def function(variables: Variables, observations: jax.Array) -> dict[str, Any]:
-            return {"action": self._greedy(variables, observations)}
+        Where an observation is a dict, each entry is an input. An agent with masks also takes an
+        `action_mask`, and one with a memory takes that `memory` and gives the `next_memory`.
+        """
+        spaces, rng = self._driver.spaces, np.random.default_rng(0)
+        vectors = rng.normal(size=(4, spaces.observation_size)).astype(np.float32)
+        images = {x.key: rng.integers(256, size=(4, *x.shape), dtype="u1") for x in spaces.images}
+        view = self._driver.completed(View(spaces.joined(vectors, images)))
+        is_dict = isinstance(view.observation, dict)
+        examples = dict(view.observation) if is_dict else {"observation": view.observation}
+        if view.mask is not None:
+            examples["action_mask"] = (rng.random(view.mask.shape) < 0.5) | np.eye(
+                4, spaces.action_size, dtype=bool
+            )
+        if view.memory is not None:
+            examples["memory"] = rng.uniform(-1, 1, view.memory.shape).astype(np.float32)
 
-        examples = np.random.default_rng(0).normal(size=(4, spaces.observation_size))
+        def function(variables: Variables, inputs: dict[str, jax.Array]) -> dict[str, Any]:
+            seen = (
+                {key: inputs[key] for key in view.observation} if is_dict else inputs["observation"]
+            )
+            given = View(seen, inputs.get("action_mask"), inputs.get("memory"))
+            action, memory = self._greedy(variables, given)
+            return {"action": action} | ({} if memory is None else {"next_memory": memory})
+
         layout = [asdict(part) | {"size": part.size} for part in spaces.parts]
         bounds = {"action_low": spaces.action_low, "action_high": spaces.action_high}
         metadata = {"observation": layout, **bounds}
-        return Inference(function, examples.astype(np.float32), "observation", metadata)
+        if len(examples) > 1:
+            return Inference(function, examples, metadata=metadata)
+        return Inference(
+            lambda variables, x: function(variables, {"observation": x}),
+            examples["observation"],
+            "observation",
+            metadata,
+        )
 
     def film(self, path: str | Path, *overrides: str) -> None:
         """Writes the first few test episodes as a .gif or an .mp4. It needs no screen.
@@ -152,9 +218,29 @@ class AgentRun(Run):
         restored, sample = self._restored, self._driver.sample
         return jax.jit(lambda stored, x, seed: sample(restored(stored), x, jax.random.key(seed)))
 
-    def _as_action(self, action: jax.Array) -> Any:
-        """A lone Discrete action is a NumPy integer, which an environment can use as a key."""
-        return np.array(action, np.int64)[()] if self._driver.spaces.discrete else np.array(action)
+    @cached_property
+    def _value(self) -> Any:
+        restored, value = self._restored, self._driver.value
+        return jax.jit(lambda stored, view, action: value(restored(stored), view, action))
+
+    def _view(self, method: str, observation: Any, memory: Any, mask: Any) -> View:
+        spaces = self._driver.spaces
+        seen = spaces.joined(spaces.flatten(observation), spaces.pixels(observation))
+        view = self._driver.completed(View(seen))
+        for name, value in ("memory", memory), ("mask", mask):
+            if value is None:
+                continue
+            blank = getattr(view, name)
+            if blank is None:
+                raise UserError(f"{method}: this agent was trained without a {name}; leave it out")
+            if np.shape(value) != blank.shape:
+                raise UserError(
+                    f"{method}: the {name} must have shape {blank.shape}, not {np.shape(value)}"
+                )
+            view = view._replace(**{name: np.asarray(value, blank.dtype)})
+        if view.mask is not None and not view.mask.any(-1).all():
+            raise UserError(f"{method}: the mask allows no action")
+        return view
 
     def _amended(self, overrides: Sequence[str]) -> dict[str, Any]:
         """`+env.wrappers=[...]` goes around the run's wrappers, where a plain one replaces them."""
@@ -210,7 +296,7 @@ class AgentRun(Run):
     def _play(
         self, config: ReinforceConfig, variables: Variables, env: gym.Env, episodes: int
     ) -> list[Outcome]:
-        if (spaces := self._driver.spaces) != spaces_of(env):
+        if self._driver.spaces != spaces_of(env, like=self._driver.spaces):
             own = self._with_overrides(()).env.wrappers
             advice = "; env.wrappers replaces the run's own, and +env.wrappers adds to them"
             raise UserError(
@@ -219,5 +305,20 @@ class AgentRun(Run):
             )
         purpose = HELD_OUT if config.may_be_chosen or self._is_selected else EVERY_EPOCH
         seeds, limit = episode_seeds(config.seed, purpose, episodes), time_limit_of(env, config.env)
-        act = partial(self._greedy, variables)
-        return play_greedily(act, spaces, Simulators([env]), seeds, limit, reader_of(config.env))
+        act, reader = partial(self._greedy, variables), reader_of(config.env)
+        return play_greedily(act, self._driver, Simulators([env]), seeds, limit, reader)
+
+
+def _checked(action: ArrayLike, spaces: Spaces) -> tuple[tuple[int, ...], np.ndarray]:
+    """The leading axes of the environment's actions, and those actions as an algorithm has them."""
+    action = np.asarray(action)
+    batch = action.shape[: max(action.ndim - len(spaces.action_shape), 0)]
+    if action.shape == batch + spaces.action_shape and action.dtype.kind in "iuf":
+        flat = action.reshape(-1, *spaces.action_shape)
+        scaled = spaces.unscale(flat)
+        # An action that is out of bounds, or between two Discrete ones, does not come back.
+        if np.allclose(
+            spaces.rescale(jnp.asarray(scaled)), flat, atol=1e-5 * np.abs(spaces.action_high).max()
+        ):
+            return batch, scaled.reshape(batch + spaces.blank_action.shape)
+    raise UserError(f"q: an action must be {describe_action(spaces)}, not {action.tolist()!r:.60}")

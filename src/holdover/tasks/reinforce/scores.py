@@ -5,17 +5,19 @@ train an agent, those that choose it and those that are held out never meet.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from holdover.core.plan import Goal
 from holdover.core.randomness import seed_for
-from holdover.core.task import Predictions, Results
+from holdover.core.task import Predictions, Results, Variables
+from holdover.rl.driver import Driver, View
 from holdover.rl.envs.environments import Episode, play
-from holdover.rl.envs.reading import InfoReader
+from holdover.rl.envs.infos import InfoReader
 from holdover.rl.envs.simulators import Simulators
-from holdover.rl.envs.spaces import Spaces
 from holdover.runs.folder import Row
 from holdover.tasks.bootstrap import interval_of_mean
 
@@ -28,10 +30,15 @@ OF_TRAINING = ("train_return", "train_length", "train_success_rate")
 # checkpoint, a stop or a search's winner. The second never chooses anything.
 EVERY_EPOCH, HELD_OUT = "test episode", "held-out episode"
 
+ROUNDS = (20, 100)  # A confirmation is given up once the mean of so many episodes falls short.
+ROUNDS_FOR_A_BOUND = (*ROUNDS, 200)
+# The columns that hold a confirmation or a test have names that start with one of these.
+OF_A_GOAL = tuple(f"{stage}_{name}" for stage in ("fresh", "test") for name in MAIN_METRICS)
+
 
 def play_greedily(
-    act: Callable[[np.ndarray], Any],
-    spaces: Spaces,
+    act: Callable[[View], tuple[Any, Any]],
+    driver: Driver,
     simulators: Simulators,
     seeds: Sequence[int],
     time_limit: int | None,
@@ -39,12 +46,16 @@ def play_greedily(
 ) -> list[Outcome]:
     """One greedy episode from each seed."""
 
-    def greedy(observation: np.ndarray, _step: int) -> tuple[Any, Any]:
-        return (act(observation),) * 2
-
     def outcome(env: gym.Env, index: int) -> Outcome:
-        episode = play(env, spaces, greedy, seed=seeds[index], limit=time_limit, reader=reader)
-        values = seeds[index], float(episode.rewards.sum()), len(episode.rewards), episode.success
+        seed, memory = seeds[index], None
+
+        def greedy(observation: Any, _step: int, mask: np.ndarray | None) -> tuple[Any, Any]:
+            nonlocal memory
+            action, memory = act(driver.completed(View(observation, mask, memory)))
+            return action, action
+
+        episode = play(env, driver.spaces, greedy, seed=seed, limit=time_limit, reader=reader)
+        values = seed, float(episode.rewards.sum()), len(episode.rewards), episode.success
         sums = {key: episode.sums.get(key, 0.0) for key in reader.summed}
         return dict(zip(OF_EVERY_EPISODE, values, strict=True)) | sums
 
@@ -125,3 +136,39 @@ def columns_of(outcomes: Sequence[Outcome]) -> dict[str, np.ndarray]:
         columns["success_rate"] = np.array([outcome["success"] or 0.0 for outcome in outcomes])
     names = ["return", *(name for name in outcomes[0] if name not in OF_EVERY_EPISODE)]
     return columns | {name: np.array([outcome[name] for outcome in outcomes]) for name in names}
+
+
+@dataclass(frozen=True)
+class Stopping:
+    play: Callable[[Variables, list[int]], list[Outcome]]  # One greedy episode from each seed.
+    seed: int
+    confidence: float | None
+
+    def goal(self, value: float) -> Goal:
+        return Goal(value, MAIN_METRICS, self.confirm)
+
+    def confirm(self, model: Variables, epoch: int, metric: str, value: float) -> Row:
+        """The mean on new episodes and, with a `confidence`, its one-sided lower bound."""
+        outcomes: list[Outcome] = []
+        for count in ROUNDS_FOR_A_BOUND if self.confidence else ROUNDS:
+            seeds = episode_seeds(self.seed, f"fresh {epoch}", count)
+            outcomes += self.play(model, seeds[len(outcomes) :])
+            # Some environments report `is_success` only in an episode that succeeds.
+            if (mean := scores_of(outcomes).get(metric, 0.0)) < value:
+                return {metric: mean}
+        # A perfect rate needs no bound, which could never reach a `stop_at` of 1.
+        if not self.confidence or (metric, mean) == ("success_rate", 1):
+            return {metric: mean}
+        low = _lower_bound(columns_of(outcomes)[metric], self.confidence)
+        return {metric: mean, f"{metric}_low": low}
+
+
+def _lower_bound(values: np.ndarray, confidence: float) -> float:
+    """The mean's one-sided bound: Wilson's for a rate, and Student's for any other."""
+    from scipy import stats
+
+    count = len(values)
+    if is_rate(values) and np.ptp(values):
+        test = stats.binomtest(int(values.sum()), count, alternative="greater")
+        return float(test.proportion_ci(confidence, "wilson").low)
+    return float(values.mean() - stats.t.ppf(confidence, count - 1) * stats.sem(values))

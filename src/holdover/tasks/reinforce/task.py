@@ -13,11 +13,11 @@ from holdover.core.clock import Clock
 from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload
 from holdover.errors import Diverged, RunError, blame
 from holdover.rl.algorithm import Totals
-from holdover.rl.cycle import Cycle
+from holdover.rl.collector import Collector, Played
+from holdover.rl.cycle import CHUNK, Cycle
 from holdover.rl.envs.environments import Episode
-from holdover.rl.envs.reading import InfoReader
+from holdover.rl.envs.infos import InfoReader
 from holdover.rl.envs.simulators import Simulators, on_this_device
-from holdover.tasks.reinforce.collecting import CHUNK, Collector, Played
 from holdover.tasks.reinforce.preloading import Preload
 from holdover.tasks.reinforce.scores import (
     EVERY_EPOCH,
@@ -36,6 +36,7 @@ _moving_average = jax.jit(moving_average, donate_argnums=0)
 @dataclass(frozen=True)
 class Reinforce(Task):
     collector: Collector
+    cycle: Cycle
     testers: Simulators
     cycles_per_epoch: int
     steps_per_cycle: int
@@ -47,10 +48,6 @@ class Reinforce(Task):
     overlap: bool = False
     preload: Preload | None = None
     ema: float | None = None  # The moving average's decay for one update.
-
-    @property
-    def cycle(self) -> Cycle:
-        return self.collector.cycle
 
     @property
     def seed(self) -> int:
@@ -85,22 +82,24 @@ class Reinforce(Task):
         return results | held_out_results(outcomes)
 
     def play(self, model: Variables, seeds: list[int]) -> list[Outcome]:
-        act, spaces = partial(self.cycle.compiled.greedy, averaged(model)), self.cycle.driver.spaces
-        return play_greedily(act, spaces, self.testers, seeds, self.test_limit, self.reader)
+        act = partial(self.cycle.compiled.greedy, averaged(model))
+        return play_greedily(
+            act, self.cycle.driver, self.testers, seeds, self.test_limit, self.reader
+        )
 
     def workload(self, state: State) -> Workload:
         cycle, seed = self.cycle, np.uint32(self.seed)
         state = state.replace(model=live(state.model))
-        state, _ = self._fill(state, max(self.steps_per_cycle, cycle.batch_size))
+        state, _ = self._fill(state, max(self.steps_per_cycle, cycle.buffer.batch_size))
         # XLA counts a gather as reading the whole replay, so it gets one the size of a batch.
-        small = replace(cycle, capacity=cycle.batch_size, updates=1)
+        small = Cycle(cycle.driver, replace(cycle.buffer, capacity=cycle.buffer.batch_size), 1)
         shapes = jax.eval_shape(small.init, seed)
         return Workload(
             cycle.compiled.learn,
             (state, seed),
             from_host=jax.tree.map(lambda column: np.array(column[:CHUNK]), state.replay.rows),
-            updates=cycle.updates,
-            stand_in=jax.jit(small.learn, donate_argnums=0).trace(shapes, seed),
+            updates=cycle.updates_per_call,
+            stand_in=small.compiled.learn.trace(shapes, seed),
             branch_share=1 / cycle.driver.policy_delay,
         )
 
@@ -118,15 +117,15 @@ class Reinforce(Task):
             state, totals, counters = self._learn(state, clock)
         else:
             # The policy as it is now plays the next cycle's episodes, so it lags by one cycle.
-            explorer, played = self.collector.explorer(state.model), Played.of(state)
+            actor, played = self.cycle.compiled.snapshot(state.model), Played.of(state)
             with ThreadPoolExecutor(1) as pool:
                 learning = pool.submit(on_this_device(self._learn), state, clock)
                 with clock.measure("collect_time"):
-                    ahead = self.collector.collect(explorer, played, quota + self.steps_per_cycle)
+                    ahead = self.collector.collect(actor, played, quota + self.steps_per_cycle)
                 state, totals, counters = learning.result()
-            state, episodes = self.collector.store(state, ahead), episodes + ahead
+            state, episodes = self.cycle.store(state, ahead), episodes + ahead
         trainer = state.trainer
-        if self.cycle.prioritized and not np.isfinite(trainer.largest_priority):
+        if self.cycle.buffer.prioritized and not np.isfinite(trainer.largest_priority):
             raise Diverged("a TD error")
         if not self.steps_per_cycle:  # Offline, `compare` must measure progress in updates.
             return state, IterationLog({"step": trainer.learning.step, **counters}, totals)
@@ -137,12 +136,12 @@ class Reinforce(Task):
     def _fill(self, state: State, quota: int) -> tuple[State, list[Episode]]:
         """Plays until the run has taken `quota` steps. An empty replay is preloaded first."""
         if self.preload and not state.replay.size:
-            state = self.collector.preload(state, self.preload.take())
+            state = self.cycle.preload(state, self.preload.take())
         if (played := Played.of(state)).steps >= quota:
             return state, []
-        episodes = self.collector.collect(self.collector.explorer(state.model), played, quota)
-        return self.collector.store(state, episodes), episodes
+        episodes = self.collector.collect(self.cycle.compiled.snapshot(state.model), played, quota)
+        return self.cycle.store(state, episodes), episodes
 
     def _learn(self, state: State, clock: Clock) -> tuple[State, Totals, dict[str, Any]]:
         with clock.measure("update_time"), blame("an update failed", RunError):
-            return jax.block_until_ready(self.cycle.compiled.learn(state, np.uint32(self.seed)))
+            return jax.block_until_ready(self.cycle.learn(state, np.uint32(self.seed)))

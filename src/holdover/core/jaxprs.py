@@ -1,7 +1,8 @@
 """Reading a jaxpr as a flat sequence of primitives in float32.
 
-Calls are inlined, loops of a fixed length are unrolled, and of code that depends on the platform
-the plain branch is taken, which leaves out the fast paths for the CPU.
+An agent's NumPy policy and the ONNX export are its two back ends. Calls are inlined, loops of a
+fixed length are unrolled, and of code that depends on the platform the plain branch is taken,
+which leaves out the fast paths for the CPU.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,13 +17,16 @@ from jax.extend import core
 
 # It takes an equation, the values of its inputs and its parameters, and returns its outputs.
 Apply = Callable[[Any, list[Any], dict[str, Any]], Sequence[Any]]
+Keeps = Callable[[Any, list[Any]], bool]  # of an equation and the values of its inputs
 
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
+CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _HALF = (np.dtype(jnp.bfloat16), np.dtype(np.float16))
 
 
-def interpret(jaxpr: Any, inputs: Sequence[Any], apply: Apply) -> list[Any]:
-    """The outputs of a jaxpr, where `apply` computes each primitive."""
+def interpret(
+    jaxpr: Any, inputs: Sequence[Any], apply: Apply, keeps: Keeps = lambda *_: False
+) -> list[Any]:
+    """The outputs of a jaxpr. `apply` computes each primitive, and each call that `keeps` names."""
     consts, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
     values = dict(zip(jaxpr.constvars, map(_in_float32, consts), strict=True))
     values.update(zip(jaxpr.invars, inputs, strict=True))
@@ -35,7 +39,7 @@ def interpret(jaxpr: Any, inputs: Sequence[Any], apply: Apply) -> list[Any]:
 
     for equation in jaxpr.eqns:
         if equation.outvars:  # One without, such as a `jax.debug.print`, changes no result.
-            outputs = _outputs(equation, list(map(read, equation.invars)), apply)
+            outputs = _outputs(equation, list(map(read, equation.invars)), apply, keeps)
             values.update(zip(equation.outvars, outputs, strict=True))
     return list(map(read, jaxpr.outvars))
 
@@ -63,16 +67,18 @@ def has_half_precision(jaxpr: Any) -> bool:
     )
 
 
-def _outputs(equation: Any, inputs: list[Any], apply: Apply) -> Sequence[Any]:
+def _outputs(equation: Any, inputs: list[Any], apply: Apply, keeps: Keeps) -> Sequence[Any]:
     name, params = equation.primitive.name, equation.params
-    if name in _CALLS:
-        return interpret(params.get("jaxpr") or params["call_jaxpr"], inputs, apply)
+    if keeps(equation, inputs):
+        return apply(equation, inputs, params)
+    if name in CALLS:
+        return interpret(params.get("jaxpr") or params["call_jaxpr"], inputs, apply, keeps)
     if None in (platforms := params.get("branches_platforms") or ()):
-        return interpret(params["branches"][platforms.index(None)], inputs[1:], apply)
+        return interpret(params["branches"][platforms.index(None)], inputs[1:], apply, keeps)
     if name in _WITHOUT_CONTROL_FLOW:
         types = [jax.ShapeDtypeStruct(atom.aval.shape, atom.aval.dtype) for atom in equation.invars]
         flat = jax.make_jaxpr(partial(_WITHOUT_CONTROL_FLOW[name], equation))(*types)
-        return interpret(flat, inputs, apply)
+        return interpret(flat, inputs, apply, keeps)
     return apply(equation, inputs, {key: widened(value) for key, value in params.items()})
 
 
