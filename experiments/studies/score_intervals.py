@@ -20,8 +20,7 @@ from scipy.special import ndtr, ndtri
 from holdover.tasks.bootstrap import estimates, interval_of_mean
 from holdover.tasks.classify.outcomes import ClassifierOutcomes
 from holdover.tasks.classify.scores import ClassScores
-from holdover.tasks.regress.outcomes import RegressorOutcomes
-from holdover.tasks.regress.scores import RegressionScores
+from holdover.tasks.regress.outcomes import RegressionScores, RegressorOutcomes
 from holdover.tasks.segment.outcomes import SegmenterOutcomes
 from holdover.tasks.segment.scores import PixelCounts
 

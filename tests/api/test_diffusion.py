@@ -16,8 +16,8 @@ from PIL import Image
 import holdover
 from holdover.diffusion import NoiseSchedule
 from holdover.models.unet import GroupNorm, UNet
-from holdover.tasks.diffuse.editing import _paired
 from holdover.tasks.diffuse.losses import spread_timesteps
+from holdover.tasks.diffuse.sampling import _paired
 from holdover.tasks.vision.feed import Feed
 
 SMALL = ["experiment=diffusion_digits", "epochs=2", "eval.every=1", "batch_size=128"]

@@ -14,7 +14,7 @@ from sklearn import metrics
 import holdover
 from holdover.cli import main
 from holdover.tasks.bootstrap import estimates
-from holdover.tasks.regress.scores import RegressionScores
+from holdover.tasks.regress.outcomes import RegressionScores
 
 TARGETS = ["year", "=dose"]
 

@@ -17,7 +17,7 @@ from sklearn import metrics
 import holdover
 from holdover.models import Pretrained, ResNet, graft
 from holdover.models.segmenters import BatchNormUNet, ResNetUNet
-from holdover.tasks.segment.losses import CrossEntropyAndDice
+from holdover.tasks.segment.task import CrossEntropyAndDice
 
 TINY = ["experiment=wbc_segment", "model.widths=[8,8]", "data.size=16", "schedule.base_lr=0.02"]
 TINY += ["data.ignore=50", "data.classes=[rest,cell,nucleus]", "data.folds=2", "eval.every=8"]

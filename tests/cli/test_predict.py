@@ -9,7 +9,7 @@ import pytest
 from holdover.errors import UserError
 from holdover.report import tables
 from holdover.tasks import Answer
-from holdover.tasks.vision.answers import in_chunks
+from holdover.tasks.vision.run import in_chunks
 
 
 class Lengths:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.linalg import sqrtm
 
-from holdover.tasks.diffuse.grids import columns_for, grid
-from holdover.tasks.diffuse.sample_quality import coverage, frechet_distance, nearest_distance
+from holdover.tasks.diffuse.judging import coverage, frechet_distance, nearest_distance
+from holdover.tasks.diffuse.pictures import columns_for, grid
 
 
 def test_the_frechet_distance_follows_its_formula():

@@ -1,9 +1,8 @@
 """`task: classify`: one class for each image, or with multi-label data any number."""
 
 from holdover.tasks import Metric, recorder
-from holdover.tasks.classify.config import ClassifyConfig, LossSection
 from holdover.tasks.classify.run import open_classifier
-from holdover.tasks.classify.task import build
+from holdover.tasks.classify.task import ClassifyConfig, LossSection, build
 from holdover.tasks.vision.data_config import SOURCE_KEYS
 from holdover.tasks.vision.setup import EVAL_KEYS, IMAGE_OBJECTS, image_spec
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from holdover.errors import printable
 from holdover.report.evaluation import shown
 from holdover.report.tables import table
 from holdover.tasks import Predictions
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_CLASSES_PRINTED, _MISTAKES_PRINTED = 20, 5
+_MOST_CLASSES_LABELLED, _MOST_CURVES, _LONGEST_NAME = 40, 10, 30
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -66,9 +68,6 @@ class ClassifierOutcomes(ImageOutcomes):
         return "\n\n".join(parts)
 
     def pictures(self, results: Mapping[str, Any]) -> Iterator[tuple[str, "Figure"]]:
-        # Matplotlib is slow to import, so that waits until a picture is drawn.
-        from holdover.tasks.classify.pictures import confusion_matrix, curves
-
         if "confusion" in results:
             yield "confusion", confusion_matrix(results)
         if results["auc"] is not None:
@@ -142,3 +141,65 @@ def _applies(figure: str, of_class: Mapping[str, Any]) -> bool:
     """Whether the figure is defined. The results give 0 / 0 as 0, and the table shows no number."""
     images, predictions = of_class["images"], of_class["predictions"]
     return bool({"precision": predictions, "recall": images}.get(figure, images + predictions))
+
+
+def confusion_matrix(results: Mapping[str, Any]) -> "Figure":
+    """Each row is coloured by its own fractions, so that a rare class shows as well as any."""
+    from matplotlib.figure import Figure
+
+    counts, names = np.array(results["confusion"]), list(map(_short, results["classes"]))
+    fractions = counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    inches = min(3 + 0.4 * len(names), 14)
+    figure = Figure(figsize=(inches + 1, inches), layout="constrained")
+    title = f"accuracy {results['accuracy']:.4f} on {results['images']:,} images"
+    axes = figure.add_subplot(xlabel="predicted", ylabel="true", title=title)
+    image = axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1)
+    figure.colorbar(image, label="fraction of the true class", shrink=0.7)
+    if len(names) <= _MOST_CLASSES_LABELLED:
+        slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if max(map(len, names)) > 3 else {}
+        axes.set_xticks(range(len(names)), names, parse_math=False, **slant)
+        axes.set_yticks(range(len(names)), names, parse_math=False)
+        for row, column in np.argwhere(counts):
+            colour = "white" if fractions[row, column] > 0.5 else "black"
+            axes.text(column, row, counts[row, column], ha="center", va="center", c=colour, size=8)
+    return figure
+
+
+def curves(scores: ClassScores, results: Mapping[str, Any]) -> "Figure":
+    """The ROC and precision-recall curve of each class. Of many, it draws those of lowest AUC."""
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
+    from sklearn.metrics import precision_recall_curve, roc_curve
+
+    names, figures = zip(*results["classes"].items(), strict=True)
+    defined = [k for k, own in enumerate(figures) if own["auc"] is not None]
+    drawn = sorted(sorted(defined, key=lambda k: figures[k]["auc"])[:_MOST_CURVES])
+    figure = Figure(figsize=(9, 4.9 + 0.2 * len(drawn)), layout="constrained")
+    square: dict[str, Any] = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02), "aspect": 1}
+    roc, pr = figure.subplots(1, 2, subplot_kw=square)
+    roc.set(title="ROC", xlabel="1 - specificity", ylabel="sensitivity")
+    pr.set(title="precision and recall", xlabel="recall", ylabel="precision")
+    for k, colour in zip(drawn, colormaps["tab10"](range(_MOST_CURVES)), strict=False):
+        truth, probabilities = scores.truth[:, k], scores.probabilities[:, k]
+        roc.plot(*roc_curve(truth, probabilities)[:2], color=colour)
+        precision, recall, _ = precision_recall_curve(truth, probabilities)
+        pr.plot(recall, precision, drawstyle="steps-post", color=colour)
+    for axes, key, word in (roc, "auc", "AUC"), (pr, "average_precision", "AP"):
+        labels = [
+            f"{_short(names[k])} ({figures[k]['images']:,}): {word} {figures[k][key]:.3f}"
+            for k in drawn
+        ]
+        legend = axes.legend(
+            axes.lines, labels, loc="upper left", bbox_to_anchor=(0, -0.14), frameon=False
+        )
+        for text in legend.get_texts():
+            text.set(parse_math=False, size=9)
+        axes.grid(alpha=0.3)
+    roc.plot([0, 1], [0, 1], color="grey", linestyle=":", linewidth=1)
+    if len(drawn) < len(defined):
+        figure.suptitle(f"the {len(drawn)} of {len(defined)} classes with the lowest AUC")
+    return figure
+
+
+def _short(name: str) -> str:
+    return printable(name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…")

@@ -17,12 +17,12 @@ from holdover.errors import UserError
 from holdover.models.normalized import Normalized
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Answer, Inference
-from holdover.tasks.classify.config import ClassifyConfig
 from holdover.tasks.classify.outcomes import ClassifierOutcomes
 from holdover.tasks.classify.scores import probabilities_of
-from holdover.tasks.vision.answers import class_answers, in_chunks
-from holdover.tasks.vision.backbone_run import BackboneRun
+from holdover.tasks.classify.task import ClassifyConfig
 from holdover.tasks.vision.backbones import make_model
+from holdover.tasks.vision.outcomes import BackboneRun
+from holdover.tasks.vision.run import class_answers, in_chunks
 
 _log = logging.getLogger(__name__)
 

@@ -1,34 +1,59 @@
-"""Image classification: its loss, and the way from its config to a Task."""
+"""Image classification: its keys, its loss, and the way from its config to a Task."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float
+from pydantic import (
+    SerializeAsAny,
+    model_validator,
+)
 
+from holdover.config.schema import Custom, Decay, Section, plain_or_own
 from holdover.core.task import Results, Variables
 from holdover.data import ImageData, Split
 from holdover.errors import UserError
-from holdover.tasks import Context, Custom, Predictions, Setup
+from holdover.tasks import Context, Predictions, Setup
 from holdover.tasks.bootstrap import estimates
-from holdover.tasks.classify.config import ClassifyConfig
 from holdover.tasks.classify.scores import ClassScores
 from holdover.tasks.vision.backbones import Backbone
-from holdover.tasks.vision.class_weights import weights_from_counts
-from holdover.tasks.vision.forward import outputs_of, with_extras
+from holdover.tasks.vision.config import BackboneConfig, ClassWeights, weights_from_counts
+from holdover.tasks.vision.forward import Extras, SupervisedLoss, outputs_of, with_extras
 from holdover.tasks.vision.history import with_pretrained
 from holdover.tasks.vision.setup import augmentation_for, own_loss
-from holdover.tasks.vision.supervised import Extras, SupervisedLoss
 
 Logits = Float[Array, "batch classes"]
 Labels = Array  # Class numbers [batch], or for multi-label data 0 or 1 as [batch, classes].
 Criterion = Callable[[Logits, Labels], Any]  # One value an image, alone or with a dict of extras.
 
 _LOGGED = ("loss", "accuracy", "macro_f1", "balanced_accuracy", "auc")
+
+
+class LossSection(Section):
+    label_smoothing: Decay
+    class_weights: ClassWeights
+
+
+class OwnLoss(LossSection, Custom):
+    model_config = Custom.model_config
+
+    @model_validator(mode="after")
+    def _gets_plain_labels(self) -> Self:
+        if self.label_smoothing:
+            raise ValueError(
+                "loss.label_smoothing has no effect on a loss of your own; "
+                "set it to 0, and smooth the labels in your loss if you want that"
+            )
+        return self
+
+
+class ClassifyConfig(BackboneConfig):
+    loss: Annotated[SerializeAsAny[LossSection], plain_or_own(LossSection, OwnLoss)]
 
 
 def build(config: ClassifyConfig, context: Context) -> Setup:

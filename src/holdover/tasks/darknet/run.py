@@ -4,29 +4,51 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import jax
 import numpy as np
+from pydantic import ConfigDict, Field
 
-from holdover.config.schema import validate
+from holdover.config.schema import Place, Section, validate
 from holdover.core.task import Variables
+from holdover.data.box_layouts import Points
 from holdover.data.boxes import ignored_in, labelled_photos, padded
 from holdover.data.preprocessing import Frame, as_pictures, with_channels
 from holdover.data.source import SPLITS, TEST, TRAIN, VAL, Source
 from holdover.errors import UserError, printable
+from holdover.machine.devices import DeviceName, MatmulPrecision
 from holdover.models.darknet.network import Darknet, compiled_boxes, from_cfg
 from holdover.models.darknet.shapes import Layer
 from holdover.report.average_precision import match
 from holdover.report.evaluation import PredictionsFile
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Answer, Inference, Run
-from holdover.tasks.darknet.config import ImportedEvalConfig
-from holdover.tasks.detect.detector_run import DetectorRun
 from holdover.tasks.detect.outcomes import BoxOutcomes, truths_of
+from holdover.tasks.detect.run import DetectorRun
 from holdover.tasks.evaluation import Evaluation
-from holdover.tasks.vision.answers import class_answers
-from holdover.tasks.vision.run import ImageRun, expanded
+from holdover.tasks.vision.run import ImageRun, class_answers, expanded
+
+
+class ScoredData(Section):
+    path: Place
+    names: Place | None = None
+    extension: str | None = None
+    points: Points | None = None
+
+
+class ScoredSplit(Section):
+    split: Literal["train", "val", "test", "all"] | None = None
+
+
+class ImportedEvalConfig(Section):
+    model_config = ConfigDict(extra="ignore")  # The stored keys only describe the import.
+
+    device: DeviceName
+    deterministic: bool = False
+    matmul_precision: MatmulPrecision = "default"
+    data: ScoredData
+    eval: ScoredSplit = Field(default_factory=ScoredSplit)
 
 
 class ImportedRun(ImageRun):

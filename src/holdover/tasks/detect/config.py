@@ -16,7 +16,7 @@ from holdover.data.boxes import (
     with_boxes,
 )
 from holdover.tasks import Context
-from holdover.tasks.vision.backbone_config import BackboneConfig
+from holdover.tasks.vision.config import BackboneConfig
 from holdover.tasks.vision.data_config import Data, Folder, OwnData
 
 

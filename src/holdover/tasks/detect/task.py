@@ -25,10 +25,9 @@ from holdover.tasks.detect.config import DetectConfig
 from holdover.tasks.detect.outcomes import Truths
 from holdover.tasks.vision.augment import Images
 from holdover.tasks.vision.backbones import Backbone
-from holdover.tasks.vision.forward import outputs_of
+from holdover.tasks.vision.forward import Extras, SupervisedLoss, outputs_of
 from holdover.tasks.vision.history import with_pretrained
 from holdover.tasks.vision.setup import augmentation_for
-from holdover.tasks.vision.supervised import Extras, SupervisedLoss
 
 _decode = jax.jit(Detection.decode, static_argnums=0)
 _loss = jax.jit(Detection.loss, static_argnums=0)

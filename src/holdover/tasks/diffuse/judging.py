@@ -1,19 +1,17 @@
 """Scoring samples by the features of a classifier that the user has trained."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
+from sklearn.metrics import pairwise_distances_argmin_min, pairwise_distances_chunked
+from sklearn.neighbors import NearestNeighbors
 
 import holdover
 from holdover.data import ImageData, Split
 from holdover.errors import UserError
 from holdover.tasks.classify.run import ClassifierRun
-from holdover.tasks.diffuse.sample_quality import (
-    NEIGHBOURS,
-    coverage,
-    frechet_distance,
-    nearest_distance,
-)
 
 NOTE = (
     "These come from the judge's features, not Inception's: frechet_distance is not FID, and "
@@ -21,6 +19,9 @@ NOTE = (
 )
 _BY_COUNT = ("frechet_distance", "precision", "recall")
 _VALUES_AT_ONCE = 2**22
+Features = Float[np.ndarray, "images features"]
+
+NEIGHBOURS = 3
 
 
 def open_judge(path: str, *, trust: bool) -> ClassifierRun:
@@ -70,3 +71,33 @@ def judge(
 
 def _some(split: Split, count: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(len(split))[:count])
+
+
+def frechet_distance(one: Features, other: Features) -> float:
+    """Between the Gaussians fitted to each, squared as in FID (Heusel et al. 2017)."""
+    one, other = one.astype(float), other.astype(float)
+    # With covariances A'A and B'B, the trace of the root of their product is the nuclear norm of
+    # AB'. That needs no matrix root, and holds with fewer images than features.
+    a, b = (np.linalg.qr((x - x.mean(0)) / np.sqrt(len(x) - 1), "r") for x in (one, other))
+    spread = np.square(a).sum() + np.square(b).sum() - 2 * np.linalg.norm(a @ b.T, "nuc")
+    return max(float(np.square(one.mean(0) - other.mean(0)).sum() + spread), 0.0)
+
+
+def coverage(queries: Features, manifold: Features) -> float:
+    """The share of `queries` nearer to some point of `manifold` than its third neighbour is.
+
+    With real images as the manifold it is the precision of Kynkäänniemi et al. 2019, and with
+    generated ones their recall.
+    """
+    radii = NearestNeighbors(n_neighbors=NEIGHBOURS).fit(manifold).kneighbors()[0][:, -1]
+    distances = pairwise_distances_chunked(queries, manifold, working_memory=128)
+    return float(np.concatenate([(rows <= radii).any(1) for rows in distances]).mean())
+
+
+def nearest_distance(images: np.ndarray, others: Iterable[np.ndarray]) -> float:
+    """The mean over `images` of the RMS pixel difference to the nearest of `others`."""
+    flat, nearest = images.reshape(len(images), -1), np.full(len(images), np.inf)
+    for batch in others:
+        _, found = pairwise_distances_argmin_min(flat, batch.reshape(len(batch), -1))
+        nearest = np.minimum(nearest, found)
+    return float(nearest.mean() / np.sqrt(flat.shape[1]))

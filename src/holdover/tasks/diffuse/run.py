@@ -18,12 +18,10 @@ from holdover.models.denoising import Denoising
 from holdover.report.pictures import save_picture
 from holdover.report.progress import progress_bar
 from holdover.tasks.diffuse.config import DiffuseConfig, DiffuseEvalConfig
-from holdover.tasks.diffuse.editing import Originals
-from holdover.tasks.diffuse.files import sample_paths
-from holdover.tasks.diffuse.grids import columns_for, grid
 from holdover.tasks.diffuse.judging import judge, open_judge
 from holdover.tasks.diffuse.losses import validation_scores
-from holdover.tasks.diffuse.sampling import draw, labels_in_turn
+from holdover.tasks.diffuse.pictures import columns_for, grid, sample_paths
+from holdover.tasks.diffuse.sampling import Originals, draw, labels_in_turn
 from holdover.tasks.diffuse.task import make_model, sampling_of, stand_in
 from holdover.tasks.vision.run import ImageRun
 

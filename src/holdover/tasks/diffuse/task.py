@@ -19,8 +19,8 @@ from holdover.models.denoising import Denoising
 from holdover.models.unet import UNet
 from holdover.tasks import Context, Custom, Setup, key_for
 from holdover.tasks.diffuse.config import DiffuseConfig, Noise, Sample
-from holdover.tasks.diffuse.grids import columns_for, grid
 from holdover.tasks.diffuse.losses import DenoisingLoss, validation_scores
+from holdover.tasks.diffuse.pictures import columns_for, grid
 from holdover.tasks.diffuse.sampling import Sampling, draw, labels_in_turn
 from holdover.tasks.networks import network_for
 from holdover.tasks.vision.setup import augmentation_for, image_task

@@ -1,9 +1,8 @@
 """`task: regress`: one or several numbers for each image."""
 
 from holdover.tasks import Metric, recorder
-from holdover.tasks.regress.config import RegressConfig
 from holdover.tasks.regress.run import RegressorRun
-from holdover.tasks.regress.task import build
+from holdover.tasks.regress.task import RegressConfig, build
 from holdover.tasks.vision.data_config import SOURCE_KEYS
 from holdover.tasks.vision.setup import EVAL_KEYS, IMAGE_OBJECTS, image_spec
 

@@ -15,11 +15,11 @@ from holdover.errors import UserError
 from holdover.formats.tables import fold
 from holdover.models.normalized import Normalized, Rescaled
 from holdover.tasks import Answer, Inference
-from holdover.tasks.regress.config import RegressConfig
 from holdover.tasks.regress.outcomes import RegressorOutcomes
-from holdover.tasks.vision.answers import in_chunks
-from holdover.tasks.vision.backbone_run import BackboneRun
+from holdover.tasks.regress.task import RegressConfig
 from holdover.tasks.vision.backbones import make_model
+from holdover.tasks.vision.outcomes import BackboneRun
+from holdover.tasks.vision.run import in_chunks
 
 
 class RegressorRun(BackboneRun):

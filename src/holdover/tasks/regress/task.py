@@ -1,33 +1,75 @@
-"""Regression from images: its loss, and the way from its config to a Task."""
+"""Regression from images: its keys, its loss, and the way from its config to a Task."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Float
+from pydantic import SerializeAsAny, model_validator
 
+from holdover import data
+from holdover.config.schema import Custom, Section, one_of, plain_or_own
 from holdover.core.task import Results, Variables
 from holdover.data import Split
 from holdover.errors import UserError
 from holdover.models.normalized import Rescaled
-from holdover.tasks import Context, Custom, Predictions, Setup
+from holdover.tasks import Context, Predictions, Setup
 from holdover.tasks.bootstrap import estimates
-from holdover.tasks.regress.config import RegressConfig
-from holdover.tasks.regress.scores import RegressionScores
+from holdover.tasks.regress.outcomes import RegressionScores
 from holdover.tasks.vision.backbones import Backbone
-from holdover.tasks.vision.forward import outputs_of, with_extras
+from holdover.tasks.vision.config import BackboneConfig
+from holdover.tasks.vision.data_config import Data, Labelled, LabelTable, OwnData
+from holdover.tasks.vision.forward import Extras, SupervisedLoss, outputs_of, with_extras
 from holdover.tasks.vision.history import with_pretrained
 from holdover.tasks.vision.setup import augmentation_for, own_loss
-from holdover.tasks.vision.supervised import Extras, SupervisedLoss
 
 Values = Float[Array, "batch targets"]
 
 _PENALTIES = {"squared": jnp.square, "absolute": jnp.abs, "huber": optax.huber_loss}
 _LOGGED = ("mae", "rmse", "r2")
+
+
+class NumericArchive(Labelled):
+    def _arguments(self, labelled: bool) -> dict[str, Any]:
+        return super()._arguments(labelled) | {"numeric": True}
+
+
+class NumericTable(NumericArchive, LabelTable):
+    @model_validator(mode="after")
+    def _lists_no_classes(self) -> Self:
+        if self.multilabel or self.separator:
+            raise ValueError("data.multilabel and data.separator are for task=classify")
+        return self
+
+
+class OwnNumbers(OwnData):
+    def source(self, context: Context, *, labelled: bool = True) -> data.Source:
+        return data.arrays(self._arrays(context), str(self.label), numeric=True)
+
+
+class RegressionLoss(Section):
+    error: Literal["squared", "absolute", "huber"] | None = None
+
+
+class OwnRegressionLoss(RegressionLoss, Custom):
+    model_config = Custom.model_config
+
+    @model_validator(mode="after")
+    def _has_no_idle_key(self) -> Self:
+        if self.error:
+            raise ValueError("loss.error has no effect on a loss of your own; make it null")
+        return self
+
+
+class RegressConfig(BackboneConfig):
+    data: Annotated[
+        SerializeAsAny[Data], one_of({"table": NumericTable, "npz": NumericArchive}, OwnNumbers)
+    ]
+    loss: Annotated[SerializeAsAny[RegressionLoss], plain_or_own(RegressionLoss, OwnRegressionLoss)]
 
 
 def build(config: RegressConfig, context: Context) -> Setup:

@@ -19,8 +19,7 @@ from holdover.data.mask_classes import Declared
 from holdover.data.mask_pixels import Value, code_of
 from holdover.data.masks import Masked, MaskedData, masked_arrays, masked_photos, with_masks
 from holdover.tasks import Context
-from holdover.tasks.vision.backbone_config import BackboneConfig, Named, Resnet
-from holdover.tasks.vision.class_weights import ClassWeights
+from holdover.tasks.vision.config import BackboneConfig, ClassWeights, Named, Resnet
 from holdover.tasks.vision.data_config import Data, Folder, OwnData
 
 

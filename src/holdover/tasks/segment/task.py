@@ -1,4 +1,4 @@
-"""Semantic segmentation: its training loss, and the way from its config to a Task."""
+"""Semantic segmentation: its losses, and the way from its config to a Task."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,27 +7,27 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from holdover.core.task import Results, Variables
 from holdover.data import Split
+from holdover.data.mask_values import IGNORED
 from holdover.data.masks import MaskedData, masks_of
 from holdover.errors import UserError, blame
 from holdover.models.segmenters import BatchNormUNet, PixelLogits, ResNetUNet
 from holdover.tasks import Context, Custom, Predictions, Setup
 from holdover.tasks.segment.config import SegmentConfig
-from holdover.tasks.segment.losses import CrossEntropyAndDice, MaskBatch, mean_over_pixels
 from holdover.tasks.segment.scores import OVERALL, PixelCounts, count_pixels, logits_of
 from holdover.tasks.vision.augment import Images
 from holdover.tasks.vision.backbones import Backbone
-from holdover.tasks.vision.class_weights import weights_from_counts
-from holdover.tasks.vision.forward import with_extras
+from holdover.tasks.vision.config import weights_from_counts
+from holdover.tasks.vision.forward import Extras, SupervisedLoss, with_extras
 from holdover.tasks.vision.history import with_pretrained
 from holdover.tasks.vision.setup import augmentation_for
-from holdover.tasks.vision.supervised import Extras, SupervisedLoss
 
 NETWORKS = {"bn_unet": BatchNormUNet, "resnet": ResNetUNet}
 
+MaskBatch = Int[Array, "batch height width"]
 # One number, or one for each image or pixel, alone or with a dict of extras.
 Criterion = Callable[[PixelLogits, MaskBatch], Any]
 
@@ -100,3 +100,44 @@ def _criterion(
     if weights and shape != pixels:
         raise UserError(f"loss.class_weights: {section.label} must return one value a pixel")
     return own
+
+
+@dataclass(frozen=True)
+class CrossEntropyAndDice:
+    """The weighted sum of the two losses. It logs each of them too."""
+
+    cross_entropy: float
+    dice: float
+    class_weights: tuple[float, ...] | None = None
+
+    def __call__(self, logits: PixelLogits, masks: MaskBatch) -> tuple[Array, dict[str, Array]]:
+        entropy = mean_over_pixels(cross_entropy(logits, masks), masks, self.class_weights)
+        dice = dice_loss(logits, masks)
+        parts = {"cross_entropy": entropy, "dice_loss": dice}
+        return self.cross_entropy * entropy + self.dice * dice, parts
+
+
+def cross_entropy(logits: PixelLogits, masks: MaskBatch) -> Float[Array, "batch height width"]:
+    """It is 0 at an ignored pixel."""
+    return -(jax.nn.one_hot(masks, logits.shape[-1]) * jax.nn.log_softmax(logits)).sum(-1)
+
+
+def dice_loss(logits: PixelLogits, masks: MaskBatch) -> Array:
+    """One minus the mean over the classes of the soft Dice score (2 |P T| + 1) / (|P| + |T| + 1).
+
+    The sums run over the whole batch, because one image often lacks a class.
+    """
+    truth = jax.nn.one_hot(masks, logits.shape[-1])
+    predicted = jax.nn.softmax(logits) * (masks != IGNORED)[..., None]
+    overlap, sizes = (predicted * truth).sum((0, 1, 2)), (predicted + truth).sum((0, 1, 2))
+    return 1 - jnp.mean((2 * overlap + 1) / (sizes + 1))
+
+
+def mean_over_pixels(
+    losses: Array, masks: MaskBatch, class_weights: tuple[float, ...] | None = None
+) -> Array:
+    """The mean over the labelled pixels, each weighted by its class. It is 0 if there are none."""
+    is_labelled = masks != IGNORED
+    weights = is_labelled * (1.0 if class_weights is None else jnp.array(class_weights)[masks])
+    total = jnp.where(is_labelled, losses * weights, 0).sum()
+    return total / jnp.where(is_labelled.any(), weights.sum(), 1)

@@ -22,7 +22,7 @@ from holdover.runs.folder import RunFolder
 from holdover.tasks import Context, Setup, key_for
 from holdover.tasks.gradient_step import Loss
 from holdover.tasks.networks import network_for
-from holdover.tasks.vision.backbone_config import BackboneConfig, Resnet
+from holdover.tasks.vision.config import BackboneConfig, Resnet
 from holdover.tasks.vision.feed import pixel_statistics
 from holdover.tasks.vision.setup import image_task
 

@@ -1,6 +1,8 @@
 """Running a network forward: in a training step, and over any number of stored images."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any, TypeVar
 
@@ -14,8 +16,10 @@ from holdover.core.compiling import code_cache
 from holdover.core.task import Variables
 from holdover.data import Split
 from holdover.models.normalized import Normalized
+from holdover.tasks.vision.augment import Augmentation, Images
 
 T = TypeVar("T")
+Extras = dict[str, Array]  # what a loss logs beside its value
 
 
 def forward_in_step(
@@ -74,3 +78,30 @@ def one_ahead(launched: Iterable[T]) -> Iterator[T]:
     """Yields each result once the next is launched, so a device works while the host reads."""
     padded: Iterable[Any] = chain(launched, [None])
     return (result for result, _ in pairwise(padded))
+
+
+@dataclass(frozen=True)
+class SupervisedLoss:
+    """Augments a batch, mixes it and runs the model. A task's subclass scores the outputs."""
+
+    model: Normalized
+    peak: int
+    augment: Augmentation
+
+    def __call__(
+        self, variables: Variables, batch: tuple[Array, Array], key: PRNGKeyArray
+    ) -> tuple[Array, Variables, Extras]:
+        (pixels, labels), (augment_key, dropout_key) = batch, jax.random.split(key)
+        images, labels = self.augmented(pixels.astype(jnp.float32) / self.peak, labels, augment_key)
+        images, mix = self.augment.mixed(images, augment_key)
+        outputs, statistics = forward_in_step(self.model, variables, images, key=dropout_key)
+        loss, extras = mix(partial(self.of_outputs, variables, outputs), labels)
+        return loss, statistics, extras
+
+    def augmented(self, images: Images, labels: Array, key: PRNGKeyArray) -> tuple[Images, Any]:
+        """The changed images and their labels. Override it where labels must move along."""
+        return self.augment(images, key), labels
+
+    def of_outputs(self, variables: Variables, outputs: Array, labels: Any) -> tuple[Array, Extras]:
+        """The batch's mean loss. With mixup it is called twice, with either image's labels."""
+        raise NotImplementedError

@@ -1,8 +1,9 @@
 """What the runs of all image tasks share."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from holdover.data.source import SPLITS, TEST
 from holdover.errors import UserError
 from holdover.models.normalized import MIN_STD
 from holdover.models.pretrained import SEEN, as_torchvision
-from holdover.tasks import Inference, Run, Weights
+from holdover.tasks import Answer, Inference, Run, Weights
 from holdover.tasks.vision.data_config import Data
 from holdover.tasks.vision.history import history_of
+
+T = TypeVar("T")
 
 
 class ImageRun(Run):
@@ -98,3 +101,22 @@ class ImageRun(Run):
 def expanded(images: Any) -> Any:
     """The image files at a path, which may be a folder's. Anything else stays as it is."""
     return find_images(images) if isinstance(images, str | os.PathLike) else images
+
+
+def in_chunks(
+    predict: Callable[[Sequence[Path]], Iterable[T]], paths: Sequence[Path], size: int = 256
+) -> Iterator[tuple[Path, T]]:
+    """Each path with its prediction. Only `size` images and results are held at a time."""
+    for start in range(0, len(paths), size):
+        chunk = paths[start : start + size]
+        yield from zip(chunk, predict(chunk), strict=True)
+
+
+def class_answers(
+    predict: Callable[[Sequence[Path]], np.ndarray], classes: Sequence[str], inputs: Sequence[str]
+) -> Iterator[Answer]:
+    """Each image's most likely class, from a function that gives the probability of every class."""
+    for path, row in in_chunks(predict, find_images(inputs)):
+        label, probabilities = classes[row.argmax()], dict(zip(classes, row.tolist(), strict=True))
+        record = {"path": str(path), "label": label, "probabilities": probabilities}
+        yield Answer(record, [(path, label, f"{row.max():.3f}")])

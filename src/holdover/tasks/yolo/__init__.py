@@ -3,9 +3,8 @@
 from holdover.tasks import Metric
 from holdover.tasks.detect.config import SOURCE_KEYS
 from holdover.tasks.vision.setup import EVAL_KEYS, IMAGE_OBJECTS, image_spec
-from holdover.tasks.yolo.config import YoloConfig
 from holdover.tasks.yolo.run import YoloRun
-from holdover.tasks.yolo.task import build
+from holdover.tasks.yolo.task import YoloConfig, build
 
 SPEC = image_spec(
     config=YoloConfig,

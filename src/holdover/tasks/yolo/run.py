@@ -13,10 +13,9 @@ from holdover.data.preprocessing import convert
 from holdover.models.darknet.network import Darknet, compiled_boxes, from_cfg
 from holdover.report.average_precision import Matches
 from holdover.tasks import Inference
-from holdover.tasks.detect.detector_run import DetectorRun
 from holdover.tasks.detect.outcomes import BoxOutcomes, Truths
-from holdover.tasks.yolo.config import YoloConfig
-from holdover.tasks.yolo.task import Scorer
+from holdover.tasks.detect.run import DetectorRun
+from holdover.tasks.yolo.task import Scorer, YoloConfig
 
 
 class YoloRun(DetectorRun):

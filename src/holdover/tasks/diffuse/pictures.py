@@ -1,15 +1,22 @@
-"""Many small images as one picture."""
+"""Samples as pictures: many in one grid, or each in a file of its own."""
 
 import itertools
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
+
+from holdover.data.files import EXTENSIONS, is_clutter, some
+from holdover.errors import UserError
+from holdover.report.outputs import check_outputs
 
 # Small tiles are enlarged to the first side, as long as the grid's width stays within the second.
 _SMALLEST_SIDE = 48
 _HANDY_SIDE = 1600
 _GAP = 2
+_LONGEST_CLASS = 40  # characters
 
 
 def grid(batches: Iterable[np.ndarray], count: int, columns: int) -> np.ndarray:
@@ -34,3 +41,24 @@ def columns_for(count: int, num_classes: int) -> int:
     side = math.ceil(math.sqrt(count))
     unit = num_classes if 1 < num_classes <= 20 else 1
     return min(max(round(side / unit), 1) * unit, count)
+
+
+def sample_paths(
+    folder: Path, classes: Sequence[str | None], inputs: Iterable[object]
+) -> list[Path]:
+    """A path for each sample, which ends in its class or its source's name unless that is None.
+
+    A tool that scores a folder takes every image in it, so the folder may hold only samples that
+    will be written again. None of them may be among the `inputs`.
+    """
+    endings = {c: "_" + re.sub(r"[^\w-]+", "_", c)[:_LONGEST_CLASS] for c in set(classes) if c}
+    names = [
+        f"{number:06d}{endings.get(name or '', '')}.png" for number, name in enumerate(classes)
+    ]
+    replaced, images = set(names), (p for p in folder.glob("*") if p.suffix.lower() in EXTENSIONS)
+    others = sorted(p.name for p in images if not (is_clutter(p.name) or p.name in replaced))
+    if others:
+        raise UserError(f"{folder} holds other images ({some(others, 3)}); choose an empty folder")
+    paths = [folder / name for name in names]
+    check_outputs(paths, "--out", (".png",), inputs)
+    return paths
