@@ -1,8 +1,11 @@
 """Optimisers whose rate follows the run's own step."""
 
+import functools
+import itertools
+import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,6 +17,9 @@ from holdover.errors import UserError, blame
 
 # From a schedule and the present count to what a user's function is given as its rate.
 _Form = Callable[[optax.Schedule, ArrayLike], Any]
+_FORMS: tuple[_Form, ...] = (lambda schedule, _: schedule, lambda schedule, now: schedule(now))
+# What an update is told about the loss. Most optimisers ignore what they do not need; SAM does not.
+_EXTRAS = (("value", "grad", "value_fn"), ("grad_fn",), ())
 
 
 @dataclass(frozen=True)
@@ -75,11 +81,27 @@ class Optimizer:
         """
         return {"lr": self.rate(step)}
 
+    def to_score(self, params: Any, state: Any) -> Any:
+        """The parameters to evaluate, or None if they are those that it trains.
+
+        Args:
+            params: The parameters that it trains.
+            state: The optimiser's state. A schedule-free optimiser's has an average in it.
+        """
+        return None
+
 
 class OptaxState(NamedTuple):
     inner: optax.OptState  # as `_storable` leaves it
     calls: jax.Array
-    lr: jax.Array | None  # The rate that the last call read, or None if no call reads one.
+    lr: jax.Array | None  # The rate of the last call, or None if that is not known.
+
+
+class _Calling(NamedTuple):
+    """How a user's optimiser is called."""
+
+    form: _Form
+    extras: tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,20 +111,24 @@ class OptaxOptimizer(Optimizer):
     Args:
         make: A function of the rate, such as `optax.lion`. It comes after `transform`.
         is_constant: Whether the schedule always gives `base_lr`.
+        typed: The keys that the command line gave for the rate.
     """
 
     make: Callable[[Any], optax.GradientTransformation]
     is_constant: bool = False
+    typed: tuple[str, ...] = field(default=(), compare=False)
 
     def init(self, params: Any) -> OptaxState:
-        form, reads_rate = self._form(params)
-        inner = jax.tree.map(_storable, self._chain(form(self.rate, 0)).init(params))
-        return OptaxState(inner, jnp.int32(0), jnp.float32(0) if reads_rate else None)
+        calling = self._calling(params)
+        self._check_typed(calling, params)
+        inner = jax.tree.map(_storable, self._chain(calling.form(self.rate, 0)).init(params))
+        lr = jnp.float32(0) if self._knows_rate(calling, params) else None
+        return OptaxState(inner, jnp.int32(0), lr)
 
     def apply(
         self, params: Any, grads: Any, state: OptaxState, step: ArrayLike, **loss: Any
     ) -> tuple[Any, OptaxState]:
-        form, reads_rate = self._form(params)
+        form, extras = self._calling(params)
         last_read = jax.new_ref(jnp.float32(0))  # Unlike a variable, it can be set in a `cond`.
 
         def schedule(count: ArrayLike) -> jax.Array:
@@ -116,8 +142,9 @@ class OptaxOptimizer(Optimizer):
         inner = jax.tree.map(_restored, first, state.inner)
         with blame("optimizer"):
             transform = self._chain(form(schedule, state.calls))
-            updates, inner = transform.update(grads, inner, params, grad=grads, **loss)
-        lr = last_read[...] if reads_rate else None
+            updates, inner = transform.update(grads, inner, params, **_told(extras, grads, **loss))
+        cuts = [each.scale for each in _states_in(inner, optax.contrib.ReduceLROnPlateauState)]
+        lr = None if state.lr is None else jnp.float32(math.prod(cuts, start=last_read[...]))
         state = OptaxState(jax.tree.map(_storable, inner), state.calls + 1, lr)
         return optax.apply_updates(params, updates), state
 
@@ -127,42 +154,118 @@ class OptaxOptimizer(Optimizer):
         lr = next((node.lr for _, node in nodes if isinstance(node, OptaxState)), None)
         return {} if lr is None else {"lr": lr}
 
+    def to_score(self, params: Any, state: OptaxState) -> Any:
+        averaging = _states_in(state.inner, optax.contrib.ScheduleFreeState)
+        with blame("optimizer"):
+            return functools.reduce(_schedule_free_params, averaging, params) if averaging else None
+
     def _chain(self, rate: Any) -> optax.GradientTransformationExtraArgs:
         return optax.chain(self.transform, self.make(rate))
 
-    def _form(self, params: Any) -> tuple[_Form, bool]:
-        """The first form of the rate that `make` takes, and whether an update then reads it.
+    def _constant(self, *_: Any) -> float:
+        return self.scale * self.base_lr
+
+    def _calling(self, params: Any) -> _Calling:
+        """The first form of the rate that `make` takes, and the most extras.
 
         A function that computes with the rate, as in `optax.scale(-lr)`, needs a number, and one
         that branches on it needs a number that is known before the step is traced.
         """
-        forms: list[_Form] = [lambda schedule, _: schedule, lambda schedule, now: schedule(now)]
-        for form in forms:
-            with suppress(Exception):
-                return form, self._reads_rate(form, params)
-
-        def constant(*_: Any) -> float:
-            return self.scale * self.base_lr
-
-        with blame("optimizer: it cannot take a step"):
-            self._reads_rate(constant, params)
-        if not self.is_constant:
+        ways = itertools.product((*_FORMS, self._constant), _EXTRAS)
+        calling = next((way for way in map(_Calling._make, ways) if self._works(way, params)), None)
+        if calling is None:
+            calling = _Calling(self._constant, _EXTRAS[0])
+            with blame("optimizer: it cannot take a step"):
+                self._uses_of_rate(calling, params)
+        if calling.form not in _FORMS and not self.is_constant:
             raise UserError(
                 "optimizer: it takes only a plain float as its rate, so it can follow no schedule; "
                 "pass the rate on to optax as it is, or set schedule=fixed schedule.warmup=0"
             )
-        return constant, False
+        return calling
 
-    def _reads_rate(self, form: _Form, params: Any) -> bool:
-        """Traces one update, which raises if `make` cannot take the rate in this form."""
+    def _works(self, calling: _Calling, params: Any) -> bool:
+        with suppress(Exception):
+            self._uses_of_rate(calling, params)
+            return True
+        return False
+
+    def _uses_of_rate(self, calling: _Calling, params: Any) -> list[Any]:
+        """Traces one update, which raises if the optimiser cannot be called in this way."""
 
         def update(rate: jax.Array, params: Any) -> Any:
-            state = self._chain(form(self.rate, 0)).init(params)
-            loss = {"value": jnp.float32(0), "grad": params, "value_fn": optax.tree.sum}
-            return self._chain(form(lambda _: rate, 0)).update(params, state, params, **loss)
+            state = self._chain(calling.form(self.rate, 0)).init(params)
+            told = _told(calling.extras, params, value=jnp.float32(0), value_fn=optax.tree.sum)
+            return self._chain(calling.form(lambda _: rate, 0)).update(
+                params, state, params, **told
+            )
 
-        jaxpr = jax.make_jaxpr(update)(jnp.float32(1), params).jaxpr
-        return any(atom is jaxpr.invars[0] for equation in jaxpr.eqns for atom in equation.invars)
+        return _uses_of_first(jax.make_jaxpr(update)(jnp.float32(1), params).jaxpr)
+
+    def _knows_rate(self, calling: _Calling, params: Any) -> bool:
+        """Whether the updates apply the rate that they are given, and not one made from it."""
+        uses = self._uses_of_rate(calling, params)
+        if not uses or (calling.form is _FORMS[1] and all(map(_rescales, uses))):
+            return False
+        # Where it keeps a schedule although its rate is a number, that schedule is its own.
+        if not self._works(_Calling(self._constant, calling.extras), params):
+            return True
+        state = jax.eval_shape(self._chain(self._constant()).init, params)
+        injected = _states_in(state, optax.InjectStatefulHyperparamsState)
+        scaled = _states_in(state, optax.ScaleByScheduleState)
+        return not (scaled or any(each.hyperparams_states for each in injected))
+
+    def _check_typed(self, calling: _Calling, params: Any) -> None:
+        if not self.typed or calling.form not in _FORMS or self._uses_of_rate(calling, params):
+            return
+
+        def init(rate: jax.Array, params: Any) -> Any:
+            return self._chain(calling.form(lambda _: rate, 0)).init(params)
+
+        # Rprop starts from the rate, and then follows no schedule.
+        starts_from_it = _uses_of_first(jax.make_jaxpr(init)(jnp.float32(1), params).jaxpr)
+        for key in self.typed:
+            if not (starts_from_it and key.endswith("_lr")):
+                raise UserError(
+                    f"{key} has no effect, because your optimiser's updates do not use the rate "
+                    "that it is given; pass that rate on to optax, or leave the key out"
+                )
+
+
+def _told(extras: tuple[str, ...], grads: Any, **loss: Any) -> dict[str, Any]:
+    known = {"grad": grads, **loss}
+    if "value_fn" in loss:
+        known["grad_fn"] = lambda params, _step: jax.grad(loss["value_fn"])(params)
+    own = loss.keys() - {"value", "value_fn"}  # A user's algorithm may give more.
+    return {name: value for name, value in known.items() if name in extras or name in own}
+
+
+def _uses_of_first(jaxpr: Any) -> list[Any]:
+    """The equations that read a traced function's first argument."""
+    return [each for each in jaxpr.eqns if any(atom is jaxpr.invars[0] for atom in each.invars)]
+
+
+def _rescales(equation: Any) -> bool:
+    """Whether it is such as `lr / 10`."""
+    factors = [atom.val for atom in equation.invars if hasattr(atom, "val")]
+    return equation.primitive.name in ("mul", "div") and any(abs(x) != 1 for x in factors)
+
+
+def _states_in(state: Any, kind: Any) -> list[Any]:
+    nodes = jax.tree.leaves(state, lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
+
+
+def _schedule_free_params(params: Any, state: Any) -> Any:
+    """Under `optax.partition`, the state holds only some of the parameters."""
+
+    def to_score(trained: jax.Array, z: Any) -> Any:
+        if not isinstance(z, jax.Array):
+            return trained
+        average = optax.contrib.schedule_free_eval_params(state._replace(z=z), trained)
+        return average.astype(trained.dtype)
+
+    return jax.tree.map(to_score, params, state.z)
 
 
 def regularized(

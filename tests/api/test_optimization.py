@@ -13,6 +13,8 @@ from holdover import UserError, schedules
 from holdover.config.compose import compose
 from holdover.config.optimization import OwnOptimizer, build_optimizer, relative_lengths
 from holdover.config.schema import validate
+from holdover.core.averaging import averaged
+from holdover.tasks.gradient_step import GradientStep, Placement, compiled_start, compiled_step
 from holdover.tasks.reinforce.config import ReinforceConfig
 
 PARAMS = {
@@ -197,6 +199,68 @@ def test_an_optimiser_whose_updates_ignore_the_rate_logs_none(make):
     assert rates == [None] * 8
 
 
+@pytest.mark.parametrize(
+    "make",
+    [lambda lr: optax.adam(optax.cosine_decay_schedule(lr, 20)), lambda lr: optax.sgd(lr / 10)],
+)
+def test_an_optimiser_that_makes_another_rate_from_its_own_logs_none(make):
+    params, rates = by_holdover(own(make, "schedule=fixed"))
+    assert_same(params, by_optax(make(0.1)))
+    assert rates == [None] * 8
+
+
+def test_the_logged_rate_falls_on_a_plateau():
+    plateau = optax.contrib.reduce_on_plateau(factor=0.5, patience=2, rtol=0.9)
+    optimizer = own(lambda lr: optax.chain(optax.sgd(lr), plateau), "schedule=fixed")
+    before, _ = by_holdover(optimizer, range(7))
+    after, rates = by_holdover(optimizer)
+    assert rates[-1] < 0.05
+    assert_same(after, jax.tree.map(lambda x, g: x - rates[-1] * g, before, jax.grad(bowl)(before)))
+
+
+@pytest.mark.parametrize("is_opaque", [False, True])
+def test_sam_takes_the_steps_of_plain_optax(is_opaque):
+    def make(lr):
+        return optax.contrib.sam(optax.sgd(lr), optax.sgd(0.01), opaque_mode=is_opaque)
+
+    params, state = START, make(COSINE).init(START)
+    for _ in range(8):
+        updates, state = make(COSINE).update(
+            jax.grad(bowl)(params), state, params, grad_fn=lambda x, _: jax.grad(bowl)(x)
+        )
+        params = optax.apply_updates(params, updates)
+    assert_same(by_holdover(own(make))[0], params)
+
+
+@pytest.mark.parametrize("key", ["schedule.base_lr", "schedule", "agent.actor_lr"])
+def test_a_typed_rate_that_the_optimiser_ignores_is_refused(key):
+    def init(make):
+        schedule, _ = configured("schedule=cosine")
+        build_optimizer(OwnOptimizer(given="f"), schedule, {"optimizer": make}, [key]).init(START)
+
+    init(optax.adam)
+    with pytest.raises(UserError, match=f"{key} has no effect"):
+        init(lambda lr: optax.adam(1e-3))
+
+
+def test_a_schedule_free_optimiser_is_scored_at_its_average():
+    make = optax.contrib.schedule_free_adamw
+    step = GradientStep(
+        lambda variables, batch, key: (bowl(variables["params"]), {}, {}),
+        own(make),
+        Placement.across(jax.devices()[:1]),
+    )
+    state = compiled_start(step)({"params": START, "batch_stats": {"mean": jnp.ones(2)}})
+    params, moments = START, make(COSINE).init(START)
+    for _ in range(4):
+        state, _, _ = compiled_step(step)(state, None, np.uint32(0))
+        updates, moments = make(COSINE).update(jax.grad(bowl)(params), moments, params)
+        params = optax.apply_updates(params, updates)
+    assert_same(state.model["params"], params)
+    expected = optax.contrib.schedule_free_eval_params(moments, params)
+    assert_same(averaged(state.model)["params"], expected)
+
+
 def test_a_function_that_branches_on_its_rate_needs_a_fixed_one():
     def make(lr):
         return optax.sgd(optax.warmup_cosine_decay_schedule(0, lr / 1, 2, 8))
@@ -244,7 +308,7 @@ def test_an_agent_logs_the_critics_rate_and_none_that_was_ignored(tiny):
     assert holdover.train(*settings, optimizer=optax.contrib.momo).metrics.lr[0] == pytest.approx(
         0.012 * (1 - 11 / 12), rel=1e-4
     )
-    assert "lr" not in holdover.train(*settings[:-1], optimizer=lambda lr: optax.adam(1e-3)).metrics
+    assert "lr" not in holdover.train(*settings[:-2], optimizer=lambda lr: optax.adam(1e-3)).metrics
 
 
 def test_a_model_too_large_to_fit_is_refused_from_its_shapes(tiny, cli):

@@ -205,6 +205,9 @@ def test_lengths_in_updates_or_epochs_stay_as_typed(tiny):
     run = holdover.resume(holdover.train(*tiny, *typed, "epochs=1"), "epochs=2")
     assert (run.config.schedule.warmup, run.config.schedule.max_iter) == (3, 24)
     assert replanned(run) == []
+    with pytest.raises(holdover.UserError, match="the rate is 0 before epoch 3"):
+        holdover.resume(run, "epochs=3")
+    assert RunFolder.open(run.path).config()["epochs"] == 2
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def train(*overrides):
 
 def scored(run, *overrides):
     """The numbers of the pictures behind a score."""
-    names = run._evaluation(overrides, False).outcomes.names
+    names = run.evaluation(overrides, False).outcomes.names
     return {int(Path(name).stem) for name in names}
 
 
@@ -98,7 +98,7 @@ def test_images_that_were_all_seen_get_no_held_out_score_and_all_get_a_predictio
     paint(set(range(40)) - scored(source), "other")
     shutil.rmtree("photos")
     overrides = "eval.split=all", "data.path=other"
-    evaluation = source._evaluation(overrides, False, predictions="all.csv")
+    evaluation = source.evaluation(overrides, False, predictions="all.csv")
     assert "accuracy" not in evaluation.results
     assert "which is no test" in evaluation.details()
     assert pd.read_csv("all.csv").seen_in.value_counts().to_dict() == {

@@ -3,10 +3,13 @@
 import importlib
 import json
 import math
+import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from types import ModuleType
+from unittest import mock
 
 import flax.linen as nn
 import jax
@@ -163,6 +166,105 @@ def test_a_changed_attribute_of_a_module_is_trained_with(wrap):
     assert len(groups(*resumed)) == 2
 
 
+class Defaults:
+    weight = 1.0
+
+
+CHANGES = {
+    "a dict's value": lambda weights, terms, box: weights.update(main=2.0),
+    "a list's length": lambda weights, terms, box: terms.append(abs),
+    "a class's default": lambda weights, terms, box: setattr(box, "weight", 2.0),
+    "a variable": lambda weights, terms, box: os.environ.update(SCALE="2"),
+}
+
+
+def as_run(**objects):
+    return identity.running(identity.own_parts({}, objects))
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_a_jitted_loss_is_traced_again_exactly_when_its_record_changes(change, monkeypatch):
+    monkeypatch.setenv("SCALE", "1")
+    weights, terms, box, traces = {"main": 1.0}, [abs], Defaults(), []
+
+    @jax.jit
+    def loss():
+        traces.append(1)
+        return sum(weights.values()) * len(terms) * box.weight * float(os.environ["SCALE"])
+
+    for _ in range(2):
+        with as_run(loss=loss):
+            assert (loss(), len(traces)) == (1, 1)
+    change(weights, terms, box)
+    with as_run(loss=loss):
+        assert loss() == 2
+
+
+def test_what_a_callback_changes_is_a_setting_for_the_loss_that_reads_it():
+    weights = {"main": 1.0}
+
+    def anneal():
+        weights["main"] /= 2
+
+    objects = {"loss": lambda: weights["main"], "callbacks": [anneal]}
+    before = {part.section: part.record for part in identity.own_parts({}, objects)}
+    with as_run(**objects):
+        anneal()
+    after = {part.section: part.record for part in identity.own_parts({}, objects)}
+    assert [section for section in before if before[section] != after[section]] == ["loss"]
+
+
+def test_an_environment_counts_its_variables_and_a_callback_does_not(monkeypatch):
+    config = {"callbacks": [{"_target_": "builtins.print", "job": "${oc.env:JOB}"}]}
+    objects = {"env": lambda: os.getenv("GRAVITY"), "callbacks": [lambda: os.getenv("JOB")]}
+
+    def code_with(**variables):
+        with mock.patch.dict(os.environ, variables):
+            return identity.code_of(identity.own_parts(config, objects), config)
+
+    before = code_with(GRAVITY="10", JOB="1")
+    assert code_with(GRAVITY="10", JOB="2") == before
+    for after in code_with(GRAVITY="1", JOB="1"), code_with(JOB="1"):
+        assert identity.changes(before, after) == ["$GRAVITY"]
+
+
+def test_a_file_that_a_scripts_function_imports_counts(write):
+    space = {"__name__": "__main__"}
+    write("script", "def loss():\n    import helper\n")
+    exec(compile(Path("script.py").read_text(), "script.py", "exec"), space)
+    write("helper", "VALUE = 2")
+    assert "helper.py" in identity.code_of(identity.own_parts({}, {"loss": space["loss"]}), {})
+
+
+NET = """import flax.linen as nn
+class Net(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return {} * nn.Dense(2)(x.reshape(len(x), -1))
+"""
+ZOO = "from importlib import import_module\ndef build(a): return import_module('zoo_' + a).Net()"
+
+
+def test_a_model_that_is_imported_by_name_is_on_record_and_is_scored_only_as_trained(write, cli):
+    write("zoo", ZOO)
+    write("zoo_a", NET.format(1))
+    write("mine", LOSS.format(2))
+    own = ("~model", "model._target_=zoo.build", "model.a=a", "loss._target_=mine.loss")
+    runs = [holdover.train(*SMALL, *own, f"seed={seed}", data=DATA) for seed in (0, 1)]
+    assert groups(*runs)["runs"].tolist() == [2]
+    write("mine", LOSS.format(3))
+    load = partial(holdover.load, runs[0], trust=True, data=DATA)
+    accuracy = load().evaluate()["accuracy"]
+    write("zoo_a", NET.format(-1))
+    for use in load, runs[0].evaluate, partial(holdover.resume, runs[0], trust=True, data=DATA):
+        with pytest.raises(holdover.UserError, match=r"\.py has changed.*--changed-code"):
+            use()
+    assert load(changed_code=True).evaluate()["accuracy"] == pytest.approx(1 - accuracy)
+    export = ("export", runs[0].path, "--out", "weights.safetensors", "--trust")
+    assert "zoo_a.py has changed" in cli(*export).refusal()
+    assert cli(*export, "--changed-code").code == cli("inspect", runs[0].path, "--trust").code == 0
+
+
 def test_a_value_that_only_the_trace_shows_is_trained_with():
     def loss(logits, labels):
         return 0 * logits[:, 0] + float(Path("value").read_text())
@@ -226,6 +328,23 @@ def test_a_variable_is_looked_up_only_for_the_users_own_code(monkeypatch):
     before = identity.code_of([], config)
     monkeypatch.setenv("WORD", "gpu")
     assert identity.changes(before, identity.code_of([], config)) == ["$WORD"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("${oc.decode:${oc.env:JSON}}", {"key": TOKEN}),
+        ("${oc.env:UNSET,none}", "none"),
+        ("${oc.env:JSON,none}", f"{{key: {TOKEN}}}"),
+    ],
+)
+def test_an_expression_that_reads_a_variable_is_stored_as_typed(typed, value, monkeypatch):
+    monkeypatch.setenv("JSON", f"{{key: {TOKEN}}}")
+    config = compose([f"env.kwargs.a='{typed}'", "env.kwargs.b=${.a}"])
+    assert config["env"]["kwargs"] == {"a": typed, "b": typed}
+    revealed = environment.revealed(config)
+    assert revealed["env"]["kwargs"] == {"a": value, "b": value}
+    assert environment.concealed(revealed, like=config) == config
 
 
 def test_an_object_of_an_older_run_is_known_by_what_that_run_recorded():

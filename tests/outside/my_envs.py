@@ -37,7 +37,8 @@ class Faults:
 
     def step(self, action):
         self.steps += 1
-        kind, _, when = os.environ.get("FAULT", "").partition(" ")
+        # A variable from `os.environ` would be a setting of the run, and stop its resume.
+        kind, _, when = os.environb.get(b"FAULT", b"").decode().partition(" ")
         observation, reward, *rest = super().step(action)
         if str(self.steps) == when:
             match kind:

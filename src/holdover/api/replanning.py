@@ -2,11 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from holdover.config.common import RunConfig
 from holdover.config.compose import option_defaults
 from holdover.config.optimization import Schedule, relative_lengths, resolve_lengths
 from holdover.core.checkpoints import Position
+from holdover.errors import UserError
 from holdover.runs.folder import RunFolder
+from holdover.tasks.spec import Context
 
 
 def replanned(config: RunConfig, folder: RunFolder) -> RunConfig:
@@ -29,6 +33,22 @@ def replannings(config: RunConfig, folder: RunFolder, position: Position) -> lis
     if relative == {} or (relative == {"horizon": "100%"} and not config.follows_horizon):
         return earlier
     return [*earlier, f"after epoch {position.epochs} of {planned}"]
+
+
+def check_extension(config: RunConfig, folder: RunFolder, context: Context) -> None:
+    """Refuses more epochs where the last of them would pass at a rate of 0."""
+    rows, horizon = folder.rows(), config.schedule.horizon
+    is_longer = config.epochs > folder.config()["epochs"]
+    if not (is_longer and rows and {"lr", "step"} <= rows[-1].keys() and isinstance(horizon, int)):
+        return
+    schedule, per_epoch = context.optimizer(config).schedule, rows[-1]["step"] / rows[-1]["epoch"]
+    steps = np.linspace(config.epochs - 1, config.epochs, 8, endpoint=False) * per_epoch
+    highest = max(abs(float(schedule(min(int(step), horizon)))) for step in steps)
+    if per_epoch and highest <= 1e-9 * config.schedule.base_lr:
+        raise UserError(
+            f"epochs: the rate is 0 before epoch {config.epochs}, since this schedule's length is "
+            f"fixed; start a new run with init_from={folder.path}"
+        )
 
 
 def _relative(config: RunConfig, folder: RunFolder) -> dict[str, Any]:

@@ -9,12 +9,10 @@ import jax
 
 from holdover.api.init_from import open_source, plan_transfer, source_folder
 from holdover.config import identity
-from holdover.config.captured import as_working_state
 from holdover.config.environment import concealed, revealed
 from holdover.config.hooks import build_callbacks, build_metrics
 from holdover.config.schema import validate
 from holdover.core.callbacks import Callback
-from holdover.core.compiling import forget_traces
 from holdover.core.plan import Plan
 from holdover.errors import UserError, blame
 from holdover.machine import devices
@@ -47,11 +45,8 @@ def prepared(
     if spec.build is None:
         raise UserError(f"task={config.task} is for imported models, and cannot be trained")
     parts = identity.own_parts(entries, context.objects)
-    code = identity.code_of(parts, entries)
-    if identity.have_changed_in_place(parts):
-        forget_traces(of_jax_too=True)
     with (
-        as_working_state(part.reading for part in parts),
+        identity.running(parts),
         devices.computing(
             config.device,
             threads=threads or config.threads,
@@ -66,7 +61,7 @@ def prepared(
         ranking, metrics = best_by(spec, config), build_metrics(config.metrics, context.objects)
         source = source_folder(config) if config.init_from and not context.folder else None
         context = replace(context, source=source, selected=bool(callbacks))
-        with blame("task"):
+        with blame("task"), identity.importing(parts, entries) as imported:
             setup = spec.build(config, context)
         if not isinstance(setup, Setup):
             raise UserError(f"task: its build must return a holdover.tasks.Setup, not {setup!r}")
@@ -89,7 +84,8 @@ def prepared(
         )
         used = devices.describe(device, setup.devices)
         machine = provenance(device=used, threads=thread_count(), jobs=jobs)
-        machine |= {"matmul_precision": devices.matmul_precision(), "code": code}
+        machine |= {"matmul_precision": devices.matmul_precision()}
+        machine |= {"code": identity.code_of(parts, entries, imported), "imported": imported}
         with closing(setup.task):
             yield Prepared(setup, plan, machine, concealed(setup.config.plain(), like=entries))
 

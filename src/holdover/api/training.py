@@ -13,13 +13,13 @@ from typing import Any
 
 from holdover.api.composing import config_with_objects
 from holdover.api.init_from import first_state
-from holdover.api.loading import open_run, run_in
-from holdover.api.replanning import replanned, replannings
+from holdover.api.loading import checked_objects, open_run, run_in
+from holdover.api.replanning import check_extension, replanned, replannings
 from holdover.api.setup import Prepared, prepared
 from holdover.config import identity, user_code
 from holdover.config.compose import amend
 from holdover.config.environment import concealed, lookups_in, revealed
-from holdover.config.objects import Objects, check_objects, with_changed_objects
+from holdover.config.objects import Objects
 from holdover.config.optimization import relative_lengths
 from holdover.config.schema import validate
 from holdover.core.callbacks import Callback
@@ -44,14 +44,11 @@ from holdover.runs import metrics
 from holdover.runs.folder import RunFolder
 from holdover.tasks.lookup import spec_of
 from holdover.tasks.run import Run
-from holdover.tasks.spec import Context, Setup, TaskSpec, metrics_of, recorders_of
+from holdover.tasks.spec import Context, Setup, TaskSpec, metrics_of
 
 _RESUME_KEYS = (
     *("epochs", "early_stop", "device", "profile"),
     *("checkpoint.every", "checkpoint.keep", "eval.every"),
-)
-_KNOWINGLY = (
-    "; undo the change, or go on knowingly with --changed-code (in Python, changed_code=True)"
 )
 _log = logging.getLogger(__name__)
 
@@ -151,14 +148,12 @@ def resume_run(
         spec = spec_of(saved, objects)
         if spec.build is None and "epochs" not in saved:
             raise UserError(f"{path} was imported, so it has no training to resume; use predict")
-        if changed_code:
-            saved = with_changed_objects(recorders_of(spec), saved, objects)
-        check_objects(recorders_of(spec), saved, objects, advice=_KNOWINGLY * (not changed_code))
+        saved = checked_objects(spec, saved, objects, changed_code=changed_code)
         entries = for_resume(spec, saved, overrides)
         config = replanned(validate(spec.config, revealed(entries, trust=trust)), folder)
         entries = concealed(config.plain(), like=entries)
         if not changed_code:
-            check_code(folder, objects)
+            identity.check_training_code(folder, objects)
         restoring = bool(Checkpoints(folder.checkpoints).newest_first())
         context = Context(objects, restoring, stored=folder.metadata(), folder=folder)
         with prepared(
@@ -169,6 +164,7 @@ def resume_run(
             folder.check_resumable(last[1].epochs if last else None)
             state, position = last or _begin_again(ready, folder)
             _check_epochs(ready, position, folder)
+            check_extension(ready.setup.config, folder, context)
             _note_changes(folder, ready, position)
             _fit(spec, ready, state, position, folder, clock)
     return folder
@@ -177,15 +173,6 @@ def resume_run(
 def for_resume(spec: TaskSpec, saved: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """A saved config with `overrides`, each of which must be one that a resume may make."""
     return amend(saved, overrides, (*_RESUME_KEYS, *spec.resume_keys), "resume")
-
-
-def check_code(folder: RunFolder, objects: Objects) -> None:
-    """Refuses to go on with other code of the user's than the run last trained with."""
-    info, config = folder.info(), folder.config()
-    then = [info, *info.get("resumed_on", [])][-1].get("code", {})
-    now = identity.code_of(identity.own_parts(config, objects), config)
-    if changed := identity.changes(then, now):
-        raise UserError(f"{changed[0]} has changed since {folder.path} trained with it{_KNOWINGLY}")
 
 
 def claim_folder(label: str) -> Path:

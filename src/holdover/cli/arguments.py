@@ -4,9 +4,12 @@ import argparse
 import inspect
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from holdover.errors import UserError
+
+if TYPE_CHECKING:
+    from holdover.tasks import Run
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +24,19 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--trust", action="store_true", help="import the code that the run's config names"
     )
+    parser.add_argument(
+        "--changed-code", action="store_true", help="go on although your own code has changed"
+    )
+
+
+def consent(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"trust": arguments.trust, "changed_code": arguments.changed_code}
+
+
+def load_run(arguments: argparse.Namespace) -> "Run":
+    from holdover.api.loading import load
+
+    return load(arguments.run, checkpoint=arguments.checkpoint, **consent(arguments))
 
 
 def add_overrides(parser: argparse.ArgumentParser, examples: str) -> None:

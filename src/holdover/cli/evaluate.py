@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import TYPE_CHECKING, Any
 
-from holdover.cli.arguments import add_overrides, add_run, options_for
+from holdover.cli.arguments import add_overrides, add_run, consent, load_run, options_for
 from holdover.errors import UserError
 
 if TYPE_CHECKING:
@@ -36,14 +36,13 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _score_run(arguments: argparse.Namespace) -> None:
-    from holdover.api.loading import load
     from holdover.report.evaluation import as_text
 
     if arguments.name is not None:
         raise UserError(f"--name is for a sweep, and {arguments.run} is not one")
-    loaded = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
-    options = options_for(loaded._evaluation, arguments, _TASK_OPTIONS)
-    evaluation = loaded._evaluation(arguments.overrides, arguments.trust, **options)
+    loaded = load_run(arguments)
+    options = options_for(loaded.evaluation, arguments, _TASK_OPTIONS)
+    evaluation = loaded.evaluation(arguments.overrides, arguments.trust, **options)
     results = {"epoch": loaded.epoch, **evaluation.results}
     print(json.dumps(results) if arguments.json else as_text(results, evaluation.details()))
 
@@ -67,7 +66,7 @@ def _score_sweep(arguments: argparse.Namespace) -> None:
         arguments.overrides,
         name=arguments.name,
         checkpoint=arguments.checkpoint,
-        trust=arguments.trust,
+        **consent(arguments),
         predictions=arguments.predictions,
         on_pooled=show,
     )

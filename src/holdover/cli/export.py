@@ -6,7 +6,7 @@ FILE.safetensors is the parameters and buffers by name; a ResNet's have torchvis
 
 import argparse
 
-from holdover.cli.arguments import add_run
+from holdover.cli.arguments import add_run, load_run
 from holdover.errors import printable
 
 
@@ -16,9 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from holdover.api.loading import load
 
-    loaded = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
+    loaded = load_run(arguments)
     difference = loaded.export(arguments.out)
     agreement = f"to {difference:.1e}" if difference else "exactly"
     print(f"Wrote {printable(arguments.out)}. Read back, it agrees with the run {agreement}.")

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from holdover.cli.arguments import add_run
+from holdover.cli.arguments import add_run, load_run
 from holdover.errors import printable
 from holdover.report.tables import table
 
@@ -13,10 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from holdover.api.loading import load
     from holdover.core.buffers import named_leaves
 
-    loaded = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
+    arguments.changed_code = True  # The arrays are the same whatever the code.
+    loaded = load_run(arguments)
     which = f"{arguments.checkpoint} " if isinstance(arguments.checkpoint, str) else ""
     print(printable(f"{arguments.run}: the {which}checkpoint, after epoch {loaded.epoch}"))
     for title, collection in (("parameters", "params"), ("buffers", "batch_stats")):

@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from holdover.cli.arguments import add_run, options_for
+from holdover.cli.arguments import add_run, load_run, options_for
 from holdover.report.tables import streamed_table
 
 if TYPE_CHECKING:
@@ -43,9 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from holdover.api.loading import load
 
-    loaded = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
+    loaded = load_run(arguments)
     options = options_for(loaded.predict_each, arguments, _TASK_OPTIONS)
     answers = loaded.predict_each(arguments.images, **options)
     for text in _json_list(answers) if arguments.json else streamed_table(_rows(answers)):

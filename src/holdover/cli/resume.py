@@ -2,16 +2,13 @@
 
 import argparse
 
-from holdover.cli.arguments import add_overrides, add_run
+from holdover.cli.arguments import add_overrides, add_run, consent
 from holdover.errors import UserError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     add_overrides(parser, "epochs=40, device=cpu or, for a sweep, hydra/launcher=joblib")
-    parser.add_argument(
-        "--changed-code", action="store_true", help="go on although your own code has changed"
-    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -25,8 +22,7 @@ def run(arguments: argparse.Namespace) -> None:
     from holdover.sweeps.driver import resume_sweep
     from holdover.sweeps.plan import SweepFolder
 
-    consent = {"trust": arguments.trust, "changed_code": arguments.changed_code}
     if SweepFolder.at(arguments.run).is_sweep():
-        resume_sweep(arguments.run, arguments.overrides, **consent)
+        resume_sweep(arguments.run, arguments.overrides, **consent(arguments))
     else:
-        resume_run(arguments.run, arguments.overrides, {}, **consent)
+        resume_run(arguments.run, arguments.overrides, {}, **consent(arguments))

@@ -15,7 +15,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from holdover.cli.arguments import add_run
+from holdover.cli.arguments import add_run, load_run
 from holdover.errors import UserError
 
 _HOW = ("sampler", "steps", "spacing", "eta", "guidance", "init_image", "mask", "strength")
@@ -49,7 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from holdover.api.loading import load
     from holdover.data import find_images
     from holdover.report.outputs import check_outputs
     from holdover.report.pictures import PICTURE_SUFFIXES, save_picture
@@ -63,7 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
     if not is_folder:
         sources = [source for source in (arguments.init_image, arguments.mask) if source]
         check_outputs([out], "--out", PICTURE_SUFFIXES, find_images(sources) if sources else ())
-    loaded: Any = load(arguments.run, checkpoint=arguments.checkpoint, trust=arguments.trust)
+    loaded: Any = load_run(arguments)
     if not hasattr(loaded, "save_samples" if is_folder else "sample_grid"):
         raise UserError(f"{arguments.run} is not a diffusion run; try `holdover eval`")
     if (count := arguments.count) is None:

@@ -1,4 +1,4 @@
-"""What a user's part is made of: the code that it reaches, and the values which that code reads.
+"""The walk over all that a user's part reaches: its functions, and the values that they read.
 
 Two losses that one function has made share a name and a source, and differ only in such values.
 They go on record, so that `compare` keeps the two apart and `resume` refuses a swap. People share
@@ -7,322 +7,300 @@ that record, so text is on it only as a digest, unless the part's own code spell
 
 import argparse
 import dataclasses
-import hashlib
 import inspect
+import numbers
+import operator
 import os
 import re
 import sys
-import sysconfig
-from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator
 from enum import Enum
 from functools import cached_property, partial
 from pathlib import PurePath
-from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import jax
 import numpy as np
 import pydantic
 
-from holdover.config.cloudpickle_internals import global_names
+from holdover.config import working_state
+from holdover.config.naming import CREDENTIAL, digest, is_plain, shortened
+from holdover.config.naming import name_of as name_of
+from holdover.config.python_internals import global_names
+from holdover.config.source import definition_of, is_users, is_users_function
+from holdover.config.working_state import is_array, is_mapping
 
-# Each Python compiles in its own way, and a resume compares only the names that both sides have.
-CODE = f"code{sys.version_info.major}{sys.version_info.minor}"
-# A credential is no setting: it may be renewed, and a weak one could be guessed from its digest.
-CREDENTIAL = re.compile(r"(token|secret|passw(or)?d|(api|access|secret)_?key)$", re.IGNORECASE)
+CODE = "source_code"
 
-_DEEPEST, _MOST_ENTRIES, _LONGEST_TEXT = 50, 32, 80
-_FRAMEWORKS = {"holdover", "jax", "jaxlib", "flax", "optax", "orbax", "gymnasium", "numpy"}
+_DEEPEST, _MOST_ENTRIES = 50, 32
 _RECORDS = SimpleNamespace | argparse.Namespace | pydantic.BaseModel
+_TOLD_BY_REPR = numbers.Number | slice | operator.itemgetter | operator.attrgetter
+# Their objects hold numbers. A logger's or a connection's attributes differ between processes.
+_NUMERICAL = ("scipy.", "sklearn.", "flax.nnx.")
 _Entries = Iterator[tuple[str, Any]]
-
-# What runs have changed, by the id of what holds it: the holder, and each name's (before, after).
-_changed_by_runs: dict[int, tuple[Any, dict[Any, tuple[Any, Any]]]] = {}
-_ABSENT = object()
+# A member's name and value, and what the code calls it, or None where that is not known.
+_Parts = Iterator[tuple[Any, Any, str | None]]
 
 
-def captured(thing: Any) -> dict[str, Any]:
+def captured(thing: Any, *, is_callback: bool = False) -> dict[str, Any]:
     """Plain values by dotted path, such as `{"critic_loss.delta": 2.0}`, and the code's digest."""
-    reading = Reading(thing)
-    return reading.values | ({CODE: code_digest(reading.codes)} if reading.codes else {})
+    reading = Reading(thing, is_callback=is_callback)
+    return reading.values | ({CODE: reading.code} if reading.functions else {})
 
 
 class Reading:
     """One walk over all that a part reaches.
 
+    Args:
+        thing: The part.
+        is_callback: Whether to leave out the values of globals, such as a tracker's starting time.
+
     Attributes:
         values: Plain values by dotted path.
-        codes: The code of each of the user's functions.
-        modules: The names of the user's modules.
-        words: The names and texts that stand in that code.
+        functions: The user's functions.
+        modules: The names of the user's modules, and of those that the functions import.
+        words: The names and texts that stand in the functions.
         holders: Each thing that holds a value, with its members.
+        holds_jitted: Whether a function is under `jax.jit`, which keeps a trace of its own.
     """
 
-    def __init__(self, thing: Any) -> None:
+    def __init__(self, thing: Any, *, is_callback: bool = False) -> None:
         self.words: set[str] = set()
         self.holders: dict[int, tuple[Any, dict[Any, Any]]] = {}
-        known = -1
-        # The words decide which attributes of a module count, and those may lead to more code.
-        while known < len(self.words):
-            known = len(self.words)
-            self.codes: list[CodeType] = []
+        self.holds_jitted, self._is_callback = False, is_callback
+        # The weights that a network starts from follow from the seed. A teacher's are a setting.
+        self._counts_weights = not _is_nnx(thing, "Module")
+        self._uses: defaultdict[str, set[str | None]] = defaultdict(set)
+        known, size = -1, 0
+        # What the code says decides which members count, and those may lead to more code.
+        while known < size:
+            self.functions: list[FunctionType] = []
             self.modules: set[str] = set()
-            self._visited: dict[int, Any] = {}
-            entries = self._walk(thing, "", 0)
-            self.values = {path.lstrip(".") or "value": value for path, value in entries}
+            self._libraries: list[str] = []
+            self._texts: set[str] = set()
+            self._visited: dict[tuple[int, str | None], Any] = {}
+            self.values = _by_path(self._walk(thing, "", 0))
+            known, size = size, len(self.words) + sum(map(len, self._uses.values()))
 
-    def places(self) -> Iterator[tuple[tuple[int, Any], Any]]:
-        """Each place that the code may read, with its value or else that value's id."""
-        for key, (holder, members) in self.holders.items():
-            for name, value in () if isinstance(holder, tuple) else members.items():
-                if name == "" or name in self.words or not isinstance(name, str):
-                    yield (key, name), repr(value) if _is_plain(value) else id(value)
+    @property
+    def code(self) -> str:
+        """A digest of the functions, and of the libraries that names such as `np` stand for."""
+        return digest([[definition_of(each).digest for each in self.functions], self._libraries])
 
-    def _walk(self, thing: Any, path: str, depth: int) -> _Entries:
+    @property
+    def variables(self) -> set[str]:
+        """The environment variables that the code may read."""
+        is_reading = self.words & {"environ", "getenv"}
+        return (self.words | self._texts) & os.environ.keys() if is_reading else set()
+
+    def reaches(self, holder: Any, name: Any) -> bool:
+        is_namespace = isinstance(holder, ModuleType) or any(
+            holder is function.__globals__ for function in self.functions
+        )
+        return id(holder) in self.holders and (name in self.words or not is_namespace)
+
+    def _walk(self, thing: Any, path: str, depth: int, called: str | None = None) -> _Entries:
         thing = thing.item() if isinstance(thing, np.generic) else thing
         if isinstance(thing, str | bytes | PurePath) and not isinstance(thing, Enum):
-            text = os.fsdecode(thing)
+            self._texts.add(text := os.fsdecode(thing))
             if not CREDENTIAL.search(path):
                 yield path, shortened(text) if text in self.words else digest(text)
-        elif _is_plain(thing):
+        elif is_plain(thing):
             yield path, thing
         elif isinstance(thing, Enum | range | np.dtype):
             yield path, name_of(thing)
-        elif _is_array(thing):
+        elif is_array(thing):
             yield path, self._members(thing)[""]
-        elif _is_mapping(thing) or isinstance(thing, tuple | list | deque | set | frozenset):
-            yield from self._collection(thing, path, depth) if depth < _DEEPEST else ()
+        elif isinstance(thing, _TOLD_BY_REPR | re.Pattern):
+            yield path, digest((thing, getattr(thing, "pattern", None)))  # `repr` cuts a long one.
+        elif depth >= _DEEPEST or thing is os.environ:  # Most variables differ between two shells.
+            return
+        elif (named := self._named_members(thing, called)) is not None:
+            yield from self._inside(named if self._is_new(thing, called) else (), path, depth)
+        elif is_mapping(thing) or isinstance(thing, tuple | list | deque | set | frozenset):
+            yield from self._collection(thing, path, depth)
         else:
             if path and callable(thing) and not _is_private_to_a_library(thing):
                 yield path, name_of(thing)
-            if self._is_new(thing) and depth < _DEEPEST:
-                for name, part in self._parts(thing):
-                    yield from self._walk(part, f"{path}.{name}", depth + 1)
+            if self._is_new(thing):
+                yield from self._inside(self._parts(thing), path, depth)
+
+    def _inside(self, parts: Iterable[Any], path: str, depth: int) -> _Entries:
+        for name, part, called in parts:
+            yield from self._walk(part, f"{path}.{name}", depth + 1, called)
+
+    def _named_members(self, thing: Any, called: str | None) -> list[Any] | None:
+        """What the code looks up, as in `cfg["weight"]`, or None if it may use any member."""
+        keys = self._uses.get(called or "", {None})
+        if None in keys or isinstance(thing, ModuleType | FunctionType | partial):
+            return None
+        kinds = reversed((thing if inspect.isclass(thing) else type(thing)).__mro__)
+        shared = {name: x for kind in kinds for name, x in self._members(kind).items()}
+        own = {} if inspect.isclass(thing) else self._members(thing)
+        found = own | shared if is_mapping(thing) else shared | own
+        if type(thing) is dict:  # `get` may ask for a key that it lacks.
+            found = dict.fromkeys(keys) | found
+        for key in keys:
+            is_method = key in shared and found[key] is shared[key]
+            if key not in found or (is_method and hasattr(found[key], "__get__")):
+                return None
+        return [(key, found[key], f".{key}") for key in sorted(map(str, keys))]
 
     def _collection(self, thing: Any, path: str, depth: int) -> _Entries:
         """Each entry that has a name which may be stored, and one digest of the others."""
-        if thing is os.environ:  # Most of it differs between any two shells.
-            return
+        if self._is_new(type(thing)):
+            yield from self._inside(self._class_parts(type(thing)), path, depth)
         members = self._members(thing)
-        if not _is_mapping(thing) and all(map(_is_plain, members.values())):
+        if not is_mapping(thing) and all(map(is_plain, members.values())):
             yield path, name_of(list(members.values()))
         elif self._is_new(thing):
-            names = getattr(thing, "_fields", ())
             others = []
             for key, part in members.items():
-                is_named = key in self.words or not _is_mapping(thing)
-                name = names[key] if names and isinstance(key, int) else key
-                entries = self._walk(part, f"{path}.{name}", depth + 1)
+                is_named = key in self.words or not is_mapping(thing)
+                entries = self._walk(part, f"{path}.{key}", depth + 1)
                 if is_named and len(members) <= _MOST_ENTRIES:
                     yield from entries
                     entries = iter(())
                 others.append((name_of(key), [value for _, value in entries]))
-            yield path, digest(sorted(others, key=repr))
+            yield f"{path}.entries", digest(sorted(others, key=repr))
 
-    def _parts(self, thing: Any) -> _Entries:
+    def _parts(self, thing: Any) -> _Parts:
         if isinstance(thing, partial):
             yield from self._parts(thing.func)
-            yield from (*((str(n), x) for n, x in enumerate(thing.args)), *thing.keywords.items())
+            yield from ((number, x, None) for number, x in enumerate(thing.args))
+            is_traceable = is_users_function(thing.func)
+            yield from ((n, x, n if is_traceable else None) for n, x in thing.keywords.items())
         elif inspect.ismethod(thing):
             yield from (*self._parts(thing.__func__), *self._parts(thing.__self__))
         elif isinstance(thing, FunctionType):
             yield from self._function_parts(thing)
         elif isinstance(thing, ModuleType):
-            if is_users(thing.__name__):
-                self.modules.add(thing.__name__)
-                yield from self._attributes(thing, public=False)
-            else:
-                named = self._attributes(thing, public=False)
-                yield from ((name, x) for name, x in named if isinstance(x, int | float))
+            yield from self._module_parts(thing)
         elif inspect.isclass(thing):
             yield from self._class_parts(thing)
+        elif _is_nnx(thing, "Variable"):
+            if self._counts_weights and not _is_nnx(thing, "RngState"):
+                yield from (("value", leaf, None) for leaf in jax.tree.leaves(thing))
+        elif type(thing).__name__ == "ufunc":
+            yield "name", thing.__name__, None
         elif _holds_settings(thing):
-            yield from self._class_parts(type(thing))
-            if "__wrapped__" in getattr(thing, "__dict__", ()):  # such as a function under jax.jit
+            yield from self._class_parts(type(thing), hidden=self._members(thing))
+            if "__wrapped__" in getattr(thing, "__dict__", ()):
+                self.holds_jitted |= hasattr(thing, "lower") and is_users_function(
+                    thing.__wrapped__
+                )
                 yield from self._parts(thing.__wrapped__)
             yield from self._attributes(thing, public=True)
         else:
             yield from self._attributes(thing, public=False)
 
-    def _function_parts(self, function: FunctionType) -> _Entries:
+    def _function_parts(self, function: FunctionType) -> _Parts:
         """A library's function gives only its closure, since an update may change its code."""
-        code = function.__code__
-        if is_users_function(function):
-            self.codes.append(code)
-            self.modules.add(function.__globals__.get("__name__", "__main__"))
-            self.words.update(*map(_words, nested_codes(code)))
+        code, is_own = function.__code__, is_users_function(function)
+        if is_own:
+            definition = definition_of(function)
+            self.functions.append(function)
+            self.modules |= {function.__globals__.get("__name__", "__main__"), *definition.imports}
+            self.words |= definition.words
+            for name, key in definition.uses:
+                self._uses[name].add(key)
             # In a notebook, the variable of a loop over settings is a global.
             space = self._members(function.__globals__)
-            read = (name for name in global_names(code) if not name.startswith("__"))
-            yield from ((name, space[name]) for name in read if name in space)
+            read = (name for name in global_names(code) if name in space and name[:2] != "__")
+            yield from ((name, space[name], name) for name in read if self._counts(space[name]))
             parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-            yield from ((p.name, p.default) for p in parameters if p.default is not p.empty)
+            yield from ((p.name, p.default, p.name) for p in parameters if p.default is not p.empty)
             yield from self._attributes(function, public=True)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__":
-                yield from ((name, value) for value in self._members(cell).values())
+                yield from (
+                    (name, x, name if is_own else None) for x in self._members(cell).values()
+                )
 
-    def _class_parts(self, kind: type) -> _Entries:
+    def _module_parts(self, module: ModuleType) -> _Parts:
+        named = (part for part in self._attributes(module, public=False) if self._counts(part[1]))
+        if is_users(module.__name__):
+            self.modules.add(module.__name__)
+            yield from named
+        else:
+            self._libraries.append(module.__name__)
+            yield from (part for part in named if isinstance(part[1], int | float))
+
+    def _class_parts(self, kind: type, hidden: Collection[str] = ()) -> _Parts:
+        """`hidden` names the attributes that an instance has its own values for."""
         for base in reversed(kind.__mro__):
             if is_users(base.__module__):
                 self.modules.add(base.__module__)
                 for name, member in self._members(base).items():
                     method = _function_behind(member)
-                    if method is None and (name[0] != "_" or name in self._private_words()):
-                        yield name, member
+                    if (
+                        method is None
+                        and name not in hidden
+                        and self._is_setting(name, public=True)
+                    ):
+                        yield name, member, f".{name}"
                     elif method and is_users_function(method) and self._is_new(method):
                         yield from self._function_parts(method)
 
-    def _attributes(self, thing: Any, *, public: bool) -> _Entries:
+    def _attributes(self, thing: Any, *, public: bool) -> _Parts:
         """Those that the user's code names, and with `public` all that have no underscore."""
         members = self._members(thing)
-        if dataclasses.is_dataclass(thing):
-            members = {field.name: members.get(field.name) for field in dataclasses.fields(thing)}
-            members.pop("parent", None)  # Flax sets it.
+        fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else None
+        is_own = isinstance(thing, ModuleType) or is_users(type(thing).__module__)
         for name, value in members.items():
-            if name[:2] != "__" and (name in self.words or (public and name[0] != "_")):
-                yield name, value
+            # Flax gives a module a `parent`, and attributes that are not fields.
+            is_listed = fields is None or any(field.name == name for field in fields)
+            is_flaxs = fields is not None and name == "parent"
+            if self._is_setting(name, public=public and is_listed) and not is_flaxs:
+                yield name, value, f".{name}" if is_own else None
 
-    def _private_words(self) -> set[str]:
-        return {word for word in self.words if not word.startswith("__")}
+    def _is_setting(self, name: str, *, public: bool) -> bool:
+        return name[:2] != "__" and (name in self.words or (public and name[0] != "_"))
 
-    def _is_new(self, thing: Any) -> bool:
-        is_new = id(thing) not in self._visited
-        self._visited[id(thing)] = thing  # While it is held, no other thing can get its id.
+    def _counts(self, a_global: Any) -> bool:
+        return not self._is_callback or callable(a_global) or isinstance(a_global, ModuleType)
+
+    def _is_new(self, thing: Any, called: str | None = None) -> bool:
+        is_new = (id(thing), called) not in self._visited
+        self._visited[id(thing), called] = thing  # While it is held, no other thing gets its id.
         return is_new
 
     def _members(self, holder: Any) -> dict[Any, Any]:
-        """What it holds, as it would be if no run of this process had changed it."""
         if id(holder) not in self.holders:
-            members = _members_now(holder)
-            _, changes = _changed_by_runs.get(id(holder), (None, {}))
-            for name, (before, after) in changes.items():
-                if _is_same(members.get(name, _ABSENT), after):
-                    members[name] = before
-            members = {name: value for name, value in members.items() if value is not _ABSENT}
+            members = working_state.members(holder, of_callback=self._is_callback)
             self.holders[id(holder)] = holder, members
         return self.holders[id(holder)][1]
 
 
-@contextmanager
-def as_working_state(readings: Iterable[Reading]) -> Iterator[None]:
-    """Notes what the block changes in these parts, such as a counter or a list of rows.
-
-    That is no setting. Until the user changes it again, a Reading gives the value from before the
-    block, so a part that has served one seed is still the same part for the next, or for a resume.
-    """
-    holders = {key: held for reading in readings for key, held in reading.holders.items()}
-    try:
-        yield
-    finally:
-        for key, (holder, before) in holders.items():
-            if isinstance(holder, tuple | frozenset | jax.Array):
-                continue
-            after = _members_now(holder)
-            pairs = {n: (before.get(n, _ABSENT), after.get(n, _ABSENT)) for n in before | after}
-            changes = {name: pair for name, pair in pairs.items() if not _is_same(*pair)}
-            _changed_by_runs.pop(key, None)
-            if changes:
-                _changed_by_runs[key] = holder, changes
-
-
-def name_of(thing: Any) -> str:
-    """The same words in every process, which `repr` with its addresses is not."""
-    return shortened(_full_name(thing))
-
-
-def digest(value: Any) -> str:
-    return "#" + hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:8]
-
-
-def code_digest(codes: Iterable[CodeType]) -> str:
-    """It leaves out files and line numbers, so comments may change and code may move."""
-
-    def essence(constant: Any) -> Any:
-        if isinstance(constant, CodeType):
-            return constant.co_code, constant.co_names, list(map(essence, constant.co_consts))
-        return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
-
-    return digest(list(map(essence, codes)))
-
-
-def nested_codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_codes(constant)
-
-
-def is_users(module: str, file: str | None = None) -> bool:
-    """Whether a module is neither Python's own nor installed. A notebook is the user's."""
-    package = module.partition(".")[0]
-    if package in _FRAMEWORKS or module == "__main__":
-        return module == "__main__"
-    file = file or getattr(sys.modules.get(package), "__file__", None)
-    file = file or getattr(sys.modules.get(module), "__file__", None)
-    if file is None:
-        spec = getattr(sys.modules.get(module), "__spec__", None)
-        return package not in sys.stdlib_module_names and not any(
-            "-packages" in folder
-            for folder in getattr(spec, "submodule_search_locations", ()) or ()
-        )
-    return not (file.startswith(sysconfig.get_path("stdlib")) or "-packages" in file)
-
-
-def is_users_function(function: FunctionType) -> bool:
-    # The methods that a dataclass writes for itself change with Python and Flax.
-    is_generated = "__create_fn__" in function.__code__.co_qualname
-    return is_users(function.__globals__.get("__name__", "__main__")) and not is_generated
-
-
-def _full_name(thing: Any) -> str:
-    if isinstance(thing, partial):
-        shown = (item for item in thing.keywords.items() if not CREDENTIAL.search(item[0]))
-        named = (f"{name}={_full_name(value)}" for name, value in shown)
-        return f"{_full_name(thing.func)}({', '.join([*map(_full_name, thing.args), *named])})"
-    if isinstance(thing, tuple | list):
-        return f"[{', '.join(map(_full_name, thing))}]"
-    if isinstance(thing, Enum | range | np.dtype):
-        return repr(thing)
-    if _is_plain(thing):
-        return digest(thing) if isinstance(thing, str) else repr(thing)
-    return getattr(thing, "__qualname__", type(thing).__qualname__)
-
-
-def _members_now(holder: Any) -> dict[Any, Any]:
-    if _is_array(holder):
-        return {"": _array_text(holder)}
-    if isinstance(holder, CellType):
-        with suppress(ValueError):  # A cell is empty until its variable is assigned.
-            return {"": holder.cell_contents}
-        return {}
-    if _is_mapping(holder):
-        return dict(holder.items())
-    if isinstance(holder, set | frozenset):
-        return dict(enumerate(sorted(holder, key=name_of)))
-    if isinstance(holder, tuple | list | deque):
-        return dict(enumerate(holder))
-    slots = [name for base in type(holder).__mro__ for name in vars(base).get("__slots__", ())]
-    in_slots = {name: getattr(holder, name, None) for name in slots if name[:2] != "__"}
-    return in_slots | dict(getattr(holder, "__dict__", {}))
+def _by_path(entries: _Entries) -> dict[str, Any]:
+    """Two methods may each have a `scale`. The last keeps the path, and the other is `scale~1`."""
+    found: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    for path, value in entries:
+        found[path.lstrip(".") or "value"][repr(value)] = value
+    return {
+        f"{path}~{number}" if number else path: value
+        for path, values in found.items()
+        for number, value in enumerate(reversed(values.values()))
+    }
 
 
 def _holds_settings(thing: Any) -> bool:
-    """Whether all its attributes count. A logger's or a connection's differ between processes."""
+    """Whether all its public attributes count."""
+    module = type(thing).__module__
     is_record = isinstance(thing, _RECORDS) or dataclasses.is_dataclass(thing)
-    return is_record or callable(thing) or is_users(type(thing).__module__)
+    return is_record or callable(thing) or is_users(module) or module.startswith(_NUMERICAL)
 
 
 def _function_behind(member: Any) -> FunctionType | None:
-    """The function of a method or a property, without the wrappers that Flax puts around them."""
+    """The function of a method or a property, without the wrappers that libraries put around it."""
     member = vars(member).get("wrapped", member) if hasattr(member, "__dict__") else member
     if isinstance(member, property | cached_property):
         member = member.fget if isinstance(member, property) else member.func
     if not (hasattr(member, "__get__") and hasattr(member, "__name__")) or inspect.isclass(member):
         return None
-    member = inspect.unwrap(member)
+    member = inspect.unwrap(member, stop=is_users_function)
     return member if isinstance(member, FunctionType) else None
 
 
@@ -331,41 +309,6 @@ def _is_private_to_a_library(thing: Any) -> bool:
     return name_of(thing).startswith("_") and not is_users(getattr(thing, "__module__", "") or "")
 
 
-def _words(code: CodeType) -> set[str]:
-    groups = (each if isinstance(each, tuple | frozenset) else [each] for each in code.co_consts)
-    return {*code.co_names, *(text for group in groups for text in group if isinstance(text, str))}
-
-
-def _is_mapping(thing: Any) -> bool:
-    """It may only act as one, as ml_collections' ConfigDict does."""
-    is_keyed = all(hasattr(type(thing), name) for name in ("items", "keys", "__getitem__"))
-    return is_keyed and not callable(thing) and not _is_array(thing)
-
-
-def _is_array(thing: Any) -> bool:
-    return isinstance(thing, np.ndarray | jax.Array) or hasattr(type(thing), "to_numpy")
-
-
-def _array_text(array: Any) -> str:
-    if isinstance(array, jax.Array):
-        if array.is_deleted():
-            return "deleted"
-        if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
-            array = jax.random.key_data(array)
-    array = np.asarray(array)
-    if array.size <= 8 or array.dtype.hasobject:
-        return name_of(array.tolist())
-    content = hashlib.sha256(np.ascontiguousarray(array).view(np.uint8).data)
-    return f"{array.dtype}{list(array.shape)} {content.hexdigest()[:8]}"
-
-
-def shortened(text: str) -> str:
-    return str(text) if len(text) <= _LONGEST_TEXT else f"{text[:40]}...{digest(text)}"
-
-
-def _is_same(one: Any, other: Any) -> bool:
-    return one is other or (_is_plain(one) and type(one) is type(other) and one == other)
-
-
-def _is_plain(thing: Any) -> bool:
-    return type(thing) in (bool, int, float, str, type(None)) or isinstance(thing, float)
+def _is_nnx(thing: Any, kind: str) -> bool:
+    """Importing NNX takes a moment, and whoever has one of its objects has done so."""
+    return isinstance(thing, getattr(sys.modules.get("flax.nnx"), kind, ()))

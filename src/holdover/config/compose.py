@@ -96,10 +96,10 @@ def plain(composed: DictConfig) -> dict[str, Any]:
     with resolving(composed):
         own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
         entries: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+        written: Any = OmegaConf.to_container(own)
+        entries = with_lookups(entries, written)
     if isinstance(entries.get("experiment"), dict):
         raise UserError("experiment: its file needs the line `# @package _global_` at its top")
-    written: Any = OmegaConf.to_container(own)
-    entries = with_lookups(entries, written)
     lines: Any = OmegaConf.to_container(composed.hydra.overrides.task)
     typed = {each.key_or_group: each.value() for each in map(parse, lines) if not each.is_delete()}
     experiment = composed.hydra.runtime.choices.get("experiment")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator
 
 from holdover.config import user_code
-from holdover.config.captured import name_of
+from holdover.config.naming import name_of
 from holdover.config.objects import Objects, given, with_captured
 from holdover.config.schema import Custom, Flag
 from holdover.core.callbacks import Callback, MetricFunction, check_callback
@@ -76,7 +76,10 @@ def build_metrics(
 def record_callbacks(callbacks: Any, sections: Any) -> list[dict[str, Any]]:
     """Records the callbacks from Python, which run after those that the config names."""
     named = [section for section in sections or () if "given" not in section]
-    return named + [with_captured({"given": name_of(each)}, each) for each in _listed(callbacks)]
+    return named + [
+        with_captured({"given": name_of(each)}, each, is_callback=True)
+        for each in _listed(callbacks)
+    ]
 
 
 def record_metrics(metrics: Any, sections: Any) -> dict[str, Any]:

@@ -4,29 +4,39 @@ It holds a digest of Holdover's source and of each file of the user's that the r
 and the values that a part named by `_target_` reads. An object's values stand in the config.
 """
 
-import ast
 import functools
 import importlib
-import os
 import pkgutil
-import re
 import sys
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from importlib.machinery import ModuleSpec, SourceFileLoader
-from importlib.util import find_spec, resolve_name
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from holdover.config import environment, user_code
-from holdover.config.captured import CODE, Reading, code_digest, digest, is_users, nested_codes
+from holdover.config.captured import CODE, Reading
+from holdover.config.naming import digest
 from holdover.config.objects import Objects
+from holdover.config.python_internals import noting_imports
+from holdover.config.source import definition_of, files_reached, is_users, is_users_package
+from holdover.config.working_state import as_working_state
+from holdover.core.compiling import forget_traces
+from holdover.errors import UserError
+from holdover.runs.folder import RunFolder
 
 HOLDOVER = "holdover"
+KNOWINGLY = (
+    "; undo the change, or go on knowingly with --changed-code (in Python, changed_code=True)"
+)
 
-# These run on the host, where the environment tells them about the job: its id, or where data lie.
-_ON_THE_HOST = ("callbacks", "data", "env", "wrappers", "task")
+_NEVER_TRACED = ("callbacks", "data", "metrics")
+# The environment tells these about the job, such as its id or where the data lie.
+_TOLD_ABOUT_THE_JOB = ("callbacks", "data", "task")
+# No score depends on their code. Other data is noticed by its fingerprint.
+_FOR_TRAINING = ("loss", "augment", "optimizer", "schedule", "callbacks", "data", "replay", "her")
 
 
 class Part(NamedTuple):
@@ -34,22 +44,30 @@ class Part(NamedTuple):
 
     section: str
     target: str | None
+    thing: Any
     reading: Reading
 
+    @classmethod
+    def of(cls, section: str, target: str | None, thing: Any) -> "Part":
+        return cls(section, target, thing, Reading(thing, is_callback=section == "callbacks"))
 
-class _Source(NamedTuple):
-    digest: str
-    imports: set[str]
-    codes: set[str]  # the digest of each function's code
+    @property
+    def modules(self) -> list[str]:
+        return [*self.reading.modules, *filter(None, [self.target])]
+
+    @property
+    def record(self) -> str:
+        reading = self.reading
+        return digest([reading.values, reading.code, environment.digests(reading.variables)])
 
 
-_sources: dict[str, tuple[ModuleSpec, _Source]] = {}
-_values_when_traced: dict[tuple[int, Any], Any] = {}
+_records_when_traced: WeakKeyDictionary[FunctionType, set[str]] = WeakKeyDictionary()
+_imported_when_built: defaultdict[str, set[str]] = defaultdict(set)
 
 
 def own_parts(config: Mapping[str, Any], objects: Objects) -> list[Part]:
     """Imports what the config names, so a stored config must have passed the check for trust."""
-    parts = [Part(name, None, Reading(thing)) for name, thing in objects.items()]
+    parts = [Part.of(name, None, thing) for name, thing in objects.items()]
     for key, target in user_code.targets(config):
         # A part that cannot be imported is left to the build, which explains why.
         with suppress(Exception):
@@ -57,56 +75,143 @@ def own_parts(config: Mapping[str, Any], objects: Objects) -> list[Part]:
                 thing: Any = importlib.import_module(target.partition(":")[0])
             else:
                 thing = pkgutil.resolve_name(target)
-            parts.append(Part(key.partition(".")[0], target, Reading(thing)))
+            parts.append(Part.of(key.partition(".")[0], target, thing))
     return parts + _registered_environment(config)
 
 
-def code_of(parts: Iterable[Part], config: Mapping[str, Any]) -> dict[str, str]:
-    """The run's `code`. `config` is as it is stored, with `${oc.env:...}` unresolved."""
-    code, variables = {HOLDOVER: _own_digest()}, environment.variables_in(config)
-    for section, target, reading in parts:
-        named = _modules_in(target) if target else []
-        sources = _reached([*reading.modules, *named])
-        code |= {file: source.digest for file, source in sources.items()}
-        if section not in _ON_THE_HOST and reading.words & {"environ", "getenv"}:
-            variables |= reading.words & os.environ.keys()
-        # A callback's values are mostly a tracker's, such as the time at which it started.
-        if target and section != "callbacks" and reading.modules:
+def code_of(
+    parts: Iterable[Part], config: Mapping[str, Any], imported: Iterable[str] = ()
+) -> dict[str, str]:
+    """The run's `code`.
+
+    Args:
+        parts: The run's own parts.
+        config: As it is stored, with `${oc.env:...}` unresolved.
+        imported: The modules that `importing` has found.
+    """
+    code = {HOLDOVER: _own_digest()}
+    variables = environment.variables_in({**config, "callbacks": None})
+    for part in parts:
+        section, target, _, reading = part
+        files = files_reached(part.modules)
+        code |= {name: file.digest for name, file in files.items()}
+        if section not in _TOLD_ABOUT_THE_JOB:
+            variables |= reading.variables
+        if target and reading.modules:
             code |= {f"{target}.{path}": str(value) for path, value in reading.values.items()}
-        in_files = set().union(*(source.codes for source in sources.values()))
+        in_files = set().union(*(file.functions for file in files.values()))
         # A notebook has no file, and a file may have been edited since it was imported.
-        if target and any(code_digest([each]) not in in_files for each in reading.codes):
-            code[f"{target}.{CODE}"] = code_digest(reading.codes)
+        if target and any(definition_of(each).digest not in in_files for each in reading.functions):
+            code[f"{target}.{CODE}"] = reading.code
+    code |= {name: file.digest for name, file in files_reached(imported).items()}
     return code | environment.digests(variables)
+
+
+@contextmanager
+def running(parts: Sequence[Part]) -> Iterator[None]:
+    """A block that calls the parts. It uses no stale trace, and what it changes is no setting."""
+    if _have_stale_traces(parts):
+        forget_traces(of_jax_too=True)
+    callbacks = [Reading(part.thing) for part in parts if part.section == "callbacks"]
+    holders = {key: held for part in parts for key, held in part.reading.holders.items()}
+    with as_working_state(holders, lambda *place: any(each.reaches(*place) for each in callbacks)):
+        yield
+
+
+@contextmanager
+def importing(parts: Sequence[Part], config: Mapping[str, Any]) -> Iterator[list[str]]:
+    """Lists the user's modules that the block imports by a computed name, once it has ended."""
+    found: list[str] = []
+    if not any(part.reading.functions for part in parts):
+        yield found
+        return
+    # A second seed may reuse a trace, and then does not repeat the imports that were made in it.
+    choice = [(part.target, part.record, config.get(part.section)) for part in parts]
+    names = _imported_when_built[digest(choice)]
+    with noting_imports(names):
+        yield found
+    known = files_reached(module for part in parts for module in part.modules).keys()
+    found += (
+        name for name in sorted(filter(is_users, names)) if files_reached([name]).keys() - known
+    )
+
+
+def check_training_code(folder: RunFolder, objects: Objects) -> None:
+    """Refuses to go on with other code of the user's than the run last trained with."""
+    config, info = folder.config(), _latest(folder)
+    now = code_of(own_parts(config, objects), config, _imported(folder))
+    _refuse(changes(info.get("code", {}), now), folder)
+
+
+def check_scoring_code(folder: RunFolder, objects: Objects) -> None:
+    """Refuses to give the run's weights to other code than that which they were trained in."""
+    config, info = _for_scoring(folder.config()), _latest(folder)
+    parts = own_parts(config, _for_scoring(objects))
+    now = code_of(parts, {}, _imported(folder) if parts else ())
+    then = {name: x for name, x in info.get("code", {}).items() if name.endswith((".py", CODE))}
+    _refuse([name for name in then if now.get(name, then[name]) != then[name]], folder)
 
 
 def changes(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """What the user has changed, with the files first. A newer Holdover is no such change."""
     names = [name for name in then if name != HOLDOVER and now.get(name, then[name]) != then[name]]
     if then:  # A run from before this record has nothing to compare with.
-        names += _outside_files(then) ^ _outside_files(now)
+        on_one_side = sorted(then.keys() ^ now.keys())
+        names += [name.removesuffix(f".{CODE}") for name in on_one_side if name.endswith(CODE)]
+        names += [name for name in on_one_side if name.startswith("$")]
     return sorted(names, key=lambda name: not name.endswith(".py"))
 
 
-def have_changed_in_place(parts: Iterable[Part]) -> bool:
-    """Whether a name that these parts read has another value than in an earlier run.
+def _have_stale_traces(parts: Iterable[Part]) -> bool:
+    """Whether a function that has run before is now in a part with another record.
 
-    A function stays equal to itself when that happens, so a cache would go on with its old trace.
+    It stays equal to itself when a value that it reads changes, so JAX would keep its old trace.
     """
-    now = {
-        place: value
-        for section, _, reading in parts
-        if section not in ("callbacks", "data", "metrics")
-        for place, value in reading.places()
-    }
-    has_changed = any(_values_when_traced.get(place, now[place]) != now[place] for place in now)
-    _values_when_traced.update(now)
-    return has_changed
+    records, tried_by_hand = defaultdict(set), set()
+    for part in parts:
+        if part.section not in _NEVER_TRACED:
+            record = part.record
+            for function in part.reading.functions:
+                records[function].add(record)
+            tried_by_hand |= set(part.reading.functions if part.reading.holds_jitted else ())
+    before = dict(_records_when_traced)
+    _records_when_traced.update(records)
+    has_changed = any(before.get(function, now) != now for function, now in records.items())
+    return has_changed or bool(tried_by_hand - before.keys())
 
 
-def _outside_files(code: Mapping[str, str]) -> set[str]:
-    """The parts that have a digest of their own, because no file holds their code."""
-    return {name.rpartition(".")[0] for name in code if re.search(r"\.code3\d+$", name)}
+def _for_scoring(section: Any) -> Any:
+    """A config or its objects, without the parts that only training calls."""
+    if isinstance(section, list):
+        return [each for each in section if not _is_for_training_only(each)]
+    if not isinstance(section, dict):
+        return section
+    kept = (key for key in section if key not in _FOR_TRAINING and not str(key).endswith("_loss"))
+    return {key: _for_scoring(section[key]) for key in kept}
+
+
+def _is_for_training_only(wrapper: Any) -> bool:
+    match wrapper:
+        case {"only": "train"} | (_, "train"):
+            return True
+    return False
+
+
+def _latest(folder: RunFolder) -> dict[str, Any]:
+    info = folder.info()
+    return [info, *info.get("resumed_on", [])][-1]
+
+
+def _imported(folder: RunFolder) -> list[str]:
+    """Finding a module runs its package, so a stranger's run may only name one that has run."""
+    names = map(str, _latest(folder).get("imported", ()))
+    safe = {"", *sys.modules}
+    return [name for name in names if folder.trust or name.rpartition(".")[0] in safe]
+
+
+def _refuse(changed: list[str], folder: RunFolder) -> None:
+    if changed:
+        raise UserError(f"{changed[0]} has changed since {folder.path} trained with it{KNOWINGLY}")
 
 
 def _registered_environment(config: Mapping[str, Any]) -> list[Part]:
@@ -117,102 +222,12 @@ def _registered_environment(config: Mapping[str, Any]) -> list[Part]:
     if spec is None:
         return []
     make = spec.entry_point
-    if isinstance(make, str) and _is_users_package(make.partition(":")[0]):
+    if isinstance(make, str) and is_users_package(make.partition(":")[0]):
         with suppress(Exception):
             make = pkgutil.resolve_name(make)
     if not callable(make):
         return []
-    return [Part("env", name, Reading(functools.partial(make, **spec.kwargs)))]
-
-
-def _reached(modules: list[str]) -> dict[str, _Source]:
-    """The user's files among these modules and all that they import, by their relative names.
-
-    It follows the import statements and not `sys.modules`, which also holds what other runs used.
-    """
-    found, asked = {}, {"__main__"}  # A script holds the seed, so only what its parts reach counts.
-    while modules:
-        name = modules.pop()
-        if name in asked:
-            continue
-        asked.add(name)
-        spec = _users_spec(name)
-        if spec and spec.origin and spec.origin.endswith(".py") and Path(spec.origin).is_file():
-            ending = "/__init__.py" if spec.submodule_search_locations else ".py"
-            source = found[name.replace(".", "/") + ending] = _source_as_imported(spec)
-            modules += source.imports
-    return dict(sorted(found.items()))
-
-
-def _users_spec(name: str) -> ModuleSpec | None:
-    with suppress(Exception):  # Finding a module runs its package, which may raise anything.
-        return find_spec(name) if _is_users_package(name) else None
-    return None
-
-
-def _is_users_package(module: str) -> bool:
-    package = module.partition(".")[0]
-    with suppress(ImportError, ValueError):
-        if (spec := find_spec(package)) and package not in sys.stdlib_module_names:
-            return is_users(package, next(iter(spec.submodule_search_locations or ()), spec.origin))
-    return False
-
-
-def _source_as_imported(spec: ModuleSpec) -> _Source:
-    """A process keeps the code that it has imported, so only a reload reads a file again."""
-    if spec.name not in _sources or _sources[spec.name][0] is not spec:
-        _sources[spec.name] = spec, _read(spec)
-    return _sources[spec.name][1]
-
-
-def _read(spec: ModuleSpec) -> _Source:
-    """The digest leaves out comments and layout, which change no result."""
-    text = SourceFileLoader(spec.name, str(spec.origin)).get_data(str(spec.origin))
-    try:
-        with warnings.catch_warnings(action="ignore"):  # The import has given them already.
-            tree = ast.parse(text)
-            compiled = compile(tree, spec.name, "exec", dont_inherit=True)
-    except (SyntaxError, ValueError):
-        return _Source(digest(text), set(), set())
-    codes = {code_digest([each]) for each in nested_codes(compiled)}
-    return _Source(digest(list(_essence(tree))), set(_imports(tree, spec.parent or "")), codes)
-
-
-def _essence(node: Any) -> Iterator[Any]:
-    """A syntax tree without docstrings and empty fields, so that every Python gives the same."""
-    match node:
-        case ast.Expr(value=ast.Constant(value=str())) | ast.Constant(value=""):
-            return
-        case ast.Constant():
-            yield node.value
-        case ast.AST():
-            yield type(node).__name__
-            for name, value in ast.iter_fields(node):
-                if inner := [] if value is None else list(_essence(value)):
-                    yield name, inner
-        case list():
-            for each in node:
-                yield from _essence(each)
-        case _:
-            yield node
-
-
-def _imports(tree: ast.Module, package: str) -> Iterator[str]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                yield from _modules_in(alias.name)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            with suppress(ImportError):
-                module = resolve_name("." * node.level + (node.module or ""), package)
-                for alias in node.names:
-                    yield from _modules_in(f"{module}.{alias.name}")
-
-
-def _modules_in(name: str) -> list[str]:
-    """What `a.b.c` may import: a, a.b and a.b.c."""
-    steps = name.partition(":")[0].split(".")
-    return [".".join(steps[: count + 1]) for count in range(len(steps))]
+    return [Part.of("env", name, functools.partial(make, **spec.kwargs))]
 
 
 @functools.cache

@@ -4,19 +4,28 @@ An object is never stored. Its section holds `given: NAME`, the keys that still 
 `captured` the values that tell it from another object of that name.
 """
 
+import ast
 import copy
 import functools
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
-from holdover.config.captured import captured, digest, name_of, shortened
+from holdover.config.captured import captured
+from holdover.config.naming import CREDENTIAL, digest, name_of, shortened
 from holdover.errors import UserError
 from holdover.trees import flatten
 
 Objects = Mapping[str, Any]  # by the last part of the key that each replaces
 Recorder = Callable[[Any, Any], Any]  # (object, its section so far) -> the section on record
+
+# A text as `repr` writes it, with any keyword before it. An enum's member keeps its text.
+_QUOTED = re.compile(r"""<[\w.]+: [^>]*>|(?:(\w+)=)?('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+# What an older release wrote, and today's record cannot be compared with: its digests, the class
+# of a dtype, and an array of complex numbers, bytes or dates.
+_UNCOMPARABLE = re.compile(r"(^|\.\.\. )[0-9a-f]{8}$|DType|\dj\)?[],]|[\[ ]b['\"]|datetime\.")
 
 
 def recorder(*kept: str) -> Recorder:
@@ -69,9 +78,12 @@ def key_of(name: str, recorders: Mapping[str, Recorder], thing: Any = None) -> s
     return keys[name]
 
 
-def with_captured(section: dict[str, Any], thing: Any) -> dict[str, Any]:
+def with_captured(
+    section: dict[str, Any], thing: Any, *, is_callback: bool = False
+) -> dict[str, Any]:
     section = {key: value for key, value in section.items() if key != "captured"}
-    values = {path: value for path, value in captured(thing).items() if path not in section}
+    found = captured(thing, is_callback=is_callback)
+    values = {path: value for path, value in found.items() if path not in section}
     return section | {"captured": values} if values else section
 
 
@@ -115,21 +127,53 @@ def _difference(key: str, saved: dict[str, Any], recorded: dict[str, Any]) -> st
     """Only what both records hold is compared, because another release may record more or less."""
     then, now = _below(key, saved), _below(key, recorded)
     names = [name for name in (*then, *now) if name.rpartition(".")[2] == "given"]
+    is_older = any(re.search(r"\.code3\d+$", name) for name in then)
     for name in (*names, *(name for name in then if name in now)):
-        if not _is_on_record(now.get(name), then.get(name)):
-            return f"{name} was {then.get(name)}, and is {now.get(name)}"
+        # An older release kept one of the values that share a path, and not always today's.
+        shares = (value for path, value in now.items() if is_older and path.startswith(f"{name}~"))
+        if not any(_is_on_record(value, then.get(name)) for value in (now.get(name), *shares)):
+            return f"{name} was {_shown(name, then.get(name))}, and is {now.get(name)}"
     return None
+
+
+def _shown(name: str, stored: Any) -> Any:
+    """An older run holds an object's text in full, and that may be a secret."""
+    if not isinstance(stored, str) or stored.startswith("#"):
+        return stored
+    return "something else" if ".captured." in name or _QUOTED.search(stored) else stored
 
 
 def _is_on_record(value: Any, stored: Any) -> bool:
     if repr(value) == repr(stored):
         return True
-    if not (isinstance(value, str) and isinstance(stored, str)) or "#" not in value:
+    if not (isinstance(value, str) and isinstance(stored, str)):
         return False
-    # Older runs hold text in full, and digests without a # that cannot be computed any more.
-    hidden = re.sub(r"'([^']*)'", lambda text: digest(text[1]), stored)
-    is_old_digest = re.search(r"(^|\.\.\. )[0-9a-f]{8}$", stored) is not None
-    return is_old_digest or value in (digest(stored), shortened(hidden))
+    return _UNCOMPARABLE.search(stored) is not None or value in _as_written_today(stored)
+
+
+def _as_written_today(older: str) -> Iterator[str]:
+    """Each thing that an older release's text may stand for: itself, a name, or a set."""
+    yield digest(older)
+    with suppress(SyntaxError, ValueError, TypeError):
+        yield shortened(_without_texts(older))
+        names = sorted(map(_without_texts, ast.literal_eval(older)))
+        yield shortened(f"[{', '.join(names)}]")
+
+
+def _without_texts(name: str) -> str:
+    def hidden(found: re.Match[str]) -> str:
+        keyword, text = found.groups()
+        return (
+            found[0]
+            if text is None
+            else f"{keyword}=" * bool(keyword) + digest(ast.literal_eval(text))
+        )
+
+    def unless_credential(found: re.Match[str]) -> str:
+        return "" if CREDENTIAL.search(found[1]) else found[0]
+
+    name = re.sub(r"(\w+)=[^,()]*(?:, )?", unless_credential, _QUOTED.sub(hidden, name))
+    return name.replace(", )", ")")
 
 
 def _captured_in(section: Any) -> Iterator[dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -28,6 +28,7 @@ from holdover.errors import UserError, blame
 from holdover.optimizers import OptaxOptimizer, Optimizer, kernels, regularized
 
 _LENGTH = re.compile(r"(\d+\.?\d*|\.\d+) ?(%|epochs?|ep)")
+_RATE_KEY = re.compile(r"schedule(\..+)?|agent\.\w+_lr")
 _LENGTH_KEYS = ("warmup", "stepsize", "max_iter", "stepvalues")
 
 
@@ -194,6 +195,7 @@ def build_optimizer(
     section: OptimizerSection | OwnOptimizer,
     schedule: Schedule | OwnSchedule,
     objects: Objects | None = None,
+    typed: Sequence[str] = (),
 ) -> Optimizer:
     if not isinstance(schedule.horizon, int):
         raise UserError("task: call config.with_lengths(updates_per_epoch) before the optimiser")
@@ -211,7 +213,10 @@ def build_optimizer(
         return Optimizer(transform, rates, **timing)
     clipping = regularized(optax.identity(), clip_norm=section.clip_norm, l2=0)
     is_constant = type(schedule) is Schedule and not schedule.warmup
-    return OptaxOptimizer(clipping, rates, **timing, make=make, is_constant=is_constant)
+    # Replay priorities follow the horizon too, and a fixed rate is the nearest to no schedule.
+    harmless = ("schedule.horizon", *["schedule"] * is_constant)
+    keys = tuple(key for key in typed if _RATE_KEY.fullmatch(key) and key not in harmless)
+    return OptaxOptimizer(clipping, rates, **timing, make=make, is_constant=is_constant, typed=keys)
 
 
 def record_optimizer(make: Any, section: Any) -> dict[str, Any]:

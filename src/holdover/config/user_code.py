@@ -12,8 +12,8 @@ from typing import Any
 
 from hydra.utils import instantiate
 
-from holdover.config.captured import name_of as name_of
 from holdover.config.compose import conf_folder
+from holdover.config.naming import name_of as name_of
 from holdover.config.schema import Custom
 from holdover.core.modules import wanted_by
 from holdover.errors import UserError, blame

@@ -30,7 +30,7 @@ _LOCK, _CONFIG, _METADATA, _INFO = ".lock", "config.yaml", "spec.json", "run.jso
 _CHECKPOINTS, _LOG, _SEEN = "checkpoints", "metrics.jsonl", "seen.npz"
 _INFO_TYPES = {
     **dict.fromkeys(("format", "threads", "jobs"), int),
-    **dict.fromkeys(("main_metrics", "import_paths", "resumed_on"), list),
+    **dict.fromkeys(("main_metrics", "import_paths", "imported", "resumed_on"), list),
     **dict.fromkeys(("versions", "code"), dict),
 }
 _log = logging.getLogger(__name__)

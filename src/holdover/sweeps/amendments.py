@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from holdover.api.loading import open_run
-from holdover.api.training import check_code
 from holdover.config import user_code
 from holdover.config.compose import parse
 from holdover.config.environment import lookups_in, revealed
+from holdover.config.identity import check_training_code
 from holdover.errors import RunError, UserError
 from holdover.sweeps.checks import amended, naming
 from holdover.sweeps.launchers import commands_in, relaunched
@@ -74,7 +74,7 @@ def refuse_changed_code(sweep: SweepFolder, plan: SweepPlan) -> None:
             run, _ = open_run(sweep.run(job).path, trust=sweep.trust)
         except UserError:  # It has not started, or is damaged and says so when it is tried.
             continue
-        check_code(run, {})
+        check_training_code(run, {})
 
 
 def refuse_edits(sweep: SweepFolder, plan: SweepPlan) -> None:

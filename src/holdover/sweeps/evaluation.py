@@ -40,6 +40,7 @@ def evaluate_sweep(
     name: str | None = None,
     checkpoint: Any = "last",
     trust: bool = False,
+    changed_code: bool = False,
     predictions: str | Path | None = None,
     on_pooled: Callable[[Evaluation], None] | None = None,
 ) -> dict[str, dict[str, Any]]:
@@ -51,6 +52,7 @@ def evaluate_sweep(
         name: The name to store them under. By default it follows from the overrides.
         checkpoint: Which checkpoint of each run to score.
         trust: Whether to import the code that the runs name, and follow links out of the folder.
+        changed_code: Whether to score although the user's code has changed.
         predictions: A CSV file to write every run's predictions to.
         on_pooled: Gets the pooled folds of each choice of the other settings.
 
@@ -87,7 +89,9 @@ def evaluate_sweep(
             for job in (job for job in folds if job.folder in saved):
                 folder = sweep.run(job)
                 try:
-                    epoch, results, outcomes = _evaluate(folder, overrides, checkpoint)
+                    epoch, results, outcomes = _evaluate(
+                        folder, overrides, checkpoint, changed_code
+                    )
                 except (UserError, RunError) as error:
                     errors[title(job)] = error
                     continue
@@ -154,12 +158,12 @@ def _claiming(
 
 
 def _evaluate(
-    folder: RunFolder, overrides: Sequence[str], checkpoint: Any
+    folder: RunFolder, overrides: Sequence[str], checkpoint: Any, changed_code: bool
 ) -> tuple[int, dict[str, float], Outcomes | None]:
     """The checkpoint's epoch, the numbers among its results, and any outcomes."""
     gc.collect()  # The arrays and simulators of earlier runs must not pile up over a whole sweep.
-    run = load(folder.path, checkpoint=checkpoint, trust=folder.trust)
-    results, _, outcomes = run._evaluation(overrides, folder.trust)
+    run = load(folder.path, checkpoint=checkpoint, trust=folder.trust, changed_code=changed_code)
+    results, _, outcomes = run.evaluation(overrides, folder.trust)
     numbers = {
         key: float(value)
         for key, value in results.items()

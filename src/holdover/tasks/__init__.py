@@ -10,6 +10,7 @@ from holdover.core.randomness import key_for, seed_for
 from holdover.core.task import IterationLog, Predictions, State, Task, Workload
 from holdover.export.inference import Inference, Weights
 from holdover.runs.metrics import Metric
+from holdover.tasks.evaluation import Evaluation
 from holdover.tasks.gradient import GradientConfig, gradient_task
 from holdover.tasks.run import Answer, Run
 from holdover.tasks.spec import Context, Setup, TaskSpec
@@ -18,6 +19,7 @@ __all__ = [
     "Answer",
     "Context",
     "Custom",
+    "Evaluation",
     "GradientConfig",
     "Inference",
     "IterationLog",

@@ -86,7 +86,7 @@ class Evaluation(NamedTuple):
     """
 
     results: dict[str, Any]
-    details: Callable[[], str]
+    details: Callable[[], str] = str
     outcomes: Outcomes | None = None
 
     @classmethod

@@ -49,8 +49,10 @@ class GradientStep:
     trainable: tuple[str, ...] | None = None  # The top-level layers that learn, or None for all.
 
     def start(self, variables: Variables) -> State:
-        model = variables if self.ema is None else with_first_average(variables)
-        moments = self.optimizer.init(self._learning(variables["params"]))
+        learning = self._learning(variables["params"])
+        moments = self.optimizer.init(learning)
+        is_averaged = self.ema is not None or self.optimizer.to_score(learning, moments) is not None
+        model = with_first_average(variables) if is_averaged else variables
         return State(model, {"step": jnp.int32(0), "optimizer": moments})
 
     def step(self, state: State, batch: Any, seed: Array) -> tuple[State, Logs, Logs]:
@@ -73,8 +75,12 @@ class GradientStep:
         moments = state.trainer["optimizer"]
         learning, moments = self.optimizer.apply(learning, grads, moments, step, **given)
         model = {**variables, **changed, "params": params | learning}
+        to_score = self.optimizer.to_score(learning, moments)
+        scored = model if to_score is None else model | {"params": params | to_score}
         if self.ema is not None:
-            model["ema"] = moving_average(state.model["ema"], model, self.ema, step)
+            model["ema"] = moving_average(state.model["ema"], scored, self.ema, step)
+        elif to_score is not None:
+            model = model | {"ema": jax.tree.map(jnp.copy, scored)}
         trainer = {"step": step + 1, "optimizer": moments}
         logged = {"train_loss": loss} | {name: jnp.mean(x) for name, x in extras.items()}
         return State(model, trainer), logged, self.optimizer.logged(moments, step)

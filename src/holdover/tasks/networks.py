@@ -6,7 +6,7 @@ from typing import Any
 import flax.linen as nn
 
 from holdover.config import user_code
-from holdover.config.captured import name_of
+from holdover.config.naming import name_of
 from holdover.config.objects import Objects, given
 from holdover.config.schema import Custom
 from holdover.core.modules import fields_of, wanted_by

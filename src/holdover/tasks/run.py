@@ -14,12 +14,11 @@ import numpy as np
 from jax.core import eval_context
 from omegaconf import DictConfig, OmegaConf
 
-from holdover.config.captured import as_working_state
+from holdover.config import identity
 from holdover.config.common import RunConfig
 from holdover.config.compose import amend
 from holdover.config.environment import revealed
 from holdover.config.hooks import build_metrics
-from holdover.config.identity import own_parts
 from holdover.config.objects import Objects
 from holdover.config.schema import validate
 from holdover.core.averaging import averaged
@@ -34,12 +33,11 @@ from holdover.machine.devices import choose_device, computing
 from holdover.report.outputs import check_outputs
 from holdover.runs.folder import RunFolder
 from holdover.tasks.evaluation import Evaluation
+from holdover.tasks.spec import Context, Setup, TaskSpec
 from holdover.trees import flatten
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from holdover.tasks.spec import Context, Setup, TaskSpec
 
 
 def _checking_arguments(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,7 +78,7 @@ class Run:
     """
 
     def __init__(
-        self, folder: RunFolder, spec: "TaskSpec", checkpoint: Checkpoint, context: "Context"
+        self, folder: RunFolder, spec: TaskSpec, checkpoint: Checkpoint, context: Context
     ) -> None:
         self._folder, self._spec, self._checkpoint = folder, spec, checkpoint
         self._context, self._metadata, self._saved = context, folder.metadata(), folder.config()
@@ -89,6 +87,8 @@ class Run:
         self._arrays = averaged(checkpoint.read("model"))
 
     def __init_subclass__(cls) -> None:
+        if "_evaluation" in vars(cls):  # AgentRun still gives the hook under this name.
+            cls.evaluation = vars(cls)["_evaluation"]  # type: ignore[method-assign]
         for name, member in list(vars(cls).items()):
             if inspect.isfunction(member) and not name.startswith("_"):
                 setattr(cls, name, _checking_arguments(member))
@@ -129,6 +129,7 @@ class Run:
     def model(self) -> Any:
         """The Flax module, for `model.apply(run.variables, ...)`."""
         config = self._with_overrides(())
+        self._check_code()
         # The first read may come from a traced function, where the build must still compute.
         with eval_context(), self._computing(config), closing((setup := self._build(config)).task):
             return setup.model
@@ -165,6 +166,19 @@ class Run:
         """
         with self._evaluating(overrides) as (config, variables):
             return self._evaluate(config, variables, trust)
+
+    def evaluation(self, overrides: Sequence[str], trust: bool) -> Evaluation:
+        """Serves `holdover eval`, for a run or a sweep. A task overrides it to show more.
+
+        An override may name `predictions` and `video` as keyword arguments. The command passes
+        those options on, and refuses the ones that are not named.
+
+        Args:
+            overrides: As for `evaluate`.
+            trust: As for `evaluate`.
+        """
+        results = self.evaluate(*overrides, trust=trust)
+        return Evaluation(results, lambda: self._details(results))
 
     def predict_each(self, inputs: Sequence[str], *_: Any, **options: Any) -> Iterator[Answer]:
         """Yields an Answer for each input. A task overrides it to serve `holdover predict`.
@@ -218,14 +232,15 @@ class Run:
     def _evaluating(self, overrides: Sequence[str]) -> Iterator[tuple[Any, Variables]]:
         """Gives the config with these overrides, and the variables on the device that it names."""
         config = self._with_overrides(overrides)
-        readings = [part.reading for part in own_parts(self._saved, self._objects)]
-        with as_working_state(readings), self._computing(config) as device:
+        self._check_code()
+        parts = identity.own_parts(self._saved, self._objects)
+        with identity.running(parts), self._computing(config) as device:
             yield config, jax.device_put(self._arrays, device)
 
-    def _evaluation(self, overrides: Sequence[str], trust: bool) -> Evaluation:
-        """Serves `holdover eval`. An override names the options that it takes, such as `video`."""
-        results = self.evaluate(*overrides, trust=trust)
-        return Evaluation(results, lambda: self._details(results))
+    def _check_code(self) -> None:
+        """A notebook may have reloaded a module since it opened the run."""
+        if not self._context.changed_code:
+            identity.check_scoring_code(self._folder, self._objects)
 
     def _computing(self, config: RunConfig) -> AbstractContextManager[Any]:
         return computing(
@@ -235,7 +250,7 @@ class Run:
             strict=False,
         )
 
-    def _build(self, config: RunConfig) -> "Setup":
+    def _build(self, config: RunConfig) -> Setup:
         if self._spec.build is None:
             raise UserError("this model was imported, so it has no data to score; use predict")
         return self._spec.build(config, self._context)

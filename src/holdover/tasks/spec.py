@@ -18,7 +18,6 @@ from holdover.errors import UserError, suggest
 from holdover.optimizers import Optimizer
 from holdover.runs.folder import RunFolder
 from holdover.runs.metrics import Metric
-from holdover.tasks.run import Run
 
 _COMMON_OBJECTS: dict[str, Recorder] = {
     "optimizer": record_optimizer,
@@ -43,6 +42,7 @@ class Context:
         source: When a new run has an `init_from`, the RunFolder of that run.
         selected: Whether logged scores pick this model from among others, as they do a search's
             trial, or a checkpoint that is opened as "best" or by its epoch.
+        changed_code: Whether a run is opened although the user's code may have changed.
     """
 
     objects: Objects = field(default_factory=dict)
@@ -51,6 +51,7 @@ class Context:
     folder: RunFolder | None = None
     source: RunFolder | None = None
     selected: bool = False
+    changed_code: bool = False
 
     def optimizer(self, config: RunConfig) -> Optimizer:
         """The run's optimiser with its schedule.
@@ -58,7 +59,7 @@ class Context:
         Args:
             config: The run's config, after `config.with_lengths(updates_per_epoch)`.
         """
-        return build_optimizer(config.optimizer, config.schedule, self.objects)
+        return build_optimizer(config.optimizer, config.schedule, self.objects, config.typed)
 
     def part(self, section: Custom, key: str) -> Any:
         """The object that was passed as `key`, or else the function that the section names.
@@ -120,7 +121,7 @@ class TaskSpec:
         config: The schema of the task's keys: RunConfig, or a subclass of it.
         best_by: The metrics that choose the best checkpoint, of which the later break ties. By
             default the first of `metrics`.
-        run: What `holdover.load` returns: Run, or a subclass of it.
+        run: What `holdover.load` returns: a subclass of Run. By default it is Run itself.
         objects: The sections that an object from Python may replace, each with its `recorder`.
         resume_keys: The task's keys that `resume` may change. They must change no result.
         eval_keys: The keys that `eval` may change.
@@ -134,7 +135,7 @@ class TaskSpec:
     metrics: tuple[Metric, ...]
     config: type[RunConfig] = RunConfig
     best_by: tuple[str, ...] = ()
-    run: Callable[..., Run] = Run
+    run: Callable[..., Any] | None = None
     objects: Mapping[str, Recorder] = field(default_factory=dict)
     resume_keys: tuple[str, ...] = ()
     eval_keys: tuple[str, ...] = ()

@@ -95,7 +95,7 @@ class OutcomesRun(ImageRun):
     def _evaluate(self, config: Any, variables: Variables, trust: bool) -> dict[str, Any]:
         return self._scored(config, variables).results
 
-    def _evaluation(
+    def evaluation(
         self, overrides: Sequence[str], trust: bool, *, predictions: str | None = None
     ) -> Evaluation:
         inputs = flatten(self._amended(overrides)).values()
