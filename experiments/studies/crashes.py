@@ -49,7 +49,7 @@ COMPARED = "runs, each equal to the unbroken one"
 # Jobs are forked from a process that has done the imports, which are most of a short job's time.
 _jobs = multiprocessing.get_context("forkserver")
 _jobs.set_forkserver_preload(
-    ["holdover.api.training", "holdover.sweeps.driver"]
+    ["holdover.api.resuming", "holdover.sweeps.driver"]
     + ["gymnasium_robotics", "sklearn.datasets", "matplotlib.figure"]
     + [f"holdover.tasks.{task}" for task in ("reinforce", "classify", "diffuse")]
 )

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from holdover import diffusion, layers, rl, schedules, tasks
     from holdover.api.loading import load
-    from holdover.api.training import resume, train
+    from holdover.api.resuming import resume
+    from holdover.api.training import train
     from holdover.comparison import compare
     from holdover.core.buffers import buffers
     from holdover.errors import RunError, StopTraining, UserError
@@ -35,7 +36,7 @@ _HOMES = {
     "buffers": "core.buffers",
     "compare": "comparison",
     "load": "api.loading",
-    "resume": "api.training",
+    "resume": "api.resuming",
     "train": "api.training",
 }
 

@@ -1,7 +1,6 @@
-"""Starting a run, and resuming one."""
+"""Starting a run."""
 
 import itertools
-import json
 import logging
 import time
 from collections.abc import Sequence
@@ -11,22 +10,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from holdover.api.composing import config_with_objects
 from holdover.api.init_from import first_state
-from holdover.api.loading import checked_objects, open_run, run_in
-from holdover.api.replanning import check_extension, replanned, replannings
+from holdover.api.loading import run_in
 from holdover.api.setup import Prepared, prepared
-from holdover.config import identity, user_code
-from holdover.config.compose import amend
-from holdover.config.environment import concealed, lookups_in, revealed
-from holdover.config.objects import Objects
+from holdover.config import user_code
+from holdover.config.compose import compose, option_defaults, parse
+from holdover.config.environment import lookups_in, revealed
+from holdover.config.objects import Objects, key_of, lost_settings, record_objects
 from holdover.config.optimization import relative_lengths
 from holdover.config.schema import validate
 from holdover.core.callbacks import Callback
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
 from holdover.core.compiling import forget_traces
-from holdover.core.loop import fit, last_saved
+from holdover.core.loop import fit
 from holdover.core.task import State
 from holdover.data.files import cache_folder
 from holdover.errors import UserError, blame
@@ -35,21 +32,13 @@ from holdover.machine.compiled_code import keep_compiled_code
 from holdover.machine.precision import warn_if_slower
 from holdover.report.memory import advice_on_memory
 from holdover.report.progress import say
-from holdover.report.summary import (
-    STOPPING_KEYS,
-    advice_on_interruption,
-    summarize,
-)
+from holdover.report.summary import advice_on_interruption, summarize
 from holdover.runs import metrics
 from holdover.runs.folder import RunFolder
 from holdover.tasks.lookup import spec_of
 from holdover.tasks.run import Run
-from holdover.tasks.spec import Context, Setup, TaskSpec, metrics_of
+from holdover.tasks.spec import Context, TaskSpec, metrics_of, recorders_of
 
-_RESUME_KEYS = (
-    *("epochs", "early_stop", "device", "profile"),
-    *("checkpoint.every", "checkpoint.keep", "eval.every"),
-)
 _log = logging.getLogger(__name__)
 
 
@@ -65,31 +54,9 @@ def train(*overrides: str, config_dir: str | Path | None = None, **objects: Any)
     if not isinstance(config_dir, str | PathLike | None):
         raise UserError(f"config_dir: expected a folder, not {config_dir!r}")
     folder = None if config_dir is None else Path(config_dir).expanduser().resolve()
-    entries = config_with_objects(overrides, folder, objects)
-    _trace_own_parts_anew(entries, objects)
+    entries = _config_with_objects(overrides, folder, objects)
+    trace_own_parts_anew(entries, objects)
     return run_in(start_run(entries, objects, config_dir=folder), objects)
-
-
-def resume(
-    path: str | PathLike[str],
-    *overrides: str,
-    trust: bool = False,
-    changed_code: bool = False,
-    **objects: Any,
-) -> Run:
-    """Continues a run from its last checkpoint.
-
-    Args:
-        path: The run's folder, or a Run.
-        overrides: Changes that a resume may make, such as `"epochs=40"` to extend the run.
-        trust: Whether to import the code that the run's config names.
-        changed_code: Whether to go on although your code has changed, as it has once you have
-            mended a typo. `compare` then keeps the run apart from those that had one version.
-        objects: Those that were passed to `train`, which must all be passed again.
-    """
-    _trace_own_parts_anew(open_run(path, trust=trust)[1], objects)
-    folder = resume_run(path, overrides, objects, trust=trust, changed_code=changed_code)
-    return run_in(folder, objects)
 
 
 @advice_on_memory()
@@ -126,53 +93,8 @@ def start_run(
             folder.create(ready.stored, setup.metadata, info, setup.seen)
             if source:  # With this checkpoint the run can be resumed after its source has gone.
                 Checkpoints(folder.checkpoints).save(state, Position())
-            _fit(spec, ready, state, Position(), folder, clock)
+            fit_and_report(spec, ready, state, Position(), folder, clock)
     return replace(folder, trust=True)  # It is the caller's own.
-
-
-@advice_on_memory()
-def resume_run(
-    path: str | PathLike[str],
-    overrides: Sequence[str],
-    objects: Objects,
-    *,
-    trust: bool,
-    changed_code: bool = False,
-    jobs: int = 1,
-    callbacks: Sequence[Callback] = (),
-) -> RunFolder:
-    clock = Clock()
-    folder, _ = open_run(path, trust=trust)
-    with folder.lock():
-        saved, threads = folder.config(), folder.info()["threads"]
-        spec = spec_of(saved, objects)
-        if spec.build is None and "epochs" not in saved:
-            raise UserError(f"{path} was imported, so it has no training to resume; use predict")
-        saved = checked_objects(spec, saved, objects, changed_code=changed_code)
-        entries = for_resume(spec, saved, overrides)
-        config = replanned(validate(spec.config, revealed(entries, trust=trust)), folder)
-        entries = concealed(config.plain(), like=entries)
-        if not changed_code:
-            identity.check_training_code(folder, objects)
-        restoring = bool(Checkpoints(folder.checkpoints).newest_first())
-        context = Context(objects, restoring, stored=folder.metadata(), folder=folder)
-        with prepared(
-            spec, entries, context, jobs=jobs, threads=threads, callbacks=callbacks
-        ) as ready:
-            _check_unchanged(spec, ready.setup, folder)
-            last = last_saved(ready.setup.task, folder)
-            folder.check_resumable(last[1].epochs if last else None)
-            state, position = last or _begin_again(ready, folder)
-            _check_epochs(ready, position, folder)
-            check_extension(ready.setup.config, folder, context)
-            _note_changes(folder, ready, position)
-            _fit(spec, ready, state, position, folder, clock)
-    return folder
-
-
-def for_resume(spec: TaskSpec, saved: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
-    """A saved config with `overrides`, each of which must be one that a resume may make."""
-    return amend(saved, overrides, (*_RESUME_KEYS, *spec.resume_keys), "resume")
 
 
 def claim_folder(label: str) -> Path:
@@ -190,14 +112,14 @@ def claim_folder(label: str) -> Path:
             raise UserError(f"cannot create {path}: {error.strerror}; set run_dir") from error
 
 
-def _trace_own_parts_anew(config: dict[str, Any], objects: Objects) -> None:
+def trace_own_parts_anew(config: dict[str, Any], objects: Objects) -> None:
     """Between two calls, a program may have changed anything that a part reads, even a file."""
     if any(user_code.references(config)) or objects.keys() - {"callbacks", "data", "metrics"}:
         keep_compiled_code(cache_folder())
         forget_traces()
 
 
-def _fit(
+def fit_and_report(
     spec: TaskSpec,
     ready: Prepared,
     state: State,
@@ -216,53 +138,38 @@ def _fit(
     summarize(folder, ended, best=best, next_command=spec.next_command, trust=trust)
 
 
-def _begin_again(ready: Prepared, folder: RunFolder) -> tuple[State, Position]:
-    """Makes the first state again, for a run that was killed before its first checkpoint."""
-    state, source = first_state(ready.setup)
-    if source != folder.info().get("init_from"):
-        raise UserError("init_from: the source has changed since this run began; train a new run")
-    return state, Position()
-
-
-def _check_unchanged(spec: TaskSpec, setup: Setup, folder: RunFolder) -> None:
-    if json.loads(json.dumps(setup.metadata)) != folder.metadata():
-        raise UserError(
-            f"the data or environment no longer fits {folder.path / 'spec.json'}; "
-            "bring back the one that the run began with"
-        )
-    if setup.fingerprint != folder.info()["fingerprint"]:
-        spec.on_new_fingerprint()
-
-
-def _check_epochs(ready: Prepared, position: Position, folder: RunFolder) -> None:
-    plan, per_epoch = ready.plan, ready.setup.task.iterations_per_epoch
-    if plan.epochs * per_epoch < position.iterations:
-        least = -(-position.iterations // per_epoch)
-        raise UserError(f"epochs: the run is past {plan.epochs}; give {least} or more")
-    rows = [row for row in folder.rows() if row["epoch"] <= position.epochs]
-    key = plan.why_ended(position, rows)
-    if plan.epochs > folder.config()["epochs"] and key in STOPPING_KEYS:
-        raise UserError(f"epochs: the run has met its {key}; add {key}=null to train on")
-
-
-def _note_changes(folder: RunFolder, ready: Prepared, position: Position) -> None:
-    """Puts on record what this resume does differently, and warns of what that costs."""
-    info, machine, config = folder.info(), ready.machine, ready.setup.config
-    if changed := [key for key in ("versions", "device", "cpu") if machine[key] != info[key]]:
-        _log.warning(
-            "the run began with other %s, so its bits may differ from an unbroken run's",
-            " and ".join(changed),
-        )
-    latest = [info, *info.get("resumed_on", [])][-1]
-    has_moved = any(value != latest.get(key, value) for key, value in machine.items())
-    folder.update_info(
-        status="running",
-        jobs=max(info["jobs"], machine["jobs"]),
-        resumed_on=[*info.get("resumed_on", []), *[machine] * has_moved],
-        replanned=replannings(config, folder, position),
-    )
-    folder.write_config(ready.stored)
-
-
 def _folder_at(path: str | Path) -> RunFolder:
     return RunFolder(Path(path).expanduser().resolve())
+
+
+def _config_with_objects(
+    overrides: Sequence[str], config_dir: Path | None, objects: Objects
+) -> dict[str, Any]:
+    typed = [parse(text).key_or_group for text in overrides]
+    # The default experiment is an agent's, whose keys no other task knows.
+    bare = ["~experiment"] if "task" in objects and "experiment" not in typed else []
+    entries = compose([*bare, *overrides], config_dir)
+    user_code.allow_imports_for(entries, config_dir)
+    recorders = recorders_of(spec_of(entries, objects))
+    recorded = record_objects(recorders, entries, objects)
+    for section in objects:
+        lost = lost_settings(entries, recorded, key_of(section, recorders))
+        for key in typed:
+            if any(f"{name}.".startswith(f"{key}.") for name in lost):
+                raise UserError(
+                    f"{key} would have no effect beside {section}=...; leave one of them out"
+                )
+        _note_lost_recipe(lost, option_defaults(section, entries, config_dir), section)
+    return recorded
+
+
+def _note_lost_recipe(lost: dict[str, Any], defaults: dict[str, Any], section: str) -> None:
+    """Warns of the experiment's tuned settings that an object replaces, which are easy to miss."""
+    tuned = [f"{key}={value}" for key, value in lost.items() if defaults.get(key, value) != value]
+    if tuned:
+        _log.warning(
+            "%s=... takes the place of the experiment's %s; give your object those settings "
+            "if you mean to keep them",
+            section,
+            ", ".join(tuned),
+        )

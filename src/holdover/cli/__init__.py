@@ -1,44 +1,39 @@
-"""The `holdover` command. Each subcommand is a module with `add_arguments` and `run`.
+"""The `holdover` command. Each subcommand is a function, whose docstring is its help.
 
-They import the API only inside `run`, so that `--help` answers at once.
+They import the API only when they are called, so that `--help` answers at once.
 """
 
 import argparse
+import inspect
 import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
 
-from holdover.cli import (
-    bench,
-    compare,
-    doctor,
-    evaluate,
-    export,
-    import_darknet,
-    inspect,
-    predict,
-    resume,
-    sample,
-    train,
-)
+from holdover.cli import applying, compare, machine, training, weights
 from holdover.errors import Interrupted, RunError, UserError, printable, suggest
 from holdover.report.memory import advice_on_memory
 
+
+class _Command(NamedTuple):
+    run: Callable[[argparse.Namespace], None]
+    add_arguments: Callable[[argparse.ArgumentParser], None] = lambda parser: None
+
+
 _COMMANDS = {
-    "train": train,
-    "resume": resume,
-    "eval": evaluate,
-    "predict": predict,
-    "sample": sample,
-    "export": export,
-    "inspect": inspect,
-    "compare": compare,
-    "import-darknet": import_darknet,
-    "bench": bench,
-    "doctor": doctor,
+    "train": _Command(training.train, training.train_arguments),
+    "resume": _Command(training.resume, training.resume_arguments),
+    "eval": _Command(applying.evaluate, applying.evaluate_arguments),
+    "predict": _Command(applying.predict, applying.predict_arguments),
+    "sample": _Command(applying.sample, applying.sample_arguments),
+    "export": _Command(weights.export, weights.export_arguments),
+    "inspect": _Command(weights.inspect, weights.inspect_arguments),
+    "compare": _Command(compare.run, compare.add_arguments),
+    "import-darknet": _Command(weights.import_darknet, weights.import_darknet_arguments),
+    "bench": _Command(machine.bench, machine.bench_arguments),
+    "doctor": _Command(machine.doctor),
 }
 # These keep their compiled code on the disk. `bench` does not, because it times the compilation.
 _COMPILING = ("train", "resume", "eval", "predict", "sample")
@@ -77,15 +72,16 @@ def _dispatch(argv: Sequence[str]) -> None:
         epilog="`holdover COMMAND --help` tells more.",
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, module in _COMMANDS.items():
-        summary = (module.__doc__ or "").partition("\n")[0]
+    for name, (run, add_arguments) in _COMMANDS.items():
+        description = inspect.getdoc(run) or ""
+        summary = description.partition("\n")[0]
         command = commands.add_parser(
             name,
             help=summary.replace("%", "%%"),  # Argparse formats it with %.
-            description=module.__doc__,
+            description=description,
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        module.add_arguments(command)
+        add_arguments(command)
     if not argv or argv[0] in ("-h", "--help"):
         parser.print_help()
     elif argv[0] in _COMMANDS:

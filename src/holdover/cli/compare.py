@@ -1,4 +1,4 @@
-"""Compare runs: which choice is better and by how much, as a table or a plot."""
+"""The `compare` command."""
 
 import argparse
 import re
@@ -79,6 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    """Compare runs: which choice is better and by how much, as a table or a plot."""
     from holdover.comparison import compare
 
     given = vars(arguments)

@@ -13,7 +13,7 @@ from pydantic import Field, PlainValidator
 
 from holdover import schedules
 from holdover.config import user_code
-from holdover.config.objects import Objects, given, recorder
+from holdover.config.objects import Objects, recorder
 from holdover.config.schema import (
     Custom,
     Decay,
@@ -206,7 +206,7 @@ def build_optimizer(
     timing: dict[str, Any] = {"horizon": schedule.horizon, "base_lr": schedule.base_lr}
     if not isinstance(section, Custom):
         return Optimizer(_transform(section), rates, **timing)
-    make = _maker(section, "optimizer", objects)
+    make = user_code.part(section, "optimizer", objects)
     if section.unit_rate:
         with blame(f"optimizer._target_: {section.label}"):
             transform = regularized(make(1.0), clip_norm=section.clip_norm, l2=0)
@@ -257,14 +257,10 @@ def _transform(section: OptimizerSection) -> optax.GradientTransformation:
 
 
 def _own_schedule(own: OwnSchedule, objects: Objects) -> optax.Schedule:
-    make = _maker(own, "schedule", objects)
+    make = user_code.part(own, "schedule", objects)
     with blame(f"schedule._target_: {own.label}"):
         is_ready = own.is_given and not callable(make(1))
         schedule = make if is_ready else make(own.base_lr)
         jax.eval_shape(schedule, 0)
     ramp = schedules.fixed(1.0, warmup=own.warmup)
     return lambda step: ramp(step) * schedule(step)
-
-
-def _maker(own: Custom, key: str, objects: Objects) -> Any:
-    return given(objects, key) if own.is_given else user_code.function(own, key)

@@ -14,6 +14,7 @@ from hydra.utils import instantiate
 
 from holdover.config.compose import conf_folder
 from holdover.config.naming import name_of as name_of
+from holdover.config.objects import Objects, given
 from holdover.config.schema import Custom
 from holdover.core.modules import wanted_by
 from holdover.errors import UserError, blame
@@ -112,6 +113,13 @@ def callable_of(section: Custom, key: str) -> Callable[..., Any]:
     found = function(section, key)
     with blame(f"{key}._target_: {section.label}"):
         return found() if inspect.isclass(getattr(found, "func", found)) else found
+
+
+def part(section: Custom, key: str, objects: Objects, **offered: Any) -> Any:
+    """The object that was passed in place of a section, or else the `function` that it names."""
+    if section.is_given:
+        return given(objects, key.rpartition(".")[2])
+    return function(section, key, **offered)
 
 
 def bind(target: Callable[..., Any], /, **arguments: Any) -> Callable[..., Any]:

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from holdover.api.resuming import for_resume
 from holdover.api.setup import resolved
-from holdover.api.training import for_resume
 from holdover.config.environment import concealed, revealed
 from holdover.config.schema import validate
 from holdover.errors import UserError

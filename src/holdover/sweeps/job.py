@@ -81,7 +81,8 @@ def run_job(request: JobRequest, at_once: int = 1) -> Failure | None:
 
 def _train(request: JobRequest, at_once: int) -> None:
     """Starts or resumes the run. It waits for any job of a killed driver that still trains it."""
-    from holdover.api.training import resume_run, start_run
+    from holdover.api.resuming import resume_run
+    from holdover.api.training import start_run
 
     run = RunFolder(request.path)
     common: dict[str, Any] = {"objects": {}, "jobs": at_once, "callbacks": request.callbacks}

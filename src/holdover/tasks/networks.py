@@ -7,7 +7,7 @@ import flax.linen as nn
 
 from holdover.config import user_code
 from holdover.config.naming import name_of
-from holdover.config.objects import Objects, given
+from holdover.config.objects import Objects
 from holdover.config.schema import Custom
 from holdover.core.modules import fields_of, wanted_by
 from holdover.errors import UserError, blame
@@ -48,10 +48,7 @@ def _own(section: Custom, objects: Objects, num_classes: int) -> nn.Module:
     """From a Linen or an NNX module, or from a class or a function that makes one."""
     from holdover.core.nnx import as_linen, is_module  # Importing NNX takes a moment.
 
-    if section.is_given:
-        made = given(objects, "model")
-    else:
-        made = user_code.function(section, "model", num_classes=num_classes)
+    made = user_code.part(section, "model", objects, num_classes=num_classes)
     with blame(f"model._target_: {section.label}"):
         if not is_module(made):
             made = user_code.bind(made, **wanted_by(made, {"num_classes": num_classes}))

@@ -1,22 +1,15 @@
-"""Train a new run, or a sweep of runs.
-
-examples:
-  holdover train                                   hindsight replay on FetchReach
-  holdover train experiment=pendulum agent=sac schedule=cosine
-  holdover train experiment=gym env.id=Hopper-v5 --cfg job      list every key
-  holdover train -m agent=ddpg,td3,sac seed=0,1,2               a sweep of nine runs
-  holdover train -m seed=0,1,2,3 hydra/launcher=joblib          side by side
-"""
+"""The commands that train: `train` and `resume`."""
 
 import argparse
 import logging
 from pathlib import Path
 from typing import Any
 
-from holdover.cli.arguments import add_config_dir, add_overrides
+from holdover.cli.arguments import add_config_dir, add_overrides, add_run, consent
+from holdover.errors import UserError
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def train_arguments(parser: argparse.ArgumentParser) -> None:
     add_overrides(parser, "experiment=pendulum, agent=sac or seed=1, in Hydra's grammar")
     parser.add_argument(
         "--multirun", "-m", action="store_true", help="one run for each combination of key=a,b,c"
@@ -25,7 +18,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cfg", "-c", choices=("job",), help="print the config, and do not train")
 
 
-def run(arguments: argparse.Namespace) -> None:
+def train(arguments: argparse.Namespace) -> None:
+    """Train a new run, or a sweep of runs.
+
+    examples:
+      holdover train                                   hindsight replay on FetchReach
+      holdover train experiment=pendulum agent=sac schedule=cosine
+      holdover train experiment=gym env.id=Hopper-v5 --cfg job      list every key
+      holdover train -m agent=ddpg,td3,sac seed=0,1,2               a sweep of nine runs
+      holdover train -m seed=0,1,2,3 hydra/launcher=joblib          side by side
+    """
     start = _sweep if arguments.multirun else _single
     start(arguments, arguments.config_dir)
 
@@ -70,3 +72,26 @@ def _as_yaml(entries: dict[str, Any], config_dir: Path | None) -> str:
     except MissingKey as error:  # Seeing the keys is how one learns what to fill in.
         logging.getLogger(__name__).warning("before training: %s", error)
     return yaml.safe_dump(entries, sort_keys=False, allow_unicode=True)
+
+
+def resume_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run(parser)
+    add_overrides(parser, "epochs=40, device=cpu or, for a sweep, hydra/launcher=joblib")
+
+
+def resume(arguments: argparse.Namespace) -> None:
+    """Carry on a run or a sweep that was stopped, or extend one."""
+    if arguments.checkpoint != "last":
+        raise UserError(
+            "--checkpoint: a resume goes on from the last one, or it would lose later epochs; "
+            "to start a new run from another, give init_from=RUN and init_checkpoint"
+        )
+
+    from holdover.api.resuming import resume_run
+    from holdover.sweeps.driver import resume_sweep
+    from holdover.sweeps.plan import SweepFolder
+
+    if SweepFolder.at(arguments.run).is_sweep():
+        resume_sweep(arguments.run, arguments.overrides, **consent(arguments))
+    else:
+        resume_run(arguments.run, arguments.overrides, {}, **consent(arguments))
