@@ -33,8 +33,7 @@ SETTLED = 10  # jobs after which every bounded cache is full
 def measure(swept: str) -> dict[str, Any]:
     import jax
 
-    from holdover.sweeps import summary
-    from holdover.sweeps.driver import start_sweep
+    from holdover.sweeps import driver
 
     events: list[str] = []
     memory, compiled = [], []
@@ -49,10 +48,10 @@ def measure(swept: str) -> dict[str, Any]:
     )
     with (
         tempfile.TemporaryDirectory() as folder,
-        patch.object(summary, "say_ended", after_job),
+        patch.object(driver, "say_ended", after_job),
         contextlib.redirect_stderr(io.StringIO()),
     ):
-        start_sweep([*JOB, swept, f"run_dir={folder}"])
+        driver.start_sweep([*JOB, swept, f"run_dir={folder}"])
     growth = np.polyfit(range(SETTLED, len(memory)), memory[SETTLED:], 1)[0]
     return {"resident_mb": memory, "mb_per_job": round(growth, 2), "compilations": compiled}
 

@@ -18,12 +18,11 @@ from harness.recording import record
 from scipy.stats import trim_mean
 
 from holdover.comparison.curves import pooled
-from holdover.comparison.directions import Directions
 from holdover.comparison.groups import Group, group_runs
-from holdover.comparison.measures import logged_measures, reach_measures
+from holdover.comparison.measures import Directions, logged_measures, reach_measures
+from holdover.comparison.options import Scale
 from holdover.comparison.results import Result, overall_block, task_block
 from holdover.comparison.run_log import RunLog
-from holdover.comparison.scale import Scale
 
 TRIALS, TRIALS_IF_NOT_NORMAL = 1500, 1000
 SEEDS = (2, 3, 5, 10)

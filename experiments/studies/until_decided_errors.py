@@ -10,9 +10,9 @@ import yaml
 from false_winners import PEAKS, draw
 from harness.recording import record
 
-from holdover.comparison.verdicts import LEVEL
+from holdover.comparison.statistics import LEVEL
 from holdover.config.compose import conf_folder
-from holdover.sweeps import sequential
+from holdover.sweeps import until_decided
 
 TRIALS = 2000
 EQUAL = [(choices, scores) for choices in (2, 5) for scores in ("normal", *PEAKS)]
@@ -22,8 +22,10 @@ AHEAD = [(choices, scores) for choices in (2, 5) for scores in ("normal", "two p
 def simulate(choices: int, scores: str, gap: float, trials: int = TRIALS) -> dict[str, float]:
     """Sweeps in which the first choice is `gap` deviations ahead of all the others."""
     defaults = yaml.safe_load((conf_folder() / "hydra/sweeper/until_decided.yaml").read_text())
-    looks = sequential.looks(*(defaults[k] for k in ("min_seeds", "seeds_per_round", "max_seeds")))
-    level, rng = sequential.level_of_a_look(looks, choices - 1, LEVEL), np.random.default_rng(0)
+    looks = until_decided.seeds_at_looks(
+        *(defaults[k] for k in ("min_seeds", "seeds_per_round", "max_seeds"))
+    )
+    level, rng = until_decided.level_of_a_look(looks, choices - 1, LEVEL), np.random.default_rng(0)
     winners, seeds = [], []
     for _ in range(trials):
         table = draw(rng, scores, (choices, looks[-1]))
@@ -32,8 +34,8 @@ def simulate(choices: int, scores: str, gap: float, trials: int = TRIALS) -> dic
         while wanted != counts:
             counts = wanted
             seen = [row[:count] for row, count in zip(table.tolist(), counts, strict=True)]
-            standing = sequential.standing(seen, level, higher_is_better=True)
-            wanted = sequential.next_counts(counts, standing.contenders, looks)
+            standing = until_decided.standing(seen, level, higher_is_better=True)
+            wanted = until_decided.next_counts(counts, standing.contenders, looks)
         winners.append(standing.winner)
         seeds.append(np.mean(counts))
     true = winners.count(0) if gap else 0

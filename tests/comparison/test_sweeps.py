@@ -8,7 +8,7 @@ from scipy import stats
 
 from holdover.comparison import compare
 from holdover.errors import UserError
-from holdover.sweeps.sequential import standing
+from holdover.sweeps.until_decided import standing
 
 BASE = [1.0, 2.0, 3.0, 4.0, 5.0]
 

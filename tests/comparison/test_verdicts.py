@@ -1,7 +1,7 @@
 import pytest
 from false_winners import Design, measure
 
-from holdover.comparison.verdicts import fewest_runs, holm, lucky_split
+from holdover.comparison.statistics import fewest_runs, holm, lucky_split
 
 
 def test_holms_adjustment():

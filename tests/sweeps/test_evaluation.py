@@ -9,8 +9,7 @@ import holdover
 from holdover.errors import RunError, UserError
 from holdover.runs.folder import RunFolder
 from holdover.sweeps.driver import start_sweep
-from holdover.sweeps.evaluation import default_name, evaluate_sweep
-from holdover.sweeps.folds import pool
+from holdover.sweeps.evaluation import default_name, evaluate_sweep, pool
 from holdover.tasks.evaluation import Outcomes
 
 

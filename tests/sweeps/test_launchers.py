@@ -9,7 +9,8 @@ import pytest
 
 from holdover.core.checkpoints import Checkpoints
 from holdover.runs.folder import RunFolder
-from holdover.sweeps import allocation
+from holdover.sweeps import launchers
+from holdover.sweeps.job import allocate, visible_gpus
 from holdover.sweeps.launchers import relaunched
 from holdover.sweeps.plan import Launcher
 
@@ -37,21 +38,21 @@ def status(path):
     ],
 )
 def test_allocations_are_equal_and_disjoint(cores, gpus, at_most, expected):
-    found = allocation.allocate(range(cores), list(gpus), at_most)
+    found = allocate(range(cores), list(gpus), at_most)
     assert [(each.cores, "".join(each.gpus)) for each in found] == expected
 
 
 def test_gpus_keep_the_names_that_the_user_made_visible(monkeypatch):
-    monkeypatch.setattr(allocation, "_count_gpus", lambda: 2)
+    monkeypatch.setattr("holdover.sweeps.job._count_gpus", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,GPU-ab")
-    assert allocation.visible_gpus() == ["3", "GPU-ab"]
+    assert visible_gpus() == ["3", "GPU-ab"]
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
-    assert allocation.visible_gpus() == ["0", "1"]
+    assert visible_gpus() == ["0", "1"]
 
 
 @needs_two_cores
 def test_joblib_divides_the_machine_and_outlives_a_killed_worker(cli, job, monkeypatch):
-    monkeypatch.setattr(allocation, "visible_gpus", lambda: ["95", "97"])
+    monkeypatch.setattr(launchers, "visible_gpus", lambda: ["95", "97"])
     acts = "act=SIGKILL,look,nothing"
     outcome = cli(
         "train", "-m", *job, acts, "hydra/launcher=joblib", "hydra.launcher.n_jobs=3", "run_dir=s"
@@ -129,7 +130,7 @@ def test_another_launcher_drops_the_stored_options():
     ],
 )
 def test_a_launchers_mistake_costs_one_line(cli, job, monkeypatch, mistake, named):
-    monkeypatch.setattr(allocation, "visible_gpus", list)
+    monkeypatch.setattr(launchers, "visible_gpus", list)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))
     assert named in cli("train", "-m", *job, *f"hydra/launcher={mistake}".split()).refusal()
     assert list(Path().iterdir()) == []

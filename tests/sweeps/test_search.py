@@ -12,9 +12,9 @@ from holdover.errors import Interrupted, StopTraining
 from holdover.runs.folder import RunFolder
 from holdover.runs.metrics import Metric
 from holdover.sweeps.plan import SweepFolder
-from holdover.sweeps.pruning import Pruner, medians
+from holdover.sweeps.scores import Pruner, medians
 
-sampling = pytest.importorskip("holdover.sweeps.sampling")
+sampling = pytest.importorskip("holdover.sweeps.search")
 
 X = "x=interval(-1,1)"
 

@@ -1,5 +1,6 @@
 import json
 import os
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ from holdover.runs.folder import RunFolder
 from holdover.sweeps.plan import SweepFolder
 
 pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
-rules = pytest.importorskip("holdover.sweeps.slurm")
+rules = pytest.importorskip("holdover.sweeps.cluster")
 
 REFUSING = '#!/bin/sh\ncp "$1" batch-script\necho "sbatch: no such partition" >&2\nexit 1\n'
 # Runs each task of the array to its end, as a cluster with nothing else to do would.
@@ -44,7 +45,8 @@ def slurm(monkeypatch):
 def hurried(monkeypatch):
     """Each look at the clock finds that half a minute has passed."""
     clock = iter(range(0, 10**6, 30))
-    monkeypatch.setattr(rules, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    hurrying = vars(time) | {"monotonic": lambda: next(clock)}
+    monkeypatch.setattr(rules, "time", SimpleNamespace(**hurrying))
 
 
 def printing(*lines):

@@ -11,7 +11,7 @@ from holdover.errors import Interrupted
 from holdover.runs.folder import RunFolder
 from holdover.sweeps.plan import SweepFolder
 from holdover.sweeps.proposals import first_batch
-from holdover.sweeps.sequential import next_counts, pocock_level, standing
+from holdover.sweeps.until_decided import next_counts, pocock_level, standing
 
 
 def noisy(config, _epoch):

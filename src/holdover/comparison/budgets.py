@@ -7,8 +7,7 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from holdover.comparison.measures import EPOCH_SHARE, Measure
-from holdover.comparison.run_log import STEP_AXES, RunLog, step_axis
-from holdover.comparison.settings import spell
+from holdover.comparison.run_log import STEP_AXES, RunLog, spell, step_axis
 from holdover.errors import UserError
 from holdover.runs.folder import Row
 
@@ -38,7 +37,7 @@ def cut_at(runs: Runs, axis: str, budget: float) -> Runs:
     return cut
 
 
-def level(measure: Measure, cells: list[Runs]) -> tuple[list[Runs], str | None]:
+def equalize(measure: Measure, cells: list[Runs]) -> tuple[list[Runs], str | None]:
     """Each group's runs at the budget of their table, and that budget if it had to be found.
 
     Holdover's runs have a plan, and those that have not fulfilled it are left out. Other logs are
@@ -84,7 +83,7 @@ def budget_ratio(measure: Measure, ours: Runs, theirs: Runs, *, is_named: bool) 
     if len(set(map(_planned_steps, runs))) == 1 and _planned_steps(runs[0]):
         return 1  # Their steps differ only by the rest of a last episode.
     axis = _axis(measure, runs)
-    return _ratio([fmean(_allowance(run, axis) for run in side) for side in (ours, theirs)])
+    return _ratio([fmean(_full_budget(run, axis) for run in side) for side in (ours, theirs)])
 
 
 def has_short_runs(measure: Measure, runs: Runs) -> bool:
@@ -92,7 +91,7 @@ def has_short_runs(measure: Measure, runs: Runs) -> bool:
     return measure.grows_with_budget and any(run.short_of_budget for run in _begun(runs))
 
 
-def common(measure: Measure, ours: Runs, theirs: Runs) -> tuple[Runs, Runs]:
+def at_common_budget(measure: Measure, ours: Runs, theirs: Runs) -> tuple[Runs, Runs]:
     """Two groups' runs at the highest budget that all of them reached. Empty if there is none."""
     sides = _begun(ours), _begun(theirs)
     if not all(sides):
@@ -109,7 +108,7 @@ def advice(measure: Measure, ours: Runs, theirs: Runs) -> str:
     ours, theirs = _begun(ours), _begun(theirs)
     axis, budget = _common_budget(measure, [*ours, *theirs])
     goal = f"compare --at {axis}={spell(budget)}"
-    has_common = all(common(measure, ours, theirs))
+    has_common = all(at_common_budget(measure, ours, theirs))
     if has_common and has_short_runs(measure, [*ours, *theirs]):
         return f"the runs differ in length; finish them, or {goal}"
     marks = " and ".join(
@@ -244,7 +243,7 @@ def _planned_epochs(run: RunLog) -> float:
     return int(epochs) if epochs.isdecimal() else run.rows[-1]["epoch"]
 
 
-def _allowance(run: RunLog, axis: str) -> float:
+def _full_budget(run: RunLog, axis: str) -> float:
     """How far a run got, or would have got without a stop by its score."""
     return _planned_epochs(run) * (steps_per_epoch(run, axis) or 0)
 

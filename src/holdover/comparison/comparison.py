@@ -8,21 +8,27 @@ from typing import TYPE_CHECKING, Literal
 from holdover.comparison import notes, options, tables
 from holdover.comparison.budgets import cut_at, with_equal_epochs
 from holdover.comparison.curves import Band
-from holdover.comparison.directions import Directions
 from holdover.comparison.groups import Group, group_runs, tasks_of
-from holdover.comparison.latex import as_latex
 from holdover.comparison.measures import (
     REDUCTIONS,
+    Directions,
     Measure,
     logged_measures,
     logged_name,
     reach_measures,
 )
+from holdover.comparison.options import (
+    Scale,
+    filter_runs,
+    find_baseline,
+    leader,
+    read_scale,
+    renaming,
+)
 from holdover.comparison.readers.discovery import read_runs
 from holdover.comparison.results import Result, ResultBlock, overall_block, task_block
 from holdover.comparison.run_log import RunLog
-from holdover.comparison.scale import Scale, read_scale
-from holdover.comparison.selection import filter_runs, find_baseline, leader, renaming
+from holdover.comparison.tables import as_latex
 from holdover.errors import UserError, printable
 
 if TYPE_CHECKING:  # Each takes longer to import than a table takes to print.
@@ -71,8 +77,7 @@ class Comparison:
                 "runs" (each as a thin line) or "none".
             log: Whether the values get a logarithmic axis.
         """
-        from holdover.comparison.panels import Painter
-        from holdover.comparison.plots import BANDS, draw
+        from holdover.comparison.plots import BANDS, Painter, draw
 
         options.one_of("--band", band, BANDS)
         painter = Painter(self._groups, self._iqm, band, options.flag("--log", log))

@@ -5,9 +5,9 @@ from typing import Literal
 
 import numpy as np
 
+from holdover.comparison.options import Scale
 from holdover.comparison.repeats import averaged, fold_count
 from holdover.comparison.run_log import RunLog
-from holdover.comparison.scale import Scale
 from holdover.comparison.statistics import Array, Sample, estimate, estimate_over_tasks
 
 Band = Literal["ci", "std", "sem", "range", "runs", "none"]
@@ -98,7 +98,8 @@ def _sample(table: Mapping[RunLog, Array], runs: Iterable[RunLog], at: int) -> S
 
 def _aligned(runs: list[RunLog], name: str, axis: str) -> tuple[Array, dict[RunLog, Array]]:
     """A grid, and each run's values on it. Runs log at different x, so each is interpolated."""
-    curves = {run: points for run in runs if len(points := curve(run, name, axis))}
+    curves = {run: curve(run, name, axis) for run in runs}
+    curves = {run: points for run, points in curves.items() if len(points)}
     if not curves:
         return np.empty(0), {}
     # Finished runs set the range, so that one which stopped early does not cut the others short.

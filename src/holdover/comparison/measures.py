@@ -1,24 +1,84 @@
-"""What is compared: one number from each run."""
+"""What is compared: one number from each run, and which way that number is better."""
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 
-from holdover.comparison.directions import Directions
 from holdover.comparison.readers.columns import is_counter
 from holdover.comparison.repeats import fold_of
 from holdover.comparison.run_log import STEP_AXES, RunLog, step_axis
 from holdover.errors import UserError
 from holdover.formats.tables import fold
-from holdover.runs.metrics import is_time, main_metric
+from holdover.runs.metrics import directions, is_time, main_metric
+
+_COSTS = re.compile(
+    r"loss|error|cross_?entropy|(?<![a-z])(?:err|r?mse|r?msle|s?mape|mae|nll|bce|ce|l1|l2|ppl"
+    r"|perplexity|bpd|fid|kid|fvd|frechet|lpips|wer|cer|ece|brier|kl|divergence|dist|distance"
+    r"|regret|costs?|penalty|violations?|time|seconds|duration|latency|memory)(?![a-z])"
+)
 
 _log = logging.getLogger(__name__)
 
 REDUCTIONS = {"last": "at the end", "best": "at its best", "mean": "averaged over epochs"}
 EPOCH_SHARE = "epoch_share"  # how much of a common epoch a row covers
 _HUGE = 1e150  # Beyond this a run has diverged, and its square would overflow.
+
+
+@dataclass(frozen=True)
+class Directions:
+    runs: list[RunLog]
+    told: Mapping[str, bool]  # by --lower and --higher
+
+    def higher_is_better(self, name: str) -> bool | None:
+        """None for a value of Holdover's runs that has no declared direction."""
+        return guess(name) if self._is_guessed(name) else self._known(name)
+
+    def required(self, option: str, name: str) -> bool:
+        higher = self.higher_is_better(name)
+        if higher is None:
+            raise UserError(
+                f"{option}: no run says which way {name} is better; "
+                f"add --lower {name} or --higher {name}"
+            )
+        return higher
+
+    def note(self, name: str) -> str | None:
+        """A sentence that owns up to a guess."""
+        if not self._is_guessed(name):
+            return None
+        way, other = ("higher", "lower") if guess(name) else ("lower", "higher")
+        return f"From its name, {way} {name} is guessed to be better; if not, add --{other} {name}."
+
+    def _is_guessed(self, name: str) -> bool:
+        is_foreign = all(run.foreign for run in self.runs if name in run.names)
+        return is_foreign and self._known(name) is None
+
+    def _known(self, name: str) -> bool | None:
+        if name in self.told:
+            return self.told[name]
+        declared = {_declared(run, name) for run in self.runs if name in run.names} - {None}
+        if len(declared) > 1:
+            raise UserError(
+                f"the runs disagree on which way {name} is better; "
+                f"add --lower {name} or --higher {name}"
+            )
+        if declared:
+            return declared.pop()
+        return False if is_time(name) or name in STEP_AXES else None
+
+
+def guess(name: str) -> bool:
+    """Whether higher is likely to be better, by the words in a name such as val_mse or LossQ."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return not _COSTS.search(words)
+
+
+def _declared(run: RunLog, name: str) -> bool | None:
+    # Other tools' columns were translated to the names that Holdover's first runs had.
+    return (directions({}) if run.foreign else run.directions).get(name)
 
 
 @dataclass(frozen=True)
@@ -50,7 +110,7 @@ class Measure:
         """Whether other jobs on the machine had a part in a run's number."""
         return run.shared and (is_time(self.unit) or is_time(self.budget_axis or ""))
 
-    def has_chosen(self, run: RunLog) -> bool:
+    def chose_epoch(self, run: RunLog) -> bool:
         """Whether a run's number comes from the cases that chose its epoch."""
         name = self.source
         if name in run.evaluated or name.startswith("test_") or name not in run.main_metrics:
@@ -58,9 +118,9 @@ class Measure:
         is_stop = self.reduce == "last" and run.stops_by_score and not self.budget_axis
         return self.reduce == "best" or (is_stop and held_out(run, name) == name)
 
-    def flatters(self, run: RunLog) -> bool:
+    def is_optimistic(self, run: RunLog) -> bool:
         """Choosing is what a validation set is for, but an agent's episodes pass as a test."""
-        return self.has_chosen(run) and not run.foreign and not self.source.startswith("val_")
+        return self.chose_epoch(run) and not run.foreign and not self.source.startswith("val_")
 
 
 def logged_name(option: str, name: str, runs: list[RunLog]) -> str:
@@ -106,7 +166,7 @@ def logged_measures(
         )
         if budget:
             measure = replace(measure.at("=".join(budget)), budget_axis=budget[0])
-        if any(map(measure.has_chosen, runs)):
+        if any(map(measure.chose_epoch, runs)):
             measure = replace(measure, how=f"{measure.how} (it chose the epoch: not held out)")
         measures.append(measure)
     return measures

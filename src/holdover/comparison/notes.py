@@ -6,8 +6,15 @@ from holdover.comparison.groups import Group
 from holdover.comparison.repeats import repeat
 from holdover.comparison.results import Result, ResultBlock
 from holdover.comparison.run_log import buckets
-from holdover.comparison.statistics import FEWEST_A_TASK_FOR_IQM, FEWEST_FOR_IQM
-from holdover.comparison.verdicts import LEVEL, MOST_RUNS, TEST_LEVEL, fewest_runs, runs_needed
+from holdover.comparison.statistics import (
+    FEWEST_A_TASK_FOR_IQM,
+    FEWEST_FOR_IQM,
+    LEVEL,
+    MOST_RUNS,
+    TEST_LEVEL,
+    fewest_runs,
+    runs_needed,
+)
 
 UNFINISHED, SHARED = "*", "~"
 _LISTED = 4  # A sentence names this many groups, and counts the rest.

@@ -110,7 +110,8 @@ def _originals(runs: list[RunLog]) -> list[RunLog]:
 
 def _is_distinctive(run: RunLog) -> bool:
     """Whether a log is too detailed for chance, so that it shows a copy without a stated seed."""
-    seen, changes = set(), 0
+    seen: set[float] = set()
+    changes = 0
     for name in run.names - {*STEP_AXES}:
         values = [value for value in run.values(name) if math.isfinite(value)]
         is_count = values == sorted(values) and not any(value % 1 for value in values)

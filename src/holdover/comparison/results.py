@@ -1,4 +1,4 @@
-"""Pools each group's runs, and judges the group against the baseline."""
+"""Pools each group's runs, and judges the group against the baseline where that is fair."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,21 +6,24 @@ from statistics import fmean
 from typing import NamedTuple
 
 from holdover.comparison import budgets
-from holdover.comparison.fairness import objection
+from holdover.comparison.budgets import ALIKE, steps_per_epoch
 from holdover.comparison.groups import Group
 from holdover.comparison.measures import Measure
+from holdover.comparison.options import Scale
 from holdover.comparison.repeats import Scores, averaged, common_folds, fold_count, trial
 from holdover.comparison.run_log import RunLog
-from holdover.comparison.scale import Scale
 from holdover.comparison.statistics import (
+    TEST_LEVEL,
     Difference,
     Sample,
+    Verdict,
+    decide,
     difference_over_tasks,
     estimate_over_tasks,
     probability_higher,
 )
-from holdover.comparison.verdicts import TEST_LEVEL, Verdict, decide
 from holdover.errors import UserError
+from holdover.runs.metrics import is_time
 
 
 @dataclass(frozen=True)
@@ -135,21 +138,22 @@ class _Pooling:
             found = found._replace(low=None, high=None)
         return found, fmean(higher)
 
-    def budget_ratios(self, side: _Side, base: _Side) -> list[float]:
-        """On each task, the smaller budget behind their values as a share of the larger."""
-        is_named = side.group.names_budget and base.group.names_budget
-        return [
-            budgets.budget_ratio(self.measure, [*ours], [*theirs], is_named=is_named)
-            for ours, theirs in zip(side.scores, base.scores, strict=True)
-        ]
+    def have_equal_steps(self, side: _Side, base: _Side) -> bool:
+        """Whether both groups' values come from the same budget and the same logged steps."""
+        ratio = min(self._budget_ratios(side, base))
+        return ratio >= budgets.EQUAL and not self._rates_differ(side, base)
 
-    def rates_differ(self, side: _Side, base: _Side) -> bool:
-        pairs = zip(side.cells, base.cells, strict=True)
-        return any(budgets.rates_differ(self.measure, *pair) for pair in pairs)
+    def budget_objection(self, side: _Side, base: _Side) -> str | None:
+        """Why their steps are too far apart for any verdict, if they are."""
+        if min(self._budget_ratios(side, base)) < budgets.ALIKE:
+            return self.budget_advice(side, base)
+        if self._rates_differ(side, base):
+            return "they share too few logged steps; compare their last values instead"
+        return None
 
     def budget_advice(self, side: _Side, base: _Side) -> str | None:
         """What to do about the first task on which their budgets differ, if there is one."""
-        ratios = self.budget_ratios(side, base)
+        ratios = self._budget_ratios(side, base)
         for ours, theirs, ratio in zip(side.cells, base.cells, ratios, strict=True):
             if ratio < budgets.EQUAL or budgets.has_short_runs(self.measure, [*ours, *theirs]):
                 return budgets.advice(self.measure, ours, theirs)
@@ -158,11 +162,24 @@ class _Pooling:
     def p_at_equal_budgets(self, found: Difference, side: _Side, base: _Side) -> float:
         """The p-value of the same lead at a budget that all runs reached, or 1 if there is none."""
         pairs = zip(side.cells, base.cells, strict=True)
-        ours, theirs = zip(*(budgets.common(self.measure, *pair) for pair in pairs), strict=True)
+        ours, theirs = zip(
+            *(budgets.at_common_budget(self.measure, *pair) for pair in pairs), strict=True
+        )
         again = self.contrast(self.side(side.group, [*ours]), self.side(base.group, [*theirs]))
         if again is None or again[0].p_value is None or again[0].value * found.value <= 0:
             return 1
         return again[0].p_value
+
+    def _budget_ratios(self, side: _Side, base: _Side) -> list[float]:
+        is_named = side.group.names_budget and base.group.names_budget
+        return [
+            budgets.budget_ratio(self.measure, [*ours], [*theirs], is_named=is_named)
+            for ours, theirs in zip(side.scores, base.scores, strict=True)
+        ]
+
+    def _rates_differ(self, side: _Side, base: _Side) -> bool:
+        pairs = zip(side.cells, base.cells, strict=True)
+        return any(budgets.rates_differ(self.measure, *pair) for pair in pairs)
 
     def _scores(self, task: str | None, runs: list[RunLog]) -> Scores:
         scores = {run: self.measure.of_run(run) for run in runs}
@@ -216,13 +233,15 @@ def _logs(measure: Measure, runs: list[RunLog]) -> bool:
 
 def _block(pooling: _Pooling, groups: list[Group], baseline: Group) -> ResultBlock:
     measure = pooling.measure
-    levelled = [budgets.level(measure, [g.by_task[task] for g in groups]) for task in pooling.tasks]
-    thinned = [budgets.at_shared_steps(measure, cells) for cells, _ in levelled]
+    equalized = [
+        budgets.equalize(measure, [g.by_task[task] for g in groups]) for task in pooling.tasks
+    ]
+    thinned = [budgets.at_shared_steps(measure, cells) for cells, _ in equalized]
     sides = [pooling.side(g, [cells[at] for cells in thinned]) for at, g in enumerate(groups)]
-    cuts = list(dict.fromkeys(budget for _, budget in levelled))
+    cuts = list(dict.fromkeys(budget for _, budget in equalized))
     if any(cuts):
         measure = measure.at(cuts[0] if cuts[0] and len(cuts) == 1 else "one budget a task")
-    if thinned != [cells for cells, _ in levelled]:
+    if thinned != [cells for cells, _ in equalized]:
         measure = replace(measure, how=f"{measure.how}, at the steps that all logged")
     task = None if pooling.scale else pooling.tasks[0]
     block = ResultBlock(
@@ -253,19 +272,15 @@ def _judged(block: ResultBlock, pooling: _Pooling, sides: list[_Side], base: _Si
         contrast = pooling.contrast(side, base)
         if contrast:
             rows[label] = _with_difference(rows[label], *contrast, measure.higher_is_better)
-        advice, ratio = pooling.budget_advice(side, base), min(pooling.budget_ratios(side, base))
-        why = objection(measure, (side.group, base.group), side.scored, base.scored)
-        rates_differ = pooling.rates_differ(side, base)
-        if ratio < budgets.EQUAL or rates_differ:
+        if not pooling.have_equal_steps(side, base):
             unequal.append(label)
-        if ratio < budgets.ALIKE:
-            why = why or advice
-        if rates_differ:
-            why = why or "they share too few logged steps; compare their last values instead"
+        why = _objection(measure, (side.group, base.group), side.scored, base.scored)
+        why = why or pooling.budget_objection(side, base)
         if why:
             withheld[label] = why
             continue
         rows[label] = replace(rows[label], verdict="undecided")
+        advice = pooling.budget_advice(side, base)
         if advice or not contrast:
             withheld[label] = advice or "too many runs were left out to tell"
         if contrast:
@@ -336,3 +351,52 @@ def _rests_on_survivors(verdict: Verdict, result: Result, base: Result) -> bool:
         return False
     winner, loser = (result, base) if verdict == "better" else (base, result)
     return winner.left_out * loser.runs > loser.left_out * winner.runs
+
+
+def _objection(
+    measure: Measure, groups: tuple[Group, Group], ours: list[RunLog], theirs: list[RunLog]
+) -> str | None:
+    """The reason for giving no verdict and the way out, as a clause. None if there is no reason.
+
+    Args:
+        measure: What is compared.
+        groups: A group and its baseline.
+        ours: The group's runs that have a value.
+        theirs: The baseline's.
+    """
+    name, runs = measure.source, [*ours, *theirs]
+    if measure.higher_is_better is None:
+        return f"no run says which way it is better; add --lower {name} or --higher {name}"
+    if any(map(measure.is_shared, runs)):
+        return "other jobs shared the machine; time the runs one after the other"
+    a, b = (group.unnamed_tasks for group in groups)
+    if a and b and a != b and not measure.is_speed:
+        key = next(iter(a))[0]
+        return f"they ran other tasks; add --per {key}, or --by {key} to compare the tasks"
+    if any(map(measure.is_optimistic, runs)):
+        checkpoint = " --checkpoint best" * (measure.reduce == "best")
+        return f"its episodes chose the model; `holdover eval SWEEP{checkpoint}` plays others"
+    if ours and theirs and _methods(ours, measure) != _methods(theirs, measure):
+        return "it was not measured in the same way for both"
+    if measure.unit == "epoch_time" and _epochs_differ(ours, theirs):
+        return "their epochs have other numbers of env_steps; compare total_time --at one budget"
+    return None
+
+
+def _methods(runs: list[RunLog], measure: Measure) -> set[object]:
+    """A stored evaluation's caveat has its overrides, and another tool's marks a stand-in."""
+    name = measure.source
+    if is_time(name) and name != "epoch_time":
+        return set()
+    return {run.caveats[name] if name in run.evaluated else name in run.caveats for run in runs}
+
+
+def _epochs_differ(*sides: list[RunLog]) -> bool:
+    lengths = [
+        [steps_per_epoch(run, "env_steps") or 0 for run in runs if run.counts_epochs]
+        for runs in sides
+    ]
+    if not all(each and all(each) for each in lengths):
+        return False
+    shorter, longer = sorted(sum(each) / len(each) for each in lengths)
+    return shorter < ALIKE * longer

@@ -1,4 +1,4 @@
-"""What one run logged, whichever tool wrote it."""
+"""What one run logged, whichever tool wrote it, and its config as dotted keys."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -6,17 +6,22 @@ from functools import cached_property
 from itertools import accumulate
 from os.path import commonpath
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from holdover.comparison.settings import Settings, setting_key
 from holdover.formats.tables import fold
 from holdover.runs.folder import Row
+from holdover.trees import flatten
 
 T = TypeVar("T")
 
-STEP_AXES = ("env_steps", "step", "epoch")  # measures of progress, the most telling first
+STEP_AXES = ("env_steps", "step", "epoch")  # measures of progress, the most comparable first
 # The main metric of another tool's run is the first of these that it logs.
 _USUAL_METRICS = ("success_rate", "return", "val_map50", "val_accuracy", "val_loss")
+
+Settings = dict[str, str]
+
+OBJECT = " (object)"  # follows the name of a section that was passed from Python as an object
+_NAMING_KEYS = ("name", "_target_", "given")
 
 
 class SequentialTest(NamedTuple):
@@ -100,3 +105,39 @@ def buckets(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     for item in items:
         found.setdefault(key(item), []).append(item)
     return list(found.values())
+
+
+def settings_of(config: Mapping[str, Any]) -> Settings:
+    """A section is filed under its own key by its name: {agent: {name: sac}} is agent=sac."""
+    settings: Settings = {}
+    entries = flatten(config)
+    for key, value in entries.items():
+        section, _, leaf = key.rpartition(".")
+        if leaf == "given" and section and value is None:  # This says that it was no object.
+            continue
+        names_it = leaf == "given" or (leaf in _NAMING_KEYS and not entries.get(f"{section}.given"))
+        if names_it and section and value and section not in settings:
+            settings[section] = spell(value) + OBJECT * (leaf == "given")
+        elif value != {}:
+            settings[key] = spell(value)
+    return settings
+
+
+def setting_key(key: str) -> str:
+    """The key under which `settings_of` files an option: agent.name is agent."""
+    section, _, leaf = key.rpartition(".")
+    return section if section and leaf in _NAMING_KEYS else key
+
+
+def spell(value: Any) -> str:
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))  # gamma=1 and gamma=1.0 are one choice.
+    if isinstance(value, list):
+        return f"[{','.join(map(spell, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(sorted(f"{k}:{spell(v)}" for k, v in value.items())) + "}"
+    return str(value)

@@ -1,15 +1,19 @@
-"""From a sweep's command line to the config of each of its jobs."""
+"""From a sweep's command line to the overrides and the config of each of its jobs."""
 
 import functools
 import inspect
+import itertools
+import math
 import pkgutil
+import random
 from collections.abc import Sequence
 from contextlib import suppress
+from decimal import Decimal
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from pydantic import ValidationError
@@ -28,9 +32,8 @@ from holdover.config.environment import revealed
 from holdover.config.hydra_internals import group_options
 from holdover.config.schema import Custom, S, validate
 from holdover.errors import UserError, blame
-from holdover.sweeps.grid import first_line, grid
 from holdover.sweeps.launchers import hydra_for_sweeps, launcher_of
-from holdover.sweeps.plan import Job, SweepPlan, folder_fault
+from holdover.sweeps.plan import MAX_JOBS, Job, SweepPlan, folder_fault
 from holdover.tasks.lookup import spec_of
 from holdover.trees import flatten
 
@@ -291,3 +294,69 @@ def _refuse_unused(composed: DictConfig) -> None:
 def _default_settings() -> dict[str, Any]:
     composed = make_hydra(None).compose_config(PRIMARY, [], RunMode.RUN)
     return flatten(unresolved(composed.hydra))
+
+
+def grid(overrides: Sequence[Override]) -> list[list[str]]:
+    """The overrides of each job, in Hydra's order: the last key varies fastest."""
+    size = math.prod(map(count_values, overrides))
+    if size == 0:
+        raise no_jobs()
+    check_size(size)
+    return [list(lines) for lines in itertools.product(*map(lines_of, overrides))]
+
+
+def no_jobs() -> UserError:
+    return UserError("the sweep has no jobs; give each swept key at least one value")
+
+
+def check_size(jobs: int) -> None:
+    if jobs > MAX_JOBS:
+        raise UserError(
+            f"the sweep would have {jobs:,} jobs, and the limit is {MAX_JOBS:,}; "
+            "sweep fewer values, or sample them with hydra/sweeper=search"
+        )
+
+
+def count_values(override: Override) -> int:
+    """How many values an override lists. A range is counted without being gone through."""
+    value = override.value()
+    if override.is_interval_sweep():
+        raise UserError(
+            f"{override.key_or_group}: a grid cannot list an INTERVAL; "
+            "list its values, or sample it with hydra/sweeper=search"
+        )
+    if not isinstance(value, RangeSweep):
+        return len(lines_of(override))
+    start, stop, step = _as_typed(value)
+    if not (step and all(number.is_finite() for number in (start, stop, step))):
+        raise UserError(f"{override.key_or_group}: this range has no end; give it one, and a step")
+    return max(math.ceil((stop - start) / step), 0)
+
+
+def lines_of(override: Override) -> list[str]:
+    """One override for each value."""
+    sweep = override.value()
+    if isinstance(sweep, RangeSweep) and not isinstance(sweep.range(), range):
+        start, _, step = _as_typed(sweep)
+        values = [str(float(start + n * step)) for n in range(count_values(override))]
+        if sweep.shuffle:
+            random.shuffle(values)
+    elif override.is_sweep_override():
+        values = list(override.sweep_string_iterator())
+    else:
+        values = [override.get_value_element_as_str()]
+    return [f"{override.get_key_element()}={value}" for value in values]
+
+
+def first_line(override: Override) -> str:
+    """The override with one of its values, also where it has too many to list."""
+    sweep = override.value()
+    if isinstance(sweep, IntervalSweep | RangeSweep):
+        return f"{override.get_key_element()}={sweep.start}"
+    return lines_of(override)[0]
+
+
+def _as_typed(sweep: RangeSweep) -> list[Decimal]:
+    """Its start, end and step as decimals. Hydra's binary 0.95 + 5 * 0.01 falls short of 1."""
+    numbers = sweep.start, sweep.stop, sweep.step
+    return [Decimal(n if isinstance(n, int) else f"{n:.14g}") for n in numbers]

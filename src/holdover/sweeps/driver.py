@@ -1,28 +1,39 @@
-"""Starting a sweep, and finishing one."""
+"""Starting a sweep, finishing one, and saying how its jobs went."""
 
 import math
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from holdover.api.training import claim_folder
 from holdover.errors import RunError, UserError
 from holdover.report.progress import say
-from holdover.report.summary import STOPPING_KEYS, typed
-from holdover.sweeps import summary
-from holdover.sweeps.amendments import amend_plan, refuse_changed_code, refuse_edits, require_trust
-from holdover.sweeps.checks import check_jobs, check_validation, validated
-from holdover.sweeps.composing import Composer, refuse_folders
-from holdover.sweeps.grid import no_jobs
+from holdover.report.summary import STOPPING_KEYS, program, typed
+from holdover.sweeps.checks import (
+    amend_plan,
+    check_jobs,
+    check_validation,
+    needs_trust,
+    refuse_changed_code,
+    refuse_edits,
+    require_trust,
+    validated,
+)
+from holdover.sweeps.composing import Composer, no_jobs, refuse_folders
 from holdover.sweeps.job import Failure, JobRequest
 from holdover.sweeps.launchers import check_launcher, open_launcher
-from holdover.sweeps.plan import Job, SweepFolder, SweepPlan
-from holdover.sweeps.plugins import run_sweeper
-from holdover.sweeps.proposals import NextRound, conclusion, is_plugin, next_round_of, propose
-from holdover.sweeps.pruning import Pruner
-from holdover.sweeps.scores import common_metric, score
+from holdover.sweeps.plan import BEST, Job, SweepFolder, SweepPlan
+from holdover.sweeps.proposals import (
+    NextRound,
+    conclusion,
+    is_plugin,
+    next_round_of,
+    propose,
+    run_sweeper,
+)
+from holdover.sweeps.scores import PRUNED, Pruner, common_metric, metric_of, reported_score, score
 from holdover.sweeps.supervisor import Launch, stopping_on_signals
 
 
@@ -106,7 +117,7 @@ class _Driver:
             job, count = by_path[request.path], count + 1
             if failure:
                 self._failures[job.folder] = failure
-            summary.say_ended(sweep, job, failure, count, len(plan.jobs))
+            say_ended(sweep, job, failure, count, len(plan.jobs))
             self._stop_if_signalled()
 
         size = f"{len(jobs)} job{'s' * (len(jobs) > 1)}"
@@ -118,7 +129,8 @@ class _Driver:
         """What a plugin's sweeper hears."""
         if job.folder not in self._failures:
             return score(self.sweep, job, common_metric([self.sweep.run(job)]))
-        if (failure := self._failures[job.folder]).kind == "disk":
+        failure = self._failures[job.folder]
+        if failure.kind == "disk":
             raise RunError(f"the sweeper cannot go on without job {job.folder}: {failure.why}")
         return math.nan
 
@@ -130,7 +142,7 @@ class _Driver:
                 yield
         finally:
             finished = sum(map(self._is_finished, self.plan.jobs))
-            summary.say_closing(self.sweep, self.plan, finished, self._failures, self._answer)
+            say_closing(self.sweep, self.plan, finished, self._failures, self._answer)
         if self._failures:
             raise RunError(f"{len(self._failures)} of {len(self.plan.jobs)} jobs failed")
 
@@ -231,3 +243,55 @@ def _keep_findings(scratch: Path, sweep: SweepFolder) -> None:
     for entry in scratch.iterdir():
         if entry.name != "multirun.yaml" and not (sweep.path / entry.name).exists():
             shutil.move(entry, sweep.path)
+
+
+def say_ended(
+    sweep: SweepFolder, job: Job, failure: Failure | None, count: int, total: int
+) -> None:
+    if failure:
+        how = f"failed: {failure.why}"
+    else:
+        how = "was pruned" if sweep.run(job).info().get("stopped") == PRUNED else "finished"
+        if metric := metric_of(sweep.run(job)):
+            how += f": {metric.name} {reported_score(sweep, job, metric):.4g}"
+    say(f"[{count}/{total}] {job.title} {how}")
+
+
+def say_closing(
+    sweep: SweepFolder,
+    plan: SweepPlan,
+    finished: int,
+    failures: Mapping[str, Failure],
+    answer: str | None,
+) -> None:
+    """Says how far the sweep got, what it has found, and what to type next."""
+    total = len(plan.jobs)
+    say(f"\nFinished {finished} of {total} jobs. The sweep is in {typed(sweep.path)}.")
+    reasons = {folder: failure.why for folder, failure in failures.items()}
+    failed = {job.title: reasons.get(job.folder, job.failure) for job in plan.jobs}
+    failed = {name: why for name, why in failed.items() if why}
+    if failed:
+        say("Failed:")
+    for name, why in failed.items():
+        say(f"  {name}: {why}")
+    if answer:
+        say(f"\n{answer}\n")
+    commands = []
+    if finished:
+        has_best = plan.search and answer and (sweep.path / BEST).is_dir()
+        commands.append(f"compare {typed(sweep.path / BEST if has_best else sweep.path)}")
+    resume = f"resume {typed(sweep.path)}{' --trust' * needs_trust(plan)}"
+    diverged = sum(failure.kind == "divergence" for failure in failures.values())
+    if plan.has_rounds:
+        if not answer and (finished or len(failed) < total or failures):
+            commands.append(resume)
+    elif finished + diverged < total:
+        commands.append(resume)
+    elif finished == total:
+        commands.append(f"{resume} epochs={2 * max(job.config['epochs'] for job in plan.jobs)}")
+    if diverged and not plan.has_rounds:
+        say("A job that diverged would do so again in a resume; train it anew with other settings.")
+    if commands:
+        say("Next:")
+    for command in commands:
+        say(f"  {program()} {command}")

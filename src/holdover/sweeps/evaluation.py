@@ -1,31 +1,32 @@
-"""`holdover eval SWEEP`: scores every run, and stores the results where `compare` finds them."""
+"""`holdover eval SWEEP`: scores every run, pools folds, and stores the results for `compare`."""
 
 import gc
 import json
 import logging
 import re
+import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from holdover.api.loading import load
+from holdover.api.loading import load, open_run
 from holdover.config import user_code
-from holdover.errors import RunError, UserError
+from holdover.errors import RunError, UserError, printable
 from holdover.report.evaluation import predictions_file
 from holdover.report.progress import say
 from holdover.report.summary import program, typed
 from holdover.runs.files import write_atomically
 from holdover.runs.folder import RunFolder
 from holdover.runs.parsing import read_mapping
-from holdover.sweeps.folds import by_settings, pool
 from holdover.sweeps.plan import Job, SweepFolder
 from holdover.sweeps.scores import metric_of
-from holdover.sweeps.summary import title
 from holdover.tasks.evaluation import Evaluation, Outcomes
+from holdover.tasks.lookup import spec_of
 from holdover.trees import flatten
 
 _LONGEST_NAME = 100
@@ -93,7 +94,7 @@ def evaluate_sweep(
                         folder, overrides, checkpoint, changed_code
                     )
                 except (UserError, RunError) as error:
-                    errors[title(job)] = error
+                    errors[job.title] = error
                     continue
                 if table:
                     table.add(_columns(job, settings, outcomes))
@@ -105,7 +106,7 @@ def evaluate_sweep(
                 )
                 shown = _headline(folder, results)
                 how = f": {shown} {results[shown]:.4g}" if shown else ""
-                say(f"[{len(stored) + len(errors)}/{len(jobs)}] {title(job)}{how}")
+                say(f"[{len(stored) + len(errors)}/{len(jobs)}] {job.title}{how}")
             pooled = on_pooled and pool(scored, len(folds), settings, sweep.path, str(checkpoint))
             if on_pooled and pooled:
                 on_pooled(pooled)
@@ -174,7 +175,7 @@ def _evaluate(
 
 def _columns(job: Job, settings: str, outcomes: Outcomes | None) -> dict[str, Sequence[object]]:
     if outcomes is None:
-        raise UserError(f"the task of {title(job)} takes no --predictions")
+        raise UserError(f"the task of {job.title} takes no --predictions")
     rows = len(outcomes.names)
     return outcomes.columns() | {"job": [job.folder] * rows, "settings": [settings] * rows}
 
@@ -184,3 +185,60 @@ def _headline(run: RunFolder, results: dict[str, float]) -> str | None:
     metric = metric_of(run)
     names = [metric.name, metric.name.removeprefix("val_")] if metric else []
     return next((name for name in (*names, *results) if name in results), None)
+
+
+def by_settings(jobs: Sequence[Job], sweep: SweepFolder) -> dict[str, list[Job]]:
+    """The jobs by their label without the fold. A seed stays in it, so seeds are never pooled."""
+    key, found = _fold_key(jobs, sweep), defaultdict(list)
+    for job in jobs:
+        settings = re.sub(rf"(^| )\+*{re.escape(key)}=\S*", "", job.label) if key else job.label
+        found[settings.strip()].append(job)
+    return found
+
+
+def _fold_key(jobs: Sequence[Job], sweep: SweepFolder) -> str | None:
+    for job in jobs:
+        with suppress(UserError):  # A damaged run is reported when its turn comes to be scored.
+            return spec_of(open_run(sweep.run(job).path, trust=sweep.trust)[1]).fold_key
+    return None
+
+
+def pool(
+    folds: Sequence[tuple[int, Outcomes]],
+    planned: int,
+    settings: str,
+    folder: Path,
+    checkpoint: str,
+) -> Evaluation | None:
+    """The folds as one set, or None if they cannot be pooled.
+
+    Args:
+        folds: Each finished run's epoch and outcomes.
+        planned: How many runs have these settings.
+        settings: What these runs have in common, and other runs of the sweep do not.
+        folder: Where the pictures go.
+        checkpoint: Which checkpoints were scored, for the names of the pictures.
+    """
+    parts = [outcomes for _, outcomes in folds]
+    held_out = [part.folds[0] for part in parts]
+    if len(parts) < 2 or len(set(held_out)) < len(parts):
+        return None
+    outcomes = parts[0].pooled_with(parts[1:])
+    is_whole = len(parts) == planned  # Without a fold that failed, the others would flatter.
+    if not is_whole or len(set(outcomes.names)) < len(outcomes.names):
+        why = f"their `{outcomes.split}` sets overlap" if is_whole else "not all have finished"
+        _log.warning(
+            "%sthe folds are not pooled, because %s", f"{settings}: " * bool(settings), why
+        )
+        return None
+    first, *_, last = sorted(epoch for epoch, _ in folds)
+    about = {"settings": settings} if settings else {}
+    about["folds"] = ",".join(map(str, held_out))
+    about["epochs"] = f"{first} to {last}" if first < last else str(first)
+    ending = f"{outcomes.split}-{checkpoint}"
+    if settings:  # The checksum tells apart settings that differ only in what a name cannot hold.
+        checksum = zlib.crc32(printable(settings).encode())
+        ending += "-{}-{:08x}".format(re.sub(r"[^\w.]+", "-", settings)[:40], checksum)
+    caption = "; ".join([folder.name, *(f"{key} {value}" for key, value in about.items())])
+    pooled = Evaluation.of(outcomes, folder, ending, printable(caption))
+    return pooled._replace(results=about | pooled.results)

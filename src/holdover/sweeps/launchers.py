@@ -29,9 +29,7 @@ from holdover.config.environment import revealed, with_lookups
 from holdover.config.hydra_internals import Hydra
 from holdover.errors import NO_GPU, UserError
 from holdover.runs.provenance import usable_cores
-from holdover.sweeps import allocation
-from holdover.sweeps.allocation import Allocation
-from holdover.sweeps.job import JobRequest, run_job
+from holdover.sweeps.job import Allocation, JobRequest, allocate, run_job, visible_gpus
 from holdover.sweeps.plan import Launcher, SweepPlan
 from holdover.sweeps.supervisor import Launch, OnEnd
 
@@ -175,7 +173,7 @@ def _run_here(requests: Sequence[JobRequest], on_end: OnEnd) -> None:
 
 
 def _for_sbatch(options: dict[str, Any]) -> dict[str, Any]:
-    from holdover.sweeps.slurm import without_conflicts
+    from holdover.sweeps.cluster import without_conflicts
 
     return without_conflicts(options, _our_defaults("submitit_slurm.yaml"))
 
@@ -186,7 +184,7 @@ def _resources(
     """The cores and GPUs to divide among the workers, if they are enough for one job."""
     devices, options = {config.get("device") for config in configs}, launcher.options
     needs_no_gpu = devices == {"cpu"} or options.get("gpus_per_node") == 0
-    cores, gpus = usable_cores(), [] if needs_no_gpu else allocation.visible_gpus()
+    cores, gpus = usable_cores(), [] if needs_no_gpu else visible_gpus()
     if "gpu" in devices and not gpus:
         raise UserError(NO_GPU)
     for key, found in (("cpus_per_task", len(cores)), ("gpus_per_node", len(gpus))):
@@ -211,5 +209,5 @@ def _allocations(plan: SweepPlan) -> list[Allocation]:
         wanted = max(room + 1 + wanted, 1)
     return [
         Allocation(each.cores[:cores_each], each.gpus[:gpus_each])
-        for each in allocation.allocate(cores, gpus, min(wanted, room, plan.width))
+        for each in allocate(cores, gpus, min(wanted, room, plan.width))
     ]

@@ -37,6 +37,10 @@ class Job(Section):
     config: dict[str, Any]
     failure: str | None = None  # set once a sweeper has counted the failure, so it is not run again
 
+    @property
+    def title(self) -> str:
+        return f"job {self.folder} ({self.label})" if self.label else f"job {self.folder}"
+
     def failed(self, why: str) -> Self:
         """An error may quote a path in the user's home, or what a variable of theirs holds."""
         for name in re.findall(r"oc\.env:(\w+)", str(self.config)):
@@ -198,7 +202,8 @@ class SweepFolder:
         path = self.path / _PLAN
         self.refuse_outside(path)
         content = read_mapping(path, most_bytes=_LARGEST_PLAN)
-        if (found := content.pop("format", None)) != FORMAT:
+        found = content.pop("format", None)
+        if found != FORMAT:
             raise UserError(
                 f"{path} is in sweep format {found}, and this release reads format {FORMAT}; "
                 "upgrade Holdover"

@@ -18,8 +18,7 @@ from typing import Any, Self
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from holdover.errors import Interrupted
-from holdover.sweeps.allocation import Allocation
-from holdover.sweeps.job import Failure, JobRequest, run_job, set_up_worker
+from holdover.sweeps.job import Allocation, Failure, JobRequest, run_job, set_up_worker
 from holdover.sweeps.plan import log_of
 from holdover.sweeps.supervisor import Launch, OnEnd, spawning, supervise
 

@@ -1,11 +1,13 @@
-"""The one number by which a sweep judges a job, and which jobs' numbers can be compared."""
+"""The one number by which a sweep judges a job, which jobs can be compared, and pruning by it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatch
+from statistics import median
 
-from holdover.errors import RunError
-from holdover.runs.folder import RunFolder
+from holdover.errors import RunError, StopTraining
+from holdover.runs.folder import Row, RunFolder
 from holdover.runs.metrics import Metric, directions, main_metric
 from holdover.sweeps.plan import Job, SweepFolder
 from holdover.trees import flatten
@@ -15,6 +17,10 @@ TASK_KEYS = (
     *("env.id", "env._target_", "data.name", "data._target_"),
     *("data.path", "data.labels", "data.masks", "data.label_column"),
 )
+
+PRUNED = "pruned"
+_LEAST_TRIALS = 4  # the median of fewer says too little
+_WARM_UP = 1 / 3  # the part of its epochs that every trial gets
 
 
 def metric_of(run: RunFolder) -> Metric | None:
@@ -28,7 +34,7 @@ def metric_of(run: RunFolder) -> Metric | None:
 
 def common_metric(runs: Iterable[RunFolder]) -> Metric | None:
     """The main metric of runs that are to be ranked, which must be the same for all."""
-    metrics = sorted({metric for run in runs if (metric := metric_of(run))})
+    metrics = sorted(set(filter(None, map(metric_of, runs))))
     if len(metrics) > 1:
         raise RunError(
             f"some jobs are judged by {metrics[0].name} and others by {metrics[1].name}; "
@@ -86,3 +92,36 @@ def tasks_of(jobs: Sequence[Job], patterns: Sequence[str] = TASK_KEYS) -> list[d
         if len(set(map(str, finer))) > len(set(map(str, tasks))):
             tasks = finer
     return tasks
+
+
+def medians(curves: Sequence[Mapping[int, float]]) -> dict[int, float]:
+    """The median score in each epoch for which enough trials have one."""
+    by_epoch: dict[int, list[float]] = {}
+    for curve in curves:
+        for epoch, value in curve.items():
+            if math.isfinite(value):
+                by_epoch.setdefault(epoch, []).append(value)
+    return {e: median(values) for e, values in by_epoch.items() if len(values) >= _LEAST_TRIALS}
+
+
+@dataclass(frozen=True)
+class Pruner:
+    """A callback that stops a run whose best score so far is worse than this epoch's median.
+
+    The medians are fixed when a round starts, so a worker needs no word from any other. Every
+    trial gets a Pruner, which also tells its task that the run's scores choose.
+    """
+
+    run: RunFolder
+    metric: Metric | None  # It is not known in the first round, which has no medians either.
+    medians: Mapping[int, float]
+    epochs: int
+
+    def __call__(self, _state: object, row: Row, history: Sequence[Row]) -> None:
+        epoch, metric = int(row["epoch"]), self.metric
+        is_due = _WARM_UP * self.epochs <= epoch < self.epochs and epoch in self.medians
+        if metric and is_due and metric.name in row:
+            scores = [each[metric.name] for each in (*history, row) if metric.name in each]
+            if not any(metric.signed(x) >= metric.signed(self.medians[epoch]) for x in scores):
+                self.run.update_info(stopped=PRUNED)
+                raise StopTraining(PRUNED)

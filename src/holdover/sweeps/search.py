@@ -5,31 +5,143 @@ trials that an unbroken one would have.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
+import optuna
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import TrialState
 
 from holdover.comparison.statistics import estimate
 from holdover.config import user_code
 from holdover.errors import UserError
 from holdover.runs.metrics import Metric
-from holdover.sweeps import pruning
 from holdover.sweeps.checks import amended, check_validation
-from holdover.sweeps.composing import Composer, refuse_folders
-from holdover.sweeps.grid import check_size, lines_of
+from holdover.sweeps.composing import Composer, check_size, count_values, lines_of, refuse_folders
 from holdover.sweeps.plan import BEST, Job, Search, SearchSettings, SweepFolder, SweepPlan, Trial
-from holdover.sweeps.sampling import RANDOM_TRIALS, ask, dimension
 from holdover.sweeps.scores import (
+    PRUNED,
     TASK_KEYS,
     common_metric,
     curve,
     held_out_score,
+    medians,
     on_test_set,
     tasks_of,
 )
 
+RANDOM_TRIALS = 8  # the sampler explores at random for this many, and then follows the scores
+_DIGITS = 4  # of a sampled number, counted from the first in which the interval's ends differ
+
 _NOT_STORED = ("run_dir=", "hydra.sweep.dir=", "hydra/launcher=", "hydra.launcher.")
 _SPLIT_KEYS = ("data.split_seed", "data.fold")
+
+
+@dataclass(frozen=True)
+class Dimension:
+    distribution: BaseDistribution
+    text: Callable[[Any], str]  # a sampled value, as an override spells it
+    extremes: list[Any]  # every choice, or the two ends of a range
+
+    def holds(self, value: Any) -> bool:
+        return not isinstance(self.distribution, IntDistribution) or value <= self.distribution.high
+
+
+def ask(
+    space: Mapping[str, Dimension],
+    earlier: Sequence[Trial],
+    count: int,
+    seed: int,
+    higher_is_better: bool,
+) -> list[dict[str, Any]]:
+    """Values for the next trials. They depend on nothing but the arguments."""
+    distributions = {key: each.distribution for key, each in space.items()}
+    sampler = optuna.samplers.TPESampler(
+        n_startup_trials=RANDOM_TRIALS,
+        seed=int(np.random.SeedSequence([seed, len(earlier)]).generate_state(1)[0]),
+        constant_liar=True,  # so that the trials of one round keep away from each other
+    )
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)  # Optuna would announce each new study.
+    study = optuna.create_study(
+        sampler=sampler, direction="maximize" if higher_is_better else "minimize"
+    )
+    optuna.logging.set_verbosity(verbosity)
+    for trial in earlier:
+        if not all(space[key].holds(value) for key, value in trial.params.items()):
+            continue  # A stored search may have tried a range's end, which is now left out.
+        # The sampler ignores a failed trial, but learns to avoid one that was pruned with no score.
+        is_complete = trial.state == "complete"
+        told = optuna.trial.create_trial(
+            state=TrialState.COMPLETE if is_complete else TrialState.PRUNED,
+            value=trial.score if is_complete else None,
+            params=trial.params,
+            distributions=distributions,
+            intermediate_values={} if trial.score is None else {trial.epoch: trial.score},
+        )
+        study.add_trial(told)
+    return [study.ask(distributions).params for _ in range(count)]
+
+
+def dimension(override: Override) -> Dimension:
+    """What a swept override stands for. A range or interval leaves out its end."""
+    sweep, key = override.value(), override.key_or_group
+    if not isinstance(sweep, IntervalSweep | RangeSweep):
+        choices = list(dict.fromkeys(override.sweep_string_iterator()))
+        return Dimension(CategoricalDistribution(choices), str, choices)
+    is_log = "log" in sweep.tags
+    if unknown := sweep.tags - {"log"}:
+        raise UserError(f"{key}: a search knows the tag log, and not {min(unknown)}")
+    low: Any = sweep.start
+    if isinstance(sweep, IntervalSweep):
+        end: Any = sweep.end
+    elif is_log and sweep.step == 1:
+        end = sweep.stop
+    elif is_log:
+        raise UserError(f"{key}: a range with a step cannot be tagged log; use an interval")
+    else:
+        return _steps(key, low, sweep.step, count_values(override))
+    if not (math.isfinite(low) and math.isfinite(end) and low < end):
+        raise UserError(f"{key}: {low} to {end} holds no values to search; give low, then high")
+    if is_log and low <= 0:
+        raise UserError(f"{key}: a range tagged log must start above 0, not at {low}")
+    if isinstance(low, int) and isinstance(end, int):
+        return Dimension(IntDistribution(low, end - 1, log=is_log), str, [low, end - 1])
+    return _interval(low, end, is_log)
+
+
+def _steps(key: str, start: float, step: float, count: int) -> Dimension:
+    """Optuna samples the number of steps, which keeps their order and has no rounding errors."""
+    if count == 0:
+        raise UserError(f"{key}: this range holds no values to search")
+
+    def text(steps: int) -> str:
+        value = start + steps * step
+        return str(value if isinstance(value, int) else float(f"{value:.12g}"))
+
+    return Dimension(IntDistribution(0, count - 1), text, [0, count - 1])
+
+
+def _interval(low: float, end: float, is_log: bool) -> Dimension:
+    digits = _DIGITS + max(int(math.log10(max(abs(low), abs(end)) / (end - low))), 0)
+
+    def text(value: float) -> str:
+        """Rounded, so that a label is short and can be typed again."""
+        rounded = float(f"{value:.{digits}g}")
+        return str(rounded if low <= rounded < end else value)
+
+    # A sample is never exactly `low`, so interval(0,1) suits a key that must be above 0.
+    inside = [low + (end - low) * 1e-9, math.nextafter(end, low)]
+    return Dimension(FloatDistribution(low, inside[1], log=is_log), text, inside)
 
 
 class Searcher:
@@ -95,17 +207,18 @@ class Searcher:
         # A round that only repeats earlier trials adds no job, so the next one follows at once.
         while len(jobs) == len(plan.jobs) and _is_running(search):
             search = _with_results(search, jobs, sweep, metric)
+            best = _best(search.trials, metric)
             if not _is_spent(search):
                 search, jobs = self._propose(search, jobs, plan.amendments, higher_is_better)
-            elif metric and (best := _best(search.trials, metric)):
+            elif best:
                 jobs = [*jobs, *self._on_fresh_seeds(best, search, plan)]
         refuse_folders(jobs)
-        medians = {}
+        by_epoch = {}
         if metric and search.options.prune and _is_running(search):
             complete = {trial.folder for trial in search.trials if trial.state == "complete"}
             curves = [curve(sweep, job, metric) for job in jobs if job.folder in complete]
-            medians = pruning.medians(curves)
-        search = search.model_copy(update={"medians": medians, "metric": metric})
+            by_epoch = medians(curves)
+        search = search.model_copy(update={"medians": by_epoch, "metric": metric})
         return plan.model_copy(update={"jobs": jobs, "search": search})
 
     def _check_scoring(self) -> None:
@@ -130,7 +243,8 @@ class Searcher:
         count = min(settings.n_jobs, settings.n_trials - len(trials))
         folders = {tuple(self._lines(trial.params)): trial.folder for trial in trials}
         for params in ask(self._space, search.trials, count, settings.seed, higher_is_better):
-            if (lines := tuple(self._lines(params))) not in folders:
+            lines = tuple(self._lines(params))
+            if lines not in folders:
                 (job,) = self._composer.jobs([lines], len(jobs))
                 jobs.append(self._checked(job, amendments))
                 folders[lines] = job.folder
@@ -170,7 +284,8 @@ def conclusion(sweep: SweepFolder, plan: SweepPlan) -> str | None:
     """The best trial and its score on fresh seeds, or None if no trial is complete."""
     assert plan.search
     trials, metric = plan.search.trials, plan.search.metric
-    if metric is None or (best := _best(trials, metric)) is None:
+    best = _best(trials, metric)
+    if metric is None or best is None:
         return None
     states = [trial.state for trial in trials]
     counts = ", ".join(f"{states.count(s)} {s}" for s in ("complete", "pruned", "failed"))
@@ -208,9 +323,10 @@ def _with_results(
         job = by_folder[trial.folder]
         run = sweep.run(job)
         scores = curve(sweep, job, metric)
-        if not scores or not math.isfinite(scores[epoch := max(scores)]):
+        epoch = max(scores, default=0)
+        if not math.isfinite(scores.get(epoch, math.nan)):
             return trial.model_copy(update={"state": "failed"})
-        state = "pruned" if run.info().get("stopped") == pruning.PRUNED else "complete"
+        state = "pruned" if run.info().get("stopped") == PRUNED else "complete"
         return trial.model_copy(update={"state": state, "score": scores[epoch], "epoch": epoch})
 
     trials = [ended(trial) if trial.state == "running" else trial for trial in search.trials]
@@ -228,6 +344,8 @@ def _is_spent(search: Search) -> bool:
     return count >= search.options.n_trials or (has_only_failed and count >= RANDOM_TRIALS)
 
 
-def _best(trials: Sequence[Trial], metric: Metric) -> Trial | None:
+def _best(trials: Sequence[Trial], metric: Metric | None) -> Trial | None:
+    if metric is None:
+        return None
     complete = [trial for trial in trials if trial.state == "complete"]
     return max(complete, key=lambda trial: metric.signed(trial.score or 0), default=None)

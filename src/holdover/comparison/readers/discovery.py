@@ -1,27 +1,40 @@
-"""Finds the runs under some paths, and reads each with the reader of its format."""
+"""Finds the runs under some paths, reads Holdover's own, and hands other logs to their readers."""
 
+import json
 import logging
 from collections.abc import Hashable, Iterable, Iterator
-from pathlib import Path
-from typing import NamedTuple
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
 from holdover.comparison.options import Reading
-from holdover.comparison.readers import events, monitors, own
-from holdover.comparison.readers.long_table import is_heading, lists_runs, read_long_table
-from holdover.comparison.readers.naming import check_versions, shorten_names
-from holdover.comparison.readers.progress import read_progress
-from holdover.comparison.run_log import RunLog, buckets
+from holdover.comparison.readers import events, tabular
+from holdover.comparison.readers.columns import join_parts
+from holdover.comparison.readers.naming import check_versions, is_inside, shorten_names
+from holdover.comparison.readers.tabular import (
+    is_heading,
+    lists_runs,
+    read_long_table,
+    read_progress,
+)
+from holdover.comparison.run_log import RunLog, SequentialTest, Settings, buckets, settings_of
 from holdover.errors import UserError
 from holdover.formats.order import natural
 from holdover.formats.tables import fold, read_table
-from holdover.runs.folder import RunFolder
+from holdover.runs.folder import Row, RunFolder
+from holdover.runs.metrics import directions
 
 _log = logging.getLogger(__name__)
 
 _EXPECTED = "a run, a sweep, another tool's log, or a CSV with a seed column"
 # A tool may log one run in several forms. Of those that a folder has, the first is read.
 _FORMS = ("progress", "episodes", "log", "events", "table", "empty")
-_UNTOLD = Reading()
+_NO_OPTIONS = Reading()
+
+PLAN = "sweep.json"
+_NUMBERS = {int, float}
+_DAMAGE = (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
 
 class _Source(NamedTuple):
@@ -29,7 +42,7 @@ class _Source(NamedTuple):
     form: str
 
 
-def read_runs(paths: Iterable[Path], reading: Reading = _UNTOLD) -> list[RunLog]:
+def read_runs(paths: Iterable[Path], reading: Reading = _NO_OPTIONS) -> list[RunLog]:
     """Each run once, in the order of `paths`, which are runs, logs or folders that hold them."""
     sweeps: set[Path] = set()
     sources = list(dict.fromkeys(source for path in paths for source in _sources(path, sweeps)))
@@ -51,13 +64,13 @@ def read_runs(paths: Iterable[Path], reading: Reading = _UNTOLD) -> list[RunLog]
     empty = [run.path for run in runs if not run.rows and not run.failed]
     _warn_left_out("with nothing logged yet", empty)
     for sweep in sorted(sweeps):
-        _warn_left_out("not started, or without their run.json", own.unstarted_jobs(sweep))
+        _warn_left_out("not started, or without their run.json", unstarted_jobs(sweep))
     above = {run.path.parent for run in runs if not run.foreign}
-    sweeps |= {f for parent in above for f in (parent, parent.parent) if (f / own.PLAN).is_file()}
+    sweeps |= {f for parent in above for f in (parent, parent.parent) if (f / PLAN).is_file()}
     logged = {source.path.parent for source in sources if source.form in ("progress", "log")}
     runs = [run for run in runs if (run.rows or run.failed) and run.path not in logged]
     check_versions(runs)
-    return shorten_names(own.with_sweep_facts(runs, sweeps))
+    return shorten_names(with_sweep_facts(runs, sweeps))
 
 
 def _warn_left_out(why: str, paths: list[Path]) -> None:
@@ -106,7 +119,7 @@ def _walk(folder: Path, seen: set[Path], sweeps: set[Path]) -> Iterator[_Source]
     except OSError as error:
         _log.warning("%s was left out: %s", folder, error.strerror)
         return
-    if folder / own.PLAN in files:
+    if folder / PLAN in files:
         sweeps.add(folder)
     first = next((form for form in _FORMS if any(log.form == form for log in logs)), None)
     yield from [log for log in logs if log.form == first][: 1 if first == "progress" else None]
@@ -119,7 +132,7 @@ def _form(file: Path, is_named: bool = False) -> str:
     name = file.name.lower()
     if name in ("progress.txt", "progress.csv"):
         return "progress" if file.stat().st_size else "empty"
-    if name.endswith(monitors.ENDINGS):
+    if name.endswith(tabular.ENDINGS):
         return "episodes"
     if "tfevents" in name and not name.endswith(".profile-empty"):
         return "events"
@@ -139,7 +152,7 @@ def _form(file: Path, is_named: bool = False) -> str:
 def _read_together(source: _Source) -> Hashable:
     """Which event files make a run shows only in their content, so they all go to one reader."""
     if source.form == "episodes":
-        return source.path.parent, monitors.run_prefix(source.path)
+        return source.path.parent, tabular.run_prefix(source.path)
     return source.form if source.form == "events" else source
 
 
@@ -149,5 +162,125 @@ def _read(paths: list[Path], form: str, reading: Reading, is_lone_table: bool) -
     if form == "table":
         return read_long_table(paths[0], reading, is_lone_table)
     if form == "episodes":
-        return [monitors.read_episodes(paths)]
-    return [own.read_own(paths[0]) if form == "run" else read_progress(paths[0], reading)]
+        return [tabular.read_episodes(paths)]
+    return [read_own(paths[0]) if form == "run" else read_progress(paths[0], reading)]
+
+
+def read_own(path: Path) -> RunLog:
+    folder = RunFolder.open(path)
+    info = folder.info()
+    attempts = [info, *info.get("resumed_on", ())]
+    settings = settings_of(folder.config())
+    if info.get("replanned"):  # Its earlier epochs followed a shorter run's schedule.
+        settings["replanned"] = ", ".join(map(str, info["replanned"]))
+    rows = [_numbers(row) for row in folder.rows()]
+    is_in_order = all(a["epoch"] < b["epoch"] for a, b in pairwise(rows))
+    run = RunLog(
+        path,
+        rows,
+        settings,
+        machine=_history([_machine(attempt) for attempt in attempts]),
+        code=_history([_user_files(attempt) for attempt in attempts if "code" in attempt]),
+        main_metrics=tuple(info.get("main_metrics") or ()),
+        directions=directions(info),
+        fingerprint=info.get("fingerprint"),
+        finished=info.get("status") == "finished" and info.get("stopped") != "pruned",
+        failed=info.get("status") == "failed",
+        stops_by_score=bool(info.get("stopped")) or settings.get("early_stop", "null") != "null",
+        shared=any((attempt.get("jobs") or 1) > 1 for attempt in attempts),
+        remarks=() if is_in_order else join_parts(rows),
+    )
+    for file in sorted(path.glob("evaluations/*.json")) if rows else ():
+        try:
+            run = _with_evaluation(run, file) if is_inside(file, path) else run
+        except _DAMAGE:
+            _log.warning("%s cannot be read and was passed over", file)
+    return run
+
+
+def unstarted_jobs(sweep: Path) -> list[Path]:
+    """The jobs in a sweep's plan that have no run, and so would be left out without a word."""
+    jobs, _, _ = _plan(sweep)
+    return [sweep / job for job in jobs if not (sweep / job / "run.json").exists()]
+
+
+def with_sweep_facts(runs: list[RunLog], sweeps: set[Path]) -> list[RunLog]:
+    """Marks the jobs of a sweep that decided by itself, and the repeats of a search's winner."""
+    facts: dict[Path, dict[str, Any]] = {}
+    for sweep in sweeps:
+        jobs, test, is_search = _plan(sweep, warn=False)
+        for job in jobs if test or is_search else ():
+            fresh = is_search and job.parts[0] == "best"
+            facts[(sweep / job).resolve()] = {"sequential": test, "fresh_seeds": fresh}
+    return [replace(run, **facts[run.path]) if run.path in facts else run for run in runs]
+
+
+def _plan(sweep: Path, warn: bool = True) -> tuple[list[PurePath], SequentialTest | None, bool]:
+    """The job folders inside a sweep, its sequential test, and whether it is a search."""
+    try:
+        plan = json.loads((sweep / PLAN).read_bytes())
+        folders = [PurePath(job["folder"]) for job in plan["jobs"]]
+        jobs = [job for job in folders if job.parts and not job.anchor and ".." not in job.parts]
+        decision = plan.get("decision")
+        if not decision or not decision["metric"]:  # It is null until the first round has ended.
+            return jobs, None, bool(plan.get("search"))
+        level = float(decision["level"])
+        if not 0 < level < 1:
+            raise ValueError(level)
+        per = tuple(map(str, decision.get("per") or ()))
+        return jobs, SequentialTest(sweep, str(decision["metric"]), per, level), False
+    except _DAMAGE:
+        if warn:
+            _log.warning("%s cannot be read, so jobs may be missing unnoticed", sweep / PLAN)
+        return [], None, False
+
+
+def _with_evaluation(run: RunLog, file: Path) -> RunLog:
+    """Adds what `holdover eval` stored, as NAME/value, to the row of the epoch that it scored.
+
+    A declared metric that only an evaluation can give, such as a judge's, becomes the main one.
+    """
+    stored = json.loads(file.read_bytes())
+    results, checkpoint = _numbers(stored["results"]), str(stored["checkpoint"])
+    name = {key: f"{file.stem}/{key}" for key in results}
+    declared = run.directions
+    ways = {name[key]: declared.get(key, declared.get(f"val_{key}")) for key in results}
+    main = [name[key] for key in declared if key in results and key not in run.names][:1]
+    row = next((row for row in run.rows if row["epoch"] == stored.get("epoch")), run.rows[-1])
+    overrides = " ".join(stored["overrides"])
+    how = f"was scored on checkpoint {checkpoint}" + f" with {overrides}" * bool(overrides)
+    if checkpoint == "last" and row is not run.rows[-1]:  # The run has trained on since.
+        checkpoint = str(row["epoch"])
+    row |= {name[key]: value for key, value in results.items()}
+    return replace(
+        run,
+        main_metrics=(*main, *run.main_metrics),
+        directions={**run.directions, **ways},
+        evaluated={**run.evaluated, **dict.fromkeys(ways, checkpoint)},
+        caveats={**run.caveats, **dict.fromkeys(ways, how)},
+    )
+
+
+def _machine(info: dict[str, Any]) -> Settings:
+    """Only a run that is older than the digests of its code goes by its commit."""
+    hardware = {key: info.get(key) for key in ("device", "cpu", "threads")}
+    code = (
+        {"source": info["code"]["holdover"]} if "code" in info else {"commit": info.get("commit")}
+    )
+    return settings_of(hardware | code | (info.get("versions") or {}))
+
+
+def _user_files(info: dict[str, Any]) -> Settings:
+    return {file: str(digest) for file, digest in info["code"].items() if file != "holdover"}
+
+
+def _history(attempts: list[Settings]) -> Settings:
+    """Each key's value, or its values in turn if a resume changed it."""
+    keys = dict.fromkeys(key for attempt in attempts for key in attempt)
+    return {k: " then ".join(dict.fromkeys(s[k] for s in attempts if k in s)) for k in keys}
+
+
+def _numbers(row: Row) -> Row:
+    if _NUMBERS.issuperset(map(type, row.values())):  # Checking is cheaper than copying.
+        return row
+    return {name: value for name, value in row.items() if type(value) in _NUMBERS}

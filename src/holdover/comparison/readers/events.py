@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from holdover.comparison.options import Reading
-from holdover.comparison.readers import columns, counters
-from holdover.comparison.readers.counters import CLOCK, COUNTERS, values
+from holdover.comparison.readers import columns
+from holdover.comparison.readers.columns import CLOCK, COUNTERS, values
 from holdover.comparison.readers.naming import config_in, foreign_settings
-from holdover.comparison.run_log import RunLog, buckets
-from holdover.comparison.settings import Settings, spell
+from holdover.comparison.run_log import RunLog, Settings, buckets, spell
 from holdover.errors import UserError
 from holdover.formats.tables import fold
 from holdover.runs.folder import Row
@@ -80,9 +79,9 @@ def _run(folder: Path, files: list[_File], reading: Reading) -> RunLog:
     if "epoch_loss" in _tags(files) and not moved & {"loss", "epoch_loss"}:
         axis = "epoch"
     rows = [{axis if k == "step" else k: v for k, v in row.items()} for row in rows]
-    counters.count_epochs_from_one(rows)
+    columns.count_epochs_from_one(rows)
     restart = reading.restart or _doubt_about_restarts(folder, files) or "add"
-    remarks = counters.join_parts(rows, list(dict.fromkeys([axis, "epoch"])), restart)
+    remarks = columns.join_parts(rows, list(dict.fromkeys([axis, "epoch"])), restart)
     _count_running_time(rows, files)
     rows = _merged(sorted(rows, key=lambda row: row[axis]), axis)
     # A scalar that is logged late must not make the clock run ahead.
@@ -91,7 +90,7 @@ def _run(folder: Path, files: list[_File], reading: Reading) -> RunLog:
     caveats, counts_epochs = columns.translate(rows), bool(values(rows, "epoch"))
     if not values(rows, "return"):  # With 100 episodes, MuJoCo has no curve for 100,000 steps.
         caveats |= columns.average_episodes(rows, "charts/episodic_return", "return", 10)
-    caveats |= counters.add_epochs_and_times(rows)
+    caveats |= columns.add_epochs_and_times(rows)
     config = config_in(folder) or {k: v for file in files for k, v in file.settings.items()}
     settings = foreign_settings(config, folder)
     return RunLog(
@@ -105,7 +104,7 @@ def _move_to_one_axis(folder: Path, rows: list[Row], lead: str | None) -> set[st
     if told := {tag for tag in tags if fold(tag) == fold(lead or "")}:
         moved = tags - told
     else:
-        moved = counters.off_axis(rows, "step")
+        moved = columns.off_axis(rows, "step")
         for tag in sorted(filter(_RL_TAG.match, moved)):
             steps = [row["step"] for row in rows if tag in row]
             if any(b - a > 1 for a, b in pairwise(steps)):  # Episodes are counted one by one.
@@ -114,7 +113,7 @@ def _move_to_one_axis(folder: Path, rows: list[Row], lead: str | None) -> set[st
                     f"{folder}: {tag!r} and {other!r} count different steps; "
                     "name the one that counts the environment's with --step"
                 )
-    counters.move_to_axis(rows, "step", moved)
+    columns.move_to_axis(rows, "step", moved)
     return moved
 
 
@@ -175,8 +174,9 @@ def _read_file(path: Path) -> _File:
                 plugin = HParamsPluginData.FromString(value.metadata.plugin_data.content)
                 given = sorted(plugin.session_start_info.hparams.items())
                 settings |= {key: spell(x) for key, own in given for _, x in own.ListFields()}
-            elif value.HasField("tensor") and (array := make_ndarray(value.tensor)).size == 1:
-                content = array.item()
+            elif value.HasField("tensor"):
+                array = make_ndarray(value.tensor)
+                content = array.item() if array.size == 1 else content
             if isinstance(content, int | float):
                 rows.append({value.tag: float(content), "step": event.step, CLOCK: event.wall_time})
             elif isinstance(content, bytes) and value.tag.startswith("hyperparameters"):

@@ -13,9 +13,8 @@ from unicodedata import normalize
 import numpy as np
 import yaml
 
-from holdover.comparison.readers.counters import starts_anew
-from holdover.comparison.run_log import RunLog, buckets
-from holdover.comparison.settings import Settings, settings_of
+from holdover.comparison.readers.columns import starts_anew
+from holdover.comparison.run_log import RunLog, Settings, buckets, settings_of
 from holdover.errors import UserError, blame
 from holdover.formats.text import read_text
 
@@ -87,12 +86,15 @@ def shorten_names(runs: list[RunLog]) -> list[RunLog]:
     while len({name.parts[-depth:] for name in paths}) < len(paths):
         depth += 1
     short = {str(name): str(PurePosixPath(*name.parts[-depth:])) for name in paths}
-    return [
-        replace(run, settings=run.settings | {"name": name}, named_by_path=not run.setting("seed"))
-        if (name := short.get(run.settings.get("name", "")))
-        else run
-        for run in runs
-    ]
+
+    def shortened(run: RunLog) -> RunLog:
+        name = short.get(run.settings.get("name", ""))
+        if not name:
+            return run
+        settings = run.settings | {"name": name}
+        return replace(run, settings=settings, named_by_path=not run.setting("seed"))
+
+    return list(map(shortened, runs))
 
 
 def check_versions(runs: list[RunLog]) -> None:

@@ -1,19 +1,31 @@
-"""A long table: many runs in one CSV, with a column for the seed and one for each setting."""
+"""Other tools' tables: the log of one run, the episodes of a monitor, and many runs in one CSV.
+
+Spinning Up, baselines, Stable-Baselines3, Lightning, Keras and Ultralytics write the first kind.
+"""
 
 import math
 import re
+import zipfile
 from collections import Counter
+from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
+
+import numpy as np
 
 from holdover.comparison.options import Reading
 from holdover.comparison.readers import columns
-from holdover.comparison.readers.counters import axis_of
-from holdover.comparison.readers.naming import SETTING, foreign_settings, place_of
-from holdover.comparison.run_log import RunLog, buckets
-from holdover.comparison.settings import Settings
-from holdover.errors import UserError
+from holdover.comparison.readers.columns import CLOCK, axis_of, values
+from holdover.comparison.readers.naming import SETTING, config_in, foreign_settings, place_of
+from holdover.comparison.run_log import RunLog, Settings, buckets
+from holdover.errors import UserError, blame
 from holdover.formats.tables import Table, fold, is_missing, read_table
 from holdover.runs.folder import Row
+
+_MONITOR = "monitor.csv"
+ENDINGS = (_MONITOR, "evaluations.npz")
+_EVALUATION_ARRAYS = {"return": "results", "success_rate": "successes", "ep_length": "ep_lengths"}
+_MOST_BYTES = 2**28  # of an evaluations.npz once it is unpacked
 
 # The headings that tell repeats apart, and Holdover's keys for them.
 _REPEATS = dict.fromkeys(("seed", "paramsseed", "randomseed"), "seed") | {"fold": "data.fold"}
@@ -25,6 +37,138 @@ _REMARK = re.compile(
 )
 _SCORE = re.compile(r"^metrics|(loss|acc|accuracy|return|reward|score|success|error|f1|auc|time)$")
 _UNFINISHED = {"crashed", "failed", "killed", "running"}
+
+
+def read_progress(path: Path, reading: Reading) -> RunLog:
+    """A log with one row for each report of progress, and the config that lies beside it."""
+    step = fold(reading.step or "step")
+    table = read_table(path, lambda cell: columns.is_known(cell) or fold(cell) == step)
+    rows = [row for row in table.numbers() if row] if table.header else []
+    caveats = columns.translate(rows, reading.step)
+    axis, counts_epochs = columns.axis_of(rows), bool(values(rows, "epoch"))
+    if not axis and (rows or (table.rows and not table.header)):
+        raise UserError(
+            f"{path} has no header with a known column such as epoch or step; if it is one run, "
+            "name that column with --step, and if it lists runs, add a column seed"
+        )
+    if axis:
+        _sort(rows, axis)
+        columns.move_to_axis(rows, axis, columns.off_axis(rows, axis))
+    columns.drop_torn_end(table, rows)
+    _start_clock(rows)
+    columns.count_epochs_from_one(rows)
+    remarks = columns.join_parts(rows, restart=reading.restart or "add")
+    repeats = len({(row.get(axis or ""), frozenset(row)) for row in rows}) < len(rows)
+    if not reading.restart and (repeats or columns.RESTARTED in remarks):
+        _check_is_one_run(table)
+    if "return" in caveats and path.with_name("evaluations.npz").is_file():
+        remarks += ("the test episodes in evaluations.npz are read if you name that file",)
+    caveats |= columns.add_epochs_and_times(rows)
+    config = config_in(path.parent)
+    planned = config.get("epochs", "")
+    cut_short = bool(rows) and planned.isdecimal() and rows[-1]["epoch"] < float(planned)
+    run = RunLog(path, rows, foreign_settings(config, place_of(path)), caveats=caveats)
+    return replace(run, finished=not cut_short, counts_epochs=counts_epochs, remarks=remarks)
+
+
+def _sort(rows: list[Row], axis: str) -> None:
+    """Puts back in order a log that was sorted newest first, or by some value."""
+    steps = values(rows, axis)
+    gaps = set(np.diff(sorted(steps)))
+    is_reversed = steps == sorted(steps, reverse=True)
+    if len(steps) == len(rows) > 2 and 0 not in gaps and (is_reversed or len(gaps) == 1):
+        rows.sort(key=lambda row: row[axis])
+
+
+def _start_clock(rows: list[Row]) -> None:
+    """A column of times may also hold the date in seconds, or the duration of each row."""
+    times = values(rows, CLOCK)
+    changes = np.diff(times)
+    if times and times[0] > 1e9:
+        times = [time - times[0] for time in times]
+    elif len(times) > 2 and min(changes) <= 0 and np.median(abs(changes)) < min(times) / 2:
+        times = list(accumulate(times))
+    for row, time in zip((row for row in rows if CLOCK in row), times, strict=True):
+        row[CLOCK] = time
+
+
+def _check_is_one_run(table: Table) -> None:
+    for at, heading in enumerate(table.headings):
+        is_choice = SETTING.search(heading) or not table.is_numeric(at)
+        if is_choice and 1 < len(set(table.cells(at))) <= len(table.records) / 2:
+            raise UserError(
+                f"{table.path}: the same steps come with each {heading!r}; if those are runs, "
+                "add a column seed, and if they are parts of one run, pass --restart add"
+            )
+
+
+def run_prefix(path: Path) -> str:
+    """`sac` for sac.monitor.csv, but empty for 3.monitor.csv, which is one environment of a run."""
+    prefix = re.sub(r"(?i)[._-]*(monitor\.csv|evaluations\.npz)$", "", path.name)
+    return prefix if prefix.strip("0123456789.") else ""
+
+
+def read_episodes(paths: list[Path]) -> RunLog:
+    """One run: its monitor files, one for each environment, and any evaluations beside them."""
+    monitors = {path: _monitor(path) for path in paths if path.name.lower().endswith(_MONITOR)}
+    rows = _merge_by_time(monitors)
+    tests = [row for path in paths if path not in monitors for row in _evaluations(path)]
+    remarks = columns.join_parts(tests)
+    caveats: dict[str, str] = {}
+    for name, column in (("return", "r"), ("success_rate", "is_success")):
+        is_tested = any(name in row for row in tests)
+        caveats |= columns.average_episodes(rows, column, f"train_{name}" if is_tested else name)
+    rows = sorted(rows + tests, key=lambda row: row["env_steps"])
+    columns.fill_clock(rows)
+    envs = filter(None, (_note(table, "env_id", r"[\w./:-]+") for table in monitors.values()))
+    env = next(envs, None)
+    config = {"env.id": env} if env else {}
+    settings = foreign_settings(config, paths[0].parent / run_prefix(paths[0]))
+    return RunLog(paths[0], rows, settings, caveats=caveats, remarks=remarks)
+
+
+def _monitor(path: Path) -> Table:
+    table = read_table(path, lambda cell: fold(cell) in ("r", "l", "t"))
+    if table.rows and "t" not in map(fold, table.headings):
+        raise UserError(f"{path} has no column t; a monitor file needs r, l and t")
+    return table
+
+
+def _merge_by_time(monitors: dict[Path, Table]) -> list[Row]:
+    starts = {p: float(_note(t, "t_start", r"\d+\.?\d*") or 0) for p, t in monitors.items()}
+    rows: list[Row] = []
+    for path, table in monitors.items():
+        episodes = [{name.lower(): value for name, value in row.items()} for row in table.numbers()]
+        timed = [row | {CLOCK: row["t"]} for row in episodes if "t" in row]
+        columns.drop_torn_end(table, timed)
+        columns.join_parts(timed, [CLOCK])
+        delay = starts[path] - min(starts.values()) if all(starts.values()) else 0
+        rows += [row | {CLOCK: row[CLOCK] + delay} for row in timed]
+    rows.sort(key=lambda row: row[CLOCK])
+    for row, steps in zip(rows, accumulate(row.get("l", 0) for row in rows), strict=True):
+        row["env_steps"] = steps
+    return rows
+
+
+def _evaluations(path: Path) -> list[Row]:
+    """One row for each evaluation, with the mean over its episodes. Nothing is unpickled."""
+    with blame(f"{path} cannot be read as Stable-Baselines3's"):
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
+                raise ValueError(f"it unpacks to more than {_MOST_BYTES // 2**20} MB")
+        with np.load(path, allow_pickle=False) as arrays:
+            series = {"env_steps": arrays["timesteps"].astype(float).tolist()}
+            for name, key in _EVALUATION_ARRAYS.items():
+                if key in arrays:
+                    series[name] = [float(np.mean(episodes)) for episodes in arrays[key]]
+        return [dict(zip(series, row, strict=True)) for row in zip(*series.values(), strict=True)]
+
+
+def _note(monitor: Table, key: str, pattern: str) -> str | None:
+    """A value from a monitor's first line, which is JSON until a spreadsheet has split it."""
+    preamble = "\n".join(" ".join(row.cells) for row in monitor.titles)
+    match = re.search(rf"{key}\W+({pattern})", preamble)
+    return match[1] if match and match[1] not in ("null", "None") else None
 
 
 def lists_runs(heading: str) -> bool:
