@@ -22,7 +22,7 @@ AGENTS = (
         for x in ("ddpg", "td3", "sac", "sac_auto", "tqc", "crossq")
     ),
     "experiment=cartpole",
-    "experiment=fetch_pick replay.prioritized=true replay.n_step=2",
+    "experiment=fetch_pick threads=null replay.prioritized=true replay.n_step=2",
 )
 TIMED = (
     "cycles experiment=fetch_classic agent=td3",
@@ -41,13 +41,16 @@ def main() -> None:
     parser.add_argument("other", type=Path)
     parser.add_argument("--rounds", type=int, default=30)
     other, rounds = vars(parser.parse_args()).values()
-    with side(Path(__file__).parents[2]) as ours, side(other) as theirs:
+    here = Path(__file__).parents[2]
+    with side(here) as ours, side(other) as theirs:
         for agent in AGENTS:
             is_same = ours.ask("bits", agent) == theirs.ask("bits", agent)
             print(agent, "has the same bits" if is_same else "DIFFERS", flush=True)
-        for job in TIMED if rounds else ():
+    for job in TIMED if rounds else ():
+        # Each job gets new processes, because a recipe's `threads` holds for a whole process.
+        with side(here) as ours, side(other) as theirs:
             _warm_up, *ratios = (ours.ask(job) / theirs.ask(job) for _ in range(1 + rounds))
-            print(job, round(median(ratios), 3), flush=True)
+        print(job, round(median(ratios), 3), flush=True)
 
 
 if __name__ == "__main__":
