@@ -1,7 +1,7 @@
 import pytest
 from false_winners import Design, measure
 
-from holdover.comparison.statistics import fewest_runs, holm, lucky_split
+from holdover.comparison.statistics import decide, difference, fewest_runs, holm, lucky_split
 
 
 def test_holms_adjustment():
@@ -36,3 +36,11 @@ def test_a_real_gap_is_found_as_often_as_a_t_test_finds_it():
     # Five runs a side at two deviations have a power of 0.75 at 4%, and Welch's test a little less.
     found = measure(Design("own seeds", "normal", 5, gap=2), trials=400)
     assert found["verdicts"] == pytest.approx(0.75, abs=0.07)
+
+
+@pytest.mark.parametrize(("folds", "verdict"), [(3, "undecided"), (4, "better")])
+def test_three_folds_are_too_few_for_a_verdict(folds, verdict):
+    ours = {fold: 1 + fold / 100 for fold in range(folds)}
+    found = difference(ours, dict.fromkeys(ours, 0.0), folds=folds)
+    assert found.p_value < 0.001
+    assert decide([found]) == [verdict]

@@ -347,7 +347,7 @@ def decide(
     chances = [
         1.0
         if d.p_value is None
-        else max(d.p_value, d.p_at_equal_budgets, lucky_split(*d.runs) * two_peaks)
+        else max(d.p_value, d.p_at_equal_budgets, lucky_split(*d.runs, d.folds) * two_peaks)
         for d in differences
     ]
     return [
@@ -368,12 +368,15 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 @cache
-def lucky_split(runs: int, other_runs: int) -> float:
+def lucky_split(runs: int, other_runs: int, folds: int | None = None) -> float:
     """The chance that two equal groups land on opposite peaks, at the worst odds for a peak.
 
     A seed often either learns or does not. If all of one group's seeds do and none of the
     other's, a t test sees a huge gap and no spread, and only more runs can tell that from luck.
+    Folds share their training data, and with it some of their luck, so they count as one run fewer.
     """
+    if folds:
+        runs, other_runs = runs - 1, other_runs - 1
     odds = np.linspace(0, 0.5, 51)
     split = odds**runs * (1 - odds) ** other_runs + odds**other_runs * (1 - odds) ** runs
     return float(split.max())
@@ -393,7 +396,7 @@ def runs_needed(found: Difference, level: float, *, two_peaks: bool = True) -> i
         error = spread * math.sqrt(fold_correction(runs, found.folds) / runs)
         freedom = runs - 1 if found.folds or found.pairs else 2 * runs - 2
         clear = abs(found.value) >= error * (stdtrit(freedom, 1 - level / 2) + ndtri(_POWER))
-        if clear and lucky_split(runs, runs) * two_peaks <= level:
+        if clear and lucky_split(runs, runs, found.folds) * two_peaks <= level:
             return runs
     return None
 
