@@ -165,7 +165,7 @@ def beside_the_fields(value):
 
 
 def teacher(value):
-    return nnx.Linear(2, 2, rngs=nnx.Rngs(value))
+    return nnx.Sequential(nnx.Linear(2, 2, rngs=nnx.Rngs(value)))
 
 
 MAKERS = {

@@ -246,14 +246,13 @@ class Reading:
 
     def _attributes(self, thing: Any, *, public: bool) -> _Parts:
         """Those that the user's code names, and with `public` all that have no underscore."""
-        members = self._members(thing)
-        fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else None
         is_own = isinstance(thing, ModuleType) or is_users(type(thing).__module__)
-        for name, value in members.items():
-            # Flax gives a module a `parent`, and attributes that are not fields.
-            is_listed = fields is None or any(field.name == name for field in fields)
-            is_flaxs = fields is not None and name == "parent"
-            if self._is_setting(name, public=public and is_listed) and not is_flaxs:
+        # Beside its fields a dataclass may hold what it has cached, and Flax sets its `parent`.
+        has_fields = dataclasses.is_dataclass(thing) and not _is_nnx(thing, "Module")
+        fields = {field.name for field in dataclasses.fields(thing)} if has_fields else ()
+        for name, value in self._members(thing).items():
+            is_listed = public and (name in fields or not has_fields)
+            if self._is_setting(name, public=is_listed) and not (has_fields and name == "parent"):
                 yield name, value, f".{name}" if is_own else None
 
     def _is_setting(self, name: str, *, public: bool) -> bool:
