@@ -152,7 +152,10 @@ def test_an_imported_detector_is_scored_in_the_photos_own_frame(cli, caplog):
     outcome = cli("eval", source, "data.path=set", "--json")
     assert "not emu" in outcome.err + caplog.text
     # The IoU is 0.72, which passes five of the ten thresholds.
-    assert json.loads(outcome.out)["classes"] == {"cat": {"ap50": 1, "ap": 0.5, "boxes": 1}}
+    assert json.loads(outcome.out)["classes"] == {
+        "cat": {"ap50": 1, "ap": 0.5, "boxes": 1},
+        "emu": {"ap50": 0, "ap": 0, "boxes": 1},
+    }
 
 
 def test_coco_and_voc_give_yolos_score_and_pycocotools_gives_it_from_predict(run, cli):
