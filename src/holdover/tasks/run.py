@@ -87,8 +87,6 @@ class Run:
         self._arrays = averaged(checkpoint.read("model"))
 
     def __init_subclass__(cls) -> None:
-        if "_evaluation" in vars(cls):  # AgentRun still gives the hook under this name.
-            cls.evaluation = vars(cls)["_evaluation"]  # type: ignore[method-assign]
         for name, member in list(vars(cls).items()):
             if inspect.isfunction(member) and not name.startswith("_"):
                 setattr(cls, name, _checking_arguments(member))

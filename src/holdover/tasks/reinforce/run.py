@@ -257,7 +257,7 @@ class AgentRun(Run):
             user_code.allow_imports_for({"env": env}, None)
         return entries
 
-    def _evaluation(
+    def evaluation(
         self, overrides: Sequence[str], trust: bool, *, video: str | None = None
     ) -> Evaluation:
         if video:
