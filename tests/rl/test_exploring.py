@@ -21,7 +21,7 @@ SPACES = rl.Spaces.of(GOALS, Box(1, 5, (2,)))
 def commands(agent, variables, observations, **exploration):
     act = snapshots_of(Driver(agent, SPACES), variables)(variables)
     collector = rl.Collector(spaces=SPACES, simulators=[None], seed=0, **exploration)
-    policy = collector._policy(act, np.random.default_rng(0), 0)
+    policy = collector._policy(act, np.random.default_rng(0), 0, [None])
     return np.array([policy(np.float32(x), step, None)[1] for step, x in enumerate(observations)])
 
 

@@ -80,16 +80,18 @@ class Idle:
         return {"params": {}}, {}
 
 
-def windows_of(spaces, lengths, **options):
-    rng, episodes = np.random.default_rng(0), []
-    for length in lengths:
-        seen = np.float32([[step, rng.normal()] for step in range(length + 1)])
-        actions = rng.integers(2, size=length, dtype=np.int32)
-        episodes.append(Episode(seen, actions, np.zeros(length), False, None, []))
-    buffer = rl.Buffer(spaces=spaces, capacity=99, batch_size=500, for_memory=True, **options)
+def episode_of(length):
+    rng = np.random.default_rng(0)
+    seen = np.float32([[step, rng.normal()] for step in range(length + 1)])
+    actions = rng.integers(2, size=length, dtype=np.int32)
+    return Episode(seen, actions, np.zeros(length), False, None, [])
+
+
+def windows_of(spaces, episode, **options):
+    buffer = rl.Buffer(spaces=spaces, capacity=99, batch_size=500, memory_size=7, **options)
     cycle = Cycle(Driver(Idle(), spaces), buffer, 1)
-    state = cycle.store(cycle.compiled.init(np.uint32(0)), episodes)
-    return episodes, jax.device_get(jax.jit(cycle.sample)(state, jax.random.key(0))[0])
+    state = cycle.store(cycle.compiled.init(np.uint32(0)), [episode])
+    return jax.device_get(jax.jit(cycle.sample)(state, jax.random.key(0))[0])
 
 
 SPACES = rl.Spaces.of(Cue.observation_space, Cue.action_space)
@@ -97,23 +99,26 @@ SPACES = rl.Spaces.of(Cue.observation_space, Cue.action_space)
 
 @pytest.mark.parametrize("n", [1, 2])
 def test_training_unrolls_the_memory_that_acting_would_have(n):
-    (episode,), batch = windows_of(SPACES, [3], window=4, n_step=n)
+    episode = episode_of(6)
     agent = rl.dqn(memory="gru", memory_size=5, spaces=SPACES)
     variables = jax.jit(agent.model.init)(jax.random.key(0), SPACES.blank_observation)
-    driver, memory, states = Driver(agent, SPACES), np.zeros(7, np.float32), []
+    driver, memories = Driver(agent, SPACES), [np.zeros(7, np.float32)]
     for seen, action in zip(episode.observations, [*episode.actions, 0], strict=True):
-        _, memory = jax.jit(driver.greedy)(variables, View(seen, None, memory))
-        states.append(memory[:5])
-        memory = np.concatenate([memory[:5], np.eye(2, dtype=np.float32)[action]])
+        _, memory = jax.jit(driver.greedy)(variables, View(seen, None, memories[-1]))
+        memories.append(np.concatenate([memory[:5], np.eye(2, dtype=np.float32)[action]]))
+    batch = windows_of(
+        SPACES, episode._replace(memories=np.array(memories[:6])), window=4, n_step=n
+    )
     encoded = jax.jit(lambda: agent.model.bind(variables).encode(batch))()
-    whole, states = np.flatnonzero(batch.observation[:, 0, 0] == 0)[0], np.array(states)
-    assert encoded.observation[whole, :3, 2:] == pytest.approx(states[:3], abs=1e-6)
-    later = [1, 2, 3] if n == 1 else [2, 3, 3]
-    assert encoded.next_observation[whole, :3, 2:] == pytest.approx(states[later], abs=1e-6)
+    states = np.array(memories)[1:, :5]
+    for name in "observation", "next_observation":
+        steps = getattr(batch, name)[batch.valid, 0].astype(int)
+        found = np.asarray(getattr(encoded, name))[batch.valid, 2:]
+        assert found == pytest.approx(states[steps], abs=1e-6)
 
 
 def test_a_window_from_mid_episode_is_learned_from_only_after_its_burn_in():
-    _, batch = windows_of(SPACES, [30], window=8)
+    batch = windows_of(SPACES, episode_of(30), window=8)
     steps = batch.observation[..., 0]
     is_warm = (np.arange(8) >= 2) | (steps[:, :1] == 0)
     assert (batch.weight == batch.valid * is_warm).all()

@@ -43,6 +43,8 @@ class Batch(NamedTuple):
         next_mask: Those that were allowed at `next_observation`.
         valid: With `replay.window`, which steps are real. Past its episode's end a window repeats
             the last step, with a `weight` of 0.
+        memory: For an agent with a memory, what it had before each step when that was played: its
+            recurrent state, and then its last action as a vector. Recorded data has zeros.
     """
 
     observation: Observations
@@ -58,6 +60,7 @@ class Batch(NamedTuple):
     mask: Bool[Array, "batch action"] | None = None
     next_mask: Bool[Array, "batch action"] | None = None
     valid: Bool[Array, "batch window"] | None = None
+    memory: Float[Array, "batch window memory"] | None = None
 
     def bootstrap(self, next_value: Float[Array, "*heads batch"], gamma: float) -> Array:
         """The TD target: reward + gamma**steps * next_value, with terminations and the floor.

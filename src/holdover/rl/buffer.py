@@ -61,7 +61,7 @@ class Buffer:
         n_step: How many steps' rewards a transition sums.
         gamma: The discount factor for that sum.
         window: How many consecutive steps each entry of a batch has.
-        for_memory: Whether a recurrent state is unrolled over each window, from zeros.
+        memory_size: The length of the agent's memory, which is stored with each step, or 0.
         random_shift: By how many pixels, at most, a batch's images are moved.
     """
 
@@ -76,7 +76,7 @@ class Buffer:
     n_step: int = 1
     gamma: float = 1.0
     window: int | None = None
-    for_memory: bool = False
+    memory_size: int = 0
     random_shift: int | None = None
 
     @property
@@ -108,7 +108,9 @@ class Buffer:
         for stack in self.stacks:
             frames[stack.image.key], numbers = stack.split(episode.images[stack.image.key])
             places[stack.image.key] = numbers - len(frames[stack.image.key])
-        masks = episode.masks
+        masks, memories = episode.masks, episode.memories
+        if memories is None:
+            memories = np.zeros((len(earlier), self.memory_size), np.float32)
         if masks is None:
             masks = np.ones((len(earlier) + 1, self.spaces.action_size), bool)
         seen = {
@@ -125,6 +127,7 @@ class Buffer:
             "failed": terminated,
             "earlier": earlier,
             "later": earlier[::-1],
+            "memory": memories if self.memory_size else None,
             "info": infos.as_rows(episode.infos, self.info_bytes) if self.info_bytes else None,
         }
         return Transitions(**rows), frames
@@ -199,9 +202,9 @@ class Buffer:
         """The slots of all the rows that a batch is made of, with any steps along a first axis."""
         if not self.window:
             return slots if self.n_step == 1 else windows(replay, slots, self.n_step)
-        if self.for_memory:
+        if self.memory_size:
             # The drawn step comes after the burn-in, or as near to that as its episode allows. If
-            # it always came first, few windows would start where the memory does.
+            # it always came first, an episode's first steps would hardly be learned from.
             before = jax.random.randint(key, slots.shape, self._burn_in, self.window)
             slots = (slots + jnp.maximum(-before, replay.episode_around(slots)[0])) % self.capacity
         return windows(replay, slots, self.window)
@@ -211,8 +214,9 @@ class Buffer:
         if self.n_step > 1:
             whole, steps = joined_within(rows, self.n_step, self.gamma)
         valid = counts = is_valid(rows)
-        if self.for_memory:
-            # A memory that starts in mid-episode knows too little at first to be learned from.
+        if self.memory_size:
+            # A stored memory came from older weights. As in R2D2 (Kapturowski et al. 2019), the
+            # first steps of a window only bring it up to date.
             is_warm = jnp.arange(len(taken))[:, None] >= self._burn_in
             has_few = valid.sum(0, keepdims=True) <= self._burn_in
             counts = valid & (is_warm | has_few | (rows.earlier[:1] == 0))
@@ -234,6 +238,7 @@ class Buffer:
             next_action=replay.take(slots + ahead).action,
             mask=rows.mask,
             next_mask=rows.next_mask,
+            memory=rows.memory,
         )
 
     def _observation(self, replay: Any, vector: Array, places: Any) -> Observation:

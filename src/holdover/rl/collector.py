@@ -25,7 +25,7 @@ class Actor(NamedTuple):
     """An algorithm with its present weights. `act` gives an action and the next memory."""
 
     act: Callable[[View, np.random.Generator], tuple[Any, Any]]
-    remembers: bool = False
+    first_memory: np.ndarray | None = None
 
 
 Snapshot = Callable[[Variables], Actor]
@@ -116,31 +116,35 @@ class Collector:
 
         return choose
 
-    def _policy(self, actor: Actor, rng: np.random.Generator, steps: int) -> Policy:
-        choose, memory = self.exploring(rng, steps), None
+    def _policy(
+        self, actor: Actor, rng: np.random.Generator, steps: int, memories: list[Any]
+    ) -> Policy:
+        """`memories` holds the first memory, and gets each later one."""
+        choose = self.exploring(rng, steps)
 
         def act(observation: Observation, step: int, mask: np.ndarray | None) -> tuple[Any, Any]:
-            nonlocal memory
-            view, proposed = View(observation, mask, memory), None
+            view, proposed, memory = View(observation, mask, memories[-1]), None, None
 
             def propose() -> Any:
                 return actor.act(view, rng)[0] if proposed is None else proposed
 
-            if actor.remembers:  # A memory must follow the steps with a random action too.
+            if view.memory is not None:  # A memory must follow the steps with a random action too.
                 proposed, memory = actor.act(view, rng)
             action, command = self._with_command(choose(propose, step, mask))
             if memory is not None:
                 memory[-self.spaces.action_size :] = self.spaces.as_vector(action)
+                memories.append(memory)
             return action, command
 
         return act
 
     def _play(self, actor: Actor, played: Played, env: gym.Env, lane: int) -> Episode:
         seed = seed_for(self.seed, "train episode", played.episodes + lane)
+        memories: list[Any] = [actor.first_memory]
         episode = play(
             env,
             self.spaces,
-            self._policy(actor, np.random.default_rng([seed, 1]), played.steps),
+            self._policy(actor, np.random.default_rng([seed, 1]), played.steps, memories),
             seed=seed,
             limit=self.time_limit,
             keep_infos=self.keep_infos,
@@ -152,7 +156,9 @@ class Collector:
                 f"in the episode with seed {seed} the environment reported an is_success of "
                 f"{episode.success}; report true or false, or leave the key out"
             )
-        return episode
+        if actor.first_memory is None:
+            return episode
+        return episode._replace(memories=np.stack(memories[:-1]))
 
     def _uniform(self, rng: np.random.Generator, mask: np.ndarray | None) -> Any:
         if mask is not None:
@@ -197,6 +203,6 @@ def snapshots_of(driver: Driver, variables: Variables) -> Snapshot:
             action, memory = act(copy, driver.completed(view), rng.integers(2**32, dtype=np.uint32))
             return np.asarray(action, float), None if memory is None else np.array(memory)
 
-        return Actor(call, remembers=bool(driver.memory_size))
+        return Actor(call, driver.blank_view.memory)
 
     return in_numpy if program else compiled

@@ -120,6 +120,7 @@ class Perception(nn.Module):
     def _unrolled(self, batch: Batch) -> tuple[Array, Array]:
         """One pass over each window and the observation after it gives both."""
         assert batch.valid is not None
+        assert batch.memory is not None
         count, length = batch.valid.shape
         # From a window's first invalid step on, its last `next_observation` is what was seen.
         positions = jnp.where(batch.valid, jnp.arange(length)[None], length)
@@ -130,9 +131,9 @@ class Perception(nn.Module):
             batch.next_observation,
         )
         inputs = jnp.take_along_axis(self.inputs(both), positions[..., None], 1)
-        previous = jnp.pad(self.spaces.as_vector(batch.action), ((0, 0), (1, 0), (0, 0)))
-        first = jnp.zeros((count, self.memory_size))
-        states = self.encoder.states(jnp.concatenate([inputs, previous], -1), first)
+        first, before = jnp.split(batch.memory[:, :1], [self.memory_size], -1)
+        previous = jnp.concatenate([before, self.spaces.as_vector(batch.action)], 1)
+        states = self.encoder.states(jnp.concatenate([inputs, previous], -1), first[:, 0])
         vectors = jnp.concatenate([inputs, states], -1)
         if batch.steps is None:
             return vectors[:, :-1], vectors[:, 1:]

@@ -39,6 +39,7 @@ class Episode(NamedTuple):
     sums: Mapping[str, float] = {}  # The sum of each info value that `env.log` names.
     images: Mapping[str, np.ndarray] = {}  # Those of each observation.
     masks: np.ndarray | None = None  # The actions allowed at each observation, if infos say so.
+    memories: np.ndarray | None = None  # The memory that the agent had before each step.
 
 
 def make(env_id: str, kwargs: Mapping[str, Any], max_episode_steps: int | None) -> gym.Env:

@@ -12,7 +12,7 @@ from holdover.rl.replay.frames import Frames
 from holdover.rl.replay.priorities import SumTree
 
 STORED_SAMPLING_WEIGHT = "favour"  # Checkpoints hold that column under this name.
-_IF_USED = ("frames", "next_frames", "mask", "next_mask")  # Other checkpoints lack these columns.
+_IF_USED = ("frames", "next_frames", "mask", "next_mask", "memory")  # Other checkpoints lack these.
 
 
 class Transitions(NamedTuple):
@@ -30,6 +30,7 @@ class Transitions(NamedTuple):
     next_frames: dict[str, Int[Array, "n depth"]] | None = None
     mask: Bool[Array, "n actions"] | None = None  # The actions that were allowed.
     next_mask: Bool[Array, "n actions"] | None = None
+    memory: Float[Array, "n memory"] | None = None  # What the agent remembered before this step.
 
 
 class Replay(struct.PyTreeNode):

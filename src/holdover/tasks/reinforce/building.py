@@ -183,7 +183,7 @@ def _buffer(
         n_step=replay.n_step,
         gamma=driver.algorithm.gamma if replay.n_step > 1 else 1.0,
         window=replay.window or (_WINDOW_FOR_MEMORY if driver.memory_size else None),
-        for_memory=bool(driver.memory_size),
+        memory_size=driver.memory_size,
         random_shift=replay.random_shift,
     )
 
