@@ -48,6 +48,7 @@ def test_an_equal_method_whose_runs_crashed_is_not_worse(add_curves, tmp_path, l
     add_curves("b", lengths)
     row = rows(tmp_path, reduce=reduce)[1]
     assert (row["runs"], row["verdict"]) == (lengths.count(3), "undecided")
+    assert (row["low"], row["difference_low"]) == (None, None)  # The survivors may be the worst.
     assert f"compare --at epoch={min(lengths)}" in compare(tmp_path).notes[0]
 
 

@@ -193,8 +193,10 @@ class _Pooling:
         return len(runs if self.measure.is_speed else set(map(trial, runs)))
 
     def _is_censored(self, side: _Side) -> bool:
-        """No interval holds the mean time to a goal while the slowest runs have not got there."""
-        return self.measure.reduce == "reach" and len(side.scored) < len(side.runs)
+        """No interval holds the mean of all runs while the slowest, or the best, may be missing."""
+        if self.measure.reduce == "reach":
+            return len(side.scored) < len(side.runs)
+        return budgets.has_short_runs(self.measure, side.runs)
 
 
 def task_block(
