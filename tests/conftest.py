@@ -14,7 +14,7 @@ import pytest
 
 from holdover.cli import main
 from holdover.machine.process import set_up
-from holdover.report.curves import draw_curves
+from holdover.report.training import draw_curves
 
 ROOT = Path(__file__).parents[1]
 OUTSIDE = ROOT / "tests" / "outside"  # a user's own folder, unknown to the package

@@ -7,4 +7,4 @@ fold: null           # from 0: this fold is the test set
 folds: null          # how many folds there are; null: 5
 split_seed: 0        # the only seed that the split depends on
 split_version: 2     # 1: read and split as runs without this key did, to repeat one of them
-unseen: false        # true: vouch that an init_from without a record saw none of these images
+unseen: false        # true: vouch that these are other patients, or new to a source without a record

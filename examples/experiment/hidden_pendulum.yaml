@@ -3,6 +3,7 @@ defaults:
   - pendulum
   - _self_
 
+epochs: 6
 batch_size: 32
 env:
   wrappers:

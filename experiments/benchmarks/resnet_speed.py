@@ -16,8 +16,7 @@ from harness.commands import Peer
 from harness.recording import record
 from harness.step_timing import MALLOC, RESNET, STEPS, in_turns, task_of, training_turn
 
-from holdover.machine.devices import choose_device
-from holdover.machine.precision import has_bf16
+from holdover.machine.devices import choose_device, has_bf16
 
 MODES = ("eager", "compiled")
 

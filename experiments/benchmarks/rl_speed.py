@@ -18,8 +18,7 @@ from harness.commands import HOLDOVER, Peer, measure
 from harness.recording import record
 from harness.step_timing import cycles_turn
 
-from holdover.machine.devices import choose_device
-from holdover.machine.precision import has_bf16
+from holdover.machine.devices import choose_device, has_bf16
 
 PEERS_OF = {"td3": ("stable_baselines3", "sbx"), "sac": ("sbx",)}
 CYCLES = 5

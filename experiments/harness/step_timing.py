@@ -13,7 +13,7 @@ from harness.commands import Peer
 from holdover.api.setup import prepared
 from holdover.config.compose import compose
 from holdover.core.clock import Clock
-from holdover.machine.allocator import LARGEST_KEPT
+from holdover.machine.process import LARGEST_KEPT
 from holdover.tasks import Context
 from holdover.tasks.lookup import spec_of
 

@@ -18,7 +18,7 @@ from harness.study import Study
 from matplotlib.figure import Figure
 
 from holdover.layers import strided_copy
-from holdover.machine.bench.limits import best_time
+from holdover.machine.bench.measure import best_time
 from holdover.machine.devices import choose_device, describe
 
 STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)

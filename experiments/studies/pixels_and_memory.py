@@ -19,12 +19,13 @@ from holdover.runs.folder import RunFolder
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SEEDS = (100, 101, 102)
+WITHOUT = "agent.memory=null agent.memory_size=null"
 CASES = {
     "catch": "experiment=gym agent=dqn batch_size=32 env._target_=catch.Catch stop_at=0.9",
     **{
-        f"{task} {memory}": f"experiment=hidden_{task} agent.memory={memory}"
+        f"{task} {memory}": f"experiment=hidden_{task} {change}"
         for task in ("cartpole", "pendulum")
-        for memory in ("gru", "null")
+        for memory, change in (("gru", ""), ("none", WITHOUT))
     },
 }
 

@@ -13,7 +13,7 @@ from holdover import UserError, schedules
 from holdover.config.compose import compose
 from holdover.config.optimization import OwnOptimizer, build_optimizer, relative_lengths
 from holdover.config.schema import validate
-from holdover.core.averaging import averaged
+from holdover.core.task import averaged
 from holdover.tasks.gradient_step import GradientStep, Placement, compiled_start, compiled_step
 from holdover.tasks.reinforce.config import ReinforceConfig
 

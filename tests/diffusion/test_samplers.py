@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from holdover import UserError
 from holdover.diffusion import Edit, NoiseSchedule, ddim, ddpm, dpm_solver
 from holdover.diffusion.predictions import target
-from holdover.diffusion.spacing import solver_timesteps, timesteps
+from holdover.diffusion.samplers import solver_timesteps, timesteps
 
 KEY = jax.random.key(1)
 SAMPLERS = {

@@ -63,14 +63,14 @@ def test_the_algorithm_survives_a_kill_with_the_same_bits(naf, cli, outside, ass
 
 
 def test_eval_inspect_and_bench_take_the_algorithm(naf, cli, monkeypatch):
-    from holdover.machine.bench import limits
+    from holdover.machine.bench import measure
 
     assert "--trust" in cli("eval", naf.path).refusal()
     scores = json.loads(cli("eval", naf.path, "--trust", "--json").out)
     assert scores["return"] == naf.metrics["return"].iloc[-1]
     assert "hidden1.kernel" in cli("inspect", naf.path, "--trust").out
-    monkeypatch.setattr(limits, "SECONDS", 0.005)
-    monkeypatch.setattr(limits, "MAIN_MEMORY", 2**22)
+    monkeypatch.setattr(measure, "SECONDS", 0.005)
+    monkeypatch.setattr(measure, "MAIN_MEMORY", 2**22)
     timed = cli("bench", "--config-dir", EXAMPLES, *NAF, "--json")
     assert json.loads(timed.out)["updates_per_call"] == 50
 

@@ -39,7 +39,7 @@ def test_the_sorting_task_learns_and_gets_every_command(sweep, examples, cli, mo
     np.testing.assert_allclose(exported, logits, atol=1e-4)
     row = json.loads(cli("compare", sweep, "--format", "json").out)[0]
     assert (row["value"], row["runs"]) == ("val_sorted", 2)
-    monkeypatch.setattr("holdover.machine.bench.limits.SECONDS", 0.005)
+    monkeypatch.setattr("holdover.machine.bench.measure.SECONDS", 0.005)
     assert (
         json.loads(cli("bench", "-cd", examples, "experiment=sorting", "--json").out)["flops"] > 0
     )

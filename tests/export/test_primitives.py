@@ -18,7 +18,7 @@ from holdover import layers
 from holdover.errors import RunError, UserError
 from holdover.export import operators
 from holdover.export.files import export_onnx
-from holdover.layers.activations import ACTIVATIONS
+from holdover.layers.unit import ACTIVATIONS
 from holdover.tasks import Inference
 
 IMAGES = np.random.default_rng(0).normal(size=(7, 6, 5, 4)).astype(np.float32)

@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from holdover.machine.allocator import keep_freed_memory
+from holdover.machine.process import keep_freed_memory
 
 PROGRAM = """
 import resource, sys, threading
-from holdover.machine.allocator import keep_freed_memory
+from holdover.machine.process import keep_freed_memory
 
 def work():
     for _ in range(2):

@@ -9,15 +9,15 @@ import jax.numpy as jnp
 import pytest
 
 import holdover
-from holdover.machine.bench import limits
+from holdover.machine.bench import measure
 from holdover.machine.bench.roofline import Roofline, describe
 from holdover.tasks.reinforce.task import Reinforce
 
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    monkeypatch.setattr(limits, "SECONDS", 0.005)
-    monkeypatch.setattr(limits, "MAIN_MEMORY", 2**22)
+    monkeypatch.setattr(measure, "SECONDS", 0.005)
+    monkeypatch.setattr(measure, "MAIN_MEMORY", 2**22)
 
 
 def test_an_rl_update_is_counted_as_by_hand_whatever_the_replay_holds(cli, tiny):

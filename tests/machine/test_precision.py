@@ -8,13 +8,13 @@ import holdover
 from holdover.api.bench import bench
 from holdover.api.setup import resolved
 from holdover.config.compose import compose
-from holdover.machine.precision import resolve_precision, warn_if_slower
+from holdover.machine.devices import resolve_precision, warn_if_slower
 
 
 @pytest.fixture
 def cpu_with(monkeypatch):
     def pretend(flags):
-        monkeypatch.setattr("holdover.machine.precision.cpu_fact", lambda *names: flags)
+        monkeypatch.setattr("holdover.machine.devices.cpu_fact", lambda *names: flags)
         return SimpleNamespace(platform="cpu")
 
     return pretend

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from holdover.errors import UserError
-from holdover.report.events import Events
+from holdover.report.training import Events
 from holdover.runs.checksums import is_intact
 from holdover.runs.files import sync, write_atomically
 from holdover.runs.folder import RunFolder, owner_mark

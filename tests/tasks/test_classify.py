@@ -12,7 +12,7 @@ import pytest
 
 import holdover
 from holdover import data
-from holdover.core.averaging import moving_average
+from holdover.core.task import moving_average
 from holdover.tasks.classify.task import CrossEntropy, class_weights, mean_by_class
 from holdover.tasks.gradient_step import Placement
 from holdover.tasks.vision.feed import Feed, pixel_statistics

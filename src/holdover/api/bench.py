@@ -10,8 +10,7 @@ from holdover.config.compose import compose, parse
 from holdover.errors import UserError, blame
 from holdover.machine.bench.measure import measure
 from holdover.machine.bench.roofline import Roofline
-from holdover.machine.devices import siblings
-from holdover.machine.precision import warn_if_slower
+from holdover.machine.devices import siblings, warn_if_slower
 from holdover.report.progress import say
 from holdover.tasks.lookup import spec_of
 from holdover.tasks.spec import Context

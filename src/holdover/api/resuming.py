@@ -19,10 +19,10 @@ from holdover.config.environment import concealed, revealed
 from holdover.config.objects import Objects
 from holdover.config.optimization import Schedule, relative_lengths, resolve_lengths
 from holdover.config.schema import validate
-from holdover.core.callbacks import Callback
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
 from holdover.core.loop import last_saved
+from holdover.core.plan import Callback
 from holdover.core.task import State
 from holdover.errors import UserError
 from holdover.report.memory import advice_on_memory

@@ -12,11 +12,10 @@ from holdover.config import identity
 from holdover.config.environment import concealed, revealed
 from holdover.config.hooks import build_callbacks, build_metrics
 from holdover.config.schema import validate
-from holdover.core.callbacks import Callback
-from holdover.core.plan import Plan
+from holdover.core.plan import Callback, Plan
 from holdover.errors import UserError, blame
 from holdover.machine import devices
-from holdover.machine.precision import resolve_precision
+from holdover.machine.devices import resolve_precision
 from holdover.machine.process import thread_count
 from holdover.runs.provenance import provenance
 from holdover.tasks.lookup import spec_of

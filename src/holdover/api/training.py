@@ -19,17 +19,17 @@ from holdover.config.environment import lookups_in, revealed
 from holdover.config.objects import Objects, key_of, lost_settings, record_objects
 from holdover.config.optimization import relative_lengths
 from holdover.config.schema import validate
-from holdover.core.callbacks import Callback
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
 from holdover.core.compiling import forget_traces
 from holdover.core.loop import fit
+from holdover.core.plan import Callback
 from holdover.core.task import State
 from holdover.data.files import cache_folder
 from holdover.errors import UserError, blame
 from holdover.machine import devices
 from holdover.machine.compiled_code import keep_compiled_code
-from holdover.machine.precision import warn_if_slower
+from holdover.machine.devices import warn_if_slower
 from holdover.report.memory import advice_on_memory
 from holdover.report.progress import say
 from holdover.report.summary import advice_on_interruption, summarize

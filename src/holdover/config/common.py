@@ -15,8 +15,7 @@ from holdover.config.optimization import (
     resolve_lengths,
 )
 from holdover.config.schema import Count, Flag, Natural, Place, Section, words_or_count
-from holdover.machine.devices import DeviceName, MatmulPrecision
-from holdover.machine.precision import Precision
+from holdover.machine.devices import DeviceName, MatmulPrecision, Precision
 
 
 class Every(Section):

@@ -11,7 +11,7 @@ from holdover.config import user_code
 from holdover.config.naming import name_of
 from holdover.config.objects import Objects, given, with_captured
 from holdover.config.schema import Custom, Flag
-from holdover.core.callbacks import Callback, MetricFunction, check_callback
+from holdover.core.plan import Callback, MetricFunction, check_callback
 from holdover.errors import UserError, blame
 from holdover.runs.metrics import Metric
 

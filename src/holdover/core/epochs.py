@@ -10,10 +10,9 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from holdover.core.callbacks import apply_metrics, as_number, run_callback
 from holdover.core.checkpoints import Position
 from holdover.core.clock import Clock
-from holdover.core.plan import EARLY_STOP, Plan
+from holdover.core.plan import EARLY_STOP, Plan, apply_metrics, as_number, run_callback
 from holdover.core.randomness import seed_for
 from holdover.core.task import Predictions, State, Task, Variables
 from holdover.errors import RunError, blame

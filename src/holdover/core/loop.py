@@ -1,7 +1,10 @@
 """The one loop. It owns timing, logging, checkpoints, signals and the check for divergence."""
 
-from contextlib import closing
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -10,15 +13,19 @@ from holdover.core.checkpoints import Checkpoints, Position, items_of
 from holdover.core.clock import Clock
 from holdover.core.epochs import EpochEnd
 from holdover.core.plan import Plan
-from holdover.core.profiling import Profiler
 from holdover.core.signals import deferred_signals
 from holdover.core.task import IterationLog, State, Task
 from holdover.errors import Diverged, Interrupted, RunError, without_exit
+from holdover.report.progress import say
+from holdover.report.summary import typed
 from holdover.report.training import reporting
 from holdover.runs.files import naming
 from holdover.runs.folder import RunFolder
 
 _LOSSES = ("train_loss", "critic_loss", "actor_loss", "loss")  # The names of what is descended.
+
+_ITERATIONS = 3
+_log = logging.getLogger(__name__)
 
 
 def last_saved(task: Task, folder: RunFolder) -> tuple[State, Position] | None:
@@ -100,3 +107,51 @@ def _check_totals(position: Position, state: State) -> None:
 
 def _is_finite(tree: object) -> bool:
     return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
+
+
+class Profiler:
+    """Traces into `folder` the iterations that follow the first, which compiles."""
+
+    def __init__(self, folder: Path | None, iterations_left: range) -> None:
+        self._folder, self._is_tracing = folder or Path(), False
+        warm = iterations_left[1 : 1 + _ITERATIONS]
+        self._chosen = (warm or iterations_left) if folder else range(0)
+        if self._chosen and not warm:
+            _log.warning("profile: the trace will include compilation; train for more epochs")
+
+    @contextmanager
+    def iteration(self, number: int) -> Iterator[None]:
+        if number in self._chosen[:1]:
+            self._start()
+        with jax.profiler.StepTraceAnnotation("iteration", step_num=number):
+            yield
+        if number in self._chosen[-1:]:
+            self.close()
+
+    def close(self) -> None:
+        if not self._is_tracing:
+            return
+        self._is_tracing = False
+        with _harmless():
+            jax.profiler.stop_trace()
+            newest = max(self._folder.rglob("perfetto_trace.json.gz"))
+            say(f"Wrote a trace. Open {typed(newest)} at https://ui.perfetto.dev, or:")
+            say(f"  pip install xprof && xprof --logdir {typed(self._folder)}")
+
+    def _start(self) -> None:
+        options = jax.profiler.ProfileOptions()
+        options.python_tracer_level = 0  # An event for each Python call would slow a simulator.
+        with _harmless():
+            jax.profiler.start_trace(
+                self._folder, create_perfetto_trace=True, profiler_options=options
+            )
+            self._is_tracing = True
+
+
+@contextmanager
+def _harmless() -> Iterator[None]:
+    """Turns a failure of the profiler into a warning, so that it cannot end the run."""
+    try:
+        yield
+    except (OSError, RuntimeError, ValueError) as error:
+        _log.warning("profile: no trace was written: %s", " ".join(str(error).split()))

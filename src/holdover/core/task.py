@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from flax import struct
 from jax.typing import ArrayLike
 
@@ -122,3 +123,29 @@ class Task(ABC):
 
     def close(self) -> None:  # noqa: B027 (most tasks hold nothing)
         """Lets go of simulators and files."""
+
+
+def live(model: Variables) -> Variables:
+    """The variables that are trained, without the moving average that may lie beside them."""
+    return {name: part for name, part in model.items() if name != "ema"}
+
+
+def averaged(model: Variables) -> Variables:
+    """The variables that are evaluated and loaded: the average, where the model keeps one."""
+    return model.get("ema", model)
+
+
+def with_first_average(variables: Variables) -> Variables:
+    return {**variables, "ema": jax.tree.map(jnp.copy, variables)}
+
+
+def moving_average(average: Any, latest: Any, decay: float, step: ArrayLike) -> Any:
+    """Averages parameters and buffers alike. The decay starts low, to forget the random start."""
+    kept = jnp.minimum(decay, (1 + step) / (10 + step))
+
+    def blend(old: jax.Array, new: jax.Array) -> jax.Array:
+        # In this form, unlike optax's, a value that never changes keeps its bits.
+        is_float = jnp.issubdtype(new.dtype, jnp.floating)
+        return (new + kept * (old - new)).astype(new.dtype) if is_float else new
+
+    return jax.tree.map(blend, average, latest)

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import serialization
 
-from holdover.core.averaging import averaged, live
-from holdover.core.task import State, Variables
+from holdover.core.task import State, Variables, averaged, live
 from holdover.trees import flatten
 
 

@@ -28,8 +28,7 @@ from holdover.data.lists import read_yaml
 from holdover.data.own_splits import SPLIT_OF, own_splits, sets_named, splits_of
 from holdover.data.source import SPLITS, TRAIN
 from holdover.errors import UserError, printable
-from holdover.formats.order import natural
-from holdover.formats.text import read_text
+from holdover.formats.text import natural, read_text
 
 log = logging.getLogger(__name__)
 

@@ -19,8 +19,7 @@ from holdover.data.box_annotations import (
 from holdover.data.files import refuse, some
 from holdover.errors import UserError
 from holdover.formats.numbers import numbers_in
-from holdover.formats.order import natural
-from holdover.formats.text import read_text
+from holdover.formats.text import natural, read_text
 
 log = logging.getLogger(__name__)
 

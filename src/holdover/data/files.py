@@ -15,7 +15,7 @@ from urllib.parse import unquote
 import platformdirs
 
 from holdover.errors import UserError, suggest
-from holdover.formats.order import natural
+from holdover.formats.text import natural
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from holdover.data.files import refuse, some
 from holdover.data.source import Source
 from holdover.errors import UserError
 from holdover.formats.numbers import parse_number
-from holdover.formats.order import natural
 from holdover.formats.tables import Row, Table, is_missing
+from holdover.formats.text import natural
 
 log = logging.getLogger(__name__)
 

@@ -1,19 +1,54 @@
-"""Writing an export. A file replaces an older one only after it has passed its check."""
+"""What a task says about its model, and writing that as a file that has passed its check."""
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 from safetensors.numpy import load_file, save
 
 from holdover.core.task import Variables
 from holdover.errors import RunError, UserError, blame
-from holdover.export.inference import Inference, Weights
 from holdover.report.outputs import writing
+
+
+@dataclass(frozen=True)
+class Inference:
+    """The pass that an ONNX file computes. `Run.inference` returns it.
+
+    Args:
+        function: Takes the run's variables and one batch, and returns the outputs by name, in the
+            order that the file will have. Each row must be computed apart from the others.
+        examples: A batch of a few plausible inputs. They give the input's shape and type, and the
+            file is checked on them. For several inputs it is a dict of batches by name, and the
+            function gets such a dict.
+        input: The name of a lone input.
+        metadata: What a reader needs beside the numbers, such as class names, as plain data.
+    """
+
+    function: Callable[[Variables, Any], Mapping[str, Array]]
+    examples: ArrayLike | Mapping[str, ArrayLike]
+    input: str = "input"
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Weights:
+    """What a safetensors file holds. `Run.weights` returns it.
+
+    Args:
+        tensors: The parameters and buffers, by name.
+        metadata: What a reader needs beside the numbers, as plain data.
+    """
+
+    tensors: Mapping[str, ArrayLike]
+    metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
 def export_onnx(inference: Inference, variables: Variables, path: Path, **metadata: Any) -> float:

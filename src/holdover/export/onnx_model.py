@@ -19,8 +19,8 @@ from onnx import helper
 from holdover.core import jaxprs
 from holdover.core.task import Variables
 from holdover.errors import RunError, UserError, blame
+from holdover.export.files import Inference
 from holdover.export.graph import Graph, Tensor, Untranslatable
-from holdover.export.inference import Inference
 from holdover.export.operators import OPSET, RULES
 
 TOLERANCE = 1e-4  # This is relative to an output's largest value, where that is above 1.

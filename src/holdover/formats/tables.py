@@ -6,12 +6,12 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import filterfalse, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from holdover.errors import UserError, printable
 from holdover.formats.numbers import decimal_mark, is_number, parse_number
@@ -24,6 +24,8 @@ _TITLE_ROWS = 20  # The header is looked for in this many rows.
 _SAMPLE = 200  # This many lines tell the delimiter, and this many cells what a column holds.
 _TOTALS = ("total", "totals", "grandtotal", "sum", "mean", "average")
 _MISSING = re.compile(r"|-+|[?.]|<?n/?a>?|n\.a\.?|-?nan|null|none|#[a-z/0 ]+[!?]|#n/?a", re.I)
+
+_FORMULA = re.compile(r"\s*(?![-+]\d+(\.\d+)?$)[=+@-]")
 
 
 class Row(NamedTuple):
@@ -248,3 +250,15 @@ def _by_record(lines: Sequence[str], delimiter: str, path: Path) -> list[Row]:
     if rows[-1].cells != ("\0",):
         raise UserError(f"{path}, line {rows[-1].line}: a quote is never closed")
     return rows[:-1]
+
+
+def write_csv(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
+    """Quotes all text, and puts an apostrophe before any that a spreadsheet would run."""
+    writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows(map(_inert, row) for row in rows)
+
+
+def _inert(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    return f"'{printable(cell)}" if _FORMULA.match(cell) else printable(cell)

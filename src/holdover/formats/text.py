@@ -1,4 +1,4 @@
-"""Reads a text file, whichever program saved it."""
+"""Reads a text file, whichever program saved it, and orders names as people expect."""
 
 import re
 from pathlib import Path
@@ -34,3 +34,9 @@ def read_text(path: Path, key: str = "", form: str = "plain text") -> str:
     if match is None or _NOT_TEXT.search(str(match)):
         raise UserError(f"{where} is not text in a known encoding; save it as {form} in UTF-8")
     return _PADDING.sub("", str(match).rstrip("\0"))
+
+
+def natural(text: str) -> tuple[list[str | int], str]:
+    """A sort key that puts 2 before 10, and apple before Zebra."""
+    pieces = re.split(r"(\d+)", text.casefold())
+    return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], text

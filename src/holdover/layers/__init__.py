@@ -1,15 +1,13 @@
 """Layers for any Flax Linen model. Importing them loads neither Hydra, Orbax nor MuJoCo."""
 
-from holdover.layers.activations import activate
-from holdover.layers.batch_norm import BatchNorm
-from holdover.layers.batch_renorm import BatchRenorm
 from holdover.layers.conv import Conv
 from holdover.layers.detection import Detection
 from holdover.layers.mixed import dense
-from holdover.layers.normalizer import Normalizer
+from holdover.layers.normalization import BatchNorm, BatchRenorm, Normalizer
 from holdover.layers.pool import max_pool
 from holdover.layers.recurrent import CRNN, GRU
 from holdover.layers.strided import strided_copy
+from holdover.layers.unit import activate
 from holdover.layers.yolo import Yolo, YoloLoss
 
 __all__ = [

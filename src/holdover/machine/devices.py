@@ -1,4 +1,4 @@
-"""Choosing the device that a run computes on."""
+"""Choosing the device that a run computes on, and its precision there."""
 
 import functools
 import logging
@@ -13,12 +13,18 @@ from holdover.core.task import State
 from holdover.errors import NO_GPU, UserError
 from holdover.machine.process import Process, set_deterministic, set_up
 from holdover.machine.process import thread_count as thread_count
+from holdover.runs.provenance import cpu_fact
 
 Device = Any  # jax.Device, which is not usable as an annotation in every supported release
 DeviceName = Literal["auto", "cpu", "gpu"]
 MatmulPrecision = Literal["default", "highest"]
 
 _log = logging.getLogger(__name__)
+
+Precision = Literal["fp32", "bf16", "auto"]
+
+_CPU_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}  # The last is Arm's.
+_AMPERE = 8.0
 
 
 def choose_device(
@@ -150,4 +156,25 @@ def _check_threads(process: Process, threads: int | None) -> None:
             "its speed and its last bits; use a new process to avoid that",
             threads,
             process.threads,
+        )
+
+
+def has_bf16(device: Device) -> bool:
+    if device.platform == "cpu":
+        return not _CPU_FLAGS.isdisjoint(cpu_fact("flags", "Features").split())
+    return float(device.compute_capability) >= _AMPERE
+
+
+def resolve_precision(asked: Precision, device: Device) -> Precision:
+    if asked != "auto":
+        return asked
+    return "bf16" if has_bf16(device) else "fp32"
+
+
+def warn_if_slower(precision: Precision, device: Device) -> None:
+    if precision == "bf16" and not has_bf16(device):
+        _log.warning(
+            "precision=bf16 will be slower than fp32, because this %s reports no bfloat16 "
+            "instructions; precision=auto uses them only where they exist",
+            device.platform.upper(),
         )

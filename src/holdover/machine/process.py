@@ -1,8 +1,10 @@
 """Everything that Holdover changes for the whole process, and the start of JAX's backends."""
 
+import ctypes
 import json
 import logging
 import os
+import platform
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,11 +13,37 @@ from typing import Any
 import jax
 
 from holdover.machine import jax_internals
-from holdover.machine.allocator import keep_freed_memory
 from holdover.runs.provenance import usable_cores
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # from malloc.h
+# In bytes. The heap can fragment into a few copies of the scratch, so its size is capped. The cap
+# lies above the 0.76 GB that a ResNet-18 needs for 32 images of 128x128.
+LARGEST_KEPT = 2**30
 
 _DETERMINISTIC = "--xla_gpu_deterministic_ops=true"
 _CHANGES = "HOLDOVER_CHANGED_ENVIRONMENT"  # As JSON, {variable: [the user's value, ours]}.
+
+
+def keep_freed_memory() -> bool:
+    """Tells glibc to keep the memory that a compiled step frees, and says whether it could.
+
+    XLA allocates a step's scratch memory anew on each call. glibc hands so large a block straight
+    back to the kernel, and the next step pays a page fault for every 4 KB of it.
+
+    Call this before JAX first uses a device.
+    Threads that have already allocated keep their own arenas, which hold no block over 64 MB.
+    It does nothing with another C library, or where the user has tuned malloc.
+    """
+    is_tuned = "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "") or any(
+        f"MALLOC_{name}" in os.environ
+        for name in ("ARENA_MAX", "MMAP_MAX_", "MMAP_THRESHOLD_", "TRIM_THRESHOLD_")
+    )
+    if is_tuned or platform.libc_ver()[0] != "glibc":
+        return False
+    mallopt = ctypes.CDLL(None).mallopt
+    # An old glibc refuses the first setting, and the others are of no use without it.
+    settings = (M_MMAP_THRESHOLD, LARGEST_KEPT), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)
+    return all(mallopt(*setting) for setting in settings)
 
 
 @dataclass

@@ -1,8 +1,7 @@
 """The built-in networks, and pretrained weights for them."""
 
-from holdover.models.convnet import ConvNet
-from holdover.models.lenet import LeNet
 from holdover.models.pretrained import Pretrained, graft, load_pretrained
 from holdover.models.resnet import ResNet
+from holdover.models.small import ConvNet, LeNet
 
 __all__ = ["ConvNet", "LeNet", "Pretrained", "ResNet", "graft", "load_pretrained"]

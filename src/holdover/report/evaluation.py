@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from holdover.errors import UserError
-from holdover.formats.writing import write_csv
+from holdover.formats.tables import write_csv
 from holdover.report.outputs import check_outputs, writing
-from holdover.report.progress import say
+from holdover.report.progress import say, table
 from holdover.report.summary import typed
-from holdover.report.tables import table
 from holdover.runs.files import replacing
 
 if TYPE_CHECKING:

@@ -19,8 +19,15 @@ from holdover.rl.envs.spaces import Observation, Spaces
 from holdover.rl.hindsight.relabelling import Draw, Hindsight
 from holdover.rl.replay.frames import Stack, randomly_shifted
 from holdover.rl.replay.priorities import Prioritized
-from holdover.rl.replay.ring import Replay, Transitions
-from holdover.rl.replay.windows import first_of, is_valid, joined, joined_within, windows
+from holdover.rl.replay.ring import (
+    Replay,
+    Transitions,
+    first_of,
+    is_valid,
+    joined,
+    joined_within,
+    windows,
+)
 
 
 @dataclass(frozen=True)

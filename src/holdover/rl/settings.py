@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from holdover.errors import UserError, suggest
-from holdover.layers.batch_renorm import LONGEST_WARMUP
+from holdover.layers.normalization import LONGEST_WARMUP
 from holdover.rl.networks import ACTIVATIONS
 
 Rule = Callable[[str, Any], Any]  # Takes a key and its value, and returns the value as a plain one.

@@ -18,11 +18,17 @@ import numpy as np
 import yaml
 
 from holdover.errors import UserError
-from holdover.runs.files import DRAFT, append_line, replacing, write_atomically
-from holdover.runs.links import leads_outside, refuse_links, refuse_outside
-from holdover.runs.log import Row, read_lines, read_rows
+from holdover.runs.files import (
+    DRAFT,
+    append_line,
+    leads_outside,
+    refuse_links,
+    refuse_outside,
+    replacing,
+    write_atomically,
+)
 from holdover.runs.migrate import migrated_config, with_trained_optimizer
-from holdover.runs.parsing import damaged, parse_yaml, read_mapping
+from holdover.runs.parsing import Row, damaged, parse_yaml, read_lines, read_mapping, read_rows
 
 FORMAT = 1
 

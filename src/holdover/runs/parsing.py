@@ -1,6 +1,8 @@
-"""Reads YAML and JSON as plain data, within limits that keep a small file from costing much."""
+"""Reads YAML, JSON and the log as plain data, within limits that keep a small file cheap."""
 
 import json
+import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,10 @@ MOST_YAML_VALUES = 200_000
 _TOO_DEEP = f"it is nested more than {MOST_LEVELS} levels deep"
 # libyaml is preferred, because parsing in Python would take most of the time to read a sweep.
 _SafeLoader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+
+Row = dict[str, float]
+
+_log = logging.getLogger(__name__)
 
 
 def read_mapping(path: Path, most_bytes: int = MOST_BYTES) -> dict[str, Any]:
@@ -101,3 +107,30 @@ def _check_depth(content: Any) -> None:
             return
         level = [v for each in nested for v in (each.values() if isinstance(each, dict) else each)]
     raise ValueError(_TOO_DEEP)
+
+
+def read_rows(path: Path) -> list[Row]:
+    """The rows of a log, or none if it is absent. A line that a kill has torn is passed over."""
+    lines = read_lines(path)
+    with suppress(ValueError, RecursionError):  # One call for a sound log is much faster.
+        rows = json.loads(b"[%b]" % b",".join(lines))
+        if len(rows) == len(lines) and all(map(_is_row, rows)):
+            return rows
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        row = None
+        with suppress(ValueError, RecursionError):
+            row = json.loads(line)
+        if _is_row(row):
+            rows.append(row)
+        elif line.strip():
+            _log.warning("%s, line %d, is damaged and was passed over", path, number)
+    return rows
+
+
+def read_lines(path: Path) -> list[bytes]:
+    return path.read_bytes().splitlines() if path.exists() else []
+
+
+def _is_row(parsed: object) -> bool:
+    return isinstance(parsed, dict) and type(parsed.get("epoch")) in (int, float)

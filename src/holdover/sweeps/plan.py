@@ -13,9 +13,8 @@ from pydantic import Field, model_validator
 
 from holdover.config.schema import Count, Flag, Natural, Probability, Section, validate
 from holdover.errors import UserError
-from holdover.runs.files import write_atomically
+from holdover.runs.files import refuse_outside, write_atomically
 from holdover.runs.folder import RunFolder
-from holdover.runs.links import refuse_outside
 from holdover.runs.metrics import Metric
 from holdover.runs.migrate import migrated_config
 from holdover.runs.parsing import damaged, read_mapping

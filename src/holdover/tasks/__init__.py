@@ -8,7 +8,7 @@ from holdover.config.objects import recorder
 from holdover.config.schema import Custom, Section
 from holdover.core.randomness import key_for, seed_for
 from holdover.core.task import IterationLog, Predictions, State, Task, Workload
-from holdover.export.inference import Inference, Weights
+from holdover.export.files import Inference, Weights
 from holdover.runs.metrics import Metric
 from holdover.tasks.evaluation import Evaluation
 from holdover.tasks.gradient import GradientConfig, gradient_task

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from holdover.core.callbacks import MetricFunction, apply_metrics
+from holdover.core.plan import MetricFunction, apply_metrics
 from holdover.report.evaluation import save_pictures
 
 if TYPE_CHECKING:

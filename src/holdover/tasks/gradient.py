@@ -9,9 +9,8 @@ import numpy as np
 
 from holdover.config.common import RunConfig
 from holdover.config.schema import Count, Custom, Decay
-from holdover.core.averaging import averaged
 from holdover.core.clock import Clock
-from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload
+from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload, averaged
 from holdover.errors import RunError, UserError, blame
 from holdover.machine import devices
 from holdover.optimizers import kernels

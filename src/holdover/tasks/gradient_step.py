@@ -10,10 +10,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
-from holdover.core.averaging import live, moving_average, with_first_average
 from holdover.core.compiling import code_cache
 from holdover.core.randomness import key_for
-from holdover.core.task import State, Variables
+from holdover.core.task import State, Variables, live, moving_average, with_first_average
 from holdover.errors import UserError
 from holdover.machine.devices import Device
 from holdover.optimizers import Optimizer

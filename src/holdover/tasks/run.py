@@ -21,14 +21,12 @@ from holdover.config.environment import revealed
 from holdover.config.hooks import build_metrics
 from holdover.config.objects import Objects
 from holdover.config.schema import validate
-from holdover.core.averaging import averaged
 from holdover.core.buffers import Tree, buffers, named_leaves
-from holdover.core.callbacks import MetricFunction, apply_metrics
 from holdover.core.checkpoints import Checkpoint
-from holdover.core.task import Results, Variables
+from holdover.core.plan import MetricFunction, apply_metrics
+from holdover.core.task import Results, Variables, averaged
 from holdover.errors import UserError
-from holdover.export.files import export_onnx, export_safetensors
-from holdover.export.inference import Inference, Weights
+from holdover.export.files import Inference, Weights, export_onnx, export_safetensors
 from holdover.machine.devices import choose_device, computing
 from holdover.report.outputs import check_outputs
 from holdover.runs.folder import RunFolder

@@ -9,7 +9,7 @@ import numpy as np
 from holdover.config import user_code
 from holdover.config.common import RunConfig
 from holdover.config.hooks import declared_metrics, record_callbacks, record_metrics
-from holdover.config.objects import Objects, Recorder, given, recorder
+from holdover.config.objects import Objects, Recorder, recorder
 from holdover.config.optimization import build_optimizer, record_optimizer, record_schedule
 from holdover.config.schema import Custom
 from holdover.core.plan import Goal
@@ -67,9 +67,11 @@ class Context:
         Args:
             section: A section with a `_target_`, whose other keys are bound as its arguments. A
                 class is made into an instance with them.
-            key: The section's name in the config.
+            key: The section's name in the config. An object has the last part of a dotted one.
         """
-        return given(self.objects, key) if section.is_given else user_code.callable_of(section, key)
+        if section.is_given:
+            return user_code.part(section, key, self.objects)
+        return user_code.callable_of(section, key)
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from holdover.comparison.readers.tabular import (
 )
 from holdover.comparison.run_log import RunLog, SequentialTest, Settings, buckets, settings_of
 from holdover.errors import UserError
-from holdover.formats.order import natural
 from holdover.formats.tables import fold, read_table
+from holdover.formats.text import natural
 from holdover.runs.folder import Row, RunFolder
 from holdover.runs.metrics import directions
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from flax.core import FrozenDict
 
-from holdover.layers.activations import ACTIVATIONS
-from holdover.models.darknet.cfg import NO_WORKAROUND, CfgSection, Dialect
+from holdover.layers.unit import ACTIVATIONS
+from holdover.models.darknet.cfg import NO_WORKAROUND, CfgSection, Dialect, read_sections
 
 Shape = tuple[int, int, int]  # height, width, channels; a vector is 1 x 1 x n
 
@@ -235,3 +235,40 @@ class _ShapeRules:
             self.refuse(f"{key} must name layers before this one, which is {count - 1}", key)
         self.options[key] = indices
         return [self.shapes[index] for index in indices]
+
+
+def for_fine_tuning(
+    text: str,
+    dialect: Dialect,
+    size: tuple[int, int],
+    classes: int,
+    anchors: Sequence[Sequence[float]] | None,
+) -> str:
+    """The cfg with another input size and number of classes.
+
+    Args:
+        text: A cfg in which a convolution feeds each [yolo].
+        dialect: Whose Darknet it is for.
+        size: The new height and width.
+        classes: The new number of classes.
+        anchors: A width and height in pixels for each of the cfg's anchors, or None to keep them.
+    """
+    sections = read_sections(text, "the source's cfg")
+    layers = infer_layers(sections, dialect)
+    _set(sections[0], height=size[0], width=size[1])
+    for before, section, layer in zip(sections, sections[1:], layers[1:], strict=False):
+        if layer.kind == "yolo":
+            _set(before, filters=len(layer.options["mask"]) * (5 + classes))
+            _set(section, classes=classes)
+            if anchors is not None:
+                _set(section, anchors=",".join(str(side) for pair in anchors for side in pair))
+    return "\n".join(map(_written, sections))
+
+
+def _written(section: CfgSection) -> str:
+    options = "".join(f"{key}={text}\n" for key, (text, _) in section.given.items())
+    return f"[{section.kind}]\n{options}"
+
+
+def _set(section: CfgSection, **options: Any) -> None:
+    section.given |= {key: (str(value), section.line) for key, value in options.items()}

@@ -14,7 +14,7 @@ from holdover.core.task import Variables
 from holdover.data import ImageData, Split, find_images
 from holdover.data.files import some
 from holdover.errors import UserError
-from holdover.models.normalized import Normalized
+from holdover.models.classifier import Normalized
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Answer, Inference
 from holdover.tasks.classify.outcomes import ClassifierOutcomes

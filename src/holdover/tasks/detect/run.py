@@ -18,7 +18,7 @@ from holdover.data.boxes import ignored_in
 from holdover.data.preprocessing import as_pictures, as_rgb, convert
 from holdover.errors import UserError
 from holdover.layers import Detection
-from holdover.models.normalized import Normalized
+from holdover.models.classifier import Normalized
 from holdover.report.boxes import Box, drawn, report
 from holdover.report.pictures import picture_paths, save_picture, without_own_pictures
 from holdover.tasks import Answer, Inference

@@ -19,7 +19,7 @@ from holdover.config.schema import (
     one_of,
 )
 from holdover.diffusion.predictions import Prediction
-from holdover.diffusion.spacing import Spacing
+from holdover.diffusion.samplers import Spacing
 from holdover.tasks.diffuse.sampling import Sampler
 from holdover.tasks.vision.config import ImageConfig
 

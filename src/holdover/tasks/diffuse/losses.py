@@ -16,7 +16,7 @@ from holdover.core.task import Results, Variables
 from holdover.data import Split
 from holdover.diffusion.predictions import min_snr_weight, mix, target, unmix
 from holdover.diffusion.samplers import normal_like
-from holdover.models.denoising import Denoising, levels_of
+from holdover.models.unet import Denoising, levels_of
 from holdover.tasks import Predictions
 from holdover.tasks.diffuse.sampling import at_once
 from holdover.tasks.vision.augment import Augmentation

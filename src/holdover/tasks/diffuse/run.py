@@ -14,7 +14,7 @@ from holdover.config.schema import validate
 from holdover.core.task import Variables
 from holdover.data.source import TEST
 from holdover.errors import UserError, suggest
-from holdover.models.denoising import Denoising
+from holdover.models.unet import Denoising
 from holdover.report.pictures import save_picture
 from holdover.report.progress import progress_bar
 from holdover.tasks.diffuse.config import DiffuseConfig, DiffuseEvalConfig

@@ -19,10 +19,9 @@ from holdover.core.task import Variables
 from holdover.data import Preprocessing, convert_arrays
 from holdover.data.preprocessing import as_pictures
 from holdover.diffusion import Edit, ddim, ddpm, dpm_solver
-from holdover.diffusion.samplers import normal_like
-from holdover.diffusion.spacing import Spacing
+from holdover.diffusion.samplers import Spacing, normal_like
 from holdover.errors import UserError
-from holdover.models.denoising import Denoising, levels_of
+from holdover.models.unet import Denoising, levels_of
 from holdover.tasks.vision.run import expanded
 
 Sampler = Literal["ddpm", "ddim", "dpm_solver"]

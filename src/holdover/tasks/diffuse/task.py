@@ -15,8 +15,7 @@ from holdover.data.lists import read_numbers
 from holdover.diffusion import NoiseSchedule
 from holdover.diffusion.predictions import check_prediction
 from holdover.errors import UserError, blame
-from holdover.models.denoising import Denoising
-from holdover.models.unet import UNet
+from holdover.models.unet import Denoising, UNet
 from holdover.tasks import Context, Custom, Setup, key_for
 from holdover.tasks.diffuse.config import DiffuseConfig, Noise, Sample
 from holdover.tasks.diffuse.losses import DenoisingLoss, validation_scores

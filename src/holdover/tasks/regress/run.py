@@ -13,7 +13,7 @@ from holdover.data import ImageData, Split, find_images
 from holdover.data.files import some
 from holdover.errors import UserError
 from holdover.formats.tables import fold
-from holdover.models.normalized import Normalized, Rescaled
+from holdover.models.classifier import Normalized, Rescaled
 from holdover.tasks import Answer, Inference
 from holdover.tasks.regress.outcomes import RegressorOutcomes
 from holdover.tasks.regress.task import RegressConfig

@@ -16,7 +16,7 @@ from holdover.config.schema import Custom, Section, one_of, plain_or_own
 from holdover.core.task import Results, Variables
 from holdover.data import Split
 from holdover.errors import UserError
-from holdover.models.normalized import Rescaled
+from holdover.models.classifier import Rescaled
 from holdover.tasks import Context, Predictions, Setup
 from holdover.tasks.bootstrap import estimates
 from holdover.tasks.regress.outcomes import RegressionScores

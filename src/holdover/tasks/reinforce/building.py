@@ -10,7 +10,6 @@ from typing import Any
 import gymnasium as gym
 
 from holdover.config import user_code
-from holdover.config.objects import given
 from holdover.errors import UserError
 from holdover.rl import Buffer, Collector, Learner, Spaces
 from holdover.rl.cycle import Cycle
@@ -168,9 +167,7 @@ def _buffer(
     else:
         stacks = [Stack.of(image, probe.images[image.key]) for image in images]
     priorities = Prioritized(config.schedule.horizon, **replay.priority_settings())
-    sampler = replay.sampler and context.part(
-        replay.sampler, "sampler" if replay.sampler.is_given else "replay.sampler"
-    )
+    sampler = replay.sampler and context.part(replay.sampler, "replay.sampler")
     return _own_or(Buffer, context, replay.buffer, "replay.buffer")(
         spaces=driver.spaces,
         capacity=replay.capacity,
@@ -192,8 +189,7 @@ def _own_or(base: type, context: Context, section: Custom | None, key: str) -> C
     """The built-in class, or the user's subclass of it, with the section's keys as arguments."""
     if section is None:
         return base
-    name = key.rpartition(".")[2]
-    kind = given(context.objects, name) if section.is_given else user_code.function(section, key)
+    kind = user_code.part(section, key, context.objects)
     inner = getattr(kind, "func", kind)
     if not (isinstance(inner, type) and issubclass(inner, base)):
         raise UserError(f"{key}: expected a subclass of holdover.rl.{base.__name__}, not {kind!r}")
@@ -231,10 +227,7 @@ def _hindsight(
 ) -> Hindsight | None:
     if (her := replay.her) == "none":
         return None
-    if isinstance(her, str):
-        sampler = SAMPLERS[her]
-    else:
-        sampler = context.part(her, "her" if her.is_given else "replay.her")
+    sampler = SAMPLERS[her] if isinstance(her, str) else context.part(her, "replay.her")
     k = replay.k or _DEFAULT_K
     is_new = context.stored is None
     rules = hindsight_for(

@@ -8,9 +8,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from holdover.core.averaging import averaged, live, moving_average, with_first_average
 from holdover.core.clock import Clock
-from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload
+from holdover.core.task import (
+    IterationLog,
+    Results,
+    State,
+    Task,
+    Variables,
+    Workload,
+    averaged,
+    live,
+    moving_average,
+    with_first_average,
+)
 from holdover.errors import Diverged, RunError, blame
 from holdover.rl.algorithm import Totals
 from holdover.rl.collector import Collector, Played

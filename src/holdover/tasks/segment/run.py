@@ -14,9 +14,8 @@ from holdover.data import ImageData, Split, convert_arrays, find_images, open_im
 from holdover.data.mask_pixels import painted
 from holdover.data.preprocessing import as_pictures, as_rgb
 from holdover.errors import UserError
-from holdover.models.normalized import Normalized
-from holdover.report.overlays import overlay
-from holdover.report.pictures import picture_paths, save_picture, without_own_pictures
+from holdover.models.classifier import Normalized
+from holdover.report.pictures import overlay, picture_paths, save_picture, without_own_pictures
 from holdover.tasks import Answer, Inference
 from holdover.tasks.segment.config import SegmentConfig
 from holdover.tasks.segment.outcomes import SegmenterOutcomes

@@ -13,7 +13,7 @@ from holdover.core.task import Variables
 from holdover.data import Split
 from holdover.data.mask_values import IGNORED
 from holdover.data.masks import masks_of
-from holdover.models.normalized import Normalized
+from holdover.models.classifier import Normalized
 from holdover.tasks.bootstrap import (
     Resamples,
     Scores,

@@ -15,9 +15,9 @@ from holdover.core.task import Results, Variables
 from holdover.data import ImageData, Preprocessing
 from holdover.errors import UserError, blame
 from holdover.models import ConvNet, LeNet, Pretrained, ResNet, graft, load_pretrained
-from holdover.models.normalized import Normalized
+from holdover.models.classifier import Normalized
 from holdover.models.resnet import frozen_layers
-from holdover.models.strips import StripCRNN, StripGRU
+from holdover.models.small import StripCRNN, StripGRU
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Context, Setup, key_for
 from holdover.tasks.gradient_step import Loss

@@ -146,7 +146,7 @@ class Data(Section):
             size=self.size,
             channels=self.channels,
             preprocessing=preprocessing,
-            seen=inherited(self, source.classes, context),
+            seen=inherited(self, context),
             splits=settled,
             **{key: getattr(self, key) for key in _SPLIT_KEYS if getattr(self, key) is not None},
         )

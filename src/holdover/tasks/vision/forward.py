@@ -15,7 +15,7 @@ from jaxtyping import Array, PRNGKeyArray
 from holdover.core.compiling import code_cache
 from holdover.core.task import Variables
 from holdover.data import Split
-from holdover.models.normalized import Normalized
+from holdover.models.classifier import Normalized
 from holdover.tasks.vision.augment import Augmentation, Images
 
 T = TypeVar("T")

@@ -92,7 +92,7 @@ def known_history(folder: RunFolder, context: Context, section: "Data", *others:
     return seen
 
 
-def inherited(section: "Data", classes: Sequence[str], context: Context) -> Samples:
+def inherited(section: "Data", context: Context) -> Samples:
     """What the first weights of a new run have seen, as far as it counts for these images."""
     return vouched(_seen_at_first(section, context), section)
 

@@ -12,7 +12,7 @@ from holdover.data import ImageData, Preprocessing, Split, find_images
 from holdover.data.seen import exposure
 from holdover.data.source import SPLITS, TEST
 from holdover.errors import UserError
-from holdover.models.normalized import MIN_STD
+from holdover.models.classifier import MIN_STD
 from holdover.models.pretrained import SEEN, as_torchvision
 from holdover.tasks import Answer, Inference, Run, Weights
 from holdover.tasks.vision.data_config import Data

@@ -30,9 +30,8 @@ from holdover.data.boxes import ignored_in
 from holdover.errors import UserError
 from holdover.layers import Yolo
 from holdover.layers.yolo import BoxLoss, YoloLoss, YoloTerms
-from holdover.models.darknet.editing import for_fine_tuning
 from holdover.models.darknet.network import Darknet, from_cfg
-from holdover.models.darknet.shapes import Layer
+from holdover.models.darknet.shapes import Layer, for_fine_tuning
 from holdover.report.average_precision import Matches, coco_means, match, precision_curves
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Context, Setup
