@@ -43,21 +43,22 @@ TINY = [
 
 
 def pytest_configure(config):
-    """Workers and subprocesses share one scratch folder of compiled code, and one data cache."""
+    """Workers and subprocesses share one data cache, and compiled code that outlives the run."""
     if "PYTEST_XDIST_WORKER" not in os.environ:
         scratch = tempfile.TemporaryDirectory(prefix="holdover-tests-")
         config.add_cleanup(scratch.cleanup)
         os.environ["HOLDOVER_CACHE"] = f"{scratch.name}/data"
         os.environ["XDG_STATE_HOME"] = f"{scratch.name}/state"
-        compiled = os.environ.get("HOLDOVER_TEST_COMPILED", f"{scratch.name}/jax")
+        kept = config.cache.mkdir("compiled") if hasattr(config, "cache") else f"{scratch.name}/jax"
+        compiled = os.environ.get("HOLDOVER_TEST_COMPILED", str(kept))
         os.environ["JAX_COMPILATION_CACHE_DIR"] = compiled
         if config.option.markexpr not in ("installed", "slow"):
             os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {QUICK_TO_COMPILE}"
         os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Idle threads would spin on the other core.
         os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
-        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         jax.config.update("jax_compilation_cache_dir", compiled)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     os.environ.pop("HYDRA_FULL_ERROR", None)
     os.environ.update(ORT_DISABLE_TELEMETRY="1", MLFLOW_DISABLE_TELEMETRY="true")
     if "PYTEST_XDIST_WORKER" in os.environ:

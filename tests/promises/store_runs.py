@@ -29,6 +29,9 @@ def outputs(run):
     """What a user would ask of the run."""
     rng = np.random.default_rng(0)
     match run.config.task:
+        case "reinforce" if run.config.agent.get("memory"):
+            action, memory = run.act(np.arange(3), mask=np.tri(3, 6, 2))
+            return np.column_stack([action, memory])
         case "reinforce" if not run.config.env.id.startswith("Fetch"):
             return run.act(rng.normal(size=(8, 4 if run.config.agent.name == "dqn" else 3)))
         case "reinforce":
