@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import pytest
 
 from holdover import UserError
-from holdover.core.modules import call, check_training_mode, still_statistics
+from holdover.core.modules import call, check_training_mode, layers_stuck_in_eval
 
 
 class Unheard(nn.Module):
@@ -32,7 +32,7 @@ def check(module):
         run(variables, rngs=jax.random.key(0))
         return variables
 
-    check_training_mode(module, still_statistics(training_pass, {}), "model", is_new=True)
+    check_training_mode(module, layers_stuck_in_eval(training_pass, {}), "model", is_new=True)
 
 
 def test_a_dropout_behind_an_unknown_flag_is_refused():

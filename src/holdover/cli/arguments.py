@@ -59,7 +59,8 @@ def options_for(
     method: Callable[..., Any], arguments: argparse.Namespace, names: Sequence[str]
 ) -> dict[str, Any]:
     """Those of `names` that were given. The method's signature says which ones its task takes."""
-    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    values = {name: getattr(arguments, name) for name in names}
+    given = {name: value for name, value in values.items() if value is not None}
     signature = inspect.signature(method)
     for name, value in given.items():
         try:

@@ -38,7 +38,8 @@ def references(config: Mapping[str, Any]) -> Iterator[str]:
 
 
 def require_trust(config: Any, owner: Path, *, trust: bool) -> None:
-    if not trust and (reference := next(references(config), None)):
+    reference = next(references(config), None)
+    if reference and not trust:
         raise UserError(
             f"{owner} names code to import ({reference}); "
             "if you trust it, add --trust (in Python, trust=True)"

@@ -45,7 +45,7 @@ def fields_of(module: nn.Module) -> dict[str, Any]:
     return {name: getattr(module, name) for name in names if name not in ("parent", "name")}
 
 
-def still_statistics(
+def layers_stuck_in_eval(
     training_pass: Callable[[Variables], Variables], shapes: Variables
 ) -> list[str]:
     """The layers that a pass in training mode runs as in a test.
@@ -79,8 +79,8 @@ def still_statistics(
 def check_training_mode(module: nn.Module, still: list[str], key: str, *, is_new: bool) -> None:
     """Refuses a user's module that would train in evaluation mode, for want of a known flag.
 
-    `still` is what `still_statistics` found. A module that takes a flag may hold layers still on
-    purpose, and a run that has begun must be able to go on, so neither is refused.
+    `still` is what `layers_stuck_in_eval` found. A module that takes a flag may hold layers still
+    on purpose, and a run that has begun must be able to go on, so neither is refused.
     """
     parameters = inspect.signature(module.__call__).parameters
     is_told = any(name in TRAINING_FLAGS for name in parameters)

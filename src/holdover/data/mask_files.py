@@ -241,7 +241,8 @@ def _places(files: Files) -> dict[str, tuple[str, ...]]:
 
 
 def _folders(name: str) -> list[str]:
-    return [key for folder in name.split("/")[:-1] if (key := _joined(_telling(folder)))]
+    keys = (_joined(_telling(folder)) for folder in name.split("/")[:-1])
+    return [key for key in keys if key]
 
 
 def _stem(name: str) -> str:

@@ -47,7 +47,8 @@ def migrated_config(stored: Mapping[str, Any]) -> dict[str, Any]:
             section |= {key: value for key, value in values.items() if key not in section}
     if task in _IMAGE_TASKS and data.get("name") == "boxes":
         data.setdefault("stratify", "first_box")
-    if task == "yolo" and (loss := _section(config, "loss")):
+    loss = _section(config, "loss")
+    if task == "yolo" and loss:
         config["loss"] = {_YOLO_WEIGHTS.get(key, key): value for key, value in loss.items()}
     if agent.get("_target_") == "holdover.rl.Agent":
         agent["_target_"] = "holdover.tasks.reinforce.stored_mix.Mix"

@@ -56,9 +56,11 @@ class Originals:
         names, mask_files = [file.stem for file in _files(images)], _files(masks)
         if names and len(mask_files) > 1:
             masks = _paired(names, mask_files)
-        if not len(pixels := convert_arrays(images, like)):
+        pixels = convert_arrays(images, like)
+        if not len(pixels):
             raise UserError("init_image: give one image or more")
-        if masks is not None and len(masks := _read_masks(masks, like)) not in (1, len(pixels)):
+        masks = None if masks is None else _read_masks(masks, like)
+        if masks is not None and len(masks) not in (1, len(pixels)):
             raise UserError(
                 f"mask: give one, or one for each of the {len(pixels)} images, not {len(masks)}"
             )

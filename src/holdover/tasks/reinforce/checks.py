@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from jax.extend.core import Var
 
-from holdover.core.modules import check_training_mode, still_statistics
+from holdover.core.modules import check_training_mode, layers_stuck_in_eval
 from holdover.core.task import State, Variables
 from holdover.errors import UserError, blame
-from holdover.rl import Learner, Perception, Spaces
+from holdover.rl import DQN, Learner, Perception, Spaces
 from holdover.rl.agent import BUILT_IN, defaults_of
 from holdover.rl.cycle import Cycle
 from holdover.rl.driver import Driver
@@ -85,6 +85,8 @@ def check_against_agent(
     if spaces.discrete and options.get("action_noise") and not isinstance(algorithm, Learner):
         raise UserError("agent.action_noise has no effect on Discrete actions; set it to 0")
     remembers = Driver(algorithm, spaces).memory_size
+    if isinstance(algorithm, Learner | DQN) and algorithm.memory and not remembers:
+        raise UserError("agent.memory: this agent's own `act` must take `memory` and `previous`")
     if remembers and config.replay.window == 1:
         raise UserError("replay.window: a memory learns nothing from single steps; give 2 or more")
     for key in "value_floor", "imitate_for":
@@ -157,10 +159,11 @@ def _check_networks(agent: Any, shapes: Variables, *, is_new: bool) -> None:
     def still_in(part: str, method: str, **flags: bool) -> list[str]:
         blank = jax.tree.map(lambda x: np.stack([x, x]), agent.spaces.blank_observation)
         options = {"method": method, "mutable": "batch_stats", "rngs": jax.random.key(0), **flags}
-        still = still_statistics(lambda x: agent.model.apply(x, blank, **options)[1], shapes)
+        still = layers_stuck_in_eval(lambda x: agent.model.apply(x, blank, **options)[1], shapes)
         return [name for name in still if name.startswith(part)]
 
-    if agent.encoder is not None and (still := still_in("encoder", "inputs")):
+    still = still_in("encoder", "inputs") if agent.encoder is not None else []
+    if still:
         raise UserError(
             f"agent.encoder: an encoder has no training mode, which {still[0]} needs; "
             "leave that layer out, or use a LayerNorm"

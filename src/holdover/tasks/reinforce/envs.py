@@ -58,7 +58,8 @@ def warn_of_unseen_keys(section: EnvSection, probe: environments.Episode) -> Non
 
 
 def warn_unless_lean(section: EnvSection, *envs: gym.Env) -> None:
-    if section.lean_step and (reason := next(filter(None, map(why_not_lean, envs)), None)):
+    reason = section.lean_step and next(filter(None, map(why_not_lean, envs)), None)
+    if reason:
         _log.warning(
             "env: this run takes the library's step, which is slower, because %s; "
             "env.lean_step=false chooses it without this notice",

@@ -10,7 +10,7 @@ import numpy as np
 
 from holdover.config.objects import recorder
 from holdover.config.schema import Custom
-from holdover.core.modules import check_training_mode, still_statistics
+from holdover.core.modules import check_training_mode, layers_stuck_in_eval
 from holdover.core.task import Results, Variables
 from holdover.data import ImageData, Split
 from holdover.errors import UserError, blame
@@ -110,7 +110,7 @@ def image_task(
         held_back=held_back,
     )
     if isinstance(config.model, Custom):
-        still = still_statistics(lambda v: loss(v, feed.batch(0), jax.random.key(0))[1], shapes)
+        still = layers_stuck_in_eval(lambda v: loss(v, feed.batch(0), jax.random.key(0))[1], shapes)
         still = [layer for layer in still if layer not in ("normalizer", "targets")]
         check_training_mode(model.network, still, "model", is_new=not context.restoring)
     return setup
