@@ -1,7 +1,9 @@
 """A sampler, a buffer and a collector of the user's own."""
 
 from dataclasses import dataclass
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -32,6 +34,17 @@ class Steady(rl.Collector):
         return lambda propose, step, mask: np.full(1, step / 10)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Windowed(rl.Buffer):
+    window: int = 4
+
+
+class Twice(rl.Buffer):
+    def rows_of(self, episode):
+        rows, frames = super().rows_of(episode)
+        return jax.tree.map(lambda column: np.concatenate([column, column]), rows), frames
+
+
 def test_each_part_is_replaced_from_outside(tiny):
     parts = {"sampler": newest, "buffer": Bonus, "collector": Steady}
     agent = rl.td3(hidden=[4], critic_loss=reward_as_extra)
@@ -52,6 +65,9 @@ def test_each_part_is_replaced_from_outside(tiny):
     [
         ([], {"sampler": lambda steps, count, key: jnp.zeros(count)}, "must return 16 integers"),
         (["replay.prioritized=true"], {"sampler": newest}, "no effect beside replay.sampler"),
+        ([], {"buffer": Twice}, "one row for each step"),
+        ([], {"collector": partial(Steady, random_actions=0.9)}, "random_actions would have no"),
+        ([], {"buffer": Windowed}, "window would have no effect"),
         ([], {"buffer": Steady}, "subclass of holdover.rl.Buffer"),
     ],
 )

@@ -72,3 +72,15 @@ def test_a_faulty_mask_gets_one_line(mask, message):
 
     with pytest.raises(UserError, match=message):
         holdover.train(*DOORS, env=Faulty)
+
+
+def test_masks_that_only_the_training_episodes_have_are_honoured(tiny):
+    class LeftOnly(gym.Wrapper):
+        def reset(self, **options):
+            return self.env.reset(**options)[0], {"action_mask": [1, 0]}
+
+        def step(self, action):
+            return *self.env.step(action)[:4], {"action_mask": [1, 0]}
+
+    run = holdover.train(*tiny, "agent=dqn", "env.id=CartPole-v1", wrappers=[(LeftOnly, "train")])
+    assert not run.replay.rows.action.any()

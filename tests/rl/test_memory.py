@@ -125,6 +125,18 @@ def test_a_window_from_mid_episode_is_learned_from_only_after_its_burn_in():
     assert set(steps[batch.weight > 0]) == set(range(30))
 
 
+def test_a_learners_loss_sees_no_more_last_steps_than_the_windows_really_hold():
+    spaces = rl.Spaces.of(Cue.observation_space, SteeredCue.action_space)
+    episode = episode_of(6)._replace(actions=np.zeros((6, 1), np.float32))
+    batch = windows_of(spaces, episode, window=16)
+    agent = rl.td3(normalize=False, spaces=spaces)
+    rows = jax.device_get(jax.jit(agent._rows)({"params": {}}, batch))
+    real = batch.observation[batch.valid]
+    assert (rows.observation[rows.valid] == real).all()
+    assert not rows.weight[~rows.valid].any()
+    assert rows.observation[:, 0].mean() == pytest.approx(real[:, 0].mean(), abs=0.05)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

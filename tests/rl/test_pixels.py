@@ -253,3 +253,9 @@ def test_what_cannot_work_is_refused_before_training(settings, objects, message)
     with pytest.raises(UserError, match=message):
         holdover.train("experiment=gym", "env.max_episode_steps=5", *settings.split(), **objects)
     assert not Path("runs").exists()
+
+
+def test_an_algorithm_that_expects_a_vector_is_told_how_to_get_one(root):
+    settings = ("experiment=gym", "agent=naf", "env.max_episode_steps=5")
+    with pytest.raises(UserError, match="add Gymnasium's FlattenObservation"):
+        holdover.train(*settings, env=Dial, config_dir=root / "examples")

@@ -105,6 +105,11 @@ class Buffer:
         frames = {stack.image.key: stack.empty(self.capacity) for stack in self.stacks}
         weighted = bool(self.prioritized or self.moved_weight)
         like, _ = self.rows_of(blank)
+        if len(like.reward) != 1:
+            raise UserError(
+                "replay.buffer: rows_of must give one row for each step, since the run counts its "
+                "steps by them; add other transitions in `sample`"
+            )
         return Replay.empty(self.capacity, like, frames or None, weighted=weighted)
 
     def rows_of(self, episode: Episode) -> tuple[Transitions, dict[str, np.ndarray]]:

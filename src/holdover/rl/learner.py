@@ -351,7 +351,14 @@ class Learner(ABC):
         batch = self.model.bind(variables).encode(batch)
         if batch.valid is None:
             return batch
-        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
+        # Copies of an episode's last step would skew batch statistics and logged means. So real
+        # steps, taken evenly from the whole batch, stand in for them, still with a weight of 0.
+        valid = batch.valid.ravel()
+        real, count = jnp.flatnonzero(valid, size=valid.size), valid.sum()
+        spread = (jnp.cumsum(~valid) - 0.5) / jnp.maximum(valid.size - count, 1)
+        rows = jnp.where(valid, jnp.arange(valid.size), real[jnp.int32(spread * count)])
+        flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[rows], batch)
+        return flat._replace(weight=batch.weight.ravel(), valid=valid)
 
     def _with_td_terms(
         self, loss: Loss, nets: Networks, batch: Batch, key: PRNGKeyArray

@@ -152,7 +152,7 @@ class DQN:
         )
         targets = optax.incremental_update(params, state.targets, self.tau)
         state = Learning(state.step + 1, targets, {"critic": moments})
-        logs = {"critic_loss": value, "q_mean": q}
+        logs = {"critic_loss": value, "q_mean": q.mean(where=batch.valid)}
         return {**variables, "params": params}, state, logs, abs(q - target)
 
     def _values(self, variables: dict, params: dict, batch: Batch) -> tuple[Array, Array]:

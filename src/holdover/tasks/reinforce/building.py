@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -61,11 +61,11 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
     envs = [make("train") for _ in range(rl.envs)]
     test_envs = [make("test") for _ in range(testers)]
     test_env, reader = test_envs[-1], reader_of(env)
-    spaces = _spaces(test_env, algorithm, context.stored)
-    test_probe = environments.probe(test_env, spaces, reader=reader)
     uses_differ = any(wrapper.only for wrapper in env.wrappers)
     # `train_env` never collects, because hindsight calls its compute_reward while the others step.
     train_env = make("train") if uses_differ else test_env
+    spaces = _spaces(test_env, train_env, algorithm, context.stored)
+    test_probe = environments.probe(test_env, spaces, reader=reader)
     probe = _probe_apart(train_env, spaces) if uses_differ else test_probe
     time_limit = time_limit_of(train_env, env)
     config = _with_capacity(config, spaces)
@@ -134,13 +134,20 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
     )
 
 
-def _spaces(env: gym.Env, algorithm: Any, stored: Mapping[str, Any] | None) -> Spaces:
+def _spaces(
+    env: gym.Env, train_env: gym.Env, algorithm: Any, stored: Mapping[str, Any] | None
+) -> Spaces:
     """A new run honours action masks if a short episode shows any."""
     if stored is not None:
         return environments.spaces_of(env, like=Spaces.from_json(stored["spaces"]))
     spaces = environments.spaces_of(env)
     masked = replace(spaces, masked=True)
-    if not spaces.discrete or environments.probe(env, masked).masks is None:
+    if not spaces.discrete:
+        return spaces
+    has_masks = environments.probe(env, masked).masks is not None
+    if not has_masks and train_env is not env:
+        has_masks = _probe_apart(train_env, masked).masks is not None
+    if not has_masks:
         return spaces
     if takes(algorithm.act, "mask"):
         return masked
@@ -185,14 +192,21 @@ def _buffer(
     )
 
 
-def _own_or(base: type, context: Context, section: Custom | None, key: str) -> Callable[..., Any]:
+def _own_or(base: Any, context: Context, section: Custom | None, key: str) -> Callable[..., Any]:
     """The built-in class, or the user's subclass of it, with the section's keys as arguments."""
     if section is None:
         return base
     kind = user_code.part(section, key, context.objects)
-    inner = getattr(kind, "func", kind)
-    if not (isinstance(inner, type) and issubclass(inner, base)):
+    inner, arguments = getattr(kind, "func", kind), getattr(kind, "keywords", {})
+    if base not in getattr(inner, "__mro__", ()):
         raise UserError(f"{key}: expected a subclass of holdover.rl.{base.__name__}, not {kind!r}")
+    defaults = {field.name: field.default for field in fields(inner)}
+    for field in fields(base):
+        if field.name in arguments or defaults[field.name] != field.default:
+            raise UserError(
+                f"{key}: its {field.name} would have no effect, because the run sets that from "
+                "its own keys; use the key of that name under replay, rl or agent"
+            )
     return kind
 
 

@@ -3,6 +3,7 @@
 import logging
 import operator
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -132,10 +133,9 @@ def check_first_cycle(
     cycle: Cycle, algorithm: Any, from_infos: tuple[str, ...], *, is_new: bool
 ) -> None:
     """Traces a cycle on shapes alone, so that a faulty part is found before a run exists."""
-    code, who = cycle.compiled, "agent"
-    if cycle.driver.spaces.images and not hasattr(algorithm, "encoder"):
-        who = "agent (it gets images as they are, unless FlattenObservation wraps the environment)"
-    with blame(who):
+    code = cycle.compiled
+    may_want_vectors = bool(cycle.driver.spaces.images) and not hasattr(algorithm, "encoder")
+    with _advice_on_images() if may_want_vectors else nullcontext(), blame("agent"):
         _check_networks(algorithm, code.shapes.model, is_new=is_new)
         code.greedy.eval_shape(code.shapes.model, cycle.driver.blank_view)
         code.snapshot  # noqa: B018 (this traces the exploring policy)
@@ -149,6 +149,17 @@ def check_first_cycle(
             raise UserError(f"env.log: the agent logs a {name} of its own; rename it in a wrapper")
         if name in COLUMNS or is_time(name) or name.startswith(OF_A_GOAL):
             raise UserError(f"agent: a loss logs the extra `{name}`, which is taken; rename it")
+
+
+@contextmanager
+def _advice_on_images() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(
+            "agent: if it needs a flat vector in place of an image, add Gymnasium's "
+            f"FlattenObservation to env.wrappers; with the image, {error}"
+        ) from error
 
 
 def _check_networks(agent: Any, shapes: Variables, *, is_new: bool) -> None:

@@ -317,8 +317,7 @@ def _checked(action: ArrayLike, spaces: Spaces) -> tuple[tuple[int, ...], np.nda
         flat = action.reshape(-1, *spaces.action_shape)
         scaled = spaces.unscale(flat)
         # An action that is out of bounds, or between two Discrete ones, does not come back.
-        if np.allclose(
-            spaces.rescale(jnp.asarray(scaled)), flat, atol=1e-5 * np.abs(spaces.action_high).max()
-        ):
+        rounding = 1e-5 * np.abs(spaces.action_low + spaces.action_high).max()
+        if np.allclose(spaces.rescale(jnp.asarray(scaled)), flat, atol=rounding):
             return batch, scaled.reshape(batch + spaces.blank_action.shape)
     raise UserError(f"q: an action must be {describe_action(spaces)}, not {action.tolist()!r:.60}")
