@@ -101,5 +101,5 @@ def test_a_second_command_finds_the_compiled_code(spawn, tiny, tmp_path):
     torn.with_name(torn.name.replace("-cache", "-atime")).unlink()
     second = spawn("train", *tiny, "epochs=1", env=env).communicate()[1]
     assert "Error reading" not in second
-    hit = "cache hit for 'jit_learn'"
+    hit = "cache hit for 'jit__learn'"
     assert (hit in first, hit in second) == (False, True)

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import holdover
 from holdover.core.nnx import as_linen
-from holdover.report import training
+from holdover.report.training import draw_curves
 
 LABELS = np.arange(40) % 2
 IMAGES = np.uint8(
@@ -77,7 +77,7 @@ def test_a_losss_extras_reach_the_log_and_the_curves(with_closures, monkeypatch)
     monkeypatch.setattr(
         "matplotlib.axes.Axes.set_title", lambda _, title, **k: titles.append(title)
     )
-    training.draw_curves(run.metrics.to_dict("records"), ["val_accuracy"], Path("curves.png"))
+    draw_curves(run.metrics.to_dict("records"), ["val_accuracy"], Path("curves.png"))
     scores = ["val_accuracy", "val_loss", "val_macro_f1", "val_balanced_accuracy", "val_auc"]
     assert titles == [*scores, "margin", "train_loss", "lr"]
 

@@ -99,7 +99,7 @@ def test_cfg_job_prints_the_classic_protocol_and_trains_nothing(cli):
         cli("train", "experiment=fetch_classic", "--cfg", "job", "agent=sac").out
     )
     assert (config["epochs"], config["batch_size"], config["eval"]["episodes"]) == (20, 256, 10)
-    assert list(config["rl"].values()) == [50, 50, 40, 0, 0, None, 1, False]
+    assert list(config["rl"].values()) == [50, 50, 40, 0, 0, None, 1, False, None]
     assert config["agent"].items() >= {
         "hidden": [256, 256], "gamma": 0.98, "tau": 0.01, "alpha": 0.2, "action_noise": 0.2,
         "random_actions": 0.3, "target_clip": [-50, 0],

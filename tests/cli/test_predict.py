@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from holdover.errors import UserError
-from holdover.report import progress
+from holdover.report import tables
 from holdover.tasks import Answer
 from holdover.tasks.vision.run import in_chunks
 
@@ -45,7 +45,7 @@ def test_the_table_has_one_header_and_numbers_on_the_right(run, cli):
 
 
 def test_rows_are_printed_as_they_come_and_columns_never_narrow(run, cli, monkeypatch):
-    monkeypatch.setattr(progress, "_BLOCK_SECONDS", 0)
+    monkeypatch.setattr(tables, "_BLOCK_SECONDS", 0)
     lines = cli("predict", "run", "watermelon", "a").out.splitlines()
     assert run.printed[1].splitlines() == lines[:2]
     assert lines[1:] == ["watermelon       10", "a                 1"]

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from holdover.config.compose import compose
-from holdover.report.progress import table
 from holdover.report.summary import typed
+from holdover.report.tables import table
 
 RECIPE = "# @package _global_\ndefaults:\n  - digits\n  - _self_\nepochs: 7\n"
 

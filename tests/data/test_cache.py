@@ -85,7 +85,7 @@ def test_any_job_removes_a_dead_jobs_draft_and_spares_a_live_ones(save, load, ca
 
 
 def test_a_large_set_is_never_whole_in_memory(tmp_path, unsplit):
-    images = np.zeros((400, 8, 8), np.uint8)
+    images = np.random.default_rng(0).integers(256, size=(400, 8, 8), dtype=np.uint8)
     np.savez(tmp_path / "a.npz", train_images=images, train_labels=np.arange(400) % 2)
     tracemalloc.start()
     try:

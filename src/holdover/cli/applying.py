@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from holdover.cli.arguments import add_overrides, add_run, consent, load_run, options_for
 from holdover.errors import UserError
-from holdover.report.progress import streamed_table
+from holdover.report.tables import streamed_table
 
 if TYPE_CHECKING:
     from holdover.tasks import Answer

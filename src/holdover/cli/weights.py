@@ -5,7 +5,7 @@ from typing import Any
 
 from holdover.cli.arguments import add_run, load_run
 from holdover.errors import printable
-from holdover.report.progress import table
+from holdover.report.tables import table
 
 
 def inspect_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, TextIO
 from holdover.errors import UserError
 from holdover.formats.tables import write_csv
 from holdover.report.outputs import check_outputs, writing
-from holdover.report.progress import say, table
+from holdover.report.progress import say
 from holdover.report.summary import typed
+from holdover.report.tables import table
 from holdover.runs.files import replacing
 
 if TYPE_CHECKING:

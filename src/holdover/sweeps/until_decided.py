@@ -17,7 +17,7 @@ from scipy.special import ndtr
 from holdover.comparison.statistics import LEVEL, decide, difference, lucky_split
 from holdover.config.schema import Count, Section
 from holdover.errors import UserError
-from holdover.report.progress import table
+from holdover.report.tables import table
 from holdover.runs.metrics import Metric
 from holdover.sweeps.checks import check_validation
 from holdover.sweeps.composing import Composer, check_size

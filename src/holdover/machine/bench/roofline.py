@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from holdover.report.progress import table
+from holdover.report.tables import table
 
 _ADVICE = {
     "compute": "Arithmetic sets the limit: try a smaller model. On a device with bf16, time "

@@ -14,7 +14,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from holdover.report.progress import table
+from holdover.report.tables import table
 from holdover.runs.provenance import cpu_model, usable_cores, versions
 
 PCI = Path("/sys/bus/pci/devices")

@@ -16,7 +16,7 @@ from holdover.report.average_precision import (
     precision_curves,
 )
 from holdover.report.evaluation import shown
-from holdover.report.progress import table
+from holdover.report.tables import table
 from holdover.tasks import Predictions
 from holdover.tasks.vision.outcomes import ImageOutcomes
 

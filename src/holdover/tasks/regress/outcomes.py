@@ -9,7 +9,7 @@ import numpy as np
 
 from holdover.errors import printable
 from holdover.report.evaluation import shown
-from holdover.report.progress import table
+from holdover.report.tables import table
 from holdover.tasks import Predictions
 from holdover.tasks.bootstrap import (
     FEWEST_UNBOUNDED,

@@ -12,7 +12,7 @@ from holdover.data.preprocessing import with_channels
 from holdover.errors import printable
 from holdover.report.evaluation import shown, shown_interval
 from holdover.report.pictures import class_colours, overlay
-from holdover.report.progress import table
+from holdover.report.tables import table
 from holdover.tasks import Predictions
 from holdover.tasks.bootstrap import estimates, intervals, mean_of_defined, note_on_intervals, ratio
 from holdover.tasks.segment.scores import BY_CLASS, OVERALL, PixelCounts
