@@ -1,7 +1,7 @@
 """Makes a detection set from the white blood cells: photos with Darknet label files.
 
     .venv/bin/python experiments/studies/wbc_boxes.py IMAGES TABLE.csv OUT
-    .venv/bin/holdover train experiment=wbc_detect data.path=OUT
+    .venv/bin/holdover train experiment=wbc_detect data.path=OUT 'data.group="(cell[0-9]+)"'
 
 A box is the extent of the cell's mask. The photos are cropped around their cells, where the mean
 box would nearly always be right, so each is first scaled and shifted at random.
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from wbc_cells import cell_of
 
 from holdover import data
 
@@ -48,9 +49,10 @@ def main() -> None:
         mask = Image.fromarray(data.open_image(path.with_suffix(".png")).max(-1))
         photo, corners = moved(Image.fromarray(data.open_image(path)), mask)
         box = np.concatenate([corners.mean(0), np.ptp(corners, axis=0)]) / SIDE
-        photo.save(out / f"{path.stem}.png")
+        name = f"cell{cell_of(path):03}_{path.stem}"
+        photo.save(out / f"{name}.png")
         line = f"{int(source.classes[label]) - 1} {' '.join(f'{value:.5f}' for value in box)}\n"
-        (out / f"{path.stem}.txt").write_text(line)
+        (out / f"{name}.txt").write_text(line)
     print(f"Wrote {len(source)} photos and their labels to {out}.")
 
 

@@ -19,6 +19,10 @@ SAME_CELL = {
 }
 
 
+def cell_of(photo: Path) -> int:
+    return SAME_CELL.get(int(photo.stem), int(photo.stem))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path, help="NNN.bmp, each with its mask NNN.png")
@@ -29,7 +33,7 @@ def main() -> None:
     images, rows = arguments.out / "images", ["image,label,cell"]
     images.mkdir(parents=True)
     for path, label in zip(source.pictures(), source.labels, strict=True):
-        cell = SAME_CELL.get(int(path.stem), int(path.stem))
+        cell = cell_of(path)
         for file in path, path.with_suffix(".png"):
             shutil.copyfile(file, images / f"cell{cell:03}_{file.name}")
         rows.append(f"cell{cell:03}_{path.name},{source.classes[label]},{cell}")

@@ -1,6 +1,9 @@
 """Five folds of `wbc_segment`, scored on their pooled pixels: every cell is tested exactly once.
 
-    .venv/bin/python experiments/studies/wbc_segment.py FOLDER data.path=PHOTOS_AND_MASKS
+    .venv/bin/python experiments/studies/wbc_segment.py FOLDER data.path=CELLS \\
+        'data.group="(cell[0-9]+)"'
+
+CELLS is the folder of images that wbc_cells.py writes.
 
 Each fold is one command under GNU time. The runs stay in FOLDER, and finished ones are kept when
 the script is started again.
