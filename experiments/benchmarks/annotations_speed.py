@@ -3,7 +3,7 @@
     python experiments/benchmarks/annotations_speed.py [PHOTOS]
 
 Each photo has seven boxes, as COCO's have on average. Every reading has a process of its own, whose
-imports are left out of both figures. The time is the least of three.
+imports are left out of both figures.
 """
 
 import json
@@ -21,7 +21,7 @@ from PIL import Image
 from holdover.data.boxes import labelled_photos
 from holdover.data.masks import masked_photos
 
-PHOTOS, BOXES, CLASSES, REPEATS = 50_000, 7, 80, 3
+PHOTOS, BOXES, CLASSES = 50_000, 7, 80
 READINGS = {"yolo": "yolo", "coco": "coco", "voc": "voc", "coco_masks": "coco"}
 
 
@@ -51,14 +51,13 @@ def read(reading: str, folder: str) -> None:
 
 
 def main(photos: int) -> None:
-    figures: dict[str, list[np.ndarray]] = {reading: [] for reading in READINGS}
+    figures: dict[str, list[list[float]]] = {reading: [] for reading in READINGS}
     for count in photos // 10, photos:
         with tempfile.TemporaryDirectory() as folder:
             write(Path(folder), count)
             for reading, form in READINGS.items():
                 command = sys.executable, __file__, reading, Path(folder, form)
-                tries = [json.loads(measure(*command).out) for _ in range(REPEATS)]
-                figures[reading].append(np.min(tries, axis=0))
+                figures[reading].append(json.loads(measure(*command).out))
     results = {
         reading: {
             name: {
