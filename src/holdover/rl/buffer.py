@@ -121,9 +121,9 @@ class Buffer:
             frames[stack.image.key], numbers = stack.split(episode.images[stack.image.key])
             places[stack.image.key] = numbers - len(frames[stack.image.key])
         masks, memories = episode.masks, episode.memories
-        if memories is None:
+        if self.memory_size and memories is None:
             memories = np.zeros((len(earlier), self.memory_size), np.float32)
-        if masks is None:
+        if self.spaces.masked and masks is None:
             masks = np.ones((len(earlier) + 1, self.spaces.action_size), bool)
         seen = {
             "observation": episode.observations if self.spaces.parts else None,

@@ -63,8 +63,8 @@ class Cycle:
 
     def init(self, seed: Array) -> State:
         variables, learning = self.driver.init(key_for(seed, "init"))
-        zero, endings = jnp.int32(0), jnp.zeros(2, jnp.int32)
-        trainer = Trainer(learning, zero, jnp.copy(zero), endings, jnp.float32(1))
+        endings = jnp.zeros(2, jnp.int32)
+        trainer = Trainer(learning, jnp.int32(0), jnp.int32(0), endings, jnp.float32(1))
         return State(variables, trainer, self.buffer.empty())
 
     def store(self, state: State, episodes: Sequence[Episode]) -> State:

@@ -44,8 +44,7 @@ def open_run(path: Path) -> Recording:
         rows, order = _rows(checkpoint, oldest_first[edges[first] :]), _columns(theirs, ours)
         packed = rows["info"] if with_infos else None
         rings = checkpoint.read("replay")["frames"] if theirs.images else {}
-        hows = folder.metadata().get("stacks", ())
-        stacks = [Stack(image, *how) for image, how in zip(theirs.images, hows, strict=True)]
+        stacks = Stack.from_json(theirs.images, folder.metadata().get("stacks", ()))
         for start, end in pairwise(edges[first:] - edges[first]):
             vectors, places, masks = (
                 _with_the_last(rows, name, start, end) for name in ("observation", "frames", "mask")

@@ -5,6 +5,7 @@ stack of four would otherwise be stored eight times.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -57,6 +58,13 @@ class Stack:
         is_moving = (seen != seen[:1]).any()
         fitting = (stack for stack in stacks if is_moving and _has_shifted(stack._cut(seen)).all())
         return next(fitting, cls(image))
+
+    @classmethod
+    def from_json(cls, images: Sequence[Image], saved: Sequence[Sequence[int]]) -> list["Stack"]:
+        return [cls(image, *entry) for image, entry in zip(images, saved, strict=True)]
+
+    def to_json(self) -> list[int]:
+        return [self.axis, self.depth]
 
     def empty(self, steps: int) -> Frames:
         """A ring that holds one episode of so many steps, with its whole first stack."""

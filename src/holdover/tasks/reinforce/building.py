@@ -80,7 +80,7 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
     cycle = Cycle(driver, buffer, rl.updates_per_cycle)
     metadata: dict[str, Any] = {"spaces": spaces.to_json()}
     if buffer.stacks:
-        metadata["stacks"] = [[stack.axis, stack.depth] for stack in buffer.stacks]
+        metadata["stacks"] = [stack.to_json() for stack in buffer.stacks]
     if isinstance(algorithm, Learner):
         metadata["network"] = {key: getattr(algorithm, key) for key in _NETWORK_KEYS}
     checks.check_first_cycle(cycle, algorithm, env.log, is_new=not context.restoring)
@@ -170,7 +170,7 @@ def _buffer(
 ) -> Buffer:
     replay, images = config.replay, driver.spaces.images
     if context.stored and images:
-        stacks = [Stack(x, *how) for x, how in zip(images, context.stored["stacks"], strict=True)]
+        stacks = Stack.from_json(images, context.stored["stacks"])
     else:
         stacks = [Stack.of(image, probe.images[image.key]) for image in images]
     priorities = Prioritized(config.schedule.horizon, **replay.priority_settings())

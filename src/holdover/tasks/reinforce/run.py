@@ -64,7 +64,10 @@ class AgentRun(Run):
     def replay(self) -> Tree:
         """The `size` filled `rows` of the replay ring. The next one would go to `cursor`."""
         ring = self._checkpoint.read("replay")
-        slots = np.sort((ring["cursor"] - 1 - np.arange(ring["size"])) % len(ring["rows"]["later"]))
+        slots: Any = slice(ring["size"])  # A slice copies nothing, and a replay may be large.
+        if "frames" in ring:  # Rows that were dropped with their frames leave a gap.
+            newest_first = ring["cursor"] - 1 - np.arange(ring["size"])
+            slots = np.sort(newest_first % len(ring["rows"]["later"]))
         rows = jax.tree.map(lambda column: column[slots], ring["rows"])
         return Tree(ring | {"rows": rows | {"sampling_weight": rows.get(STORED_SAMPLING_WEIGHT)}})
 
