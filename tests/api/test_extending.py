@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 import holdover
-from holdover.config import user_code
 from holdover.config.compose import compose
-from holdover.config.schema import Own, validate
+from holdover.config.parts import Part
+from holdover.config.schema import validate
 from holdover.tasks.lookup import spec_of
 
 
@@ -174,7 +174,7 @@ def test_a_target_of_null_is_the_built_in_loss(tiny, on_photos, outside):
 
 def test_equal_sections_give_equal_functions_so_that_seeds_share_compiled_code():
     def huber(delta):
-        return user_code.function(Own(_target_="optax.huber_loss", delta=delta), "loss")
+        return Part(_target_="optax.huber_loss", delta=delta).resolve("loss")
 
     assert len({huber(2.0), huber(2.0), huber(3.0)}) == 2
     made_anew = {"_target_": "numpy.random.rand"}

@@ -70,7 +70,7 @@ def test_wrappers_may_be_objects_which_a_resume_needs_again(tiny, my_envs):
 @pytest.mark.parametrize(
     ("setting", "said"),
     [
-        ("env.wrappers=[{delay:1}]", "name each as"),
+        ("env.wrappers=[{delay:1}]", "name your own as"),
         ("env.wrappers=[{_target_:my_envs.Bonus,amount:1,only:eval}]", "not an option"),
         ("env.wrappers=[{_target_:my_envs.Bonus}]", "amount"),
         ("env.wrappers=[{_target_:pprint.pformat}]", "expected a gymnasium.Env"),

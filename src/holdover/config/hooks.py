@@ -7,19 +7,13 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from holdover.config import user_code
 from holdover.config.naming import name_of
 from holdover.config.objects import Objects, given, with_captured
-from holdover.config.schema import Custom, Flag
+from holdover.config.parts import Part, named
+from holdover.config.schema import Flag
 from holdover.core.plan import Callback, MetricFunction, check_callback
 from holdover.errors import UserError, blame
 from holdover.runs.metrics import Metric
-
-
-def _names_code(section: Custom) -> Custom:
-    if not section.label:
-        raise ValueError("name each as {_target_: module.name}")
-    return section
 
 
 def _is_a_name(name: str) -> str:
@@ -28,13 +22,13 @@ def _is_a_name(name: str) -> str:
     return name
 
 
-class MetricSection(Custom):
+class MetricSection(Part):
     """With no function, it declares the direction of a value that is logged anyway."""
 
     higher_is_better: Flag
 
 
-CallbackSections = tuple[Annotated[Custom, AfterValidator(_names_code)], ...]
+CallbackSections = tuple[Annotated[Part, AfterValidator(named)], ...]
 MetricSections = dict[Annotated[str, AfterValidator(_is_a_name)], MetricSection]
 
 
@@ -45,7 +39,7 @@ def declared_metrics(sections: Mapping[str, MetricSection]) -> list[Metric]:
     ]
 
 
-def build_callbacks(sections: Sequence[Custom], objects: Objects) -> dict[str, Callback]:
+def build_callbacks(sections: Sequence[Part], objects: Objects) -> dict[str, Callback]:
     passed = iter(_listed(objects.get("callbacks", ())))
     callbacks = {}
     for number, section in enumerate(sections):
@@ -53,7 +47,7 @@ def build_callbacks(sections: Sequence[Custom], objects: Objects) -> dict[str, C
         if section.is_given:
             callbacks[name] = next(passed, None) or given({}, "callbacks")
         else:
-            callbacks[name] = user_code.callable_of(section, f"callbacks.{number}")
+            callbacks[name] = section.instantiate(f"callbacks.{number}")
         check_callback(callbacks[name], name)
     return callbacks
 
@@ -66,7 +60,7 @@ def build_metrics(
         if section.is_given:
             functions[name] = _pair(given(objects, "metrics").get(name) or given({}, "metrics"))[0]
         elif section.label:
-            functions[name] = user_code.callable_of(section, f"metrics.{name}")
+            functions[name] = section.instantiate(f"metrics.{name}")
         if name in functions:
             with blame(f"metrics.{name}: must be a function of (outputs, labels)"):
                 inspect.signature(functions[name]).bind("outputs", "labels")
@@ -75,8 +69,8 @@ def build_metrics(
 
 def record_callbacks(callbacks: Any, sections: Any) -> list[dict[str, Any]]:
     """Records the callbacks from Python, which run after those that the config names."""
-    named = [section for section in sections or () if "given" not in section]
-    return named + [
+    listed = [section for section in sections or () if "given" not in section]
+    return listed + [
         with_captured({"given": name_of(each)}, each, is_callback=True)
         for each in _listed(callbacks)
     ]

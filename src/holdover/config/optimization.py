@@ -12,18 +12,9 @@ import optax
 from pydantic import Field, PlainValidator
 
 from holdover import schedules
-from holdover.config import user_code
 from holdover.config.objects import Objects, recorder
-from holdover.config.schema import (
-    Custom,
-    Decay,
-    Flag,
-    NonNegative,
-    Positive,
-    Real,
-    Section,
-    one_of,
-)
+from holdover.config.parts import Part, one_of
+from holdover.config.schema import Decay, Flag, NonNegative, Positive, Real, Section
 from holdover.errors import UserError, blame
 from holdover.optimizers import OptaxOptimizer, Optimizer, kernels, regularized
 
@@ -105,7 +96,7 @@ class Piecewise(Schedule):
         return {"rates": tuple(self.base_lr / 10 ** (k + 1) for k in range(len(self.stepvalues)))}
 
 
-class OwnSchedule(Custom):
+class OwnSchedule(Part):
     base_lr: Positive
     warmup: Length = 0
     horizon: Length = "100%"
@@ -127,7 +118,7 @@ class Adam(OptimizerSection):
     eps: Positive
 
 
-class OwnOptimizer(Custom):
+class OwnOptimizer(Part):
     clip_norm: Positive | None = None
     # Older runs built it for a rate of 1, and scaled its updates. Only they store this key.
     unit_rate: Flag = Field(default=False, exclude_if=operator.not_)
@@ -200,13 +191,11 @@ def build_optimizer(
     if not isinstance(schedule.horizon, int):
         raise UserError("task: call config.with_lengths(updates_per_epoch) before the optimiser")
     objects = objects or {}
-    rates = (
-        _own_schedule(schedule, objects) if isinstance(schedule, Custom) else _schedule(schedule)
-    )
+    rates = _own_schedule(schedule, objects) if isinstance(schedule, Part) else _schedule(schedule)
     timing: dict[str, Any] = {"horizon": schedule.horizon, "base_lr": schedule.base_lr}
-    if not isinstance(section, Custom):
+    if not isinstance(section, Part):
         return Optimizer(_transform(section), rates, **timing)
-    make = user_code.part(section, "optimizer", objects)
+    make = section.resolve("optimizer", objects)
     if section.unit_rate:
         with blame(f"optimizer._target_: {section.label}"):
             transform = regularized(make(1.0), clip_norm=section.clip_norm, l2=0)
@@ -257,7 +246,7 @@ def _transform(section: OptimizerSection) -> optax.GradientTransformation:
 
 
 def _own_schedule(own: OwnSchedule, objects: Objects) -> optax.Schedule:
-    make = user_code.part(own, "schedule", objects)
+    make = own.resolve("schedule", objects)
     with blame(f"schedule._target_: {own.label}"):
         is_ready = own.is_given and not callable(make(1))
         schedule = make if is_ready else make(own.base_lr)

@@ -82,81 +82,6 @@ class Section(pydantic.BaseModel):
         return {key: value for key, value in self if key != "name" and key not in without}
 
 
-class Custom(Section):
-    """A section for a part of the user's own, which `Context.part` turns into that part.
-
-    Either `_target_` names the part, and the keys that are no fields are its arguments, or it was
-    passed in from Python, and `given` and the other keys describe it.
-    """
-
-    model_config = ConfigDict(extra="allow")
-
-    @property
-    def label(self) -> str | None:
-        """The name of the part, or None if the section names none."""
-        written = self.model_dump(by_alias=True)
-        return written.get("_target_") or written.get("given")
-
-    @property
-    def is_given(self) -> bool:
-        """Whether the part was passed in from Python."""
-        return self.label is not None and not self.model_dump(by_alias=True).get("_target_")
-
-
-class Own(Custom):
-    """A part that the config names."""
-
-    target: str = Field(alias="_target_")
-
-
-class Given(Custom):
-    """A part that was passed in from Python."""
-
-    given: str
-
-
-def one_of(built_in: Mapping[str, type[Section]], own: type[Custom] | None = Own) -> Any:
-    """Annotates a section whose schema follows from its `name`, or its `_target_`."""
-
-    def choose(entries: Any) -> Section:
-        if not isinstance(entries, Mapping):
-            raise ValueError(f"{entries!r} is not one of its options; {suggest(entries, built_in)}")
-        if own and entries.get("_target_") is not None:
-            return own.model_validate({k: v for k, v in entries.items() if k != "name"})
-        if own and "given" in entries:
-            return (Given if own is Own else own).model_validate(entries)
-        entries = {key: value for key, value in entries.items() if key != "_target_" or value}
-        name = entries.get("name")
-        if not (isinstance(name, str) and name in built_in):
-            about = {"name": str(name), "hint": suggest(name, built_in)}
-            raise PydanticCustomError("no_option", "no option", about)
-        for key in entries:
-            owners = [other for other, schema in built_in.items() if key in schema.model_fields]
-            if owners and name not in owners:
-                context = {"key": key, "name": name, "owners": ", ".join(owners)}
-                raise PydanticCustomError("foreign_key", "foreign key", context)
-        return built_in[name].model_validate(entries)
-
-    return BeforeValidator(choose)
-
-
-def plain_or_own(plain: type[Section], own: type[Custom]) -> Any:
-    """Annotates a section whose built-in part gives way to a `_target_` or to an object.
-
-    A `_target_` of null is the built-in part without the other's arguments, so that one sweep can
-    hold both.
-    """
-
-    def choose(entries: Any) -> Section:
-        if not (isinstance(entries, Mapping) and entries.keys() & {"_target_", "given"}):
-            return plain.model_validate(entries)
-        if entries.get("_target_") or "given" in entries:
-            return own.model_validate(entries)
-        return plain.model_validate({k: v for k, v in entries.items() if k in plain.model_fields})
-
-    return BeforeValidator(choose)
-
-
 AnySection = SerializeAsAny[Section]
 S = TypeVar("S", bound=Section)
 
@@ -203,7 +128,7 @@ def _explain(error: ErrorDetails, entries: Mapping[str, Any]) -> str:
         case "literal_error":
             options = [o.strip("' ") for o in context["expected"].replace(" or ", ",").split(",")]
             return f"{key}: {value!r} is not an option; {suggest(value, options)}"
-        case "model_type" if context["class_name"] in ("Own", "Custom"):
+        case "model_type" if context["class_name"] == "Part":
             return f"{key}: name your own as {key}._target_=module.name"
         case "model_type":
             return f"{key} is a section, so it cannot be {value!r}; set the keys inside it"

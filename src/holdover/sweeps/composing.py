@@ -30,7 +30,8 @@ from holdover.config.compose import (
 )
 from holdover.config.environment import revealed
 from holdover.config.hydra_internals import group_options
-from holdover.config.schema import Custom, S, validate
+from holdover.config.parts import Part
+from holdover.config.schema import S, validate
 from holdover.errors import UserError, blame
 from holdover.sweeps.launchers import hydra_for_sweeps, launcher_of
 from holdover.sweeps.plan import MAX_JOBS, Job, SweepPlan, folder_fault
@@ -265,16 +266,15 @@ def _unknown_keys(config: dict[str, Any]) -> list[str]:
             for fault in error.errors()
             if fault["type"] in ("unknown_key", "foreign_key")
         ]
-    own = {name: part for name, part in sections if isinstance(part, Custom) and part.label}
+    own = {name: part for name, part in sections if isinstance(part, Part) and part.label}
     return [f"{name}.{key}" for name, part in own.items() for key in _unknown_arguments(part)]
 
 
-def _unknown_arguments(part: Custom) -> list[str]:
+def _unknown_arguments(part: Part) -> list[str]:
     with suppress(UserError), blame("a part"):  # Building the job says what is wrong with it.
         parameters = inspect.signature(pkgutil.resolve_name(str(part.label))).parameters
         if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
-            arguments = set(part.model_extra or ()) - {"_target_", "_partial_"}
-            return sorted(arguments - set(parameters))
+            return sorted(part.written_arguments().keys() - parameters.keys())
     return []
 
 

@@ -16,10 +16,9 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher as HydraLauncher
 from omegaconf import DictConfig, OmegaConf
 
-from holdover.config import user_code
 from holdover.config.compose import one_line_errors
 from holdover.config.hydra_internals import hydra_context
-from holdover.config.schema import Own
+from holdover.config.parts import Part
 from holdover.errors import UserError, suggest
 from holdover.sweeps import until_decided
 from holdover.sweeps.checks import main_metric_of
@@ -153,8 +152,8 @@ def run_sweeper(
         if plugins.is_in_toplevel_plugins_module(sweeper._target_):
             instance = plugins.instantiate_sweeper(**setup)
         else:
-            own = Own.model_validate(OmegaConf.to_container(sweeper, resolve=True))
-            instance = user_code.function(own, "hydra.sweeper")()
+            own = Part.model_validate(OmegaConf.to_container(sweeper, resolve=True))
+            instance = own.resolve("hydra.sweeper")()
             instance.setup(**setup)
         instance.sweep(composer.typed)
 

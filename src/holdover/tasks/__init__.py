@@ -5,7 +5,8 @@ Each subfolder is one built-in task, which uses the same parts. The subfolders a
 
 from holdover.config.common import RunConfig
 from holdover.config.objects import recorder
-from holdover.config.schema import Custom, Section
+from holdover.config.parts import Part as Custom
+from holdover.config.schema import Section
 from holdover.core.randomness import key_for, seed_for
 from holdover.core.task import IterationLog, Predictions, State, Task, Workload
 from holdover.export.files import Inference, Weights

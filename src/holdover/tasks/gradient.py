@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from holdover.config.common import RunConfig
-from holdover.config.schema import Count, Custom, Decay
+from holdover.config.parts import Part
+from holdover.config.schema import Count, Decay
 from holdover.core.clock import Clock
 from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload, averaged
 from holdover.errors import RunError, UserError, blame
@@ -141,7 +142,7 @@ class GradientTask(Task):
 
 
 def _check_weight_decay(config: GradientConfig, params: Variables) -> None:
-    if isinstance(config.optimizer, Custom) or "optimizer.weight_decay" not in config.typed:
+    if isinstance(config.optimizer, Part) or "optimizer.weight_decay" not in config.typed:
         return
     if config.optimizer.weight_decay and not any(jax.tree.leaves(kernels(params))):
         raise UserError(

@@ -5,10 +5,9 @@ from typing import Any
 
 import flax.linen as nn
 
-from holdover.config import user_code
 from holdover.config.naming import name_of
 from holdover.config.objects import Objects
-from holdover.config.schema import Custom
+from holdover.config.parts import Part, bind
 from holdover.core.modules import fields_of, wanted_by
 from holdover.errors import UserError, blame
 
@@ -17,7 +16,7 @@ def network_for(
     config: Any, objects: Objects, built_in: Callable[[], nn.Module], num_classes: int
 ) -> nn.Module:
     """The object that was passed in, the user's `_target_`, or else `built_in()`."""
-    is_own = isinstance(config.model, Custom)
+    is_own = isinstance(config.model, Part)
     network = _own(config.model, objects, num_classes) if is_own else built_in()
     if config.precision != "fp32":
         if "dtype" not in fields_of(network):
@@ -44,14 +43,14 @@ def record_model(network: Any, _section: dict[str, Any]) -> dict[str, Any]:
     return {"given": name_of(network), **shown}
 
 
-def _own(section: Custom, objects: Objects, num_classes: int) -> nn.Module:
+def _own(section: Part, objects: Objects, num_classes: int) -> nn.Module:
     """From a Linen or an NNX module, or from a class or a function that makes one."""
     from holdover.core.nnx import as_linen, is_module  # Importing NNX takes a moment.
 
-    made = user_code.part(section, "model", objects, num_classes=num_classes)
+    made = section.resolve("model", objects, num_classes=num_classes)
     with blame(f"model._target_: {section.label}"):
         if not is_module(made):
-            made = user_code.bind(made, **wanted_by(made, {"num_classes": num_classes}))
+            made = bind(made, **wanted_by(made, {"num_classes": num_classes}))
         network = as_linen(made)
     lists: Any = {name: tuple(v) for name, v in fields_of(network).items() if isinstance(v, list)}
     return network.clone(**lists) if lists else network  # YAML has no tuples.

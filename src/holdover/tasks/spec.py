@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from holdover.config import user_code
 from holdover.config.common import RunConfig
 from holdover.config.hooks import declared_metrics, record_callbacks, record_metrics
 from holdover.config.objects import Objects, Recorder, recorder
 from holdover.config.optimization import build_optimizer, record_optimizer, record_schedule
-from holdover.config.schema import Custom
+from holdover.config.parts import Part
 from holdover.core.plan import Goal
 from holdover.core.task import Task
 from holdover.errors import UserError, suggest
@@ -61,7 +60,7 @@ class Context:
         """
         return build_optimizer(config.optimizer, config.schedule, self.objects, config.typed)
 
-    def part(self, section: Custom, key: str) -> Any:
+    def part(self, section: Part, key: str) -> Any:
         """The object that was passed as `key`, or else the function that the section names.
 
         Args:
@@ -69,9 +68,7 @@ class Context:
                 class is made into an instance with them.
             key: The section's name in the config. An object has the last part of a dotted one.
         """
-        if section.is_given:
-            return user_code.part(section, key, self.objects)
-        return user_code.callable_of(section, key)
+        return section.instantiate(key, self.objects)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from holdover.config.schema import Custom, Decay, Section, plain_or_own
+from holdover.config.parts import Part, or_own
+from holdover.config.schema import Decay, Section
 from holdover.core.task import Results, Variables
 from holdover.data import ImageData, Split
 from holdover.errors import UserError
@@ -38,13 +39,9 @@ class LossSection(Section):
     label_smoothing: Decay
     class_weights: ClassWeights
 
-
-class OwnLoss(LossSection, Custom):
-    model_config = Custom.model_config
-
     @model_validator(mode="after")
     def _gets_plain_labels(self) -> Self:
-        if self.label_smoothing:
+        if self.label_smoothing and issubclass(type(self), Part):
             raise ValueError(
                 "loss.label_smoothing has no effect on a loss of your own; "
                 "set it to 0, and smooth the labels in your loss if you want that"
@@ -53,7 +50,7 @@ class OwnLoss(LossSection, Custom):
 
 
 class ClassifyConfig(BackboneConfig):
-    loss: Annotated[SerializeAsAny[LossSection], plain_or_own(LossSection, OwnLoss)]
+    loss: Annotated[SerializeAsAny[LossSection], or_own(LossSection)]
 
 
 def build(config: ClassifyConfig, context: Context) -> Setup:
@@ -148,7 +145,7 @@ def positive_weights(
 
 def _criterion(config: ClassifyConfig, context: Context, data: ImageData) -> Criterion:
     section, labels = config.loss, data.train.labels
-    if not isinstance(section, Custom):
+    if not isinstance(section, Part):
         if labels.ndim == 1:
             return CrossEntropy(section.label_smoothing)
         weights = positive_weights(section.class_weights, labels, data.classes)

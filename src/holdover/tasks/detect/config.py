@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, SerializeAsAny, model_validator
 
 from holdover import data
-from holdover.config.schema import Count, Flag, NonNegative, Place, Section, one_of
+from holdover.config.parts import one_of
+from holdover.config.schema import Count, Flag, NonNegative, Place, Section
 from holdover.data.box_layouts import Points
 from holdover.data.boxes import (
     Boxed,
@@ -52,7 +53,6 @@ class Boxes(BoxedData, Folder):
 
 
 class OwnBoxes(BoxedData, OwnData):
-    model_config = OwnData.model_config
     name: str = "own"
 
     @model_validator(mode="before")

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, SerializeAsAny, model_validator
 
 from holdover.config.common import Every
+from holdover.config.parts import one_of
 from holdover.config.schema import (
     AnySection,
     Count,
@@ -16,7 +17,6 @@ from holdover.config.schema import (
     Positive,
     Probability,
     Section,
-    one_of,
 )
 from holdover.diffusion.predictions import Prediction
 from holdover.diffusion.samplers import Spacing

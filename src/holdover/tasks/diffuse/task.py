@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from holdover.config.objects import Objects
+from holdover.config.parts import Part
 from holdover.core.compiling import code_cache, jit_for_one_use
 from holdover.core.task import Results, Variables
 from holdover.data.lists import read_numbers
@@ -16,7 +17,7 @@ from holdover.diffusion import NoiseSchedule
 from holdover.diffusion.predictions import check_prediction
 from holdover.errors import UserError, blame
 from holdover.models.unet import Denoising, UNet
-from holdover.tasks import Context, Custom, Setup, key_for
+from holdover.tasks import Context, Setup, key_for
 from holdover.tasks.diffuse.config import DiffuseConfig, Noise, Sample
 from holdover.tasks.diffuse.losses import DenoisingLoss, validation_scores
 from holdover.tasks.diffuse.pictures import columns_for, grid
@@ -56,7 +57,7 @@ def build(config: DiffuseConfig, context: Context) -> Setup:
         output = jax.eval_shape(model.apply, jax.eval_shape(init, np.uint32(0)), images, t)
     if (found := jax.tree.map(jnp.shape, output)) != images.shape:
         raise UserError(f"model: must keep the images' shape {images.shape}, not give {found}")
-    if isinstance(config.model, Custom) and model.num_classes and not restoring:
+    if isinstance(config.model, Part) and model.num_classes and not restoring:
         _check_labels(model, init(np.uint32(0)), shape, is_dropped=dropout > 0)
 
     def show(variables: Variables) -> Results:

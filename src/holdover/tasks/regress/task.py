@@ -12,7 +12,8 @@ from jaxtyping import Array, Float
 from pydantic import SerializeAsAny, model_validator
 
 from holdover import data
-from holdover.config.schema import Custom, Section, one_of, plain_or_own
+from holdover.config.parts import Part, one_of, or_own
+from holdover.config.schema import Section
 from holdover.core.task import Results, Variables
 from holdover.data import Split
 from holdover.errors import UserError
@@ -54,13 +55,9 @@ class OwnNumbers(OwnData):
 class RegressionLoss(Section):
     error: Literal["squared", "absolute", "huber"] | None = None
 
-
-class OwnRegressionLoss(RegressionLoss, Custom):
-    model_config = Custom.model_config
-
     @model_validator(mode="after")
     def _has_no_idle_key(self) -> Self:
-        if self.error:
+        if self.error and issubclass(type(self), Part):
             raise ValueError("loss.error has no effect on a loss of your own; make it null")
         return self
 
@@ -69,7 +66,7 @@ class RegressConfig(BackboneConfig):
     data: Annotated[
         SerializeAsAny[Data], one_of({"table": NumericTable, "npz": NumericArchive}, OwnNumbers)
     ]
-    loss: Annotated[SerializeAsAny[RegressionLoss], plain_or_own(RegressionLoss, OwnRegressionLoss)]
+    loss: Annotated[SerializeAsAny[RegressionLoss], or_own(RegressionLoss)]
 
 
 def build(config: RegressConfig, context: Context) -> Setup:
@@ -81,7 +78,7 @@ def build(config: RegressConfig, context: Context) -> Setup:
             raise UserError(f"data: the target '{name}' is the same for every training image")
     backbone = Backbone(config, context, data, len(data.classes), wrapper=Rescaled)
     shape = jax.ShapeDtypeStruct((config.batch_size, len(data.classes)), "f4")
-    own = own_loss(config.loss, context, shape, shape) if isinstance(config.loss, Custom) else None
+    own = own_loss(config.loss, context, shape, shape) if isinstance(config.loss, Part) else None
     augment = augmentation_for(config, context, mixes=True)
     loss = RegressorLoss(backbone.model, peak, augment, config.loss.error or "squared", own)
 

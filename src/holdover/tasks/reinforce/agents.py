@@ -10,13 +10,14 @@ from holdover import rl
 from holdover.config import user_code
 from holdover.config.captured import name_of
 from holdover.config.objects import Objects, given, recorder, with_captured
-from holdover.config.schema import Custom, Given, Own, Section
+from holdover.config.parts import Part, optional_part
+from holdover.config.schema import Section
 from holdover.errors import UserError, blame
 from holdover.rl import settings
 from holdover.rl.agent import BUILT_IN, defaults_of, keys_of
 from holdover.rl.learner import LOSSES, NETWORKS
 from holdover.tasks.reinforce import stored_mix
-from holdover.tasks.reinforce.config import NULL_MEANS_DEFAULT, part_section
+from holdover.tasks.reinforce.config import NULL_MEANS_DEFAULT
 
 # The run applies these keys itself, so that an algorithm need not know them.
 EXPLORING_KEYS = ("action_noise", "random_actions", "random_hold")
@@ -28,10 +29,10 @@ def make_algorithm(section: Section, objects: Objects) -> Any:
     """The algorithm that the section names, or the object that was passed in its place."""
     if stored_mix.is_mix(section.plain()):
         return stored_mix.restore(section.plain(), objects)
-    if "agent" in objects or isinstance(section, Given):
+    if "agent" in objects or (isinstance(section, Part) and section.is_given):
         return given(objects, "agent")
-    if isinstance(section, Own):
-        with blame(f"agent._target_: {section.target}"):
+    if isinstance(section, Part):
+        with blame(f"agent._target_: {section.label}"):
             return _checked(_own_algorithm(section))
     own = {key: value for key, value in section.settings().items() if key not in _HINDSIGHT_KEYS}
     return BUILT_IN[section.name](**_arguments(own))  # type: ignore[attr-defined]
@@ -42,7 +43,7 @@ def make_actor(section: Section, objects: Objects) -> Any:
     entries = section.plain()
     if stored_mix.is_mix(entries):
         return stored_mix.restore(entries, objects, only_to_act=True)
-    losses = () if isinstance(section, Custom) else entries.keys() & LOSSES
+    losses = () if isinstance(section, Part) else entries.keys() & LOSSES
     return make_algorithm(section.model_copy(update=dict.fromkeys(losses)), objects)
 
 
@@ -104,44 +105,44 @@ def _checked(agent: Any) -> Any:
     return agent
 
 
-def _own_algorithm(section: Own) -> Any:
-    parameters = inspect.signature(pkgutil.resolve_name(section.target)).parameters
-    written = dict(section.model_extra or {})
+def _own_algorithm(section: Part) -> Any:
+    parameters = inspect.signature(pkgutil.resolve_name(str(section.label))).parameters
+    written = section.written_arguments()
     parts = {
-        key: part_section(written.pop(key))
+        key: optional_part(written.pop(key))
         for key in (*LOSSES, *NETWORKS)
         if isinstance(written.get(key), Mapping) and "_target_" in written[key]
     }
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     refused = []
     for key, value in list(written.items()):
-        is_taken = takes_any or key in parameters or key == "_partial_"
+        is_taken = takes_any or key in parameters
         if (key in NULL_MEANS_DEFAULT and value is None) or (key in RUN_KEYS and not is_taken):
             del written[key]
         elif not is_taken:
             refused.append(f"agent.{key}")
     if refused:
         raise UserError(
-            f"{', '.join(refused)}: {section.target} takes no such argument; give it one, or drop "
+            f"{', '.join(refused)}: {section.label} takes no such argument; give it one, or drop "
             + " ".join(["the key with", *(f"'~{key}'" for key in refused)])
         )
-    make = user_code.function(Own(_target_=section.target, **written), "agent")
+    make = Part.model_validate({"_target_": section.label, **written}).resolve("agent")
     return make(**_arguments(parts))
 
 
 def _arguments(entries: Mapping[str, Any]) -> dict[str, Any]:
     """The settings, with each named loss or network in place of its section."""
     return {
-        key: _part(value, key) if isinstance(value, Custom) else value
+        key: _part(value, key) if isinstance(value, Part) else value
         for key, value in entries.items()
         if value is not None or key not in (*NULL_MEANS_DEFAULT, *LOSSES)
     }
 
 
-def _part(section: Custom, key: str) -> Any:
+def _part(section: Part, key: str) -> Any:
     if section.is_given:
         return given({}, "agent")
-    found = user_code.function(section, f"agent.{key}")
+    found = section.resolve(f"agent.{key}")
     with blame(f"agent.{key}._target_: {section.label}"):
         return found() if key in LOSSES and _is_factory(found) else found
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from holdover.config import user_code
+from holdover.config.parts import Part
 from holdover.errors import UserError
 from holdover.rl import Buffer, Collector, Learner, Spaces
 from holdover.rl.cycle import Cycle
@@ -23,7 +23,7 @@ from holdover.rl.hindsight.rules import hindsight_for
 from holdover.rl.hindsight.wrappers import Imitation, ValueFloor
 from holdover.rl.replay.frames import Stack
 from holdover.rl.replay.priorities import Prioritized
-from holdover.tasks import Context, Custom, Setup
+from holdover.tasks import Context, Setup
 from holdover.tasks.reinforce import checks
 from holdover.tasks.reinforce.agents import make_algorithm, run_settings
 from holdover.tasks.reinforce.config import ReinforceConfig, ReplaySection
@@ -120,7 +120,7 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
         preload=preload,
         ema=config.ema,
     )
-    name = config.agent.label if isinstance(config.agent, Custom) else config.agent.plain()["name"]
+    name = config.agent.label if isinstance(config.agent, Part) else config.agent.plain()["name"]
     seen = (probe.observations, probe.rewards, *probe.images.values())
     stopping = Stopping(task.play, config.seed, config.stop_confidence)
     return Setup(
@@ -192,11 +192,11 @@ def _buffer(
     )
 
 
-def _own_or(base: Any, context: Context, section: Custom | None, key: str) -> Callable[..., Any]:
+def _own_or(base: Any, context: Context, section: Part | None, key: str) -> Callable[..., Any]:
     """The built-in class, or the user's subclass of it, with the section's keys as arguments."""
     if section is None:
         return base
-    kind = user_code.part(section, key, context.objects)
+    kind = section.resolve(key, context.objects)
     inner, arguments = getattr(kind, "func", kind), getattr(kind, "keywords", {})
     if base not in getattr(inner, "__mro__", ()):
         raise UserError(f"{key}: expected a subclass of holdover.rl.{base.__name__}, not {kind!r}")

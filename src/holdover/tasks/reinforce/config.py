@@ -15,22 +15,19 @@ from pydantic import (
 )
 
 from holdover.config.common import Every, RunConfig
+from holdover.config.parts import OptionalPart, Part, named, one_of, optional_part
 from holdover.config.schema import (
     AnySection,
     Count,
-    Custom,
     Decay,
     Flag,
-    Given,
     MissingKey,
     Natural,
-    Own,
     Place,
     Positive,
     Probability,
     Real,
     Section,
-    one_of,
 )
 from holdover.errors import suggest
 from holdover.rl import settings
@@ -48,17 +45,6 @@ _IN_RESULTS = (*OF_EVERY_EPISODE, "val", "episodes", "intervals", "note")
 _PREFIXES = ("val_", "test_", "fresh_")  # Such a prefix says which episodes a figure scores.
 
 
-def part_section(entries: Any) -> Custom | None:
-    """A `_target_` of null is the built-in part, so that one sweep can hold both."""
-    if entries is None or (isinstance(entries, Mapping) and entries.get("_target_", "") is None):
-        return None
-    is_given = isinstance(entries, Mapping) and "given" in entries
-    return (Given if is_given else Own).model_validate(entries)
-
-
-Part = Annotated[SerializeAsAny[Custom] | None, BeforeValidator(part_section)]
-
-
 class AgentSection(Section):
     model_config = ConfigDict(ser_json_inf_nan="constants")  # A clip may be open at one end.
 
@@ -69,27 +55,21 @@ def _agent_section(name: str) -> type[Section]:
     """The keys are the agent's arguments. `ReinforceConfig` checks their values."""
     keys: dict[str, Any] = {key: (Any, default) for key, default in keys_of(name).items()}
     keys |= {key: (Any, None) for key in NULL_MEANS_DEFAULT if key in keys}
-    keys |= {key: (Part, None) for key in (*LOSSES, *NETWORKS) if key in keys}
+    keys |= {key: (OptionalPart, None) for key in (*LOSSES, *NETWORKS) if key in keys}
     return create_model(name, __base__=AgentSection, **keys)
 
 
 def _goal_sampler(choice: Any) -> Any:
     options = (*SAMPLERS, "none")
-    if isinstance(choice, Mapping) and (section := part_section(choice)):
+    if isinstance(choice, Mapping) and (section := optional_part(choice)):
         return section
     if choice not in options:
         raise ValueError(f"{choice!r} is not an option; {suggest(choice, options)}")
     return choice
 
 
-class WrapperSection(Custom):
+class WrapperSection(Part):
     only: Literal["train", "test"] | None = None
-
-    @model_validator(mode="after")
-    def _names_code(self) -> Self:
-        if not self.label:
-            raise ValueError("name each as {_target_: module.Wrapper}")
-        return self
 
 
 def _loggable(keys: tuple[str, ...]) -> tuple[str, ...]:
@@ -106,7 +86,7 @@ class EnvSection(Section):
     captured: dict[str, Any] | None = None
     kwargs: dict[str, JsonValue]
     max_episode_steps: Count | None
-    wrappers: tuple[WrapperSection, ...] = ()
+    wrappers: tuple[Annotated[WrapperSection, AfterValidator(named)], ...] = ()
     stateful: Flag | None = None
     log: Annotated[tuple[str, ...], AfterValidator(_loggable)] = ()
     success: Literal["last", "any"] = "last"
@@ -127,7 +107,7 @@ class EnvSection(Section):
 
 class ReplaySection(Section):
     capacity: Annotated[Count, Field(le=2**30)] | None
-    her: Annotated[str | SerializeAsAny[Custom], BeforeValidator(_goal_sampler)]
+    her: Annotated[str | SerializeAsAny[Part], BeforeValidator(_goal_sampler)]
     k: Positive | None
     info_bytes: Count | None
     moved_weight: Positive | None
@@ -142,8 +122,8 @@ class ReplaySection(Section):
     preload_differs: Flag | None = None
     window: Annotated[Count, Field(le=1000)] | None = None
     random_shift: Annotated[Natural, Field(le=1000)] | None = None
-    sampler: Part = None
-    buffer: Part = None
+    sampler: OptionalPart = None
+    buffer: OptionalPart = None
 
     @model_validator(mode="after")
     def _has_no_idle_key(self) -> Self:
@@ -174,7 +154,7 @@ class CycleSection(Section):
     patience: Count | None = None
     envs: Annotated[Count, Field(le=256)]
     overlap: Flag
-    collector: Part = None
+    collector: OptionalPart = None
 
 
 class EpisodeEval(Every):

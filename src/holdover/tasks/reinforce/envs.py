@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import gymnasium as gym
 
-from holdover.config import user_code
+from holdover.config.naming import name_of
 from holdover.config.objects import Objects, given, with_captured
-from holdover.config.schema import Own
+from holdover.config.parts import Part
 from holdover.errors import UserError, blame, suggest
 from holdover.rl.envs import environments, infos
 from holdover.rl.envs.infos import InfoReader
@@ -31,7 +31,7 @@ def make_env(section: EnvSection, objects: Objects, use: Use) -> gym.Env:
         if wrapper.is_given:
             wrap = pair[0] if pair else given({}, "wrappers")
         else:
-            wrap = user_code.function(wrapper, key)
+            wrap = wrapper.resolve(key)
         with blame(f"{key}: {wrapper.label}"):
             env = _checked(wrap(env), key)
     # The lean step is put in last, so that its probe sees whatever a wrapper has patched.
@@ -70,14 +70,14 @@ def warn_unless_lean(section: EnvSection, *envs: gym.Env) -> None:
 def record_env(factory: Any, section: dict[str, Any]) -> dict[str, Any]:
     if not callable(factory):
         raise UserError("env: pass a function that makes the environment, such as env=MyEnv")
-    return section | {"id": None, "given": user_code.name_of(factory)}
+    return section | {"id": None, "given": name_of(factory)}
 
 
 def record_wrappers(wrappers: Any, sections: Any) -> list[dict[str, Any]]:
     """Wrappers that are passed from Python go around those that the config names."""
     named = [section for section in sections or () if "given" not in section]
     return named + [
-        with_captured({"only": only, "given": user_code.name_of(wrap)}, wrap)
+        with_captured({"only": only, "given": name_of(wrap)}, wrap)
         for wrap, only in _pairs(wrappers)
     ]
 
@@ -86,7 +86,7 @@ def _unwrapped(section: EnvSection, objects: Objects) -> gym.Env:
     if section.id:
         return environments.make(section.id, section.kwargs, section.max_episode_steps)
     if section.target:
-        factory = user_code.function(Own(_target_=section.target), "env")
+        factory = Part.model_validate({"_target_": section.target}).resolve("env")
     else:
         factory = given(objects, "env")
     with blame(f"env: cannot make {section.target or section.given}"):

@@ -5,16 +5,8 @@ from typing import Annotated, Any, Self
 from pydantic import Field, PlainValidator, SerializeAsAny, model_validator
 
 from holdover import data
-from holdover.config.schema import (
-    AnySection,
-    Count,
-    Custom,
-    NonNegative,
-    Place,
-    Section,
-    one_of,
-    plain_or_own,
-)
+from holdover.config.parts import Part, one_of, or_own
+from holdover.config.schema import AnySection, Count, NonNegative, Place, Section
 from holdover.data.mask_classes import Declared
 from holdover.data.mask_pixels import Value, code_of
 from holdover.data.masks import Masked, MaskedData, masked_arrays, masked_photos, with_masks
@@ -88,7 +80,6 @@ class MaskFiles(MaskKeys, Folder):
 
 
 class OwnMasks(MaskKeys, OwnData):
-    model_config = Custom.model_config
     name: str = "own"
 
     def _masked(self, context: Context, classes: Declared, ignore: list[Value]) -> Masked:
@@ -108,7 +99,7 @@ class PixelLoss(Section):
 
     @model_validator(mode="after")
     def _has_no_idle_key(self) -> Self:
-        if issubclass(type(self), Custom):
+        if issubclass(type(self), Part):
             if (self.cross_entropy, self.dice) != (1, 1):
                 raise ValueError(
                     "loss.cross_entropy and loss.dice have no effect on a loss of your own; "
@@ -120,11 +111,7 @@ class PixelLoss(Section):
         return self
 
 
-class OwnPixelLoss(PixelLoss, Custom):
-    model_config = Custom.model_config
-
-
 class SegmentConfig(BackboneConfig):
     model: Annotated[AnySection, one_of({"bn_unet": BatchNormUnet, "resnet": Resnet})]
     data: Annotated[SerializeAsAny[MaskKeys], one_of({"masks": MaskFiles}, OwnMasks)]
-    loss: Annotated[SerializeAsAny[PixelLoss], plain_or_own(PixelLoss, OwnPixelLoss)]
+    loss: Annotated[SerializeAsAny[PixelLoss], or_own(PixelLoss)]

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from holdover.config.parts import Part
 from holdover.core.task import Results, Variables
 from holdover.data import Split
 from holdover.data.mask_values import IGNORED
 from holdover.data.masks import MaskedData, masks_of
 from holdover.errors import UserError, blame
 from holdover.models.segmenters import BatchNormUNet, PixelLogits, ResNetUNet
-from holdover.tasks import Context, Custom, Predictions, Setup
+from holdover.tasks import Context, Predictions, Setup
 from holdover.tasks.segment.config import SegmentConfig
 from holdover.tasks.segment.scores import OVERALL, PixelCounts, count_pixels, logits_of
 from holdover.tasks.vision.augment import Images
@@ -85,7 +86,7 @@ def _pixels_by_class(data: MaskedData) -> np.ndarray:
 def _criterion(
     config: SegmentConfig, context: Context, data: MaskedData, weights: tuple[float, ...] | None
 ) -> Criterion:
-    if not isinstance(section := config.loss, Custom):
+    if not isinstance(section := config.loss, Part):
         return CrossEntropyAndDice(section.cross_entropy, section.dice, weights)
     own, pixels = context.part(section, "loss"), (config.batch_size, *data.preprocessing.shape[:2])
     logits = jax.ShapeDtypeStruct((*pixels, len(data.classes)), "f4")

@@ -17,18 +17,8 @@ from pydantic import (
 )
 
 from holdover.config.common import Every, RunConfig
-from holdover.config.schema import (
-    AnySection,
-    Count,
-    Custom,
-    Decay,
-    Flag,
-    NonNegative,
-    Probability,
-    Section,
-    one_of,
-    plain_or_own,
-)
+from holdover.config.parts import one_of, or_own
+from holdover.config.schema import AnySection, Count, Decay, Flag, NonNegative, Probability, Section
 from holdover.errors import UserError, suggest
 from holdover.tasks import GradientConfig
 from holdover.tasks.vision.data_config import ANY_DATA, Data
@@ -48,14 +38,10 @@ class Augment(Section):
     mixup: NonNegative = 0.0
 
 
-class OwnAugment(Augment, Custom):
-    model_config = Custom.model_config
-
-
 class ImageConfig(GradientConfig):
     model: AnySection
     data: Annotated[SerializeAsAny[Data], ANY_DATA]
-    augment: Annotated[SerializeAsAny[Augment], plain_or_own(Augment, OwnAugment)]
+    augment: Annotated[SerializeAsAny[Augment], or_own(Augment)]
 
 
 class _Scoring(Every):

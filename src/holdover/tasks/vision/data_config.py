@@ -7,16 +7,8 @@ import numpy as np
 from pydantic import Field, PlainValidator, model_validator
 
 from holdover import data
-from holdover.config.schema import (
-    Count,
-    Custom,
-    Decay,
-    Flag,
-    Natural,
-    Place,
-    Section,
-    one_of,
-)
+from holdover.config.parts import Part, one_of
+from holdover.config.schema import Count, Decay, Flag, Natural, Place, Section
 from holdover.data.groups import with_named_groups
 from holdover.data.labels import refuse_markers, refuse_twins, with_names
 from holdover.data.source import TEST, TRAIN, VAL
@@ -152,10 +144,9 @@ class Data(Section):
         )
 
 
-class OwnData(Data, Custom):
+class OwnData(Data, Part):
     """Arrays of the user's own, or a function that returns them."""
 
-    model_config = Custom.model_config
     name: str = "own"
 
     @model_validator(mode="before")

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from holdover.config.schema import Custom, validate
+from holdover.config.parts import Part
+from holdover.config.schema import validate
 from holdover.data import ImageData, Preprocessing
 from holdover.data.seen import Samples
 from holdover.errors import UserError, blame
@@ -39,7 +40,7 @@ class _FromExport(Context):
 
 def with_pretrained(context: Context, model: Any) -> Context:
     """The context in which nothing is held out that the weights of `model.pretrained` saw."""
-    source = None if isinstance(model, Custom) else getattr(model, "pretrained", None)
+    source = None if isinstance(model, Part) else getattr(model, "pretrained", None)
     hashes = hashes_in(source) if source and not context.folder else None
     if not hashes:
         return context
@@ -125,7 +126,7 @@ def _original_data(
     if isinstance(config["task"], str):  # Code that the run names is never imported here.
         with suppress(UserError):
             theirs: Any = validate(spec_of(config).config, config)
-            sections = [theirs.data, *sections] if not isinstance(theirs.data, Custom) else sections
+            sections = [theirs.data, *sections] if not isinstance(theirs.data, Part) else sections
     for section in sections:
         with suppress(UserError), _quiet():
             preprocessing = Preprocessing.from_json(metadata["preprocessing"])

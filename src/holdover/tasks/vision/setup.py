@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from holdover.config.objects import recorder
-from holdover.config.schema import Custom
+from holdover.config.parts import Part
 from holdover.core.modules import check_training_mode, layers_stuck_in_eval
 from holdover.core.task import Results, Variables
 from holdover.data import ImageData, Split
@@ -39,11 +39,11 @@ def augmentation_for(config: ImageConfig, context: Context, *, mixes: bool = Fal
     section = config.augment
     if section.mixup and not mixes:
         raise UserError("augment.mixup: this task cannot blend its targets; set it to 0")
-    own = context.part(section, "augment") if isinstance(section, Custom) else None
+    own = context.part(section, "augment") if isinstance(section, Part) else None
     return Augmentation(**{key: getattr(section, key) for key in Augment.model_fields}, own=own)
 
 
-def own_loss(section: Custom, context: Context, outputs: Any, labels: Any) -> Callable[..., Any]:
+def own_loss(section: Part, context: Context, outputs: Any, labels: Any) -> Callable[..., Any]:
     """The user's loss, checked on the shapes of one batch's outputs and labels."""
     own, images = context.part(section, "loss"), outputs.shape[0]
     with blame(f"loss._target_: {section.label}"):
@@ -109,7 +109,7 @@ def image_task(
         seen={} if context.folder else record_of(data, config.data, context),
         held_back=held_back,
     )
-    if isinstance(config.model, Custom):
+    if isinstance(config.model, Part):
         still = layers_stuck_in_eval(lambda v: loss(v, feed.batch(0), jax.random.key(0))[1], shapes)
         still = [layer for layer in still if layer not in ("normalizer", "targets")]
         check_training_mode(model.network, still, "model", is_new=not context.restoring)

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from pydantic import SerializeAsAny, model_validator
 
+from holdover.config.parts import one_of
 from holdover.config.schema import (
     Flag,
     MissingKey,
@@ -21,7 +22,6 @@ from holdover.config.schema import (
     Positive,
     Probability,
     Section,
-    one_of,
 )
 from holdover.core.randomness import seed_for
 from holdover.core.task import Results, Variables
