@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from holdover import diffusion, layers, rl, schedules, tasks
     from holdover.api.loading import load
-    from holdover.api.resuming import resume
     from holdover.api.training import train
     from holdover.comparison import compare
     from holdover.core.buffers import buffers
     from holdover.errors import RunError, StopTraining, UserError
+    from holdover.sweeps.python import load_sweep, resume, sweep
 
 __all__ = [
     "RunError",
@@ -21,9 +21,11 @@ __all__ = [
     "diffusion",
     "layers",
     "load",
+    "load_sweep",
     "resume",
     "rl",
     "schedules",
+    "sweep",
     "tasks",
     "train",
 ]
@@ -36,7 +38,9 @@ _HOMES = {
     "buffers": "core.buffers",
     "compare": "comparison",
     "load": "api.loading",
-    "resume": "api.resuming",
+    "load_sweep": "sweeps.python",
+    "resume": "sweeps.python",
+    "sweep": "sweeps.python",
     "train": "api.training",
 }
 

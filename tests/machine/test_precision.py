@@ -61,4 +61,4 @@ def test_bench_warns_too(tiny, cpu_with, monkeypatch, caplog):
 
 
 def test_a_sweep_whose_jobs_run_elsewhere_leaves_auto_to_them(tiny):
-    assert resolved(compose([*tiny, "precision=auto"]), device="cpu")["precision"] == "auto"
+    assert resolved(compose([*tiny, "precision=auto"]), {}, device="cpu")["precision"] == "auto"

@@ -16,6 +16,7 @@ import holdover
 from holdover.cli import _COMMANDS
 from holdover.comparison.comparison import Comparison
 from holdover.config.compose import conf_folder
+from holdover.sweeps.python import Sweep
 from holdover.tasks.classify.run import ClassifierRun
 from holdover.tasks.darknet.run import ImportedClassifier, ImportedDetector
 from holdover.tasks.detect.run import TrainedDetector
@@ -48,7 +49,7 @@ def python_names():
     for module in MODULES:
         for name in module.__all__:
             yield f"{module.__name__}.{name}", parameters(getattr(module, name))
-    for given in (*RUNS, Comparison):
+    for given in (*RUNS, Comparison, Sweep):
         for name, thing in inspect.getmembers(given):
             if not name.startswith("_"):
                 yield f"{given.__name__}.{name}", parameters(thing)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from holdover.api.init_from import first_state
-from holdover.api.loading import checked_objects, open_run, run_in
+from holdover.api.loading import checked_objects, open_run
 from holdover.api.setup import Prepared, prepared
-from holdover.api.training import fit_and_report, trace_own_parts_anew
+from holdover.api.training import fit_and_report
 from holdover.config import identity
 from holdover.config.common import RunConfig
 from holdover.config.compose import amend, option_defaults
@@ -29,7 +29,6 @@ from holdover.report.memory import advice_on_memory
 from holdover.report.summary import STOPPING_KEYS
 from holdover.runs.folder import RunFolder
 from holdover.tasks.lookup import spec_of
-from holdover.tasks.run import Run
 from holdover.tasks.spec import Context, Setup, TaskSpec
 
 _RESUME_KEYS = (
@@ -37,28 +36,6 @@ _RESUME_KEYS = (
     *("checkpoint.every", "checkpoint.keep", "eval.every"),
 )
 _log = logging.getLogger(__name__)
-
-
-def resume(
-    path: str | PathLike[str],
-    *overrides: str,
-    trust: bool = False,
-    changed_code: bool = False,
-    **objects: Any,
-) -> Run:
-    """Continues a run from its last checkpoint.
-
-    Args:
-        path: The run's folder, or a Run.
-        overrides: Changes that a resume may make, such as `"epochs=40"` to extend the run.
-        trust: Whether to import the code that the run's config names.
-        changed_code: Whether to go on although your code has changed, as it has once you have
-            mended a typo. `compare` then keeps the run apart from those that had one version.
-        objects: Those that were passed to `train`, which must all be passed again.
-    """
-    trace_own_parts_anew(open_run(path, trust=trust)[1], objects)
-    folder = resume_run(path, overrides, objects, trust=trust, changed_code=changed_code)
-    return run_in(folder, objects)
 
 
 @advice_on_memory()

@@ -11,6 +11,7 @@ from holdover.api.init_from import open_source, plan_transfer, source_folder
 from holdover.config import identity
 from holdover.config.environment import concealed, revealed
 from holdover.config.hooks import build_callbacks, build_metrics
+from holdover.config.objects import Objects
 from holdover.config.schema import validate
 from holdover.core.plan import Callback, Plan
 from holdover.errors import UserError, blame
@@ -89,16 +90,16 @@ def prepared(
             yield Prepared(setup, plan, machine, concealed(setup.config.plain(), like=entries))
 
 
-def resolved(entries: dict[str, Any], **for_the_check: Any) -> dict[str, Any]:
+def resolved(entries: dict[str, Any], objects: Objects, **for_the_check: Any) -> dict[str, Any]:
     """Finds a new run's mistakes without making it, and returns the config that it would store.
 
     `for_the_check` replaces keys only while the task is built, such as `device="cpu"`.
     """
-    spec = spec_of(entries)
+    spec = spec_of(entries, objects)
     config = validate(spec.config, revealed(entries))
     if "device" in for_the_check and config.precision == "auto":
         for_the_check["precision"] = "fp32"  # Only the run's own device can settle it.
-    with prepared(spec, entries | for_the_check, Context()) as ready:
+    with prepared(spec, entries | for_the_check, Context(objects)) as ready:
         if config.init_from:
             plan_transfer(ready.setup, open_source(config))
         return ready.stored | {key: getattr(config, key) for key in for_the_check}

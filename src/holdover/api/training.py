@@ -3,12 +3,12 @@
 import itertools
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from holdover.api.init_from import first_state
 from holdover.api.loading import run_in
@@ -51,12 +51,15 @@ def train(*overrides: str, config_dir: str | Path | None = None, **objects: Any)
         objects: Each takes the place of the section of its name: `model`, `loss`, `augment`,
             `data`, `agent`, `env`, `optimizer`, `schedule`, `callbacks`, `metrics` or `task`.
     """
-    if not isinstance(config_dir, str | PathLike | None):
-        raise UserError(f"config_dir: expected a folder, not {config_dir!r}")
-    folder = None if config_dir is None else Path(config_dir).expanduser().resolve()
-    entries = _config_with_objects(overrides, folder, objects)
-    trace_own_parts_anew(entries, objects)
-    return run_in(start_run(entries, objects, config_dir=folder), objects)
+    folder = config_folder(config_dir)
+    entries = compose(with_task(overrides, objects), folder)
+    user_code.allow_imports_for(entries, folder)
+    recorded = Recorded.of(entries, objects)
+    recorded.refuse_idle_keys([parse(text).key_or_group for text in overrides])
+    for section in objects:
+        recorded.warn_of_lost_recipe(section, folder)
+    trace_own_parts_anew(recorded.config, objects)
+    return run_in(start_run(recorded.config, objects, config_dir=folder), objects)
 
 
 @advice_on_memory()
@@ -113,10 +116,14 @@ def claim_folder(label: str) -> Path:
 
 
 def trace_own_parts_anew(config: dict[str, Any], objects: Objects) -> None:
-    """Between two calls, a program may have changed anything that a part reads, even a file."""
     if any(user_code.references(config)) or objects.keys() - {"callbacks", "data", "metrics"}:
-        keep_compiled_code(cache_folder())
-        forget_traces()
+        trace_anew()
+
+
+def trace_anew() -> None:
+    """Between two calls, a program may have changed anything that a part reads, even a file."""
+    keep_compiled_code(cache_folder())
+    forget_traces()
 
 
 def fit_and_report(
@@ -142,34 +149,61 @@ def _folder_at(path: str | Path) -> RunFolder:
     return RunFolder(Path(path).expanduser().resolve())
 
 
-def _config_with_objects(
-    overrides: Sequence[str], config_dir: Path | None, objects: Objects
-) -> dict[str, Any]:
+def config_folder(config_dir: Any) -> Path | None:
+    if not isinstance(config_dir, str | PathLike | None):
+        raise UserError(f"config_dir: expected a folder, not {config_dir!r}")
+    return None if config_dir is None else Path(config_dir).expanduser().resolve()
+
+
+def with_task(overrides: Sequence[str], arguments: Collection[str]) -> list[str]:
+    """The default experiment is an agent's, whose keys a task from Python does not know."""
     typed = [parse(text).key_or_group for text in overrides]
-    # The default experiment is an agent's, whose keys no other task knows.
-    bare = ["~experiment"] if "task" in objects and "experiment" not in typed else []
-    entries = compose([*bare, *overrides], config_dir)
-    user_code.allow_imports_for(entries, config_dir)
-    recorders = recorders_of(spec_of(entries, objects))
-    recorded = record_objects(recorders, entries, objects)
-    for section in objects:
-        lost = lost_settings(entries, recorded, key_of(section, recorders))
-        for key in typed:
-            if any(f"{name}.".startswith(f"{key}.") for name in lost):
-                raise UserError(
-                    f"{key} would have no effect beside {section}=...; leave one of them out"
-                )
-        _note_lost_recipe(lost, option_defaults(section, entries, config_dir), section)
-    return recorded
+    return ["~experiment"] * ("task" in arguments and "experiment" not in typed) + [*overrides]
 
 
-def _note_lost_recipe(lost: dict[str, Any], defaults: dict[str, Any], section: str) -> None:
-    """Warns of the experiment's tuned settings that an object replaces, which are easy to miss."""
-    tuned = [f"{key}={value}" for key, value in lost.items() if defaults.get(key, value) != value]
-    if tuned:
-        _log.warning(
-            "%s=... takes the place of the experiment's %s; give your object those settings "
-            "if you mean to keep them",
-            section,
-            ", ".join(tuned),
-        )
+class Recorded(NamedTuple):
+    """A config with objects on record.
+
+    Attributes:
+        config: It describes each object in place of its section.
+        before: The config without the objects.
+        lost: For each object, the settings that it has replaced.
+    """
+
+    config: dict[str, Any]
+    before: dict[str, Any]
+    lost: dict[str, dict[str, Any]]
+
+    @classmethod
+    def of(cls, entries: dict[str, Any], objects: Objects) -> "Recorded":
+        recorders = recorders_of(spec_of(entries, objects))
+        config = record_objects(recorders, entries, objects)
+        lost = {name: lost_settings(entries, config, key_of(name, recorders)) for name in objects}
+        return cls(config, entries, lost)
+
+    def idle_keys(self, typed: Sequence[str]) -> dict[str, str]:
+        """The typed keys that have no effect, each with the object that has replaced it."""
+        return {
+            key: section
+            for section, lost in self.lost.items()
+            for key in typed
+            if any(f"{name}.".startswith(f"{key}.") for name in lost)
+        }
+
+    def refuse_idle_keys(self, typed: Sequence[str]) -> None:
+        for key, section in self.idle_keys(typed).items():
+            raise UserError(
+                f"{key} would have no effect beside {section}=...; leave one of them out"
+            )
+
+    def warn_of_lost_recipe(self, section: str, config_dir: Path | None) -> None:
+        """An experiment's tuned settings that an object replaces are easy to miss."""
+        defaults, lost = option_defaults(section, self.before, config_dir), self.lost[section]
+        tuned = [f"{key}={x}" for key, x in lost.items() if defaults.get(key, x) != x]
+        if tuned:
+            _log.warning(
+                "%s=... takes the place of the experiment's %s; give your object those settings "
+                "if you mean to keep them",
+                section,
+                ", ".join(tuned),
+            )

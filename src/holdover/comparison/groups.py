@@ -72,7 +72,7 @@ def group_runs(
         task |= tasks
     task_key = None if per else _unnamed_task_key(runs, by)
     members = buckets(runs, lambda r: (_frozen(keyed[r], machine[r], code[r]), r.fresh_seeds))
-    settings = [keyed[same[0]] for same in members]
+    settings = [_with_names(keyed[same[0]], same[0], per) for same in members]
     shown = settings if by else differing_settings(settings)
     machines, unshown = differing_machines([machine[same[0]] for same in members])
     members = members if with_copies else list(map(without_copies, members))
@@ -89,6 +89,17 @@ def group_runs(
     if unshown:
         notes.append(f"The groups also differ in the versions of {', '.join(unshown)}.")
     return groups, notes + _pooling_notes([cell for same in cells for cell in same], chosen)
+
+
+def _with_names(settings: Settings, run: RunLog, per: Sequence[str]) -> Settings:
+    """A name in a sweep stands for all of its object, as an option's does for its defaults."""
+    named = dict(settings)
+    for key, name in run.choices.items():
+        if key not in per and any(f"{each}.".startswith(f"{key}.") for each in settings):
+            named[key] = name
+            if settings.get(key, name) != name:
+                named[f"{key}.given"] = settings[key]
+    return named
 
 
 def tasks_of(groups: list[Group]) -> list[str | None]:

@@ -52,6 +52,7 @@ class RunLog:
     fresh_seeds: bool = False  # It repeats the winner of a search, and had no part in choosing it.
     short_of_budget: bool = False  # It ended before the point at which runs are compared.
     sequential: SequentialTest | None = None
+    choices: Settings = field(default_factory=dict)  # by key, a sweep's names for its objects
     evaluated: Mapping[str, str] = field(default_factory=dict)  # stored value -> its checkpoint
     caveats: Mapping[str, str] = field(default_factory=dict)  # value -> how it was obtained
     remarks: tuple[str, ...] = ()  # clauses for the notes, such as "the counters restarted"
@@ -67,7 +68,7 @@ class RunLog:
 
     def setting(self, key: str) -> str | None:
         """The value of a config key or a machine's property, so spelled that env.id is env_id."""
-        known = self.settings | self.machine | self.code
+        known = self.settings | self.choices | self.machine | self.code
         if (key := setting_key(key)) in known:
             return known[key]
         wanted = fold(key)

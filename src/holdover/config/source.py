@@ -95,6 +95,11 @@ def definition_of(function: FunctionType) -> Definition:
     return _definitions[id(code)][1]
 
 
+def adopt_definitions(definitions: Iterable[tuple[CodeType, Definition]]) -> None:
+    """Takes the definitions of code that another process has sent without its source."""
+    _definitions.update({id(code): (code, definition) for code, definition in definitions})
+
+
 def files_reached(modules: Iterable[str]) -> dict[str, File]:
     """The user's files among these modules and all that they import, by their relative names.
 

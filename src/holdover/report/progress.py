@@ -1,8 +1,12 @@
 """Progress on standard error: a bar with an ETA on a terminal, plain lines anywhere else."""
 
+import html
+import importlib
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from time import monotonic
 
 from rich.console import Console
 from rich.progress import (
@@ -24,35 +28,91 @@ _console = Console(
     highlight=False,
     emoji=False,
 )
+_quiet = ContextVar("quiet", default=False)
+_SECONDS_BETWEEN_FRAMES = 0.5
+
+# A bar that opens while another is showing, as a job's does in a sweep, becomes a row below it.
+_bars = Progress(
+    TextColumn("{task.description}", markup=False),
+    BarColumn(),
+    TaskProgressColumn(),
+    TimeElapsedColumn(),
+    TextColumn("ETA"),
+    TimeRemainingColumn(),
+    console=_console,
+    transient=True,
+    redirect_stdout=False,
+    refresh_per_second=1 / _SECONDS_BETWEEN_FRAMES,
+    speed_estimate_period=3600,
+)
+_in_notebook: list["_NotebookBars"] = []
 
 
 def say(line: str) -> None:
-    _console.print("\n".join(map(printable, line.split("\n"))), soft_wrap=True)
+    if not _quiet.get():
+        _console.print("\n".join(map(printable, line.split("\n"))), soft_wrap=True)
 
 
 @contextmanager
-def progress_bar(label: str, total: float, done: int = 0) -> Iterator[Callable[[float], None]]:
-    """Yields a function that moves the bar on by an amount. Shows nothing off a terminal."""
-    bar = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeElapsedColumn(),
-        TextColumn("ETA"),
-        TimeRemainingColumn(),
-        console=_console,
-        transient=True,
-        redirect_stdout=False,
-        refresh_per_second=2,
-        speed_estimate_period=120,
-    )
-    task = bar.add_task(label, total=total, completed=done)
-    # A notebook's kernel sets FORCE_COLOR, for which rich would take it for a terminal.
-    if _console.is_interactive and _console.file.isatty():
-        with bar:
-            yield lambda amount: bar.advance(task, amount)
-    else:
-        yield lambda amount: None
+def quiet_in_a_notebook() -> Iterator[None]:
+    """Says nothing in the block while a notebook shows bars, which the lines would scroll away."""
+    token = _quiet.set(bool(_in_notebook))
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
+
+
+@contextmanager
+def progress_bar(
+    label: str, total: float, done: int = 0, *, in_a_notebook: bool = False
+) -> Iterator[Callable[[float], None]]:
+    """Yields a function that moves the bar on by an amount. It shows on a terminal."""
+    is_first, task = not _bars.tasks, _bars.add_task(label, total=total, completed=done)
+
+    def move(amount: float) -> None:
+        _bars.advance(task, amount)
+        for bars in _in_notebook:
+            bars.refresh()
+
+    with ExitStack() as stack:
+        stack.callback(_bars.remove_task, task)
+        # A notebook's kernel sets FORCE_COLOR, for which rich would take it for a terminal.
+        if is_first and _console.is_interactive and _console.file.isatty():
+            stack.enter_context(_bars)
+        elif is_first and in_a_notebook and _is_notebook():
+            _in_notebook.append(_NotebookBars())
+            stack.callback(lambda: _in_notebook.pop().close())
+        yield move
+
+
+def _is_notebook() -> bool:
+    return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
+class _NotebookBars:
+    """Plain HTML that is updated in place, because rich's own bars need ipywidgets there."""
+
+    def __init__(self) -> None:
+        display = importlib.import_module("IPython.display").display
+        self._output, self._shown = display(self._frame(), raw=True, display_id=True), monotonic()
+
+    def refresh(self) -> None:
+        if monotonic() - self._shown >= _SECONDS_BETWEEN_FRAMES:
+            self._output.update(self._frame(), raw=True)
+            self._shown = monotonic()
+
+    def close(self) -> None:
+        self._output.update({"text/plain": ""}, raw=True)
+
+    def _frame(self) -> dict[str, str]:
+        texts, rows = [], []
+        for task in _bars.tasks:
+            left = "" if task.time_remaining is None else f", ETA {duration(task.time_remaining)}"
+            texts.append(f"{task.description} {task.percentage:.0f}%{left}")
+            bar = f'<progress value="{task.completed}" max="{task.total}"></progress>'
+            rows.append(f"<div>{bar} {html.escape(texts[-1])}</div>")
+        return {"text/plain": "\n".join(texts), "text/html": "".join(rows)}
 
 
 def duration(seconds: float) -> str:

@@ -276,7 +276,7 @@ class RunFolder:
         if not self.path.is_dir():
             return "there is no such folder"
         if inner := min(self.path.glob(f"*/{_INFO}"), default=None):
-            whole = "; `holdover resume`, `eval` and `compare` take a whole sweep"
+            whole = "; `resume`, `eval`, `compare` and `load_sweep` take a whole sweep"
             is_sweep = (self.path / "sweep.json").exists()
             return f"name one of the runs in it, such as {inner.parent}{whole * is_sweep}"
         return f"it has no {_INFO}"

@@ -8,4 +8,5 @@ search         Optuna's trials                   pool        joblib's workers
 checks         mistakes in a sweep or a resume   cluster     submitit's executors, and Slurm
 plan           sweep.json                        job         a worker, with its cores and GPUs
 scores         a job's score, and pruning        evaluation  `holdover eval SWEEP`
+choices        objects from Python, by name      python      `holdover.sweep` and `resume`
 """

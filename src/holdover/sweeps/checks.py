@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from holdover.api.loading import open_run
+from holdover.api.loading import checked_objects, open_run
 from holdover.api.resuming import for_resume
 from holdover.api.setup import resolved
+from holdover.api.training import Recorded
 from holdover.config import user_code
 from holdover.config.compose import parse
 from holdover.config.environment import concealed, lookups_in, revealed
@@ -16,6 +17,7 @@ from holdover.config.identity import check_training_code
 from holdover.config.schema import validate
 from holdover.errors import RunError, UserError
 from holdover.runs.metrics import Metric
+from holdover.sweeps.choices import Choices, packed
 from holdover.sweeps.launchers import check_launcher, commands_in, relaunched
 from holdover.sweeps.plan import Job, Launcher, SweepFolder, SweepPlan
 from holdover.tasks.lookup import spec_of
@@ -37,13 +39,16 @@ def check_jobs(jobs: Sequence[Job], launcher: Launcher, sweep: Path) -> None:
     Only building a task finds a missing environment or data set, or a faulty loss.
     """
     check_launcher(launcher, [validated(job).config for job in jobs], sweep)
+    if launcher.name != "basic":
+        for job in _one_of_each_choice(jobs):
+            packed(job.objects)
     if launcher.options.get("setup"):  # Slurm's `setup` may fetch a task's needs on the node.
         return
     # If other processes run the jobs, they need the GPUs.
     elsewhere = {"device": "cpu", "threads": None, "deterministic": False}
     for job in representatives(jobs):
         with naming(job):
-            resolved(job.config, **({} if launcher.name == "basic" else elsewhere))
+            resolved(job.config, job.objects, **({} if launcher.name == "basic" else elsewhere))
 
 
 def check_validation(jobs: Sequence[Job]) -> None:
@@ -67,14 +72,14 @@ def validated(job: Job) -> Job:
 
 def amended(job: Job, overrides: Sequence[str]) -> Job:
     """The job with some overrides that a resume may make."""
-    spec = spec_of(job.config)
+    spec = spec_of(job.config, job.objects)
     entries = for_resume(spec, job.config, overrides)
     config = validate(spec.config, revealed(entries))
-    return job.model_copy(update={"config": concealed(config.plain(), like=entries)})
+    return job.having(config=concealed(config.plain(), like=entries))
 
 
 def main_metric_of(job: Job) -> Metric:
-    spec = spec_of(job.config)
+    spec = spec_of(job.config, job.objects)
     return best_by(spec, validate(spec.config, revealed(job.config)))[0]
 
 
@@ -113,6 +118,24 @@ def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
+def with_objects_again(plan: SweepPlan, choices: Choices, *, changed_code: bool) -> SweepPlan:
+    """A stored plan with its jobs' objects, which must be the ones that it has on record."""
+    plan = plan.with_each_job(lambda job: job.having(objects=choices.objects(job.choices)))
+    if changed_code:
+        return plan.with_each_job(
+            lambda job: job.having(config=Recorded.of(job.config, job.objects).config)
+        )
+    for job in _one_of_each_choice(plan.all_jobs):
+        with naming(job):
+            spec = spec_of(job.config, job.objects)
+            checked_objects(spec, job.config, job.objects, changed_code=False)
+    return plan
+
+
+def _one_of_each_choice(jobs: Sequence[Job]) -> list[Job]:
+    return list({str(job.choices): job for job in reversed(jobs) if job.objects}.values())
+
+
 def amend_plan(sweep: SweepFolder, plan: SweepPlan, overrides: Sequence[str]) -> SweepPlan:
     """The plan with the overrides of a resume. No stored config passes through Hydra."""
     for_launcher, changes = [], {}
@@ -131,7 +154,7 @@ def amend_plan(sweep: SweepFolder, plan: SweepPlan, overrides: Sequence[str]) ->
     earlier = {parse(text).key_or_group: text for text in plan.amendments}
     amendments = list((earlier | changes).values())
 
-    plan = plan.with_configs(lambda job: (job if job.failure else amended(job, amendments)).config)
+    plan = plan.with_each_job(lambda job: job if job.failure else amended(job, amendments))
     if "epochs" in changes:
         _refuse_shortening(sweep, plan.jobs)
     return plan.model_copy(update={"amendments": amendments, "launcher": launcher})
@@ -164,7 +187,7 @@ def refuse_changed_code(sweep: SweepFolder, plan: SweepPlan) -> None:
             run, _ = open_run(sweep.run(job).path, trust=sweep.trust)
         except UserError:  # It has not started, or is damaged and says so when it is tried.
             continue
-        check_training_code(run, {})
+        check_training_code(run, job.objects)
 
 
 def refuse_edits(sweep: SweepFolder, plan: SweepPlan) -> None:

@@ -183,7 +183,8 @@ def run_on_slurm(
     def start(index: int, _request: JobRequest) -> RunningJob:
         return array(index // _LARGEST_ARRAY)[index % _LARGEST_ARRAY]
 
-    supervise(requests, [functools.partial(start, i) for i in range(len(requests))], on_end)
+    with _without_pickles_afterwards(folder, options):
+        supervise(requests, [functools.partial(start, i) for i in range(len(requests))], on_end)
 
 
 def run_locally(
@@ -193,14 +194,26 @@ def run_locally(
     requests: Sequence[JobRequest],
     on_end: OnEnd,
 ) -> None:
-    executor = make_executor("local", options, _work_folder(options, sweep))
+    folder = _work_folder(options, sweep)
+    executor = make_executor("local", options, folder)
     at_once = min(len(allocations), len(requests))
 
     def start(allocation: Allocation, request: JobRequest) -> RunningJob:
         with spawning():
             return _LocalJob(executor.submit(_Requeueing(allocation, at_once), request))
 
-    supervise(requests, [functools.partial(start, each) for each in allocations], on_end)
+    with _without_pickles_afterwards(folder, options):
+        supervise(requests, [functools.partial(start, each) for each in allocations], on_end)
+
+
+@contextmanager
+def _without_pickles_afterwards(folder: Path, options: Mapping[str, Any]) -> Iterator[None]:
+    """A job's pickle holds the user's objects with all their texts, and people share sweeps."""
+    try:
+        yield
+    finally:
+        for pickle in () if "submitit_folder" in options else folder.glob("*_submitted.pkl"):
+            pickle.unlink(missing_ok=True)
 
 
 def _work_folder(options: Mapping[str, Any], sweep: Path) -> Path:

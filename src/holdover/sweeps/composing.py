@@ -18,6 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from pydantic import ValidationError
 
+from holdover.api.training import Recorded
 from holdover.config import user_code
 from holdover.config.compose import (
     PRIMARY,
@@ -30,12 +31,15 @@ from holdover.config.compose import (
 )
 from holdover.config.environment import revealed
 from holdover.config.hydra_internals import group_options
+from holdover.config.objects import key_of
 from holdover.config.parts import Part
 from holdover.config.schema import S, validate
 from holdover.errors import UserError, blame
+from holdover.sweeps.choices import COMMAND_LINE, Choices
 from holdover.sweeps.launchers import hydra_for_sweeps, launcher_of
 from holdover.sweeps.plan import MAX_JOBS, Job, SweepPlan, folder_fault
 from holdover.tasks.lookup import spec_of
+from holdover.tasks.spec import recorders_of
 from holdover.trees import flatten
 
 _HONOURED = (
@@ -53,11 +57,23 @@ class Composer:
     """
 
     def __init__(
-        self, overrides: Sequence[str], config_dir: Path | None, *, trust: bool = True
+        self,
+        overrides: Sequence[str],
+        config_dir: Path | None,
+        choices: Choices = COMMAND_LINE,
+        *,
+        trust: bool = True,
     ) -> None:
+        for text in overrides:
+            if (key := parse(text, sweep=True).key_or_group) in choices.named:
+                raise UserError(
+                    f"{text} would have no effect beside {key}=...; leave it out, or list "
+                    f"that option among the choices, as in {key}=['NAME', yours]"
+                )
         if trust:
             user_code.allow_imports_from(config_dir, Path.cwd())
         self.overrides, self.config_dir, self.trust = list(overrides), config_dir, trust
+        self.choices = choices
         self.hydra = hydra_for_sweeps(config_dir)
         with one_line_errors():
             lines = for_hydra(overrides, self.hydra, sweep=True)
@@ -66,6 +82,7 @@ class Composer:
         self._is_group = functools.cache(functools.partial(group_options, self.hydra))
         self._templates: dict[tuple[str, ...], tuple[DictConfig, list[str]]] = {}
         self._shared: dict[str, Any] = {}
+        self._warned_of: set[str] = set()
 
     @property
     def sweeper(self) -> dict[str, Any]:
@@ -81,8 +98,8 @@ class Composer:
 
     @property
     def typed(self) -> list[str]:
-        """The command line, less the overrides of Hydra's own settings."""
-        return unresolved(self.config.hydra.overrides.task)
+        """The names of any objects, and the command line without Hydra's own settings."""
+        return [*self.choices.overrides(), *unresolved(self.config.hydra.overrides.task)]
 
     @property
     def run_dir(self) -> str | None:
@@ -118,7 +135,12 @@ class Composer:
         jobs = []
         for number, lines in enumerate(batch, first):
             varied = [line for line in lines if self._key(line) not in fixed]
-            jobs.append(self._job(lines, number, " ".join(line.lstrip("+") for line in varied)))
+            job, recorded = self._job(lines, number, " ".join(map(self._words, varied)))
+            recorded.refuse_idle_keys(self._settings_in(lines))
+            for section in job.objects.keys() - self._warned_of:
+                recorded.warn_of_lost_recipe(section, self.config_dir)
+                self._warned_of.add(section)
+            jobs.append(job)
         return jobs
 
     def on_seeds(
@@ -156,10 +178,23 @@ class Composer:
     def _key(self, line: str) -> str:
         return self._parse(line).key_or_group
 
+    def _settings_in(self, lines: Sequence[str]) -> list[str]:
+        return [key for key in map(self._key, lines) if key not in self.choices.named]
+
+    def _names_in(self, lines: Sequence[str]) -> dict[str, str]:
+        """By its argument, the name of each choice from Python."""
+        ours = (each for each in map(self._parse, lines) if each.key_or_group in self.choices.named)
+        return {each.key_or_group: str(each.value()) for each in ours}
+
+    def _words(self, line: str) -> str:
+        """An override as a label shows it."""
+        return "".join(map("=".join, self._names_in([line]).items())) or line.lstrip("+")
+
     @functools.cached_property
     def _swept_groups(self) -> dict[str, Override]:
         swept = {item.key_or_group: item for item in self.arguments if item.is_sweep_override()}
-        return {key: item for key, item in swept.items() if self._is_group(key)}
+        named = self.choices.named
+        return {key: item for key, item in swept.items() if key in named or self._is_group(key)}
 
     @functools.cached_property
     def _lacking_keys(self) -> dict[tuple[str, ...], set[str]]:
@@ -179,16 +214,20 @@ class Composer:
 
     def _lacking_in(self, lines: list[str]) -> set[str]:
         """A section names only the first key that it does not know, so the search repeats."""
-        config = self._job(lines, 0, "").config
-        user_code.require_trust(config, Path("the sweep"), trust=self.trust)
-        unknown = tuple(f"{key}." for key in _unknown_keys(config))
-        found = {key for key in map(self._key, lines) if f"{key}.".startswith(unknown)}
+        (job, recorded), keys = self._job(lines, 0, ""), self._settings_in(lines)
+        user_code.require_trust(job.config, Path("the sweep"), trust=self.trust)
+        unknown = tuple(f"{key}." for key in _unknown_keys(job))
+        found = {key for key in keys if f"{key}.".startswith(unknown)} | {*recorded.idle_keys(keys)}
         rest = [line for line in lines if self._key(line) not in found]
         return found | self._lacking_in(rest) if found else set()
 
-    def _job(self, lines: Sequence[str], number: int, label: str) -> Job:
+    def _job(self, lines: Sequence[str], number: int, label: str) -> tuple[Job, Recorded]:
+        names = self._names_in(lines)
+        chosen, objects = self.choices.chosen(names), self.choices.objects(names)
+        options = [f"{key}={option}" for key, option in chosen.items() if isinstance(option, str)]
+        settings = [line for line in lines if self._key(line) not in names]
         with one_line_errors():
-            composed = self._composed(lines, label)
+            composed = self._composed([*for_hydra(options, self.hydra), *settings], label)
         about, rule = composed.hydra.job, composed.hydra.job.config.override_dirname
         named = sorted(each for each in lines if self._key(each) not in rule.exclude_keys)
         about.num, about.id = number, str(number)
@@ -203,7 +242,15 @@ class Composer:
             raise UserError("run_dir and hydra.sweep.dir both name the sweep's folder; give one")
         self._agree("run_dir", min(run_dirs, default=None), "name theirs by hydra.sweep.subdir")
         self._agree("hydra.launcher", launcher_of(composed), "start a sweep for each")
-        return Job(folder=folder, label=label, config=plain(composed) | {"run_dir": None})
+        entries = plain(composed) | {"run_dir": None}
+        recorded = Recorded(entries, entries, {})
+        if names:
+            user_code.require_trust(entries, Path("the sweep"), trust=self.trust)
+            recorders = recorders_of(spec_of(entries, objects))
+            names = {key_of(key, recorders, chosen[key]): name for key, name in names.items()}
+            recorded = Recorded.of(entries, objects)
+        job = Job(folder=folder, label=label, config=recorded.config, choices=names)
+        return job.having(objects=objects), recorded
 
     def _composed(self, lines: Sequence[str], label: str) -> DictConfig:
         overrides = [self._parse(line) for line in lines]
@@ -256,17 +303,18 @@ def unresolved(node: Any) -> Any:
     return OmegaConf.to_container(node, resolve=False)
 
 
-def _unknown_keys(config: dict[str, Any]) -> list[str]:
+def _unknown_keys(job: Job) -> list[str]:
     """Keys that the schema refuses, or else those that a part of the user's own does not take."""
     try:
-        sections = spec_of(config).config.model_validate(revealed(config))
+        sections = spec_of(job.config, job.objects).config.model_validate(revealed(job.config))
     except ValidationError as error:
         return [
             ".".join([*map(str, fault["loc"]), fault["ctx"]["key"]])
             for fault in error.errors()
             if fault["type"] in ("unknown_key", "foreign_key")
         ]
-    own = {name: part for name, part in sections if isinstance(part, Part) and part.label}
+    parts = {name: part for name, part in sections if isinstance(part, Part)}
+    own = {name: part for name, part in parts.items() if part.label and not part.is_given}
     return [f"{name}.{key}" for name, part in own.items() for key in _unknown_arguments(part)]
 
 

@@ -5,11 +5,14 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from os import PathLike
 from pathlib import Path
 
 from holdover.api.training import claim_folder
+from holdover.config.objects import Objects
 from holdover.errors import RunError, UserError
-from holdover.report.progress import say
+from holdover.report.progress import progress_bar, say
 from holdover.report.summary import STOPPING_KEYS, program, typed
 from holdover.sweeps.checks import (
     amend_plan,
@@ -20,7 +23,9 @@ from holdover.sweeps.checks import (
     refuse_edits,
     require_trust,
     validated,
+    with_objects_again,
 )
+from holdover.sweeps.choices import COMMAND_LINE, Choices, packed
 from holdover.sweeps.composing import Composer, no_jobs, refuse_folders
 from holdover.sweeps.job import Failure, JobRequest
 from holdover.sweeps.launchers import check_launcher, open_launcher
@@ -37,29 +42,37 @@ from holdover.sweeps.scores import PRUNED, Pruner, common_metric, metric_of, rep
 from holdover.sweeps.supervisor import Launch, stopping_on_signals
 
 
-def start_sweep(overrides: Sequence[str], config_dir: Path | None = None) -> SweepFolder:
+def start_sweep(
+    overrides: Sequence[str], config_dir: Path | None = None, choices: Choices = COMMAND_LINE
+) -> SweepFolder:
     """Runs a new sweep. Its folder appears only once its first round has passed all checks."""
-    composer = Composer(overrides, config_dir)
+    composer = Composer(overrides, config_dir, choices)
     if is_plugin(composer):
         return _start_plugin(composer)
     plan, examples, next_round = propose(composer)
-    with _created(plan, examples, composer.run_dir) as driver:
+    with _created(plan, examples, composer) as driver:
         driver.finish(next_round)
     return driver.sweep
 
 
 def resume_sweep(
-    path: str | Path, overrides: Sequence[str], *, trust: bool = False, changed_code: bool = False
+    path: str | PathLike[str],
+    overrides: Sequence[str],
+    choices: Choices = COMMAND_LINE,
+    *,
+    trust: bool = False,
+    changed_code: bool = False,
 ) -> SweepFolder:
     """Finishes a sweep's jobs and its further rounds. `overrides` hold for every job."""
     sweep = SweepFolder.at(path, trust=trust)
     with sweep.lock():
         plan = sweep.plan()
         require_trust(plan, Path(path), trust=trust)
+        plan = with_objects_again(plan, choices, changed_code=changed_code)
         plan = amend_plan(sweep, plan, overrides)
         require_trust(plan, Path(path), trust=trust)
-        next_round = next_round_of(plan, trust=trust)
-        driver = _Driver(sweep, plan, changed_code=changed_code)
+        next_round = next_round_of(plan, choices, trust=trust)
+        driver = _Driver(sweep, plan, choices, changed_code=changed_code)
         unfinished = driver.unfinished()
         if (unfinished or next_round) and not changed_code:
             refuse_changed_code(sweep, plan)
@@ -74,8 +87,12 @@ def resume_sweep(
 class _Driver:
     """Runs the jobs of a sweep whose lock is held."""
 
-    def __init__(self, sweep: SweepFolder, plan: SweepPlan, *, changed_code: bool = False) -> None:
+    def __init__(
+        self, sweep: SweepFolder, plan: SweepPlan, choices: Choices, *, changed_code: bool = False
+    ) -> None:
         self.sweep, self.plan, self._changed_code = sweep, plan, changed_code
+        self._choices = choices
+        self._parcels: dict[str, bytes] = {}  # the objects for other processes, by their names
         self._failures: dict[str, Failure] = {}  # those that no sweeper has counted, by job folder
         self._answer: str | None = None
         self._workers = ExitStack()
@@ -118,12 +135,15 @@ class _Driver:
             if failure:
                 self._failures[job.folder] = failure
             say_ended(sweep, job, failure, count, len(plan.jobs))
+            move_bar(1)
             self._stop_if_signalled()
 
         size = f"{len(jobs)} job{'s' * (len(jobs) > 1)}"
         say(f"Running {size} in {typed(sweep.path)}, with the {plan.launcher.name} launcher")
         self._launch = self._launch or self._workers.enter_context(open_launcher(plan, sweep.path))
-        self._launch(list(map(self._request, jobs)), on_end)
+        requests = list(map(self._request, jobs))
+        with progress_bar("sweep", len(plan.jobs), count, in_a_notebook=True) as move_bar:
+            self._launch(requests, on_end)
 
     def score(self, job: Job) -> float:
         """What a plugin's sweeper hears."""
@@ -142,7 +162,9 @@ class _Driver:
                 yield
         finally:
             finished = sum(map(self._is_finished, self.plan.jobs))
-            say_closing(self.sweep, self.plan, finished, self._failures, self._answer)
+            say_closing(
+                self.sweep, self.plan, finished, self._failures, self._answer, self._choices
+            )
         if self._failures:
             raise RunError(f"{len(self._failures)} of {len(self.plan.jobs)} jobs failed")
 
@@ -160,7 +182,16 @@ class _Driver:
             run.trust,
             self._changed_code,
             pruners,
+            self._objects_for(job),
         )
+
+    def _objects_for(self, job: Job) -> Objects | bytes:
+        if self.plan.launcher.name == "basic" or not job.objects:
+            return job.objects
+        names = str(job.choices)
+        if names not in self._parcels:
+            self._parcels[names] = packed(job.objects)
+        return self._parcels[names]
 
     def _count_failures(self) -> bool:
         """Makes the round's failures part of its results, and says whether the sweep may go on.
@@ -191,16 +222,17 @@ class _Driver:
 
 
 @contextmanager
-def _created(plan: SweepPlan, examples: Sequence[Job], run_dir: str | None) -> Iterator[_Driver]:
+def _created(plan: SweepPlan, examples: Sequence[Job], composer: Composer) -> Iterator[_Driver]:
     """The driver of a new sweep, once no mistake has been found in the examples of its jobs."""
+    run_dir = composer.run_dir
     if run_dir:
         SweepFolder.at(run_dir).refuse_if_taken()
     check_jobs(examples, plan.launcher, SweepFolder.at(run_dir or ".").path)
-    plan = plan.with_configs(lambda job: validated(job).config)
+    plan = plan.with_each_job(validated)
     sweep = SweepFolder.at(run_dir or claim_folder(_label(examples)), trust=True)
     with sweep.lock():
         sweep.refuse_if_taken()
-        driver = _Driver(sweep, plan)
+        driver = _Driver(sweep, plan, composer.choices)
         driver.store(plan)
         with driver.driving():
             yield driver
@@ -226,7 +258,7 @@ def _start_plugin(composer: Composer) -> SweepFolder:
                 planned = [*driver.plan.jobs, *map(validated, jobs)]
                 driver.store(driver.plan.model_copy(update={"jobs": planned}))
             else:
-                driver = stack.enter_context(_created(composer.plan(jobs), jobs, composer.run_dir))
+                driver = stack.enter_context(_created(composer.plan(jobs), jobs, composer))
                 stack.callback(_keep_findings, scratch, driver.sweep)
             driver.run(driver.plan.jobs[-len(jobs) :])
             refuse_edits(driver.sweep, driver.plan)
@@ -263,6 +295,7 @@ def say_closing(
     finished: int,
     failures: Mapping[str, Failure],
     answer: str | None,
+    choices: Choices,
 ) -> None:
     """Says how far the sweep got, what it has found, and what to type next."""
     total = len(plan.jobs)
@@ -277,21 +310,31 @@ def say_closing(
     if answer:
         say(f"\n{answer}\n")
     commands = []
+    resume = partial(_command, choices, "resume", sweep.path, trust=needs_trust(plan))
     if finished:
         has_best = plan.search and answer and (sweep.path / BEST).is_dir()
-        commands.append(f"compare {typed(sweep.path / BEST if has_best else sweep.path)}")
-    resume = f"resume {typed(sweep.path)}{' --trust' * needs_trust(plan)}"
+        commands.append(_command(choices, "compare", sweep.path / BEST if has_best else sweep.path))
     diverged = sum(failure.kind == "divergence" for failure in failures.values())
     if plan.has_rounds:
         if not answer and (finished or len(failed) < total or failures):
-            commands.append(resume)
+            commands.append(resume())
     elif finished + diverged < total:
-        commands.append(resume)
+        commands.append(resume())
     elif finished == total:
-        commands.append(f"{resume} epochs={2 * max(job.config['epochs'] for job in plan.jobs)}")
+        commands.append(resume(f"epochs={2 * max(job.config['epochs'] for job in plan.jobs)}"))
     if diverged and not plan.has_rounds:
         say("A job that diverged would do so again in a resume; train it anew with other settings.")
     if commands:
         say("Next:")
     for command in commands:
-        say(f"  {program()} {command}")
+        say(f"  {command}")
+
+
+def _command(choices: Choices, name: str, path: Path, *overrides: str, trust: bool = False) -> str:
+    """A command as the caller would write it: in a shell, or in Python."""
+    if not choices.from_python:
+        return " ".join([program(), name, typed(path), *["--trust"] * trust, *overrides])
+    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    objects = [f"{argument}=..." for argument in choices.named if name == "resume"]
+    arguments = [*map(repr, (str(shown), *overrides)), *["trust=True"] * trust, *objects]
+    return f"holdover.{name}({', '.join(arguments)})"

@@ -7,15 +7,15 @@ import os
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import sleep
 from typing import Any, Literal, NamedTuple, Self
 
 from holdover.errors import Diverged, RunError, UserError, blame
-from holdover.report.progress import say
+from holdover.report.progress import quiet_in_a_notebook, say
 from holdover.report.summary import without_summaries
 from holdover.runs.folder import RunFolder
 
@@ -100,6 +100,7 @@ class JobRequest:
     trust: bool
     changed_code: bool = False
     callbacks: Sequence[Callable[..., None]] = ()
+    objects: Mapping[str, Any] | bytes = field(default_factory=dict)  # packed for another process
 
 
 def set_up_worker(allocation: Allocation | None) -> None:
@@ -117,7 +118,7 @@ def set_up_worker(allocation: Allocation | None) -> None:
 def run_job(request: JobRequest, at_once: int = 1) -> Failure | None:
     """Starts or resumes the job, as one of `at_once` on this machine. Returns why it failed."""
     try:
-        with without_summaries(), blame("training stopped", RunError):
+        with without_summaries(), quiet_in_a_notebook(), blame("training stopped", RunError):
             _train(request, at_once)
     except (UserError, RunError) as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
@@ -134,12 +135,16 @@ def run_job(request: JobRequest, at_once: int = 1) -> Failure | None:
 def _train(request: JobRequest, at_once: int) -> None:
     """Starts or resumes the run. It waits for any job of a killed driver that still trains it."""
     from holdover.api.resuming import resume_run
-    from holdover.api.training import start_run
+    from holdover.api.training import Recorded, start_run
+    from holdover.sweeps.choices import unpacked
 
     run = RunFolder(request.path)
-    common: dict[str, Any] = {"objects": {}, "jobs": at_once, "callbacks": request.callbacks}
+    objects = unpacked(request.objects) if isinstance(request.objects, bytes) else request.objects
+    common: dict[str, Any] = {"objects": objects, "jobs": at_once, "callbacks": request.callbacks}
     if not run.is_run():
         entries = request.config | {"run_dir": str(run.path)}
+        if objects:  # An earlier job may have changed a value that they read.
+            entries = Recorded.of(entries, objects).config
         try:
             start_run(entries, config_dir=request.config_dir, **common)
             return

@@ -35,16 +35,22 @@ class Job(Section):
     label: str  # the overrides that set it apart
     config: dict[str, Any]
     failure: str | None = None  # set once a sweeper has counted the failure, so it is not run again
+    # By its key, the name of each choice that was passed in from Python.
+    choices: dict[str, str] = Field(default_factory=dict)
+    objects: dict[str, Any] = Field(default_factory=dict, exclude=True)  # These are never stored.
 
     @property
     def title(self) -> str:
         return f"job {self.folder} ({self.label})" if self.label else f"job {self.folder}"
 
+    def having(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
     def failed(self, why: str) -> Self:
         """An error may quote a path in the user's home, or what a variable of theirs holds."""
         for name in re.findall(r"oc\.env:(\w+)", str(self.config)):
             why = why.replace(os.environ[name], f"${name}") if os.getenv(name) else why
-        return self.model_copy(update={"failure": why.replace(f"{Path.home()}/", "~/")})
+        return self.having(failure=why.replace(f"{Path.home()}/", "~/"))
 
 
 class Launcher(Section):
@@ -124,13 +130,9 @@ class SweepPlan(Section):
     def all_jobs(self) -> list[Job]:
         return [*self.jobs, *self.reserve]
 
-    def with_configs(self, config_of: Callable[[Job], dict[str, Any]]) -> Self:
-        def changed(jobs: list[Job]) -> list[Job]:
-            return [job.model_copy(update={"config": config_of(job)}) for job in jobs]
-
-        return self.model_copy(
-            update={"jobs": changed(self.jobs), "reserve": changed(self.reserve)}
-        )
+    def with_each_job(self, change: Callable[[Job], Job]) -> Self:
+        jobs, reserve = list(map(change, self.jobs)), list(map(change, self.reserve))
+        return self.model_copy(update={"jobs": jobs, "reserve": reserve})
 
     @property
     def has_rounds(self) -> bool:
@@ -165,7 +167,7 @@ class SweepFolder:
     trust: bool = False
 
     @classmethod
-    def at(cls, path: str | Path, *, trust: bool = False) -> Self:
+    def at(cls, path: str | os.PathLike[str], *, trust: bool = False) -> Self:
         return cls(Path(path).expanduser().resolve(), trust)
 
     def is_sweep(self) -> bool:
@@ -212,7 +214,7 @@ class SweepFolder:
         except UserError as error:
             raise damaged(path, str(error).partition(";")[0]) from error
         self.refuse_links(plan.all_jobs)
-        return plan.with_configs(lambda job: migrated_config(job.config))
+        return plan.with_each_job(lambda job: job.having(config=migrated_config(job.config)))
 
     def refuse_outside(self, *paths: Path) -> None:
         if not self.trust:

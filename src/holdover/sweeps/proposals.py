@@ -22,6 +22,7 @@ from holdover.config.parts import Part
 from holdover.errors import UserError, suggest
 from holdover.sweeps import until_decided
 from holdover.sweeps.checks import main_metric_of
+from holdover.sweeps.choices import Choices
 from holdover.sweeps.composing import Composer, check_size, first_line, no_jobs
 from holdover.sweeps.plan import Job, SweepFolder, SweepPlan
 
@@ -72,13 +73,13 @@ def propose(composer: Composer) -> Proposal:
     return Proposal(searcher.first_round(), searcher.extremes(), searcher.next_round)
 
 
-def next_round_of(plan: SweepPlan, *, trust: bool) -> NextRound | None:
+def next_round_of(plan: SweepPlan, choices: Choices, *, trust: bool) -> NextRound | None:
     """How a stored sweep goes on."""
     if plan.search:
         _require_optuna()
         from holdover.sweeps.search import Searcher
 
-        return Searcher.resuming(plan, trust=trust).next_round
+        return Searcher.resuming(plan, choices, trust=trust).next_round
     return until_decided.next_round if plan.decision else None
 
 

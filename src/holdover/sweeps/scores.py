@@ -14,6 +14,7 @@ from holdover.trees import flatten
 
 # Jobs that differ in these keys are scored on different tasks.
 TASK_KEYS = (
+    *("env", "data"),  # These hold the names of choices from Python.
     *("env.id", "env._target_", "data.name", "data._target_"),
     *("data.path", "data.labels", "data.masks", "data.label_column"),
 )
@@ -84,7 +85,7 @@ def reported_score(sweep: SweepFolder, job: Job, metric: Metric | None) -> float
 
 def tasks_of(jobs: Sequence[Job], patterns: Sequence[str] = TASK_KEYS) -> list[dict[str, str]]:
     """Each job's values of the first keys that tell the jobs' tasks apart, if there are several."""
-    configs = [flatten(job.config) for job in jobs]
+    configs = [flatten(job.config) | job.choices for job in jobs]
     known = dict.fromkeys(key for config in configs for key in config)
     tasks: list[dict[str, str]] = [{} for _ in jobs]
     for key in (key for pattern in patterns for key in known if fnmatch(key, pattern)):

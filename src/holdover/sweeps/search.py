@@ -26,6 +26,7 @@ from holdover.config import user_code
 from holdover.errors import UserError
 from holdover.runs.metrics import Metric
 from holdover.sweeps.checks import amended, check_validation
+from holdover.sweeps.choices import Choices
 from holdover.sweeps.composing import Composer, check_size, count_values, lines_of, refuse_folders
 from holdover.sweeps.plan import BEST, Job, Search, SearchSettings, SweepFolder, SweepPlan, Trial
 from holdover.sweeps.scores import (
@@ -163,11 +164,11 @@ class Searcher:
             )
 
     @classmethod
-    def resuming(cls, plan: SweepPlan, *, trust: bool) -> Self:
+    def resuming(cls, plan: SweepPlan, choices: Choices, *, trust: bool) -> Self:
         """Refuses if the config files no longer give the trials that the search has run."""
         assert plan.search
         config_dir = Path(plan.config_dir) if plan.config_dir else None
-        searcher = cls(Composer(plan.search.overrides, config_dir, trust=trust))
+        searcher = cls(Composer(plan.search.overrides, config_dir, choices, trust=trust))
         params = {trial.folder: trial.params for trial in plan.search.trials}
         for number, job in enumerate(plan.jobs):
             if job.folder in params and not job.failure:
@@ -255,7 +256,7 @@ class Searcher:
         seed = next(job.config["seed"] for job in plan.jobs if job.folder == best.folder)
         count = search.options.fresh_seeds
         jobs = self._composer.on_seeds([self._lines(best.params)], seed + 1, count)
-        moved = (job.model_copy(update={"folder": f"{BEST}/{job.folder}"}) for job in jobs)
+        moved = (job.having(folder=f"{BEST}/{job.folder}") for job in jobs)
         return [self._checked(job, plan.amendments) for job in moved]
 
     def _lines(self, params: Mapping[str, Any]) -> list[str]:

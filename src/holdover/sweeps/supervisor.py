@@ -61,6 +61,9 @@ def supervise(requests: Sequence[JobRequest], slots: Sequence[Slot], on_end: OnE
 @contextmanager
 def handling(signum: int, handler: Any) -> Iterator[Any]:
     """Installs a signal handler for the block, and yields the one that it has replaced."""
+    if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
+        yield None
+        return
     previous = signal.signal(signum, handler)
     try:
         yield previous

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.plugins.sweeper import Sweeper
 
@@ -22,3 +24,12 @@ class Halving(Sweeper):
         heard = scores([0, 1], 0)
         heard += scores([heard.index(max(heard)) + 2], 2)
         Path(self.config.hydra.sweep.dir, "heard.json").write_text(json.dumps(heard))
+
+
+class EachValue(Halving):
+    """Reads its arguments by Hydra's grammar, as the plugins do."""
+
+    def sweep(self, arguments):
+        overrides = OverridesParser.create().parse_overrides(arguments)
+        (jobs,) = BasicSweeper.split_arguments(overrides, max_batch_size=None)
+        self.launcher.launch(jobs, initial_job_idx=0)

@@ -12,7 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 
 import holdover.report.training
-from holdover.tasks import IterationLog, Metric, RunConfig, Setup, State, Task, TaskSpec
+from holdover.tasks import (
+    Custom,
+    IterationLog,
+    Metric,
+    RunConfig,
+    Setup,
+    State,
+    Task,
+    TaskSpec,
+    recorder,
+)
 
 if "pytest" not in sys.modules:  # As in the tests' own process, no time goes into drawing curves.
     holdover.report.training.draw_curves = lambda *_: None
@@ -24,13 +34,14 @@ class Config(RunConfig):
     bonus: float  # is added to the score
     act: str  # happens once, in the middle of the second epoch
     size: list[int]
+    reward: Custom | None = None  # a function whose result is added too
 
 
 class Walk(Task):
     iterations_per_epoch = 3
 
-    def __init__(self, config):
-        self.config = config
+    def __init__(self, config, reward):
+        self.config, self.reward = config, reward
 
     def init(self, seed):
         return State({"params": {"w": jnp.zeros(())}}, {"step": jnp.zeros((), int)})
@@ -46,7 +57,7 @@ class Walk(Task):
         return jax.device_put(state), IterationLog({}, {"train_loss": (-w, 1)})
 
     def evaluate(self, model, *, final):
-        score = float(model["params"]["w"]) + self.config.bonus
+        score = float(model["params"]["w"]) + self.config.bonus + self.reward()
         return {"score": score, "cost": -score}
 
 
@@ -74,8 +85,15 @@ def trip(act):
 
 
 def build(config, context):
-    return Setup(Walk(config), config.with_lengths(Walk.iterations_per_epoch))
+    reward = context.part(config.reward, "reward") if config.reward else float
+    return Setup(Walk(config, reward), config.with_lengths(Walk.iterations_per_epoch))
 
 
 METRICS = Metric("score", True), Metric("cost", False)
-SPEC = TaskSpec(config=Config, build=build, metrics=METRICS, eval_keys=("bonus",))
+SPEC = TaskSpec(
+    config=Config,
+    build=build,
+    metrics=METRICS,
+    eval_keys=("bonus",),
+    objects={"reward": recorder()},
+)

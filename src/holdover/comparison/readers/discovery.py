@@ -205,22 +205,33 @@ def unstarted_jobs(sweep: Path) -> list[Path]:
 
 
 def with_sweep_facts(runs: list[RunLog], sweeps: set[Path]) -> list[RunLog]:
-    """Marks the jobs of a sweep that decided by itself, and the repeats of a search's winner."""
+    """Adds a sweep's test, its names for objects, and which runs repeat a search's winner."""
     facts: dict[Path, dict[str, Any]] = {}
     for sweep in sweeps:
         jobs, test, is_search = _plan(sweep, warn=False)
-        for job in jobs if test or is_search else ():
+        for job, choices in jobs.items():
             fresh = is_search and job.parts[0] == "best"
-            facts[(sweep / job).resolve()] = {"sequential": test, "fresh_seeds": fresh}
+            facts[(sweep / job).resolve()] = {
+                "sequential": test,
+                "fresh_seeds": fresh,
+                "choices": choices,
+            }
     return [replace(run, **facts[run.path]) if run.path in facts else run for run in runs]
 
 
-def _plan(sweep: Path, warn: bool = True) -> tuple[list[PurePath], SequentialTest | None, bool]:
-    """The job folders inside a sweep, its sequential test, and whether it is a search."""
+def _plan(
+    sweep: Path, warn: bool = True
+) -> tuple[dict[PurePath, dict[str, str]], SequentialTest | None, bool]:
+    """A sweep's job folders with their choices, its sequential test, and whether it searches."""
     try:
         plan = json.loads((sweep / PLAN).read_bytes())
-        folders = [PurePath(job["folder"]) for job in plan["jobs"]]
-        jobs = [job for job in folders if job.parts and not job.anchor and ".." not in job.parts]
+        jobs = {}
+        for job in plan["jobs"]:
+            folder = PurePath(job["folder"])
+            if folder.parts and not folder.anchor and ".." not in folder.parts:
+                jobs[folder] = {
+                    key: str(name) for key, name in dict(job.get("choices", ())).items()
+                }
         decision = plan.get("decision")
         if not decision or not decision["metric"]:  # It is null until the first round has ended.
             return jobs, None, bool(plan.get("search"))
@@ -232,7 +243,7 @@ def _plan(sweep: Path, warn: bool = True) -> tuple[list[PurePath], SequentialTes
     except _DAMAGE:
         if warn:
             _log.warning("%s cannot be read, so jobs may be missing unnoticed", sweep / PLAN)
-        return [], None, False
+        return {}, None, False
 
 
 def _with_evaluation(run: RunLog, file: Path) -> RunLog:
