@@ -1,6 +1,7 @@
 import gc
 import importlib
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,9 @@ from unittest import mock
 
 import jax
 import pytest
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import ConfigRepository
+from hydra.core.object_type import ObjectType
 
 from holdover.cli import main
 from holdover.machine.process import set_up
@@ -93,6 +97,41 @@ def without_curves():
     """Drawing its curves is a third of a tiny run's time. A test of them asks for `with_curves`."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("holdover.report.training.draw_curves", lambda *_: None)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_hydra():
+    """Hydra reads each text once, and merges each choice of files once, for all tests.
+
+    Doing so anew for every config is a tenth of the suite's time. A command that runs in a process
+    of its own gets the plain Hydra.
+    """
+    load, merge = ConfigRepository.load_config, ConfigLoaderImpl._compose_config_from_defaults_list
+    pickles = {}
+
+    def copy_of(key, make):
+        if key not in pickles:
+            pickles[key] = pickle.dumps(make())
+        return pickle.loads(pickles[key])
+
+    def load_once(repository, config_path):
+        source = repository._find_object_source(config_path, ObjectType.CONFIG)
+        if source is None:
+            return None
+        file = Path(source.path, source._normalize_file_name(config_path))
+        key = repr(source), config_path, file.is_file() and file.read_bytes()
+        loaded = copy_of(key, lambda: load(repository, config_path))
+        loaded.key = key
+        return loaded
+
+    def merge_once(loader, defaults, repo):
+        key = tuple((repo.load_config(d.config_path).key, d.package, d.primary) for d in defaults)
+        return copy_of(key, lambda: merge(loader, defaults, repo))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ConfigRepository, "load_config", load_once)
+        patch.setattr(ConfigLoaderImpl, "_compose_config_from_defaults_list", merge_once)
         yield
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatch
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -154,7 +155,7 @@ def parse(text: str, *, sweep: bool = False) -> Override:
         attempts = [text, quoted] if is_text else [text]
     for attempt in attempts:
         try:
-            return OverridesParser.create().parse_overrides([attempt])[0]
+            return _parsed(attempt)
         except HydraException as error:
             cause = error
     raise UserError(
@@ -198,6 +199,11 @@ def one_line_errors() -> Iterator[None]:
         raise UserError(f"{key or 'config'}: {message}") from error
     except RecursionError as error:
         raise UserError("config: a defaults list or a ${...} refers to itself") from error
+
+
+@lru_cache(maxsize=1024)  # Hydra's parser is slow, and each override is read several times.
+def _parsed(line: str) -> Override:
+    return OverridesParser.create().parse_overrides([line])[0]
 
 
 def _check_choice(override: Override, options: list[str]) -> None:
