@@ -100,6 +100,24 @@ def without_curves():
         yield
 
 
+@pytest.fixture(scope="session")
+def with_curves():
+    """A context in which the runs of this process draw their curves."""
+    return partial(mock.patch, "holdover.report.training.draw_curves", draw_curves)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `holdover ARGUMENTS...` in this process."""
+
+    def call(*arguments):
+        capsys.readouterr()
+        code = main([str(argument) for argument in arguments])
+        return Outcome(code, *capsys.readouterr())
+
+    return call
+
+
 @pytest.fixture(scope="session", autouse=True)
 def quick_hydra():
     """Hydra reads each text once, and merges each choice of files once, for all tests.
@@ -133,24 +151,6 @@ def quick_hydra():
         patch.setattr(ConfigRepository, "load_config", load_once)
         patch.setattr(ConfigLoaderImpl, "_compose_config_from_defaults_list", merge_once)
         yield
-
-
-@pytest.fixture(scope="session")
-def with_curves():
-    """A context in which the runs of this process draw their curves."""
-    return partial(mock.patch, "holdover.report.training.draw_curves", draw_curves)
-
-
-@pytest.fixture
-def cli(capsys):
-    """Runs `holdover ARGUMENTS...` in this process."""
-
-    def call(*arguments):
-        capsys.readouterr()
-        code = main([str(argument) for argument in arguments])
-        return Outcome(code, *capsys.readouterr())
-
-    return call
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ NO_GPU = "device: JAX sees no GPU; install the `cuda` extra and check the driver
 
 # Control characters, those that turn the direction of writing, and undecodable bytes of a name.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_EXHAUSTED = re.compile(r"RESOURCE_EXHAUSTED|Out of memory|CUDA_ERROR_OUT_OF_MEMORY")
+_REQUEST = re.compile(r"allocat\w* ([\d.]+) ?(bytes|[KMGT]iB)")
 
 
 class UserError(ValueError):
@@ -34,6 +36,10 @@ class Diverged(RunError):
             f"training diverged{f' in epoch {epoch}' if epoch else ''}: {what} is not finite; "
             "train a new run with a lower schedule.base_lr or with optimizer.clip_norm"
         )
+
+
+class OutOfMemory(RunError):
+    """One line of advice in place of XLA's report that memory ran out."""
 
 
 class StopTraining(Exception):
@@ -86,6 +92,29 @@ def without_exit(culprit: str, kind: type[Exception]) -> Iterator[None]:
         raise kind(f"{culprit}: it called sys.exit({error.code!r}){_origin(error)}") from error
 
 
+@contextmanager
+def advice_on_memory() -> Iterator[None]:
+    """Turns an error that was caused by a lack of memory into `OutOfMemory`.
+
+    As a decorator, it also frees the arrays of the function that failed.
+    """
+    try:
+        yield
+    except OutOfMemory:
+        raise
+    except Exception as error:
+        chain = list(_causes(error))
+        exhausted = next(filter(_is_exhaustion, reversed(chain)), None)
+        if not exhausted:
+            raise
+        for link in chain:  # A sweep keeps this error, and its next job needs the memory.
+            traceback.clear_frames(link.__traceback__)
+        raise OutOfMemory(
+            f"the device ran out of memory{_request(exhausted)}; lower batch_size, the model's "
+            "size, data.size or replay.capacity, or end other jobs that use the device"
+        ) from error
+
+
 def _origin(error: BaseException) -> str:
     """The innermost line that belongs to neither Holdover nor an installed library."""
     libraries = (str(Path(__file__).parent), str(Path(traceback.__file__).parent), "<")
@@ -93,3 +122,24 @@ def _origin(error: BaseException) -> str:
         if not frame.filename.startswith(libraries) and "site-packages" not in frame.filename:
             return f" ({Path(frame.filename).name}, line {frame.lineno})"
     return ""
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
+def _is_exhaustion(error: BaseException) -> bool:
+    """Whether Python or JAX raised it for lack of memory. An error that quotes one is not."""
+    is_from_jax = type(error) is ValueError or type(error).__module__.startswith("jax")
+    return isinstance(error, MemoryError) or (is_from_jax and bool(_EXHAUSTED.search(str(error))))
+
+
+def _request(error: BaseException) -> str:
+    match = _REQUEST.search(str(error))
+    if not match:
+        return ""
+    size = float(match[1]) * 1024 ** "bKMGT".index(match[2][0]) / 2**20
+    amount = f"{size:,.1f} MiB" if size < 1024 else f"{size / 1024:,.1f} GiB"
+    return f" when asked for {amount} more"

@@ -25,7 +25,7 @@ from flax import nnx
 from omegaconf import OmegaConf
 from sklearn.preprocessing import StandardScaler
 
-from holdover.config.captured import CODE, Reading, captured
+from holdover.config.captured import CODE, Reachable, captured
 from holdover.config.naming import name_of
 from holdover.config.objects import check_objects, recorder
 from holdover.config.working_state import as_working_state
@@ -243,14 +243,14 @@ def test_what_an_object_changes_as_it_runs_is_no_part_of_it():
     for thing in note, tally, Scaled(2):
         before = captured(thing)
         for _ in range(2):
-            with as_working_state(Reading(thing).holders):
+            with as_working_state(Reachable(thing).holders):
                 thing(1)
             assert captured(thing) == before
 
 
 def test_what_the_user_changes_after_a_run_is_a_new_setting():
     thing = Scaled(2)
-    with as_working_state(Reading(thing).holders):
+    with as_working_state(Reachable(thing).holders):
         thing.value = 1  # The run has annealed it.
     assert captured(thing)["value"] == 2
     thing.value = 3

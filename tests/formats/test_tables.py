@@ -2,7 +2,7 @@ import pytest
 
 from holdover.errors import UserError
 from holdover.formats.numbers import numbers_in
-from holdover.formats.tables import fold, is_missing, read_table
+from holdover.formats.tables import is_missing, name_key, read_table
 from holdover.formats.text import read_text
 
 ROWS = [{"Epoch": 0, "Ret": -4.5, "Steps": 2500}, {"Epoch": 1, "Ret": 0.25, "Steps": 1250000}]
@@ -13,7 +13,7 @@ PLAIN = "Epoch,Ret,Steps\n0,-4.5,2500\n1,0.25,1250000\n"
 def read(tmp_path):
     def table(text, encoding="utf-8"):
         (tmp_path / "log.csv").write_bytes(text.encode(encoding))
-        return read_table(tmp_path / "log.csv", lambda cell: fold(cell) in {"epoch", "steps"})
+        return read_table(tmp_path / "log.csv", lambda cell: name_key(cell) in {"epoch", "steps"})
 
     return table
 

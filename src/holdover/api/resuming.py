@@ -24,8 +24,7 @@ from holdover.core.clock import Clock
 from holdover.core.loop import last_saved
 from holdover.core.plan import Callback
 from holdover.core.task import State
-from holdover.errors import UserError
-from holdover.report.memory import advice_on_memory
+from holdover.errors import UserError, advice_on_memory
 from holdover.report.summary import STOPPING_KEYS
 from holdover.runs.folder import RunFolder
 from holdover.tasks.lookup import spec_of

@@ -26,11 +26,10 @@ from holdover.core.loop import fit
 from holdover.core.plan import Callback
 from holdover.core.task import State
 from holdover.data.files import cache_folder
-from holdover.errors import UserError, blame
+from holdover.errors import UserError, advice_on_memory, blame
 from holdover.machine import devices
 from holdover.machine.compiled_code import keep_compiled_code
 from holdover.machine.devices import warn_if_slower
-from holdover.report.memory import advice_on_memory
 from holdover.report.progress import say
 from holdover.report.summary import advice_on_interruption, summarize
 from holdover.runs import metrics

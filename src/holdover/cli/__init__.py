@@ -13,8 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
 from holdover.cli import applying, compare, machine, training, weights
-from holdover.errors import Interrupted, RunError, UserError, printable, suggest
-from holdover.report.memory import advice_on_memory
+from holdover.errors import Interrupted, RunError, UserError, advice_on_memory, printable, suggest
 
 
 class _Command(NamedTuple):

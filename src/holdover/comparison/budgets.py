@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from holdover.comparison.measures import EPOCH_SHARE, Measure
-from holdover.comparison.run_log import STEP_AXES, RunLog, spell, step_axis
+from holdover.comparison.run_log import STEP_AXES, RunLog, setting_text, step_axis
 from holdover.errors import UserError
 from holdover.runs.folder import Row
 
@@ -22,7 +22,7 @@ _EPOCH_KEYS = ("cycles_per_epoch", "steps_per_cycle", "updates_per_cycle")
 
 def cut_at(runs: Runs, axis: str, budget: float) -> Runs:
     """Each run as far as it had got when `axis`, a count of steps or the time, was `budget`."""
-    goal = f"{axis}={spell(budget)}"
+    goal = f"{axis}={setting_text(budget)}"
     cut = []
     for run in runs:
         marks = [x for x in run.along(axis) if x is not None]
@@ -61,7 +61,7 @@ def equalize(measure: Measure, cells: list[Runs]) -> tuple[list[Runs], str | Non
     cut = [[_near(measure, run, axis, budget) for run in cell] for cell in cells]
     if sum(measure.source in run.names for cell in cut for run in cell) < len(runs):
         return cells, None  # The value was only scored at the end.
-    return cut, f"{axis}={spell(budget)}"
+    return cut, f"{axis}={setting_text(budget)}"
 
 
 def budget_ratio(measure: Measure, ours: Runs, theirs: Runs, *, is_named: bool) -> float:
@@ -107,7 +107,7 @@ def advice(measure: Measure, ours: Runs, theirs: Runs) -> str:
     """Why two groups with unequal budgets get no verdict, and what to do, as a clause."""
     ours, theirs = _begun(ours), _begun(theirs)
     axis, budget = _common_budget(measure, [*ours, *theirs])
-    goal = f"compare --at {axis}={spell(budget)}"
+    goal = f"compare --at {axis}={setting_text(budget)}"
     has_common = all(at_common_budget(measure, ours, theirs))
     if has_common and has_short_runs(measure, [*ours, *theirs]):
         return f"the runs differ in length; finish them, or {goal}"
@@ -138,7 +138,7 @@ def at_shared_steps(measure: Measure, cells: list[Runs]) -> list[Runs]:
         return cells
 
     def thinned(run: RunLog) -> RunLog:
-        steps = _marks(measure, run, axis)
+        steps = _steps_with_value(measure, run, axis)
         nearest = {_nearest(steps, step): step for step in shared if steps}
         kept = {own: step for own, step in nearest.items() if abs(own - step) <= slack}
         rows = []
@@ -210,7 +210,7 @@ def _until(run: RunLog, axis: str, budget: float) -> RunLog:
 
 def _near(measure: Measure, run: RunLog, axis: str, budget: float) -> RunLog:
     """The run up to a budget, or just beyond it if that is where its nearest value lies."""
-    nearest = _nearest(_marks(measure, run, axis) or [budget], budget)
+    nearest = _nearest(_steps_with_value(measure, run, axis) or [budget], budget)
     return _until(run, axis, nearest if budget < nearest <= budget / EQUAL else budget)
 
 
@@ -291,7 +291,7 @@ def _ratio(lengths: list[float]) -> float:
     return min(lengths) / max(lengths) if lengths and min(lengths) > 0 else 1
 
 
-def _marks(measure: Measure, run: RunLog, axis: str) -> list[float]:
+def _steps_with_value(measure: Measure, run: RunLog, axis: str) -> list[float]:
     """The steps at which a run logged the value, in order."""
     rows = zip(run.rows, run.along(axis), strict=True)
     return sorted(
@@ -316,7 +316,10 @@ def _logged_steps(measure: Measure, cells: list[Runs]) -> tuple[str, list[list[l
     if all(len(run.values(measure.source)) < 2 for run in runs):
         return "", []
     axis = _axis(replace(measure, budget_axis=None), runs)
-    groups = [list(filter(None, (_marks(measure, run, axis) for run in cell))) for cell in cells]
+    groups = [
+        list(filter(None, (_steps_with_value(measure, run, axis) for run in cell)))
+        for cell in cells
+    ]
     groups = list(filter(None, groups))
     if len(groups) < 2:
         return "", []
@@ -358,7 +361,8 @@ def _paced(rows: list[Row], axis: str, steps: float) -> list[Row]:
     if gaps and 0 < 3 * max(gaps) < timed[0][axis]:
         start = timed[0]
     for row in timed:
-        if (share := (row[axis] - start[axis]) / steps) > 0:
+        share = (row[axis] - start[axis]) / steps
+        if share > 0:
             seconds = row.get("total_time", math.nan) - start.get("total_time", math.nan)
             row |= {"epoch_time": seconds / share, EPOCH_SHARE: share}
             start = row

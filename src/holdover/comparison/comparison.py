@@ -28,7 +28,6 @@ from holdover.comparison.options import (
 from holdover.comparison.readers.discovery import read_runs
 from holdover.comparison.results import Result, ResultBlock, overall_block, task_block
 from holdover.comparison.run_log import RunLog
-from holdover.comparison.tables import as_latex
 from holdover.errors import UserError, printable
 
 if TYPE_CHECKING:  # Each takes longer to import than a table takes to print.
@@ -96,7 +95,7 @@ class Comparison:
         writers = {
             "table": lambda: tables.as_table(self._blocks, self._caveats, width),
             "md": lambda: tables.as_markdown(self._blocks, self._caveats),
-            "latex": lambda: as_latex(self._blocks, self._caveats),
+            "latex": lambda: tables.as_latex(self._blocks, self._caveats),
             "csv": lambda: tables.as_csv(self._results),
             "json": lambda: tables.as_json(self._results),
         }
@@ -184,7 +183,8 @@ def compare(
     for name, number in budgets:
         wanted = [logged_name(f"--value {each}", each, runs) for each in value]
         runs = cut_at(runs, name, float(number))
-        if late := [each for each in wanted if not any(each in run.names for run in runs)]:
+        late = [each for each in wanted if not any(each in run.names for run in runs)]
+        if late:
             raise UserError(f"--at {name}={number}: no run had logged {late[0]} by then; raise it")
     runs = with_equal_epochs(runs)
     lower, higher = options.texts("--lower", lower), options.texts("--higher", higher)

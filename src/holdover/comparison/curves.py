@@ -7,7 +7,7 @@ import numpy as np
 
 from holdover.comparison.options import Scale
 from holdover.comparison.repeats import averaged, fold_count
-from holdover.comparison.run_log import RunLog
+from holdover.comparison.run_log import HUGE, RunLog
 from holdover.comparison.statistics import Array, Sample, estimate, estimate_over_tasks
 
 Band = Literal["ci", "std", "sem", "range", "runs", "none"]
@@ -24,7 +24,7 @@ def curve(run: RunLog, name: str, axis: str) -> Array:
         if name in row and x is not None
     ]
     points = np.array(pairs, dtype=float).reshape(-1, 2)
-    points = points[(np.abs(points) < 1e150).all(axis=1)]
+    points = points[(np.abs(points) < HUGE).all(axis=1)]
     points = points[points[:, 0].argsort(kind="stable")]
     if len(points) <= POINTS:
         return points

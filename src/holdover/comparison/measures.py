@@ -9,9 +9,9 @@ from itertools import compress
 
 from holdover.comparison.readers.columns import is_counter
 from holdover.comparison.repeats import fold_of
-from holdover.comparison.run_log import STEP_AXES, RunLog, step_axis
+from holdover.comparison.run_log import HUGE, STEP_AXES, RunLog, step_axis
 from holdover.errors import UserError
-from holdover.formats.tables import fold
+from holdover.formats.tables import name_key
 from holdover.runs.metrics import directions, is_time, main_metric
 
 _COSTS = re.compile(
@@ -24,7 +24,6 @@ _log = logging.getLogger(__name__)
 
 REDUCTIONS = {"last": "at the end", "best": "at its best", "mean": "averaged over epochs"}
 EPOCH_SHARE = "epoch_share"  # how much of a common epoch a row covers
-_HUGE = 1e150  # Beyond this a run has diverged, and its square would overflow.
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Directions:
 
     def higher_is_better(self, name: str) -> bool | None:
         """None for a value of Holdover's runs that has no declared direction."""
-        return guess(name) if self._is_guessed(name) else self._known(name)
+        return guess_direction(name) if self._is_guessed(name) else self._known(name)
 
     def required(self, option: str, name: str) -> bool:
         higher = self.higher_is_better(name)
@@ -49,7 +48,7 @@ class Directions:
         """A sentence that owns up to a guess."""
         if not self._is_guessed(name):
             return None
-        way, other = ("higher", "lower") if guess(name) else ("lower", "higher")
+        way, other = ("higher", "lower") if guess_direction(name) else ("lower", "higher")
         return f"From its name, {way} {name} is guessed to be better; if not, add --{other} {name}."
 
     def _is_guessed(self, name: str) -> bool:
@@ -70,7 +69,7 @@ class Directions:
         return False if is_time(name) or name in STEP_AXES else None
 
 
-def guess(name: str) -> bool:
+def guess_direction(name: str) -> bool:
     """Whether higher is likely to be better, by the words in a name such as val_mse or LossQ."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
     return not _COSTS.search(words)
@@ -126,7 +125,7 @@ class Measure:
 def logged_name(option: str, name: str, runs: list[RunLog]) -> str:
     """The name as the logs spell it, whatever its case and punctuation here."""
     known = _known(runs)
-    alike = [each for each in known if fold(each) == fold(name)]
+    alike = [each for each in known if name_key(each) == name_key(name)]
     if name not in known and len(alike) != 1:
         raise UserError(f"{option}: no run logs {name}; choose from {', '.join(known)}")
     return name if name in known else alike[0]
@@ -184,7 +183,7 @@ def reach_measures(
         def of_run(run: RunLog) -> float | None:
             passed = (sign * row.get(name, math.nan) >= bar for row in run.rows)
             found = next(compress(run.along(axis), passed), None)
-            return found if found is not None and abs(found) < _HUGE else None
+            return found if found is not None and abs(found) < HUGE else None
 
         title = f"{axis.removeprefix('total_')} to {name}{'>=' if sign > 0 else '<='}{threshold}"
         return Measure(title, "reach", "over the runs that got there", name, axis, False, of_run)
@@ -216,7 +215,8 @@ def _default_names(runs: list[RunLog]) -> list[str]:
 
 def _scored_once(runs: list[RunLog], name: str) -> set[str]:
     """The checkpoints that a value was scored on, if it is no curve but a single evaluation."""
-    if stored := {run.evaluated[name] for run in runs if name in run.evaluated}:
+    stored = {run.evaluated[name] for run in runs if name in run.evaluated}
+    if stored:
         return stored
     logging_it = [run for run in runs if name.startswith("test") and name in run.names]
     is_final = any(
@@ -250,7 +250,7 @@ def _reducer(value: str, reduce: str, higher: bool | None) -> Callable[[RunLog],
         if not rows or run.short_of_budget:
             return None
         # An earlier value must not stand in for a run that diverged at the end.
-        finite = [row for row in rows[-1 if reduce == "last" else 0 :] if abs(row[name]) < _HUGE]
+        finite = [row for row in rows[-1 if reduce == "last" else 0 :] if abs(row[name]) < HUGE]
         if not finite:
             _log.warning("%s ends with %s=%s and was left out", run.path, name, rows[-1][name])
             return None

@@ -5,7 +5,7 @@ import math
 from holdover.comparison.groups import Group
 from holdover.comparison.repeats import repeat
 from holdover.comparison.results import Result, ResultBlock
-from holdover.comparison.run_log import buckets
+from holdover.comparison.run_log import group_by
 from holdover.comparison.statistics import (
     FEWEST_A_TASK_FOR_IQM,
     FEWEST_FOR_IQM,
@@ -25,7 +25,8 @@ def finding(block: ResultBlock) -> str | None:
     others = [r for r in block.results if r.verdict and r.group not in block.withheld]
     clauses, than = [], f" than {block.baseline}"
     for verdict in ("better", "worse"):
-        if labels := [result.group for result in others if result.verdict == verdict]:
+        labels = [result.group for result in others if result.verdict == verdict]
+        if labels:
             clauses.append(f"{_subject(labels, 'is', 'are')} {verdict}{than}")
             than = ""
     undecided = [result.group for result in others if result.verdict == "undecided"]
@@ -35,7 +36,7 @@ def finding(block: ResultBlock) -> str | None:
         clauses = [f"no group is clearly better or worse{than}", _remedy(block, undecided)]
     where = " over all tasks" if block.tasks else f" in {block.task}" if block.task else ""
     sentences = [f"On {block.measure.name}{where}, {'; '.join(clauses)}."] * bool(clauses)
-    for labels in buckets(block.withheld, block.withheld.__getitem__)[:_LISTED]:
+    for labels in group_by(block.withheld, block.withheld.__getitem__)[:_LISTED]:
         start = "" if sentences else f"On {block.measure.name}{where}, "
         why = block.withheld[labels[0]]
         sentences.append(f"{start}{_subject(labels, 'gets', 'get')} no verdict: {why}.")
@@ -52,7 +53,8 @@ def method_notes(blocks: list[ResultBlock], groups: list[Group]) -> list[str]:
         notes.append("Differences are paired, over the seeds or folds that both groups have.")
     if any(block.folds for block in blocks):
         notes.append("Folds share data, so their intervals have Nadeau and Bengio's correction.")
-    if level := min((block.level for block in blocks if block.level), default=None):
+    level = min((block.level for block in blocks if block.level), default=None)
+    if level:
         notes.append(
             f"The sweep looked at its scores several times, so a verdict needs p <= {level:.2g}."
         )
@@ -88,7 +90,7 @@ def caveats(blocks: list[ResultBlock], groups: list[Group]) -> list[str]:
 
 def _baseline_notes(blocks: list[ResultBlock]) -> list[str]:
     judged = [block for block in blocks if block.baseline]
-    kinds = buckets(judged, lambda block: block.baseline)
+    kinds = group_by(judged, lambda block: block.baseline)
     bases = []
     for same in kinds:
         tasks = list(dict.fromkeys(block.task or "all tasks" for block in same))
@@ -131,7 +133,8 @@ def _overall_notes(blocks: list[ResultBlock], groups: list[Group]) -> list[str]:
         listed = {result.group for result in block.results}
         groups = [group for group in groups if group.label in listed]
         tasks = dict.fromkeys(str(task) for group in groups for task in group.by_task)
-        if missing := [task for task in tasks if task not in block.tasks]:
+        missing = [task for task in tasks if task not in block.tasks]
+        if missing:
             notes.append(f"Not all groups ran {_some(missing)}, so all tasks means the others.")
     return notes
 
@@ -145,7 +148,8 @@ def _marks(blocks: list[ResultBlock], groups: list[Group]) -> list[str]:
         if group.label in marked
     ]
     notes = [f"{UNFINISHED} Unfinished runs: {_some(counts)}."] * bool(counts)
-    if shared := list(dict.fromkeys(result.group for result in results if result.shared)):
+    shared = list(dict.fromkeys(result.group for result in results if result.shared))
+    if shared:
         notes.append(f"{SHARED} Timed while other jobs shared the machine: {_some(shared)}.")
     return notes
 

@@ -10,9 +10,9 @@ from statistics import fmean
 
 from holdover.comparison.groups import Group, group_runs
 from holdover.comparison.measures import held_out
-from holdover.comparison.run_log import RunLog, places
+from holdover.comparison.run_log import RunLog, relative_paths
 from holdover.errors import UserError, printable, suggest
-from holdover.formats.tables import fold, read_table
+from holdover.formats.tables import name_key, read_table
 from holdover.runs.metrics import main_metric
 
 RESTARTS = ("add", "replace")
@@ -123,8 +123,10 @@ def read_scale(path: Path, per: str, tasks: Collection[str]) -> Scale:
         per: The key of --per, which may be the heading of the tasks' column.
         tasks: Those that need a row. Other rows are ignored.
     """
-    table = read_table(path, lambda cell: fold(cell) in ("low", "high", fold(per)), key="--scale")
-    folded = [fold(heading) for heading in table.headings]
+    table = read_table(
+        path, lambda cell: name_key(cell) in ("low", "high", name_key(per)), key="--scale"
+    )
+    folded = [name_key(heading) for heading in table.headings]
     if folded.count("low") != 1 or folded.count("high") != 1 or len(folded) < 3:
         raise UserError(f"--scale: {path} needs the columns {per}, low and high")
     wanted = {_plain(task): task for task in tasks}
@@ -140,7 +142,8 @@ def read_scale(path: Path, per: str, tasks: Collection[str]) -> Scale:
                 raise UserError(f"{where} needs two different numbers as low and high")
             if bounds.setdefault(task, (low, high)) != (low, high):
                 raise UserError(f"{where} has an earlier row with other numbers; delete one")
-    if missing := [task for task in tasks if task not in bounds]:
+    missing = [task for task in tasks if task not in bounds]
+    if missing:
         listed = [row.cell(column) for row in table.rows if _plain(row.cell(column)) not in wanted]
         hint = suggest(missing[0], listed) if listed else "add one"
         raise UserError(f"--scale: {path} has no row for {missing[0]}; {hint}")
@@ -159,7 +162,7 @@ def filter_runs(runs: list[RunLog], select: Sequence[str], exclude: Sequence[str
         return runs
     groups, _ = group_runs(runs, with_copies=True)
     label = {run.path: group.label for group in groups for run in group.runs}
-    place = places(runs)
+    place = relative_paths(runs)
 
     def matching(option: str, text: str) -> set[RunLog]:
         found = {run for run in runs if _matches(text, run, f"{label[run.path]} {place[run]}")}
@@ -203,7 +206,8 @@ def renaming(rules: Sequence[Sequence[tuple[str, str]]], names: Collection[str])
     replacements = {}
     for readings in rules:
         fitting = (rule for rule in readings if any(map(_words(rule[0]).search, names)))
-        if not (rule := next(fitting, None)):
+        rule = next(fitting, None)
+        if not rule:
             listed = ", ".join(f"'{name}'" for name in names)
             raise UserError(f"--rename {'='.join(readings[0])} matches nothing among {listed}")
         replacements[rule[0]] = printable(rule[1])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from itertools import pairwise
 from statistics import fmean
 
-from holdover.comparison.run_log import STEP_AXES, RunLog, buckets
+from holdover.comparison.run_log import STEP_AXES, RunLog, group_by
 from holdover.comparison.statistics import Sample
 
 Scores = Mapping[RunLog, float]
@@ -38,7 +38,7 @@ def trial(run: RunLog) -> Hashable:
 def without_copies(runs: list[RunLog]) -> list[RunLog]:
     """One of each set of copied runs, and no attempt that another one of its seed has finished."""
     kept = set()
-    for alike in buckets(runs, _effective):
+    for alike in group_by(runs, _effective):
         completed = {repeat(run) for run in alike if run.finished}
         alike = [run for run in alike if run.finished or repeat(run) not in completed]
         kept.update(_originals(alike) if len(alike) > 1 else alike)

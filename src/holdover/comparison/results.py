@@ -292,7 +292,7 @@ def _judged(block: ResultBlock, pooling: _Pooling, sides: list[_Side], base: _Si
 
     level, verdicts = _verdicts(measure, differences, [run for s in sides for run in s.runs])
     for label, verdict in verdicts.items():
-        if _rests_on_survivors(verdict, rows[label], base_row):
+        if _has_survivor_bias(verdict, rows[label], base_row):
             withheld[label] = "the side that leads had more runs left out"
         elif verdict != "undecided":
             rows[label] = replace(rows[label], verdict=verdict)
@@ -347,7 +347,7 @@ def _ratio(result: Result, base: Result, *sides: _Side) -> float | None:
     return None if is_signed or result.mean is None or not base.mean else result.mean / base.mean
 
 
-def _rests_on_survivors(verdict: Verdict, result: Result, base: Result) -> bool:
+def _has_survivor_bias(verdict: Verdict, result: Result, base: Result) -> bool:
     """Whether the winner lost a larger share of its runs, and so may only show its lucky ones."""
     if verdict == "undecided":
         return False

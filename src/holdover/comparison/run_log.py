@@ -8,7 +8,7 @@ from os.path import commonpath
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from holdover.formats.tables import fold
+from holdover.formats.tables import name_key
 from holdover.runs.folder import Row
 from holdover.trees import flatten
 
@@ -17,6 +17,7 @@ T = TypeVar("T")
 STEP_AXES = ("env_steps", "step", "epoch")  # measures of progress, the most comparable first
 # The main metric of another tool's run is the first of these that it logs.
 _USUAL_METRICS = ("success_rate", "return", "val_map50", "val_accuracy", "val_loss")
+HUGE = 1e150  # Beyond this a run has diverged, and its square would overflow.
 
 Settings = dict[str, str]
 
@@ -69,10 +70,11 @@ class RunLog:
     def setting(self, key: str) -> str | None:
         """The value of a config key or a machine's property, so spelled that env.id is env_id."""
         known = self.settings | self.choices | self.machine | self.code
-        if (key := setting_key(key)) in known:
+        key = setting_key(key)
+        if key in known:
             return known[key]
-        wanted = fold(key)
-        return next((value for name, value in known.items() if fold(name) == wanted), None)
+        wanted = name_key(key)
+        return next((value for name, value in known.items() if name_key(name) == wanted), None)
 
     def along(self, axis: str) -> list[float | None]:
         """Each row's place on an axis.
@@ -94,13 +96,13 @@ def step_axis(runs: list[RunLog]) -> str:
     return max(STEP_AXES, key=lambda axis: sum(axis in run.names for run in runs))
 
 
-def places(runs: list[RunLog]) -> dict[RunLog, str]:
+def relative_paths(runs: list[RunLog]) -> dict[RunLog, str]:
     """Each run's path, from the folder that holds them all."""
     root = Path(commonpath([run.path.parent for run in runs]))
     return {run: run.path.relative_to(root).as_posix() for run in runs}
 
 
-def buckets(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     """The items that share a key, in order of first appearance."""
     found: dict[Hashable, list[T]] = {}
     for item in items:
@@ -118,9 +120,9 @@ def settings_of(config: Mapping[str, Any]) -> Settings:
             continue
         names_it = leaf == "given" or (leaf in _NAMING_KEYS and not entries.get(f"{section}.given"))
         if names_it and section and value and section not in settings:
-            settings[section] = spell(value) + OBJECT * (leaf == "given")
+            settings[section] = setting_text(value) + OBJECT * (leaf == "given")
         elif value != {}:
-            settings[key] = spell(value)
+            settings[key] = setting_text(value)
     return settings
 
 
@@ -130,7 +132,7 @@ def setting_key(key: str) -> str:
     return section if section and leaf in _NAMING_KEYS else key
 
 
-def spell(value: Any) -> str:
+def setting_text(value: Any) -> str:
     if value is None:
         return "null"
     if isinstance(value, bool):
@@ -138,7 +140,7 @@ def spell(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))  # gamma=1 and gamma=1.0 are one choice.
     if isinstance(value, list):
-        return f"[{','.join(map(spell, value))}]"
+        return f"[{','.join(map(setting_text, value))}]"
     if isinstance(value, dict):
-        return "{" + ",".join(sorted(f"{k}:{spell(v)}" for k, v in value.items())) + "}"
+        return "{" + ",".join(sorted(f"{k}:{setting_text(v)}" for k, v in value.items())) + "}"
     return str(value)

@@ -17,7 +17,7 @@ from rich.table import Table
 
 from holdover.comparison.notes import SHARED, UNFINISHED, finding
 from holdover.comparison.results import Result, ResultBlock
-from holdover.comparison.run_log import buckets
+from holdover.comparison.run_log import group_by
 from holdover.runs.metrics import is_time
 
 _BAR_WIDTH, _LEAST_BAR, _LEAST_LABEL = 20, 6, 20
@@ -144,7 +144,7 @@ def _escape_markdown(text: str) -> str:
 def as_latex(blocks: list[ResultBlock], notes: list[str]) -> str:
     """One tabular for each value. With --per, it has a row a task and a column a group."""
     tables = []
-    for same in buckets(blocks, lambda block: block.measure.name):
+    for same in group_by(blocks, lambda block: block.measure.name):
         has_tasks = same[0].task is not None
         is_uneven = len({block.measure.how for block in same}) > 1  # The tasks' budgets differ.
         titles = [_title(b, with_task=is_uneven) for b in (same if is_uneven else same[:1])]
@@ -186,7 +186,7 @@ def _tasks_by_groups(blocks: list[ResultBlock]) -> list[str]:
         overall = f"All tasks (scaled {_headings(block)[1]})"
         return [_escape_latex(overall if block.tasks else str(block.task)), *found.values()]
 
-    bodies = [list(map(row, same)) for same in buckets(blocks, lambda block: bool(block.tasks))]
+    bodies = [list(map(row, same)) for same in group_by(blocks, lambda block: bool(block.tasks))]
     return _tabular([_escape_latex(blocks[0].measure.name), *map(_escape_latex, labels)], bodies)
 
 

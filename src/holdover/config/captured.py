@@ -26,8 +26,7 @@ import numpy as np
 import pydantic
 
 from holdover.config import working_state
-from holdover.config.naming import CREDENTIAL, digest, is_plain, shortened
-from holdover.config.naming import name_of as name_of
+from holdover.config.naming import CREDENTIAL, digest, is_plain, name_of, shortened
 from holdover.config.python_internals import global_names
 from holdover.config.source import definition_of, is_users, is_users_function
 from holdover.config.working_state import is_array, is_mapping
@@ -46,12 +45,12 @@ _Parts = Iterator[tuple[Any, Any, str | None]]
 
 def captured(thing: Any, *, is_callback: bool = False) -> dict[str, Any]:
     """Plain values by dotted path, such as `{"critic_loss.delta": 2.0}`, and the code's digest."""
-    reading = Reading(thing, is_callback=is_callback)
-    return reading.values | ({CODE: reading.code} if reading.functions else {})
+    reached = Reachable(thing, is_callback=is_callback)
+    return reached.values | ({CODE: reached.code} if reached.functions else {})
 
 
-class Reading:
-    """One walk over all that a part reaches.
+class Reachable:
+    """All that a part reaches, found in one walk.
 
     Args:
         thing: The part.
@@ -104,7 +103,8 @@ class Reading:
     def _walk(self, thing: Any, path: str, depth: int, called: str | None = None) -> _Entries:
         thing = thing.item() if isinstance(thing, np.generic) else thing
         if isinstance(thing, str | bytes | PurePath) and not isinstance(thing, Enum):
-            self._texts.add(text := os.fsdecode(thing))
+            text = os.fsdecode(thing)
+            self._texts.add(text)
             if not CREDENTIAL.search(path):
                 yield path, shortened(text) if text in self.words else digest(text)
         elif is_plain(thing):

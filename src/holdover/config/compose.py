@@ -124,11 +124,13 @@ def for_hydra(overrides: Sequence[str], hydra: Hydra, *, sweep: bool = False) ->
     lines = []
     for override in (parse(text, sweep=sweep) for text in overrides):
         line, key = str(override.input_line), override.key_or_group
-        if options := group_options(hydra, key) if "." not in key else []:
+        options = group_options(hydra, key) if "." not in key else []
+        if options:
             _check_choice(override, options)
             glob: Any = override.value()
             if isinstance(glob, Glob):
-                if not (matches := glob.filter(_public(options))):
+                matches = glob.filter(_public(options))
+                if not matches:
                     raise UserError(f"{line} matches nothing; {suggest('', _public(options))}")
                 line = f"{override.get_key_element()}={','.join(matches)}"
         elif not (override.is_delete() or override.is_hydra_override()):
@@ -211,7 +213,8 @@ def _check_choice(override: Override, options: list[str]) -> None:
         return
     value = override.value()
     for choice in getattr(value, "list", [value] if isinstance(value, str | int | float) else []):
-        if (name := getattr(choice, "text", str(choice))) not in options:
+        name = getattr(choice, "text", str(choice))
+        if name not in options:
             _refuse_missing_extra(f"{override.key_or_group}/{name}")
             hint = suggest(name, _public(options))
             raise UserError(f"{override.key_or_group}: there is no option {name}; {hint}")

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from holdover.config import environment, user_code
-from holdover.config.captured import CODE, Reading
+from holdover.config.captured import CODE, Reachable
 from holdover.config.naming import digest
 from holdover.config.objects import Objects
 from holdover.config.python_internals import noting_imports
@@ -39,35 +39,35 @@ _TOLD_ABOUT_THE_JOB = ("callbacks", "data", "task")
 _FOR_TRAINING = ("loss", "augment", "optimizer", "schedule", "callbacks", "data", "replay", "her")
 
 
-class Part(NamedTuple):
+class LoadedPart(NamedTuple):
     """A part of the user's, with its top section and, unless it is an object, its name."""
 
     section: str
     target: str | None
     thing: Any
-    reading: Reading
+    reachable: Reachable
 
     @classmethod
-    def of(cls, section: str, target: str | None, thing: Any) -> "Part":
-        return cls(section, target, thing, Reading(thing, is_callback=section == "callbacks"))
+    def of(cls, section: str, target: str | None, thing: Any) -> "LoadedPart":
+        return cls(section, target, thing, Reachable(thing, is_callback=section == "callbacks"))
 
     @property
     def modules(self) -> list[str]:
-        return [*self.reading.modules, *filter(None, [self.target])]
+        return [*self.reachable.modules, *filter(None, [self.target])]
 
     @property
     def record(self) -> str:
-        reading = self.reading
-        return digest([reading.values, reading.code, environment.digests(reading.variables)])
+        reachable = self.reachable
+        return digest([reachable.values, reachable.code, environment.digests(reachable.variables)])
 
 
 _records_when_traced: WeakKeyDictionary[FunctionType, set[str]] = WeakKeyDictionary()
 _imported_when_built: defaultdict[str, set[str]] = defaultdict(set)
 
 
-def own_parts(config: Mapping[str, Any], objects: Objects) -> list[Part]:
+def own_parts(config: Mapping[str, Any], objects: Objects) -> list[LoadedPart]:
     """Imports what the config names, so a stored config must have passed the check for trust."""
-    parts = [Part.of(name, None, thing) for name, thing in objects.items()]
+    parts = [LoadedPart.of(name, None, thing) for name, thing in objects.items()]
     for key, target in user_code.targets(config):
         # A part that cannot be imported is left to the build, which explains why.
         with suppress(Exception):
@@ -75,12 +75,12 @@ def own_parts(config: Mapping[str, Any], objects: Objects) -> list[Part]:
                 thing: Any = importlib.import_module(target.partition(":")[0])
             else:
                 thing = pkgutil.resolve_name(target)
-            parts.append(Part.of(key.partition(".")[0], target, thing))
+            parts.append(LoadedPart.of(key.partition(".")[0], target, thing))
     return parts + _registered_environment(config)
 
 
 def code_of(
-    parts: Iterable[Part], config: Mapping[str, Any], imported: Iterable[str] = ()
+    parts: Iterable[LoadedPart], config: Mapping[str, Any], imported: Iterable[str] = ()
 ) -> dict[str, str]:
     """The run's `code`.
 
@@ -92,37 +92,37 @@ def code_of(
     code = {HOLDOVER: _own_digest()}
     variables = environment.variables_in({**config, "callbacks": None})
     for part in parts:
-        section, target, _, reading = part
+        section, target, _, reachable = part
         files = files_reached(part.modules)
         code |= {name: file.digest for name, file in files.items()}
         if section not in _TOLD_ABOUT_THE_JOB:
-            variables |= reading.variables
-        if target and reading.modules:
-            code |= {f"{target}.{path}": str(value) for path, value in reading.values.items()}
+            variables |= reachable.variables
+        if target and reachable.modules:
+            code |= {f"{target}.{path}": str(value) for path, value in reachable.values.items()}
         in_files = set().union(*(file.functions for file in files.values()))
         # A notebook has no file, and a file may have been edited since it was imported.
-        if target and any(definition_of(each).digest not in in_files for each in reading.functions):
-            code[f"{target}.{CODE}"] = reading.code
+        if target and {definition_of(each).digest for each in reachable.functions} - in_files:
+            code[f"{target}.{CODE}"] = reachable.code
     code |= {name: file.digest for name, file in files_reached(imported).items()}
     return code | environment.digests(variables)
 
 
 @contextmanager
-def running(parts: Sequence[Part]) -> Iterator[None]:
+def running(parts: Sequence[LoadedPart]) -> Iterator[None]:
     """A block that calls the parts. It uses no stale trace, and what it changes is no setting."""
     if _have_stale_traces(parts):
         forget_traces(of_jax_too=True)
-    callbacks = [Reading(part.thing) for part in parts if part.section == "callbacks"]
-    holders = {key: held for part in parts for key, held in part.reading.holders.items()}
+    callbacks = [Reachable(part.thing) for part in parts if part.section == "callbacks"]
+    holders = {key: held for part in parts for key, held in part.reachable.holders.items()}
     with as_working_state(holders, lambda *place: any(each.reaches(*place) for each in callbacks)):
         yield
 
 
 @contextmanager
-def importing(parts: Sequence[Part], config: Mapping[str, Any]) -> Iterator[list[str]]:
+def importing(parts: Sequence[LoadedPart], config: Mapping[str, Any]) -> Iterator[list[str]]:
     """Lists the user's modules that the block imports by a computed name, once it has ended."""
     found: list[str] = []
-    if not any(part.reading.functions for part in parts):
+    if not any(part.reachable.functions for part in parts):
         yield found
         return
     # A second seed may reuse a trace, and then does not repeat the imports that were made in it.
@@ -162,7 +162,7 @@ def changes(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     return sorted(names, key=lambda name: not name.endswith(".py"))
 
 
-def _have_stale_traces(parts: Iterable[Part]) -> bool:
+def _have_stale_traces(parts: Iterable[LoadedPart]) -> bool:
     """Whether a function that has run before is now in a part with another record.
 
     It stays equal to itself when a value that it reads changes, so JAX would keep its old trace.
@@ -171,9 +171,9 @@ def _have_stale_traces(parts: Iterable[Part]) -> bool:
     for part in parts:
         if part.section not in _NEVER_TRACED:
             record = part.record
-            for function in part.reading.functions:
+            for function in part.reachable.functions:
                 records[function].add(record)
-            tried_by_hand |= set(part.reading.functions if part.reading.holds_jitted else ())
+            tried_by_hand |= set(part.reachable.functions if part.reachable.holds_jitted else ())
     before = dict(_records_when_traced)
     _records_when_traced.update(records)
     has_changed = any(before.get(function, now) != now for function, now in records.items())
@@ -214,7 +214,7 @@ def _refuse(changed: list[str], folder: RunFolder) -> None:
         raise UserError(f"{changed[0]} has changed since {folder.path} trained with it{KNOWINGLY}")
 
 
-def _registered_environment(config: Mapping[str, Any]) -> list[Part]:
+def _registered_environment(config: Mapping[str, Any]) -> list[LoadedPart]:
     """The class behind an `env.id` that the user's own code has registered with Gymnasium."""
     section, gymnasium = config.get("env"), sys.modules.get("gymnasium")
     name = str(section.get("id")).rpartition(":")[2] if isinstance(section, Mapping) else None
@@ -227,7 +227,7 @@ def _registered_environment(config: Mapping[str, Any]) -> list[Part]:
             make = pkgutil.resolve_name(make)
     if not callable(make):
         return []
-    return [Part.of("env", name, functools.partial(make, **spec.kwargs))]
+    return [LoadedPart.of("env", name, functools.partial(make, **spec.kwargs))]
 
 
 @functools.cache

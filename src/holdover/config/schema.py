@@ -148,6 +148,7 @@ def _nearest_key(path: list[str], key: str, known: list[str], entries: Mapping[s
     shorter = [name for name in keys if key.endswith(f"_{name.rpartition('.')[2]}")]
     longer = [name for name in keys if name.endswith(f"_{key}")]
     wrong = ".".join([*path, key])
-    if candidates := [name for name in (*exact, *like, *shorter, *near, *longer) if name != wrong]:
+    candidates = [name for name in (*exact, *like, *shorter, *near, *longer) if name != wrong]
+    if candidates:
         return f"did you mean {candidates[0]}?"
     return f"choose from {', '.join(name for name in known if name not in ('name', 'given'))}"

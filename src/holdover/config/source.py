@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from holdover.config.naming import digest
 
 _FRAMEWORKS = {"holdover", "jax", "jaxlib", "flax", "optax", "orbax", "gymnasium", "numpy"}
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 # A variable `cfg`, or an attribute or a key `.cfg`, with the name that is looked up in it. None
 # stands for any other use, such as a loop over it or a call with it.
@@ -57,7 +58,7 @@ def is_users(module: str, file: str | None = None) -> bool:
             "-packages" in folder
             for folder in getattr(spec, "submodule_search_locations", ()) or ()
         )
-    return not (file.startswith(sysconfig.get_path("stdlib")) or "-packages" in file)
+    return not (file.startswith(_STANDARD_LIBRARY) or "-packages" in file)
 
 
 def is_users_function(function: Any) -> bool:
@@ -90,7 +91,7 @@ def definition_of(function: FunctionType) -> Definition:
         else:  # It was made by `exec`, or its file has been edited since.
             names = {*words, *code.co_freevars, *code.co_varnames}
             uses: set[Use] = {(dot + name, None) for name in names for dot in ("", ".")}
-            found = Definition(digest(_compiled_essence(code)), words, uses, set())
+            found = Definition(digest(_canonical_bytecode(code)), words, uses, set())
         _definitions[id(code)] = code, found
     return _definitions[id(code)][1]
 
@@ -182,10 +183,10 @@ def _is_body_of(node: _Function, code: CodeType) -> bool:
 
 
 def _digest_of(node: ast.AST) -> str:
-    return digest(list(_essence(node)))
+    return digest(list(_canonical(node)))
 
 
-def _essence(node: Any) -> Iterator[Any]:
+def _canonical(node: Any) -> Iterator[Any]:
     """A syntax tree without docstrings and empty fields, so that every Python gives the same."""
     match node:
         case ast.Expr(value=ast.Constant(value=str())) | ast.Constant(value=""):
@@ -195,19 +196,20 @@ def _essence(node: Any) -> Iterator[Any]:
         case ast.AST():
             yield type(node).__name__
             for name, value in ast.iter_fields(node):
-                if inner := [] if value is None else list(_essence(value)):
+                inner = [] if value is None else list(_canonical(value))
+                if inner:
                     yield name, inner
         case list():
             for each in node:
-                yield from _essence(each)
+                yield from _canonical(each)
         case _:
             yield node
 
 
-def _compiled_essence(constant: Any) -> Any:
+def _canonical_bytecode(constant: Any) -> Any:
     if isinstance(constant, CodeType):
         names = constant.co_names, constant.co_varnames
-        return constant.co_code, names, list(map(_compiled_essence, constant.co_consts))
+        return constant.co_code, names, list(map(_canonical_bytecode, constant.co_consts))
     return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
 
 

@@ -14,7 +14,7 @@ from holdover.data.own_splits import SPLIT_OF, sets_named
 from holdover.data.source import TEST, TRAIN
 from holdover.errors import UserError, suggest
 from holdover.formats.numbers import is_number
-from holdover.formats.tables import Row, Table, fold
+from holdover.formats.tables import Row, Table, name_key
 
 _ID_WORDS = {"id", "image", "img", "file", "filename", "filepath", "path", "name", "photo"}
 _LABEL_WORDS = {"label", "labels", "class", "category", "target", "diagnosis"}
@@ -107,7 +107,7 @@ def find_columns(
 
 def sets_of(heading: str, cells: Sequence[str]) -> list[int | None]:
     """The set that each cell names, or None where it names none."""
-    ticked = _SET_TICKS.fullmatch(fold(heading))
+    ticked = _SET_TICKS.fullmatch(name_key(heading))
     if not ticked:
         return list(map(sets_named(set(cells)).get, cells))
     split = SPLIT_OF[ticked[2]]
@@ -121,13 +121,13 @@ def _set_column(
     """The column that is headed as one of sets, or whose cells name several."""
 
     def names_sets(heading: str, cells: Sequence[str]) -> bool:
-        if _SET_HEADING.fullmatch(fold(heading)):
+        if _SET_HEADING.fullmatch(name_key(heading)):
             return True
         # Ticks under `valid` say whether the image is sound.
-        if fold(heading) in ("valid", "validimage") or len(set(cells)) > _MOST_SET_NAMES:
+        if name_key(heading) in ("valid", "validimage") or len(set(cells)) > _MOST_SET_NAMES:
             return False
         sets = set(sets_of(heading, cells)) - {None}
-        if _LIKELY_SET_HEADING.fullmatch(fold(heading)):
+        if _LIKELY_SET_HEADING.fullmatch(name_key(heading)):
             return bool(sets) and len(set(cells)) > 1
         return TRAIN in sets and len(sets) > 1
 
@@ -137,7 +137,7 @@ def _set_column(
             f"{where}: it is unclear which column gives each image's set; "
             f"set data.split_column to one of {some(map(repr, found))}"
         )
-    ticked = _SET_TICKS.fullmatch(fold(found[0])) if found else None
+    ticked = _SET_TICKS.fullmatch(name_key(found[0])) if found else None
     if ticked and not (ticked[1] or ticked[3]):
         # A test may be a medical one, and among other columns of ticks a train may be a vehicle.
         ticks = sum(all(tick_of(c or "0") is not None for c in own) for own in columns.values())
@@ -151,8 +151,8 @@ def _set_column(
 
 def _is_side_heading(heading: str) -> bool:
     """Whether it heads each row's set or group, and so not its label."""
-    ticked = _SET_TICKS.fullmatch(fold(heading))
-    names_sets = _SET_HEADING.fullmatch(fold(heading)) or (ticked and ticked[1])
+    ticked = _SET_TICKS.fullmatch(name_key(heading))
+    names_sets = _SET_HEADING.fullmatch(name_key(heading)) or (ticked and ticked[1])
     return bool(names_sets) or is_group_heading(heading)
 
 
@@ -215,7 +215,7 @@ def _is_data(row: Row, below: set[str]) -> bool:
 
 def _named(sheet: Path, headings: Sequence[str], key: str, name: str) -> int:
     found = [i for i, heading in enumerate(headings) if heading == name]
-    found = found or [i for i, heading in enumerate(headings) if fold(heading) == fold(name)]
+    found = found or [i for i, each in enumerate(headings) if name_key(each) == name_key(name)]
     if not found:
         hint = suggest(name, filter(None, headings))
         raise UserError(f"data.{key}: {sheet.name} has no column '{name}'; {hint}")

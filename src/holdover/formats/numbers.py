@@ -42,7 +42,8 @@ def decimal_mark(cell: str) -> str | None:
         return "?" if match[1] == "," else None
     if match := _THOUSANDS.fullmatch(text):
         return ".,".replace(match[1], "")
-    return match[1] if (match := _FRACTION.fullmatch(text)) else None
+    match = _FRACTION.fullmatch(text)
+    return match[1] if match else None
 
 
 def numbers_in(line: str) -> list[float]:

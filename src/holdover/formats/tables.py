@@ -64,7 +64,8 @@ class Table:
     def records(self) -> list[Row]:
         """The rows of a table of numbers, without notes, repeated headers and a torn last line."""
         names = Counter(heading.casefold() for heading in self.headings if heading)
-        if twice := [name for name, count in names.items() if count > 1]:
+        twice = [name for name, count in names.items() if count > 1]
+        if twice:
             raise UserError(f"{self.path} has two columns called {printable(twice[0])}; rename one")
         rows, width = [row for row in self.rows if not self._is_note(row)], len(self.headings)
         if self.ends_midline and rows and rows[-1] is self.rows[-1] and len(rows[-1].cells) < width:
@@ -74,13 +75,14 @@ class Table:
         lacking = (cell for row in rows for cell in row.cells[len(short[0].cells) :])
         if len(short) != 1 or not any(map(is_number, lacking)):
             short = []
-        if misfits := short + [row for row in rows if row.width > width]:
+        misfits = short + [row for row in rows if row.width > width]
+        if misfits:
             raise UserError(
                 f"{self.path}, line {misfits[0].line}: {len(misfits[0].cells)} cells under "
                 f"{width} headings; mend the row or delete it"
             )
         for cell in rows[-1].cells if rows else ():
-            if fold(cell) in _TOTALS and sum(cell in row.cells for row in rows) == 1:
+            if name_key(cell) in _TOTALS and sum(cell in row.cells for row in rows) == 1:
                 raise UserError(f"{self.path}, line {rows[-1].line} sums up the others; delete it")
         return rows
 
@@ -126,7 +128,8 @@ class Table:
         found: dict[int, dict[str, float]] = {row.line: {} for row in self.rows}
         for row in self.records:
             for i, name in chosen.items():
-                if not (cell := row.cell(i)):
+                cell = row.cell(i)
+                if not cell:
                     continue
                 try:
                     found[row.line][name] = parse_number(cell, mark)
@@ -142,7 +145,8 @@ class Table:
         """The first number that can be read in only one way decides for the whole table."""
         doubt = None
         for line, cell in ((row.line, row.cell(i)) for row in rows for i in columns):
-            if (mark := decimal_mark(cell)) == "?":
+            mark = decimal_mark(cell)
+            if mark == "?":
                 doubt = doubt or f"line {line}: the comma in {cell}"
             elif mark:
                 return mark
@@ -201,7 +205,7 @@ def read_table(
 
 
 @lru_cache(maxsize=4096)  # The logs of many runs repeat the same few headings.
-def fold(heading: str) -> str:
+def name_key(heading: str) -> str:
     """A heading without what retyping changes: case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading)).casefold()
 

@@ -102,7 +102,8 @@ def drawn(photo: np.ndarray, boxes: Sequence[Box], classes: Sequence[str]) -> np
         text = f"{label} {score:.2f}"
         width, height = (round(side) + 2 for side in pen.textbbox((0, 0), text, font)[2:])
         for left, top in _label_places(xyxy, width, height, picture.size):
-            if not (area := is_taken[top : top + height, left : left + width]).any():
+            area = is_taken[top : top + height, left : left + width]
+            if not area.any():
                 area[:] = True
                 pen.rectangle((left, top, left + width - 1, top + height - 1), fill=colours[label])
                 pen.text((left + 1, top), text, "black", font)

@@ -55,7 +55,8 @@ def summarize(
         say(f"  {line}")
     say(f"The run is in {typed(folder.path)}, with its learning curves in {folder.curves.name}.")
     commands = [(next_command or "").format(run), f"eval {run}", f"inspect {run}"]
-    if changes := _to_train_on(ended, rows[-1]["epoch"] if rows else 0, config):
+    changes = _to_train_on(ended, rows[-1]["epoch"] if rows else 0, config)
+    if changes:
         commands.append(" ".join(["resume", run, *changes]))
     say("\n".join(["Next:", *(f"  {program()} {command}" for command in commands if command)]))
 

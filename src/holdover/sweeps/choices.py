@@ -15,7 +15,7 @@ from typing import Any, Self
 import cloudpickle
 from hydra.core.override_parser.types import Quote, QuotedString
 
-from holdover.config.captured import CODE, Reading, captured
+from holdover.config.captured import CODE, Reachable, captured
 from holdover.config.compose import parse
 from holdover.config.naming import name_of
 from holdover.config.objects import Objects
@@ -132,7 +132,7 @@ def packed(objects: Objects) -> bytes:
         with blame(f"{argument}=... cannot be sent to another process, so {advice}"):
             cloudpickle.dumps(thing)
     # A function's record comes from its source, which a copy of a notebook's function has lost.
-    functions = Reading([*objects.values()]).functions
+    functions = Reachable([*objects.values()]).functions
     definitions = [(function.__code__, definition_of(function)) for function in functions]
     folders = [str(Path(folder).absolute()) for folder in sys.path]
     return cloudpickle.dumps((folders, cloudpickle.dumps((dict(objects), definitions))))

@@ -11,7 +11,7 @@ import numpy as np
 
 from holdover.comparison.run_log import STEP_AXES
 from holdover.errors import UserError
-from holdover.formats.tables import Table, fold
+from holdover.formats.tables import Table, name_key
 from holdover.runs.folder import Row
 
 _log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ _TRAINING_COLUMNS = {
     "mean_100_episode_reward",
 }
 _SOURCES = {
-    name: [*map(fold, f"{name} {columns} {_TRAINING_COLUMNS.get(name, '')}".split())]
+    name: [*map(name_key, f"{name} {columns} {_TRAINING_COLUMNS.get(name, '')}".split())]
     for name, columns in _COLUMNS.items()
 }
 _EPISODES = 100  # the window of Stable-Baselines3's own ep_rew_mean
@@ -179,7 +179,8 @@ def add_epochs_and_times(rows: list[Row]) -> dict[str, str]:
 def fill_clock(rows: list[Row]) -> None:
     """Interpolates the time of rows that have only steps, as Stable-Baselines3's evaluations do."""
     stepped = [row for row in rows if "env_steps" in row]
-    if timed := [(row["env_steps"], row[CLOCK]) for row in stepped if CLOCK in row]:
+    timed = [(row["env_steps"], row[CLOCK]) for row in stepped if CLOCK in row]
+    if timed:
         steps, times = np.transpose(timed)
         for row in (row for row in stepped if CLOCK not in row):
             row[CLOCK] = float(np.interp(row["env_steps"], steps, times))
@@ -207,27 +208,28 @@ def _parts(rows: list[Row], counters: list[str], lead: str | None) -> list[list[
 
 
 def is_known(heading: str) -> bool:
-    return any(fold(heading) in sources for sources in _SOURCES.values())
+    return any(name_key(heading) in sources for sources in _SOURCES.values())
 
 
 def is_counter(heading: str) -> bool:
     """Whether this is some tool's name for the steps, the epochs or the clock."""
-    return any(fold(heading) in _SOURCES[name] for name in COUNTERS)
+    return any(name_key(heading) in _SOURCES[name] for name in COUNTERS)
 
 
 def translate(rows: list[Row], step: str | None = None) -> dict[str, str]:
     """Adds Holdover's names beside the tool's own, and returns caveats. `step` is from --step."""
-    columns = {fold(name): name for name in sorted(set().union(*rows))}
+    columns = {name_key(name): name for name in sorted(set().union(*rows))}
     caveats = {}
     for name, sources in _SOURCES.items():
-        told = [fold(step)] if step and name == "step" else []
-        if source := next((each for each in told + sources if each in columns), None):
+        told = [name_key(step)] if step and name == "step" else []
+        source = next((each for each in told + sources if each in columns), None)
+        if source:
             column = columns[source]
             is_renamed = name in COUNTERS and source in (sources[0], *told)
             for row in (row for row in rows if column in row):
                 value = row.pop(column) if is_renamed else row[column]
                 row |= {name: value} if name not in COUNTERS or math.isfinite(value) else {}
-            if source in map(fold, _TRAINING_COLUMNS.get(name, "").split()):
+            if source in map(name_key, _TRAINING_COLUMNS.get(name, "").split()):
                 caveats[name] = "comes from training episodes, not test episodes"
     return caveats
 
@@ -239,7 +241,7 @@ def average_episodes(
 
     A mean needs `fewest` episodes, or one lucky first episode would reach any threshold.
     """
-    column = next((each for each in set().union(*rows) if fold(each) == fold(column)), "")
+    column = next((each for each in set().union(*rows) if name_key(each) == name_key(column)), "")
     logged = [row for row in rows if math.isfinite(row.get(column, math.nan))]
     values = [row[column] for row in logged]
     for end in range(max(min(fewest, len(values)), 1), len(values) + 1):

@@ -18,9 +18,9 @@ from holdover.comparison.readers.tabular import (
     read_long_table,
     read_progress,
 )
-from holdover.comparison.run_log import RunLog, SequentialTest, Settings, buckets, settings_of
+from holdover.comparison.run_log import RunLog, SequentialTest, Settings, group_by, settings_of
 from holdover.errors import UserError
-from holdover.formats.tables import fold, read_table
+from holdover.formats.tables import name_key, read_table
 from holdover.formats.text import natural
 from holdover.runs.folder import Row, RunFolder
 from holdover.runs.metrics import directions
@@ -49,7 +49,7 @@ def read_runs(paths: Iterable[Path], reading: Reading = _NO_OPTIONS) -> list[Run
     is_lone_table = sum(source.form == "table" for source in sources) == 1
     runs: list[RunLog] = []
     faults: list[UserError] = []
-    for same in buckets(sources, _read_together):
+    for same in group_by(sources, _read_together):
         try:
             runs += _read([each.path for each in same], same[0].form, reading, is_lone_table)
         except (OSError, UserError) as error:
@@ -140,7 +140,7 @@ def _form(file: Path, is_named: bool = False) -> str:
         return ""
     is_usual = name in ("metrics.csv", "results.csv")
     try:
-        headings = set(map(fold, read_table(file, is_heading, first_lines=100).headings))
+        headings = set(map(name_key, read_table(file, is_heading, first_lines=100).headings))
     except UserError:
         return "log" if is_usual else ""  # Its reader will then say what is wrong.
     if any(map(lists_runs, headings)) and len(headings) > 1:

@@ -11,9 +11,9 @@ from holdover.comparison.options import Reading
 from holdover.comparison.readers import columns
 from holdover.comparison.readers.columns import CLOCK, COUNTERS, values
 from holdover.comparison.readers.naming import config_in, foreign_settings
-from holdover.comparison.run_log import RunLog, Settings, buckets, spell
+from holdover.comparison.run_log import RunLog, Settings, group_by, setting_text
 from holdover.errors import UserError
-from holdover.formats.tables import fold
+from holdover.formats.tables import name_key
 from holdover.runs.folder import Row
 
 _RL_TAG = re.compile(r"(?i)charts/|rollout/|time/fps|.*(return|reward)")
@@ -33,7 +33,9 @@ class _File(NamedTuple):
 
 def read_events(paths: list[Path], reading: Reading) -> list[RunLog]:
     """A run for each folder, together with the subfolders that hold parts of it."""
-    folders = {p[0].parent: [*map(_read_file, p)] for p in buckets(paths, lambda path: path.parent)}
+    folders = {
+        p[0].parent: [*map(_read_file, p)] for p in group_by(paths, lambda path: path.parent)
+    }
     runs: dict[Path, list[_File]] = {}
     for folder, own in folders.items():
         home, names = _home(folder, folders)
@@ -101,7 +103,8 @@ def _run(folder: Path, files: list[_File], reading: Reading) -> RunLog:
 def _move_to_one_axis(folder: Path, rows: list[Row], lead: str | None) -> set[str]:
     """Gives the tags that count something else the others' steps, and returns those tags."""
     tags = set().union(*rows) - set(COUNTERS)
-    if told := {tag for tag in tags if fold(tag) == fold(lead or "")}:
+    told = {tag for tag in tags if name_key(tag) == name_key(lead or "")}
+    if told:
         moved = tags - told
     else:
         moved = columns.off_axis(rows, "step")
@@ -173,7 +176,9 @@ def _read_file(path: Path) -> _File:
             if value.metadata.plugin_data.plugin_name == "hparams":
                 plugin = HParamsPluginData.FromString(value.metadata.plugin_data.content)
                 given = sorted(plugin.session_start_info.hparams.items())
-                settings |= {key: spell(x) for key, own in given for _, x in own.ListFields()}
+                settings |= {
+                    key: setting_text(x) for key, own in given for _, x in own.ListFields()
+                }
             elif value.HasField("tensor"):
                 array = make_ndarray(value.tensor)
                 content = array.item() if array.size == 1 else content

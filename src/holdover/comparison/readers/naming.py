@@ -14,7 +14,7 @@ import numpy as np
 import yaml
 
 from holdover.comparison.readers.columns import starts_anew
-from holdover.comparison.run_log import RunLog, Settings, buckets, settings_of
+from holdover.comparison.run_log import RunLog, Settings, group_by, settings_of
 from holdover.errors import UserError, blame
 from holdover.formats.text import read_text
 
@@ -73,7 +73,8 @@ def is_inside(file: Path, folder: Path) -> bool:
     """Whether a file exists and is no link out of its run, which could show any file of yours."""
     if not file.is_file():
         return False
-    if not (inside := file.resolve().is_relative_to(folder.resolve())):
+    inside = file.resolve().is_relative_to(folder.resolve())
+    if not inside:
         _log.warning("%s links to a file outside its run, and was passed over", file)
     return inside
 
@@ -100,7 +101,7 @@ def shorten_names(runs: list[RunLog]) -> list[RunLog]:
 def check_versions(runs: list[RunLog]) -> None:
     """Lightning gives a resumed run a new folder, in which it would pass for another seed."""
     versions = [run for run in runs if run.foreign and re.search(r"/version_\d+", str(run.path))]
-    for same in buckets(versions, lambda run: frozenset(run.settings.items())):
+    for same in group_by(versions, lambda run: frozenset(run.settings.items())):
         steps = {run: run.values("step") for run in same if len(set(run.values("step"))) > 1}
         for (first, before), (run, after) in pairwise(steps.items()):
             if not starts_anew(before, after) and min(before) < min(after):

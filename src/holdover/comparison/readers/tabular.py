@@ -17,9 +17,9 @@ from holdover.comparison.options import Reading
 from holdover.comparison.readers import columns
 from holdover.comparison.readers.columns import CLOCK, axis_of, values
 from holdover.comparison.readers.naming import SETTING, config_in, foreign_settings, place_of
-from holdover.comparison.run_log import RunLog, Settings, buckets
+from holdover.comparison.run_log import RunLog, Settings, group_by
 from holdover.errors import UserError, blame
-from holdover.formats.tables import Table, fold, is_missing, read_table
+from holdover.formats.tables import Table, is_missing, name_key, read_table
 from holdover.runs.folder import Row
 
 _MONITOR = "monitor.csv"
@@ -41,8 +41,8 @@ _UNFINISHED = {"crashed", "failed", "killed", "running"}
 
 def read_progress(path: Path, reading: Reading) -> RunLog:
     """A log with one row for each report of progress, and the config that lies beside it."""
-    step = fold(reading.step or "step")
-    table = read_table(path, lambda cell: columns.is_known(cell) or fold(cell) == step)
+    step = name_key(reading.step or "step")
+    table = read_table(path, lambda cell: columns.is_known(cell) or name_key(cell) == step)
     rows = [row for row in table.numbers() if row] if table.header else []
     caveats = columns.translate(rows, reading.step)
     axis, counts_epochs = columns.axis_of(rows), bool(values(rows, "epoch"))
@@ -128,8 +128,8 @@ def read_episodes(paths: list[Path]) -> RunLog:
 
 
 def _monitor(path: Path) -> Table:
-    table = read_table(path, lambda cell: fold(cell) in ("r", "l", "t"))
-    if table.rows and "t" not in map(fold, table.headings):
+    table = read_table(path, lambda cell: name_key(cell) in ("r", "l", "t"))
+    if table.rows and "t" not in map(name_key, table.headings):
         raise UserError(f"{path} has no column t; a monitor file needs r, l and t")
     return table
 
@@ -172,7 +172,7 @@ def _note(monitor: Table, key: str, pattern: str) -> str | None:
 
 
 def lists_runs(heading: str) -> bool:
-    return fold(heading) in (*_REPEATS, "run", "runid")
+    return name_key(heading) in (*_REPEATS, "run", "runid")
 
 
 def is_heading(cell: str) -> bool:
@@ -194,10 +194,10 @@ def read_long_table(path: Path, reading: Reading, is_alone: bool) -> list[RunLog
     has_choices = is_alone and set(keys.values()) - set(_REPEATS.values())
     named = {} if has_choices else foreign_settings({}, place_of(path))
     # pandas saves NaN as an empty cell, so a gap where a run ends and others score is a NaN.
-    steps = buckets(rows.values(), lambda row: row.get(axis or "", 1))
+    steps = group_by(rows.values(), lambda row: row.get(axis or "", 1))
     logged = {same[0].get(axis or "", 1): set().union(*same) for same in steps}
     runs = []
-    for same in buckets(table.records, lambda record: tuple(settings[record].items())):
+    for same in group_by(table.records, lambda record: tuple(settings[record].items())):
         words = " ".join(f"{key}={value}" for key, value in settings[same[0]].items())
         own = _one_row_a_step(path, words, axis, {record.line: rows[record] for record in same})
         own[-1] |= dict.fromkeys(logged[own[-1][axis or "epoch"]] - own[-1].keys(), math.nan)
@@ -209,22 +209,23 @@ def read_long_table(path: Path, reading: Reading, is_alone: bool) -> list[RunLog
 
 def _split_columns(table: Table, reading: Reading) -> tuple[dict[int, str], dict[int, str]]:
     """By their places, the keys of the settings and the headings of the values."""
-    told = {fold(key) for key in (*reading.by, reading.per) if key}
+    told = {name_key(key) for key in (*reading.by, reading.per) if key}
     keys, names, scores, numeric = {}, {}, {}, dict[int, str]()
     for at, heading in enumerate(table.headings):
-        name, key = fold(heading), heading.removeprefix("params.")
+        name, key = name_key(heading), heading.removeprefix("params.")
         is_score = columns.is_known(name) or _SCORE.search(name)
         if name in _REPEATS or name in told or key != heading:
             keys[at] = _REPEATS.get(name, key)
-        elif name in map(fold, [*reading.value, reading.step or "step"]):
+        elif name in map(name_key, [*reading.value, reading.step or "step"]):
             scores[at] = key
         elif name in _NAMES:
             names[at] = key
         elif not _REMARK.fullmatch(name):
             is_flag = not is_score and {*map(str.lower, table.cells(at))} & {"true", "false"}
-            (keys if is_flag or not table.is_numeric(at) else scores if is_score else numeric)[
-                at
-            ] = key
+            if is_flag or not table.is_numeric(at):
+                keys[at] = key
+            else:
+                (scores if is_score else numeric)[at] = key
     seeds = [*names, *(at for at in keys if keys[at] in _REPEATS.values())]
     axes = [at for at, name in scores.items() if columns.is_counter(name) or name == reading.step]
 
@@ -247,7 +248,7 @@ def _split_columns(table: Table, reading: Reading) -> tuple[dict[int, str], dict
     # A run's name tells only repeats apart, if no two seeds share it and the settings say the rest.
     for at, key in names.items():
         is_id = len(set(table.cells(at))) == count(*seeds) and count() > 1
-        if not is_id and (fold(key) == "name" or not table.is_numeric(at)):
+        if not is_id and (name_key(key) == "name" or not table.is_numeric(at)):
             keys[at] = key
         elif "seed" not in keys.values():
             keys[at] = "seed"
@@ -261,7 +262,7 @@ def _check_labels(path: Path, lines: dict[int, Settings], keys: list[str]) -> No
     for key in keys:
         others = [other for other in keys if other not in (key, *_REPEATS.values())]
         rest = {line: tuple(map(own.get, others)) for line, own in lines.items()}
-        for same in buckets(lines, rest.__getitem__):
+        for same in group_by(lines, rest.__getitem__):
             counts = Counter(lines[line].get(key) for line in same)
             lone = [line for line in same if counts[lines[line].get(key)] == 1]
             if lone and counts[None] > 1:

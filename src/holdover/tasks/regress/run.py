@@ -12,7 +12,7 @@ from holdover.core.task import Variables
 from holdover.data import ImageData, Split, find_images
 from holdover.data.files import some
 from holdover.errors import UserError
-from holdover.formats.tables import fold
+from holdover.formats.tables import name_key
 from holdover.models.classifier import Normalized, Rescaled
 from holdover.tasks import Answer, Inference
 from holdover.tasks.regress.outcomes import RegressorOutcomes
@@ -68,8 +68,8 @@ class RegressorRun(BackboneRun):
     ) -> RegressorOutcomes:
         if data.classes == self.targets or len(data.classes) == len(self.targets) == 1:
             order = list(range(len(self.targets)))
-        elif set(map(fold, self.targets)) <= set(theirs := list(map(fold, data.classes))):
-            order = [theirs.index(fold(name)) for name in self.targets]
+        elif set(map(name_key, self.targets)) <= set(theirs := list(map(name_key, data.classes))):
+            order = [theirs.index(name_key(name)) for name in self.targets]
         else:
             raise UserError(
                 f"data.label_column: the run predicts {some(self.targets)}, not "

@@ -8,7 +8,7 @@ from typing import Any
 
 from holdover import rl
 from holdover.config import user_code
-from holdover.config.captured import name_of
+from holdover.config.naming import name_of
 from holdover.config.objects import Objects, given, recorder, with_captured
 from holdover.config.parts import Part, optional_part
 from holdover.config.schema import Section

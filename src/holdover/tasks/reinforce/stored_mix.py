@@ -9,7 +9,7 @@ from typing import Any
 
 from jax import Array
 
-from holdover.config.captured import name_of
+from holdover.config.naming import name_of
 from holdover.config.objects import Objects, given
 from holdover.rl import TD3, Loss, Networks, SACAuto
 from holdover.rl.agent import BUILT_IN, FILLED_IN, defaults_of
