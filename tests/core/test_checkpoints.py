@@ -11,7 +11,7 @@ from holdover.core import checkpoints as module
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.task import State
 from holdover.errors import RunError, UserError
-from holdover.runs.checksums import seal
+from holdover.runs.files import seal
 from holdover.runs.folder import RunFolder
 
 
@@ -76,16 +76,23 @@ def take_away_and_seal(checkpoints, *lost):
     seal(checkpoint.path)
 
 
+def as_the_first_release_left_it(item):
+    (item / "ocdbt.process_0").mkdir()
+    for name in "manifest.ocdbt", "d":
+        shutil.move(item / name, item / "ocdbt.process_0")
+
+
 def test_an_item_that_was_saved_below_brackets_without_its_index_is_recovered():
     save(checkpoints := Checkpoints(Path("try[1]")), 1)
-    take_away_and_seal(checkpoints, "SHA256SUMS", "model/manifest.ocdbt", "model/d")
+    as_the_first_release_left_it(checkpoints.path / "10/model")
+    take_away_and_seal(checkpoints, "SHA256SUMS")
     assert weight(checkpoints) == 1
 
 
 def test_an_item_whose_arrays_a_backslash_sent_elsewhere_is_named_and_the_advice_works():
     save(checkpoints := Checkpoints(Path("a\\b")), 1)
-    lost = ("SHA256SUMS", "model/manifest.ocdbt", "model/d", "model/ocdbt.process_0")
-    take_away_and_seal(checkpoints, *lost)
+    as_the_first_release_left_it(checkpoints.path / "10/model")
+    take_away_and_seal(checkpoints, "SHA256SUMS", "model/ocdbt.process_0")
     with pytest.raises(UserError, match=r"holds no arrays.*backslash"):
         weight(checkpoints)
     shutil.move("ocdbt.process_0", checkpoints.path / "10/model")

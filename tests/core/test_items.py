@@ -40,3 +40,15 @@ def test_an_array_reaches_the_device_whole_though_it_is_read_in_blocks(shape, tm
     write_item(tmp_path / "item", {"array": array})
     with open_item(tmp_path / "item") as stored:
         assert np.array_equal(to_device(stored["array"]), array)
+
+
+@pytest.mark.parametrize("share", [0, 1])
+def test_orbax_restores_an_item_of_several_chunks_and_knows_its_shapes(share, tmp_path):
+    import orbax.checkpoint as ocp
+
+    column = filled(share)
+    arrays = {"first": np.array(True), "wide": {"a": np.stack([column] * 4)}, "last": column[:3]}
+    write_item(tmp_path / "item", arrays)
+    np.testing.assert_equal(ocp.PyTreeCheckpointer().restore(tmp_path / "item"), arrays)
+    described = ocp.PyTreeCheckpointer().metadata(tmp_path / "item").item_metadata
+    assert described["wide"]["a"].shape == (4, VALUES)

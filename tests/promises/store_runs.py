@@ -17,7 +17,7 @@ from harness.small_runs import SMALL_AGENTS, SMALL_RUNS, prepare
 
 import holdover
 from holdover.cli import main as command
-from holdover.runs.checksums import seal
+from holdover.runs.files import seal
 from holdover.runs.folder import FORMAT
 
 STORED = Path(__file__).parent / "stored"

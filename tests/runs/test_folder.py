@@ -9,8 +9,7 @@ import pytest
 
 from holdover.errors import UserError
 from holdover.report.training import Events
-from holdover.runs.checksums import is_intact
-from holdover.runs.files import sync, write_atomically
+from holdover.runs.files import is_intact, sync, write_atomically
 from holdover.runs.folder import RunFolder, owner_mark
 
 

@@ -17,8 +17,7 @@ from flax import serialization
 from holdover.core.items import open_item, read_item, to_device, verify_item, write_item
 from holdover.core.task import State
 from holdover.errors import RunError, UserError, blame, suggest
-from holdover.runs.checksums import MANIFEST, is_intact, seal
-from holdover.runs.files import remove_folder, sync
+from holdover.runs.files import MANIFEST, is_intact, remove_folder, seal, sync
 from holdover.runs.folder import owner_mark
 from holdover.runs.parsing import read_mapping
 

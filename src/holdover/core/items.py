@@ -1,13 +1,17 @@
 """One item of a checkpoint: nested dicts of NumPy arrays, in Orbax's format.
 
-This is the only module that knows Orbax's files. Orbax writes them. They are read with TensorStore,
-the library beneath Orbax, which can read a part of an array, and takes no path from the metadata.
+This is the only module that knows Orbax's files, which Orbax itself can restore. They are written
+and read with TensorStore, the library beneath Orbax. That can read a part of an array, and takes no
+path from the metadata. Orbax's own save would take as long as a short run's training.
 """
 
+import itertools
+import json
+import math
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -16,14 +20,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import orbax.checkpoint as ocp
 import tensorstore as ts
+from flax.traverse_util import empty_node, flatten_dict
 
 from holdover.errors import UserError
 from holdover.runs.parsing import read_mapping
 
 _FILE_BYTES = 2**24  # Files of this size are written, and then hashed, side by side.
-_INDEX, _OWN_STORE = "manifest.ocdbt", "ocdbt.process_0"
+_METADATA, _INDEX, _OWN_STORE = "_METADATA", "manifest.ocdbt", "ocdbt.process_0"
+_LAYOUT = {"use_ocdbt": True, "use_zarr3": False, "store_array_data_equal_to_fill_value": True}
+_STORE = {"config": {"max_inline_value_bytes": 1024}, "target_data_file_size": _FILE_BYTES}
+_HANDLER = "orbax.checkpoint._src.handlers.pytree_checkpoint_handler.PyTreeCheckpointHandler"
+_KEY_OF_A_DICT = 2
 _EMPTY: dict[str, type] = {"Dict": dict, "List": list, "Tuple": tuple, "None": type(None)}
 _PLAIN_NAME = re.compile(r"(?!.*\.__lock)[\w .,=+~@()-]+")
 
@@ -59,41 +67,103 @@ def _with_rows(array: jax.Array, block: jax.Array, start: int) -> jax.Array:
 
 
 def write_item(path: Path, arrays: dict[str, Any]) -> None:
-    """Writes `arrays` into a new folder. Call `verify_item` before relying on it."""
-    # By default Orbax would hold two more copies: one against changes during the write, and one
-    # compressed. But training waits for the write, and only zeros are worth compressing.
-    handlers = ocp.type_handlers.create_type_handler_registry(
-        (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)),
-        (jax.Array, ocp.type_handlers.ArrayHandler()),  # Unused, but Orbax warns without it.
-    )
-    handler = ocp.PyTreeCheckpointHandler(
-        use_compression=_is_mostly_zero(arrays), type_handler_registry=handlers
-    )
+    """Writes `arrays` into a new folder, and leaves syncing it to the caller.
+
+    Call `verify_item` before relying on it.
+    """
+    path.mkdir()
+    leaves = flatten_dict(arrays, keep_empty_nodes=True)
+    tree = {str(keys): _description(keys, leaf) for keys, leaf in leaves.items()}
+    (path / _METADATA).write_text(json.dumps({"tree_metadata": tree, **_LAYOUT}))
+    (path / "_CHECKPOINT_METADATA").write_text(json.dumps({"item_handlers": _HANDLER}))
+    named = {".".join(keys): leaf for keys, leaf in leaves.items() if _kind(leaf) not in _EMPTY}
     try:
-        with _plain_path(path.parent) as parent, ocp.Checkpointer(handler) as checkpointer:
-            checkpointer.save(parent / path.name, arrays, ocdbt_target_data_file_size=_FILE_BYTES)
+        with _plain_path(path) as plain:
+            _write_arrays(plain, {name: np.asarray(leaf) for name, leaf in named.items()})
     except ValueError as error:  # TensorStore reports a full disk, for one, as a ValueError.
         if found := re.search(r"os_error_code='(\d+)'", str(error)):
             raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
         raise
-    # Orbax writes the folder's full path into this mark, and people share their runs.
-    for mark in path.glob("commit_success.txt"):
-        mark.write_bytes(b"")
+    (path / "commit_success.txt").touch()
 
 
 def verify_item(path: Path, arrays: dict[str, Any]) -> None:
-    """Raises ValueError unless the item reads back as `arrays`. It holds one chunk at a time."""
+    """Raises ValueError unless the item reads back as `arrays`. It holds few chunks at a time."""
     with open_item(path) as stored:
         structure: Any = jax.tree.structure(arrays)
         if structure != jax.tree.structure(stored):
             raise ValueError(f"the {path.name} reads back with other names")
-        if not all(map(_has_same_bits, jax.tree.leaves(stored), jax.tree.leaves(arrays))):
-            raise ValueError(f"the {path.name} reads back with other values")
+        stores, leaves = jax.tree.leaves(stored), jax.tree.leaves(arrays)
+        if [(x.shape, x.dtype.numpy_dtype) for x in stores] != [(x.shape, x.dtype) for x in leaves]:
+            raise ValueError(f"the {path.name} reads back with other shapes or types")
+        for read, expected in _read_back(stores, leaves):
+            if not np.array_equal(_bits(read.result()), _bits(expected)):
+                raise ValueError(f"the {path.name} reads back with other values")
+
+
+def _kind(leaf: Any) -> str:
+    return "None" if leaf is None else "Dict" if leaf is empty_node else "np.ndarray"
+
+
+def _description(keys: tuple[str, ...], leaf: Any) -> dict[str, Any]:
+    return {
+        "key_metadata": [{"key": key, "key_type": _KEY_OF_A_DICT} for key in keys],
+        "value_metadata": {"value_type": _kind(leaf), "skip_deserialize": _kind(leaf) in _EMPTY},
+    }
+
+
+def _write_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
+    """All arrays go into one commit, which refers to their memory and so needs no copy of it."""
+    base = {"driver": "file", "path": f"{folder}/"}
+    spec = {"driver": "ocdbt", "base": base, **_STORE}
+    store = ts.KvStore.open(spec, context=ts.Context({"file_io_sync": False})).result()
+    # Training waits for the write, so only zeros are worth compressing.
+    compressor = {"id": "zstd", "level": 1} if _is_mostly_zero(arrays) else None
+
+    def create(name: str, array: np.ndarray, transaction: ts.Transaction) -> Any:
+        metadata = {"chunks": _chunk_shape(array), "compressor": compressor}
+        return ts.open(
+            {"driver": "zarr", "metadata": metadata, "store_data_equal_to_fill_value": True},
+            kvstore=store / f"{name}/",
+            dtype=array.dtype,
+            shape=array.shape,
+            create=True,
+            transaction=transaction,
+        )
+
+    with ts.Transaction() as transaction:
+        created = [(create(name, array, transaction), array) for name, array in arrays.items()]
+        writes = [
+            stored.result().write(array, can_reference_source_data_indefinitely=True)
+            for stored, array in created
+        ]
+        for write in writes:
+            write.result()
+
+
+def _chunk_shape(array: np.ndarray) -> list[int]:
+    """Parts that fit a file, cut along the first axes. A short last part would cost a copy."""
+    shape = [max(length, 1) for length in array.shape]
+    for axis, length in enumerate(shape):
+        parts = math.ceil(math.prod(shape) * array.itemsize / _FILE_BYTES)
+        even = (count for count in range(parts, 2 * parts) if length % count == 0)
+        shape[axis] = math.ceil(length / next(even, parts))
+        if parts <= length:
+            break
+    return shape
+
+
+def _chunks(shape: Sequence[int], chunk: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    cuts = (
+        [slice(start, min(start + size, length)) for start in range(0, length, size)]
+        for length, size in zip(shape, chunk, strict=True)
+    )
+    return itertools.product(*cuts)
 
 
 def _open(path: Path, plain: Path) -> dict[str, Any]:
     """The item's tree, with an unread TensorStore for each array."""
-    metadata = read_mapping(path / "_METADATA")
+    metadata = read_mapping(path / _METADATA)
     driver = "zarr3" if metadata.get("use_zarr3") else "zarr"
     tree: dict[str, Any] = {}
     store = None
@@ -131,18 +201,17 @@ def _finish(future: Any) -> Any:
     return future.result()
 
 
-def _has_same_bits(stored: ts.TensorStore, array: np.ndarray) -> bool:
-    if (stored.shape, stored.dtype.numpy_dtype) != (array.shape, array.dtype):
-        return False
-    chunk = stored.chunk_layout.read_chunk.shape or ()
-    for corner in np.ndindex(*(-(-n // size) for n, size in zip(array.shape, chunk, strict=True))):
-        part = tuple(
-            slice(i * size, min(i * size + size, n))
-            for i, size, n in zip(corner, chunk, array.shape, strict=True)
-        )
-        if not np.array_equal(_bits(stored[part].read().result()), _bits(array[part])):
-            return False
-    return True
+def _read_back(stored: Sequence[ts.TensorStore], arrays: Sequence[np.ndarray]) -> Iterator[Any]:
+    """Each chunk's read, beside what it should give. Small ones are read side by side."""
+    started, size = [], 0
+    for store, array in zip(stored, arrays, strict=True):
+        for part in _chunks(array.shape, store.chunk_layout.read_chunk.shape or ()):
+            started.append((store[part].read(), array[part]))
+            size += array[part].nbytes
+            if size >= _FILE_BYTES // 2:
+                yield from started
+                started, size = [], 0
+    yield from started
 
 
 def _bits(array: np.ndarray) -> np.ndarray:
@@ -152,10 +221,9 @@ def _bits(array: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def _plain_path(folder: Path) -> Iterator[Path]:
-    """An absolute path to `folder` that the libraries cannot misread: itself, or a link to it.
+    """An absolute path to `folder` that TensorStore cannot misread: itself, or a link to it.
 
-    Orbax takes brackets and stars in a path for a pattern, and `gs:` for a bucket. TensorStore
-    takes a backslash for a slash.
+    It takes a backslash for a slash, for one.
     """
     folder = folder.absolute()
     if all(map(_PLAIN_NAME.fullmatch, folder.parts[1:])) and ".." not in folder.parts:

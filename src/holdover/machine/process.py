@@ -5,10 +5,8 @@ import json
 import logging
 import os
 import platform
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 
@@ -65,8 +63,7 @@ def set_up(*, gpu: bool, threads: int | None = None, deterministic: bool = False
     """Changes the whole process, and starts JAX. Call it before anything computes.
 
     The first call turns off the preallocation of GPU memory, sets XLA's threads and flags, tunes
-    malloc, makes dispatch on the CPU synchronous, and installs the hooks that keep a failed save to
-    one line. If JAX has already started, only the hooks are still possible.
+    malloc, and makes dispatch on the CPU synchronous. If JAX has already started, it is too late.
 
     Args:
         gpu: Whether to look for a GPU. Until a call does, CUDA is not touched.
@@ -78,7 +75,6 @@ def set_up(*, gpu: bool, threads: int | None = None, deterministic: bool = False
     """
     global _process
     if _process is None:
-        _quieten_failed_saves()
         is_new = not jax_internals.backends_are_initialized()
         if is_new:
             _restore_users_environment()
@@ -163,15 +159,3 @@ def _fault_of(start: Callable[[], object]) -> str:
     finally:
         jax_internals.BACKEND_LOG.removeFilter(collect)
     return " ".join(str(next(iter(faults + jax_internals.backend_errors()), "")).split())
-
-
-def _quieten_failed_saves() -> None:
-    """When a write fails, each of Orbax's threads prints a traceback too, some of them later."""
-    logging.getLogger("absl").addFilter(lambda line: "_SignalingThread" not in line.getMessage())
-    report = sys.unraisablehook
-
-    def unless_from_a_late_write(lost: Any) -> None:
-        if str(lost.exc_value) != "Event loop is closed":
-            report(lost)
-
-    sys.unraisablehook = unless_from_a_late_write

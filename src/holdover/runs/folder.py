@@ -140,7 +140,7 @@ class RunFolder:
 
     def refuse_if_taken(self, key: str = "run_dir") -> None:
         try:
-            str(self.path).encode()  # Orbax takes only a path that is text.
+            str(self.path).encode()  # TensorStore takes only a path that is text.
             with suppress(FileNotFoundError, NotADirectoryError):
                 self.path.stat()
         except (OSError, ValueError) as error:
