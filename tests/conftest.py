@@ -5,10 +5,8 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-from unittest import mock
 
 import jax
 import pytest
@@ -18,7 +16,6 @@ from hydra.core.object_type import ObjectType
 
 from holdover.cli import main
 from holdover.machine.process import set_up
-from holdover.report.training import draw_curves
 
 ROOT = Path(__file__).parents[1]
 OUTSIDE = ROOT / "tests" / "outside"  # a user's own folder, unknown to the package
@@ -90,20 +87,6 @@ class Outcome(NamedTuple):
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def without_curves():
-    """Drawing its curves is a third of a tiny run's time. A test of them asks for `with_curves`."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("holdover.report.training.draw_curves", lambda *_: None)
-        yield
-
-
-@pytest.fixture(scope="session")
-def with_curves():
-    """A context in which the runs of this process draw their curves."""
-    return partial(mock.patch, "holdover.report.training.draw_curves", draw_curves)
 
 
 @pytest.fixture

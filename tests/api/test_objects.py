@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import holdover
 from holdover.core.nnx import as_linen
-from holdover.report.training import draw_curves
+from holdover.report.curves import curve_names
 
 LABELS = np.arange(40) % 2
 IMAGES = np.uint8(
@@ -71,13 +71,10 @@ def test_a_metric_that_is_to_choose_and_is_not_logged_gets_a_warning(caplog):
     assert caplog.text.count("best_by: gap was not logged") == 1
 
 
-def test_a_losss_extras_reach_the_log_and_the_curves(with_closures, monkeypatch):
-    titles, run = [], with_closures[0]
+def test_a_losss_extras_reach_the_log_and_the_curves(with_closures):
+    run = with_closures[0]
     assert (run.metrics.margin > 0).all()
-    monkeypatch.setattr(
-        "matplotlib.axes.Axes.set_title", lambda _, title, **k: titles.append(title)
-    )
-    draw_curves(run.metrics.to_dict("records"), ["val_accuracy"], Path("curves.png"))
+    titles = curve_names(run.metrics.to_dict("records"), ["val_accuracy"])
     scores = ["val_accuracy", "val_loss", "val_macro_f1", "val_balanced_accuracy", "val_auc"]
     assert titles == [*scores, "margin", "train_loss", "lr"]
 

@@ -17,9 +17,8 @@ from holdover.rl.envs import environments
 
 
 @pytest.fixture(scope="module")
-def run(tiny, tmp_path_factory, with_curves):
-    with with_curves():
-        return holdover.train(*tiny, "epochs=3", f"run_dir={tmp_path_factory.mktemp('run')}")
+def run(tiny, tmp_path_factory):
+    return holdover.train(*tiny, "epochs=3", f"run_dir={tmp_path_factory.mktemp('run')}")
 
 
 def test_the_log_has_one_row_an_epoch_with_the_documented_names(run):

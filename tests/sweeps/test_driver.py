@@ -49,9 +49,8 @@ def planned(plan_without_code):
     return Path("planned")
 
 
-def test_a_sweep_is_a_folder_of_ordinary_runs(cli, job, unbroken, assert_same_run, with_curves):
-    with with_curves():
-        outcome = cli("train", *job, "-m", "seed=1,0")
+def test_a_sweep_is_a_folder_of_ordinary_runs(cli, job, unbroken, assert_same_run):
+    outcome = cli("train", *job, "-m", "seed=1,0")
     (sweep,) = Path("runs").iterdir()
     assert (outcome.code, statuses(sweep)) == (0, {"0": "finished", "1": "finished"})
     assert_same_run(sweep / "1", unbroken)

@@ -26,7 +26,7 @@ _PACKAGES = (
 
 def provenance(*, device: str, threads: int, jobs: int) -> dict[str, Any]:
     return {
-        "versions": versions(),
+        "versions": dict(versions()),
         "commit": _commit(Path.cwd()),
         "device": device,
         "cpu": cpu_model(),
@@ -35,6 +35,7 @@ def provenance(*, device: str, threads: int, jobs: int) -> dict[str, Any]:
     }
 
 
+@functools.cache  # A process keeps what it has imported, whatever is installed later.
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
     for package in _PACKAGES:
@@ -43,6 +44,7 @@ def versions() -> dict[str, str]:
     return found
 
 
+@functools.cache
 def cpu_model() -> str:
     return cpu_fact("model name") or platform.processor() or platform.machine()
 

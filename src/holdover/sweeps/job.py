@@ -1,6 +1,7 @@
 """What a worker does. JAX is imported late, after the worker has taken its part of the machine."""
 
 import errno
+import functools
 import gc
 import importlib.util
 import os
@@ -127,9 +128,24 @@ def run_job(request: JobRequest, at_once: int = 1) -> Failure | None:
     except SystemExit as error:
         return Failure(f"the job called sys.exit({error.code!r})")
     finally:
-        # A job's plots are cycles of few objects and many bytes, which Python is slow to collect.
-        gc.collect()
+        gc.collect()  # Cycles of few objects may hold a job's arrays, and Python is slow to notice.
+        _freeze_once()
     return None
+
+
+@functools.cache
+def _freeze_once() -> None:
+    """What outlives the first job is nearly all modules and compiled code.
+
+    Going through that after each job would take half as long as a short run's training.
+    """
+    gc.freeze()
+
+
+def thaw() -> None:
+    """Lets Python collect all of this process's objects again, once it runs no more jobs."""
+    _freeze_once.cache_clear()
+    gc.unfreeze()
 
 
 def _train(request: JobRequest, at_once: int) -> None:

@@ -8,7 +8,7 @@ import json
 import logging
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ from holdover.config.environment import revealed, with_lookups
 from holdover.config.hydra_internals import Hydra
 from holdover.errors import NO_GPU, UserError
 from holdover.runs.provenance import usable_cores
-from holdover.sweeps.job import Allocation, JobRequest, allocate, run_job, visible_gpus
+from holdover.sweeps.job import Allocation, JobRequest, allocate, run_job, thaw, visible_gpus
 from holdover.sweeps.plan import Launcher, SweepPlan
 from holdover.sweeps.supervisor import Launch, OnEnd
 
@@ -151,7 +151,7 @@ def open_launcher(plan: SweepPlan, sweep: Path) -> AbstractContextManager[Launch
     options = _revealed(plan.launcher)
     match plan.launcher.name:
         case "basic":
-            return nullcontext(_run_here)
+            return _in_this_process()
         case "joblib":
             from holdover.sweeps.pool import worker_pool
 
@@ -165,6 +165,14 @@ def open_launcher(plan: SweepPlan, sweep: Path) -> AbstractContextManager[Launch
 
             is_secret = options != plan.launcher.options
             return nullcontext(partial(run_on_slurm, _for_sbatch(options), is_secret, sweep))
+
+
+@contextmanager
+def _in_this_process() -> Iterator[Launch]:
+    try:
+        yield _run_here
+    finally:
+        thaw()
 
 
 def _run_here(requests: Sequence[JobRequest], on_end: OnEnd) -> None:

@@ -11,8 +11,6 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
-from scipy.optimize import brentq
-from scipy.special import ndtr
 
 from holdover.comparison.statistics import LEVEL, decide, difference, lucky_split
 from holdover.config.schema import Count, Section
@@ -50,6 +48,8 @@ def level_of_a_look(sizes: Sequence[int], rivals: int, error_rate: float) -> flo
 
 def pocock_level(sizes: Sequence[int], error_rate: float) -> float:
     """Pocock's (1977) one level for every look, such that all looks together err at this rate."""
+    from scipy.optimize import brentq  # Late imports do not delay the other sweepers.
+    from scipy.special import ndtr
 
     def crossed(bound: float) -> float:
         # Follows the density of a sum of normal scores that has not crossed the bound so far.

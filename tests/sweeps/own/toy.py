@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-import holdover.report.training
 from holdover.tasks import (
     Custom,
     IterationLog,
@@ -23,9 +22,6 @@ from holdover.tasks import (
     TaskSpec,
     recorder,
 )
-
-if "pytest" not in sys.modules:  # As in the tests' own process, no time goes into drawing curves.
-    holdover.report.training.draw_curves = lambda *_: None
 
 
 class Config(RunConfig):
