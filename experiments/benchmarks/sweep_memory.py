@@ -1,6 +1,8 @@
-"""Memory and compilations over the 30 jobs of one sweep in one process (Linux).
+"""Memory and compilations over the jobs of one sweep in one process (Linux).
 
-python experiments/benchmarks/sweep_memory.py
+    python experiments/benchmarks/sweep_memory.py
+
+PPO's seeds train for two epochs, since memory could grow with the jobs, and not with their length.
 """
 
 import contextlib
@@ -24,13 +26,14 @@ JOB = [
     "replay.capacity=1000000",  # large enough that one leaked state a job would show
 ]
 SWEEPS = {
-    "30 seeds": "seed=range(30)",
-    "30 configs": "agent.hidden=" + ",".join(f"[{width}]" for width in range(16, 46)),
+    "200 seeds of PPO": ["experiment=ppo", "device=cpu", "epochs=2", "seed=range(200)"],
+    "30 seeds": [*JOB, "seed=range(30)"],
+    "30 configs": [*JOB, "agent.hidden=" + ",".join(f"[{width}]" for width in range(16, 46))],
 }
 SETTLED = 10  # jobs after which every bounded cache is full
 
 
-def measure(swept: str) -> dict[str, Any]:
+def measure(overrides: list[str]) -> dict[str, Any]:
     import jax
 
     from holdover.sweeps import driver
@@ -51,16 +54,16 @@ def measure(swept: str) -> dict[str, Any]:
         patch.object(driver, "say_ended", after_job),
         contextlib.redirect_stderr(io.StringIO()),
     ):
-        driver.start_sweep([*JOB, swept, f"run_dir={folder}"])
+        driver.start_sweep([*overrides, f"run_dir={folder}"])
     growth = np.polyfit(range(SETTLED, len(memory)), memory[SETTLED:], 1)[0]
     return {"resident_mb": memory, "mb_per_job": round(growth, 2), "compilations": compiled}
 
 
 def main() -> None:
     results = {}
-    for name, swept in SWEEPS.items():
+    for name, overrides in SWEEPS.items():
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            found = results[name] = fresh.submit(measure, swept).result()
+            found = results[name] = fresh.submit(measure, overrides).result()
         memory, compiled = found["resident_mb"], found["compilations"]
         print(
             f"{name}: {memory[0]:.0f}, {memory[SETTLED - 1]:.0f} and {memory[-1]:.0f} MB "

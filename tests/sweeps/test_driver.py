@@ -49,6 +49,14 @@ def planned(plan_without_code):
     return Path("planned")
 
 
+def test_a_grid_with_seeds_ends_with_the_verdict(cli, job, scripted):
+    scripted(lambda config, _: config["bonus"] + config["seed"] / 10)
+    said = cli("train", "-m", *job, "bonus=0.0,2.0", "seed=range(6)", "run_dir=s").err
+    assert "score, at the end" in said
+    assert "better" in said.rpartition("bonus=2 ")[2]
+    assert "at the end" not in cli("train", "-m", *job, "bonus=0.0,2.0", "run_dir=t").err
+
+
 def test_a_sweep_is_a_folder_of_ordinary_runs(cli, job, unbroken, assert_same_run):
     outcome = cli("train", *job, "-m", "seed=1,0")
     (sweep,) = Path("runs").iterdir()

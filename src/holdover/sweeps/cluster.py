@@ -23,10 +23,11 @@ import submitit
 from submitit.core.utils import UncompletedJobError
 from submitit.slurm.slurm import SlurmInfoWatcher
 
+from holdover.core.signals import handling
 from holdover.errors import Interrupted, RunError, UserError, blame
 from holdover.sweeps.job import Allocation, Failure, JobRequest, run_job, set_up_worker
 from holdover.sweeps.plan import SUBMITIT_FOLDER
-from holdover.sweeps.supervisor import OnEnd, RunningJob, handling, spawning, supervise
+from holdover.sweeps.supervisor import OnEnd, RunningJob, spawning, supervise
 
 # sbatch accepts one option of each group. The first is the one for which we have a default.
 _EXCLUSIVE = (("mem_gb", "mem", "mem_per_cpu", "mem_per_gpu"), ("cpus_per_task", "cpus_per_gpu"))

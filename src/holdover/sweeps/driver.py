@@ -3,6 +3,7 @@
 import math
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from holdover.api.training import claim_folder
 from holdover.config.objects import Objects
+from holdover.core.signals import stopping_on_signals
 from holdover.errors import RunError, UserError
 from holdover.report.progress import progress_bar, say
 from holdover.report.summary import STOPPING_KEYS, program, typed
@@ -39,7 +41,9 @@ from holdover.sweeps.proposals import (
     run_sweeper,
 )
 from holdover.sweeps.scores import PRUNED, Pruner, common_metric, metric_of, reported_score, score
-from holdover.sweeps.supervisor import Launch, stopping_on_signals
+from holdover.sweeps.supervisor import Launch
+
+_MOST_COMPARED = 12  # settings in the table with which a grid ends
 
 
 def start_sweep(
@@ -110,6 +114,8 @@ class _Driver:
     def finish(self, next_round: NextRound | None) -> None:
         """Runs the unfinished jobs, and then each further round."""
         self.run(self.unfinished())
+        if not (next_round or self._failures or self._choices.from_python):
+            self._answer = _verdict(self.sweep, self.plan)
         while next_round and self._count_failures():
             if not self._changed_code:
                 refuse_edits(self.sweep, self.plan)
@@ -242,6 +248,18 @@ def _label(jobs: Sequence[Job]) -> str:
     names = [job.config["experiment"] or job.config["task"] for job in jobs]
     is_one = isinstance(names[0], str) and names.count(names[0]) == len(names)
     return f"{names[0]}-sweep" if is_one else "sweep"
+
+
+def _verdict(sweep: SweepFolder, plan: SweepPlan) -> str | None:
+    """What `compare` says of a grid of a few settings, if each has several seeds."""
+    seeds = Counter(repr(job.config | {"seed": None}) for job in plan.jobs)
+    if not (1 < len(seeds) <= _MOST_COMPARED and min(seeds.values()) > 1):
+        return None
+    from holdover.comparison import compare
+
+    with suppress(UserError):  # The command says why, and the closing words suggest it.
+        return compare(sweep.path).text(width=shutil.get_terminal_size((100, 0)).columns).rstrip()
+    return None
 
 
 def _start_plugin(composer: Composer) -> SweepFolder:

@@ -31,7 +31,8 @@ def worker_pool(allocations: Sequence[Allocation]) -> Iterator[Launch]:
 
         def launch(requests: Sequence[JobRequest], on_end: OnEnd) -> None:
             at_once = min(len(workers), len(requests))
-            supervise(requests, [partial(worker.start, at_once) for worker in workers], on_end)
+            slots = [partial(worker.start, at_once) for worker in workers]
+            supervise(requests, slots, on_end, poll=0.01)  # Asking is free, and a job may be short.
 
         yield launch
 

@@ -2,24 +2,20 @@
 
 import os
 import signal
-import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Protocol
 
-from holdover.core.signals import deferred_signals
+from holdover.core.signals import deferred_signals, handling
 from holdover.errors import Interrupted
 from holdover.report.progress import say
 from holdover.sweeps.job import Failure, JobRequest
 
 _POLL_SECONDS = 0.2
 
-OnEnd = Callable[
-    [JobRequest, Failure | None], None
-]  # is given each job that ends, and why it failed
+OnEnd = Callable[[JobRequest, Failure | None], None]  # gets a job that ends, and why it failed
 Launch = Callable[[Sequence[JobRequest], OnEnd], None]  # runs jobs until all have ended
 
 
@@ -36,7 +32,12 @@ class RunningJob(Protocol):
 Slot = Callable[[JobRequest], RunningJob]  # starts a job, and holds one job at a time
 
 
-def supervise(requests: Sequence[JobRequest], slots: Sequence[Slot], on_end: OnEnd) -> None:
+def supervise(
+    requests: Sequence[JobRequest],
+    slots: Sequence[Slot],
+    on_end: OnEnd,
+    poll: float = _POLL_SECONDS,
+) -> None:
     """Keeps every slot busy. A signal makes the running jobs save, and then raises Interrupted."""
     waiting = deque(requests)
     busy: dict[int, tuple[JobRequest, RunningJob]] = {}
@@ -47,7 +48,7 @@ def supervise(requests: Sequence[JobRequest], slots: Sequence[Slot], on_end: OnE
                     if waiting and index not in busy:
                         request = waiting.popleft()
                         busy[index] = request, slot(request)
-                time.sleep(_POLL_SECONDS)
+                time.sleep(poll)
                 for index, (request, running) in list(busy.items()):
                     if running.done() and not signals:
                         del busy[index]
@@ -56,55 +57,6 @@ def supervise(requests: Sequence[JobRequest], slots: Sequence[Slot], on_end: OnE
             _stop([running for _, running in busy.values()])
     if signals:
         raise Interrupted(signals[0])
-
-
-@contextmanager
-def handling(signum: int, handler: Any) -> Iterator[Any]:
-    """Installs a signal handler for the block, and yields the one that it has replaced."""
-    if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
-        yield None
-        return
-    previous = signal.signal(signum, handler)
-    try:
-        yield previous
-    finally:
-        signal.signal(signum, previous)
-
-
-@contextmanager
-def stopping_on_signals() -> Iterator[Callable[[], None]]:
-    """Makes Ctrl-C and SIGTERM raise Interrupted. Yields a function that raises it if one has come.
-
-    Python drops what is raised inside a finaliser or a callback of the garbage collector, of which
-    JAX has one. So a signal that lands there is sent again.
-    """
-    received: list[int] = []
-    timers: list[threading.Timer] = []
-
-    def check() -> None:
-        if received:
-            raise Interrupted(received[0])
-
-    def interrupt(signum: int, _frame: object) -> None:
-        received.append(signum)
-        check()
-
-    def send_again(dropped: Any) -> None:
-        if isinstance(dropped.exc_value, Interrupted):
-            timers.append(threading.Timer(_POLL_SECONDS, signal.raise_signal, received[:1]))
-            timers[-1].start()
-        else:
-            hook(dropped)
-
-    hook, sys.unraisablehook = sys.unraisablehook, send_again
-    with handling(signal.SIGINT, interrupt), handling(signal.SIGTERM, interrupt):
-        try:
-            yield check
-            check()
-        finally:
-            sys.unraisablehook = hook
-            for timer in timers:
-                timer.cancel()
 
 
 def _stop(jobs: list[RunningJob]) -> None:
