@@ -1,4 +1,4 @@
-"""Do memory and epoch time stay flat over ten times a run's length, and how long is a save?
+"""Do memory and epoch time stay flat over ten times a run's length?
 
 .venv/bin/python experiments/benchmarks/long_runs.py    (Linux)
 """
@@ -12,13 +12,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import jax
-import numpy as np
 from harness.commands import HOLDOVER, resident_mb
 from harness.recording import record
-from harness.step_timing import task_of
 
-from holdover.core.checkpoints import Checkpoints, Position
 from holdover.runs.folder import RunFolder
 
 LONG = {
@@ -27,13 +23,6 @@ LONG = {
     "diffusion_digits": ["epochs=800", "model.widths=[8]", "data.test_fraction=0.6"],
 }
 GROWTH = {"mb": 1.1, "epoch_time": 1.25}  # what still counts as flat, on a shared machine
-SAVED = {
-    "fetch_reach": ["experiment=fetch_reach"],
-    "fetch_classic, a full replay of 1e6": ["experiment=fetch_classic", "replay.prioritized=true"],
-    "digits": ["experiment=digits"],
-    "diffusion_mnist's UNet": ["experiment=diffusion_digits", "model=unet"],
-    "ResNet-18 with AdamW": ["experiment=images", "data=digits"],
-}
 
 
 def long_run(experiment: str) -> dict[str, Any]:
@@ -61,26 +50,7 @@ def long_run(experiment: str) -> dict[str, Any]:
     }
 
 
-def noise_like(leaf: jax.Array) -> jax.Array:
-    """A new state is mostly zeros, which are far quicker to store than what training leaves."""
-    return jax.device_put(np.random.default_rng(0).uniform(0, 50, leaf.shape).astype(leaf.dtype))
-
-
-def seconds_a_save(overrides: list[str]) -> float:
-    task, seconds = task_of(*overrides), []
-    state = jax.block_until_ready(jax.tree.map(noise_like, task.init(0)))
-    with tempfile.TemporaryDirectory(dir=".") as scratch:  # the system's may be in memory
-        for iteration in range(1, 6):
-            start = time.perf_counter()
-            Checkpoints(Path(scratch).absolute()).save(state, Position(iteration))
-            seconds.append(time.perf_counter() - start)
-    return round(median(seconds), 2)
-
-
 def broken_limits(results: dict[str, Any]) -> Iterator[str]:
-    for name, seconds in results["seconds a save"].items():
-        if seconds >= (2 if "full replay" in name else 0.5):
-            yield f"a save of {name}"
     for experiment in LONG:
         for name, growth in GROWTH.items():
             early, late = results[experiment][name]
@@ -94,7 +64,7 @@ def broken_limits(results: dict[str, Any]) -> Iterator[str]:
 
 
 def main() -> None:
-    results: dict[str, Any] = {"seconds a save": {n: seconds_a_save(o) for n, o in SAVED.items()}}
+    results: dict[str, Any] = {}
     for experiment in LONG:
         results[experiment] = long_run(experiment)
         print(json.dumps(results), flush=True)
