@@ -205,7 +205,8 @@ def _read_back(stored: Sequence[ts.TensorStore], arrays: Sequence[np.ndarray]) -
     """Each chunk's read, beside what it should give. Small ones are read side by side."""
     started, size = [], 0
     for store, array in zip(stored, arrays, strict=True):
-        for part in _chunks(array.shape, store.chunk_layout.read_chunk.shape or ()):
+        chunk: Any = store.chunk_layout.read_chunk.shape or ()
+        for part in _chunks(array.shape, chunk):
             started.append((store[part].read(), array[part]))
             size += array[part].nbytes
             if size >= _FILE_BYTES // 2:
