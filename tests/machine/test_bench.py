@@ -11,7 +11,7 @@ import pytest
 import holdover
 from holdover.machine.bench import measure
 from holdover.machine.bench.roofline import Roofline, describe
-from holdover.tasks.reinforce.task import Reinforce
+from holdover.tasks.reinforce.task import AgentTask
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +75,7 @@ def test_running_out_of_memory_costs_one_line_of_advice(cli, tiny, monkeypatch):
     def too_large(*_):
         jnp.zeros((2**24, 2**24)).block_until_ready()
 
-    monkeypatch.setattr(Reinforce, "advance", too_large)
+    monkeypatch.setattr(AgentTask, "advance", too_large)
     outcome = cli("train", *tiny)
     started, advice = outcome.err.splitlines()
     assert (outcome.code, started[:8]) == (1, "Training")

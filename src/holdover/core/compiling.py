@@ -1,7 +1,7 @@
 """Compiling code that runs only once, and keeping the code that runs again."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import jax
@@ -14,6 +14,18 @@ def code_cache(compile: Callable[..., Any]) -> Callable[..., Any]:
     """Caches compiled code by its arguments. The cache is small, so a long sweep frees old code."""
     _caches.append(cached := lru_cache(maxsize=4)(compile))
     return cached
+
+
+def shared(compile: Callable[[Any], Any], parts: Any) -> Any:
+    """`compile(parts)`, which equal parts share, unless a user's among them cannot be hashed."""
+    try:
+        hash(parts)
+    except TypeError:
+        return compile(parts)
+    return _cache_of(compile)(parts)
+
+
+_cache_of = cache(code_cache)
 
 
 def forget_traces(*, of_jax_too: bool = False) -> None:

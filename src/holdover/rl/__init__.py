@@ -1,10 +1,10 @@
-"""Off-policy agents, and the parts that an agent of your own is built from.
+"""Agents, and the parts that an agent of your own is built from.
 
 docs/agents.md shows how to use them. The submodules are internal.
 """
 
 from holdover.optimizers import Optimizer
-from holdover.rl.algorithm import Algorithm, Batch
+from holdover.rl.algorithm import Algorithm, Batch, OnPolicy
 from holdover.rl.buffer import Buffer, HeldSteps
 from holdover.rl.collector import Collector
 from holdover.rl.envs.spaces import Spaces
@@ -19,6 +19,7 @@ from holdover.rl.settings import check_settings
 # The agents come last, because they import the names above from here, as a user's file does.
 from holdover.rl.agents.ddpg import DDPG
 from holdover.rl.agents.dqn import DQN
+from holdover.rl.agents.ppo import PPO
 from holdover.rl.agents.sac import SAC
 from holdover.rl.agents.sac_auto import SACAuto
 from holdover.rl.agents.td3 import TD3
@@ -28,13 +29,14 @@ from holdover.rl.agents.crossq import CrossQ
 from holdover.rl.agents.tqc import TQC
 
 # isort: split
-from holdover.rl.agent import crossq, ddpg, dqn, sac, sac_auto, td3, tqc
+from holdover.rl.agent import crossq, ddpg, dqn, ppo, sac, sac_auto, td3, tqc
 
 __all__ = [
     "CNN",
     "DDPG",
     "DQN",
     "MLP",
+    "PPO",
     "SAC",
     "TD3",
     "TQC",
@@ -48,6 +50,7 @@ __all__ = [
     "Learning",
     "Loss",
     "Networks",
+    "OnPolicy",
     "Optimizer",
     "Perception",
     "ReplaySteps",
@@ -57,6 +60,7 @@ __all__ = [
     "crossq",
     "ddpg",
     "dqn",
+    "ppo",
     "sac",
     "sac_auto",
     "td3",

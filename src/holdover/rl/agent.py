@@ -7,7 +7,8 @@ from dataclasses import fields
 from typing import Any
 
 from holdover.errors import UserError, suggest
-from holdover.rl import DDPG, DQN, SAC, TD3, TQC, CrossQ, SACAuto
+from holdover.rl import DDPG, DQN, PPO, SAC, TD3, TQC, CrossQ, SACAuto
+from holdover.rl.algorithm import is_on_policy
 
 BUILT_IN: dict[str, type] = {
     "ddpg": DDPG,
@@ -17,8 +18,9 @@ BUILT_IN: dict[str, type] = {
     "tqc": TQC,
     "crossq": CrossQ,
     "dqn": DQN,
+    "ppo": PPO,
 }
-FILLED_IN = ("spaces", "optimizer", "dtype")  # A run sets these attributes of any algorithm.
+FILLED_IN = ("spaces", "optimizer", "dtype", "envs")  # A run sets these attributes.
 _DOCUMENTED_ARGUMENT = re.compile(r"^( {4}(\w+): .*\n(?: {8}.*\n)*)", re.MULTILINE)
 
 
@@ -29,7 +31,8 @@ def defaults_of(kind: type) -> dict[str, Any]:
 def keys_of(name: str) -> dict[str, Any]:
     """The config keys of a built-in agent, with their defaults."""
     own = defaults_of(BUILT_IN[name])
-    own["value_floor"] = False
+    if not is_on_policy(BUILT_IN[name]):
+        own["value_floor"] = False
     if "imitate_for" in own:
         own["imitate_for"] = 0
     return {k: v for k, v in own.items() if k not in ("stochastic", "learn_alpha")}
@@ -60,4 +63,4 @@ def _maker(name: str) -> Callable[..., Any]:
     return make
 
 
-ddpg, td3, sac, sac_auto, tqc, crossq, dqn = map(_maker, BUILT_IN)
+ddpg, td3, sac, sac_auto, tqc, crossq, dqn, ppo = map(_maker, BUILT_IN)

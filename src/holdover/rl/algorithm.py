@@ -1,4 +1,4 @@
-"""What an off-policy algorithm must provide, and the batch that it learns from."""
+"""What an algorithm must provide, and the batch that it learns from."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -18,7 +18,7 @@ Totals = dict[str, tuple[Array, Array]]  # Logs in which every entry is a (sum, 
 
 
 class Batch(NamedTuple):
-    """Transitions drawn from the replay, with their goals already relabelled.
+    """Transitions drawn from the replay, with their goals already relabelled, or from a rollout.
 
     With `replay.window`, every array starts with the axes (batch, window).
 
@@ -45,6 +45,8 @@ class Batch(NamedTuple):
             the last step, with a `weight` of 0.
         memory: For an agent with a memory, what it had before each step when that was played: its
             recurrent state, and then its last action as a vector. Recorded data has zeros.
+        truncated: In a rollout, whether a time limit ended the episode there.
+        extras: In a minibatch of a rollout, its part of what `prepare_rollout` returned.
     """
 
     observation: Observations
@@ -61,6 +63,14 @@ class Batch(NamedTuple):
     next_mask: Bool[Array, "batch action"] | None = None
     valid: Bool[Array, "batch window"] | None = None
     memory: Float[Array, "batch window memory"] | None = None
+    truncated: Bool[Array, " batch"] | None = None
+    extras: Any = None
+
+    @property
+    def ended(self) -> Bool[Array, " batch"]:
+        """In a rollout, whether the next step belongs to another episode."""
+        assert self.truncated is not None
+        return self.terminated | self.truncated
 
     def bootstrap(self, next_value: Float[Array, "*heads batch"], gamma: float) -> Array:
         """The TD target: reward + gamma**steps * next_value, with terminations and the floor.
@@ -76,7 +86,7 @@ class Batch(NamedTuple):
 
 @runtime_checkable
 class Algorithm(Protocol):
-    """An off-policy algorithm: three pure functions, which the run compiles.
+    """An algorithm: three pure functions, which the run compiles.
 
     A run fills in each of these attributes that the algorithm has and leaves at None: `spaces`,
     `optimizer` (an `Optimizer`, from the config's optimizer and schedule) and `dtype` (what
@@ -130,6 +140,42 @@ class Algorithm(Protocol):
             batch: The transitions to learn from.
             key: This update's randomness.
         """
+
+
+class OnPolicy(Algorithm, Protocol):
+    """An `Algorithm` that learns from its latest rollout, and has no replay.
+
+    A run knows it by its method `prepare_rollout`. It also fills in an attribute `envs` that is
+    None, with the number of environments.
+
+    Args:
+        rollout_steps: How many steps each environment takes in a rollout.
+        passes: How many times `update` gets each of those steps.
+        minibatches: Into how many batches a pass is split, at random.
+    """
+
+    rollout_steps: int
+    passes: int
+    minibatches: int
+
+    def prepare_rollout(
+        self, variables: Variables, state: Any, rollout: Batch
+    ) -> tuple[Variables, Any, Any]:
+        """Returns (variables, state, extras), before the updates on a rollout.
+
+        The extras, such as advantages, are a tree of arrays that start with the rollout's two axes.
+
+        Args:
+            variables: Those that played the rollout.
+            state: The state so far.
+            rollout: Its arrays start with the axes (environment, step). Its actions are as `act`
+                gave them, before they were clipped to the environment's bounds. At an episode's
+                end, `next_observation` is that episode's last.
+        """
+
+
+def is_on_policy(algorithm: Any) -> bool:
+    return hasattr(algorithm, "prepare_rollout")
 
 
 def totals_of(logs: Logs) -> Totals:

@@ -182,13 +182,12 @@ class Collector:
 
 def snapshots_of(driver: Driver, variables: Variables) -> Snapshot:
     """A function that binds `act` to a copy of the variables, since the learner donates its own."""
-    spaces = driver.spaces
+    size = driver.spaces.observation_size
 
     def plain(variables: Variables, observation: jax.Array, key: jax.Array) -> jax.Array:
         return driver.act(variables, View(observation), key)[0]
 
-    is_plain = not (spaces.images or spaces.masked or driver.memory_size)
-    program = host.translate(plain, variables, spaces.observation_size) if is_plain else None
+    program = host.translate(plain, variables, size) if driver.is_plain else None
     act = jax.jit(lambda copy, view, seed: driver.act(copy, view, jax.random.key(seed)))
 
     def in_numpy(variables: Variables) -> Actor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
-from holdover.core.compiling import code_cache, jit_for_one_use
+from holdover.core.compiling import jit_for_one_use, shared
 from holdover.core.randomness import key_for
 from holdover.core.task import State
 from holdover.errors import RunError
@@ -24,10 +24,12 @@ from holdover.rl.envs.environments import Episode
 from holdover.rl.hindsight.relabelling import Draw
 from holdover.rl.hindsight.wrappers import Wrapper
 from holdover.rl.learner import Learning
+from holdover.rl.player import Episodes, Playing, totals_of
 from holdover.rl.replay.ring import Transitions
 
 # Episodes are stored in padded chunks of so many rows and frames, so that nothing recompiles.
 CHUNK, _FRAMES_CHUNK = 256, 32
+_COMPILED_CHUNK = 64  # Inside compiled code a further chunk costs no call, so less is padded.
 _WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits even with AVX-512.
 
 
@@ -46,15 +48,12 @@ class Cycle:
     driver: Driver
     buffer: Buffer
     updates: int
+    episodes: Episodes | None = None  # Those of a JAX environment, which `play_and_learn` plays.
+    envs: int = 1
 
     @cached_property
     def compiled(self) -> "Compiled":
-        """Equal cycles reuse one compilation, unless a user's part cannot be hashed."""
-        try:
-            hash(self)
-        except TypeError:
-            return Compiled(self)
-        return _cached(self)
+        return shared(Compiled, self)
 
     @property
     def updates_per_call(self) -> int:
@@ -98,6 +97,62 @@ class Cycle:
             state, totals, counters = self.compiled.learn(state, seed)
             logs.append(totals)
         return state, jax.tree.map(lambda *parts: np.sum(parts), *jax.device_get(logs)), counters
+
+    def _play_and_learn(
+        self, state: State, seed: Array, quota: Array
+    ) -> tuple[State, Totals, dict[str, Array]]:
+        """A whole cycle: rounds of episodes until the run has taken `quota` steps, and updates."""
+        assert self.episodes
+        episodes, limit = self.episodes, self.episodes.env.limit
+
+        def begin(state: State) -> Playing:
+            numbers = state.trainer.episodes + jnp.arange(self.envs)
+            keys = jax.vmap(partial(key_for, seed, "train episode"))(numbers)
+            return episodes.begin(jax.vmap(jax.random.bits)(keys))
+
+        def one_round(carry: tuple[State, Batch, Totals]) -> tuple[State, Batch, Totals]:
+            state, steps, totals = carry
+
+            def step(carry: tuple[Playing, Batch]) -> tuple[Playing, Batch]:
+                playing, steps = carry
+                number, so_far = playing.lanes.steps.max(), playing.lanes.steps.sum()
+                playing, new = episodes.step(state.model, playing, state.trainer.env_steps + so_far)
+                return playing, jax.tree.map(lambda x, row: x.at[number].set(row), steps, new)
+
+            playing, steps = jax.lax.while_loop(
+                lambda carry: ~carry[0].is_over.all(), step, (begin(state), steps)
+            )
+            add = partial(self._add_episode, steps, playing.lanes.steps)
+            totals = jax.tree.map(jnp.add, totals, totals_of(playing.lanes, playing.is_over))
+            return jax.lax.fori_loop(0, self.envs, add, state), steps, totals
+
+        playing, like = jax.eval_shape(lambda: episodes.step(state.model, begin(state)))
+        room = jax.tree.map(lambda x: jnp.zeros((limit, *x.shape), x.dtype), like)
+        nothing = jax.tree.map(
+            jnp.zeros_like, jax.eval_shape(totals_of, playing.lanes, playing.is_over)
+        )
+        state, _, played = jax.lax.while_loop(
+            lambda carry: carry[0].trainer.env_steps < quota, one_round, (state, room, nothing)
+        )
+        state, learned, counters = self._learn(state, seed)
+        return state, played | learned, counters
+
+    def _add_episode(self, steps: Batch, lengths: Array, lane: Array, state: State) -> State:
+        """Stores a lane's episode as `store` would. `steps` has the axes (step, lane)."""
+        length, size = lengths[lane], min(_COMPILED_CHUNK, len(steps.reward))
+
+        def rows(numbers: Array) -> Transitions:
+            earlier = jnp.minimum(numbers, length - 1)
+            taken = jax.tree.map(lambda column: column[earlier, lane], steps)._asdict()
+            columns = {name: taken[name] for name in Transitions._fields if name in taken}
+            later = length - 1 - earlier
+            return Transitions(**columns, failed=taken["terminated"], earlier=earlier, later=later)
+
+        def add(chunk: Array, state: State) -> State:
+            count, ends = jnp.minimum(size, length - chunk * size), rows(jnp.array([0, length]))
+            return self._add_rows(state, rows(chunk * size + jnp.arange(size)), count, ends)
+
+        return jax.lax.fori_loop(0, (length + size - 1) // size, add, state)
 
     def sample(self, state: State, key: PRNGKeyArray) -> tuple[Batch, Draw]:
         batch, draw = self.buffer.sample(state, key)
@@ -151,6 +206,9 @@ class Compiled:
         self.add_frames = jax.jit(cycle._add_frames, static_argnums=1, donate_argnums=0)
         self.add_rows = jax.jit(cycle._add_rows, donate_argnums=0)
         self.learn = jax.jit(cycle._learn, donate_argnums=0, compiler_options=_WIDE_VECTORS)
+        self.play_and_learn = jax.jit(
+            cycle._play_and_learn, donate_argnums=0, compiler_options=_WIDE_VECTORS
+        )
         self.greedy = jax.jit(cycle.driver.greedy)
 
     @cached_property
@@ -160,9 +218,6 @@ class Compiled:
     @cached_property
     def snapshot(self) -> Snapshot:
         return snapshots_of(self._driver, self.shapes.model)
-
-
-_cached = code_cache(Compiled)
 
 
 def chunks(columns: Any, size: int) -> Iterator[tuple[Any, int]]:

@@ -82,6 +82,11 @@ class Driver:
         return self.algorithm.memory_size + self.spaces.action_size if has_one else 0
 
     @property
+    def is_plain(self) -> bool:
+        """Whether the agent acts on one vector and nothing else."""
+        return not (self.spaces.images or self.spaces.masked or self.memory_size)
+
+    @property
     def blank_view(self) -> View:
         return self.completed(View(self.spaces.blank_observation))
 
@@ -138,15 +143,26 @@ class Driver:
         observe = getattr(self.algorithm, "observe", None)
         return observe(variables, vectors, weights) if observe and self.spaces.parts else variables
 
+    def prepare(
+        self, variables: Variables, learning: Learning | Counted, rollout: Batch
+    ) -> tuple[Variables, Learning | Counted, Any]:
+        state, shape = _own(learning), rollout.weight.shape
+        match self.algorithm.prepare_rollout(variables, state, rollout):
+            case (variables, state, extras):
+                if all(jnp.shape(each)[:2] == shape for each in jax.tree.leaves(extras)):
+                    return dict(variables), _with_own(learning, state, learning.step), extras
+        raise UserError(
+            "agent: prepare_rollout must return (variables, state, extras), and each array of the "
+            f"extras must start with the rollout's axes, {shape}"
+        )
+
     def update(
         self, variables: Variables, learning: Learning | Counted, batch: Batch, key: PRNGKeyArray
     ) -> tuple[Variables, Learning | Counted, Totals, PerSample]:
-        is_counted, shape = isinstance(learning, Counted), batch.weight.shape
-        state = learning.state if isinstance(learning, Counted) else learning
-        match self.algorithm.update(variables, state, batch, key):
+        shape = batch.weight.shape
+        match self.algorithm.update(variables, _own(learning), batch, key):
             case (variables, state, Mapping() as logs, errors) if jnp.shape(errors) == shape:
-                step = learning.step + 1
-                learning = Counted(step, state) if is_counted else state.replace(step=step)
+                learning = _with_own(learning, state, learning.step + 1)
                 return dict(variables), learning, totals_of(logs), errors
         raise UserError(
             "agent: update must return (variables, state, a dict of logs, errors), "
@@ -176,6 +192,15 @@ class Driver:
         for _ in self.spaces.batch_shape(view.observation):
             function = jax.vmap(function)
         return function
+
+
+def _own(learning: Learning | Counted) -> Any:
+    """The state as its algorithm knows it."""
+    return learning.state if isinstance(learning, Counted) else learning
+
+
+def _with_own(learning: Learning | Counted, state: Any, step: Array) -> Learning | Counted:
+    return Counted(step, state) if isinstance(learning, Counted) else state.replace(step=step)
 
 
 def _storable(tree: Any) -> Any:

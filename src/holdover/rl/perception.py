@@ -44,6 +44,17 @@ class Encoder(nn.Module):
     def states(self, inputs: Float[Array, "batch steps _"], first: Array) -> Array:
         return self.memory(inputs, initial_carry=first)[1]
 
+    def restarting(self, inputs: Array, stored: Array, starts: Array) -> Array:
+        """Like `states`, but where an episode `starts`, it goes on from the `stored` state."""
+
+        def step(cell: nn.Module, state: Array, given: tuple[Array, ...]) -> tuple[Array, Array]:
+            inputs, stored, starts = given
+            return cell(jnp.where(starts[:, None], stored, state), inputs)
+
+        shared = {"variable_broadcast": "params", "split_rngs": {"params": False}}
+        scan = nn.scan(step, in_axes=1, out_axes=1, **shared)  # type: ignore[arg-type]
+        return scan(self.memory.cell, stored[:, 0], (inputs, stored, starts))[1]
+
 
 class Perception(nn.Module):
     """The base of an agent's model. It makes one vector of each observation, for dense layers.
@@ -107,7 +118,7 @@ class Perception(nn.Module):
     def encode(self, batch: Batch) -> Batch:
         """The `batch` with vectors for its observations. The next ones pass no gradient."""
         if self.memory_size:
-            now, then = self._unrolled(batch)
+            now, then = self._unrolled(batch) if batch.truncated is None else self._played(batch)
         else:
             now, then = self.inputs(batch.observation), self.inputs(batch.next_observation)
         return batch._replace(observation=now, next_observation=jax.lax.stop_gradient(then))
@@ -116,6 +127,16 @@ class Perception(nn.Module):
         """Shows the normaliser the `vectors` of observations, each with one of the `weights`."""
         if self.normalize:
             self.normalizer.update(vectors, weights)
+
+    def _played(self, batch: Batch) -> tuple[Array, Array]:
+        """The steps of a rollout follow one another across the ends of episodes."""
+        assert batch.memory is not None
+        inputs = self.inputs(batch.observation)
+        stored, previous = jnp.split(batch.memory, [self.memory_size], -1)
+        starts = jnp.roll(batch.ended, 1, axis=1)
+        states = self.encoder.restarting(jnp.concatenate([inputs, previous], -1), stored, starts)
+        then, _ = self.perceive(batch.next_observation, states, self.spaces.as_vector(batch.action))
+        return jnp.concatenate([inputs, states], -1), then
 
     def _unrolled(self, batch: Batch) -> tuple[Array, Array]:
         """One pass over each window and the observation after it gives both."""

@@ -132,4 +132,12 @@ _OF_ONE_AGENT: tuple[dict[str, Rule], ...] = (
     },
     {"memory": _memory, "memory_size": _COUNT},
     {"dueling": _flag, "double": _flag},
+    dict.fromkeys(("rollout_steps", "passes", "minibatches"), _COUNT),
+    {
+        "gae_lambda": _number(float, least=0, most=1),
+        "clip": _number(float, finite=False, above=0),
+        **dict.fromkeys(("value_weight", "entropy_weight"), _number(float, least=0)),
+        "initial_std": _number(float, above=0),
+        "scale_rewards": _flag,
+    },
 )

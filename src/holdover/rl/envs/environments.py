@@ -25,7 +25,7 @@ STILL = 0.01
 PROBE_STEPS = 50
 # Learning sums the squares of observations and rewards in float32, which ends at 3e38.
 LARGEST = 1e15
-_ENDLESS = 100_000  # Where no time limit is known, an episode this long is taken never to end.
+ENDLESS = 100_000  # Where no time limit is known, an episode this long is taken never to end.
 _LAST_SUCCESS = InfoReader()
 
 
@@ -111,8 +111,8 @@ def play(
         observations, images = [spaces.flatten(observation)], [spaces.pixels(observation)]
         masks = [allowed_actions(info, spaces)]
         while not (terminated or truncated or len(actions) == limit):
-            if limit is None and len(actions) == _ENDLESS:
-                raise RunError(f"an episode is {_ENDLESS} steps long; set env.max_episode_steps")
+            if limit is None and len(actions) == ENDLESS:
+                raise RunError(f"an episode is {ENDLESS} steps long; set env.max_episode_steps")
             if not abs(observations[-1]).max(initial=0) <= LARGEST:
                 break
             if patience and _has_stood_still(observations, patience, spaces):

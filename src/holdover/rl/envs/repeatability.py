@@ -11,6 +11,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from holdover.errors import UserError
 from holdover.rl.envs.environments import PROBE_STEPS, Episode, layers_of, probe
+from holdover.rl.envs.jax_envs import jax_env_of
 from holdover.rl.envs.spaces import Spaces
 
 _STEPS = 1000  # This is a whole episode of the usual MuJoCo tasks.
@@ -34,6 +35,8 @@ def check_repeatable(
         first: Its probe episode.
         strict: Whether to refuse. A stored run must go on with the wrappers that it has.
     """
+    if jax_env_of(env):  # It has been found pure, and its infos have the same keys in every step.
+        return first
     # A probe that was cut short is played in full, because only the last steps may be random.
     if len(first.rewards) >= PROBE_STEPS:
         first = probe(env, spaces, _STEPS)

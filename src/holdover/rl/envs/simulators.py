@@ -14,6 +14,7 @@ import numpy as np
 
 from holdover.errors import UserError, blame
 from holdover.report.video import Sink
+from holdover.rl.envs.jax_envs import JaxEnv, jax_env_of
 
 T = TypeVar("T")
 
@@ -28,6 +29,10 @@ class Simulators:
 
     def __len__(self) -> int:
         return len(self._envs)
+
+    @property
+    def jax_env(self) -> JaxEnv | None:
+        return jax_env_of(self._envs[0])
 
     def play(self, episode: Callable[[gym.Env, int], T], count: int) -> list[T]:
         """`episode(env, index)` for each index below `count`, in that order whatever the timing."""

@@ -15,6 +15,7 @@ from holdover.config.schema import Section
 from holdover.errors import UserError, blame
 from holdover.rl import settings
 from holdover.rl.agent import BUILT_IN, defaults_of, keys_of
+from holdover.rl.algorithm import is_on_policy
 from holdover.rl.learner import LOSSES, NETWORKS
 from holdover.tasks.reinforce import stored_mix
 from holdover.tasks.reinforce.config import NULL_MEANS_DEFAULT
@@ -49,7 +50,8 @@ def make_actor(section: Section, objects: Objects) -> Any:
 
 def run_settings(section: Section, algorithm: Any) -> dict[str, Any]:
     """The values of RUN_KEYS: the algorithm's attributes, or else the section's keys."""
-    written = {key: value for key, value in section if key in RUN_KEYS}
+    # An on-policy algorithm's actions must be its own, unless it asks for others.
+    written = {} if is_on_policy(algorithm) else {k: x for k, x in section if k in RUN_KEYS}
     return settings.checked(written | _run_settings_of(algorithm))
 
 

@@ -1,158 +1,221 @@
 """From an agent's config to its Task."""
 
 import hashlib
-import logging
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 
 from holdover.config.parts import Part
 from holdover.errors import UserError
 from holdover.rl import Buffer, Collector, Learner, Spaces
+from holdover.rl.algorithm import is_on_policy
 from holdover.rl.cycle import Cycle
 from holdover.rl.driver import Driver, filled_in, takes
 from holdover.rl.envs import environments
 from holdover.rl.envs.infos import InfoReader
-from holdover.rl.envs.repeatability import check_repeatable
+from holdover.rl.envs.jax_envs import JaxEnv, jax_env_of
+from holdover.rl.envs.open_episodes import OpenEpisodes
 from holdover.rl.envs.simulators import Simulators
 from holdover.rl.hindsight.relabelling import SAMPLERS, Hindsight
 from holdover.rl.hindsight.rules import hindsight_for
 from holdover.rl.hindsight.wrappers import Imitation, ValueFloor
+from holdover.rl.player import Episodes, Exploration, Player
 from holdover.rl.replay.frames import Stack
 from holdover.rl.replay.priorities import Prioritized
+from holdover.rl.rollouts import Rollouts
 from holdover.tasks import Context, Setup
 from holdover.tasks.reinforce import checks
 from holdover.tasks.reinforce.agents import make_algorithm, run_settings
 from holdover.tasks.reinforce.config import ReinforceConfig, ReplaySection
 from holdover.tasks.reinforce.envs import (
-    make_env,
+    Environments,
     reader_of,
     time_limit_of,
-    warn_of_unseen_keys,
-    warn_unless_lean,
 )
 from holdover.tasks.reinforce.preloading import preload_of
 from holdover.tasks.reinforce.scores import Stopping
-from holdover.tasks.reinforce.task import Reinforce
+from holdover.tasks.reinforce.task import AgentTask, OffPolicyTask, OnPolicyTask
 
 _NETWORK_KEYS = ("hidden", "critics", "stochastic", "normalize", "layer_norm", "dtype")
 _DEFAULT_K = 4.0
 _HELD_OUT_FOR_A_GOAL = 100
 _CAPACITY, _CAPACITY_WITH_IMAGES = 1_000_000, 100_000
 _WINDOW_FOR_MEMORY = 16
-_log = logging.getLogger(__name__)
+
+
+class Training(NamedTuple):
+    """How an agent is trained. `task` still takes all that `AgentTask` has but its driver."""
+
+    task: Callable[..., AgentTask]
+    config: ReinforceConfig
+    metadata: dict[str, Any]
 
 
 def build(config: ReinforceConfig, context: Context) -> Setup:
-    rl, env = config.rl, config.env
-    config = config.with_lengths(rl.cycles_per_epoch * rl.updates_per_cycle)
-    optimizer = context.optimizer(config)
-    algorithm = make_algorithm(config.agent, context.objects)
-    options, is_new = run_settings(config.agent, algorithm), context.stored is None
+    algorithm, is_new = make_algorithm(config.agent, context.objects), context.stored is None
     if is_new:
         checks.refuse_idle_keys(config, algorithm, is_object="agent" in context.objects)
-
+    envs = Environments.of(config.env, context, uses_masks=takes(algorithm.act, "mask"))
+    checks.check_against_env(config, envs.spaces, envs.probe)
+    kind = _on_policy if is_on_policy(algorithm) else _off_policy
+    make_task, config, metadata = kind(config, context, algorithm, envs)
     # With overlap the learner has a core of its own, which one more simulator can use in a test.
-    testers = rl.envs + rl.overlap
-    make = partial(make_env, env, context.objects)
-    envs = [make("train") for _ in range(rl.envs)]
-    test_envs = [make("test") for _ in range(testers)]
-    test_env, reader = test_envs[-1], reader_of(env)
-    uses_differ = any(wrapper.only for wrapper in env.wrappers)
-    # `train_env` never collects, because hindsight calls its compute_reward while the others step.
-    train_env = make("train") if uses_differ else test_env
-    spaces = _spaces(test_env, train_env, algorithm, context.stored)
-    test_probe = environments.probe(test_env, spaces, reader=reader)
-    probe = _probe_apart(train_env, spaces) if uses_differ else test_probe
-    time_limit = time_limit_of(train_env, env)
-    config = _with_capacity(config, spaces)
-    checks.check_against_env(config, spaces, probe, time_limit)
-    hindsight = _hindsight(config.replay, context, train_env, spaces, probe)
-    checks.check_against_agent(config, algorithm, options, spaces)
-
-    algorithm = filled_in(algorithm, spaces=spaces, optimizer=optimizer, dtype=config.dtype)
-    floor, imitate_for = options.pop("value_floor", False), options.pop("imitate_for", 0)
-    driver = Driver(_wrapped(algorithm, hindsight, floor, imitate_for), spaces)
-    buffer = _buffer(config, context, driver, hindsight, probe)
-    cycle = Cycle(driver, buffer, rl.updates_per_cycle)
-    metadata: dict[str, Any] = {"spaces": spaces.to_json()}
-    if buffer.stacks:
-        metadata["stacks"] = [stack.to_json() for stack in buffer.stacks]
-    if isinstance(algorithm, Learner):
-        metadata["network"] = {key: getattr(algorithm, key) for key in _NETWORK_KEYS}
-    checks.check_first_cycle(cycle, algorithm, env.log, is_new=not context.restoring)
-    warn_of_unseen_keys(env, test_probe)
-    warn_unless_lean(env, train_env, test_env)
-    if uses_differ:
-        check_repeatable(test_env, partial(make, "test"), spaces, test_probe, strict=is_new)
-    strict = is_new and not (uses_differ and env.stateful)
-    whole = check_repeatable(train_env, partial(make, "train"), spaces, probe, strict=strict)
-    if preload := preload_of(config, buffer, train_env, context.stored or {}):
-        metadata["preloaded"] = preload.check()
-        checks.check_recorded_steps_stay(config, metadata["preloaded"], spaces, time_limit)
-    collector = _own_or(Collector, context, rl.collector, "rl.collector")(
-        spaces=spaces,
-        simulators=Simulators(envs),
+    testers = 1 if jax_env_of(envs.test) else config.rl.envs + config.rl.overlap
+    task = make_task(
         seed=config.seed,
-        time_limit=time_limit,
-        random_steps=rl.random_steps,
-        random_decay=rl.random_decay,
-        patience=rl.patience,
-        keep_infos=bool(buffer.info_bytes),
-        reader=InfoReader(env.success),
-        **options,
-    )
-    task = Reinforce(
-        collector,
-        cycle,
-        testers=Simulators(test_envs),
-        cycles_per_epoch=rl.cycles_per_epoch,
-        steps_per_cycle=rl.steps_per_cycle,
+        testers=Simulators([*envs.copies("test", testers - 1), envs.test]),
+        cycles_per_epoch=config.rl.cycles_per_epoch,
+        steps_per_cycle=config.rl.steps_per_cycle,
         test_episodes=config.eval.episodes,
         held_out_episodes=_held_out_episodes(config, context, metadata.get("preloaded", {})),
-        test_limit=time_limit_of(test_env, env),
-        reader=reader,
-        has_success=whole.success is not None,
-        overlap=rl.overlap,
-        preload=preload,
+        test_limit=time_limit_of(envs.test, config.env),
+        reader=reader_of(config.env),
+        has_success=envs.checked_episode(is_new=is_new).success is not None,
         ema=config.ema,
     )
     name = config.agent.label if isinstance(config.agent, Part) else config.agent.plain()["name"]
+    env, probe = config.env, envs.probe
     seen = (probe.observations, probe.rewards, *probe.images.values())
     stopping = Stopping(task.play, config.seed, config.stop_confidence)
     return Setup(
         task,
         config,
-        metadata=metadata,
+        metadata={"spaces": envs.spaces.to_json(), **metadata},
         fingerprint=hashlib.sha256(b"".join(array.tobytes() for array in seen)).hexdigest(),
-        description=f"{name}{' with hindsight' * bool(hindsight)} on "
+        description=f"{name}{' with hindsight' * (config.replay.her != 'none')} on "
         f"{env.id or env.target or env.given}{_describe(metadata.get('preloaded'))}",
         goal=None if config.stop_at is None else stopping.goal(config.stop_at),
     )
 
 
-def _spaces(
-    env: gym.Env, train_env: gym.Env, algorithm: Any, stored: Mapping[str, Any] | None
-) -> Spaces:
-    """A new run honours action masks if a short episode shows any."""
-    if stored is not None:
-        return environments.spaces_of(env, like=Spaces.from_json(stored["spaces"]))
-    spaces = environments.spaces_of(env)
-    masked = replace(spaces, masked=True)
-    if not spaces.discrete:
-        return spaces
-    has_masks = environments.probe(env, masked).masks is not None
-    if not has_masks and train_env is not env:
-        has_masks = _probe_apart(train_env, masked).masks is not None
-    if not has_masks:
-        return spaces
-    if takes(algorithm.act, "mask"):
-        return masked
-    _log.warning('agent: its `act` takes no `mask`, so info["action_mask"] is not used')
-    return spaces
+def _on_policy(
+    config: ReinforceConfig, context: Context, algorithm: Any, envs: Environments
+) -> Training:
+    rl, spaces = config.rl, envs.spaces
+    checks.check_rollouts(config, algorithm)
+    steps, updates = rl.envs * algorithm.rollout_steps, algorithm.passes * algorithm.minibatches
+    config = config.with_lengths(
+        math.ceil(rl.cycles_per_epoch * rl.steps_per_cycle * updates / steps)
+    )
+    options = run_settings(config.agent, algorithm)
+    checks.check_against_agent(config, algorithm, options, spaces)
+    offered = {"optimizer": context.optimizer(config), "dtype": config.dtype, "envs": rl.envs}
+    driver = Driver(filled_in(algorithm, spaces=spaces, **offered), spaces)
+    exploration = _exploration(config, options) if options else None
+    player, env = (
+        Player(driver, InfoReader(config.env.success), exploration),
+        jax_env_of(envs.train),
+    )
+    rollouts = Rollouts(player, env, rl.envs, _window_in_rollouts(config, driver))
+    checks.check_first_rollout(rollouts, config.env.log, is_new=not context.restoring)
+    simulators = (
+        None
+        if env
+        else OpenEpisodes(envs.copies("train", rl.envs), spaces, config.seed, envs.limit)
+    )
+    task = partial(OnPolicyTask, driver=driver, rollouts=rollouts, simulators=simulators)
+    return Training(task, config, {"rollout": steps})
+
+
+def _off_policy(
+    config: ReinforceConfig, context: Context, algorithm: Any, envs: Environments
+) -> Training:
+    rl, spaces = config.rl, envs.spaces
+    config = _with_capacity(config.with_lengths(rl.cycles_per_epoch * rl.updates_per_cycle), spaces)
+    checks.check_capacity(config, envs.limit or len(envs.probe.rewards))
+    hindsight = _hindsight(config.replay, context, envs.train, spaces, envs.probe)
+    options = run_settings(config.agent, algorithm)
+    checks.check_against_agent(config, algorithm, options, spaces)
+    algorithm = filled_in(
+        algorithm, spaces=spaces, optimizer=context.optimizer(config), dtype=config.dtype
+    )
+    floor, imitate_for = options.pop("value_floor", False), options.pop("imitate_for", 0)
+    driver = Driver(_wrapped(algorithm, hindsight, floor, imitate_for), spaces)
+    buffer = _buffer(config, context, driver, hindsight, envs.probe)
+    cycle, metadata = Cycle(driver, buffer, rl.updates_per_cycle), dict[str, Any]()
+    if env := _env_for_one_call(config, context, envs, buffer):
+        player = Player(driver, InfoReader(config.env.success), _exploration(config, options))
+        cycle, metadata["compiled"] = (
+            replace(cycle, episodes=Episodes(player, env), envs=rl.envs),
+            True,
+        )
+    if buffer.stacks:
+        metadata["stacks"] = [stack.to_json() for stack in buffer.stacks]
+    if isinstance(algorithm, Learner):
+        metadata["network"] = {key: getattr(algorithm, key) for key in _NETWORK_KEYS}
+    checks.check_first_cycle(cycle, algorithm, config.env.log, is_new=not context.restoring)
+    if preload := preload_of(config, buffer, envs.train, context.stored or {}):
+        metadata["preloaded"] = preload.check()
+        checks.check_recorded_steps_stay(config, metadata["preloaded"], spaces, envs.limit)
+    collector = _own_or(Collector, context, rl.collector, "rl.collector")(
+        spaces=spaces,
+        simulators=Simulators([envs.train] if env else envs.copies("train", rl.envs)),
+        seed=config.seed,
+        time_limit=envs.limit,
+        random_steps=rl.random_steps,
+        random_decay=rl.random_decay,
+        patience=rl.patience,
+        keep_infos=bool(buffer.info_bytes),
+        reader=InfoReader(config.env.success),
+        **options,
+    )
+    parts = {"collector": collector, "cycle": cycle, "overlap": rl.overlap, "preload": preload}
+    return Training(partial(OffPolicyTask, driver=driver, **parts), config, metadata)
+
+
+def _env_for_one_call(
+    config: ReinforceConfig, context: Context, envs: Environments, buffer: Buffer
+) -> JaxEnv | None:
+    """The JAX environment, unless something about collecting or storing needs the host."""
+    rl, env = config.rl, jax_env_of(envs.train)
+    stores_on_host = (
+        buffer.stacks or buffer.info_bytes or type(buffer).rows_of is not Buffer.rows_of
+    )
+    began_on_host = context.stored is not None and "compiled" not in context.stored
+    if stores_on_host or began_on_host or rl.collector or rl.patience or not rl.steps_per_cycle:
+        return None
+    if env and rl.overlap and "rl.overlap" in config.typed:
+        raise UserError("rl.overlap has no effect on a JAX environment; leave it out")
+    return env
+
+
+def _exploration(config: ReinforceConfig, options: dict[str, Any]) -> Exploration:
+    return Exploration(
+        random_steps=config.rl.random_steps, random_decay=config.rl.random_decay, **options
+    )
+
+
+def _window_in_rollouts(config: ReinforceConfig, driver: Driver) -> int | None:
+    """Windows must tile a rollout, and fill a minibatch."""
+    length, given = driver.algorithm.rollout_steps, config.replay.window
+    if not (given or driver.memory_size):
+        return None
+    longest = math.gcd(length, config.rl.envs * length // driver.algorithm.minibatches)
+    fitting = [n for n in range(2, longest + 1) if longest % n == 0]
+    window = given or max((n for n in fitting if n <= _WINDOW_FOR_MEMORY), default=longest)
+    if window not in fitting:
+        raise UserError(
+            f"replay.window: windows of {given or '2 or more'} steps must divide both "
+            f"agent.rollout_steps and a minibatch, whose greatest common divisor is {longest}"
+        )
+    return window
+
+
+def _held_out_episodes(config: ReinforceConfig, context: Context, preloaded: dict[str, Any]) -> int:
+    if config.stop_at is not None:
+        return max(config.eval.episodes, _HELD_OUT_FOR_A_GOAL)
+    is_chosen = config.may_be_chosen or context.selected or preloaded.get("is_chosen")
+    return config.eval.episodes if is_chosen else 0
+
+
+def _describe(preloaded: dict[str, Any] | None) -> str:
+    if not preloaded:
+        return ""
+    return f", from {preloaded['episodes']:,} episodes of {preloaded['steps']:,} steps in all"
 
 
 def _with_capacity(config: ReinforceConfig, spaces: Spaces) -> ReinforceConfig:
@@ -208,28 +271,6 @@ def _own_or(base: Any, context: Context, section: Part | None, key: str) -> Call
                 "its own keys; use the key of that name under replay, rl or agent"
             )
     return kind
-
-
-def _held_out_episodes(config: ReinforceConfig, context: Context, preloaded: dict[str, Any]) -> int:
-    if config.stop_at is not None:
-        return max(config.eval.episodes, _HELD_OUT_FOR_A_GOAL)
-    is_chosen = config.may_be_chosen or context.selected or preloaded.get("is_chosen")
-    return config.eval.episodes if is_chosen else 0
-
-
-def _describe(preloaded: dict[str, Any] | None) -> str:
-    if not preloaded:
-        return ""
-    return f", from {preloaded['episodes']:,} episodes of {preloaded['steps']:,} steps in all"
-
-
-def _probe_apart(train_env: gym.Env, spaces: Spaces) -> environments.Episode:
-    if environments.spaces_of(train_env, like=spaces) != spaces:
-        raise UserError(
-            "env.wrappers: training and tests would have different observations or actions; "
-            "a wrapper that changes a space must apply to both, so leave out its `only`"
-        )
-    return environments.probe(train_env, spaces)
 
 
 def _hindsight(

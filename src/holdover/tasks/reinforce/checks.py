@@ -3,7 +3,7 @@
 import logging
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -14,11 +14,13 @@ from jax.extend.core import Var
 from holdover.core.modules import check_training_mode, layers_stuck_in_eval
 from holdover.core.task import State, Variables
 from holdover.errors import UserError, blame
-from holdover.rl import DQN, Learner, Perception, Spaces
+from holdover.rl import DQN, PPO, Learner, Perception, Spaces, settings
 from holdover.rl.agent import BUILT_IN, defaults_of
+from holdover.rl.algorithm import is_on_policy
 from holdover.rl.cycle import Cycle
 from holdover.rl.driver import Driver
 from holdover.rl.envs import environments
+from holdover.rl.rollouts import Rollouts
 from holdover.runs.metrics import is_time
 from holdover.tasks.reinforce.agents import EXPLORING_KEYS
 from holdover.tasks.reinforce.config import COLUMNS, ReinforceConfig
@@ -47,6 +49,14 @@ def refuse_idle_keys(config: ReinforceConfig, algorithm: Any, *, is_object: bool
 def _idle_keys(config: ReinforceConfig, agent: Any) -> Iterator[tuple[str, Sequence[str]]]:
     """Each circumstance of this run, with the keys that it leaves without effect."""
     rl = config.rl
+    if is_on_policy(agent):
+        of_replay = {key for key in config.typed if key.startswith("replay.")} - {"replay.window"}
+        yield "on an agent that learns from rollouts", [*of_replay, "rl.overlap", "rl.patience"]
+        of_updates = ["batch_size", "rl.updates_per_cycle"]
+        yield "on rollouts, where agent.minibatches and agent.passes set the updates", of_updates
+        if not any(hasattr(agent, key) for key in EXPLORING_KEYS):
+            of_exploring = ["rl.random_steps", "rl.random_decay"]
+            yield "on an agent that explores by its own policy", of_exploring
     if not rl.steps_per_cycle:
         of_cycles = ("rl.random_steps", "rl.random_decay", "rl.patience", "rl.overlap")
         exploring = (*of_cycles, *(f"agent.{key}" for key in EXPLORING_KEYS))
@@ -63,6 +73,8 @@ def _idle_keys(config: ReinforceConfig, agent: Any) -> Iterator[tuple[str, Seque
         return
     if not agent.memory:
         yield "without agent.memory", ["agent.memory_size"]
+    if isinstance(agent, PPO):
+        return
     if not (agent.random_actions or rl.random_steps or rl.random_decay):
         yield "without random actions", ["agent.random_hold"]
     if getattr(agent, "target_noise", None) == 0:
@@ -86,7 +98,7 @@ def check_against_agent(
     if spaces.discrete and options.get("action_noise") and not isinstance(algorithm, Learner):
         raise UserError("agent.action_noise has no effect on Discrete actions; set it to 0")
     remembers = Driver(algorithm, spaces).memory_size
-    if isinstance(algorithm, Learner | DQN) and algorithm.memory and not remembers:
+    if isinstance(algorithm, Learner | DQN | PPO) and algorithm.memory and not remembers:
         raise UserError("agent.memory: this agent's own `act` must take `memory` and `previous`")
     if remembers and config.replay.window == 1:
         raise UserError("replay.window: a memory learns nothing from single steps; give 2 or more")
@@ -95,12 +107,39 @@ def check_against_agent(
             raise UserError(f"agent.{key} works on single steps, and not on windows; turn it off")
 
 
-def check_against_env(
-    config: ReinforceConfig, spaces: Spaces, probe: environments.Episode, time_limit: int | None
-) -> None:
-    longest = time_limit or len(probe.rewards)
+def check_rollouts(config: ReinforceConfig, algorithm: Any) -> None:
+    """Refuses what an on-policy algorithm cannot do, even where a recipe asks for it."""
+    rl, replay = config.rl, config.replay
+    sizes = {
+        key: getattr(algorithm, key, None) for key in ("rollout_steps", "passes", "minibatches")
+    }
+    settings.checked(sizes)
+    of_a_replay = {
+        "replay.her": replay.her != "none",
+        "replay.preload": replay.preload,
+        "replay.sampler": replay.sampler,
+        "replay.buffer": replay.buffer,
+        "rl.collector": rl.collector,
+        **{f"agent.{key}": getattr(algorithm, key, None) for key in ("value_floor", "imitate_for")},
+    }
+    for key in (key for key, value in of_a_replay.items() if value):
+        raise UserError(f"{key} needs a replay, but this agent learns from rollouts; turn it off")
+    steps, per_epoch = rl.envs * algorithm.rollout_steps, rl.cycles_per_epoch * rl.steps_per_cycle
+    rollout = f"a rollout's {steps:,} steps (rl.envs times agent.rollout_steps)"
+    if steps % algorithm.minibatches or steps < 2 * algorithm.minibatches:
+        raise UserError(f"agent.minibatches: must split {rollout} into equal parts of 2 or more")
+    if per_epoch < steps:
+        raise UserError(
+            f"rl.steps_per_cycle: an epoch's {per_epoch:,} steps are fewer than {rollout}"
+        )
+
+
+def check_capacity(config: ReinforceConfig, longest: int) -> None:
     if (config.replay.capacity or 0) < longest:
         raise UserError(f"replay.capacity: must hold a whole episode, so at least {longest}")
+
+
+def check_against_env(config: ReinforceConfig, spaces: Spaces, probe: environments.Episode) -> None:
     if config.replay.random_shift and not spaces.images:
         raise UserError("replay.random_shift has no effect, because no observation is an image")
     if config.rl.patience and spaces.why_no_goals:
@@ -134,16 +173,30 @@ def check_first_cycle(
 ) -> None:
     """Traces a cycle on shapes alone, so that a faulty part is found before a run exists."""
     code = cycle.compiled
-    may_want_vectors = bool(cycle.driver.spaces.images) and not hasattr(algorithm, "encoder")
-    with _advice_on_images() if may_want_vectors else nullcontext(), blame("agent"):
+    with _advice_on_images(algorithm, cycle.driver.spaces), blame("agent"):
         _check_networks(algorithm, code.shapes.model, is_new=is_new)
         code.greedy.eval_shape(code.shapes.model, cycle.driver.blank_view)
         code.snapshot  # noqa: B018 (this traces the exploring policy)
         _, totals, _ = code.learn.eval_shape(code.shapes, np.uint32(0))
+        if cycle.episodes:
+            code.play_and_learn.eval_shape(code.shapes, np.uint32(0), np.int32(0))
         if cycle.buffer.n_step > 1:
             _check_n_step(cycle)
         if isinstance(algorithm, Learner) and type(algorithm).update is not Learner.update:
             jax.eval_shape(partial(_check_encoder_learns, cycle), code.shapes)
+    _check_logs(totals, from_infos)
+
+
+def check_first_rollout(rollouts: Rollouts, from_infos: tuple[str, ...], *, is_new: bool) -> None:
+    """As `check_first_cycle`, for an on-policy algorithm."""
+    code, driver = rollouts.compiled, rollouts.player.driver
+    with _advice_on_images(driver.algorithm, driver.spaces), blame("agent"):
+        _check_networks(driver.algorithm, code.shapes.model, is_new=is_new)
+        code.greedy.eval_shape(code.shapes.model, driver.blank_view)
+        _check_logs(code.logged, from_infos)
+
+
+def _check_logs(totals: Mapping[str, Any], from_infos: tuple[str, ...]) -> None:
     for name in totals:
         if name in from_infos:
             raise UserError(f"env.log: the agent logs a {name} of its own; rename it in a wrapper")
@@ -152,10 +205,12 @@ def check_first_cycle(
 
 
 @contextmanager
-def _advice_on_images() -> Iterator[None]:
+def _advice_on_images(algorithm: Any, spaces: Spaces) -> Iterator[None]:
     try:
         yield
     except UserError as error:
+        if not spaces.images or hasattr(algorithm, "encoder"):
+            raise
         raise UserError(
             "agent: if it needs a flat vector in place of an image, add Gymnasium's "
             f"FlattenObservation to env.wrappers; with the image, {error}"
@@ -173,7 +228,7 @@ def _check_networks(agent: Any, shapes: Variables, *, is_new: bool) -> None:
         still = layers_stuck_in_eval(lambda x: agent.model.apply(x, blank, **options)[1], shapes)
         return [name for name in still if name.startswith(part)]
 
-    still = still_in("encoder", "inputs") if agent.encoder is not None else []
+    still = still_in("encoder", "inputs") if getattr(agent, "encoder", None) is not None else []
     if still:
         raise UserError(
             f"agent.encoder: an encoder has no training mode, which {still[0]} needs; "

@@ -1,6 +1,6 @@
 """The keys of `task: reinforce`. conf/ has their defaults, and docs/rl.md their meaning."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -57,6 +57,14 @@ def _agent_section(name: str) -> type[Section]:
     keys |= {key: (Any, None) for key in NULL_MEANS_DEFAULT if key in keys}
     keys |= {key: (OptionalPart, None) for key in (*LOSSES, *NETWORKS) if key in keys}
     return create_model(name, __base__=AgentSection, **keys)
+
+
+def _without_other_agents_keys(agent: Mapping[str, Any], typed: Sequence[str]) -> Mapping[str, Any]:
+    """A recipe's settings for its own agent fall away where the command line chooses another."""
+    if "agent" not in typed or agent.get("name") not in BUILT_IN:
+        return agent
+    foreign = {key for name in BUILT_IN for key in keys_of(name)} - keys_of(agent["name"]).keys()
+    return {k: x for k, x in agent.items() if k not in foreign or f"agent.{k}" in typed}
 
 
 def _goal_sampler(choice: Any) -> Any:
@@ -152,7 +160,7 @@ class CycleSection(Section):
     random_steps: Natural
     random_decay: Natural = 0
     patience: Count | None = None
-    envs: Annotated[Count, Field(le=256)]
+    envs: Annotated[Count, Field(le=2**16)]
     overlap: Flag
     collector: OptionalPart = None
 
@@ -177,8 +185,17 @@ class ReinforceConfig(RunConfig):
         agent = entries.get("agent")
         if not isinstance(agent, Mapping) or agent.get("_target_") or "given" in agent:
             return entries
+        agent = _without_other_agents_keys(agent, entries.get("typed", ()))
         values = {k: v for k, v in agent.items() if v is not None or k not in NULL_MEANS_DEFAULT}
         return {**entries, "agent": {**agent, **settings.checked(values)}}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _let_a_named_class_replace_the_recipes_env(cls, entries: Any) -> Any:
+        typed, env = entries.get("typed", ()), entries.get("env")
+        if "env._target_" in typed and "env.id" not in typed and env.get("_target_"):
+            return {**entries, "env": {**env, "id": None}}
+        return entries
 
     @model_validator(mode="after")
     def _has_data(self) -> Self:

@@ -1,8 +1,10 @@
 """The `env` section as an environment, and a factory or wrappers from Python as a section."""
 
 import logging
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, Self
 
 import gymnasium as gym
 
@@ -11,13 +13,72 @@ from holdover.config.objects import Objects, given, with_captured
 from holdover.config.parts import Part
 from holdover.errors import UserError, blame, suggest
 from holdover.rl.envs import environments, infos
+from holdover.rl.envs.environments import Episode
 from holdover.rl.envs.infos import InfoReader
+from holdover.rl.envs.jax_envs import JaxEnv, OnHost, jax_env_of
+from holdover.rl.envs.jax_libraries import NAMESPACES, by_id, functions_of, is_jax_env
 from holdover.rl.envs.lean_fetch import why_not_lean, with_lean_step
+from holdover.rl.envs.repeatability import check_repeatable
+from holdover.rl.envs.spaces import Spaces
+from holdover.tasks import Context
 from holdover.tasks.reinforce.config import EnvSection
 
 Use = Literal["train", "test"]
 
+_MOST_SIMULATORS = 256
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Environments:
+    """A run's environment in its two uses, and what a short episode of each has shown."""
+
+    section: EnvSection
+    make: Callable[[Use], gym.Env]
+    train: gym.Env  # It never collects, because hindsight calls its compute_reward meanwhile.
+    test: gym.Env
+    spaces: Spaces
+    probe: Episode
+    test_probe: Episode
+
+    @classmethod
+    def of(cls, section: EnvSection, context: Context, *, uses_masks: bool) -> Self:
+        make = partial(make_env, section, context.objects)
+        test = make("test")
+        train = make("train") if any(wrapper.only for wrapper in section.wrappers) else test
+        if context.stored is None:
+            spaces = _spaces(test, train, uses_masks=uses_masks)
+        else:
+            spaces = environments.spaces_of(test, like=Spaces.from_json(context.stored["spaces"]))
+        test_probe = environments.probe(test, spaces, reader=reader_of(section))
+        probe = test_probe if train is test else _probe_apart(train, spaces)
+        return cls(section, make, train, test, spaces, probe, test_probe)
+
+    @property
+    def limit(self) -> int | None:
+        """The time limit of the exploring episodes."""
+        return time_limit_of(self.train, self.section)
+
+    def copies(self, use: Use, count: int) -> list[gym.Env]:
+        if count > _MOST_SIMULATORS:
+            raise UserError(
+                f"rl.envs: must be {_MOST_SIMULATORS} or fewer, unless they play in JAX"
+            )
+        return [self.make(use) for _ in range(count)]
+
+    def checked_episode(self, *, is_new: bool) -> Episode:
+        """An exploring episode, played again to check that it repeats."""
+        warn_of_unseen_keys(self.section, self.test_probe)
+        warn_unless_lean(self.section, self.train, self.test)
+        uses_differ, make, spaces = self.train is not self.test, self.make, self.spaces
+        if uses_differ:
+            check_repeatable(
+                self.test, partial(make, "test"), spaces, self.test_probe, strict=is_new
+            )
+        strict = is_new and not (uses_differ and self.section.stateful)
+        return check_repeatable(
+            self.train, partial(make, "train"), spaces, self.probe, strict=strict
+        )
 
 
 def make_env(section: EnvSection, objects: Objects, use: Use) -> gym.Env:
@@ -39,6 +100,8 @@ def make_env(section: EnvSection, objects: Objects, use: Use) -> gym.Env:
 
 
 def time_limit_of(env: gym.Env, section: EnvSection) -> int | None:
+    if jax_env := jax_env_of(env.unwrapped):
+        return jax_env.limit
     return section.max_episode_steps or (env.spec.max_episode_steps if env.spec else None)
 
 
@@ -46,7 +109,7 @@ def reader_of(section: EnvSection) -> InfoReader:
     return InfoReader(section.success, section.log)
 
 
-def warn_of_unseen_keys(section: EnvSection, probe: environments.Episode) -> None:
+def warn_of_unseen_keys(section: EnvSection, probe: Episode) -> None:
     """An unseen key of `env.log` may be misspelt. It is no error, since it may just be rare."""
     for key in (key for key in section.log if key not in probe.sums):
         seen = sorted({name for packed in probe.infos for name in infos.unpack(packed)})
@@ -68,7 +131,7 @@ def warn_unless_lean(section: EnvSection, *envs: gym.Env) -> None:
 
 
 def record_env(factory: Any, section: dict[str, Any]) -> dict[str, Any]:
-    if not callable(factory):
+    if not (callable(factory) or is_jax_env(factory)):
         raise UserError("env: pass a function that makes the environment, such as env=MyEnv")
     return section | {"id": None, "given": name_of(factory)}
 
@@ -82,16 +145,46 @@ def record_wrappers(wrappers: Any, sections: Any) -> list[dict[str, Any]]:
     ]
 
 
+def _spaces(test: gym.Env, train: gym.Env, *, uses_masks: bool) -> Spaces:
+    """A new run honours action masks if a short episode shows any."""
+    spaces = environments.spaces_of(test)
+    masked = replace(spaces, masked=True)
+    if not spaces.discrete:
+        return spaces
+    has_masks = environments.probe(test, masked).masks is not None
+    if not has_masks and train is not test:
+        has_masks = _probe_apart(train, masked).masks is not None
+    if has_masks and not uses_masks:
+        _log.warning('agent: its `act` takes no `mask`, so info["action_mask"] is not used')
+    return masked if has_masks and uses_masks else spaces
+
+
+def _probe_apart(train_env: gym.Env, spaces: Spaces) -> Episode:
+    if environments.spaces_of(train_env, like=spaces) != spaces:
+        raise UserError(
+            "env.wrappers: training and tests would have different observations or actions; "
+            "a wrapper that changes a space must apply to both, so leave out its `only`"
+        )
+    return environments.probe(train_env, spaces)
+
+
 def _unwrapped(section: EnvSection, objects: Objects) -> gym.Env:
+    steps = section.max_episode_steps
+    if section.id and section.id.rpartition("/")[0] in NAMESPACES:
+        return OnHost(JaxEnv(by_id(section.id, section.kwargs, steps)))
     if section.id:
-        return environments.make(section.id, section.kwargs, section.max_episode_steps)
+        return environments.make(section.id, section.kwargs, steps)
     if section.target:
         factory = Part.model_validate({"_target_": section.target}).resolve("env")
     else:
         factory = given(objects, "env")
     with blame(f"env: cannot make {section.target or section.given}"):
-        env = _checked(factory(**section.kwargs), "env")
-    return gym.wrappers.TimeLimit(env, steps) if (steps := section.max_episode_steps) else env
+        if is_jax_env(factory) and section.kwargs:
+            raise UserError("env.kwargs has no effect on an environment that is made already")
+        env = factory if is_jax_env(factory) else factory(**section.kwargs)
+        if is_jax_env(env):
+            return OnHost(JaxEnv(functions_of(env, steps)))
+    return gym.wrappers.TimeLimit(_checked(env, "env"), steps) if steps else _checked(env, "env")
 
 
 def _checked(env: Any, key: str) -> gym.Env:

@@ -23,8 +23,10 @@ from holdover.errors import UserError, blame
 from holdover.report.progress import say
 from holdover.report.video import check_video, pace, video
 from holdover.rl import Optimizer, Spaces
+from holdover.rl.algorithm import is_on_policy
 from holdover.rl.driver import Driver, View, filled_in
 from holdover.rl.envs.environments import probe, spaces_of
+from holdover.rl.envs.jax_envs import jax_env_of
 from holdover.rl.envs.repeatability import check_repeatable
 from holdover.rl.envs.simulators import FrameRecorder, Simulators, render_without_a_screen
 from holdover.rl.recorded.recording import describe_action
@@ -63,6 +65,8 @@ class AgentRun(Run):
     @cached_property
     def replay(self) -> Tree:
         """The `size` filled `rows` of the replay ring. The next one would go to `cursor`."""
+        if "rollout" in self._metadata:
+            raise UserError("replay: this agent learns from rollouts, and keeps none")
         ring = self._checkpoint.read("replay")
         slots: Any = slice(ring["size"])  # A slice copies nothing, and a replay may be large.
         if "frames" in ring:  # Rows that were dropped with their frames leave a gap.
@@ -188,7 +192,9 @@ class AgentRun(Run):
         check_video(path := Path(path).expanduser())
         render_without_a_screen()
         config: Any = self._with_overrides(overrides)
-        kwargs = config.env.kwargs | {"render_mode": "rgb_array"}
+        with closing(make_env(config.env, self._objects, "test")) as env:
+            is_jax = jax_env_of(env.unwrapped) is not None  # It draws without being told to.
+        kwargs = config.env.kwargs | ({} if is_jax else {"render_mode": "rgb_array"})
         section = config.env.model_copy(update={"kwargs": kwargs})
         with closing(make_env(section, self._objects, "test")) as env:
             every, per_second = pace(env.metadata.get("render_fps") or 25)
@@ -202,7 +208,10 @@ class AgentRun(Run):
         algorithm = make_actor(config.agent, self._objects)
         # Only the shapes of the variables are wanted from `init`, and any optimiser gives those.
         idle = Optimizer(optax.identity(), optax.constant_schedule(0), horizon=1)
-        offered = {"optimizer": idle} if getattr(algorithm, "optimizer", ...) is None else {}
+        offered: dict[str, Any] = (
+            {"optimizer": idle} if getattr(algorithm, "optimizer", ...) is None else {}
+        )
+        offered |= {"envs": config.rl.envs} if is_on_policy(algorithm) else {}
         return Driver(filled_in(algorithm, spaces=spaces, dtype=config.dtype, **offered), spaces)
 
     @cached_property
@@ -210,6 +219,10 @@ class AgentRun(Run):
         """A checkpoint gives plain dicts, which become the algorithm's own containers again."""
         like, _ = jax.eval_shape(lambda: self._driver.init(jax.random.key(0)))
         return partial(serialization.from_state_dict, like)
+
+    @cached_property
+    def _compiled_greedy(self) -> Any:
+        return jax.jit(self._driver.greedy)
 
     @cached_property
     def _greedy(self) -> Any:
@@ -308,8 +321,8 @@ class AgentRun(Run):
             )
         purpose = HELD_OUT if config.may_be_chosen or self._is_selected else EVERY_EPOCH
         seeds, limit = episode_seeds(config.seed, purpose, episodes), time_limit_of(env, config.env)
-        act, reader = partial(self._greedy, variables), reader_of(config.env)
-        return play_greedily(act, self._driver, Simulators([env]), seeds, limit, reader)
+        agent = self._compiled_greedy, self._restored(variables), self._driver
+        return play_greedily(*agent, Simulators([env]), seeds, limit, reader_of(config.env))
 
 
 def _checked(action: ArrayLike, spaces: Spaces) -> tuple[tuple[int, ...], np.ndarray]:

@@ -9,15 +9,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
+import jax
 import numpy as np
 
+from holdover.core.compiling import shared
 from holdover.core.plan import Goal
 from holdover.core.randomness import seed_for
 from holdover.core.task import Predictions, Results, Variables
+from holdover.errors import Diverged
 from holdover.rl.driver import Driver, View
 from holdover.rl.envs.environments import Episode, play
 from holdover.rl.envs.infos import InfoReader
 from holdover.rl.envs.simulators import Simulators
+from holdover.rl.player import FAULTS, Episodes, Greedy, Lane, Player, check_faults
 from holdover.runs.folder import Row
 from holdover.tasks.bootstrap import interval_of_mean
 
@@ -37,21 +41,25 @@ OF_A_GOAL = tuple(f"{stage}_{name}" for stage in ("fresh", "test") for name in M
 
 
 def play_greedily(
-    act: Callable[[View], tuple[Any, Any]],
+    act: Callable[[Variables, View], tuple[Any, Any]],
+    variables: Variables,
     driver: Driver,
     simulators: Simulators,
     seeds: Sequence[int],
     time_limit: int | None,
     reader: InfoReader,
 ) -> list[Outcome]:
-    """One greedy episode from each seed."""
+    """One greedy episode from each seed. `act` is the `driver`'s greedy action, compiled."""
+    if env := simulators.jax_env:
+        lanes = shared(Greedy, Episodes(Player(driver, reader), env))(variables, seeds)
+        return _outcomes_of(lanes, seeds)
 
     def outcome(env: gym.Env, index: int) -> Outcome:
         seed, memory = seeds[index], None
 
         def greedy(observation: Any, _step: int, mask: np.ndarray | None) -> tuple[Any, Any]:
             nonlocal memory
-            action, memory = act(driver.completed(View(observation, mask, memory)))
+            action, memory = act(variables, driver.completed(View(observation, mask, memory)))
             return action, action
 
         episode = play(env, driver.spaces, greedy, seed=seed, limit=time_limit, reader=reader)
@@ -60,6 +68,17 @@ def play_greedily(
         return dict(zip(OF_EVERY_EPISODE, values, strict=True)) | sums
 
     return simulators.play(outcome, len(seeds))
+
+
+def _outcomes_of(lanes: Lane, seeds: Sequence[int]) -> list[Outcome]:
+    check_faults(lanes.is_faulty.any())
+    if not np.isfinite(lanes.rewards).all():
+        raise Diverged("an action")
+    successes = [None if np.isnan(each) else each for each in lanes.success.tolist()]
+    values = seeds, lanes.rewards.tolist(), lanes.steps.tolist(), successes
+    columns = dict(zip(OF_EVERY_EPISODE, values, strict=True))
+    columns |= {key: sums.tolist() for key, sums in lanes.logged.items()}
+    return [{name: each[row] for name, each in columns.items()} for row in range(len(seeds))]
 
 
 def episode_seeds(seed: int, purpose: str, episodes: int) -> list[int]:
@@ -127,6 +146,14 @@ def training_totals(episodes: Sequence[Episode], *, has_success: bool) -> Mappin
     successes = sum(episode.success or 0.0 for episode in episodes)
     sums = (returns, lengths, successes)[: 3 if has_success else 2]
     return {name: (total, len(episodes)) for name, total in zip(OF_TRAINING, sums, strict=False)}
+
+
+def checked_totals(totals: Mapping[str, Any], *, has_success: bool) -> dict[str, Any]:
+    """A compiled cycle's totals as the log has them."""
+    totals = jax.device_get(dict(totals))
+    check_faults(totals.pop(FAULTS, (0, 0))[0])
+    explored = {name: totals.pop(name) for name in OF_TRAINING if name in totals}
+    return dict(list(explored.items())[: 3 if has_success else 2]) | totals
 
 
 def columns_of(outcomes: Sequence[Outcome]) -> dict[str, np.ndarray]:

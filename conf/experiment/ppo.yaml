@@ -1,0 +1,25 @@
+# @package _global_
+# PPO on CartPole in JAX, for 100,000 steps. It is a sound start for any small environment.
+defaults:
+  - override /task: reinforce
+  - override /agent: ppo
+  - override /schedule: poly
+
+epochs: 5
+env:
+  id: phys2d/CartPole-v1
+agent:
+  rollout_steps: 64
+  passes: 4
+  minibatches: 4
+optimizer:
+  clip_norm: 0.5
+  eps: 1.0e-5
+schedule:
+  base_lr: 0.003
+rl:
+  envs: 8
+  cycles_per_epoch: 2
+  steps_per_cycle: 10_000
+eval:
+  episodes: 16

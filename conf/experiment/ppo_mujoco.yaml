@@ -1,0 +1,26 @@
+# @package _global_
+# PPO for a million steps on Gymnasium's locomotion tasks, by env.id.
+defaults:
+  - override /task: reinforce
+  - override /agent: ppo
+  - override /schedule: poly
+
+epochs: 10
+threads: 1
+env:
+  id: HalfCheetah-v5
+agent:
+  rollout_steps: 256
+  gamma: 0.995  # With a shorter horizon a hopper speeds up until it falls.
+  initial_std: 0.6
+optimizer:
+  clip_norm: 0.5
+  eps: 1.0e-5
+schedule:
+  base_lr: 0.0003
+rl:
+  envs: 8
+  cycles_per_epoch: 20
+  steps_per_cycle: 5000
+eval:
+  episodes: 3
