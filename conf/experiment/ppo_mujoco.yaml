@@ -11,7 +11,6 @@ env:
   id: HalfCheetah-v5
 agent:
   rollout_steps: 256
-  gamma: 0.995  # With a shorter horizon a hopper speeds up until it falls.
   initial_std: 0.6
 optimizer:
   clip_norm: 0.5

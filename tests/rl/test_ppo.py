@@ -133,7 +133,9 @@ def test_the_policy_in_numpy_draws_as_the_compiled_one(env):
     if env == "CartPole-v1":
         assert drawn.mean() == pytest.approx(1 / (1 + np.exp(-1)), abs=0.03)
     else:
-        assert (drawn.mean(), drawn.std()) == pytest.approx((*policy.mean, np.exp(0.1)), abs=0.06)
+        assert (drawn.mean(), drawn.std()) == pytest.approx(
+            (policy.mean.item(), np.exp(0.1)), abs=0.06
+        )
 
 
 def test_simulators_serve_a_memory_and_masks_too():

@@ -242,5 +242,8 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 # is opened up, is found to need random bits, and so stays compiled.
 _DRAWS: dict[str, Callable[..., Any]] = {
     "_normal": lambda shape, generator: generator.normal(size=shape),
-    "_uniform": lambda shape, generator, low, high: generator.uniform(low, high, shape),
+    # Its bounds come in either order, since JAX sorts those that are passed by keyword.
+    "_uniform": lambda shape, generator, one, other: generator.uniform(
+        np.minimum(one, other), np.maximum(one, other), shape
+    ),
 }

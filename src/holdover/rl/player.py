@@ -91,7 +91,7 @@ class Player:
     def begin(self, first: Timestep) -> Lane:
         spaces, zero = self.driver.spaces, jnp.float32(0)
         view = self.driver.completed(View(first.observation, first.mask))
-        held = self.exploration and Held(jnp.bool(False), jnp.asarray(spaces.blank_action))
+        held = Held(jnp.bool(False), jnp.asarray(spaces.blank_action)) if self.exploration else None
         logged = dict.fromkeys(self.reader.summed, zero)
         return Lane(
             view, jnp.int32(0), zero, jnp.float32(jnp.nan), logged, self._fault(first), held
@@ -231,7 +231,7 @@ class Greedy:
         step = partial(self._step, variables)
         return jax.lax.while_loop(lambda x: ~x.is_over.all(), step, self._begin(seeds)).lanes
 
-    def _on_host(self, variables: Variables, seeds: Array) -> Lane:
+    def _on_host(self, variables: Variables, seeds: Any) -> Lane:
         playing = self._begin(seeds)
         while not np.asarray(playing.is_over).all():
             playing = self._step(variables, playing)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
+from jax.typing import ArrayLike
 
 from holdover.core.compiling import jit_for_one_use, shared
 from holdover.core.randomness import key_for, seed_for
@@ -117,12 +118,13 @@ class Rollouts:
         lanes, (step, scores) = self.follow(lanes, choice, self._seen(result), first)
         return (lanes, where(step.ended, new_envs, result.state)), (step, scores)
 
-    def play(self, state: State, seed: Array, scan: Scan) -> tuple[State, Batch, Totals]:
+    def play(self, state: State, seed: ArrayLike, scan: Scan) -> tuple[State, Batch, Totals]:
         """A rollout of the JAX environment."""
         code, trainer = self.compiled, state.trainer
         step, carry = partial(code.step, state.model), (trainer.lanes, trainer.envs)
         (lanes, envs), happened = scan(step, carry, code.keys(state, seed))
-        return _with_lanes(state, lanes, envs), *code.gathered(*happened)
+        rollout, totals = code.gathered(*happened)
+        return _with_lanes(state, lanes, envs), rollout, totals
 
     def play_on_host(
         self, state: State, seed: np.uint32, simulators: OpenEpisodes
@@ -136,7 +138,7 @@ class Rollouts:
         def step(lanes: Lane, inputs: tuple[Array, Array]) -> tuple[Lane, Any]:
             """It carries on only what `choose` reads, and leaves all else to `followed`."""
             choice = choose(lanes, *inputs)
-            after, first = simulators.step(choice.command)
+            after, first = simulators.step(np.asarray(choice.command))
             goes_on = ~(after.terminated | after.truncated)
             memory = None if choice.memory is None else np.where(goes_on[:, None], choice.memory, 0)
             view, steps = View(first.observation, first.mask, memory), goes_on * (lanes.steps + 1)

@@ -267,12 +267,13 @@ def _check_part(part: Part, observation: Any) -> None:
 def _check_states(first: Any, second: Any) -> None:
     """A first state may hold a narrower type than later ones, such as 0 where 0.5 follows."""
 
-    def widens(one: Any, other: Any) -> bool:
-        return one.dtype == other.dtype or jnp.promote_types(one.dtype, other.dtype) == other.dtype
+    def fits(one: Any, other: Any) -> bool:
+        is_same = one.dtype == other.dtype
+        widens = is_same or jnp.promote_types(one.dtype, other.dtype) == other.dtype
+        return widens and one.shape == other.shape
 
-    (ours, structure), (theirs, later) = jax.tree.flatten(first), jax.tree.flatten(second)
-    pairs = zip(ours, theirs, strict=False)
-    if structure != later or not all(a.shape == b.shape and widens(a, b) for a, b in pairs):
+    structures = set(map(jax.tree.structure, (first, second)))
+    if len(structures) > 1 or not jax.tree.all(jax.tree.map(fits, first, second)):
         before, after = (jax.tree.map(lambda x: f"{x.dtype}{x.shape}", s) for s in (first, second))
         raise UserError(f"a step changes the state from {before!s:.100} to {after!s:.100}")
 

@@ -148,7 +148,7 @@ def training_totals(episodes: Sequence[Episode], *, has_success: bool) -> Mappin
     return {name: (total, len(episodes)) for name, total in zip(OF_TRAINING, sums, strict=False)}
 
 
-def checked_totals(totals: Mapping[str, Any], *, has_success: bool) -> dict[str, Any]:
+def checked_totals(totals: dict[str, Any], *, has_success: bool) -> dict[str, Any]:
     """A compiled cycle's totals as the log has them."""
     totals = jax.device_get(dict(totals))
     check_faults(totals.pop(FAULTS, (0, 0))[0])
