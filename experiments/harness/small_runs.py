@@ -27,6 +27,10 @@ _CYCLES = (
     "rl.steps_per_cycle=10 rl.updates_per_cycle=3 rl.random_steps=10 eval.episodes=1 "
     "env.max_episode_steps=5"
 )
+_ROLLOUTS = (
+    "agent={hidden:[4],rollout_steps:4,passes:1,minibatches:2} rl.envs=2 rl.steps_per_cycle=8 "
+    "eval.episodes=1 env.max_episode_steps=5"
+)
 # These agents' states are laid out differently from that of the run called `reinforce`.
 SMALL_AGENTS = {
     "tqc": f"experiment=pendulum agent=tqc agent.quantiles=3 ema=0.9 {_CYCLES}",
@@ -34,6 +38,8 @@ SMALL_AGENTS = {
     "dqn": f"experiment=cartpole {_CYCLES}",
     "memory_and_masks": "experiment=cartpole env.id=Taxi-v4 agent.memory=gru agent.memory_size=2 "
     f"replay.window=3 {_CYCLES} agent.hidden=[2] replay.capacity=40",
+    "ppo": f"experiment=ppo {_ROLLOUTS}",
+    "ppo_on_simulators": f"experiment=ppo env.id=Pendulum-v1 {_ROLLOUTS}",
 }
 _CLASSIFIER = (
     "[net] height=4 width=4 channels=3 [conv] filters=2 size=3 batch_normalize=1 "

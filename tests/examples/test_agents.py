@@ -27,7 +27,7 @@ NAF = ["agent=naf", *ON_A_LINE, "replay.prioritized=true", "rl.overlap=true"]
 
 
 @pytest.mark.parametrize(
-    "name", ["naf", "residual_critic", "goal_sampler", "resets", "td3_bc", "rlpd", "rebrac"]
+    "name", ["naf", "residual_critic", "goal_sampler", "resets", "td3_bc", "rlpd", "rebrac", "pqn"]
 )
 def test_an_example_imports_public_names_only(name):
     text = (EXAMPLES / f"{name}.py").read_text()
@@ -186,3 +186,10 @@ def test_rebrac_learns_offline(naf):
         "experiment=rebrac", *ON_A_LINE, *offline, "replay.her=future", config_dir=EXAMPLES
     )
     assert run.metrics.success_rate.iloc[-1] >= 0.9
+
+
+def test_pqn_learns_cartpole_from_rollouts_with_the_runs_random_actions():
+    overrides = ["experiment=ppo", "agent=pqn", "rl.random_decay=20000", "epochs=3"]
+    log = holdover.train(*overrides, config_dir=EXAMPLES).metrics
+    assert log.train_return.iloc[0] < 100  # A random policy lasts about 22 steps.
+    assert log["return"].iloc[-1] > 200

@@ -33,7 +33,7 @@ def outputs(run):
             action, memory = run.act(np.arange(3), mask=np.tri(3, 6, 2))
             return np.column_stack([action, memory])
         case "reinforce" if not run.config.env.id.startswith("Fetch"):
-            return run.act(rng.normal(size=(8, 4 if run.config.agent.name == "dqn" else 3)))
+            return run.act(rng.normal(size=(8, 4 if "CartPole" in run.config.env.id else 3)))
         case "reinforce":
             sizes = {"observation": 25, "achieved_goal": 3, "desired_goal": 3}
             return run.act({key: rng.normal(1, 0.1, (3, size)) for key, size in sizes.items()})
