@@ -15,7 +15,6 @@ import numpy as np
 from jax import Array
 
 from holdover.core.task import Variables
-from holdover.errors import RunError
 from holdover.rl.algorithm import Batch, Totals
 from holdover.rl.driver import Driver, View
 from holdover.rl.envs.environments import LARGEST
@@ -236,14 +235,6 @@ class Greedy:
         while not np.asarray(playing.is_over).all():
             playing = self._step(variables, playing)
         return playing.lanes
-
-
-def check_faults(count: Any) -> None:
-    if count:
-        raise RunError(
-            f"the environment gave an observation or a reward that is not within ±{LARGEST:.0e} or "
-            "not in its Discrete space, or an action_mask that allows no action; mend it"
-        )
 
 
 def needs_host_loop(spaces: Spaces) -> bool:

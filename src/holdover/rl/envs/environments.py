@@ -88,6 +88,15 @@ def why_unlearnable(episode: Episode) -> str | None:
     return None
 
 
+def check_faults(count: Any) -> None:
+    """For compiled code, which can only count what `why_unlearnable` would name."""
+    if count:
+        raise RunError(
+            f"the environment gave an observation or a reward that is not within ±{LARGEST:.0e} or "
+            "not in its Discrete space, or an action_mask that allows no action; mend it"
+        )
+
+
 def play(
     env: gym.Env,
     spaces: Spaces,

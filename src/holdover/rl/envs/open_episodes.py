@@ -15,7 +15,7 @@ import numpy as np
 
 from holdover.core.randomness import seed_for
 from holdover.errors import Diverged, RunError, blame
-from holdover.rl.envs.environments import ENDLESS, allowed_actions
+from holdover.rl.envs.environments import ENDLESS, allowed_actions, check_faults
 from holdover.rl.envs.infos import InfoReader, Reading
 from holdover.rl.envs.jax_envs import Timestep
 from holdover.rl.envs.spaces import Observation, Spaces
@@ -70,6 +70,8 @@ class OpenEpisodes:
     def step(self, commands: np.ndarray) -> tuple[Timestep, Timestep]:
         """What each simulator's step gave, and the same with a new start where an episode ended."""
         if not np.isfinite(commands).all():
+            seen = jax.tree.leaves([each.observation for each in self._seen])
+            check_faults(not all(np.isfinite(each).all() for each in seen))
             raise Diverged("an action")
         after = [self._step(lane, command) for lane, command in enumerate(commands)]
         self._seen = [

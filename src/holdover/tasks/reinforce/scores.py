@@ -18,10 +18,10 @@ from holdover.core.randomness import seed_for
 from holdover.core.task import Predictions, Results, Variables
 from holdover.errors import Diverged
 from holdover.rl.driver import Driver, View
-from holdover.rl.envs.environments import Episode, play
+from holdover.rl.envs.environments import Episode, check_faults, play
 from holdover.rl.envs.infos import InfoReader
 from holdover.rl.envs.simulators import Simulators
-from holdover.rl.player import FAULTS, Episodes, Greedy, Lane, Player, check_faults
+from holdover.rl.player import FAULTS, Episodes, Greedy, Lane, Player
 from holdover.runs.folder import Row
 from holdover.tasks.bootstrap import interval_of_mean
 

@@ -30,11 +30,11 @@ from holdover.rl.algorithm import Batch, Totals
 from holdover.rl.collector import Collector, Played
 from holdover.rl.cycle import CHUNK, Cycle
 from holdover.rl.driver import Driver
-from holdover.rl.envs.environments import Episode
+from holdover.rl.envs.environments import Episode, check_faults
 from holdover.rl.envs.infos import InfoReader
 from holdover.rl.envs.open_episodes import OpenEpisodes
 from holdover.rl.envs.simulators import Simulators, on_this_device
-from holdover.rl.player import FAULTS, check_faults, needs_host_loop
+from holdover.rl.player import FAULTS, needs_host_loop
 from holdover.rl.rollouts import Rollouts, scan_on_host
 from holdover.tasks.reinforce.preloading import Preload
 from holdover.tasks.reinforce.scores import (
