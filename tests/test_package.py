@@ -95,11 +95,12 @@ def test_help_lists_every_command_and_each_has_its_own(cli, capsys):
 def test_a_second_command_finds_the_compiled_code(spawn, tiny, tmp_path):
     env = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
     env |= {"HOLDOVER_CACHE": str(tmp_path / "cache"), "JAX_LOG_COMPILES": "1"}
-    first = spawn("train", *tiny, "epochs=1", env=env).communicate()[1]
+    command = ("train", *tiny, "agent=ddpg", "epochs=1")
+    first = spawn(*command, env=env).communicate()[1]
     (torn,) = tmp_path.glob("cache/compiled/*/jit_init-*-cache")
     os.truncate(torn, 100)  # as a kill in mid-write leaves it
     torn.with_name(torn.name.replace("-cache", "-atime")).unlink()
-    second = spawn("train", *tiny, "epochs=1", env=env).communicate()[1]
+    second = spawn(*command, env=env).communicate()[1]
     assert "Error reading" not in second
     hit = "cache hit for 'jit__learn'"
     assert (hit in first, hit in second) == (False, True)

@@ -77,7 +77,7 @@ def test_buffers_are_read_by_name_and_the_model_is_plain_flax(run):
     )
 
 
-def test_predict_takes_files_and_folders_with_the_runs_own_classes(run, photos, cli, tiny):
+def test_predict_takes_files_and_folders_with_the_runs_own_classes(run, photos, cli, root):
     Image.new("CMYK", (90, 40), (55, 215, 215, 0)).save("new.JPG")
     found = json.loads(cli("predict", run.path, "new.JPG", photos / "bleu é", "--json").out)
     assert [image["label"] for image in found] == ["red"] + ["bleu é"] * 20
@@ -85,7 +85,8 @@ def test_predict_takes_files_and_folders_with_the_runs_own_classes(run, photos, 
     assert cli("predict", run.path, "new.JPG").out.split()[:2] == ["new.JPG", "red"]
     Path("broken.png").write_text("not a picture")
     assert "broken.png" in cli("predict", run.path, "broken.png").refusal()
-    assert "has no `predict`" in cli("predict", holdover.train(*tiny).path, ".").refusal()
+    agent = root / "tests/promises/stored/format1/reinforce"
+    assert "has no `predict`" in cli("predict", agent, ".").refusal()
 
 
 def test_eval_names_the_first_mistakes(run, cli):

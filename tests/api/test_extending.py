@@ -31,14 +31,14 @@ def test_own_experiment_environment_and_critic_loss_from_a_folder_outside(outsid
 @pytest.mark.parametrize("prefix", ["", "+"])
 def test_an_own_loss_is_what_the_critic_descends(prefix, tiny, outside):
     loss = [f"{prefix}agent.critic_loss.{key}" for key in ("_target_=my_parts.pull_to", "value=7")]
-    fast = ("schedule.base_lr=0.05", "rl.updates_per_cycle=50")
+    fast = ("agent=ddpg", "schedule.base_lr=0.05", "rl.updates_per_cycle=50")
     run = holdover.train(*tiny, *loss, *fast, config_dir=outside)
     assert run.metrics.q_mean.iloc[-1] == pytest.approx(7, abs=0.1)
 
 
-def test_own_agent_schedule_and_optimizer_as_config_groups(tiny, outside):
+def test_own_agent_schedule_and_optimizer_as_config_groups(tiny, odd_cycles, outside):
     groups = ("agent=three_critics", "schedule=halving", "optimizer=lion")
-    run = holdover.train(*tiny, *groups, config_dir=outside)
+    run = holdover.train(*tiny, *odd_cycles, *groups, config_dir=outside)
     assert set(run.params["critic"]) == {"q1", "q2", "q3"}
     assert run.metrics.lr.tolist() == pytest.approx([0.004, 0.002])
     assert holdover.resume(run.path, "epochs=3", trust=True).epoch == 3
@@ -61,7 +61,7 @@ def test_a_faulty_loss_is_refused_before_a_run_exists(loss, message, tiny, outsi
     assert not Path("runs").exists()
 
 
-def test_objects_from_python_train_load_and_resume(tiny, my_envs, assert_same_run):
+def test_objects_from_python_train_load_and_resume(tiny, odd_cycles, my_envs, assert_same_run):
     def loss(nets, batch, key, power):
         errors = nets.q(batch.observation, batch.action) - nets.td_target(batch, key)
         return (abs(errors) ** power).sum(0), {}
@@ -69,9 +69,8 @@ def test_objects_from_python_train_load_and_resume(tiny, my_envs, assert_same_ru
     def agent(power):
         return holdover.rl.td3(hidden=[8], critic_loss=partial(loss, power=power))
 
-    settings = [s for s in tiny if not s.startswith(("agent.", "env.id"))] + [
-        "env.kwargs.longest=3"
-    ]
+    settings = [s for s in tiny if not s.startswith(("agent.", "env.id"))]
+    settings += [*odd_cycles, "env.kwargs.longest=3"]
     objects = {"agent": agent(1.5), "env": my_envs.Counting}
     whole = holdover.train(*settings, **objects)
     half = holdover.train(*settings, "epochs=1", **objects)

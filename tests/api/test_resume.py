@@ -76,8 +76,8 @@ def test_ctrl_c_saves_in_mid_epoch_and_says_how_to_go_on(
     assert len(list(run.path.glob("tensorboard/*"))) == 1
 
 
-def test_hindsight_with_stored_infos_resumes_exactly(tiny, my_envs, assert_same_run):
-    settings = [*tiny, "env.id=InfoLine-v0", "replay.her=episode", "agent=td3"]
+def test_hindsight_with_stored_infos_resumes_exactly(tiny, odd_cycles, my_envs, assert_same_run):
+    settings = [*tiny, *odd_cycles, "env.id=InfoLine-v0", "replay.her=episode", "agent=td3"]
     holdover.train(*settings, "run_dir=whole")
     holdover.train(*settings, "run_dir=halves", "epochs=1")
     holdover.resume("halves", "epochs=2")
@@ -148,7 +148,7 @@ def test_a_full_disk_gets_one_line_and_the_last_checkpoint_survives(copy, cli, m
 
     before = kept(copy)
     monkeypatch.setattr(checkpoints, "seal", full)
-    failed = cli("resume", copy, "epochs=5")
+    failed = cli("resume", copy, "epochs=6")
     assert (failed.code, status(copy), kept(copy)) == (1, "failed", before)
     assert "No space left" in failed.err.splitlines()[-1]
 
@@ -201,7 +201,7 @@ def test_an_extended_run_with_a_fixed_rate_is_the_run_that_was_planned_so(tiny, 
 
 
 def test_lengths_in_updates_or_epochs_stay_as_typed(tiny):
-    typed = ("schedule=poly", "schedule.warmup=3", "schedule.max_iter=2epochs")
+    typed = ("agent=ddpg", "schedule=poly", "schedule.warmup=3", "schedule.max_iter=2epochs")
     run = holdover.resume(holdover.train(*tiny, *typed, "epochs=1"), "epochs=2")
     assert (run.config.schedule.warmup, run.config.schedule.max_iter) == (3, 24)
     assert replanned(run) == []
@@ -220,13 +220,14 @@ def test_resume_refuses_what_it_cannot_change(change, named, copy, cli):
     assert ((copy / "config.yaml").read_text(), status(copy)) == (config, "finished")
 
 
-def test_two_jobs_cannot_write_one_run(tiny, cli):
-    with forked.started("train", *tiny, "epochs=1000000", "run_dir=run") as (job, said):
+def test_two_jobs_cannot_write_one_run(outside, cli):
+    walk = ("train", "-cd", outside, "experiment=walk", "eval.every=1000000", "run_dir=run")
+    with forked.started(*walk, "epochs=1000000") as (job, said):
         while not Path("run/metrics.jsonl").exists():
             assert job.is_alive(), said.read()
             time.sleep(0.05)
-        assert "another job" in cli("resume", "run").refusal()
-        assert "already holds a run" in cli("train", *tiny, "run_dir=run").refusal()
+        assert "another job" in cli("resume", "run", "--trust").refusal()
+        assert "already holds a run" in cli(*walk).refusal()
         assert job.is_alive()
 
 

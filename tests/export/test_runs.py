@@ -60,7 +60,7 @@ def test_a_policy_takes_the_observation_that_its_metadata_describes():
 
 
 def test_an_averaged_policy_in_bf16_leaves_in_float32(tiny):
-    run = holdover.train(*tiny, "epochs=1", "precision=bf16", "ema=0.9")
+    run = holdover.train(*tiny, "agent=ddpg", "epochs=1", "precision=bf16", "ema=0.9")
     observations = np.random.default_rng(0).normal(size=(3, 3))
     assert_allclose(exported(run, observations)[0]["action"], run.act(observations), atol=0.02)
 

@@ -47,7 +47,7 @@ class Twice(rl.Buffer):
 
 def test_each_part_is_replaced_from_outside(tiny):
     parts = {"sampler": newest, "buffer": Bonus, "collector": Steady}
-    agent = rl.td3(hidden=[4], critic_loss=reward_as_extra)
+    agent = rl.ddpg(hidden=[4], critic_loss=reward_as_extra)
     settings = (
         *(each for each in tiny if "agent" not in each),
         "rl.cycles_per_epoch=1",

@@ -71,7 +71,8 @@ def test_a_run_with_a_memory_resumes_exactly(cue, assert_same_run):
 
 
 def test_an_actor_critic_remembers_it_too_with_priorities():
-    run = holdover.train(*CUE, "agent=td3", "replay.prioritized=true", env=SteeredCue)
+    settings = ("agent=td3", "replay.prioritized=true", "rl.updates_per_cycle=59")
+    run = holdover.train(*CUE, *settings, env=SteeredCue)
     assert run.metrics.success_rate.iloc[-1] == 1
 
 

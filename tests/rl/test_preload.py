@@ -16,7 +16,7 @@ from minari.data_collector import EpisodeBuffer
 import holdover
 from holdover.rl.envs import infos
 
-LINE = ["env.id=InfoLine-v0", "env.max_episode_steps=8", "replay.her=future"]
+LINE = ["agent=ddpg", "env.id=InfoLine-v0", "env.max_episode_steps=8", "replay.her=future"]
 OFFLINE = ["rl.steps_per_cycle=0", "rl.random_steps=0", "epochs=1"]
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")
 

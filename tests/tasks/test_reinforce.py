@@ -57,7 +57,8 @@ def test_simulators_overlap_and_priorities_learn_and_resume_exactly(line, assert
 
 
 def test_the_average_is_what_loads_and_has_no_effect_on_training(tiny):
-    settings = (*tiny, "rl.cycles_per_epoch=1", "rl.updates_per_cycle=2", "checkpoint.keep=all")
+    settings = (*tiny, "agent=ddpg", "checkpoint.keep=all")
+    settings += ("rl.cycles_per_epoch=1", "rl.updates_per_cycle=2")
     plain, averaged = holdover.train(*settings), holdover.train(*settings, "ema=0.4")
     assert averaged.metrics.critic_loss.tolist() == plain.metrics.critic_loss.tolist()
     before = holdover.load(averaged.path, checkpoint=1)
