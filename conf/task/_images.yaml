@@ -1,5 +1,6 @@
 # @package _global_
-batch_size: 64  # images in an update
+batch_size: 64  # images in a batch
+accumulate: 1   # batches in an update, which takes the mean of their gradients
 devices: null   # how many share each batch; null: as many of the machine's as divide it evenly
 ema: null       # a decay such as 0.99: also keep a moving average of parameters and buffers
 

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from holdover import diffusion, layers, rl, schedules, tasks
+    from holdover import diffusion, layers, rl, schedules, tasks, vision
     from holdover.api.loading import load
     from holdover.api.training import train
     from holdover.comparison import compare
@@ -28,6 +28,7 @@ __all__ = [
     "sweep",
     "tasks",
     "train",
+    "vision",
 ]
 
 # Names load on first use: `holdover --help` and `holdover.schedules` must not pay for the rest.

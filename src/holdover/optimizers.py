@@ -35,6 +35,8 @@ class Optimizer:
         horizon: The schedule's length in updates. Past it, the final rate is held.
         scale: A factor on the whole schedule.
         base_lr: The rate that the schedule was built from.
+        factors: Pairs of a top-level layer and a further factor on its rate.
+        accumulate: How many calls of `apply` make one update, from the mean of their gradients.
     """
 
     transform: optax.GradientTransformation
@@ -42,6 +44,8 @@ class Optimizer:
     horizon: int
     scale: float = 1.0
     base_lr: float = 1.0
+    factors: tuple[tuple[str, float], ...] = ()
+    accumulate: int = 1
 
     def rate(self, step: ArrayLike) -> jax.Array:
         """The learning rate of update number `step`, counted from 0."""
@@ -53,7 +57,7 @@ class Optimizer:
 
     def init(self, params: Any) -> optax.OptState:
         """The optimiser's first state for `params`."""
-        return self.transform.init(params)
+        return self._accumulating(self.transform).init(params)
 
     def apply(
         self, params: Any, grads: Any, state: Any, step: ArrayLike, **loss: Any
@@ -68,8 +72,8 @@ class Optimizer:
             loss: The loss's `value`, and the `value_fn` that computes it from parameters. Only
                 such optimisers as Polyak's and L-BFGS need them.
         """
-        updates, state = self.transform.update(grads, state, params)
-        return optax.apply_updates(params, optax.tree.scale(self.rate(step), updates)), state
+        updates, state = self._accumulating(self.transform).update(grads, state, params)
+        return self._moved(params, optax.tree.scale(self.rate(step), updates)), state
 
     def logged(self, state: Any, step: ArrayLike) -> dict[str, jax.Array]:
         """The log's `lr` after an update, or nothing if the optimiser does not use its rate.
@@ -89,6 +93,15 @@ class Optimizer:
             state: The optimiser's state. A schedule-free optimiser's has an average in it.
         """
         return None
+
+    def _accumulating(self, transform: Any) -> Any:
+        if self.accumulate == 1:
+            return transform
+        return optax.MultiSteps(transform, self.accumulate).gradient_transformation()
+
+    def _moved(self, params: Any, updates: Any) -> Any:
+        slowed = {name: optax.tree.scale(factor, updates[name]) for name, factor in self.factors}
+        return optax.apply_updates(params, updates | slowed if slowed else updates)
 
 
 class OptaxState(NamedTuple):
@@ -122,6 +135,11 @@ class OptaxOptimizer(Optimizer):
         calling = self._calling(params)
         self._check_typed(calling, params)
         inner = jax.tree.map(_storable, self._chain(calling.form(self.rate, 0)).init(params))
+        if self.factors and _states_in(inner, optax.contrib.ScheduleFreeState):
+            raise UserError(
+                "optimizer: a schedule-free one cannot take a rate for each layer; "
+                "make model.backbone_lr and model.layer_decay null"
+            )
         lr = jnp.float32(0) if self._knows_rate(calling, params) else None
         return OptaxState(inner, jnp.int32(0), lr)
 
@@ -130,23 +148,24 @@ class OptaxOptimizer(Optimizer):
     ) -> tuple[Any, OptaxState]:
         form, extras = self._calling(params)
         last_read = jax.new_ref(jnp.float32(0))  # Unlike a variable, it can be set in a `cond`.
+        updates_made = state.calls // self.accumulate
 
         def schedule(count: ArrayLike) -> jax.Array:
             # An optimiser counts for itself: MultiSteps, for one, once in several calls. A network
             # that sat out some of the run's updates is moved on by as many.
-            rate = self.rate(count + (step - state.calls))
+            rate = self.rate(count + (step - updates_made))
             last_read[...] = jnp.float32(rate)
             return rate
 
         first = jax.eval_shape(self._chain(form(self.rate, 0)).init, params)
         inner = jax.tree.map(_restored, first, state.inner)
         with blame("optimizer"):
-            transform = self._chain(form(schedule, state.calls))
+            transform = self._chain(form(schedule, updates_made))
             updates, inner = transform.update(grads, inner, params, **_told(extras, grads, **loss))
         cuts = [each.scale for each in _states_in(inner, optax.contrib.ReduceLROnPlateauState)]
         lr = None if state.lr is None else jnp.float32(math.prod(cuts, start=last_read[...]))
         state = OptaxState(jax.tree.map(_storable, inner), state.calls + 1, lr)
-        return optax.apply_updates(params, updates), state
+        return self._moved(params, updates), state
 
     def logged(self, state: Any, step: ArrayLike) -> dict[str, jax.Array]:
         nodes = jax.tree.leaves_with_path(state, lambda node: isinstance(node, OptaxState))
@@ -160,7 +179,7 @@ class OptaxOptimizer(Optimizer):
             return functools.reduce(_schedule_free_params, averaging, params) if averaging else None
 
     def _chain(self, rate: Any) -> optax.GradientTransformationExtraArgs:
-        return optax.chain(self.transform, self.make(rate))
+        return self._accumulating(optax.chain(self.transform, self.make(rate)))
 
     def _constant(self, *_: Any) -> float:
         return self.scale * self.base_lr
@@ -177,6 +196,11 @@ class OptaxOptimizer(Optimizer):
             calling = _Calling(self._constant, _EXTRAS[0])
             with blame("optimizer: it cannot take a step"):
                 self._uses_of_rate(calling, params)
+        if self.accumulate > 1 and not self._works(calling._replace(extras=()), params):
+            raise UserError(
+                "accumulate: your optimiser asks for the loss or for a second gradient, and would "
+                "get those of one batch only; set accumulate=1"
+            )
         if calling.form not in _FORMS and not self.is_constant:
             raise UserError(
                 "optimizer: it takes only a plain float as its rate, so it can follow no schedule; "

@@ -20,7 +20,7 @@ from store_runs import STORED
 import holdover
 from holdover.export.files import export_safetensors
 from holdover.models import ResNet, load_pretrained
-from holdover.models.pretrained import as_torchvision
+from holdover.models.pretrained import as_torch
 from holdover.tasks import Weights
 
 STORED, LATER = STORED / "format1", STORED / "format1-2"
@@ -153,7 +153,7 @@ def test_safetensors_hold_every_variable_by_name(cli):
 def test_a_resnet_gets_the_names_of_torchvision_and_reads_back_as_pretrained_weights():
     shapes = jax.eval_shape(ResNet(2, width=2).init, jax.random.key(0), PHOTOS)
     variables = jax.tree.map(lambda x: np.random.default_rng(0).random(x.shape, "f4"), shapes)
-    tensors, shape = as_torchvision(variables)
+    tensors, shape = as_torch(variables)
     assert shape == {"architecture": "resnet18", "width": 2, "stem": "full"}
     assert len(tensors) == 122  # This is len(torchvision.models.resnet18().state_dict()).
     assert tensors["layer2.0.downsample.0.weight"].shape == (4, 2, 1, 1)
@@ -175,7 +175,7 @@ def test_a_resnet_regressor_gets_those_names_too_and_answers_in_the_targets_unit
     }
     run.export("resnet.safetensors")
     tensors, head = load_file("resnet.safetensors"), own["params"]["head"]
-    assert tensors.keys() == as_torchvision(own)[0].keys()
+    assert tensors.keys() == as_torch(own)[0].keys()
     features = rng.random(16)
     wanted = scale["mean"] + scale["std"] * (features @ head["kernel"] + head["bias"])
     assert_allclose(tensors["fc.weight"] @ features + tensors["fc.bias"], wanted, rtol=1e-5)

@@ -86,9 +86,9 @@ def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def load(tensors, **options):
+def load(tensors, channels=3):
     save_file({name: t for name, t in tensors.items() if t is not None}, "w.safetensors")
-    return load_pretrained("w.safetensors", **options)
+    return load_pretrained("w.safetensors").for_channels(channels)
 
 
 def zeros(model, channels=3):

@@ -13,7 +13,7 @@ from holdover.tasks.lookup import spec_of
 
 GROUPS = ("agent", "model", "data", "noise", "schedule", "optimizer", "task")
 TASKS = ("classify", "detect", "diffuse", "reinforce")  # The others have tests of their own.
-CLASSIFIERS = ("convnet", "crnn", "gru", "lenet", "resnet")
+CLASSIFIERS = ("convnet", "convnext", "crnn", "gru", "lenet", "resnet", "vit")
 
 
 def options(group):
@@ -27,6 +27,7 @@ def is_accepted(task, group, option):
         "data": task != "reinforce"
         and option != "masks"
         and (option == "boxes") == (task == "detect"),
+        "schedule": (task, option) != ("reinforce", "plateau"),
         "noise": task == "diffuse",
         "task": option == task,
     }.get(group, True)

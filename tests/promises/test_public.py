@@ -28,7 +28,7 @@ from holdover.tasks.yolo.run import YoloRun
 from holdover.trees import flatten
 
 MODULES = holdover, holdover.diffusion, holdover.layers, holdover.rl, holdover.schedules
-MODULES += (holdover.tasks,)
+MODULES += holdover.tasks, holdover.vision
 RUNS = AgentRun, ClassifierRun, DiffusionRun, ImportedClassifier, ImportedDetector, TrainedDetector
 RUNS += RegressorRun, SegmenterRun, YoloRun
 RECORD = Path(__file__).with_name("public.txt")

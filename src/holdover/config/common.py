@@ -1,6 +1,6 @@
 """The keys that every run has."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, PlainValidator, SerializeAsAny, model_validator
 
@@ -11,6 +11,7 @@ from holdover.config.optimization import (
     OptimizerSection,
     OwnOptimizer,
     OwnSchedule,
+    Plateau,
     Schedule,
     resolve_lengths,
 )
@@ -55,10 +56,18 @@ class RunConfig(Section):
     # recipe's own value passes. A run does not store them.
     typed: tuple[str, ...] = Field(default=(), exclude=True)
 
+    watches_val_loss: ClassVar[bool] = False  # Whether the task can follow `schedule=plateau`.
+
     @model_validator(mode="after")
     def _starts_from_something(self) -> Self:
         if self.init_checkpoint != "last" and not self.init_from:
             raise ValueError("init_checkpoint has no effect without init_from=RUN")
+        return self
+
+    @model_validator(mode="after")
+    def _can_follow_its_schedule(self) -> Self:
+        if isinstance(self.schedule, Plateau) and not self.watches_val_loss:
+            raise ValueError("schedule=plateau watches a val_loss, which this task lacks")
         return self
 
     @property

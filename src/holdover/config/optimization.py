@@ -14,7 +14,7 @@ from pydantic import Field, PlainValidator
 from holdover import schedules
 from holdover.config.objects import Objects, recorder
 from holdover.config.parts import Part, one_of
-from holdover.config.schema import Decay, Flag, NonNegative, Positive, Real, Section
+from holdover.config.schema import Count, Decay, Flag, NonNegative, Positive, Real, Section
 from holdover.errors import UserError, blame
 from holdover.optimizers import OptaxOptimizer, Optimizer, kernels, regularized
 
@@ -96,6 +96,18 @@ class Piecewise(Schedule):
         return {"rates": tuple(self.base_lr / 10 ** (k + 1) for k in range(len(self.stepvalues)))}
 
 
+class Plateau(Schedule):
+    """A fixed rate, which a task cuts by `cutter` when its validation loss stalls."""
+
+    gamma: Annotated[Positive, Field(lt=1)]
+    patience: Count
+    min_lr: NonNegative
+
+    def cutter(self) -> optax.GradientTransformationExtraArgs:
+        lowest = min(self.min_lr / self.base_lr, 1)
+        return optax.contrib.reduce_on_plateau(self.gamma, self.patience, min_scale=lowest)
+
+
 class OwnSchedule(Part):
     base_lr: Positive
     warmup: Length = 0
@@ -135,6 +147,7 @@ ANY_SCHEDULE = one_of(
         "sigmoid": Sigmoid,
         "cosine": Cosine,
         "piecewise": Piecewise,
+        "plateau": Plateau,
     },
     OwnSchedule,
 )
@@ -229,6 +242,8 @@ def record_schedule(thing: Any, section: Any) -> dict[str, Any]:
 # Equal sections give the very same functions, so that runs of one config share compiled code.
 @lru_cache(maxsize=16)
 def _schedule(schedule: Schedule) -> optax.Schedule:
+    if isinstance(schedule, Plateau):
+        return schedules.fixed(schedule.base_lr, warmup=schedule.warmup)
     return getattr(schedules, schedule.name)(**schedule.settings(without=("horizon",)))
 
 

@@ -5,7 +5,7 @@ fixed length are unrolled, and of code that depends on the platform the plain br
 which leaves out the fast paths for the CPU.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -65,6 +65,15 @@ def has_half_precision(jaxpr: Any) -> bool:
         for equation in jaxpr.eqns
         for inner in core.jaxprs_in_params(equation.params)
     )
+
+
+def constants_of(jaxpr: Any) -> Iterator[Any]:
+    """The arrays that a traced function, or one that it calls, has closed over."""
+    yield from getattr(jaxpr, "consts", ())
+    for equation in getattr(jaxpr, "jaxpr", jaxpr).eqns:
+        for inner in jax.tree.leaves(equation.params):
+            if hasattr(inner, "eqns"):
+                yield from constants_of(inner)
 
 
 def _outputs(equation: Any, inputs: list[Any], apply: Apply, keeps: Keeps) -> Sequence[Any]:

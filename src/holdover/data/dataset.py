@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,10 +19,20 @@ from holdover.errors import UserError
 
 LONGEST_SIDE = 224  # This limits the size that is chosen when data.size is not set.
 
+AllowedSize = Callable[
+    [int, int], tuple[int, int]
+]  # from a height and width to the nearest allowed
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """The training, validation or test set. Its pixels stay on the disk until they are taken."""
+    """The training, validation or test set. Its pixels stay on the disk until they are taken.
+
+    Attributes:
+        labels: Class numbers, or what the task has in their place.
+        names: Each sample's path below `data.path`, or its row in an array.
+        groups: Each sample's patient or slide, where the data has groups.
+    """
 
     labels: np.ndarray
     names: tuple[str, ...] = field(repr=False)
@@ -36,6 +46,11 @@ class Split:
     @property
     def nbytes(self) -> int:
         return len(self) * self._pixels[0].nbytes
+
+    @property
+    def index(self) -> np.ndarray:
+        """Each sample's number in the whole data set, which no split changes."""
+        return self._rows
 
     def take(self, indices: ArrayLike | slice) -> np.ndarray:
         """A copy [n, h, w, c] of these samples, in stored values."""
@@ -59,6 +74,7 @@ class ImageData:
     fingerprint: str  # of the pictures, their labels and the split
     samples: Samples = field(repr=False)  # in the source's order
     published: bool
+    columns: Callable[[], dict[str, np.ndarray]] = field(repr=False)  # as the source has them
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -73,7 +89,7 @@ class ImageData:
     def units_of(self, split: Split) -> np.ndarray:
         """A number for each of the split's samples, which its copies and its group share."""
         pictures = (identical if self.published else copies)(self.samples.identities)
-        return units(pictures, self.samples.groups)[split._rows]
+        return units(pictures, self.samples.groups)[split.index]
 
 
 def prepare(
@@ -81,6 +97,7 @@ def prepare(
     *,
     size: int | Sequence[int] | None = None,
     channels: int | None = None,
+    allowed: AllowedSize | None = None,
     preprocessing: Preprocessing | None = None,
     seen: Samples | None = None,
     splits: np.ndarray | None = None,
@@ -92,6 +109,7 @@ def prepare(
         source: The data.
         size: One side, or the height and width. By default the median ones.
         channels: 1 or 3. By default 3 if any picture is in colour.
+        allowed: Rounds the size to one that the model takes.
         preprocessing: A saved one, which takes the place of `size` and `channels`.
         seen: What the model has seen before, and so must not be held out.
         splits: Each sample's set, where that is settled already.
@@ -102,7 +120,7 @@ def prepare(
         raise UserError(source.refusal)
     _choose(Survey(1, 1, 1, 255), size, channels)  # A bad option fails before the slow part.
     pixels, identities, chosen = decode(
-        source, lambda survey: preprocessing or _choose(survey, size, channels)
+        source, lambda survey: preprocessing or _choose(survey, size, channels, allowed)
     )
     samples = Samples.of(identities, source.groups, source.splits)
     assigned = assign_splits(source, samples, options, seen) if splits is None else splits
@@ -115,11 +133,16 @@ def prepare(
     content = b"".join(array.tobytes() for array in facts) + json.dumps(source.classes).encode()
     fingerprint = hashlib.sha256(content).hexdigest()
     sets = train, val or None, test or None
-    return ImageData(*sets, source.classes, chosen, fingerprint, samples, source.published)
+    return ImageData(
+        *sets, source.classes, chosen, fingerprint, samples, source.published, source.columns
+    )
 
 
 def _choose(
-    survey: Survey, size: int | Sequence[int] | None, channels: int | None
+    survey: Survey,
+    size: int | Sequence[int] | None,
+    channels: int | None,
+    allowed: AllowedSize | None = None,
 ) -> Preprocessing:
     if size is None:
         shrink = min(1, LONGEST_SIDE / max(survey.height, survey.width))
@@ -129,4 +152,5 @@ def _choose(
     if len(size) != 2:
         raise UserError(f"data.size must be one number or [height, width], not {size}")
     channels = survey.channels if channels is None else channels
-    return Preprocessing(size[0], size[1], channels, survey.peak)
+    height, width = allowed(*size) if allowed else size
+    return Preprocessing(height, width, channels, survey.peak)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import platformdirs
@@ -213,3 +213,10 @@ def refuse(faults: Sequence[str], advice: str = "", most: int = 50) -> None:
         except OSError:
             message += f"; {'; '.join(faults[most:])}"
     raise UserError(message + advice)
+
+
+def digest_of(arrays: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(array.tobytes())
+    return digest.hexdigest()

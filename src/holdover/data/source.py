@@ -37,6 +37,7 @@ class Source:
     stratify_by_objects: bool = False  # If false, the split balances `labels`.
     published: bool = False  # A benchmark keeps its sets, even where they share a picture.
     refusal: str = ""  # why it is unfit to use, though a run of split version 1 may have
+    columns: Callable[[], dict[str, np.ndarray]] = dict  # a table's other columns, by heading
 
     def __len__(self) -> int:
         return len(self.names)

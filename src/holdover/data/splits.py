@@ -94,7 +94,7 @@ def assign_splits(
         planned, splits = splits, cutter.with_fractions(left, furthest)
         _refuse_lost_sets(planned, splits, advice)
         log.warning(
-            f"the model that this run starts from has seen {known:,} of the images that would be "
+            f"a model that this run learns from has seen {known:,} of the images that would be "
             "held out, their copies or their groups, so the val and test sets hold only others"
             + advice
         )
@@ -176,7 +176,7 @@ def _refuse_lost_sets(planned: np.ndarray, left: np.ndarray, advice: str) -> Non
         if split in planned and split not in left:
             name = SPLITS[split]
             raise UserError(
-                "the model that this run starts from has seen every image that could be in the "
+                "a model that this run learns from has seen every image that could be in the "
                 f"{name} set, a copy of it, or its group; split the data as its run did, add new "
                 f"images, or do without that set (data.{name}_fraction=0){advice}"
             )

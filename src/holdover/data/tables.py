@@ -3,8 +3,11 @@
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
+
+import numpy as np
 
 from holdover.data.columns import Columns, find_columns, heads_classes, is_heading, sets_of
 from holdover.data.files import PathLike, each, existing, images_under, refuse, some, with_extension
@@ -28,6 +31,7 @@ from holdover.data.matching import Index, closest, find_masks
 from holdover.data.own_splits import folder_splits, has_lists, names_a_set, own_splits
 from holdover.data.source import Source, from_files
 from holdover.errors import UserError
+from holdover.formats.numbers import is_number
 from holdover.formats.tables import Row, Table, is_missing, read_table
 
 log = logging.getLogger(__name__)
@@ -129,10 +133,28 @@ def table(
             splits = own_splits(root, files, splits, images=[n for n in images if n not in masks])
     origin = f"table {root.resolve()} {sheet.resolve()} {extension}"
     source = from_files(origin, files, numbers, classes, splits=splits, groups=groups)
+    source = replace(source, columns=partial(_other_columns, parsed, rows, columns))
     if numbers.ndim == 1 and multilabel is None and len(columns.labels) == 1:
         heading = columns.headings[columns.labels[0]]
         return replace(source, refusal=_why_no_classes(classes, len(rows), heading, sheet))
     return source
+
+
+def _other_columns(sheet: Table, rows: Sequence[Row], columns: Columns) -> dict[str, np.ndarray]:
+    """Numbers as they are, and text numbered in its natural order. What is missing is NaN or -1."""
+    found = {}
+    for column, heading in enumerate(columns.headings):
+        if column == columns.id or column in columns.labels:
+            continue
+        known = [i for i, row in enumerate(rows) if not is_missing(row.cell(column))]
+        cells = [rows[i].cell(column) for i in known]
+        if all(map(is_number, cells)):
+            found[heading] = np.full(len(rows), np.nan, np.float32)
+            found[heading][known] = read_numbers(sheet, [rows[i] for i in known], [column]).ravel()
+        else:
+            found[heading] = np.full(len(rows), -1, np.int32)
+            found[heading][known] = encode(cells)[0]
+    return found
 
 
 def _why_no_classes(labels: Sequence[str], count: int, heading: str, sheet: Path) -> str:

@@ -118,6 +118,8 @@ def _algorithm(
         return partial(depthwise.convolve, strides=strides, padding=padding) if size <= 7 else None
     if (size, strides) in {(1, (1, 1)), (1, (2, 2)), (3, (2, 2))}:
         return partial(_by_patches, stride=strides[0], padding=padding, dtype=dtype)
+    if strides == (size, size) and not any(map(any, padding)):
+        return partial(_by_tiles, dtype=dtype)
     if (size, strides, inputs) in FIRST_LAYERS:
         return partial(_by_planes, stride=strides[0], padding=padding)
     is_wide = min(inputs, outputs) >= WINOGRAD_CHANNELS
@@ -132,6 +134,15 @@ def _by_patches(
     """One matrix product, with a row for each patch."""
     x, taps = _in_cells(images, len(kernel), stride, padding)
     patches = jnp.concatenate([x[:, i, p, j, q] for (i, p), (j, q) in taps], axis=-1)
+    return mixed.matmul(patches, kernel.reshape(-1, kernel.shape[-1]), dtype)
+
+
+def _by_tiles(images: Images, kernel: Kernel, dtype: DTypeLike) -> Images:
+    """Patches that do not overlap are the image's own pixels in another order."""
+    size, (batch, height, width, _) = len(kernel), images.shape
+    rows, columns = height // size, width // size
+    tiles = images[:, : rows * size, : columns * size].reshape(batch, rows, size, columns, -1)
+    patches = tiles.swapaxes(2, 3).reshape(batch, rows, columns, -1)
     return mixed.matmul(patches, kernel.reshape(-1, kernel.shape[-1]), dtype)
 
 

@@ -12,11 +12,33 @@ from holdover.layers.dispatch import Padding
 from holdover.layers.winograd import Images, Kernel
 
 _MOST_BANDS = 8  # The loop is unrolled over them, so more would take longer to compile.
+_MOST_PIXELS_IN_A_MATRIX = 64
 
 
 def convolve(images: Images, kernel: Kernel, strides: tuple[int, ...], padding: Padding) -> Images:
     """The kernel is square, of shape (size, size, 1, channels)."""
+    if len(kernel) == 7 and images.shape[1] * images.shape[2] <= _MOST_PIXELS_IN_A_MATRIX:
+        return _by_matrices(images, kernel, strides, padding)
     return _unpadded(jnp.pad(images, ((0, 0), *padding, (0, 0))), kernel, strides)
+
+
+def _by_matrices(x: Images, kernel: Kernel, strides: tuple[int, ...], padding: Padding) -> Images:
+    """On a map about as small as the kernel, a channel is one matrix from pixels to pixels."""
+    size, (batch, height, width, channels) = len(kernel), x.shape
+
+    def reads(side: int, stride: int, pads: tuple[int, int]) -> np.ndarray:
+        """[tap, input, output]: whether that tap of that output lies on that input."""
+        starts = np.arange(0, side + sum(pads) - size + 1, stride) - pads[0]
+        return np.float32(np.arange(side)[:, None] == starts + np.arange(size)[:, None, None])
+
+    rows, columns = map(reads, (height, width), strides, padding)
+    taps = np.einsum("iap,jbq->ijabpq", rows, columns).reshape(size**2, -1)
+    matrices = (kernel.reshape(-1, channels).T @ taps).reshape(channels, height * width, -1)
+    # The barriers keep each transposition a plain copy.
+    planes = lax.optimization_barrier(lax.optimization_barrier(x).reshape(-1, channels).T)
+    products = lax.optimization_barrier(planes.reshape(channels, batch, -1) @ matrices)
+    pixels = lax.optimization_barrier(products.reshape(channels, -1).T)
+    return pixels.reshape(batch, rows.shape[-1], columns.shape[-1], channels)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

@@ -1,12 +1,12 @@
-"""PyTorch's ResNet weights, by torchvision's or Hugging Face's names, as Flax variables."""
+"""PyTorch's weights as Flax variables, and back. families.py has each network's names."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,31 +14,21 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError, safe_open
 
+from holdover.core.modules import fields_of
 from holdover.core.task import Variables
 from holdover.data.files import some
 from holdover.errors import UserError, blame
-from holdover.models.resnet import BLOCKS, ResNet
-from holdover.models.weights_file import FOLDED, WEIGHTS, read_weights, refusal
+from holdover.models.classifier import Classifier
+from holdover.models.families import FAMILIES, PIECE, Family, Rules, Tensors, length
+from holdover.models.weights_file import FIELDS, FOLDED, WEIGHTS, read_weights, refusal
 
-Tensors = dict[str, np.ndarray]
 Key = tuple[str, ...]  # collection, layers, leaf
 
 SEEN = "seen"  # in an export's metadata, hashes of the images that trained or chose the model
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 TORCH_LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
-TORCH_LAYERS = {"head": "fc", "downsample_conv": "downsample.0", "downsample_bn": "downsample.1"}
 WRAPPERS = re.compile(r"^((module|_orig_mod|model)\.)+")  # DataParallel, compile and Lightning
-TRANSFORMERS_NAME = re.compile(
-    r"(?:resnet\.)?"
-    r"(?:embedder\.embedder|encoder\.stages\.(\d)\.layers\.(\d+)\.(?:shortcut|layer\.(\d)))"
-    r"\.(convolution|normalization)\.(\w+)"
-)
-# With other values, a ResNet of the transformers library has these tensors and computes otherwise.
-PLAIN_TRANSFORMERS = {
-    "hidden_act": "relu",
-    "downsample_in_first_stage": False,
-    "downsample_in_bottleneck": False,
-}
+_HEAD = "params", "head", "kernel"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,52 +36,65 @@ class Pretrained:
     """Weights, the network that they fit, and the input that they expect.
 
     Args:
-        model: Has the `depth`, `width`, `stem` and `num_classes` found in the file. Without `fc`
-            tensors, `num_classes` is 0 and `variables` has no head.
+        model: Has the shape that was found in the file. Without a head there, `num_classes` is 0.
         variables: `params`, and PyTorch's running statistics in `batch_stats`; all float32.
         mean, std: By channel. The network takes (pixels in 0..1 - mean) / std.
     """
 
-    model: ResNet
+    model: Classifier
     variables: Variables
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
+    @property
+    def name(self) -> str:
+        """The option of `model=` that the weights are for."""
+        return next(name for name, own in FAMILIES.items() if own.network is type(self.model))
 
-def load_pretrained(source: str | Path, *, channels: int = 3) -> Pretrained:
-    """Reads a hub id such as timm/resnet18.a1_in1k, a safetensors file, or a folder with one.
+    def for_channels(self, channels: int) -> Self:
+        """For grey images, the first kernel is summed over the colours."""
+        if channels == len(self.mean):
+            return self
+        if channels != 1:
+            raise UserError(
+                f"model.pretrained: the weights take {len(self.mean)} channels, "
+                f"and the images have {channels}"
+            )
+        values = flatten_dict(self.variables)
+        first = ("params", *FAMILIES[self.name].first_layer, "kernel")
+        values[first] = values[first].sum(axis=2, keepdims=True)
+        mean, std = (float(np.mean(self.mean)),), (float(np.mean(self.std)),)
+        return replace(self, variables=unflatten_dict(values), mean=mean, std=std)
 
-    For grey images (`channels=1`), the first kernel is summed over the colours.
-    """
+
+def load_pretrained(source: str | Path) -> Pretrained:
+    """Reads a hub id such as timm/resnet18.a1_in1k, a safetensors file, or a folder with one."""
     tensors, config = read_weights(source)
+    family, tensors = _recognised(tensors, source)
+    _refuse_variants(family, config, source)
+    if "Dinov2ForImageClassification" in str(config.get("architectures")):
+        # That head also reads the patches' mean, so it is of no use here.
+        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("head.")}
+    with blame(f"model.pretrained={source}"):
+        model, inputs = _nearest(family, tensors, config)
+        shapes = _shapes(model, inputs)
+    names = {key: _torch_name(family, key) for key in shapes}
+    expected = {names[key]: _torch_shape(shape) for key, shape in shapes.items()}
     tensors = {
-        _from_transformers(WRAPPERS.sub("", name)): tensor
+        name: tensor[..., 0, 0] if tensor.shape == (*expected.get(name, ()), 1, 1) else tensor
         for name, tensor in tensors.items()
-        if not name.endswith("num_batches_tracked")
     }
-    # Some variants, such as the anti-aliased ones, have the same tensors and compute otherwise.
-    if (named := config.get("architecture")) not in (None, *(f"resnet{n}" for n in BLOCKS)):
-        raise refusal(source, f"this is a {named}; choose a plain ResNet-18, 34 or 50")
-    if odd := [key for key, plain in PLAIN_TRANSFORMERS.items() if config.get(key, plain) != plain]:
-        raise refusal(
-            source, f"its config.json sets {odd[0]}={config[odd[0]]}; choose a plain ResNet"
-        )
-    model, inputs = _architecture(tensors, source)
-    shapes = _shapes(model, inputs)
-    _check(tensors, {_torch_name(key): _torch_shape(shapes[key]) for key in shapes}, model, source)
-    variables = unflatten_dict({key: _from_torch(tensors[_torch_name(key)]) for key in shapes})
+    if faults := _faults(tensors, expected):
+        wanted = f"a {family.title} with {_settings(model)}"
+        raise refusal(source, f"the tensors do not make {wanted}; {faults}")
+    variables = unflatten_dict({key: _from_torch(tensors[name]) for key, name in names.items()})
     if FOLDED in config:
         with blame(f"model.pretrained={source}: its {FOLDED}"):
             mean, std = (np.array(config[FOLDED][key], "f4") for key in ("mean", "std"))
             variables["params"]["head"] = _rescaled(
                 variables["params"]["head"], -mean / std, 1 / std
             )
-    if channels not in (1, inputs):
-        raise refusal(source, f"the weights take {inputs} channels, and the images have {channels}")
-    if channels != inputs:
-        stem = variables["params"]["conv1"]
-        stem["kernel"] = stem["kernel"].sum(axis=2, keepdims=True)
-    return Pretrained(model, variables, *_input_statistics(config, channels, source))
+    return Pretrained(model, variables, *_input_statistics(config, inputs, source))
 
 
 def hashes_in(source: str | Path) -> str | None:
@@ -105,28 +108,26 @@ def hashes_in(source: str | Path) -> str | None:
 
 
 def graft(pretrained: Pretrained, fresh: Variables) -> Variables:
-    """A new ResNet's variables with the pretrained values in them.
+    """A new network's variables with the pretrained values in them.
 
-    The head stays as it is where its shape differs, and so does a UNet's decoder.
+    The head stays as it is where its shape differs. So do the layers of a kind that the weights
+    do not have, such as a UNet's decoder.
     """
     values, targets = flatten_dict(pretrained.variables), flatten_dict(fresh)
-    head = "params", "head", "kernel"
-    fits = head in values and values[head].shape == targets[head].shape
-    new = ("decoder",) if fits else ("decoder", "head")
-    values = {key: value for key, value in values.items() if key[1] not in new}
-    values |= {key: value for key, value in targets.items() if key[1] in new}
+    if _HEAD in values and values[_HEAD].shape != targets[_HEAD].shape:
+        values = {key: value for key, value in values.items() if key[1] != "head"}
+    kinds = {key[1].rstrip("0123456789_") for key in values}
+    values |= {key: x for key, x in targets.items() if key[1].rstrip("0123456789_") not in kinds}
     if jax.tree.map(np.shape, values) != jax.tree.map(np.shape, targets):
-        model = pretrained.model
         raise UserError(
-            f"model.pretrained: the weights need a ResNet with model.depth={model.depth} "
-            f"model.width={model.width} model.stem={model.stem}, "
+            f"model.pretrained: the weights need {_settings(pretrained.model)}, "
             f"and images of {len(pretrained.mean)} channels"
         )
     return unflatten_dict({key: jnp.array(value) for key, value in values.items()})
 
 
-def as_torchvision(variables: Variables) -> tuple[Tensors, dict[str, Any]] | None:
-    """torchvision's `state_dict` of a ResNet and the settings of its shape, or None for others.
+def as_torch(variables: Variables) -> tuple[Tensors, dict[str, Any]] | None:
+    """A network's `state_dict` and the metadata of its shape, or None if it has no family.
 
     A regressor's `targets` go into its head, which then answers in the targets' own units.
     """
@@ -134,18 +135,23 @@ def as_torchvision(variables: Variables) -> tuple[Tensors, dict[str, Any]] | Non
     scale = {
         key[2]: values.pop(key) for key in list(values) if key[:2] == ("batch_stats", "targets")
     }
-    tensors = {_torch_name(key): _to_torch(value) for key, value in values.items()}
-    if not any(tensors.keys() == _names(depth) for depth in BLOCKS):
-        return None
-    model, _ = _architecture(tensors, "")
-    norms = [name.removesuffix("running_var") for name in tensors if name.endswith("running_var")]
-    tensors |= {f"{norm}num_batches_tracked": np.zeros((), np.int64) for norm in norms}
-    shape = {"architecture": f"resnet{model.depth}", "width": model.width, "stem": model.stem}
-    if not scale:
-        return tensors, shape
-    head = _rescaled(variables["params"]["head"], **scale)
-    tensors |= {"fc.weight": _to_torch(head["kernel"]), "fc.bias": head["bias"]}
-    return tensors, shape | {FOLDED: scale}
+    if scale and _HEAD in values:
+        head = _rescaled(variables["params"]["head"], **scale)
+        values |= {("params", "head", leaf): value for leaf, value in head.items()}
+    for family in FAMILIES.values():
+        tensors = {_torch_name(family, key): _to_torch(value) for key, value in values.items()}
+        if not _telltales(family, tensors):
+            continue
+        model, inputs = _nearest(family, tensors, {})
+        if _shapes(model, inputs) != {key: value.shape for key, value in values.items()}:
+            continue
+        fields = family.measure(tensors, {})
+        if pattern := family.as_1x1(fields):
+            tensors |= {n: x[..., None, None] for n, x in tensors.items() if re.search(pattern, n)}
+        norms = [n.removesuffix("running_var") for n in tensors if n.endswith("running_var")]
+        tensors |= {f"{norm}num_batches_tracked": np.zeros((), np.int64) for norm in norms}
+        return tensors, family.described(fields) | ({FOLDED: scale} if scale else {})
+    return None
 
 
 def _rescaled(head: Tensors, mean: np.ndarray, std: np.ndarray) -> Tensors:
@@ -156,44 +162,62 @@ def _rescaled(head: Tensors, mean: np.ndarray, std: np.ndarray) -> Tensors:
     }
 
 
-def _from_transformers(name: str) -> str:
-    """torchvision's name for a tensor of the transformers library. Other names stay as they are."""
-    if not (found := TRANSFORMERS_NAME.fullmatch(name)):
-        return re.sub(r"^classifier\.1\.", "fc.", name)
-    stage, block, layer, kind, leaf = found.groups()
-    short = "conv" if kind == "convolution" else "bn"
-    if stage is None:
-        return f"{short}1.{leaf}"
-    inside = f"{short}{int(layer) + 1}" if layer else TORCH_LAYERS[f"downsample_{short}"]
-    return f"layer{int(stage) + 1}.{block}.{inside}.{leaf}"
-
-
-def _architecture(tensors: Tensors, source: str | Path) -> tuple[ResNet, int]:
-    """The ResNet that is nearest to the tensors, and the number of channels that it takes."""
-
-    def length(name: str, axis: int, default: int) -> int:
-        shape = tensors[name].shape if name in tensors else ()
-        return (shape[axis] if axis < len(shape) else 0) or default
-
-    depth = min(BLOCKS, key=lambda depth: len(_names(depth) ^ tensors.keys()))
-    if not _names(depth) & tensors.keys():
+def _recognised(tensors: Tensors, source: str | Path) -> tuple[Family, Tensors]:
+    """The family whose names most of the tensors have, and the tensors under those names."""
+    candidates = []
+    for family in FAMILIES.values():
+        names = {
+            name: _rewritten(WRAPPERS.sub("", name), family.from_transformers) for name in tensors
+        }
+        candidates.append((family, {new: tensors[old] for old, new in names.items() if new}))
+    family, renamed = max(candidates, key=lambda candidate: _telltales(*candidate))
+    if not _telltales(family, renamed):
         raise refusal(
             source,
             f"its tensors ({some(sorted(tensors), 3) or 'none'}) do not have the names of a "
-            "torchvision ResNet (conv1.weight, layer1.0.bn1.running_mean, ...) or Hugging Face's",
+            "ResNet, a ConvNeXt or a ViT, in timm or in the transformers library",
         )
-    model = ResNet(
-        num_classes=length("fc.weight", 0, default=length("fc.bias", 0, default=0)),
-        depth=depth,
-        width=length("bn1.weight", 0, default=length("conv1.weight", 0, default=64)),
-        stem="small" if length("conv1.weight", 2, default=7) == 3 else "full",
-    )
-    return model, length("conv1.weight", 1, default=3)
+    for name in [name for name in renamed if name.endswith(f"{PIECE}0")]:
+        pieces = sorted(other for other in renamed if other.startswith(name[:-1]))
+        with blame(f"model.pretrained={source}: the pieces of {name[:-2]}"):
+            renamed[name[:-2]] = np.concatenate([renamed.pop(piece) for piece in pieces])
+    return family, renamed
 
 
-def _check(
-    tensors: Tensors, expected: dict[str, tuple[int, ...]], model: ResNet, source: str | Path
-) -> None:
+def _telltales(family: Family, names: Collection[str]) -> int:
+    return sum(re.match(family.telltale, name) is not None for name in names)
+
+
+def _refuse_variants(family: Family, config: Mapping[str, Any], source: str | Path) -> None:
+    """Some, such as the anti-aliased ResNets, have the same tensors and compute otherwise."""
+    named = config.get("architecture")
+    if named is not None and not re.fullmatch(family.architectures, str(named)):
+        raise refusal(source, f"this is a {named}; choose a plain {family.title}")
+    for key, plain in family.plain.items():
+        if config.get(key, plain) != plain:
+            fault = f"its config.json sets {key}={config[key]}"
+            raise refusal(source, f"{fault}; choose a plain {family.title}")
+
+
+def _nearest(family: Family, tensors: Tensors, config: Mapping[str, Any]) -> tuple[Classifier, int]:
+    """The network that is nearest to the tensors, and the number of channels that it takes."""
+    head = (_torch_name(family, ("params", "head", leaf)) for leaf in ("kernel", "bias"))
+    first = _torch_name(family, ("params", *family.first_layer, "kernel"))
+    fields = family.measure(tensors, config)
+    fields |= {key: x for key, x in config.get(FIELDS, {}).items() if key in fields}
+    model = family.network(length(tensors, 0, *head, default=0), **fields)
+    return model, length(tensors, 1, first, default=3)
+
+
+def _settings(model: Classifier) -> str:
+    """The keys that give this network, as a user would type them."""
+    fields = fields_of(model).items()
+    shape = {key: x for key, x in fields if key not in ("num_classes", "dtype", "frozen")}
+    typed = {key: str(list(x) if isinstance(x, tuple) else x) for key, x in shape.items()}
+    return " ".join(f"model.{key}={x.replace(' ', '').lower()}" for key, x in typed.items())
+
+
+def _faults(tensors: Tensors, expected: Mapping[str, tuple[int, ...]]) -> str:
     found = {name: tensors[name] for name in expected if name in tensors}
     faults: dict[str, Collection[str]] = {
         "missing": expected.keys() - tensors.keys(),
@@ -209,46 +233,42 @@ def _check(
             if not jnp.issubdtype(tensor.dtype, jnp.floating) or not np.isfinite(tensor).all()
         ],
     }
-    if listed := [f"{kind}: {some(sorted(names), 3)}" for kind, names in faults.items() if names]:
-        raise refusal(
-            source,
-            f"the tensors do not make a ResNet-{model.depth} of width {model.width}; "
-            + "; ".join(listed),
-        )
-
-
-@cache
-def _names(depth: int) -> set[str]:
-    return {_torch_name(key) for key in _shapes(ResNet(1, depth=depth, width=1), channels=3)}
+    return "; ".join(f"{kind}: {some(sorted(names), 3)}" for kind, names in faults.items() if names)
 
 
 @lru_cache(maxsize=16)
-def _shapes(model: ResNet, channels: int) -> dict[Key, tuple[int, ...]]:
-    images = jax.ShapeDtypeStruct((1, 32, 32, channels), jnp.float32)
+def _shapes(model: Classifier, channels: int) -> dict[Key, tuple[int, ...]]:
+    side = model.allowed_side(32)
+    images = jax.ShapeDtypeStruct((1, side, side, channels), jnp.float32)
     method = None if model.num_classes else "features"
     variables = jax.eval_shape(lambda x: model.init(jax.random.key(0), x, method=method), images)
     return {key: leaf.shape for key, leaf in flatten_dict(variables).items()}
 
 
-def _torch_name(key: Key) -> str:
-    """(batch_stats, layer1_0, bn1, mean) is layer1.0.bn1.running_mean."""
+def _torch_name(family: Family, key: Key) -> str:
     _, *layers, leaf = key
-    names = [TORCH_LAYERS.get(layer, layer.replace("_", ".")) for layer in layers]
-    return ".".join([*names, TORCH_LEAVES.get(leaf, leaf)])
+    joined = ".".join([*layers, TORCH_LEAVES.get(leaf, leaf)])
+    return _rewritten(re.sub(r"_(?=\d)", ".", joined), family.renamed)
+
+
+def _rewritten(name: str, rules: Rules) -> str:
+    for pattern, replacement in rules:
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def _torch_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return (*reversed(shape[-2:]), *shape[:-2])
+    return _to_torch(np.broadcast_to(0, shape)).shape
 
 
 def _from_torch(tensor: np.ndarray) -> np.ndarray:
     """PyTorch's kernels are (outputs, inputs, *window), and Flax's (*window, inputs, outputs)."""
-    tensor = tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor.T
-    return np.ascontiguousarray(tensor, np.float32)
+    axes = {2: (1, 0), 4: (2, 3, 1, 0)}.get(tensor.ndim, range(tensor.ndim))
+    return np.ascontiguousarray(tensor.transpose(*axes), np.float32)
 
 
 def _to_torch(tensor: np.ndarray) -> np.ndarray:
-    return tensor.transpose(3, 2, 0, 1) if tensor.ndim == 4 else tensor.T
+    return tensor.transpose(*{2: (1, 0), 4: (3, 2, 0, 1)}.get(tensor.ndim, range(tensor.ndim)))
 
 
 def _input_statistics(

@@ -41,6 +41,14 @@ class ResNet(Classifier):
             raise UserError(f"model.width must be 1 or more, not {self.width}")
         super().__post_init__()
 
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return "stem", "layer1", "layer2", "layer3", "layer4"
+
+    @nn.nowrap
+    def part_of(self, layer: str) -> str:
+        return "stem" if layer in ("conv1", "bn1") else layer.partition("_")[0]
+
     def features(self, images: Images, train: bool = False) -> Features:
         return self.stages(images, train)[-1].mean(axis=(1, 2), dtype=jnp.float32)
 
@@ -89,11 +97,6 @@ class Block(nn.Module):
             x = _conv(x, y.shape[-1], 1, self.stride, name="downsample_conv")
             x = BatchNorm(name="downsample_bn")(x, train)
         return nn.relu(x + y)
-
-
-def frozen_layers(frozen: int) -> tuple[str, ...]:
-    """How the names of the layers in a ResNet's first `frozen` parts begin."""
-    return ("conv1", "bn1") * (frozen > 0) + tuple(f"layer{stage}_" for stage in range(1, frozen))
 
 
 def _conv(x: Array, channels: int, size: int, stride: int, *, name: str) -> Array:

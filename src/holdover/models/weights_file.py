@@ -18,6 +18,7 @@ from holdover.formats.text import read_text
 
 WEIGHTS, CONFIG, PREPROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
 FOLDED = "folded_into_fc"  # in a regressor's export, the targets' mean and std
+FIELDS = "model"  # in an export, those of the network's fields that no tensor shows
 PICKLE_SUFFIXES = {".pt", ".pth", ".bin", ".ckpt", ".pkl", ".tar"}
 PICKLE_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
@@ -51,7 +52,7 @@ def _published_config(beside: Callable[[str], Path], source: str | Path) -> dict
     """What timm or the transformers library saves beside the weights."""
     config = _config(beside(CONFIG), source)
     # The transformers library keeps the input's mean and std in a file of their own.
-    if config.get("model_type") == "resnet":
+    if "model_type" in config:
         inputs = _config(beside(PREPROCESSOR), source)
         config |= {
             key: inputs[f"image_{key}"] for key in ("mean", "std") if f"image_{key}" in inputs
@@ -133,7 +134,8 @@ def _exported_config(path: Path) -> dict[str, Any]:
         entries = file.metadata() or {}
     with suppress(KeyError, ValueError):
         return {
-            key: json.loads(entries[key]) for key in {"mean", "std", *entries.keys() & {FOLDED}}
+            key: json.loads(entries[key])
+            for key in {"mean", "std", *entries.keys() & {FOLDED, FIELDS}}
         }
     return {}
 

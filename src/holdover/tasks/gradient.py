@@ -1,16 +1,18 @@
 """A Task that descends one loss on batches. Every built-in image task is one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
 from holdover.config.common import RunConfig
+from holdover.config.optimization import Plateau
 from holdover.config.parts import Part
 from holdover.config.schema import Count, Decay
 from holdover.core.clock import Clock
+from holdover.core.jaxprs import constants_of
 from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload, averaged
 from holdover.errors import RunError, UserError, blame
 from holdover.machine import devices
@@ -35,10 +37,14 @@ class GradientConfig(RunConfig):
     Attributes:
         devices: How many share each batch. By default as many as divide it evenly.
         ema: The decay of a moving average of the variables, or None to keep none.
+        accumulate: How many batches make one update, from the mean of their gradients.
     """
 
     devices: Count | None = None
     ema: Decay | None = None
+    accumulate: Count = 1
+
+    watches_val_loss: ClassVar[bool] = True
 
 
 def gradient_task(
@@ -51,6 +57,7 @@ def gradient_task(
     evaluate: Callable[[Variables, bool], Results],
     steps_per_epoch: int,
     trainable: tuple[str, ...] | None = None,
+    rates: Mapping[str, float] | None = None,
     **about: Any,
 ) -> Setup:
     """Trains by gradient descent, with the run's optimiser, schedule, EMA and devices.
@@ -64,23 +71,31 @@ def gradient_task(
         batch: From the number of a step to its arrays, each with `batch_size` rows. It must give
             the same batch whenever it is called, so draw it with `seed_for`.
         loss: From (variables, batch, key) to the mean loss, the collections that the forward pass
-            has changed, and a dict of extras to log. Equal losses share their compiled code.
+            has changed, and a dict of extras to log. Equal losses share their compiled code. One
+            with an argument `step` gets the number of updates so far.
         evaluate: From (variables, final) to what `Task.evaluate` returns. The variables are the
             averaged ones where there is an EMA.
         steps_per_epoch: How many batches make an epoch.
         trainable: The top-level layers that learn. By default all do.
+        rates: For some top-level layers, a factor on the learning rate.
         about: Passed on to Setup, such as `model` and `description`.
     """
-    config, placement = config.with_lengths(steps_per_epoch), placement_for(config)
-    step = GradientStep(loss, context.optimizer(config), placement, config.ema, trainable)
+    updates_per_epoch = -(-steps_per_epoch // config.accumulate)
+    config, placement = config.with_lengths(updates_per_epoch), placement_for(config)
+    factors, steps_per_epoch = tuple((rates or {}).items()), updates_per_epoch * config.accumulate
+    optimizer = replace(context.optimizer(config), factors=factors, accumulate=config.accumulate)
+    plateau = config.schedule if isinstance(config.schedule, Plateau) else None
+    step = GradientStep(loss, optimizer, placement, config.ema, trainable, plateau)
     with blame("model or loss"):
         first_batch = jax.device_put(batch(0), placement.batch)
         shapes = jax.eval_shape(lambda: init(config.seed))
-        _trace(step, shapes, first_batch)
+        constants = _trace(step, shapes, first_batch)
     _check_weight_decay(config, shapes["params"])
     batch_values = jax.tree.leaves(first_batch)[0].size
     length = min(max(_VALUES_PER_ITERATION // batch_values, 1), _MOST_STEPS_PER_ITERATION)
-    task = GradientTask(step, config.seed, steps_per_epoch, length, init, batch, evaluate)
+    task = GradientTask(
+        step, config.seed, steps_per_epoch, length, init, batch, evaluate, constants
+    )
     return Setup(task, config, devices=placement.state.num_devices, **about)
 
 
@@ -106,6 +121,7 @@ class GradientTask(Task):
     first_variables: Callable[[int], Variables]
     batch: Callable[[int], Any]
     score: Callable[[Variables, bool], Results]
+    constants: tuple[Any, ...] = field(default=(), compare=False)  # the arrays that the step reads
 
     @property
     def iterations_per_epoch(self) -> int:
@@ -118,6 +134,8 @@ class GradientTask(Task):
         step, placement, logs = compiled_step(self.step), self.step.placement, []
         state, first = jax.device_put(state, placement.state), int(state.trainer["step"])
         left = self.steps_per_epoch - first % self.steps_per_epoch
+        if self.step.plateau and first and left == self.steps_per_epoch:
+            state = self._after_validation(state, self.step.plateau)
         for number in range(first, first + min(self.steps_per_iteration, left)):
             batch = jax.device_put(self.batch(number), placement.batch)
             state, logged, lr = step(state, batch, np.uint32(self.seed))
@@ -129,7 +147,8 @@ class GradientTask(Task):
                 "for the cause in the loss, the model or the data, and not in the learning rate"
             )
         totals = {n: (np.sum([log[n] for log in logs], dtype=float), len(logs)) for n in logs[0]}
-        return state, IterationLog({"step": state.trainer["step"], **lr}, totals)
+        updates = (number + 1) // self.step.optimizer.accumulate
+        return state, IterationLog({"step": updates, **lr}, totals)
 
     def evaluate(self, model: Variables, *, final: bool) -> Results:
         # The variables are brought to one device as `load` has them, so that `eval` agrees.
@@ -139,6 +158,15 @@ class GradientTask(Task):
         placement, batch = self.step.placement, jax.tree.map(np.array, self.batch(0))
         on_device = jax.device_put(state, placement.state), jax.device_put(batch, placement.batch)
         return Workload(compiled_step(self.step), (*on_device, np.uint32(self.seed)), batch)
+
+    def _after_validation(self, state: State, plateau: Plateau) -> State:
+        """The model is scored here too, so that `eval.every` has no effect on the rate."""
+        loss = self.evaluate(state.model, final=False).get("val_loss")
+        if loss is None:
+            raise UserError("schedule=plateau watches val_loss, which the task's `evaluate` lacks")
+        _, cuts = plateau.cutter().update({}, state.trainer["plateau"], value=np.float32(loss))
+        trainer = state.trainer | {"plateau": cuts}
+        return jax.device_put(state.replace(trainer=trainer), self.step.placement.state)
 
 
 def _check_weight_decay(config: GradientConfig, params: Variables) -> None:
@@ -151,12 +179,15 @@ def _check_weight_decay(config: GradientConfig, params: Variables) -> None:
         )
 
 
-def _trace(step: GradientStep, variables: Variables, batch: Any) -> None:
+def _trace(step: GradientStep, variables: Variables, batch: Any) -> tuple[Any, ...]:
+    """Checks the step on shapes, and returns the arrays that it has closed over."""
+
     def placed(leaf: Any) -> Any:  # With the sharding of training, training reuses this trace.
         return leaf.update(sharding=step.placement.state)
 
     state = jax.tree.map(placed, jax.eval_shape(step.start, variables))
-    _, logged, _ = compiled_step(step).eval_shape(state, batch, np.uint32(0))
-    for name in logged:
+    traced = compiled_step(step).trace(state, batch, np.uint32(0))
+    for name in traced.out_info[1]:
         if name in ("epoch", "step", "lr") or name.startswith(("val_", "test_")) or is_time(name):
             raise UserError(f"loss: it logs the extra `{name}`, which is taken; rename it")
+    return tuple(constants_of(traced.jaxpr))

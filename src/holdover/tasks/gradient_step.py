@@ -1,16 +1,19 @@
 """One step of gradient descent, with EMA, frozen layers and sharding. A task brings the loss."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 
+from holdover.config.optimization import Plateau
 from holdover.core.compiling import code_cache
+from holdover.core.modules import wanted_by
 from holdover.core.randomness import key_for
 from holdover.core.task import State, Variables, live, moving_average, with_first_average
 from holdover.errors import UserError
@@ -19,7 +22,8 @@ from holdover.optimizers import Optimizer
 
 Logs = dict[str, Array]
 # (variables, batch, key) -> (the mean loss, the collections that it changed, extras to log)
-Loss = Callable[[Variables, Any, PRNGKeyArray], tuple[Array, Variables, Logs]]
+# It may also take an argument `step`.
+Loss = Callable[..., tuple[Array, Variables, Logs]]
 
 
 class Placement(NamedTuple):
@@ -46,22 +50,28 @@ class GradientStep:
     placement: Placement
     ema: float | None = None
     trainable: tuple[str, ...] | None = None  # The top-level layers that learn, or None for all.
+    plateau: Plateau | None = None
 
     def start(self, variables: Variables) -> State:
         learning = self._learning(variables["params"])
         moments = self.optimizer.init(learning)
         is_averaged = self.ema is not None or self.optimizer.to_score(learning, moments) is not None
         model = with_first_average(variables) if is_averaged else variables
-        return State(model, {"step": jnp.int32(0), "optimizer": moments})
+        cuts = {"plateau": self.plateau.cutter().init(learning)} if self.plateau else {}
+        return State(model, {"step": jnp.int32(0), "optimizer": moments, **cuts})
 
     def step(self, state: State, batch: Any, seed: Array) -> tuple[State, Logs, Logs]:
         """Returns the next state, the loss and its extras, and the `lr` if one was used."""
         variables = live(state.model)
         step, params = state.trainer["step"], variables["params"]
+        optimizer, update = self.optimizer, step // self.optimizer.accumulate
+        if self.plateau:
+            optimizer = replace(optimizer, scale=state.trainer["plateau"].scale)
+        asked = wanted_by(self.loss, {"step": update})
 
         def objective(learning: Any) -> tuple[Array, Any]:
             key = key_for(seed, "step", step)
-            match self.loss(variables | {"params": params | learning}, batch, key):
+            match self.loss(variables | {"params": params | learning}, batch, key, **asked):
                 case (loss, Mapping() as changed, Mapping() as extras) if (
                     "train_loss" not in extras
                 ):
@@ -72,17 +82,20 @@ class GradientStep:
         (loss, (changed, extras)), grads = jax.value_and_grad(objective, has_aux=True)(learning)
         given = {"value": loss, "value_fn": lambda learning: objective(learning)[0]}
         moments = state.trainer["optimizer"]
-        learning, moments = self.optimizer.apply(learning, grads, moments, step, **given)
+        learning, moments = optimizer.apply(learning, grads, moments, update, **given)
         model = {**variables, **changed, "params": params | learning}
-        to_score = self.optimizer.to_score(learning, moments)
+        to_score = optimizer.to_score(learning, moments)
         scored = model if to_score is None else model | {"params": params | to_score}
         if self.ema is not None:
-            model["ema"] = moving_average(state.model["ema"], scored, self.ema, step)
+            model["ema"] = moving_average(state.model["ema"], scored, self.ema, update)
+            if optimizer.accumulate > 1:
+                is_whole = (step + 1) % optimizer.accumulate == 0
+                model["ema"] = optax.tree.where(is_whole, model["ema"], state.model["ema"])
         elif to_score is not None:
             model = model | {"ema": jax.tree.map(jnp.copy, scored)}
-        trainer = {"step": step + 1, "optimizer": moments}
+        trainer = state.trainer | {"step": step + 1, "optimizer": moments}
         logged = {"train_loss": loss} | {name: jnp.mean(x) for name, x in extras.items()}
-        return State(model, trainer), logged, self.optimizer.logged(moments, step)
+        return State(model, trainer), logged, optimizer.logged(moments, update)
 
     def _learning(self, params: Variables) -> Variables:
         return params if self.trainable is None else {name: params[name] for name in self.trainable}

@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import cached_property, wraps
 from os import PathLike
@@ -36,6 +37,18 @@ from holdover.trees import flatten
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+_owners: dict[int, Path] = {}  # the run of each array that a `Run.variables` has given out
+
+
+def runs_holding(arrays: Iterable[Any]) -> dict[Path, list[Any]]:
+    """Those of the arrays that are variables of an open run, by that run's folder."""
+    found: dict[Path, list[Any]] = {}
+    for array in arrays:
+        if id(array) in _owners:
+            found.setdefault(_owners[id(array)], []).append(array)
+    return found
 
 
 def _checking_arguments(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -135,7 +148,11 @@ class Run:
         """For `model.apply`. They are the averaged ones where the run kept an EMA."""
         choose_device("auto", strict=False)
         with eval_context():  # A first read under `jit` would otherwise cache tracers.
-            return jax.device_put(self._arrays)
+            variables = jax.device_put(self._arrays)
+        for array in jax.tree.leaves(variables):
+            _owners[id(array)] = self.path
+            weakref.finalize(array, _owners.pop, id(array), None)
+        return variables
 
     @property
     def params(self) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class Context:
             there what it took from a source that may since have gone.
         folder: When a run is resumed or opened, its RunFolder.
         source: When a new run has an `init_from`, the RunFolder of that run.
+        teachers: For a new image run, the RunFolder of each run whose variables its step reads.
         selected: Whether logged scores pick this model from among others, as they do a search's
             trial, or a checkpoint that is opened as "best" or by its epoch.
         changed_code: Whether a run is opened although the user's code may have changed.
@@ -51,6 +52,7 @@ class Context:
     source: RunFolder | None = None
     selected: bool = False
     changed_code: bool = False
+    teachers: tuple[RunFolder, ...] = ()
 
     def optimizer(self, config: RunConfig) -> Optimizer:
         """The run's optimiser with its schedule.

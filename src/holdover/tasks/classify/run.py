@@ -20,8 +20,8 @@ from holdover.tasks import Answer, Inference
 from holdover.tasks.classify.outcomes import ClassifierOutcomes
 from holdover.tasks.classify.scores import probabilities_of
 from holdover.tasks.classify.task import ClassifyConfig
-from holdover.tasks.vision.backbones import make_model
 from holdover.tasks.vision.outcomes import BackboneRun
+from holdover.tasks.vision.pipeline import make_model
 from holdover.tasks.vision.run import class_answers, in_chunks
 
 _log = logging.getLogger(__name__)

@@ -19,14 +19,11 @@ from holdover.config.schema import Decay, Section
 from holdover.core.task import Results, Variables
 from holdover.data import ImageData, Split
 from holdover.errors import UserError
-from holdover.tasks import Context, Predictions, Setup
+from holdover.tasks import Context, Predictions, Setup, vision
 from holdover.tasks.bootstrap import estimates
 from holdover.tasks.classify.scores import ClassScores
-from holdover.tasks.vision.backbones import Backbone
-from holdover.tasks.vision.config import BackboneConfig, ClassWeights, weights_from_counts
-from holdover.tasks.vision.forward import Extras, SupervisedLoss, outputs_of, with_extras
-from holdover.tasks.vision.history import with_pretrained
-from holdover.tasks.vision.setup import augmentation_for, own_loss
+from holdover.tasks.vision.config import ClassWeights, weights_from_counts
+from holdover.tasks.vision.forward import SupervisedLoss
 
 Logits = Float[Array, "batch classes"]
 Labels = Array  # Class numbers [batch], or for multi-label data 0 or 1 as [batch, classes].
@@ -49,38 +46,37 @@ class LossSection(Section):
         return self
 
 
-class ClassifyConfig(BackboneConfig):
+class ClassifyConfig(vision.BackboneConfig):
     loss: Annotated[SerializeAsAny[LossSection], or_own(LossSection)]
 
 
 def build(config: ClassifyConfig, context: Context) -> Setup:
-    context = with_pretrained(context, config.model)
-    data = config.data.prepare(context)
+    pipeline = vision.Pipeline(config, context)
+    data, section = pipeline.data, config.loss
     if len(data.classes) < 2:
         raise UserError(
             f"data: the only class is {data.classes[0]}; a classifier needs two or more"
         )
-    backbone, peak = Backbone(config, context, data, len(data.classes)), data.preprocessing.peak
-    labels = data.train.labels
+    model, labels = pipeline.network(len(data.classes)), data.train.labels
     multilabel = labels.ndim == 2
     loss = ClassifierLoss(
-        backbone.model,
-        peak,
-        augmentation_for(config, context, mixes=True),
+        model,
+        pipeline.augmentation(mixes=True),
         _criterion(config, context, data),
-        None if multilabel else class_weights(config.loss.class_weights, labels, data.classes),
+        data.classes,
+        section.label if isinstance(section, Part) else None,
+        None if multilabel else class_weights(section.class_weights, labels, data.classes),
     )
 
     def score(variables: Variables, split: Split) -> Results:
-        logits = outputs_of(backbone.model, variables, split, peak, config.batch_size)
+        logits = pipeline.outputs(model, variables, split)
         found = estimates(ClassScores(split.labels, logits), len(split))
         logged = {name: found[name] for name in _LOGGED if found[name] is not None}
         return logged | {"": Predictions(logits, split.labels)}
 
-    if multilabel:
-        noun = "multi-label classes"
-        return backbone.setup(loss, score, output_noun=noun, metadata={"multilabel": True})
-    return backbone.setup(loss, score)
+    about = {"output_noun": "multi-label classes", "metadata": {"multilabel": True}}
+    about = about if multilabel else {}
+    return pipeline.setup(model, loss, score, columns="batch" in loss.asked, **about)
 
 
 @dataclass(frozen=True)
@@ -109,15 +105,13 @@ class BinaryCrossEntropy:
 
 @dataclass(frozen=True)
 class ClassifierLoss(SupervisedLoss):
-    criterion: Criterion
     class_weights: tuple[float, ...] | None = None
 
-    def of_outputs(
-        self, variables: Variables, outputs: Logits, labels: Labels
-    ) -> tuple[Array, Extras]:
-        labels = labels if labels.ndim == 1 else labels.astype(jnp.float32)
-        losses, extras = with_extras(self.criterion(outputs.astype(jnp.float32), labels))
-        return mean_by_class(losses, labels, self.class_weights), extras
+    def augmented(self, images: Array, labels: Labels, key: Array) -> tuple[Array, Labels]:
+        return self.augment(images, key), labels if labels.ndim == 1 else labels.astype(jnp.float32)
+
+    def mean(self, losses: Any, labels: Labels) -> Array:
+        return mean_by_class(self.by_image(losses, labels), labels, self.class_weights)
 
 
 def mean_by_class(losses: Array, labels: Labels, class_weights: tuple[float, ...] | None) -> Array:
@@ -152,6 +146,4 @@ def _criterion(config: ClassifyConfig, context: Context, data: ImageData) -> Cri
         return BinaryCrossEntropy(section.label_smoothing, weights)
     if labels.ndim == 2 and section.class_weights:
         raise UserError("loss.class_weights: a multi-label loss of your own must weigh them itself")
-    logits = jax.ShapeDtypeStruct((config.batch_size, len(data.classes)), "f4")
-    numbers = jax.ShapeDtypeStruct((config.batch_size,), "i4")
-    return own_loss(section, context, logits, numbers if labels.ndim == 1 else logits)
+    return context.part(section, "loss")

@@ -32,12 +32,12 @@ class BoxedData(Data):
         context: Context,
         preprocessing: data.Preprocessing | None = None,
         *,
-        whole: bool = False,
-        **_: Any,
+        labelled: bool = True,
+        **how: Any,
     ) -> BoxedImages:
         # A stored run's way of reading serves only to find its own split again.
-        boxed = self.boxed(context, 2 if whole else self.split_version)
-        return with_boxes(self._split(boxed.source, preprocessing, whole, context), boxed)
+        boxed = self.boxed(context, 2 if how.get("whole") else self.split_version)
+        return with_boxes(self._split(boxed.source, preprocessing, context, **how), boxed)
 
 
 class Boxes(BoxedData, Folder):

@@ -25,9 +25,9 @@ from holdover.tasks import Answer, Inference
 from holdover.tasks.detect.config import DetectConfig
 from holdover.tasks.detect.outcomes import BoxOutcomes, Truths, truths_of
 from holdover.tasks.detect.task import candidates, matches, mean_box_score, own_scores
-from holdover.tasks.vision.backbones import make_model
 from holdover.tasks.vision.forward import compiled_forward
 from holdover.tasks.vision.outcomes import OutcomesRun
+from holdover.tasks.vision.pipeline import make_model
 from holdover.tasks.vision.run import expanded, in_chunks
 
 _THRESHOLD = 0.25

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from holdover.core.task import Results, Variables
 from holdover.data import Split
-from holdover.data.boxes import ignored_in
+from holdover.data.boxes import BoxedImages, ignored_in
 from holdover.layers import Detection
 from holdover.report.average_precision import (
     Matches,
@@ -20,44 +20,44 @@ from holdover.report.average_precision import (
     precision_curves,
     voc_precision,
 )
-from holdover.tasks import Context, Predictions, Setup
+from holdover.tasks import Context, Predictions, Setup, vision
 from holdover.tasks.detect.config import DetectConfig
 from holdover.tasks.detect.outcomes import Truths
 from holdover.tasks.vision.augment import Images
-from holdover.tasks.vision.backbones import Backbone
-from holdover.tasks.vision.forward import Extras, SupervisedLoss, outputs_of
-from holdover.tasks.vision.history import with_pretrained
-from holdover.tasks.vision.setup import augmentation_for
+from holdover.tasks.vision.forward import SupervisedLoss
 
 _decode = jax.jit(Detection.decode, static_argnums=0)
 _loss = jax.jit(Detection.loss, static_argnums=0)
 
 
 def build(config: DetectConfig, context: Context) -> Setup:
-    context = with_pretrained(context, config.model)
-    data = config.data.prepare(context)
+    pipeline = vision.Pipeline(config, context)
+    data = cast(BoxedImages, pipeline.data)
     layer = Detection(len(data.classes), **config.detection.settings())
-    backbone, peak = Backbone(config, context, data, layer.size), data.preprocessing.peak
-    augment = augmentation_for(config, context)
+    model = pipeline.network(layer.size)
 
     def score(variables: Variables, split: Split) -> Results:
-        outputs = outputs_of(backbone.model, variables, split, peak, config.batch_size)
-        return scores(layer, outputs, Truths(split.labels, ignored_in(data.ignored, split.names)))
+        truths = Truths(split.labels, ignored_in(data.ignored, split.names))
+        return scores(layer, pipeline.outputs(model, variables, split), truths)
 
-    return backbone.setup(DetectorLoss(backbone.model, peak, augment, layer), score)
+    loss = DetectorLoss(model, pipeline.augmentation(), _BoxError(layer), data.classes)
+    return pipeline.setup(model, loss, score)
 
 
 @dataclass(frozen=True)
 class DetectorLoss(SupervisedLoss):
-    layer: Detection
-
     def augmented(self, images: Images, labels: Array, key: PRNGKeyArray) -> tuple[Images, Any]:
         images, boxes, in_view = self.augment.with_boxes(images, labels[..., 1:], key)
-        return images, (boxes, jnp.where(in_view, labels[..., 0].astype(int), -1))
+        classes = jnp.where(in_view, labels[..., 0], -1)
+        return images, jnp.concatenate([classes[..., None], boxes], -1)
 
-    def of_outputs(self, variables: Variables, outputs: Array, labels: Any) -> tuple[Array, Extras]:
-        boxes, classes = labels
-        return self.layer.loss(outputs.astype(jnp.float32), boxes, classes).mean(), {}
+
+@dataclass(frozen=True)
+class _BoxError:
+    layer: Detection
+
+    def __call__(self, outputs: Array, rows: Array) -> Array:
+        return self.layer.loss(outputs, rows[..., 1:], rows[..., 0].astype(int))
 
 
 def scores(layer: Detection, outputs: np.ndarray, truths: Truths) -> Results:

@@ -17,8 +17,8 @@ from holdover.models.classifier import Normalized, Rescaled
 from holdover.tasks import Answer, Inference
 from holdover.tasks.regress.outcomes import RegressorOutcomes
 from holdover.tasks.regress.task import RegressConfig
-from holdover.tasks.vision.backbones import make_model
 from holdover.tasks.vision.outcomes import BackboneRun
+from holdover.tasks.vision.pipeline import make_model
 from holdover.tasks.vision.run import in_chunks
 
 

@@ -1,10 +1,8 @@
 """Regression from images: its keys, its loss, and the way from its config to a Task."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -18,15 +16,11 @@ from holdover.core.task import Results, Variables
 from holdover.data import Split
 from holdover.errors import UserError
 from holdover.models.classifier import Rescaled
-from holdover.tasks import Context, Predictions, Setup
+from holdover.tasks import Context, Predictions, Setup, vision
 from holdover.tasks.bootstrap import estimates
 from holdover.tasks.regress.outcomes import RegressionScores
-from holdover.tasks.vision.backbones import Backbone
-from holdover.tasks.vision.config import BackboneConfig
 from holdover.tasks.vision.data_config import Data, Labelled, LabelTable, OwnData
-from holdover.tasks.vision.forward import Extras, SupervisedLoss, outputs_of, with_extras
-from holdover.tasks.vision.history import with_pretrained
-from holdover.tasks.vision.setup import augmentation_for, own_loss
+from holdover.tasks.vision.forward import SupervisedLoss
 
 Values = Float[Array, "batch targets"]
 
@@ -62,7 +56,7 @@ class RegressionLoss(Section):
         return self
 
 
-class RegressConfig(BackboneConfig):
+class RegressConfig(vision.BackboneConfig):
     data: Annotated[
         SerializeAsAny[Data], one_of({"table": NumericTable, "npz": NumericArchive}, OwnNumbers)
     ]
@@ -70,43 +64,40 @@ class RegressConfig(BackboneConfig):
 
 
 def build(config: RegressConfig, context: Context) -> Setup:
-    context = with_pretrained(context, config.model)
-    data = config.data.prepare(context)
-    targets, peak = data.train.labels, data.preprocessing.peak
+    pipeline = vision.Pipeline(config, context)
+    data, section = pipeline.data, config.loss
+    targets = data.train.labels
     for name, spread in zip(data.classes, np.ptp(targets.astype("f4"), axis=0), strict=True):
         if not spread:
             raise UserError(f"data: the target '{name}' is the same for every training image")
-    backbone = Backbone(config, context, data, len(data.classes), wrapper=Rescaled)
-    shape = jax.ShapeDtypeStruct((config.batch_size, len(data.classes)), "f4")
-    own = own_loss(config.loss, context, shape, shape) if isinstance(config.loss, Part) else None
-    augment = augmentation_for(config, context, mixes=True)
-    loss = RegressorLoss(backbone.model, peak, augment, config.loss.error or "squared", own)
+    model = pipeline.network(len(data.classes), wrapper=Rescaled)
+    error = StandardisedError(section.error or "squared")
+    own = (context.part(section, "loss"), section.label) if isinstance(section, Part) else None
+    criterion, name = own or (error, None)
+    loss = SupervisedLoss(model, pipeline.augmentation(mixes=True), criterion, data.classes, name)
 
     def score(variables: Variables, split: Split) -> Results:
-        predicted = outputs_of(backbone.model, variables, split, peak, config.batch_size)
+        predicted = pipeline.outputs(model, variables, split)
         found = estimates(RegressionScores(split.labels, predicted), len(split))
-        losses = loss.penalties(variables, predicted, split.labels)
+        losses = error.by_target(predicted, split.labels, variables)
         logged = {name: found[name] for name in _LOGGED if found[name] is not None}
         return {"loss": float(losses.mean()), **logged, "": Predictions(predicted, split.labels)}
 
     scale = {"targets": {"mean": targets.mean(0), "std": targets.std(0)}}
-    return backbone.setup(loss, score, buffers=scale, output_noun="targets")
+    return pipeline.setup(
+        model, loss, score, columns="batch" in loss.asked, buffers=scale, output_noun="targets"
+    )
 
 
 @dataclass(frozen=True)
-class RegressorLoss(SupervisedLoss):
-    error: str
-    own: Callable[[Values, Values], Any] | None = None
+class StandardisedError:
+    """Errors count in standard deviations, so that a target's unit does not set its weight."""
 
-    def of_outputs(
-        self, variables: Variables, outputs: Values, labels: Values
-    ) -> tuple[Array, Extras]:
-        if self.own is None:
-            return self.penalties(variables, outputs, labels).mean(), {}
-        losses, extras = with_extras(self.own(outputs, labels))
-        return losses.mean(), extras
+    penalty: str
 
-    def penalties(self, variables: Variables, predicted: Any, targets: Any) -> Values:
-        """Errors count in standard deviations, so that a target's unit does not set its weight."""
+    def __call__(self, predicted: Values, targets: Values, variables: Variables) -> Array:
+        return self.by_target(predicted, targets, variables).mean(-1)
+
+    def by_target(self, predicted: Any, targets: Any, variables: Variables) -> Values:
         std = variables["batch_stats"]["targets"]["std"]
-        return _PENALTIES[self.error]((predicted - targets) / std[None])
+        return _PENALTIES[self.penalty]((predicted - targets) / std[None])

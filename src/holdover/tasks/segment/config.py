@@ -48,13 +48,13 @@ class MaskKeys(Data):
         context: Context,
         preprocessing: data.Preprocessing | None = None,
         *,
-        whole: bool = False,
-        **_: Any,
+        labelled: bool = True,
+        **how: Any,
     ) -> MaskedData:
         # A stored run's way of reading serves only to find its own split again.
-        reading = self.model_copy(update={"split_version": 2}) if whole else self
+        reading = self.model_copy(update={"split_version": 2}) if how.get("whole") else self
         masked = reading._masked(context, self._declared, _listed(self.ignore))
-        return with_masks(self._split(masked.source, preprocessing, whole, context), masked)
+        return with_masks(self._split(masked.source, preprocessing, context, **how), masked)
 
     def _masked(self, context: Context, classes: Declared, ignore: list[Value]) -> Masked:
         raise NotImplementedError

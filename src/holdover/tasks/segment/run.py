@@ -21,9 +21,9 @@ from holdover.tasks.segment.config import SegmentConfig
 from holdover.tasks.segment.outcomes import SegmenterOutcomes
 from holdover.tasks.segment.scores import PixelCounts, count_pixels, logits_of, mask_from
 from holdover.tasks.segment.task import NETWORKS
-from holdover.tasks.vision.backbones import make_model
 from holdover.tasks.vision.forward import compiled_forward
 from holdover.tasks.vision.outcomes import OutcomesRun
+from holdover.tasks.vision.pipeline import make_model
 from holdover.tasks.vision.run import expanded
 
 _HEADER = ("image", "class", "pixels", "area")

@@ -1,8 +1,7 @@
 """Semantic segmentation: its losses, and the way from its config to a Task."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,38 +13,32 @@ from holdover.core.task import Results, Variables
 from holdover.data import Split
 from holdover.data.mask_values import IGNORED
 from holdover.data.masks import MaskedData, masks_of
-from holdover.errors import UserError, blame
+from holdover.errors import UserError
 from holdover.models.segmenters import BatchNormUNet, PixelLogits, ResNetUNet
-from holdover.tasks import Context, Predictions, Setup
+from holdover.tasks import Context, Predictions, Setup, vision
 from holdover.tasks.segment.config import SegmentConfig
 from holdover.tasks.segment.scores import OVERALL, PixelCounts, count_pixels, logits_of
 from holdover.tasks.vision.augment import Images
-from holdover.tasks.vision.backbones import Backbone
 from holdover.tasks.vision.config import weights_from_counts
-from holdover.tasks.vision.forward import Extras, SupervisedLoss, with_extras
-from holdover.tasks.vision.history import with_pretrained
-from holdover.tasks.vision.setup import augmentation_for
+from holdover.tasks.vision.forward import SupervisedLoss
 
 NETWORKS = {"bn_unet": BatchNormUNet, "resnet": ResNetUNet}
 
 MaskBatch = Int[Array, "batch height width"]
-# One number, or one for each image or pixel, alone or with a dict of extras.
-Criterion = Callable[[PixelLogits, MaskBatch], Any]
 
 
 def build(config: SegmentConfig, context: Context) -> Setup:
-    context = with_pretrained(context, config.model)
-    data = config.data.prepare(context)
-    backbone = Backbone(config, context, data, len(data.classes), NETWORKS, per_pixel=True)
-    model, peak = backbone.model, data.preprocessing.peak
-    weights = weights_from_counts(config.loss.class_weights, _pixels_by_class(data), data.classes)
-    loss = SegmenterLoss(
-        model,
-        peak,
-        augmentation_for(config, context, mixes=True),
-        _criterion(config, context, data, weights),
-        weights,
+    pipeline = vision.Pipeline(config, context)
+    data, section = cast(MaskedData, pipeline.data), config.loss
+    model = pipeline.network(len(data.classes), networks=NETWORKS, per_pixel=True)
+    weights = weights_from_counts(section.class_weights, _pixels_by_class(data), data.classes)
+    own = (context.part(section, "loss"), section.label) if isinstance(section, Part) else None
+    criterion, name = own or (
+        CrossEntropyAndDice(section.cross_entropy, section.dice, weights),
+        None,
     )
+    augment, peak = pipeline.augmentation(mixes=True), data.preprocessing.peak
+    loss = SegmenterLoss(model, augment, criterion, data.classes, name, weights)
 
     def score(variables: Variables, split: Split) -> Results:
         outputs = logits_of(model, variables, split, peak, config.batch_size)
@@ -55,25 +48,30 @@ def build(config: SegmentConfig, context: Context) -> Setup:
         logged = {name: np.nan_to_num(scores[name]).item() for name in OVERALL}
         return logged | ({"": Predictions(np.stack(kept), split.labels[:])} if kept else {})
 
-    return backbone.setup(loss, score, metadata={"mask_values": list(data.values.values())})
+    return pipeline.setup(model, loss, score, metadata={"mask_values": list(data.values.values())})
 
 
 @dataclass(frozen=True)
 class SegmenterLoss(SupervisedLoss):
-    criterion: Criterion
     class_weights: tuple[float, ...] | None = None
 
     def augmented(self, images: Images, labels: MaskBatch, key: PRNGKeyArray) -> tuple[Images, Any]:
         images, masks = self.augment.with_masks(images, labels, key)
         return images, masks.astype(jnp.int32)
 
-    def of_outputs(
-        self, variables: Variables, outputs: PixelLogits, labels: MaskBatch
-    ) -> tuple[Array, Extras]:
-        losses, extras = with_extras(self.criterion(outputs.astype(jnp.float32), labels))
-        if losses.shape == labels.shape:
-            return mean_over_pixels(losses, labels, self.class_weights), extras
-        return losses.mean(), extras
+    def mean(self, losses: Any, labels: MaskBatch) -> Array:
+        shape = getattr(losses, "shape", None)
+        if shape == labels.shape:
+            return mean_over_pixels(losses, labels, self.class_weights)
+        if shape not in (labels.shape[:1], ()):
+            raise UserError(
+                f"loss._target_: {self.name}(logits, masks) must return one value a pixel, "
+                f"of shape {labels.shape}, one an image or one in all, "
+                f"not {jax.tree.map(np.shape, losses)}"
+            )
+        if self.class_weights and self.name:
+            raise UserError(f"loss.class_weights: {self.name} must return one value a pixel")
+        return losses.mean()
 
 
 def _pixels_by_class(data: MaskedData) -> np.ndarray:
@@ -81,26 +79,6 @@ def _pixels_by_class(data: MaskedData) -> np.ndarray:
     for mask in (packed.unpacked() for packed in masks.resized):
         counts += np.bincount(mask[mask >= 0], minlength=len(counts))
     return counts
-
-
-def _criterion(
-    config: SegmentConfig, context: Context, data: MaskedData, weights: tuple[float, ...] | None
-) -> Criterion:
-    if not isinstance(section := config.loss, Part):
-        return CrossEntropyAndDice(section.cross_entropy, section.dice, weights)
-    own, pixels = context.part(section, "loss"), (config.batch_size, *data.preprocessing.shape[:2])
-    logits = jax.ShapeDtypeStruct((*pixels, len(data.classes)), "f4")
-    with blame(f"loss._target_: {section.label}"):
-        found = jax.eval_shape(own, logits, jax.ShapeDtypeStruct(pixels, "i4"))
-    shape = getattr(with_extras(found)[0], "shape", None)
-    if shape not in (pixels, pixels[:1], ()):
-        raise UserError(
-            f"loss._target_: {section.label}(logits, masks) must return one value a pixel, "
-            f"of shape {pixels}, one an image or one in all, not {jax.tree.map(np.shape, found)}"
-        )
-    if weights and shape != pixels:
-        raise UserError(f"loss.class_weights: {section.label} must return one value a pixel")
-    return own
 
 
 @dataclass(frozen=True)

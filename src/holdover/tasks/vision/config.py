@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import (
@@ -18,12 +18,23 @@ from pydantic import (
 
 from holdover.config.common import Every, RunConfig
 from holdover.config.parts import one_of, or_own
-from holdover.config.schema import AnySection, Count, Decay, Flag, NonNegative, Probability, Section
+from holdover.config.schema import (
+    AnySection,
+    Count,
+    Decay,
+    Flag,
+    NonNegative,
+    Positive,
+    Probability,
+    Section,
+)
+from holdover.core.modules import fields_of
 from holdover.errors import UserError, suggest
+from holdover.models import ConvNeXt, ViT
 from holdover.tasks import GradientConfig
 from holdover.tasks.vision.data_config import ANY_DATA, Data
 
-_PARTS = ("stem", "layer1", "layer2", "layer3", "layer4")
+_SMALL_BELOW = 64  # pixels; a smaller image cannot afford to shrink much in the first layer
 
 
 class Augment(Section):
@@ -59,31 +70,79 @@ def _absolute_if_local(source: str) -> str:
     return str(path.absolute()) if source and path.exists() else source
 
 
-def _freeze(value: Any) -> bool | str:
-    if isinstance(value, bool) or value in _PARTS:
+def _rates(value: Any) -> Any:
+    rates = list(value.values()) if isinstance(value, dict) else [value]
+    if value is None or all(type(rate) in (int, float) and 0 < rate < math.inf for rate in rates):
         return value
-    raise ValueError(
-        f"must be true, false or the last part to freeze ({', '.join(_PARTS)}), not {value!r}"
-    )
+    raise ValueError(f"must be a rate above 0, or one a part as {{stem:1e-5}}, not {value!r}")
 
 
 class Named(Section):
     name: str
 
+    def shape(self) -> dict[str, Any]:
+        """The fields of the network."""
+        return self.settings(without=tuple(Tunable.model_fields))
 
-class Resnet(Named):
+
+class Tunable(Named):
+    """A network that can start from pretrained weights, and whose parts can be held back."""
+
+    pretrained: Annotated[str, AfterValidator(_absolute_if_local)] | None
+    freeze: Any  # Only the network knows its parts.
+    backbone_lr: Annotated[Any, PlainValidator(_rates)] = None
+    layer_decay: Annotated[Positive, Field(le=1)] | None = None
+
+    safe_lr: ClassVar[float] = (
+        math.inf
+    )  # At a higher rate, Adam undoes what the network has learnt.
+
+    def from_scratch(self, height: int, width: int) -> dict[str, Any]:
+        """Values for the fields that are still null, for images of this size."""
+        raise NotImplementedError
+
+
+class Resnet(Tunable):
     depth: Literal[18, 34, 50] | None
     width: Count | None
     stem: Literal["small", "full"] | None
-    pretrained: Annotated[str, AfterValidator(_absolute_if_local)] | None
-    freeze: Annotated[Any, PlainValidator(_freeze)]
 
-    @property
-    def frozen(self) -> int:
-        """How many of the stem and the stages do not learn."""
-        if isinstance(self.freeze, bool):
-            return len(_PARTS) * self.freeze
-        return _PARTS.index(self.freeze) + 1
+    def from_scratch(self, height: int, width: int) -> dict[str, Any]:
+        stem = "small" if min(height, width) < _SMALL_BELOW else "full"
+        return {"depth": 18, "width": 64, "stem": stem}
+
+
+_ByStage = Annotated[tuple[Count, ...], Field(min_length=1, max_length=8)]
+
+
+class Convnext(Tunable):
+    depths: _ByStage | None
+    widths: _ByStage | None
+    epsilon: Positive | None
+
+    safe_lr: ClassVar[float] = 2e-4
+
+    def from_scratch(self, height: int, width: int) -> dict[str, Any]:
+        return fields_of(ConvNeXt(0))
+
+
+class Vit(Tunable):
+    depth: Count | None
+    width: Count | None
+    heads: Count | None
+    patch: Count | None
+    grid: Count | None
+    antialias: Flag | None
+    layer_scale: Flag | None
+    epsilon: Positive | None
+
+    safe_lr: ClassVar[float] = 2e-5
+
+    def from_scratch(self, height: int, width: int) -> dict[str, Any]:
+        patch = self.patch or (4 if min(height, width) < _SMALL_BELOW else 16)
+        tiny = ViT(0, patch=patch)
+        grid = tiny.allowed_side(max(height, width)) // patch
+        return fields_of(tiny) | {"grid": grid, "heads": max((self.width or tiny.width) // 64, 1)}
 
 
 class Recurrent(Named):
@@ -92,25 +151,37 @@ class Recurrent(Named):
 
 
 ANY_BACKBONE = one_of(
-    {"lenet": Named, "convnet": Named, "resnet": Resnet, "gru": Recurrent, "crnn": Recurrent}
+    {"lenet": Named, "convnet": Named, "gru": Recurrent, "crnn": Recurrent}
+    | {"resnet": Resnet, "convnext": Convnext, "vit": Vit}
 )
 
 
 class BackboneConfig(ImageConfig):
-    """The keys of a task whose network maps an image to a vector."""
+    """The keys of an image task: those of GradientConfig, and `model`, `data` and `augment`."""
 
     model: Annotated[AnySection, ANY_BACKBONE]
 
     @model_validator(mode="after")
     def _has_one_source_of_weights(self) -> Self:
-        if isinstance(resnet := self.model, Resnet):
-            if resnet.freeze and not (resnet.pretrained or self.init_from):
+        if isinstance(section := self.model, Tunable):
+            if section.freeze and not (section.pretrained or self.init_from):
                 raise ValueError(
                     "model.freeze would keep a random backbone; set model.pretrained or init_from"
                 )
-            if resnet.pretrained and self.init_from:
+            if section.pretrained and self.init_from:
                 raise ValueError("init_from takes the place of model.pretrained; give one of them")
         return self
+
+    @property
+    def safe_backbone_lr(self) -> float | None:
+        """The rate for a trained backbone where `base_lr` would ruin it, or else None."""
+        section = self.model
+        if not isinstance(section, Tunable) or section.freeze is True:
+            return None
+        is_trained = section.pretrained or self.init_from
+        is_adam = getattr(self.optimizer, "name", None) in ("adam", "adamw")
+        is_unsafe = is_trained and is_adam and self.schedule.base_lr > section.safe_lr
+        return section.safe_lr if is_unsafe else None
 
 
 def _checked(value: Any) -> Any:

@@ -9,6 +9,7 @@ from pydantic import Field, PlainValidator, model_validator
 from holdover import data
 from holdover.config.parts import Part, one_of
 from holdover.config.schema import Count, Decay, Flag, Natural, Place, Section
+from holdover.data.dataset import AllowedSize
 from holdover.data.groups import with_named_groups
 from holdover.data.labels import refuse_markers, refuse_twins, with_names
 from holdover.data.source import TEST, TRAIN, VAL
@@ -95,13 +96,13 @@ class Data(Section):
         preprocessing: data.Preprocessing | None = None,
         *,
         labelled: bool = True,
-        whole: bool = False,
+        **how: Any,
     ) -> data.ImageData:
-        """With `whole`, for `eval.split=all`, every image is in one set."""
+        """`how` has the options of `_split`."""
         source = self.source(context, labelled=labelled)
         if labelled and self.split_version > 1:
             self._refuse_unclear(source.classes)
-        return self._split(source, preprocessing, whole, context)
+        return self._split(source, preprocessing, context, **how)
 
     def _refuse_unclear(self, classes: Sequence[str]) -> None:
         """Stops at labels that may or may not be classes of their own."""
@@ -121,9 +122,12 @@ class Data(Section):
         self,
         source: data.Source,
         preprocessing: data.Preprocessing | None,
-        whole: bool,
         context: Context,
+        *,
+        whole: bool = False,
+        allowed: AllowedSize | None = None,
     ) -> data.ImageData:
+        """With `whole`, for `eval.split=all`, every image is in one set."""
         for key, split in ("val_fraction", VAL), ("test_fraction", TEST):
             is_set = self.fold is None and getattr(self, key) is not None
             if is_set and split in source.splits and not whole:
@@ -137,6 +141,7 @@ class Data(Section):
             source,
             size=self.size,
             channels=self.channels,
+            allowed=allowed,
             preprocessing=preprocessing,
             seen=inherited(self, context),
             splits=settled,

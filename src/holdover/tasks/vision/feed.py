@@ -1,7 +1,8 @@
 """Training images on their way to the device: a batch is a function of (seed, step)."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,23 +17,49 @@ _VALUES_MEASURED = 2**24
 _take = jax.jit(lambda pixels, rows: pixels[rows])
 
 
+class Batch(NamedTuple):
+    """The training samples of one step. Each field has a row for each of them.
+
+    Attributes:
+        images: [batch, height, width, channels], from 0 to 1.
+        labels: Class numbers, or what the task has in their place.
+        index: Each sample's number in the whole data set, as in `Split.index`.
+        columns: The other columns of the table of labels, by heading.
+    """
+
+    images: Any
+    labels: Any
+    index: Any  # type: ignore[assignment]
+    columns: dict[str, Any]
+
+
 class Feed:
-    """Every image once an epoch, in a new order. The last batch is filled up from the first."""
+    """Every image once an epoch, in a new order. The last update is filled up from the first."""
 
     def __init__(
-        self, split: Split, batch_size: int, seed: int, resident: Sharding | None = None
+        self,
+        split: Split,
+        batch_size: int,
+        seed: int,
+        resident: Sharding | None = None,
+        accumulate: int = 1,
     ) -> None:
         """With `resident`, all the images are kept there, and are not sent batch by batch."""
         self._split, self._batch_size, self._seed = split, batch_size, seed
         self._pixels = resident and jax.device_put(split.take(slice(None)), resident)
         self._order = (-1, np.empty(0, int))
-        self.steps_per_epoch = math.ceil(len(split) / batch_size)
+        self.steps_per_epoch = math.ceil(len(split) / (batch_size * accumulate)) * accumulate
 
     def batch(self, step: int) -> tuple[Array | np.ndarray, np.ndarray]:
         """Stored pixel values, and labels."""
         rows = self.rows(step)
         images = self._split.take(rows) if self._pixels is None else _take(self._pixels, rows)
         return images, self._split.labels[rows]
+
+    def samples(self, step: int, columns: Mapping[str, np.ndarray]) -> Batch:
+        """That batch with its share of the data's `columns`. Its images are still stored values."""
+        index = self._split.index[self.rows(step)].astype(np.int32)
+        return Batch(*self.batch(step), index, {name: own[index] for name, own in columns.items()})
 
     def rows(self, step: int) -> np.ndarray:
         epoch, index = divmod(step, self.steps_per_epoch)

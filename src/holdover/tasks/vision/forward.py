@@ -1,5 +1,6 @@
 """Running a network forward: in a training step, and over any number of stored images."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,18 +16,33 @@ from jaxtyping import Array, PRNGKeyArray
 from holdover.core.compiling import code_cache
 from holdover.core.task import Variables
 from holdover.data import Split
+from holdover.errors import UserError, blame
 from holdover.models.classifier import Normalized
 from holdover.tasks.vision.augment import Augmentation, Images
+from holdover.tasks.vision.feed import Batch
 
 T = TypeVar("T")
 Extras = dict[str, Array]  # what a loss logs beside its value
 
+_OFFERED = {"batch", "features", "step", "key", "variables", "classes"}
+
 
 def forward_in_step(
-    model: nn.Module, variables: Variables, *inputs: Array, key: PRNGKeyArray
-) -> tuple[Array, Variables]:
-    """The output in training mode, and the collections that the pass changed."""
-    both: Any = model.apply(variables, *inputs, True, rngs={"dropout": key}, mutable="batch_stats")
+    model: nn.Module, variables: Variables, *inputs: Array, key: PRNGKeyArray, method: Any = None
+) -> tuple[Any, Variables]:
+    """The model's output in training mode, and the collections that the pass changed.
+
+    Args:
+        model: A module whose argument after its inputs is `train`.
+        variables: As the loss got them.
+        inputs: Such as a batch's images.
+        key: For dropout.
+        method: The name of a method to call in place of the module, such as `with_features`.
+    """
+    rngs = {"dropout": key}
+    both: Any = model.apply(
+        variables, *inputs, True, rngs=rngs, mutable="batch_stats", method=method
+    )
     return both
 
 
@@ -80,28 +96,70 @@ def one_ahead(launched: Iterable[T]) -> Iterator[T]:
     return (result for result, _ in pairwise(padded))
 
 
+def asked_for(criterion: Callable[..., Any]) -> set[str]:
+    """What a loss names after its outputs and labels. One with a default is its own setting."""
+    others = list(inspect.signature(criterion).parameters.values())[2:]
+    return {p.name for p in others if p.default is p.empty or p.default is None} & _OFFERED
+
+
 @dataclass(frozen=True)
 class SupervisedLoss:
-    """Augments a batch, mixes it and runs the model. A task's subclass scores the outputs."""
+    """Augments a batch, mixes it, runs the model, and lets a criterion judge the outputs.
+
+    Attributes:
+        criterion: A function of (outputs, labels), and of what else it has `asked_for`.
+        name: What messages call the criterion.
+    """
 
     model: Normalized
-    peak: int
     augment: Augmentation
+    criterion: Callable[..., Any]
+    classes: tuple[str, ...]
+    name: str | None = None
 
     def __call__(
-        self, variables: Variables, batch: tuple[Array, Array], key: PRNGKeyArray
+        self, variables: Variables, batch: Batch, key: PRNGKeyArray, step: Array
     ) -> tuple[Array, Variables, Extras]:
-        (pixels, labels), (augment_key, dropout_key) = batch, jax.random.split(key)
-        images, labels = self.augmented(pixels.astype(jnp.float32) / self.peak, labels, augment_key)
+        (augment_key, dropout_key, own_key), asked = jax.random.split(key, 3), self.asked
+        images, labels = self.augmented(batch.images, batch.labels, augment_key)
         images, mix = self.augment.mixed(images, augment_key)
-        outputs, statistics = forward_in_step(self.model, variables, images, key=dropout_key)
-        loss, extras = mix(partial(self.of_outputs, variables, outputs), labels)
+        forward = partial(forward_in_step, self.model, variables, images, key=dropout_key)
+        if "features" in asked:
+            (outputs, features), statistics = forward(method="with_features")
+        else:
+            (outputs, statistics), features = forward(), None
+        offered = {"features": features, "step": step, "key": own_key}
+        offered |= {"variables": variables, "classes": self.classes}
+
+        def loss_of(samples: Batch) -> tuple[Array, Extras]:
+            """With mixup it is called twice, with the labels and columns of either image."""
+            given = offered | {"batch": samples._replace(images=images)}
+            with blame(f"loss._target_: {self.name}" if self.name else "loss"):
+                result = self.criterion(
+                    outputs.astype(jnp.float32), samples.labels, **{n: given[n] for n in asked}
+                )
+            losses, extras = with_extras(result)
+            return self.mean(losses, samples.labels), extras
+
+        loss, extras = mix(loss_of, batch._replace(images=None, labels=labels))
         return loss, statistics, extras
+
+    @property
+    def asked(self) -> set[str]:
+        return asked_for(self.criterion)
 
     def augmented(self, images: Images, labels: Array, key: PRNGKeyArray) -> tuple[Images, Any]:
         """The changed images and their labels. Override it where labels must move along."""
         return self.augment(images, key), labels
 
-    def of_outputs(self, variables: Variables, outputs: Array, labels: Any) -> tuple[Array, Extras]:
-        """The batch's mean loss. With mixup it is called twice, with either image's labels."""
-        raise NotImplementedError
+    def mean(self, losses: Any, labels: Any) -> Array:
+        """The batch's loss, from what the criterion returned."""
+        return self.by_image(losses, labels).mean()
+
+    def by_image(self, losses: Any, labels: Any) -> Array:
+        if getattr(losses, "shape", None) != (len(labels),):
+            raise UserError(
+                f"loss._target_: {self.name}(outputs, labels) must return one value an image, "
+                f"of shape ({len(labels)},), not {jax.tree.map(np.shape, losses)}"
+            )
+        return losses

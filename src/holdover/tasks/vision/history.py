@@ -69,7 +69,9 @@ def history_of(folder: RunFolder, context: Context, at_hand: Sequence["Data"]) -
         if record:
             return History(seen.followed_by(_recorded(record, folder)), unknown)
         if "split_seed" in (folder.config().get("data") or ()):
-            data = _original_data(folder, replace(context, folder=None, source=None), at_hand)
+            data = _original_data(
+                folder, replace(context, folder=None, source=None, teachers=()), at_hand
+            )
             if data:
                 seen = seen.followed_by(data.samples.seen())
             else:
@@ -94,7 +96,7 @@ def known_history(folder: RunFolder, context: Context, section: "Data", *others:
 
 
 def inherited(section: "Data", context: Context) -> Samples:
-    """What the first weights of a new run have seen, as far as it counts for these images."""
+    """What a new run's first weights and teachers have seen, as it counts for these images."""
     return vouched(_seen_at_first(section, context), section)
 
 
@@ -104,9 +106,10 @@ def vouched(seen: Samples, section: "Data") -> Samples:
 
 
 def _seen_at_first(section: "Data", context: Context) -> Samples:
-    if isinstance(context, _FromExport):
-        return context.seen
-    return known_history(context.source, context, section) if context.source else Samples.none()
+    seen = context.seen if isinstance(context, _FromExport) else Samples.none()
+    for folder in filter(None, (context.source, *context.teachers)):
+        seen = seen.followed_by(known_history(folder, context, section))
+    return seen
 
 
 def _recorded(record: dict[str, np.ndarray], folder: RunFolder) -> Samples:

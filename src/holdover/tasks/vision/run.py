@@ -13,12 +13,15 @@ from holdover.data.seen import exposure
 from holdover.data.source import SPLITS, TEST
 from holdover.errors import UserError
 from holdover.models.classifier import MIN_STD
-from holdover.models.pretrained import SEEN, as_torchvision
+from holdover.models.pretrained import SEEN, as_torch
+from holdover.models.weights_file import FIELDS
 from holdover.tasks import Answer, Inference, Run, Weights
 from holdover.tasks.vision.data_config import Data
 from holdover.tasks.vision.history import history_of
 
 T = TypeVar("T")
+
+_NOT_IN_SHAPES = ("heads", "antialias", "epsilon")  # the fields that no tensor shows
 
 
 class ImageRun(Run):
@@ -27,14 +30,21 @@ class ImageRun(Run):
         """The class names, in the order of the model's outputs."""
         return tuple(self._metadata["classes"])
 
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """The height, width and channels of the images that `model` takes."""
+        return self._preprocessing.shape
+
     def weights(self) -> Weights:
-        """A ResNet's have torchvision's names, and as metadata what `model.pretrained` needs."""
+        """A backbone's have timm's names, and as metadata what `model.pretrained` needs."""
         statistics = dict(self._arrays.get("batch_stats", {}))
         normalizer = statistics.pop("normalizer", None)
-        found = normalizer and as_torchvision({**self._arrays, "batch_stats": statistics})
+        found = normalizer and as_torch({**self._arrays, "batch_stats": statistics})
         if not found:
             return super().weights()
         tensors, shape = found
+        stored = self._saved["model"]
+        shape[FIELDS] = {key: stored[key] for key in _NOT_IN_SHAPES if key in stored}
         inputs = {"mean": normalizer["mean"], "std": np.sqrt(normalizer["var"]).clip(MIN_STD)}
         seen = history_of(self._folder, self._context, []).seen
         return Weights(tensors, self._metadata | shape | inputs | {SEEN: seen.hashes()})

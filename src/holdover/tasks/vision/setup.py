@@ -1,6 +1,7 @@
 """The steps that every image task takes from its config to its Setup."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,21 +10,23 @@ import jax
 import numpy as np
 
 from holdover.config.objects import recorder
+from holdover.config.optimization import Plateau
 from holdover.config.parts import Part
 from holdover.core.modules import check_training_mode, layers_stuck_in_eval
 from holdover.core.task import Results, Variables
 from holdover.data import ImageData, Split
-from holdover.errors import UserError, blame
+from holdover.data.files import digest_of
+from holdover.errors import UserError
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Context, Setup, TaskSpec, gradient_task
 from holdover.tasks.gradient import placement_for
 from holdover.tasks.gradient_step import Loss
 from holdover.tasks.networks import name_of_network, record_model
+from holdover.tasks.run import runs_holding
 from holdover.tasks.vision.augment import Augmentation
-from holdover.tasks.vision.config import Augment, ImageConfig
+from holdover.tasks.vision.config import Augment, BackboneConfig, ImageConfig
 from holdover.tasks.vision.data_config import Data
 from holdover.tasks.vision.feed import Feed, fits_on_device
-from holdover.tasks.vision.forward import with_extras
 from holdover.tasks.vision.history import record_of
 
 EVAL_KEYS = ("eval.split", "batch_size", "data.unseen")  # beside those that say where the data is
@@ -43,19 +46,6 @@ def augmentation_for(config: ImageConfig, context: Context, *, mixes: bool = Fal
     return Augmentation(**{key: getattr(section, key) for key in Augment.model_fields}, own=own)
 
 
-def own_loss(section: Part, context: Context, outputs: Any, labels: Any) -> Callable[..., Any]:
-    """The user's loss, checked on the shapes of one batch's outputs and labels."""
-    own, images = context.part(section, "loss"), outputs.shape[0]
-    with blame(f"loss._target_: {section.label}"):
-        found = jax.eval_shape(own, outputs, labels)
-    if getattr(with_extras(found)[0], "shape", None) != (images,):
-        raise UserError(
-            f"loss._target_: {section.label}(outputs, labels) must return one value an image, "
-            f"of shape ({images},), not {jax.tree.map(np.shape, found)}"
-        )
-    return own
-
-
 def image_task(
     config: ImageConfig,
     context: Context,
@@ -66,21 +56,22 @@ def image_task(
     loss: Loss,
     score: Callable[[Variables, Split], Results],
     show: Callable[[Variables], Results] = lambda variables: {},
-    trainable: tuple[str, ...] | None = None,
+    batch: Callable[[Feed, int], Any] = Feed.batch,
     held_back: Callable[[RunFolder], tuple[str, ...]],
     output_noun: str = "classes",
     metadata: dict[str, Any] | None = None,
+    **tuning: Any,
 ) -> Setup:
     """A `gradient_task` that feeds the training images and scores the held-out ones.
 
     `score` gives one split's figures, with its Predictions under "", and `show` any pictures.
     `output_noun` says what `data.classes` are, for the first line of output, and `metadata` adds to
-    what spec.json records.
+    what spec.json records. `tuning` has the `trainable` and `rates` of `gradient_task`.
     """
     _refuse_choosing_without_validation(config, data)
     placement = placement_for(config)
     resident = placement.state if fits_on_device(data.train, placement) else None
-    feed = Feed(data.train, config.batch_size, config.seed, resident)
+    feed = Feed(data.train, config.batch_size, config.seed, resident, config.accumulate)
 
     def evaluate(variables: Variables, final: bool) -> Results:
         results: Results = {}
@@ -93,11 +84,10 @@ def image_task(
         config,
         context,
         init=init,
-        batch=feed.batch,
+        batch=partial(batch, feed),
         loss=loss,
         evaluate=evaluate,
         steps_per_epoch=feed.steps_per_epoch,
-        trainable=trainable,
         model=model,
         description=_description(getattr(model, "network", model), shapes, data, output_noun),
         metadata={
@@ -108,9 +98,12 @@ def image_task(
         fingerprint=data.fingerprint,
         seen={} if context.folder else record_of(data, config.data, context),
         held_back=held_back,
+        **tuning,
     )
     if isinstance(config.model, Part):
-        still = layers_stuck_in_eval(lambda v: loss(v, feed.batch(0), jax.random.key(0))[1], shapes)
+        still = layers_stuck_in_eval(
+            lambda v: loss(v, batch(feed, 0), jax.random.key(0))[1], shapes
+        )
         still = [layer for layer in still if layer not in ("normalizer", "targets")]
         check_training_mode(model.network, still, "model", is_new=not context.restoring)
     return setup
@@ -128,6 +121,8 @@ def _description(network: nn.Module, shapes: Variables, data: ImageData, noun: s
 
 
 def _refuse_choosing_without_validation(config: ImageConfig, data: ImageData) -> None:
+    if data.val is None and isinstance(config.schedule, Plateau):
+        raise UserError("schedule=plateau needs a validation set; set data.val_fraction above 0")
     judge = config.best_by or "val_"
     is_logged_anyway = judge == "train_loss" or (
         judge in config.metrics and not config.metrics[judge].label
@@ -144,10 +139,35 @@ def _refuse_new_data() -> None:
     )
 
 
-image_spec = partial(
-    TaskSpec,
-    objects=IMAGE_OBJECTS,
-    resume_keys=("data.path", "data.labels", "devices"),
-    fold_key="data.fold",
-    on_new_fingerprint=_refuse_new_data,
-)
+def image_spec(*, build: Callable[[Any, Context], Setup], **fields: Any) -> TaskSpec:
+    """A TaskSpec for images: it pools folds, and takes `model`, `data` and `augment` as objects.
+
+    Args:
+        build: As in TaskSpec. Where the step that it builds reads the `variables` of another run,
+            it is called again, so that nothing is held out which that teacher has seen.
+        fields: The other fields of TaskSpec.
+    """
+    usual = {
+        "config": BackboneConfig,
+        "objects": IMAGE_OBJECTS,
+        "resume_keys": ("data.path", "data.labels", "devices"),
+        "fold_key": "data.fold",
+        "on_new_fingerprint": _refuse_new_data,
+    }
+    return TaskSpec(build=partial(_with_teachers, build), **usual | fields)
+
+
+def _with_teachers(build: Callable[[Any, Context], Setup], config: Any, context: Context) -> Setup:
+    setup = build(config, context)
+    taught = runs_holding(getattr(getattr(setup, "task", None), "constants", ()))
+    if not taught or (context.stored and "teachers" not in context.stored):
+        return setup
+    digests = sorted(digest_of(map(np.asarray, arrays)) for arrays in taught.values())
+    if not context.stored:
+        setup = build(config, replace(context, teachers=tuple(map(RunFolder, taught))))
+    elif digests != context.stored["teachers"]:
+        raise UserError(
+            f"the teacher {', '.join(map(str, taught))} no longer has the weights that this run "
+            "began with; bring those back, or train a new run with init_from=RUN"
+        )
+    return replace(setup, metadata=setup.metadata | {"teachers": digests})
