@@ -1,4 +1,5 @@
 size: null           # pixels, or [height, width]; null: the median, at most 224
+fit: stretch         # how a photo of another shape gets that size: stretch, letterbox or crop
 channels: null       # 1 or 3; null: 3 if any image is in colour
 normalize: null      # null: standardise each channel, except for diffusion; false: leave 0 to 1
 val_fraction: null   # for validation; null: 0.1, unless the data brings its own set

@@ -108,19 +108,35 @@ def boxed_arrays(given: Any, origin: str, split_version: int = 2) -> Boxed:
 
 
 def with_boxes(data: ImageData, boxed: Boxed) -> BoxedImages:
-    """Each image's label becomes its boxes, as `padded` gives them."""
+    """Each image's label becomes its boxes, as `padded` gives them, relative to the model's input.
+
+    An object that a crop cuts off stays among them, so that it counts as missed.
+    """
     labels = padded(list(boxed.boxes.values()))
-    row_of = {name: row for row, name in enumerate(boxed.boxes)}
+    row_of, ignored = {name: row for row, name in enumerate(boxed.boxes)}, dict(boxed.ignored)
 
     def labelled(split: Split) -> Split:
-        return replace(split, labels=labels[[row_of[name] for name in split.names]])
+        own = labels[[row_of[name] for name in split.names]]
+        for name, rows, frame in zip(split.names, own, data.frames(split), strict=True):
+            count = len(boxed.boxes[name])
+            rows[:count, 1:] = frame.place(rows[:count, 1:])
+            if name in ignored:
+                ignored[name] = ignored[name].copy()
+                ignored[name][:, 1:5] = frame.place(ignored[name][:, 1:5])
+        return replace(split, labels=own)
 
     digest = hashlib.sha256(data.fingerprint.encode() + labels.tobytes())
     for rows in boxed.ignored.values():
         digest.update(rows.tobytes())
     changed: dict[str, Any] = {name: labelled(split) for name, split in data.splits.items()}
     changed["fingerprint"] = digest.hexdigest()
-    return BoxedImages(**vars(data) | changed, ignored=boxed.ignored)
+    return BoxedImages(**vars(data) | changed, ignored=ignored)
+
+
+def in_view(rows: np.ndarray) -> np.ndarray:
+    """Padded boxes, of which those whose centre a crop has cut off have become padding too."""
+    is_inside = (abs(rows[..., 1:3] - 0.5) <= 0.5).all(-1, keepdims=True)
+    return np.where(is_inside, rows, np.float32(-1))
 
 
 def ignored_in(ignored: Rows, names: Iterable[str]) -> list[np.ndarray]:

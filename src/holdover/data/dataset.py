@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from holdover.data.cache import Survey, decode
 from holdover.data.copies import copies, identical
-from holdover.data.preprocessing import Preprocessing
+from holdover.data.preprocessing import Fit, Frame, Preprocessing
 from holdover.data.seen import Samples, units
 from holdover.data.source import TEST, TRAIN, VAL, Source
 from holdover.data.splits import SplitOptions, assign_splits
@@ -86,6 +86,10 @@ class ImageData:
         """The splits to score during training: validation, and the test set only if `final`."""
         return {n: s for n, s in self.splits.items() if n == "val" or (final and n == "test")}
 
+    def frames(self, split: Split) -> list[Frame]:
+        """Where each of the split's photos lies in the model's input."""
+        return list(map(self.preprocessing.frame, self.samples.identities["size"][split.index]))
+
     def units_of(self, split: Split) -> np.ndarray:
         """A number for each of the split's samples, which its copies and its group share."""
         pictures = (identical if self.published else copies)(self.samples.identities)
@@ -97,6 +101,7 @@ def prepare(
     *,
     size: int | Sequence[int] | None = None,
     channels: int | None = None,
+    fit: Fit = "stretch",
     allowed: AllowedSize | None = None,
     preprocessing: Preprocessing | None = None,
     seen: Samples | None = None,
@@ -109,8 +114,9 @@ def prepare(
         source: The data.
         size: One side, or the height and width. By default the median ones.
         channels: 1 or 3. By default 3 if any picture is in colour.
+        fit: How a picture of another shape gets that size.
         allowed: Rounds the size to one that the model takes.
-        preprocessing: A saved one, which takes the place of `size` and `channels`.
+        preprocessing: A saved one, which takes the place of `size`, `channels` and `fit`.
         seen: What the model has seen before, and so must not be held out.
         splits: Each sample's set, where that is settled already.
         keys: The fields of `SplitOptions`.
@@ -120,7 +126,8 @@ def prepare(
         raise UserError(source.refusal)
     _choose(Survey(1, 1, 1, 255), size, channels)  # A bad option fails before the slow part.
     pixels, identities, chosen = decode(
-        source, lambda survey: preprocessing or _choose(survey, size, channels, allowed)
+        source,
+        lambda survey: preprocessing or replace(_choose(survey, size, channels, allowed), fit=fit),
     )
     samples = Samples.of(identities, source.groups, source.splits)
     assigned = assign_splits(source, samples, options, seen) if splits is None else splits

@@ -23,6 +23,7 @@ from holdover.data.mask_files import find_pairs
 from holdover.data.mask_pixels import Value, about, read_mask, value_of
 from holdover.data.mask_values import IGNORED, refuse_photo
 from holdover.data.memory import with_raw_labels
+from holdover.data.preprocessing import Frame, centred
 from holdover.data.source import Source, from_files
 from holdover.errors import UserError
 from holdover.report.progress import progress_bar
@@ -57,6 +58,7 @@ class Masks:
 
     originals: Sequence[PackedMask]
     resized: Sequence[PackedMask]
+    frames: Sequence[Frame]
 
     def __len__(self) -> int:
         return len(self.resized)
@@ -126,8 +128,8 @@ def with_masks(data: ImageData, masked: Masked) -> MaskedData:
 
     def labelled(split: Split) -> Split:
         originals = [masked.masks[name] for name in split.names]
-        sides = data.preprocessing.shape[:2]
-        labels: Any = Masks(originals, [_resized(mask, sides) for mask in originals])
+        frames = data.frames(split)
+        labels: Any = Masks(originals, list(map(_fitted, originals, frames)), frames)
         return replace(split, labels=labels)
 
     digest = hashlib.sha256(data.fingerprint.encode() + json.dumps(masked.values).encode())
@@ -143,15 +145,15 @@ def masks_of(split: Split) -> Masks:
     return labels
 
 
-def _resized(mask: PackedMask, sides: tuple[int, ...]) -> PackedMask:
-    """Each new pixel takes the class of the old one under its centre."""
-    if mask.shape == sides:
+def _fitted(mask: PackedMask, frame: Frame) -> PackedMask:
+    """Each new pixel takes the class of the old one under its centre. Padding has no class."""
+    if mask.shape == frame.inner == frame.outer:
         return mask
     rows, columns = (
         (2 * np.arange(new) + 1) * old // (2 * new)
-        for old, new in zip(mask.shape, sides, strict=True)
+        for old, new in zip(mask.shape, frame.inner, strict=True)
     )
-    return PackedMask.of(mask.unpacked()[np.ix_(rows, columns)])
+    return PackedMask.of(centred(mask.unpacked()[np.ix_(rows, columns)], frame.outer, IGNORED))
 
 
 def _drawn(source: Source, found: Annotated, declared: Declared) -> Masked:

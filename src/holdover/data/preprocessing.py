@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -25,12 +25,13 @@ Fit = Literal["letterbox", "stretch", "crop"]
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
-    """Pictures are stretched to height x width. A model's input is the stored value / `peak`."""
+    """Pictures are fitted to height x width. A model's input is the stored value / `peak`."""
 
     height: int
     width: int
     channels: int
     peak: int = 255
+    fit: Fit = "stretch"
 
     def __post_init__(self) -> None:
         if not all(type(n) is int and n > 0 for n in (self.height, self.width)):
@@ -48,11 +49,16 @@ class Preprocessing:
     def dtype(self) -> np.dtype:
         return np.dtype(np.uint8 if self.peak == 255 else np.uint16)
 
-    def to_json(self) -> dict[str, int]:
-        return dataclasses.asdict(self)
+    def frame(self, photo: Sequence[int]) -> "Frame":
+        """Where a photo of this height and width lies in the model's input."""
+        return Frame.of(photo, (self.height, self.width), self.fit)
+
+    def to_json(self) -> dict[str, Any]:
+        """Stretching goes without saying, as it does in every run that knew no other fit."""
+        return {key: x for key, x in dataclasses.asdict(self).items() if x != "stretch"}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, int]) -> Self:
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
         return cls(**saved)
 
 
@@ -79,17 +85,20 @@ def convert_arrays(images: Any, preprocessing: Preprocessing) -> np.ndarray:
 
 def convert(block: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     """A standardized block of pictures, at the channels, size and scale of `preprocessing`."""
-    height, width, channels = preprocessing.shape
+    frame = preprocessing.frame(block.shape[1:3])
     _refuse_deeper(block, preprocessing.peak)
     gain = preprocessing.peak / white_in(block, preprocessing.peak)
     if block.dtype != np.uint8 and preprocessing.peak == 255:
         # Rounding first gives a 16-bit image the same result as its 8-bit copy.
         block, gain = (block * gain).round().astype(np.uint8), 1
-    if block.shape[1:3] != (height, width):
-        block = np.stack([_resize(picture, height, width) for picture in block])
-    block = with_channels(block, channels)
+    if block.shape[1:3] != frame.inner:
+        block = np.stack([resized(picture, *frame.inner) for picture in block])
+    block = with_channels(block, preprocessing.channels)
     if block.dtype != np.uint8 or preprocessing.peak != 255:
         block = (block * float(gain)).round().clip(0, preprocessing.peak)
+    if frame.inner != frame.outer:
+        grey = (preprocessing.peak + 1) // 2
+        block = np.stack([centred(picture, frame.outer, grey) for picture in block])
     return np.ascontiguousarray(block, preprocessing.dtype)
 
 
@@ -161,18 +170,27 @@ def white_in(block: np.ndarray, peak: int) -> Any:
     return np.reshape([full_scale(picture.max()) for picture in block], (-1, 1, 1, 1))
 
 
-def _resize(picture: np.ndarray, height: int, width: int) -> np.ndarray:
+def resized(picture: np.ndarray, height: int, width: int) -> np.ndarray:
     """Resizes with Pillow's bilinear filter, which antialiases when it shrinks an image."""
 
-    def resized(values: np.ndarray) -> np.ndarray:
+    def by_pillow(values: np.ndarray) -> np.ndarray:
         return np.asarray(
             Image.fromarray(values).resize((width, height), Image.Resampling.BILINEAR)
         )
 
     if picture.dtype == np.uint8 and picture.shape[-1] == 3:
-        return resized(picture)
+        return by_pillow(picture)
     planes = np.moveaxis(picture if picture.dtype == np.uint8 else picture.astype("f4"), -1, 0)
-    return np.stack([resized(plane) for plane in planes], axis=-1)
+    return np.stack([by_pillow(plane) for plane in planes], axis=-1)
+
+
+def centred(picture: np.ndarray, sides: Sequence[int], fill: float) -> np.ndarray:
+    """The picture in the middle of a new height and width: cut where it is larger, or padded."""
+    gaps = [new - old for new, old in zip(sides, picture.shape[:2], strict=True)]
+    top, left = (max(-gap, 0) // 2 for gap in gaps)
+    margins = [(gap // 2, gap - gap // 2) if gap > 0 else (0, 0) for gap in gaps]
+    kept = picture[top : top + sides[0], left : left + sides[1]]
+    return np.pad(kept, margins + [(0, 0)] * (picture.ndim - 2), constant_values=fill)
 
 
 @dataclass(frozen=True)
@@ -183,10 +201,10 @@ class Frame:
     outer: tuple[int, int]
 
     @classmethod
-    def of(cls, photo: tuple[int, ...], outer: tuple[int, int], fit: Fit) -> Self:
+    def of(cls, photo: Sequence[int], outer: tuple[int, int], fit: Fit) -> Self:
         if fit == "stretch":
             return cls(outer, outer)
-        (height, width), (rows, columns) = photo[:2], outer
+        (height, width), (rows, columns) = map(int, photo[:2]), outer
         if (columns * height < rows * width) == (fit == "letterbox"):
             return cls((max(height * columns // width, 1), columns), outer)
         return cls((rows, max(width * rows // height, 1)), outer)
@@ -204,10 +222,24 @@ class Frame:
             margins[axis] = gap // 2, gap - gap // 2
         return np.pad(photo / np.float32(white), margins, constant_values=0.5)
 
+    def place(self, boxes: np.ndarray) -> np.ndarray:
+        """(x, y, w, h) relative to the photo, made relative to the network's input."""
+        return _zoomed(boxes, np.divide(self.inner, self.outer)[::-1])
+
     def restore(self, boxes: np.ndarray) -> np.ndarray:
         """(x, y, w, h) relative to the network's input, made relative to the photo."""
-        zoom = np.divide(self.outer, self.inner)[::-1]
-        return np.concatenate([(boxes[:, :2] - 0.5) * zoom + 0.5, boxes[:, 2:] * zoom], axis=1)
+        return _zoomed(boxes, np.divide(self.outer, self.inner)[::-1])
+
+    def on_photo(self, plane: np.ndarray, photo: Sequence[int]) -> np.ndarray:
+        """A map of the network's input, resized to the photo. It is 0 where a crop cut that."""
+        whole = resized(plane[..., None], *self.outer)
+        return resized(centred(whole, self.inner, 0), *photo[:2])[..., 0]
+
+
+def _zoomed(boxes: np.ndarray, zoom: np.ndarray) -> np.ndarray:
+    if (zoom == 1).all():
+        return boxes
+    return np.concatenate([(boxes[:, :2] - 0.5) * zoom + 0.5, boxes[:, 2:] * zoom], axis=1)
 
 
 def as_rgb(photo: np.ndarray) -> np.ndarray:

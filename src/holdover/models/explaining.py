@@ -44,9 +44,7 @@ def grad_cam(
 
     shapes = jax.eval_shape(forward, {})[1]
     if not shapes:
-        raise UserError(
-            "Grad-CAM needs a Linen layer that gives a feature map, and there is none"
-        )
+        raise UserError("Grad-CAM needs a Linen layer that gives a feature map, and there is none")
     last = len(shapes) - 1
     gradients, maps = jax.grad(forward, has_aux=True)({last: jnp.zeros_like(shapes[last])})
     gradient, activation = gradients[last].astype(jnp.float32), maps[last].astype(jnp.float32)

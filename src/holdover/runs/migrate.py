@@ -15,7 +15,7 @@ _YOLO_WEIGHTS = {
 # The keys that are newer than some stored runs, with the values that those runs behaved as.
 _BEFORE_THE_KEY: dict[tuple[str, ...], dict[str, dict[str, Any]]] = {
     _IMAGE_TASKS: {
-        "data": {"split_version": 1},
+        "data": {"split_version": 1, "fit": "stretch"},
         "augment": {"rotate": 0.0, "hue": 0.0, "mixup": 0.0},
     },
     ("reinforce",): {

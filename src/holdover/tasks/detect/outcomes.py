@@ -89,7 +89,9 @@ class BoxOutcomes(ImageOutcomes):
 
     def columns(self) -> dict[str, Sequence[object]]:
         """A row for each box that was scored."""
-        labels, boxes, scores, hits, *_ = map(np.concatenate, zip(*self.matches, strict=True))
+        labels, _, scores, hits, *_ = map(np.concatenate, zip(*self.matches, strict=True))
+        pairs = zip(self.frames, self.matches, strict=True)
+        boxes = np.concatenate([frame.restore(own.boxes) for frame, own in pairs])
         image = np.repeat(range(len(self.names)), [len(own.labels) for own in self.matches])
         return {
             **{name: [column[i] for i in image] for name, column in super().columns().items()},

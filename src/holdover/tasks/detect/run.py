@@ -123,13 +123,13 @@ class TrainedDetector(DetectorRun):
             boxes, scores = candidates(self.detection, outputs)
             return {"boxes": boxes, "scores": scores}
 
-        return self._image_inference(function, fit="stretch")
+        return self._image_inference(function, fit=self._preprocessing.fit)
 
     def _candidates(self, photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         forward = compiled_forward(self.model, "__call__", self._preprocessing.peak)
         outputs = forward(self.variables, convert(photo[None], self._preprocessing))
         boxes, scores = jax.device_get(candidates(self.detection, outputs))
-        return boxes[0], scores[0]
+        return self._preprocessing.frame(photo.shape).restore(boxes[0]), scores[0]
 
     def _outcomes(
         self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any

@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from holdover.core.task import Results, Variables
 from holdover.data import Split
-from holdover.data.boxes import BoxedImages, ignored_in
+from holdover.data.boxes import BoxedImages, ignored_in, in_view
 from holdover.layers import Detection
 from holdover.report.average_precision import (
     Matches,
@@ -47,8 +47,8 @@ def build(config: DetectConfig, context: Context) -> Setup:
 @dataclass(frozen=True)
 class DetectorLoss(SupervisedLoss):
     def augmented(self, images: Images, labels: Array, key: PRNGKeyArray) -> tuple[Images, Any]:
-        images, boxes, in_view = self.augment.with_boxes(images, labels[..., 1:], key)
-        classes = jnp.where(in_view, labels[..., 0], -1)
+        images, boxes, is_shown = self.augment.with_boxes(images, labels[..., 1:], key)
+        classes = jnp.where(is_shown, labels[..., 0], -1)
         return images, jnp.concatenate([classes[..., None], boxes], -1)
 
 
@@ -82,8 +82,9 @@ def candidates(layer: Detection, outputs: Array) -> tuple[Array, Array]:
 def own_scores(layer: Detection, outputs: np.ndarray, truths: Truths) -> Results:
     """The figures that other detectors do not have."""
     (boxes, confidence, _), rows = jax.device_get(_decode(layer, outputs)), truths.boxes
+    shown = in_view(rows)
     return {
-        "loss": float(_loss(layer, outputs, rows[..., 1:], rows[..., 0].astype(int)).mean()),
+        "loss": float(_loss(layer, outputs, shown[..., 1:], shown[..., 0].astype(int)).mean()),
         "ap50": voc_precision(boxes, confidence, _unpadded(rows), truths.ignored),
         "": Predictions(outputs, rows),
     }

@@ -84,7 +84,11 @@ class SegmenterRun(OutcomesRun):
     def _mask_of(self, photo: np.ndarray) -> np.ndarray:
         pixels = convert_arrays(photo[None], self._preprocessing)
         forward = compiled_forward(self.model, "__call__", self._preprocessing.peak)
-        return mask_from(np.asarray(forward(self.variables, pixels))[0], photo.shape)
+        return mask_from(
+            np.asarray(forward(self.variables, pixels))[0],
+            self._preprocessing.frame(photo.shape),
+            photo.shape,
+        )
 
     def _for_eval(self, entries: dict[str, Any]) -> Any:
         config = super()._for_eval(entries)

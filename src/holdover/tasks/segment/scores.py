@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float, Int
-from PIL import Image
 from scipy.special import log_softmax
 
 from holdover.core.task import Variables
 from holdover.data import Split
 from holdover.data.mask_values import IGNORED
 from holdover.data.masks import masks_of
+from holdover.data.preprocessing import Frame
 from holdover.models.classifier import Normalized
 from holdover.tasks.bootstrap import (
     Resamples,
@@ -104,7 +104,8 @@ def count_pixels(
     masks, classes = masks_of(split), logits.shape[-1]
     original, resized = masks.originals[row].unpacked(), masks.resized[row].unpacked()
     is_labelled = original != IGNORED
-    true, predicted = original[is_labelled], mask_from(logits, original.shape)[is_labelled]
+    true = original[is_labelled]
+    predicted = mask_from(logits, masks.frames[row], original.shape)[is_labelled]
     chosen = np.take_along_axis(log_softmax(logits, -1), resized[..., None], -1)[resized != IGNORED]
     return (
         np.bincount(true, minlength=classes),
@@ -114,13 +115,15 @@ def count_pixels(
     )
 
 
-def mask_from(logits: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The most likely class of each pixel, after the logits are resized to (height, width)."""
+def mask_from(logits: np.ndarray, frame: Frame, shape: tuple[int, ...]) -> np.ndarray:
+    """The most likely class of each pixel, after the logits are resized to (height, width).
+
+    What a crop has cut off gets the first class.
+    """
     height, width = shape[:2]
     mask, best = np.zeros((height, width), np.uint8), np.full((height, width), -np.inf, np.float32)
     for number, plane in enumerate(np.moveaxis(logits, -1, 0)):
-        image = Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR)
-        resized = np.asarray(image)
+        resized = frame.on_photo(plane, shape)
         mask[resized > best] = number
         np.maximum(best, resized, out=best)
     return mask

@@ -17,7 +17,10 @@ Images = Float[Array, "batch height width channels"]
 Mix = Callable[[Callable[[Any], Any], Any], Any]  # See `Augmentation.mixed`.
 
 # These options have random streams of their own, so that adding one leaves the others' draws alone.
-_ZOOM, _OWN, _ROTATE_AND_HUE, _MIXUP = range(1, 5)
+_ZOOM, _OWN, _ROTATE_AND_HUE, _MIXUP, _CROP = range(1, 6)
+_WIDEST = (
+    4 / 3
+)  # A crop's shape differs from its image's by at most this factor, as in torchvision.
 
 
 class _Draws(NamedTuple):
@@ -31,11 +34,15 @@ class _Draws(NamedTuple):
     zoom: Array
     rotate: Array
     hue: Array
+    crop: Float[Array, " 4"]
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """The `augment` section, which conf/task/_images.yaml explains. Pixels run from 0 to 1."""
+    """The `augment` section, as a function of (images, key). Pixels run from 0 to 1.
+
+    Its fields are that section's keys, which docs/config.md explains.
+    """
 
     flip: bool = False
     turn: bool = False
@@ -46,6 +53,7 @@ class Augmentation:
     rotate: float = 0.0
     hue: float = 0.0
     mixup: float = 0.0
+    crop: float | None = None
     own: Callable[..., Any] | None = None  # The user's function, which comes after the others.
 
     def __call__(self, images: Images, key: PRNGKeyArray) -> Images:
@@ -116,6 +124,8 @@ class Augmentation:
         return result
 
     def _move(self, image: Image, draws: _Draws, *, nearest: bool = False) -> Image:
+        if self.crop:
+            image = crop(image, *self._crop_window(draws), nearest=nearest)
         if self.flip:
             image = jnp.where(draws.flip < 0.5, image[:, ::-1], image)
         if self.turn:
@@ -141,6 +151,9 @@ class Augmentation:
         self, centre: Array, size: Array, draws: _Draws, sides: tuple[int, ...]
     ) -> tuple[Array, Array]:
         """Does to boxes what `_move` does to their image."""
+        if self.crop:
+            start, share = (pair[None, ::-1] for pair in self._crop_window(draws))
+            centre, size = (centre - start) / share, size / share
         centre = centre - 0.5
         if self.flip:
             centre *= jnp.array([[jnp.where(draws.flip < 0.5, -1, 1), 1]])
@@ -162,6 +175,15 @@ class Augmentation:
             centre += ((jnp.array(reach) - start) / jnp.array(sides))[None, ::-1]
         return centre + 0.5, size
 
+    def _crop_window(self, draws: _Draws) -> tuple[Array, Array]:
+        """Where the crop starts and how large it is, in fractions of the height and the width."""
+        assert self.crop is not None
+        area = self.crop + (1 - self.crop) * draws.crop[0]
+        # A large crop must be nearly of the image's own shape in order to fit into it.
+        ratio = jnp.minimum(_WIDEST, 1 / area) ** _signed(draws.crop[1])
+        share = jnp.sqrt(area * jnp.stack([1 / ratio, ratio]))
+        return (1 - share) * draws.crop[2:], share
+
     def _angle(self, draws: _Draws) -> Array:
         return jnp.deg2rad(self.rotate * _signed(draws.rotate))
 
@@ -174,7 +196,8 @@ def _draws(key: PRNGKeyArray, count: int) -> _Draws:
     zoom = jax.random.uniform(jax.random.fold_in(key, _ZOOM), (count, 1))
     rotate, hue = jax.random.uniform(jax.random.fold_in(key, _ROTATE_AND_HUE), (2, count))
     flip, turn, shift, jitter, erase = jnp.split(first, [1, 2, 4, 6], axis=1)
-    return _Draws(flip[:, 0], turn[:, 0], shift, jitter, erase, zoom[:, 0], rotate, hue)
+    crop = jax.random.uniform(jax.random.fold_in(key, _CROP), (count, 4))
+    return _Draws(flip[:, 0], turn[:, 0], shift, jitter, erase, zoom[:, 0], rotate, hue, crop)
 
 
 def _signed(draw: Array) -> Array:
@@ -223,15 +246,30 @@ def zoom(image: Image, factor: Array, *, nearest: bool = False) -> Image:
 
     def sources(side: int) -> Array:
         middle = (side - 1) / 2
-        return jnp.clip((jnp.arange(side, dtype=float) - middle) / factor + middle, 0, side - 1)
+        return (jnp.arange(side, dtype=float) - middle) / factor + middle
 
-    def weights(side: int) -> Array:
-        return jnp.maximum(1 - abs(sources(side)[:, None] - jnp.arange(side, dtype=float)[None]), 0)
+    return _resampled(image, *map(sources, image.shape[:2]), nearest=nearest)
 
+
+def crop(image: Image, start: Array, share: Array, *, nearest: bool = False) -> Image:
+    """Enlarges a window to the whole image. Its `start` and `share` are fractions of each side."""
+    rows, columns = (
+        start[axis] * side + (jnp.arange(side) + 0.5) * share[axis] - 0.5
+        for axis, side in enumerate(image.shape[:2])
+    )
+    return _resampled(image, rows, columns, nearest=nearest)
+
+
+def _resampled(image: Image, *sources: Array, nearest: bool) -> Image:
+    """Each row, and each column, comes from the place that `sources` gives for it."""
+    rows, columns = (jnp.clip(places, 0, len(places) - 1) for places in sources)
     if nearest:
-        rows, columns = (sources(side).round().astype(int) for side in image.shape[:2])
-        return image[rows][:, columns]
-    return jnp.einsum("ih,jw,hwc->ijc", *map(weights, image.shape[:2]), image)
+        return image[rows.round().astype(int)][:, columns.round().astype(int)]
+
+    def weights(places: Array) -> Array:
+        return jnp.maximum(1 - abs(places[:, None] - jnp.arange(len(places), dtype=float)[None]), 0)
+
+    return jnp.einsum("ih,jw,hwc->ijc", weights(rows), weights(columns), image)
 
 
 def shift_hue(image: Image, fraction: Array) -> Image:

@@ -47,6 +47,7 @@ class Augment(Section):
     rotate: Annotated[NonNegative, Field(le=180)] = 0.0
     hue: Annotated[NonNegative, Field(le=0.5)] = 0.0
     mixup: NonNegative = 0.0
+    crop: Annotated[Positive, Field(lt=1)] | None = None
 
 
 class ImageConfig(GradientConfig):

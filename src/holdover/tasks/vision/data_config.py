@@ -12,6 +12,7 @@ from holdover.config.schema import Count, Decay, Flag, Natural, Place, Section
 from holdover.data.dataset import AllowedSize
 from holdover.data.groups import with_named_groups
 from holdover.data.labels import refuse_markers, refuse_twins, with_names
+from holdover.data.preprocessing import Fit
 from holdover.data.source import TEST, TRAIN, VAL
 from holdover.errors import UserError, blame
 from holdover.tasks import Context
@@ -70,6 +71,7 @@ class Data(Section):
     split_seed: Natural
     split_version: Literal[1, 2] = 2
     unseen: Flag = False
+    fit: Fit = "stretch"
 
     @model_validator(mode="after")
     def _has_no_idle_key(self) -> Self:
@@ -141,6 +143,7 @@ class Data(Section):
             source,
             size=self.size,
             channels=self.channels,
+            fit=self.fit,
             allowed=allowed,
             preprocessing=preprocessing,
             seen=inherited(self, context),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ import numpy as np
 from holdover.config.schema import validate
 from holdover.core.task import Variables
 from holdover.data import ImageData, Split, convert_arrays
+from holdover.data.preprocessing import Frame
 from holdover.data.seen import OTHER_GROUPS, exposure
 from holdover.data.source import TEST
 from holdover.errors import printable
@@ -38,6 +39,7 @@ class ImageOutcomes(Outcomes):
 
     Attributes:
         places: Where each image's pixels are: a Split, and an index into it.
+        frames: Where each photo lies in those pixels.
         peak: The stored value of white.
         root: The folder that `names` are relative to, if they name files.
         exposure: Whether each image trained or chose the model, where any may have.
@@ -45,6 +47,7 @@ class ImageOutcomes(Outcomes):
     """
 
     places: list[tuple[Split, int]]
+    frames: list[Frame] = field(default_factory=list)
     peak: int
     root: Path | None = None
     exposure: np.ndarray | None = None
@@ -133,6 +136,7 @@ class OutcomesRun(ImageRun):
             groups=list(split.groups or ()) or None,
             metrics=self._metrics_at_hand(config),
             places=[(split, index) for index in range(len(split))],
+            frames=data.frames(split),
             peak=self._preprocessing.peak,
             root=Path(path) if path and Path(path, split.names[0]).is_file() else None,
             exposure=levels,

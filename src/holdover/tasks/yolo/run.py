@@ -32,7 +32,7 @@ class YoloRun(DetectorRun):
             boxes, scores = compiled_boxes(self.model, variables, images)
             return {"boxes": boxes, "scores": scores}
 
-        return self._image_inference(function, fit="stretch")
+        return self._image_inference(function, fit=self._preprocessing.fit)
 
     @property
     def _nms_power(self) -> float | None:
@@ -41,7 +41,7 @@ class YoloRun(DetectorRun):
     def _candidates(self, photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         images = convert(photo[None], self._preprocessing) / np.float32(self._preprocessing.peak)
         boxes, scores = jax.device_get(compiled_boxes(self.model, self.variables, images))
-        return boxes[0], scores[0]
+        return self._preprocessing.frame(photo.shape).restore(boxes[0]), scores[0]
 
     def _outcomes(
         self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any

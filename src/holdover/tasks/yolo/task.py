@@ -26,7 +26,7 @@ from holdover.config.schema import (
 from holdover.core.randomness import seed_for
 from holdover.core.task import Results, Variables
 from holdover.data import Split
-from holdover.data.boxes import ignored_in
+from holdover.data.boxes import ignored_in, in_view
 from holdover.errors import UserError
 from holdover.layers import Yolo
 from holdover.layers.yolo import BoxLoss, YoloLoss, YoloTerms
@@ -255,7 +255,9 @@ class Scorer:
 
         def launch(start: int) -> tuple[Array, ...]:
             rows = np.arange(start, start + batch_size) % len(split)
-            return _candidates_and_losses(self, variables, split.take(rows), truths.boxes[rows])
+            return _candidates_and_losses(
+                self, variables, split.take(rows), in_view(truths.boxes[rows])
+            )
 
         batches = one_ahead(map(launch, range(0, len(split), batch_size)))
         found = (own for batch in batches for own in zip(*jax.device_get(batch), strict=True))
@@ -285,8 +287,8 @@ class TrainingLoss:
     ) -> tuple[Array, Variables, dict[str, Array]]:
         pixels, rows = batch
         images = pixels.astype(jnp.float32) / self.scorer.peak
-        images, boxes, in_view = self.augment.with_boxes(images, rows[..., 1:], key)
-        labels = jnp.where(in_view & (boxes[..., 2:] > 0).all(-1), rows[..., 0].astype(int), -1)
+        images, boxes, is_shown = self.augment.with_boxes(images, rows[..., 1:], key)
+        labels = jnp.where(is_shown & (boxes[..., 2:] > 0).all(-1), rows[..., 0].astype(int), -1)
         logits, changed = self.scorer.logits(variables, images, self.updating)
         terms = self.scorer.terms(logits, boxes, labels)
         extras = {f"{name}_loss": term for name, term in terms._asdict().items()}
