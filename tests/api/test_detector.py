@@ -57,6 +57,24 @@ def test_a_detector_learns_and_reports_boxes_in_the_photos_own_pixels():
         holdover.resume(run.path, "epochs=151", model=Small())
 
 
+def test_a_letterboxed_detector_reports_and_lists_boxes_in_the_photos_own_frame():
+    settings = ["experiment=wbc_detect", f"data.path={paint('photos', 20)}", "data.size=8"]
+    settings += ["detection.side=1", "detection.num=1", "data.fit=letterbox", "epochs=1"]
+
+    class Fixed(nn.Module):
+        """It is sure of one box, on the left half of the middle quarter of its input's rows."""
+
+        @nn.compact
+        def __call__(self, images):
+            answer = np.float32([[9, 0, 1, 0.25, 0.5, 0.5**0.5, 0.5]])
+            return answer + 0 * nn.Dense(7)(images.mean((1, 2)))
+
+    run = holdover.train(*settings, model=Fixed())
+    assert_allclose(run.predict("photos/1.png")[0][0].xyxy, [0, 6, 24, 18])
+    columns = run.evaluation([], False).outcomes.columns()
+    assert_allclose([columns[key][0] for key in "xywh"], [0.25, 0.5, 0.5, 0.5], atol=1e-6)
+
+
 def test_predict_draws_every_photo_and_never_over_one(cli):
     settings = ("experiment=wbc_detect", "model=lenet", "data.size=16", "epochs=1")
     run = holdover.train(*settings, f"data.path={paint('photos', 12)}")

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -244,3 +245,12 @@ def test_a_classifiers_weights_become_the_encoder():
         for name, layer in layers.items():
             values = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(layer)])
             assert set(values) == {name not in ("decoder", "head")}
+
+
+def test_the_table_of_cells_adds_up_to_the_ensembles_areas(sweep, run, cells, cli):
+    photo, inner = next(cells.rglob("*.bmp")), run.classes[-1]
+    options = "--cells", "cells.csv", "--nucleus", inner, "--json"
+    (record,) = json.loads(cli("predict", sweep, photo, *options).out)
+    table = pd.read_csv("cells.csv")
+    assert table[f"area_{inner}"].sum() == record["pixels"][inner] > 0
+    assert table.area.sum() == sum(list(record["pixels"].values())[1:])

@@ -29,6 +29,11 @@ FAST = {
         (2, 7, 8, 18),
         {"kernel_size": (3, 3), "strides": 2, "feature_group_count": 18},
     ),
+    "depthwise 7, small": (
+        (2, 7, 8, 18),
+        {"kernel_size": (7, 7), "strides": (1, 2), "feature_group_count": 18},
+    ),
+    "tiles": ((2, 9, 14, 3), {"kernel_size": (4, 4), "strides": 4, "padding": "VALID"}),
     "patches 1, strided": ((2, 7, 8, 3), {"kernel_size": (1, 1), "strides": 2}),
 }
 OTHERS = {

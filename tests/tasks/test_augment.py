@@ -90,3 +90,25 @@ def test_mixup_blends_images_and_losses_in_the_same_beta_distributed_proportion(
     images, losses = jax.jit(jax.vmap(blended))(jax.random.split(jax.random.key(0), 2000))
     np.testing.assert_allclose(losses, 3 * images, atol=1e-6)
     assert np.var(images[:, 0]) == pytest.approx(1 / (4 * (2 * 0.4 + 1)), rel=0.05)
+
+
+def test_a_random_crop_has_the_area_and_shape_asked_for_and_boxes_and_masks_follow():
+    height, width, count, key = 40, 60, 200, jax.random.key(0)
+    y, x = (np.indices((height, width)) + 0.5) / np.reshape([height, width], (2, 1, 1))
+    mask = (abs(x - 0.5) < 0.1) & (abs(y - 0.45) < 0.05)
+    images = np.tile(np.float32(np.stack([x, y, mask], -1)), (count, 1, 1, 1))
+    augment = Augmentation(crop=0.4)
+    boxes = np.tile(np.float32([0.5, 0.45, 0.2, 0.1]), (count, 1, 1))
+    cropped, boxes, _ = map(np.asarray, jax.jit(augment.with_boxes)(images, boxes, key))
+    # The first two channels hold the place that each pixel came from.
+    wide = (cropped[:, 0, 40, 0] - cropped[:, 0, 10, 0]) * 2
+    high = (cropped[:, 30, 0, 1] - cropped[:, 10, 0, 1]) * 2
+    assert ((wide * high).min(), (wide * high).max()) == pytest.approx((0.4, 1), abs=0.02)
+    assert 0.25 < abs(np.log(wide / high)).max() <= np.log(4 / 3) + 1e-4
+    weights = cropped[..., 2] / cropped[..., 2].sum((1, 2), keepdims=True)
+    centres = np.stack([(weights * x).sum((1, 2)), (weights * y).sum((1, 2))], -1)
+    np.testing.assert_allclose(boxes[:, 0, :2], centres, atol=0.01)
+    np.testing.assert_allclose(boxes[:, 0, 2:].prod(-1), cropped[..., 2].mean((1, 2)), rtol=0.05)
+    _, masks = jax.jit(augment.with_masks)(images, images[..., 2].astype(int), key)
+    assert (cropped[..., 2][np.asarray(masks) == 1] > 0.24).all()
+    assert (cropped[..., 2][np.asarray(masks) == 0] < 0.76).all()

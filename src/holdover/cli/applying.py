@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from holdover.tasks.evaluation import Evaluation
 
 _EVAL_OPTIONS = ("predictions", "video")
-_PREDICT_OPTIONS = ("draw", "out", "threshold", "coco", "annotations")
+_PREDICT_OPTIONS = ("draw", "out", "threshold", "coco", "annotations", "cells", "nucleus")
 _SAMPLING = ("sampler", "steps", "spacing", "eta", "guidance", "init_image", "mask", "strength")
 
 
@@ -88,7 +88,9 @@ def predict_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--json", action="store_true", help="print a JSON list, with an object an image"
     )
-    parser.add_argument("--draw", metavar="DIR", help="write each photo with what was found on it")
+    parser.add_argument(
+        "--draw", metavar="DIR", help="write each photo with what was found, or with Grad-CAM"
+    )
     parser.add_argument("--out", metavar="DIR", help="write each result as a file, such as a mask")
     parser.add_argument(
         "--threshold",
@@ -104,16 +106,28 @@ def predict_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE.json",
         help="the COCO file whose ids --coco uses (default: the one that lies with the photos)",
     )
+    parser.add_argument("--cells", metavar="FILE.csv", help="write a row for each segmented cell")
+    parser.add_argument(
+        "--nucleus", metavar="CLASS", help="for --cells (default: the class with such a name)"
+    )
 
 
 def predict(arguments: argparse.Namespace) -> None:
     """Apply a run to new images, with its own preprocessing and class names.
 
+    A sweep over folds answers with the mean of its runs.
+
     Results are printed as they come. An input that cannot be read ends the command, and leaves the
     JSON list open, so that no program takes a part for the whole.
     """
+    from holdover.sweeps.plan import SweepFolder
 
-    loaded = load_run(arguments)
+    if SweepFolder.at(arguments.run).is_sweep():
+        from holdover.sweeps.evaluation import ensemble_of
+
+        loaded = ensemble_of(arguments.run, checkpoint=arguments.checkpoint, **consent(arguments))
+    else:
+        loaded = load_run(arguments)
     options = options_for(loaded.predict_each, arguments, _PREDICT_OPTIONS)
     answers = loaded.predict_each(arguments.images, **options)
     for text in _json_list(answers) if arguments.json else streamed_table(_rows(answers)):

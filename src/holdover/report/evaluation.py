@@ -82,7 +82,7 @@ class PredictionsFile:
 
 @contextmanager
 def predictions_file(
-    name: str | Path | None, inputs: Iterable[object] = ()
+    name: str | Path | None, inputs: Iterable[object] = (), option: str = "--predictions"
 ) -> Iterator[PredictionsFile | None]:
     """The file of `--predictions`, if one is named. It appears whole when the block ends.
 
@@ -92,11 +92,11 @@ def predictions_file(
         yield None
         return
     path = Path(name).expanduser()
-    check_outputs([path], "--predictions", (".csv",), inputs)
+    check_outputs([path], option, (".csv",), inputs)
     # Scoring may take hours, and a kill in that time leaves nothing of a file without a name.
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as rows:
         yield PredictionsFile(rows)
         rows.seek(0)
         with writing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             shutil.copyfileobj(rows, file)
-    say(f"Wrote the predictions to {typed(path)}.")
+    say(f"Wrote the {option.removeprefix('--')} to {typed(path)}.")

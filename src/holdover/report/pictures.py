@@ -13,6 +13,7 @@ from holdover.report.outputs import check_outputs, is_own, writing
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp")
 
 _TINT = 0.2  # The inside of a region is tinted lightly, so that the photo still shows.
+_HEAT = 0.45  # the opacity of a heat map
 _PIXELS_PER_LINE_WIDTH = 300
 
 
@@ -78,3 +79,11 @@ def overlay(photo: np.ndarray, mask: np.ndarray) -> np.ndarray:
     colours = np.concatenate([class_colours(max(int(mask.max()), 0) + 1), np.zeros((1, 3), "u1")])
     opacity = np.select([is_edge, mask > 0, mask < 0], [1, _TINT, 0.6])[..., None]
     return (photo * (1 - opacity) + colours[mask] * opacity).round().astype(np.uint8)
+
+
+def with_heat(photo: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """The RGB photo under a map from 0 to 1, which runs from dark blue through green to red."""
+    from matplotlib import colormaps
+
+    colours = 255 * colormaps["turbo"](heat)[..., :3]
+    return (photo * (1 - _HEAT) + colours * _HEAT).round().astype(np.uint8)

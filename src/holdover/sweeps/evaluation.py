@@ -12,6 +12,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
 from holdover.api.loading import load, open_run
@@ -203,6 +204,44 @@ def _fold_key(jobs: Sequence[Job], sweep: SweepFolder) -> str | None:
     return None
 
 
+def ensemble_of(path: str | Path, *, checkpoint: Any, trust: bool, changed_code: bool) -> Any:
+    """Serves `holdover predict SWEEP`. The runs must differ only in their fold or their seed."""
+    sweep = SweepFolder.at(path, trust=trust)
+    jobs = sweep.plan().jobs
+    folders = [sweep.run(job) for job in jobs]
+    for job, folder in zip(jobs, folders, strict=True):
+        if not (folder.is_run() and folder.info()["status"] == "finished"):
+            raise UserError(
+                f"{job.title} of {path} has not finished; wait, or use `holdover resume`"
+            )
+    settings = {
+        re.sub(r"(^| )\+*seed=\S*", "", label).strip() for label in by_settings(jobs, sweep)
+    }
+    if len(settings) > 1:
+        raise UserError(
+            f"the runs of {path} differ in more than fold and seed "
+            f"({'; '.join(sorted(settings)[:2])}); name one run, or sweep the folds of one setting"
+        )
+    how = {"checkpoint": checkpoint, "trust": trust, "changed_code": changed_code}
+    first, *others = (load(folder.path, **how) for folder in folders)
+    if not hasattr(first, "ensemble"):
+        raise UserError(f"the task of {path} has no ensemble; name one of its runs")
+    return first.ensemble(others)
+
+
+def _ensemble_outcomes(parts: Sequence[Outcomes]) -> Outcomes | None:
+    """Each part holds only what its own model has not seen, so none has seen what all hold."""
+    shared = sorted(set.intersection(*(set(part.names) for part in parts)))
+    if not shared:
+        return None
+    rows = [{name: row for row, name in enumerate(part.names)} for part in parts]
+    first, *others = (
+        part.only(np.array([row[name] for name in shared]))
+        for part, row in zip(parts, rows, strict=True)
+    )
+    return first.mean_with(others)
+
+
 def pool(
     folds: Sequence[tuple[int, Outcomes]],
     planned: int,
@@ -210,7 +249,7 @@ def pool(
     folder: Path,
     checkpoint: str,
 ) -> Evaluation | None:
-    """The folds as one set, or None if they cannot be pooled.
+    """The folds as one set, or None if they cannot be pooled. On new data they are an ensemble.
 
     Args:
         folds: Each finished run's epoch and outcomes.
@@ -225,7 +264,9 @@ def pool(
         return None
     outcomes = parts[0].pooled_with(parts[1:])
     is_whole = len(parts) == planned  # Without a fold that failed, the others would flatter.
-    if not is_whole or len(set(outcomes.names)) < len(outcomes.names):
+    overlaps = len(set(outcomes.names)) < len(outcomes.names)
+    ensemble = _ensemble_outcomes(parts) if overlaps and outcomes.split == "all" else None
+    if not is_whole or (overlaps and not ensemble):
         why = f"their `{outcomes.split}` sets overlap" if is_whole else "not all have finished"
         _log.warning(
             "%sthe folds are not pooled, because %s", f"{settings}: " * bool(settings), why
@@ -233,7 +274,8 @@ def pool(
         return None
     first, *_, last = sorted(epoch for epoch, _ in folds)
     about = {"settings": settings} if settings else {}
-    about["folds"] = ",".join(map(str, held_out))
+    outcomes = ensemble or outcomes
+    about["ensemble_of_folds" if ensemble else "folds"] = ",".join(map(str, held_out))
     about["epochs"] = f"{first} to {last}" if first < last else str(first)
     ending = f"{outcomes.split}-{checkpoint}"
     if settings:  # The checksum tells apart settings that differ only in what a name cannot hold.

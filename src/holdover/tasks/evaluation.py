@@ -64,6 +64,10 @@ class Outcomes:
                 joined[name] = list(chain(*parts))
         return replace(self, **joined)
 
+    def mean_with(self, others: Sequence[Self]) -> Self | None:
+        """The outcomes of the models' ensemble on the same samples, if the task can have one."""
+        return None
+
     def only(self, rows: np.ndarray) -> Self:
         """The outcomes of the samples with these indices."""
         kept: dict[str, Any] = {}

@@ -1,10 +1,10 @@
 """What a classifier made of each image, and the tables that follow from it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -13,7 +13,13 @@ from holdover.report.evaluation import shown
 from holdover.report.tables import table
 from holdover.tasks import Predictions
 from holdover.tasks.bootstrap import estimates, intervals, note_on_intervals
-from holdover.tasks.classify.scores import BY_CLASS, OVERALL, ClassScores
+from holdover.tasks.classify.scores import (
+    BY_CLASS,
+    OVERALL,
+    Calibration,
+    ClassScores,
+    logits_of_mean,
+)
 from holdover.tasks.vision.outcomes import ON_A_SHEET, ImageOutcomes
 
 if TYPE_CHECKING:
@@ -39,6 +45,7 @@ class ClassifierOutcomes(ImageOutcomes):
         return {
             **super().results(),
             **{name: found[name] for name in OVERALL},
+            "calibration_error": self._scores.calibration().error,
             "": Predictions(self.logits, self.labels),
             "intervals": {name: ranges[name] for name in OVERALL if ranges.get(name)},
             "note": self._note(ranges),
@@ -72,6 +79,7 @@ class ClassifierOutcomes(ImageOutcomes):
             yield "confusion", confusion_matrix(results)
         if results["auc"] is not None:
             yield "roc", curves(self._scores, results)
+        yield "reliability", reliability(self._scores.calibration())
         if results["mistakes"]:
             yield "mistakes", self._sheet_of_mistakes()
 
@@ -83,6 +91,10 @@ class ClassifierOutcomes(ImageOutcomes):
             "predicted": [self._predicted(i) for i in images],
             **{f"p_{name}": values for name, values in zip(self.classes, by_class, strict=True)},
         }
+
+    def mean_with(self, others: Sequence[Self]) -> Self:
+        logits = np.stack([own.logits for own in (self, *others)])
+        return replace(self, logits=logits_of_mean(logits, multilabel=self.labels.ndim == 2))
 
     @cached_property
     def _scores(self) -> ClassScores:
@@ -198,6 +210,27 @@ def curves(scores: ClassScores, results: Mapping[str, Any]) -> "Figure":
     roc.plot([0, 1], [0, 1], color="grey", linestyle=":", linewidth=1)
     if len(drawn) < len(defined):
         figure.suptitle(f"the {len(drawn)} of {len(defined)} classes with the lowest AUC")
+    return figure
+
+
+def reliability(calibration: Calibration) -> "Figure":
+    """How often answers of each confidence were right, above how many such answers there were."""
+    from matplotlib.figure import Figure
+    from scipy.stats import binomtest
+
+    figure = Figure(figsize=(5, 6.2), layout="constrained")
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=(4, 1))
+    said, right, counts = calibration
+    used = np.flatnonzero(counts)
+    shares = right[used] / counts[used]
+    ends = np.array([binomtest(int(right[i]), int(counts[i])).proportion_ci() for i in used]).T
+    top.plot([0, 1], [0, 1], color="grey", linestyle=":", linewidth=1)
+    top.errorbar(said[used] / counts[used], shares, abs(ends - shares), fmt="o", elinewidth=0.8)
+    top.set(title=f"calibration error {calibration.error:.4f}", ylim=(-0.02, 1.02))
+    top.set_ylabel("share that was right, with its 95% interval")
+    top.grid(alpha=0.3)
+    bottom.stairs(counts, np.linspace(0, 1, len(counts) + 1), fill=True)
+    bottom.set(xlabel="the probability that the model gave", ylabel="answers", xlim=(-0.02, 1.02))
     return figure
 
 

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 from holdover.config.schema import validate
 from holdover.core.ranges import FRACTION
 from holdover.core.task import Variables
-from holdover.data import ImageData, Split, find_images
+from holdover.data import ImageData, Split
 from holdover.data.files import some
 from holdover.errors import UserError
 from holdover.models.classifier import Normalized
@@ -20,9 +21,9 @@ from holdover.tasks import Answer, Inference
 from holdover.tasks.classify.outcomes import ClassifierOutcomes
 from holdover.tasks.classify.scores import probabilities_of
 from holdover.tasks.classify.task import ClassifyConfig
-from holdover.tasks.vision.outcomes import BackboneRun
 from holdover.tasks.vision.pipeline import make_model
-from holdover.tasks.vision.run import class_answers, in_chunks
+from holdover.tasks.vision.predicting import BackboneRun
+from holdover.tasks.vision.run import class_answer
 
 _log = logging.getLogger(__name__)
 
@@ -41,15 +42,18 @@ class ClassifierRun(BackboneRun):
         Args:
             images: Paths, PIL images or arrays, one or many, of any size. Floats run from 0 to 1.
         """
-        return probabilities_of(self._forward("__call__", images), multilabel=self._multilabel)
+        return probabilities_of(
+            np.stack(self._predictions(images)), multilabel=self._multilabel
+        ).mean(0)
 
-    def predict_each(self, inputs: Sequence[str]) -> Iterator[Answer]:
+    def predict_each(self, inputs: Sequence[str], *, draw: str | None = None) -> Iterator[Answer]:
         """Yields each image's most likely class, and the probability of every class.
 
         Args:
             inputs: Image files and folders.
+            draw: A folder, which gets each photo with the Grad-CAM of its most likely class.
         """
-        return class_answers(self.predict, self.classes, inputs)
+        return self._answers(inputs, draw, partial(class_answer, self.classes))
 
     def inference(self) -> Inference:
         """From `images` to `logits` and `probabilities`: [images, classes]."""
@@ -86,20 +90,26 @@ class MultiLabelRun(ClassifierRun):
 
     _multilabel = True
 
-    def predict_each(self, inputs: Sequence[str], *, threshold: float = 0.5) -> Iterator[Answer]:
+    def predict_each(
+        self, inputs: Sequence[str], *, threshold: float = 0.5, draw: str | None = None
+    ) -> Iterator[Answer]:
         """Yields the classes that apply to each image, and the probability of every class.
 
         Args:
             inputs: Image files and folders.
             threshold: A class applies if its probability is above this.
+            draw: A folder, which gets each photo with the Grad-CAM of its most likely class.
         """
         FRACTION.check("", threshold=threshold)
-        for path, row in in_chunks(self.predict, find_images(inputs)):
+
+        def answer(path: Path, row: np.ndarray) -> Answer:
             probabilities = dict(zip(self.classes, row.tolist(), strict=True))
             labels = [name for name, p in probabilities.items() if p > threshold]
             rows = [(path, name, f"{probabilities[name]:.3f}") for name in labels]
             record = {"path": str(path), "labels": labels, "probabilities": probabilities}
-            yield Answer(record, rows or [(path, "(nothing)", "")])
+            return Answer(record, rows or [(path, "(nothing)", "")])
+
+        return self._answers(inputs, draw, answer)
 
     def _own_labels(self, labels: np.ndarray, own_index: np.ndarray) -> np.ndarray:
         if absent := [name for k, name in enumerate(self.classes) if k not in own_index]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 from scipy.sparse import csc_array, csr_array
-from scipy.special import expit, log_expit, log_softmax, softmax
+from scipy.special import expit, log_expit, log_softmax, logsumexp, softmax
 
 from holdover.tasks.bootstrap import (
     Resamples,
@@ -30,10 +30,33 @@ OVERALL = (
     *("macro_precision", "macro_recall", "macro_specificity", "macro_f1"),
 )
 BY_CLASS = ("precision", "recall", "specificity", "f1", "auc", "average_precision")
+_CALIBRATION_BINS = 15
 
 
 def probabilities_of(logits: np.ndarray, *, multilabel: bool) -> np.ndarray:
     return expit(logits) if multilabel else softmax(logits, axis=-1)
+
+
+def logits_of_mean(
+    logits: Float[np.ndarray, "models images classes"], *, multilabel: bool
+) -> np.ndarray:
+    """The logits of the models' mean probabilities."""
+    if multilabel:
+        return logsumexp(log_expit(logits), 0) - logsumexp(log_expit(-logits), 0)
+    return logsumexp(log_softmax(logits, -1), 0)
+
+
+class Calibration(NamedTuple):
+    """For equally wide bins of probability: its sum, the right answers, and all answers."""
+
+    said: np.ndarray
+    right: np.ndarray
+    counts: np.ndarray
+
+    @property
+    def error(self) -> float:
+        """The expected calibration error (Guo et al. 2017)."""
+        return float(abs(self.said - self.right).sum() / self.counts.sum())
 
 
 class _Added(NamedTuple):
@@ -122,6 +145,16 @@ class ClassScores:
             },
             **{f"class_{name}": extremes_of([case[name] for case in cases]) for name in BY_CLASS},
         }
+
+    def calibration(self) -> Calibration:
+        """Of each image's most likely class, or with several labels of every class."""
+        answers = np.ones_like(self.truth) if self._multilabel else self.predicted
+        said, right = self.probabilities[answers], self.truth[answers]
+        totals = (
+            np.histogram(said, _CALIBRATION_BINS, (0, 1), weights=w)[0]
+            for w in (said, 1.0 * right, None)
+        )
+        return Calibration(*totals)
 
     def _by_class(self, weights: Weights, cases: Sequence[_Added]) -> list[Scores]:
         """Each class's figures, once for each of the images that may be added."""

@@ -12,6 +12,7 @@ from pydantic import ConfigDict, Field
 
 from holdover.config.schema import Place, Section, validate
 from holdover.core.task import Variables
+from holdover.data import find_images
 from holdover.data.box_layouts import Points
 from holdover.data.boxes import ignored_in, labelled_photos, padded
 from holdover.data.preprocessing import Frame, as_pictures, with_channels
@@ -27,7 +28,7 @@ from holdover.tasks import Answer, Inference, Run
 from holdover.tasks.detect.outcomes import BoxOutcomes, truths_of
 from holdover.tasks.detect.run import DetectorRun
 from holdover.tasks.evaluation import Evaluation
-from holdover.tasks.vision.run import ImageRun, class_answers, expanded
+from holdover.tasks.vision.run import ImageRun, class_answer, expanded, in_chunks
 
 
 class ScoredData(Section):
@@ -162,7 +163,8 @@ class ImportedClassifier(ImportedRun):
         Args:
             inputs: Image files and folders.
         """
-        return class_answers(self.predict, self.classes, inputs)
+        rows = in_chunks(self.predict, find_images(inputs))
+        return (class_answer(self.classes, path, row) for path, row in rows)
 
     @cached_property
     def _forward(self) -> Any:

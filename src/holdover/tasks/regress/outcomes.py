@@ -1,9 +1,9 @@
 """What a regressor made of each image, and the scores, table and pictures that follow from it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -132,6 +132,9 @@ class RegressorOutcomes(ImageOutcomes):
             columns[f"label_{name}"] = self.labels[:, k].tolist()
             columns[f"predicted_{name}"] = self.predicted[:, k].tolist()
         return columns
+
+    def mean_with(self, others: Sequence[Self]) -> Self:
+        return replace(self, predicted=np.mean([own.predicted for own in (self, *others)], axis=0))
 
     def _scatter(self, results: Mapping[str, Any]) -> "Figure":
         from matplotlib.figure import Figure

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 
 from holdover.config.schema import validate
 from holdover.core.task import Variables
-from holdover.data import ImageData, Split, find_images
+from holdover.data import ImageData, Split
 from holdover.data.files import some
 from holdover.errors import UserError
 from holdover.formats.tables import name_key
@@ -17,9 +18,8 @@ from holdover.models.classifier import Normalized, Rescaled
 from holdover.tasks import Answer, Inference
 from holdover.tasks.regress.outcomes import RegressorOutcomes
 from holdover.tasks.regress.task import RegressConfig
-from holdover.tasks.vision.outcomes import BackboneRun
 from holdover.tasks.vision.pipeline import make_model
-from holdover.tasks.vision.run import in_chunks
+from holdover.tasks.vision.predicting import BackboneRun
 
 
 class RegressorRun(BackboneRun):
@@ -40,20 +40,24 @@ class RegressorRun(BackboneRun):
         Args:
             images: Paths, PIL images or arrays, one or many, of any size. Floats run from 0 to 1.
         """
-        return self._forward("__call__", images)
+        return np.mean(self._predictions(images), axis=0)
 
-    def predict_each(self, inputs: Sequence[str]) -> Iterator[Answer]:
+    def predict_each(self, inputs: Sequence[str], *, draw: str | None = None) -> Iterator[Answer]:
         """Yields each image's value of every target.
 
         Args:
             inputs: Image files and folders.
+            draw: A folder, which gets each photo with the Grad-CAM of its first target.
         """
-        for path, row in in_chunks(self.predict, find_images(inputs)):
+
+        def answer(path: Path, row: np.ndarray) -> Answer:
             record = {
                 "path": str(path),
                 "values": dict(zip(self.targets, row.tolist(), strict=True)),
             }
-            yield Answer(record, [(path, *(f"{x:.6g}" for x in row))], ("image", *self.targets))
+            return Answer(record, [(path, *(f"{x:.6g}" for x in row))], ("image", *self.targets))
+
+        return self._answers(inputs, draw, answer)
 
     def inference(self) -> Inference:
         """From `images` to `values` in the targets' own units: [images, targets]."""
@@ -62,6 +66,9 @@ class RegressorRun(BackboneRun):
             return {"values": self.model.apply(variables, images)}
 
         return self._image_inference(function)
+
+    def _to_explain(self, row: np.ndarray) -> int:
+        return 0
 
     def _outcomes(
         self, config: Any, variables: Variables, data: ImageData, splits: list[Split], **common: Any

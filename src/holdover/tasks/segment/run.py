@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.special import softmax
 
 from holdover.config.schema import validate
 from holdover.core.task import Variables
@@ -15,21 +16,23 @@ from holdover.data.mask_pixels import painted
 from holdover.data.preprocessing import as_pictures, as_rgb
 from holdover.errors import UserError
 from holdover.models.classifier import Normalized
+from holdover.report.evaluation import predictions_file
 from holdover.report.pictures import overlay, picture_paths, save_picture, without_own_pictures
 from holdover.tasks import Answer, Inference
+from holdover.tasks.segment.cells import cell_columns, nucleus_among
 from holdover.tasks.segment.config import SegmentConfig
 from holdover.tasks.segment.outcomes import SegmenterOutcomes
 from holdover.tasks.segment.scores import PixelCounts, count_pixels, logits_of, mask_from
 from holdover.tasks.segment.task import NETWORKS
 from holdover.tasks.vision.forward import compiled_forward
-from holdover.tasks.vision.outcomes import OutcomesRun
 from holdover.tasks.vision.pipeline import make_model
+from holdover.tasks.vision.predicting import AveragingRun
 from holdover.tasks.vision.run import expanded
 
 _HEADER = ("image", "class", "pixels", "area")
 
 
-class SegmenterRun(OutcomesRun):
+class SegmenterRun(AveragingRun):
     @cached_property
     def model(self) -> Normalized:
         """`model.apply(variables, images)` gives the logits of each pixel, for pixels in 0..1."""
@@ -45,7 +48,13 @@ class SegmenterRun(OutcomesRun):
         return [self._mask_of(photo) for photo in as_pictures(expanded(images))]
 
     def predict_each(
-        self, inputs: Sequence[str], *, out: str | None = None, draw: str | None = None
+        self,
+        inputs: Sequence[str],
+        *,
+        out: str | None = None,
+        draw: str | None = None,
+        cells: str | None = None,
+        nucleus: str | None = None,
     ) -> Iterator[Answer]:
         """Yields how many of each image's pixels belong to each class.
 
@@ -53,24 +62,33 @@ class SegmenterRun(OutcomesRun):
             inputs: Image files and folders.
             out: A folder, which gets each photo's mask, with the values of the training masks.
             draw: A folder, which gets each photo with its mask drawn over it.
+            cells: A CSV file, which gets a row for each connected object, after the last image.
+            nucleus: The class whose area that table divides by the rest of the object's.
         """
+        if nucleus and not cells:
+            raise UserError("--nucleus has no effect without --cells; add --cells cells.csv")
+        inner = nucleus_among(self.classes, nucleus) if cells else None
         if out and draw and Path(out).expanduser().resolve() == Path(draw).expanduser().resolve():
             raise UserError("--out and --draw name the same folder; give each its own")
         paths = without_own_pictures(find_images(inputs), out, draw)
         files = {"mask": picture_paths(paths, out, "--out", inputs)}
         files["overlay"] = picture_paths(paths, draw, "--draw", inputs)
         values = [own[0] for own in self._metadata["mask_values"]]
-        for path, photo in ((path, open_image(path)) for path in paths):
-            mask = self._mask_of(photo)
-            if out:
-                save_picture(painted(mask, values), files["mask"][path])
-            if draw:
-                save_picture(overlay(as_rgb(photo), mask), files["overlay"][path])
-            counts = np.bincount(mask.ravel(), minlength=len(self.classes)).tolist()
-            pixels = dict(zip(self.classes, counts, strict=True))
-            written = {kind: str(places[path]) for kind, places in files.items() if places}
-            rows = [(path, name, n, f"{n / mask.size:.1%}") for name, n in pixels.items() if n]
-            yield Answer({"path": str(path), "pixels": pixels, **written}, rows, _HEADER)
+        with predictions_file(cells, inputs, "--cells") as table:
+            for path, photo in ((path, open_image(path)) for path in paths):
+                mask = self._mask_of(photo)
+                if out:
+                    save_picture(painted(mask, values), files["mask"][path])
+                if draw:
+                    save_picture(overlay(as_rgb(photo), mask), files["overlay"][path])
+                if table:
+                    columns = cell_columns(mask, self.classes, inner)
+                    table.add({"path": [str(path)] * len(columns["cell"]), **columns})
+                counts = np.bincount(mask.ravel(), minlength=len(self.classes)).tolist()
+                pixels = dict(zip(self.classes, counts, strict=True))
+                written = {kind: str(places[path]) for kind, places in files.items() if places}
+                rows = [(path, name, n, f"{n / mask.size:.1%}") for name, n in pixels.items() if n]
+                yield Answer({"path": str(path), "pixels": pixels, **written}, rows, _HEADER)
 
     def inference(self) -> Inference:
         """From `images` to `logits` and `probabilities`: [images, height, width, classes]."""
@@ -82,13 +100,9 @@ class SegmenterRun(OutcomesRun):
         return self._image_inference(function)
 
     def _mask_of(self, photo: np.ndarray) -> np.ndarray:
-        pixels = convert_arrays(photo[None], self._preprocessing)
-        forward = compiled_forward(self.model, "__call__", self._preprocessing.peak)
-        return mask_from(
-            np.asarray(forward(self.variables, pixels))[0],
-            self._preprocessing.frame(photo.shape),
-            photo.shape,
-        )
+        each = np.concatenate(self._of_members(convert_arrays(photo[None], self._preprocessing), 1))
+        scores = softmax(each, axis=-1).mean(0) if self._others else each[0]
+        return mask_from(scores, self._preprocessing.frame(photo.shape), photo.shape)
 
     def _for_eval(self, entries: dict[str, Any]) -> Any:
         config = super()._for_eval(entries)

@@ -11,7 +11,7 @@ import numpy as np
 
 from holdover.config.schema import validate
 from holdover.core.task import Variables
-from holdover.data import ImageData, Split, convert_arrays
+from holdover.data import ImageData, Split
 from holdover.data.preprocessing import Frame
 from holdover.data.seen import OTHER_GROUPS, exposure
 from holdover.data.source import TEST
@@ -19,9 +19,9 @@ from holdover.errors import printable
 from holdover.report.evaluation import PredictionsFile, as_text, predictions_file
 from holdover.tasks.evaluation import Evaluation, Outcomes
 from holdover.tasks.vision.config import with_eval_split
-from holdover.tasks.vision.forward import compiled_forward, in_batches, outputs_of
+from holdover.tasks.vision.forward import outputs_of
 from holdover.tasks.vision.history import known_history, vouched
-from holdover.tasks.vision.run import ImageRun, expanded
+from holdover.tasks.vision.run import ImageRun
 from holdover.trees import flatten
 
 if TYPE_CHECKING:
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 ON_A_SHEET = 24  # images
 _SHEET_COLUMNS, _CAPTION_WIDTH = 6, 28
 _SEEN_IN = ("training", "validation", "")  # by exposure
-_PREDICTED_AT_ONCE = 32
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -192,21 +191,3 @@ def _head(text: str) -> str:
 
 def _tail(text: str) -> str:
     return _head(text[::-1])[::-1]
-
-
-class BackboneRun(OutcomesRun):
-    def features(self, images: Any) -> np.ndarray:
-        """The input of the last layer: [images, features].
-
-        Args:
-            images: As `predict` takes them.
-        """
-        return self._forward("features", images)
-
-    def _forward(self, method: str, images: Any) -> np.ndarray:
-        pixels = convert_arrays(expanded(images), self._preprocessing)
-        forward = compiled_forward(self.model, method, self._preprocessing.peak)
-        batches = in_batches(
-            forward, self.variables, pixels.__getitem__, len(pixels), _PREDICTED_AT_ONCE
-        )
-        return np.concatenate(list(batches))

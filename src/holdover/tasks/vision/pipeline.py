@@ -1,7 +1,7 @@
 """From an image task's config to its data, its network and its Setup."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -102,6 +102,16 @@ class Pipeline:
                 f"model: must give ({', '.join(axes)}, outputs) = {wanted}, not {found}"
             )
         return model
+
+    def batches(self, split: Split) -> Iterator[Batch]:
+        """A split's samples in order, without their columns. The last batch may be smaller.
+
+        Args:
+            split: One of the splits of `data`.
+        """
+        peak, size = np.float32(self.data.preprocessing.peak), self.config.batch_size
+        for rows in (slice(start, start + size) for start in range(0, len(split), size)):
+            yield Batch(split.take(rows) / peak, split.labels[rows], split.index[rows], {})
 
     def outputs(self, model: Normalized, variables: Variables, split: Split) -> np.ndarray:
         """The model's output for every image of a split, in order and without augmentation.

@@ -122,11 +122,8 @@ def in_chunks(
         yield from zip(chunk, predict(chunk), strict=True)
 
 
-def class_answers(
-    predict: Callable[[Sequence[Path]], np.ndarray], classes: Sequence[str], inputs: Sequence[str]
-) -> Iterator[Answer]:
-    """Each image's most likely class, from a function that gives the probability of every class."""
-    for path, row in in_chunks(predict, find_images(inputs)):
-        label, probabilities = classes[row.argmax()], dict(zip(classes, row.tolist(), strict=True))
-        record = {"path": str(path), "label": label, "probabilities": probabilities}
-        yield Answer(record, [(path, label, f"{row.max():.3f}")])
+def class_answer(classes: Sequence[str], path: Path, row: np.ndarray) -> Answer:
+    """An image's most likely class, from the probability of every class."""
+    label, probabilities = classes[row.argmax()], dict(zip(classes, row.tolist(), strict=True))
+    record = {"path": str(path), "label": label, "probabilities": probabilities}
+    return Answer(record, [(path, label, f"{row.max():.3f}")])
