@@ -84,7 +84,7 @@ def sweep(tmp_path_factory):
         "experiment=images model=convnet data.size=12 data.fit=letterbox batch_size=4 epochs=6"
     )
     where = f"data.path={folder / 'photos'}", f"run_dir={folder / 'sweep'}"
-    assert main(["train", "-m", *settings.split(), "data.folds=2", "data.fold=0,1", *where]) == 0
+    assert main(["train", "-m", *settings.split(), "data.folds=3", "data.fold=0,1", *where]) == 0
     return folder / "sweep"
 
 
@@ -121,6 +121,11 @@ def test_the_ensemble_is_scored_only_on_images_that_no_fold_has_seen(sweep, cli)
     assert scores["loss"] == pytest.approx(
         -np.log(mean[range(6), [0, 0, 0, 1, 1, 1]]).mean(), rel=1e-3
     )
+
+
+def test_other_sets_that_overlap_are_neither_pooled_nor_an_ensemble(sweep, cli):
+    outcome = cli("eval", sweep, "eval.split=train", "--json")
+    assert ("pooled" in json.loads(outcome.out), "not pooled" in outcome.err) == (False, True)
 
 
 def test_eval_draws_the_reliability_diagram(sweep, cli):

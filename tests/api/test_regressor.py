@@ -105,13 +105,17 @@ def test_each_seeds_folds_are_pooled_with_every_image_once(sweep, sheet, cli):
     assert pooled[1]["r2"] == pytest.approx(expected)
 
 
-def test_sets_that_overlap_are_not_pooled(sweep, cli):
+def test_folds_that_share_new_images_are_scored_as_an_ensemble(sweep, cli):
     for number in range(4):
         Image.new("RGB", (5, 5), (number, 0, 0)).save(f"{number}.png")
     rows = [f"{number}.png,{number},{number},new{number}" for number in range(4)]
     Path("new.csv").write_text("\n".join(["image,year,=dose,patient", *rows]))
     outcome = cli("eval", sweep, "eval.split=all", "data.path=.", "data.labels=new.csv", "--json")
-    assert ("pooled" in json.loads(outcome.out), "not pooled" in outcome.err) == (False, True)
+    scores, photos = json.loads(outcome.out)["pooled"][0], [f"{n}.png" for n in range(4)]
+    runs = map(holdover.load, sorted(sweep.glob("[0-9]")))
+    mean = np.mean([run.predict(photos) for run in runs if run.config.seed == 0], axis=0)
+    assert (scores["images"], "ensemble_of_folds" in scores) == (4, True)
+    assert scores["mae"] == pytest.approx(abs(mean - np.arange(4)[:, None]).mean(), rel=1e-4)
 
 
 def test_an_outside_tables_targets_are_matched_by_name(run, sheet, cli):

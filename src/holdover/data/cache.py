@@ -29,7 +29,7 @@ from holdover.runs.files import sync, write_atomically
 
 log = logging.getLogger(__name__)
 
-_VERSION = 1  # Raise this whenever the same files would decode to other bytes.
+_VERSION = 2  # Raise this whenever the same files would decode to other bytes or names.
 
 
 class Survey(NamedTuple):

@@ -29,7 +29,7 @@ def _by_matrices(x: Images, kernel: Kernel, strides: tuple[int, ...], padding: P
     def reads(side: int, stride: int, pads: tuple[int, int]) -> np.ndarray:
         """[tap, input, output]: whether that tap of that output lies on that input."""
         starts = np.arange(0, side + sum(pads) - size + 1, stride) - pads[0]
-        return np.float32(np.arange(side)[:, None] == starts + np.arange(size)[:, None, None])
+        return (np.arange(side)[:, None] == starts + np.arange(size)[:, None, None]).astype("f4")
 
     rows, columns = map(reads, (height, width), strides, padding)
     taps = np.einsum("iap,jbq->ijabpq", rows, columns).reshape(size**2, -1)

@@ -146,4 +146,4 @@ def bicubic(old: int, new: int, antialias: bool) -> Float[np.ndarray, "new old"]
     d = abs(taps - centres[:, None]) / reach
     near, far = ((sharpness + 2) * d - sharpness - 3) * d**2 + 1, sharpness * (d - 1) * (d - 2) ** 2
     weights = np.select([d < 1, d < 2], [near, far]) @ np.eye(old)[taps.clip(0, old - 1)]
-    return np.float32(weights / weights.sum(1, keepdims=True))
+    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)

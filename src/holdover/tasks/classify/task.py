@@ -74,7 +74,7 @@ def build(config: ClassifyConfig, context: Context) -> Setup:
         logged = {name: found[name] for name in _LOGGED if found[name] is not None}
         return logged | {"": Predictions(logits, split.labels)}
 
-    about = {"output_noun": "multi-label classes", "metadata": {"multilabel": True}}
+    about: dict[str, Any] = {"output_noun": "multi-label classes", "metadata": {"multilabel": True}}
     about = about if multilabel else {}
     return pipeline.setup(model, loss, score, columns="batch" in loss.asked, **about)
 

@@ -67,13 +67,13 @@ def build(config: RegressConfig, context: Context) -> Setup:
     pipeline = vision.Pipeline(config, context)
     data, section = pipeline.data, config.loss
     targets = data.train.labels
-    for name, spread in zip(data.classes, np.ptp(targets.astype("f4"), axis=0), strict=True):
+    for target, spread in zip(data.classes, np.ptp(targets.astype("f4"), axis=0), strict=True):
         if not spread:
-            raise UserError(f"data: the target '{name}' is the same for every training image")
+            raise UserError(f"data: the target '{target}' is the same for every training image")
     model = pipeline.network(len(data.classes), wrapper=Rescaled)
     error = StandardisedError(section.error or "squared")
-    own = (context.part(section, "loss"), section.label) if isinstance(section, Part) else None
-    criterion, name = own or (error, None)
+    name = section.label if isinstance(section, Part) else None
+    criterion = context.part(section, "loss") if isinstance(section, Part) else error
     loss = SupervisedLoss(model, pipeline.augmentation(mixes=True), criterion, data.classes, name)
 
     def score(variables: Variables, split: Split) -> Results:

@@ -152,8 +152,10 @@ class Recurrent(Named):
 
 
 ANY_BACKBONE = one_of(
-    {"lenet": Named, "convnet": Named, "gru": Recurrent, "crnn": Recurrent}
-    | {"resnet": Resnet, "convnext": Convnext, "vit": Vit}
+    {
+        **{"lenet": Named, "convnet": Named, "gru": Recurrent, "crnn": Recurrent},
+        **{"resnet": Resnet, "convnext": Convnext, "vit": Vit},
+    }
 )
 
 
@@ -164,13 +166,8 @@ class BackboneConfig(ImageConfig):
 
     @model_validator(mode="after")
     def _has_one_source_of_weights(self) -> Self:
-        if isinstance(section := self.model, Tunable):
-            if section.freeze and not (section.pretrained or self.init_from):
-                raise ValueError(
-                    "model.freeze would keep a random backbone; set model.pretrained or init_from"
-                )
-            if section.pretrained and self.init_from:
-                raise ValueError("init_from takes the place of model.pretrained; give one of them")
+        if isinstance(self.model, Tunable) and self.model.pretrained and self.init_from:
+            raise ValueError("init_from takes the place of model.pretrained; give one of them")
         return self
 
     @property

@@ -189,6 +189,10 @@ class Pipeline:
         self._fill_in({"backbone_lr": self.config.safe_backbone_lr})
         section, base_lr = self.config.model, self.config.schedule.base_lr
         frozen = network.parts[: frozen_parts(network, section.freeze)]
+        if frozen and not (section.pretrained or self.config.init_from):
+            raise UserError(
+                "model.freeze would keep a random backbone; set model.pretrained or init_from"
+            )
         learning = tuple(layer for layer in layers if network.part_of(layer) not in frozen)
         usual = self.config.safe_backbone_lr or base_lr
         by_part = _rates_by_part(section, network.parts[len(frozen) :], usual)

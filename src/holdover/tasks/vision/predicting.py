@@ -39,7 +39,7 @@ class AveragingRun(OutcomesRun):
     """A run whose outputs can be averaged with those of others."""
 
     predict: Callable[..., Any]
-    _others: tuple[Self, ...] = ()
+    _others: tuple["AveragingRun", ...] = ()
 
     def ensemble(self, others: Iterable[Self]) -> Ensemble:
         """This run together with others, such as the other folds of its sweep.

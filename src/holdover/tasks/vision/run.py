@@ -124,6 +124,6 @@ def in_chunks(
 
 def class_answer(classes: Sequence[str], path: Path, row: np.ndarray) -> Answer:
     """An image's most likely class, from the probability of every class."""
-    label, probabilities = classes[row.argmax()], dict(zip(classes, row.tolist(), strict=True))
+    label, probabilities = classes[int(row.argmax())], dict(zip(classes, row.tolist(), strict=True))
     record = {"path": str(path), "label": label, "probabilities": probabilities}
     return Answer(record, [(path, label, f"{row.max():.3f}")])

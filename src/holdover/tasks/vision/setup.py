@@ -147,7 +147,7 @@ def image_spec(*, build: Callable[[Any, Context], Setup], **fields: Any) -> Task
             it is called again, so that nothing is held out which that teacher has seen.
         fields: The other fields of TaskSpec.
     """
-    usual = {
+    usual: dict[str, Any] = {
         "config": BackboneConfig,
         "objects": IMAGE_OBJECTS,
         "resume_keys": ("data.path", "data.labels", "devices"),
