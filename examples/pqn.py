@@ -3,7 +3,7 @@
 LayerNorm keeps it stable, many environments keep its batches varied, and its targets are the
 lambda-returns of each rollout.
 
-    holdover train --config-dir examples experiment=ppo agent=pqn rl.random_decay=20000
+    holdover train --config-dir examples experiment=pqn
 """
 
 from dataclasses import dataclass

@@ -191,7 +191,7 @@ def test_rebrac_learns_offline(naf):
 
 
 def test_pqn_learns_cartpole_from_rollouts_with_the_runs_random_actions():
-    overrides = ["experiment=ppo", "agent=pqn", "rl.random_decay=20000", "epochs=3"]
+    overrides = ["experiment=pqn", "epochs=3"]
     log = holdover.train(*overrides, config_dir=EXAMPLES).metrics
     assert log.train_return.iloc[0] < 100  # A random policy lasts about 22 steps.
     assert log["return"].iloc[-1] > 200
