@@ -25,7 +25,7 @@ from harness.recording import record
 from holdover.runs.folder import RunFolder
 
 RECIPE = "experiment=ppo", "device=cpu"
-SETTINGS = "schedule.base_lr=0.0003,0.003"
+SETTINGS = "schedule.base_lr=0.00003,0.003"
 
 
 def further_seeds(count: int) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -39,6 +39,12 @@ def test_every_job_that_is_left_out_is_named(add_run, plan, tmp_path, caplog):
         assert str(tmp_path / job) in caplog.text
 
 
+def test_what_a_worker_has_printed_beside_a_run_is_no_log(add_run, tmp_path):
+    printed = "epoch {}/5  return 145.8  actor_loss -0.0008  critic_loss 0.2  0.6 s  ETA 2.6 s\n"
+    add_run().with_suffix(".log").write_text("Training\n" + "".join(map(printed.format, "123")))
+    assert list(compare(tmp_path).table.runs) == [1]
+
+
 def test_a_sweep_of_which_nothing_has_started(plan, tmp_path):
     plan("0")
     with pytest.raises(UserError, match="no job of the sweep has started"):

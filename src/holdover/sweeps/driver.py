@@ -257,9 +257,10 @@ def _verdict(sweep: SweepFolder, plan: SweepPlan) -> str | None:
         return None
     from holdover.comparison import compare
 
-    with suppress(UserError):  # The command says why, and the closing words suggest it.
+    try:
         return compare(sweep.path).text(width=shutil.get_terminal_size((100, 0)).columns).rstrip()
-    return None
+    except UserError as error:  # The jobs have finished all the same.
+        return f"There is no verdict yet: {error}"
 
 
 def _start_plugin(composer: Composer) -> SweepFolder:

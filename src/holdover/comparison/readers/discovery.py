@@ -115,7 +115,7 @@ def _walk(folder: Path, seen: set[Path], sweeps: set[Path]) -> Iterator[_Source]
         if RunFolder(folder).log in files and folder / "config.yaml" in files:
             _log.warning("%s was left out: it has lost its run.json", folder)
             return
-        logs = [_Source(file, _form(file)) for file in files]
+        logs = [_Source(file, _form(file)) for file in files if not _is_a_jobs_output(file)]
     except OSError as error:
         _log.warning("%s was left out: %s", folder, error.strerror)
         return
@@ -125,6 +125,11 @@ def _walk(folder: Path, seen: set[Path], sweeps: set[Path]) -> Iterator[_Source]
     yield from [log for log in logs if log.form == first][: 1 if first == "progress" else None]
     for inner in folders:
         yield from _walk(inner.resolve(), seen, sweeps)
+
+
+def _is_a_jobs_output(file: Path) -> bool:
+    """A sweep's worker writes what a job prints beside its run, and that may look like a table."""
+    return file.suffix == ".log" and RunFolder(file.with_suffix("")).is_run()
 
 
 def _form(file: Path, is_named: bool = False) -> str:
