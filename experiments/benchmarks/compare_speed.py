@@ -1,5 +1,7 @@
 """Times `holdover compare` on a made-up sweep of 1,000 runs, against plain PyYAML and pandas.
 
+It also times `holdover status` on them.
+
 Each side runs in a fresh process, so that start-up and imports count.
 """
 
@@ -25,6 +27,11 @@ parser = argparse.ArgumentParser()
 compare.add_arguments(parser)
 compare.run(parser.parse_args())
 assert "jax" not in sys.modules
+"""
+STATUS = """
+import sys
+from holdover.cli import main
+assert main(["status", sys.argv[1]]) == 0 and "jax" not in sys.modules
 """
 PANDAS = """
 import pathlib, sys, pandas, yaml
@@ -81,14 +88,14 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as sweep:
         write_sweep(Path(sweep), arguments.runs, arguments.epochs)
-        pairs = [
-            (seconds(HOLDOVER, sweep), seconds(PANDAS, sweep)) for _ in range(arguments.repeats)
-        ]
-    ours, peer = map(statistics.median, zip(*pairs, strict=True))
+        scripts = HOLDOVER, PANDAS, STATUS
+        rounds = [[seconds(script, sweep) for script in scripts] for _ in range(arguments.repeats)]
+    ours, peer, status = map(statistics.median, zip(*rounds, strict=True))
     machine = f"{cpu_model()}, {len(usable_cores())} cores"
     print(f"{arguments.runs} runs of {arguments.epochs} epochs on {machine}")
     print(f"holdover compare {ours:.2f} s, PyYAML and pandas {peer:.2f} s")
     print(f"ratio {ours / peer:.2f} (medians of {arguments.repeats})")
+    print(f"holdover status {status:.2f} s, which is {status / ours:.2f} of compare's time")
 
 
 if __name__ == "__main__":

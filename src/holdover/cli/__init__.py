@@ -24,6 +24,7 @@ class _Command(NamedTuple):
 _COMMANDS = {
     "train": _Command(training.train, training.train_arguments),
     "resume": _Command(training.resume, training.resume_arguments),
+    "status": _Command(training.status, training.status_arguments),
     "eval": _Command(applying.evaluate, applying.evaluate_arguments),
     "predict": _Command(applying.predict, applying.predict_arguments),
     "sample": _Command(applying.sample, applying.sample_arguments),

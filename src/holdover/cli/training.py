@@ -1,6 +1,7 @@
-"""The commands that train: `train` and `resume`."""
+"""The commands that train: `train` and `resume`; and `status`, which watches them."""
 
 import argparse
+import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -95,3 +96,22 @@ def resume(arguments: argparse.Namespace) -> None:
         resume_sweep(arguments.run, arguments.overrides, **consent(arguments))
     else:
         resume_run(arguments.run, arguments.overrides, {}, **consent(arguments))
+
+
+def status_arguments(parser: argparse.ArgumentParser) -> None:
+    about = "a run, a sweep, or a folder above them (default: runs)"
+    parser.add_argument("folder", metavar="FOLDER", nargs="?", default="runs", help=about)
+    parser.add_argument("--json", action="store_true", help="print one JSON list")
+
+
+def status(arguments: argparse.Namespace) -> None:
+    """List runs and sweeps, with their state, progress, latest score and time left.
+
+    examples:
+      holdover status
+      holdover status runs/agents --json
+    """
+    from holdover.report.status import status_table, statuses
+
+    found = statuses(Path(arguments.folder).expanduser())
+    print(json.dumps(found, default=vars) if arguments.json else status_table(found))

@@ -28,9 +28,19 @@ from holdover.runs.files import (
     write_atomically,
 )
 from holdover.runs.migrate import migrated_config, with_trained_optimizer
-from holdover.runs.parsing import Row, damaged, parse_yaml, read_lines, read_mapping, read_rows
+from holdover.runs.parsing import (
+    Row,
+    damaged,
+    parse_row,
+    parse_yaml,
+    read_lines,
+    read_mapping,
+    read_rows,
+)
 
 FORMAT = 1
+PLAN = "sweep.json"  # This file makes a folder of runs a sweep.
+LARGEST_PLAN = 2 * 10**8  # in bytes; a job takes about 3,000
 
 _LOCK, _CONFIG, _METADATA, _INFO = ".lock", "config.yaml", "spec.json", "run.json"
 _CHECKPOINTS, _LOG, _SEEN = "checkpoints", "metrics.jsonl", "seen.npz"
@@ -137,6 +147,22 @@ class RunFolder:
     def rows(self) -> list[Row]:
         """The log, one row an epoch. A line that a kill has torn is passed over."""
         return read_rows(self._readable(_LOG))
+
+    def rows_backwards(self) -> Iterator[Row]:
+        """As `rows`, from the newest. Each is parsed only once it is asked for."""
+        rows = map(parse_row, reversed(read_lines(self._readable(_LOG))))
+        return (row for row in rows if row is not None)
+
+    def is_locked(self) -> bool:
+        """Whether a job is writing here. Unlike `lock`, this needs no right to write."""
+        import fcntl
+
+        try:
+            with (self.path / _LOCK).open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (BlockingIOError, FileNotFoundError) as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def refuse_if_taken(self, key: str = "run_dir") -> None:
         try:
@@ -277,7 +303,7 @@ class RunFolder:
             return "there is no such folder"
         if inner := min(self.path.glob(f"*/{_INFO}"), default=None):
             whole = "; `resume`, `eval`, `compare` and `load_sweep` take a whole sweep"
-            is_sweep = (self.path / "sweep.json").exists()
+            is_sweep = (self.path / PLAN).exists()
             return f"name one of the runs in it, such as {inner.parent}{whole * is_sweep}"
         return f"it has no {_INFO}"
 

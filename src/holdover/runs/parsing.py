@@ -118,14 +118,18 @@ def read_rows(path: Path) -> list[Row]:
             return rows
     rows = []
     for number, line in enumerate(lines, start=1):
-        row = None
-        with suppress(ValueError, RecursionError):
-            row = json.loads(line)
-        if _is_row(row):
+        if (row := parse_row(line)) is not None:
             rows.append(row)
         elif line.strip():
             _log.warning("%s, line %d, is damaged and was passed over", path, number)
     return rows
+
+
+def parse_row(line: bytes) -> Row | None:
+    with suppress(ValueError, RecursionError):
+        row = json.loads(line)
+        return row if _is_row(row) else None
+    return None
 
 
 def read_lines(path: Path) -> list[bytes]:

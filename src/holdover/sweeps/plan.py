@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 from holdover.config.schema import Count, Flag, Natural, Probability, Section, validate
 from holdover.errors import UserError
 from holdover.runs.files import refuse_outside, write_atomically
-from holdover.runs.folder import RunFolder
+from holdover.runs.folder import LARGEST_PLAN, PLAN, RunFolder
 from holdover.runs.metrics import Metric
 from holdover.runs.migrate import migrated_config
 from holdover.runs.parsing import damaged, read_mapping
@@ -23,9 +23,7 @@ FORMAT = 1
 MAX_JOBS = 10_000
 SUBMITIT_FOLDER = ".submitit"
 BEST = "best"  # the folder in which a search runs its best trial on fresh seeds
-_PLAN = "sweep.json"
 _LONGEST_NAME = 255  # in bytes, on nearly every file system
-_LARGEST_PLAN = MAX_JOBS * 20_000  # in bytes; a job takes about 3,000
 
 JobCount = Annotated[Count, Field(le=MAX_JOBS)]
 
@@ -149,7 +147,7 @@ def folder_fault(jobs: Sequence[Job]) -> str | None:
     """What keeps the jobs from each having a folder of its own inside the sweep's."""
     paths = sorted(PurePath(job.folder) for job in jobs)
     for previous, path in zip([None, *paths], paths, strict=False):
-        is_reserved = path.parts[:1] in ((), (_PLAN,), (".lock",), (SUBMITIT_FOLDER,))
+        is_reserved = path.parts[:1] in ((), (PLAN,), (".lock",), (SUBMITIT_FOLDER,))
         if path.anchor or ".." in path.parts or is_reserved or "\0" in str(path):
             return f"{path} is no place for a run inside the sweep's folder"
         if max(len(os.fsencode(part)) for part in log_of(Path(path)).parts) > _LONGEST_NAME:
@@ -171,7 +169,7 @@ class SweepFolder:
         return cls(Path(path).expanduser().resolve(), trust)
 
     def is_sweep(self) -> bool:
-        return (self.path / _PLAN).is_file()
+        return (self.path / PLAN).is_file()
 
     def run(self, job: Job) -> RunFolder:
         return RunFolder(self.path / job.folder, self.trust)
@@ -195,14 +193,12 @@ class SweepFolder:
 
     def write(self, plan: SweepPlan) -> None:
         content = {"format": FORMAT, **plan.model_dump(mode="json", exclude_defaults=True)}
-        write_atomically(
-            self.path / _PLAN, json.dumps(content, indent=2, ensure_ascii=False) + "\n"
-        )
+        write_atomically(self.path / PLAN, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
     def plan(self) -> SweepPlan:
-        path = self.path / _PLAN
+        path = self.path / PLAN
         self.refuse_outside(path)
-        content = read_mapping(path, most_bytes=_LARGEST_PLAN)
+        content = read_mapping(path, most_bytes=LARGEST_PLAN)
         found = content.pop("format", None)
         if found != FORMAT:
             raise UserError(

@@ -22,7 +22,7 @@ from holdover.comparison.run_log import RunLog, SequentialTest, Settings, group_
 from holdover.errors import UserError
 from holdover.formats.tables import name_key, read_table
 from holdover.formats.text import natural
-from holdover.runs.folder import Row, RunFolder
+from holdover.runs.folder import PLAN, Row, RunFolder
 from holdover.runs.metrics import directions
 
 _log = logging.getLogger(__name__)
@@ -32,7 +32,6 @@ _EXPECTED = "a run, a sweep, another tool's log, or a CSV with a seed column"
 _FORMS = ("progress", "episodes", "log", "events", "table", "empty")
 _NO_OPTIONS = Reading()
 
-PLAN = "sweep.json"
 _NUMBERS = {int, float}
 _DAMAGE = (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
