@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import holdover
+from holdover import data
 from holdover.errors import UserError
 
 COUNT = 40
@@ -62,6 +63,13 @@ def test_an_argument_with_a_default_stays_a_setting_and_mixup_pairs_columns_with
 
     log = holdover.train(*table, "augment.mixup=1.0", loss=loss).metrics
     assert (log.own[0], log.paired[0]) == pytest.approx((0.25, 1))
+
+
+def test_a_column_of_numbers_with_a_typo_is_not_taken_for_text(table, caplog):
+    folder = Path(table[-4].partition("=")[2])
+    Path("labels.csv").write_text((folder / "labels.csv").read_text().replace("19,5", "l9,5"))
+    assert list(data.table(folder, "labels.csv").columns()) == ["scanner", "age"]
+    assert "l9,5" in caplog.text
 
 
 def test_a_resume_notices_a_changed_column(table):

@@ -148,12 +148,17 @@ def _other_columns(sheet: Table, rows: Sequence[Row], columns: Columns) -> dict[
             continue
         known = [i for i, row in enumerate(rows) if not is_missing(row.cell(column))]
         cells = [rows[i].cell(column) for i in known]
-        if all(map(is_number, cells)):
-            found[heading] = np.full(len(rows), np.nan, np.float32)
-            found[heading][known] = read_numbers(sheet, [rows[i] for i in known], [column]).ravel()
-        else:
+        if 2 * sum(map(is_number, cells)) < len(cells):
             found[heading] = np.full(len(rows), -1, np.int32)
             found[heading][known] = encode(cells)[0]
+            continue
+        try:
+            numbers = read_numbers(sheet, [rows[i] for i in known], [column])
+        except UserError as error:  # The loss may well have no use for this column.
+            log.warning(f"batch.columns lacks '{heading}', which is mostly numbers: {error}")
+            continue
+        found[heading] = np.full(len(rows), np.nan, np.float32)
+        found[heading][known] = numbers.ravel()
     return found
 
 
