@@ -5,16 +5,24 @@ defaults:
 
 task: diffuse
 ema: 0.995
+loss: null  # {_target_: module.function} in place of the squared error
 
 diffusion:
-  prediction: v        # epsilon, v or sample
-  min_snr: null        # a gamma such as 5 weights each timestep's loss by min-SNR
-  conditional: false   # on the class label
-  label_dropout: null  # the share of labels hidden in training, for guidance; null: 0.1
+  prediction: null     # epsilon, sample, v, velocity or edm; null: velocity for flow, edm for edm, else v
+  sigma_data: null     # the data's deviation, for the prediction edm; null: 0.5, or 1 for vectors
+  times: null          # uniform, logit_normal or log_normal; null: log_normal for edm, else uniform
+  min_snr: null        # a gamma such as 5 weights each sample's loss by min-SNR
+  weight: null         # {_target_: module.function} gives each sample's weight from its level
+  conditional: false   # on the class, the vector or the image that comes with each sample
+  condition: null      # {_target_: module.function} makes a vector or an image of each sample instead
+  label_dropout: null  # the share of conditions hidden in training, for guidance; null: 0.1
 
-sample:  # for the grid at each evaluation, and the defaults of `holdover sample`
-  sampler: dpm_solver  # ddpm, ddim or dpm_solver
-  steps: null          # null: all of noise.steps for ddpm, 50 for ddim, 20 for dpm_solver
-  spacing: trailing    # leading, trailing or linspace
+sample:  # for each evaluation, and the defaults of `holdover sample`
+  sampler: dpm_solver  # dpm_solver, euler, heun, ddim or ddpm
+  steps: null          # null: 20, but 18 for heun, 50 for ddim and every timestep for ddpm
+  spacing: null        # trailing, linspace or leading; null: linspace for edm, else trailing
   eta: 0.0             # ddim's noise, from 0 to 1
-  guidance: 1.0        # 1 is no guidance, and 0 ignores the label
+  guidance: 1.0        # 1 is no guidance, and 0 ignores the condition
+
+eval:
+  samples: null  # how many are drawn and scored; null: from 40 to 1,000, by the data

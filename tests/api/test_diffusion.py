@@ -16,7 +16,6 @@ from PIL import Image
 import holdover
 from holdover.diffusion import NoiseSchedule
 from holdover.models.unet import GroupNorm, UNet
-from holdover.tasks.diffuse.losses import spread_timesteps
 from holdover.tasks.diffuse.sampling import _paired
 from holdover.tasks.vision.feed import Feed
 
@@ -53,7 +52,10 @@ def test_the_tables_keep_their_bits_through_adamw_ema_and_bf16(run):
 
 def test_each_evaluation_logs_a_loss_and_draws_a_grid(run):
     assert run.metrics.val_loss[1] < run.metrics.val_loss[0]
-    assert run.evaluate()["loss"] == run.metrics.test_loss[1]
+    found = run.evaluate()
+    assert found["loss"] == run.metrics.test_loss[1]
+    assert found["kernel_distance"] == run.metrics.test_kernel_distance[1]
+    assert run.evaluate("sample.steps=1")["kernel_distance"] != found["kernel_distance"]
     assert sorted(path.name for path in run.path.glob("samples/*")) == [
         "epoch-0001.png",
         "epoch-0002.png",
@@ -161,7 +163,6 @@ def test_a_judge_scores_samples_beside_real_images(run, judge, cli):
     assert "real_frechet_distance" not in more
     assert more["real_samples"] == found["images"]
     assert "not an image classifier" in cli("eval", run.path, f"judge={run.path}").refusal()
-    assert "judge is missing" in cli("eval", run.path, "sample.steps=9").refusal()
     assert "100000" in cli("eval", run.path, *settings, "eval.samples=1e9").refusal()
     assert "not a diffusion run" in cli("sample", judge.path, "--out", "a.png").refusal()
 
@@ -171,7 +172,7 @@ def test_the_judges_figures_have_directions_and_choose_no_checkpoint(run):
     wanted = {"frechet_distance": False, "precision": True, "recall": True, "label_accuracy": True}
     assert info["metrics"].items() >= wanted.items()
     assert "nearest_train_distance" not in info["metrics"]
-    assert info["main_metrics"][0] == "val_loss"
+    assert info["main_metrics"][:2] == ["val_kernel_distance", "val_loss"]
 
 
 class TenRows(nn.Module):
@@ -220,13 +221,13 @@ def test_a_run_on_own_betas_resumes_exactly_without_their_file(monkeypatch, asse
     settings = (*SMALL, "noise.betas=my betas.npy", "diffusion.prediction=epsilon")
     unbroken = holdover.train(*settings, model=Small())
 
-    def interrupted(feed, step, batch=Feed.batch):
+    def interrupted(feed, step, rows=Feed.rows):
         if step == 1:
             os.kill(os.getpid(), signal.SIGINT)
-        return batch(feed, step)
+        return rows(feed, step)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Feed, "batch", interrupted)
+        patch.setattr(Feed, "rows", interrupted)
         with pytest.raises(KeyboardInterrupt):
             holdover.train(*settings, "run_dir=stopped", model=Small())
     Path("my betas.npy").unlink()
@@ -261,14 +262,11 @@ def test_a_flat_folder_trains_and_its_loss_means_the_same_under_any_schedule(noi
 
 def test_a_schedule_that_stops_short_of_noise_gets_a_warning(cli):
     assert (
-        "still 0.6" in cli("train", *SMALL, "noise=linear", "noise.steps=50", "sample.steps=51").err
+        "still 0.6"
+        in cli(
+            "train", *SMALL, "noise=linear", "noise.steps=50", "sample.steps=51", "model=mlp"
+        ).err
     )
-
-
-def test_training_timesteps_are_uniform():
-    keys = jax.random.split(jax.random.key(0), 4000)
-    drawn = np.asarray(jax.vmap(lambda key: spread_timesteps(key, 3, 10))(keys))
-    assert_allclose(np.bincount(drawn[:, 1]) / 4000, 0.1, atol=0.02)
 
 
 def test_group_norm_is_flaxs():
@@ -286,7 +284,7 @@ def test_the_unet_takes_any_size():
 
 MISTAKES = {
     "noise.zero_terminal_snr=true diffusion.prediction=epsilon": "zero SNR",
-    "noise.steps=2": "up to the schedule's 2",
+    "noise.steps=2 model=mlp": "up to the schedule's 2",
     "noise.betas=betas.txt": "number 2 is 1.5",
     "noise.betas=absent.txt": "does not exist",
     "noise.beta_end=0.1": "not a key of noise=cosine",
@@ -295,6 +293,13 @@ MISTAKES = {
     "sample.guidance=2 diffusion.label_dropout=0": "label_dropout",
     "data.normalize=true": "data.normalize",
     "model=lenet": "unet",
+    "noise=flow diffusion.prediction=epsilon": "zero SNR",
+    "noise=edm noise.sigma_max=0.001": "ratio rises",
+    "noise=flow sample.spacing=leading model=mlp": "needs a table",
+    "diffusion.sigma_data=1": "without diffusion.prediction=edm",
+    "diffusion.times=lognormal": "did you mean log_normal",
+    "model=dit model.heads=5": "multiple of 4 and of model.heads",
+    "data=points": "choose model=mlp",
     "model.attention=[5]": "levels from 0 to 1",
 }
 

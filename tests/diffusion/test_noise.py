@@ -5,14 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import special, stats
 
 import holdover
 from holdover.data.lists import read_numbers
-from holdover.diffusion import NoiseSchedule
-from holdover.diffusion.predictions import min_snr_weight, mix, target, unmix
+from holdover.diffusion import Level, NoiseSchedule, Process, edm, flow
+from holdover.diffusion.process import PREDICTIONS
+from holdover.diffusion.training import log_normal, logit_normal, min_snr_weight, uniform
 
 KINDS = ("linear", "scaled_linear", "cosine", "sigmoid")
-PREDICTIONS = ("epsilon", "v", "sample")
 
 
 def variables_of(schedule):
@@ -73,18 +74,69 @@ def test_impossible_betas_are_refused(betas):
 
 @pytest.mark.parametrize("prediction", PREDICTIONS)
 def test_a_perfect_prediction_gives_back_the_sample_and_the_noise(prediction):
-    clean, noise, level = jnp.array([2.0, -1]), jnp.array([0.5, 3]), jnp.array([0.36, 0.64])
-    assert_allclose(target("v", clean, noise, level), [0.3 - 1.6, 2.4 + 0.6], rtol=1e-6)
-    output = target(prediction, clean, noise, level)
-    found = unmix(prediction, output, mix(clean, noise, level), level)
-    assert_allclose(found, (clean, noise), rtol=1e-5)
+    clean, noise = jnp.array([2.0, -1]), jnp.array([0.5, 3])
+    level = Process.of([0.64, 0.36]).at([1, 0])
+    assert_allclose(level.target("v", clean, noise), [0.3 - 1.6, 2.4 + 0.6], rtol=1e-6)
+    for each in level, Process.of(flow).at([0.2, 0.9]), Process.of(edm).at([0.2, 0.6]):
+        output = each.target(prediction, clean, noise)
+        found = each.unmix(prediction, output, each.mix(clean, noise))
+        assert_allclose(found, (clean, noise), rtol=1e-5)
+
+
+def test_edms_prediction_has_the_papers_preconditioning_and_weight():
+    sigma, d = np.array([0.01, 0.5, 30]), 0.5
+    level, (clean, noise, output) = Level(0, sigma**0, sigma), np.sin(np.arange(9.0)).reshape(3, 3)
+    z, total = clean + sigma * noise, sigma**2 + d**2
+    denoised = d**2 / total * z + sigma * d / total**0.5 * output
+    assert_allclose(level.unmix("edm", output, z)[0], denoised)
+    assert_allclose(PREDICTIONS["edm"].inputs(z, level), (z / total**0.5, np.log(sigma) / 4), 1e-6)
+    weighted = total / (sigma * d) ** 2 * (denoised - clean) ** 2
+    assert_allclose((output - level.target("edm", clean, noise)) ** 2, weighted)
+
+
+def test_a_function_is_kept_as_buffers_that_follow_its_formula():
+    t, stored = np.linspace(0, 1, 777), holdover.buffers(variables_of(NoiseSchedule(edm)))
+    level = Process.of({"alpha": stored.alpha, "sigma": stored.sigma}).at(t)
+    root = 0.002 ** (1 / 7) + t * (80 ** (1 / 7) - 0.002 ** (1 / 7))
+    assert_allclose((level.alpha, level.sigma), (t**0, root**7), rtol=1e-5)
+    assert_allclose(Process.of(flow).at(t), (t, 1 - t, t), atol=1e-6)
+    assert Process.of(lambda t: (jnp.cos(t * jnp.pi / 2), jnp.sin(t * jnp.pi / 2))).at(1).alpha == 0
+
+
+@pytest.mark.parametrize(
+    ("schedule", "cause"),
+    [
+        (lambda t: (t, 1 - t + 1e-3), "rises at t = 0.000244"),
+        (lambda t: (1 - t + 0.5 * np.sin(4 * np.pi * t) ** 2, t + 0.1), "ratio rises at"),
+        (lambda t: (1 + t, 1 + t), "stays the same"),
+        (lambda t: (1 - 2 * t, t), "at t = 0.5 alpha is -0.000488"),
+        (lambda t: (np.where(t > 0.25, np.nan, 1), t), "at t = 0.25 alpha is nan"),
+        (lambda t: (1 - t, np.maximum(t - 0.5, 0)), "sigma must be above 0"),
+        (lambda t: t, r"to \(alpha, sigma\)"),
+    ],
+)
+def test_a_function_that_is_no_process_is_refused(schedule, cause):
+    with pytest.raises(holdover.UserError, match=cause):
+        Process.of(schedule)
+
+
+def test_times_have_their_distributions():
+    key, table = jax.random.key(0), Process.of(NoiseSchedule().tables())
+    steps = jax.vmap(lambda key: uniform(Process.of(np.ones(10) / 2), key, 3))
+    drawn = np.asarray(steps(jax.random.split(key, 4000)))
+    assert_allclose(np.bincount(drawn[:, 1]) / 4000, 0.1, atol=0.02)
+    assert stats.kstest(uniform(Process.of(flow), key, 500), "uniform").statistic < 0.01
+    assert stats.kstest(special.logit(logit_normal(table, key, 500)), "norm").statistic < 0.01
+    for process in table, Process.of(edm), Process.of(flow):
+        level = process.at(log_normal(process, key, 500))
+        assert stats.kstest(-level.log_snr / 2, stats.norm(-1.2, 1.2).cdf).statistic < 0.01
 
 
 def test_min_snr_weights_follow_the_paper_and_are_finite_at_zero_snr():
-    level = jnp.array([0, 0.5, 0.9])  # SNR 0, 1 and 9
+    level = Process.of([0.9, 0.5, 0]).at([2, 1, 0])  # SNR 0, 1 and 9
     wanted = {"epsilon": [1, 1, 5 / 9], "v": [0, 1 / 2, 5 / 10], "sample": [0, 1, 5]}
     for prediction, weights in wanted.items():
-        assert_allclose(min_snr_weight(prediction, level, 5), weights, rtol=1e-5)
+        assert_allclose(min_snr_weight(level, prediction, 5), weights, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,29 @@
 """Samplers, against diffusers' published values and a denoiser that is exactly right."""
 
 from functools import cache, partial
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from holdover import UserError
-from holdover.diffusion import Edit, NoiseSchedule, ddim, ddpm, dpm_solver
-from holdover.diffusion.predictions import target
-from holdover.diffusion.samplers import solver_timesteps, timesteps
+from holdover.diffusion import (
+    Edit,
+    NoiseSchedule,
+    Process,
+    ddim,
+    ddpm,
+    dpm_solver,
+    edm,
+    euler,
+    flow,
+    heun,
+)
+from holdover.diffusion.samplers import times_of
 
 KEY = jax.random.key(1)
 SAMPLERS = {
@@ -19,6 +31,8 @@ SAMPLERS = {
     "ddim": ddim,
     "ddim with eta": partial(ddim, eta=0.5, key=KEY),
     "dpm_solver": dpm_solver,
+    "euler": euler,
+    "heun": heun,
 }
 SPACINGS = ("leading", "trailing", "linspace")
 RAMP = jnp.arange(768.0).reshape(4, 3, 8, 8) / 768
@@ -60,30 +74,122 @@ def test_a_step_leads_to_the_next_timestep_that_is_visited():
     assert_allclose(list(seen.values()), wanted, rtol=1e-5)
 
 
-@pytest.mark.parametrize("choose", [timesteps, solver_timesteps])
+@pytest.mark.parametrize("skips_zero", [False, True])
 @pytest.mark.parametrize("spacing", SPACINGS)
-def test_timesteps_are_distinct_and_inside_the_table_for_every_count(choose, spacing):
+def test_timesteps_are_distinct_and_inside_the_table_for_every_count(skips_zero, spacing):
     for total, steps in [(1000, 1000), (1000, 999), *((50, n) for n in range(1, 51))]:
-        visited = choose(total, steps, spacing)
+        visited = times_of(Process.of(np.ones(total) / 2), steps, spacing, skips_zero)
         assert len(visited) == steps
         assert visited == sorted(set(visited) & set(range(total)), reverse=True)
 
 
-@cache
-def mixture_denoiser(kind, zero, prediction):
+def exact_denoiser(process, prediction):
     """The posterior mean under a mixture of two Gaussians, in the form that is asked for."""
-    table = levels(kind, zero_terminal_snr=zero)
 
     @jax.jit
     def denoise(x, t):
-        level = table[t][:, None]
-        offsets, variance = x[:, None] - jnp.sqrt(level) * MEANS, level * STD**2 + 1 - level
+        level = process.at(t)
+        alpha, sigma = level.against(x[:, None])
+        offsets, variance = x[:, None] - alpha * MEANS, (alpha * STD) ** 2 + sigma**2
         chances = jax.nn.softmax(np.log(WEIGHTS) - offsets**2 / (2 * variance))
-        clean = (chances * (MEANS + jnp.sqrt(level) * STD**2 * offsets / variance)).sum(1)
-        noise = (chances * jnp.sqrt(1 - level) * offsets / variance).sum(1)
-        return target(prediction, clean, noise, table[t])
+        clean = (chances * (MEANS + alpha * STD**2 * offsets / variance)).sum(1)
+        return level.target(prediction, clean, (chances * sigma * offsets / variance).sum(1))
 
     return denoise
+
+
+@cache
+def mixture_denoiser(kind, zero, prediction):
+    return exact_denoiser(Process.of(levels(kind, zero_terminal_snr=zero)), prediction)
+
+
+def quarter_circle(t):
+    return np.cos(np.pi / 2 * t), np.sin(np.pi / 2 * t)
+
+
+@cache
+def on_the_mixture(name):
+    """A process's exact denoiser, the process, and how to sample with them."""
+    schedule, prediction, spacing = {
+        "flow": (flow, "velocity", "trailing"),
+        "edm": (edm, "edm", "linspace"),
+        "own": (quarter_circle, "v", "trailing"),
+        "cosine": (levels("cosine", steps=4096), "v", "trailing"),
+    }[name]
+    process = Process.of(schedule)
+    return (
+        exact_denoiser(process, prediction),
+        process,
+        {"prediction": prediction, "spacing": spacing},
+    )
+
+
+def quantiles(chances, alpha=1.0, sigma=0.0):
+    """Those of the mixture at a level. An exact ODE solver maps each to the clean one's."""
+    deviation = np.hypot(alpha * STD, sigma)
+    x = np.linspace(-6, 6, 20_001) * deviation + np.linspace(-1, 2, 20_001) * alpha
+    return np.interp(chances, stats.norm.cdf(x[:, None], alpha * MEANS, deviation) @ WEIGHTS, x)
+
+
+def distance(sampler, denoiser, process, end, **how):
+    """The Wasserstein distance of a solver's samples from the true distribution at `end`."""
+    chances, (_, alpha, sigma) = (np.arange(400) + 0.5) / 400, process.at(1.0)
+    start = jnp.asarray(quantiles(chances, alpha, sigma) / np.hypot(alpha, sigma), "f4")
+    return abs(SAMPLERS[sampler](denoiser, process, start, **how) - quantiles(chances, *end)).mean()
+
+
+ORDERS = {"euler": 1, "ddim": 1, "heun": 2, "dpm_solver": 2}
+
+
+@pytest.mark.parametrize("name", ["flow", "edm", "own", "cosine"])
+def test_each_solver_converges_to_the_mixture(name):
+    denoiser, process, how = on_the_mixture(name)
+    for sampler, order in ORDERS.items():
+        found = distance(sampler, denoiser, process, (1, 0), steps=128, **how)
+        assert found < (0.03 if order == 1 else 0.002), sampler
+
+
+@pytest.mark.parametrize("name", ["flow", "edm", "own", "cosine"])
+def test_each_solver_has_its_order(name):
+    """An order holds between two noisy levels. At the ends, no step is short in log-SNR."""
+    _, whole, how = on_the_mixture(name)
+    process = Process(whole.alpha[384:-384], whole.sigma[384:-384], whole.is_discrete)
+    denoiser, end = exact_denoiser(process, how["prediction"]), process.at(0)[1:]
+    how = {"prediction": how["prediction"], "to_clean": False}
+    for sampler, order in ORDERS.items():
+        coarse, fine = (distance(sampler, denoiser, process, end, steps=n, **how) for n in (32, 64))
+        assert np.log2(coarse / fine) == pytest.approx(order, abs=0.25), sampler
+
+
+@pytest.mark.parametrize("name", ["flow", "edm", "own", "cosine"])
+def test_ddpm_converges_to_the_mixture_at_first_order(name):
+    (denoiser, process, how), count = on_the_mixture(name), 100_000
+    start, wanted = jax.random.normal(jax.random.key(0), count), (np.arange(count) + 0.5) / count
+    coarse, fine = (
+        abs(np.sort(ddpm(denoiser, process, start, steps=n, key=KEY, **how)) - quantiles(wanted))
+        for n in (16, 64)
+    )
+    assert np.log(coarse.mean() / fine.mean()) / np.log(4) == pytest.approx(1, abs=0.25)
+
+
+def test_heun_on_edm_is_the_papers_algorithm():
+    def denoised(x, sigma):
+        return np.tanh(x / (1 + sigma))
+
+    sigmas = [*np.linspace(80 ** (1 / 7), 0.002 ** (1 / 7), 18) ** 7, 0]
+    start = np.linspace(-2, 2, 5)
+    x = start * np.hypot(80, 1)
+    for now, then in pairwise(sigmas):
+        slope = (x - denoised(x, now)) / now
+        guess = x + (then - now) * slope
+        x = (
+            x + (then - now) * (slope + (guess - denoised(guess, then)) / then) / 2
+            if then
+            else guess
+        )
+    how = {"prediction": "sample", "spacing": "linspace"}
+    found = heun(lambda x, t: denoised(x, edm(t)[1]), edm, jnp.asarray(start), **how)
+    assert_allclose(found, x, atol=1e-5)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
@@ -100,7 +206,7 @@ def test_an_exact_denoiser_recovers_a_mixtures_moments(sampler, kind, zero, pred
         levels(kind, zero_terminal_snr=zero),
         jax.random.normal(jax.random.key(0), 20_000),
     )
-    options = {"steps": 40 if sampler == "dpm_solver" else 250, "spacing": spacing}
+    options = {"steps": 40 if sampler in ("dpm_solver", "heun") else 250, "spacing": spacing}
     denoiser = mixture_denoiser(kind, zero, prediction)
     x = np.asarray(SAMPLERS[sampler](denoiser, table, start, prediction=prediction, **options))
     mean = WEIGHTS @ MEANS
@@ -138,6 +244,10 @@ def test_with_a_key_each_a_sample_is_the_same_in_any_batch_and_under_jit():
         (levels(steps=20), {"steps": 21}, "schedule's 20"),
         (levels(), {"spacing": "trailng"}, "did you mean trailing"),
         (levels(), {"prediction": "x0"}, "epsilon, sample, v"),
+        (flow, {}, "zero SNR"),
+        (flow, {"prediction": "v", "spacing": "leading"}, "needs a table"),
+        (flow, {"prediction": lambda alpha, sigma: (1, 1)}, "says nothing"),
+        (flow, {"prediction": "v", "steps": 0}, "steps must be"),
         (levels(), {"eta": 0.5}, "key="),
         (levels(), {"eta": 2}, "eta must be from 0 to 1"),
         (levels(), {"clip": -1}, "clip must be a number above 0"),

@@ -23,9 +23,11 @@ def options(group):
 def is_accepted(task, group, option):
     return {
         "agent": task == "reinforce",
-        "model": task != "reinforce" and option in (["unet"] if task == "diffuse" else CLASSIFIERS),
+        "model": task != "reinforce"
+        and option in (["dit", "mlp", "unet"] if task == "diffuse" else CLASSIFIERS),
         "data": task != "reinforce"
         and option != "masks"
+        and (option != "points" or task == "diffuse")
         and (option == "boxes") == (task == "detect"),
         "schedule": (task, option) != ("reinforce", "plateau"),
         "noise": task == "diffuse",
@@ -60,6 +62,7 @@ def data(root, tmp_path_factory):
         **dict.fromkeys(("folder", "boxes"), own),
         "masks": [*own, f"data.masks={root / 'tests/promises/stored/format1-2/masks'}"],
         "table": [*own, f"data.labels={folder / 'labels.csv'}"],
+        "points": [],
         "npz": [f"data.path={folder / 'set.npz'}"],
         "digits": ["data.val_fraction=0.02", "data.test_fraction=0.95"],
     }
@@ -79,6 +82,8 @@ def overrides(tiny, data):
         lines = [f"{key}={value}" for key, value in chosen.items()]
         if task == "reinforce":
             return [*tiny, *lines, "epochs=1", *["env.id=CartPole-v1"] * (option == "dqn")]
+        if option == "points":
+            return [*lines, *["model=mlp"] * (task == "diffuse"), "epochs=1"]
         lines += [*data[chosen["data"]], "data.size=16", "batch_size=4", "epochs=1"]
         return lines + ["sample.steps=1"] * (task == "diffuse")
 

@@ -64,7 +64,7 @@ def shortened(words):
     line = " ".join(words)
     if "sweeper" in line:
         return words
-    if re.search("digits|images|wbc|yolo|sorting|simclr", line):
+    if re.search("diffusion|shortcut|digits|images|wbc|yolo|sorting|simclr", line):
         return [*words, "epochs=1", *["batch_size=4"] * ("photos" in line)]
     return [*words, *SHORT_RL, "agent.hidden=[8]"]
 

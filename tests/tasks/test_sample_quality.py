@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
 from scipy.linalg import sqrtm
+from scipy.ndimage import gaussian_filter
+from sklearn.datasets import load_digits
 
 from holdover.tasks.diffuse.judging import coverage, frechet_distance, nearest_distance
 from holdover.tasks.diffuse.pictures import columns_for, grid
+from holdover.tasks.diffuse.quality import features_of, kernel_distance
 
 
 def test_the_frechet_distance_follows_its_formula():
@@ -31,3 +34,25 @@ def test_a_grid_fills_row_by_row_with_a_class_in_each_column():
     shades = np.linspace(0, 1, 6)[:, None, None, None] * np.ones((48, 48, 1))
     picture = grid([shades[:4], shades[4:]], 6, columns_for(6, 3))
     assert picture[25::50, 25::50, 0].tolist() == [[0, 51, 102], [153, 204, 255]]
+
+
+@pytest.mark.parametrize("count", [30, 300])
+def test_the_kernel_distance_between_gaussians_follows_its_formula_at_any_count(count):
+    """For unit Gaussians in d dimensions, E exp(-|x - y|^2 / h) is known in closed form."""
+    rng, like = np.random.default_rng(0), np.array([[-1.0, -1], [1, 1]])
+    h = 4 * np.array([1, 1 / 4, 1 / 16, 1 / 64])
+    wanted = np.mean(2 * h / (h + 4) * (1 - np.exp(-1 / (h + 4))))
+    draws = rng.normal(size=(9000 // count, 2, count, 2))
+    found = [kernel_distance(one, other + np.array([1, 0]), like) for one, other in draws]
+    assert np.mean(found) == pytest.approx(wanted, abs=0.004)
+
+
+def test_the_features_notice_a_blur_and_a_little_noise():
+    images = np.random.default_rng(0).permutation(load_digits().images)[..., None] / 8 - 1
+    real, like, others = images[:500], images[500:1000], images[1000:]
+    noise = np.random.default_rng(0).normal(0, 0.2, others.shape)
+    same, blurred, noisy = (
+        kernel_distance(*(features_of([x]).mean(1) for x in (changed, real, like)))
+        for changed in (others, gaussian_filter(others, (0, 0.4, 0.4, 0)), others + noise)
+    )
+    assert min(blurred, noisy) > 0.005 > 5 * abs(same)

@@ -32,6 +32,7 @@ _COMMANDS = {
     "inspect": _Command(weights.inspect, weights.inspect_arguments),
     "compare": _Command(compare.run, compare.add_arguments),
     "import-darknet": _Command(weights.import_darknet, weights.import_darknet_arguments),
+    "import-diffusers": _Command(weights.import_diffusers, weights.import_diffusers_arguments),
     "bench": _Command(machine.bench, machine.bench_arguments),
     "doctor": _Command(machine.doctor),
 }

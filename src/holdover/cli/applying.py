@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 _EVAL_OPTIONS = ("predictions", "video")
 _PREDICT_OPTIONS = ("draw", "out", "threshold", "coco", "annotations", "cells", "nucleus")
-_SAMPLING = ("sampler", "steps", "spacing", "eta", "guidance", "init_image", "mask", "strength")
+_SAMPLING = ("sampler", "steps", "spacing", "eta", "guidance", "condition")
+_SAMPLING += ("init_image", "mask", "strength")
 
 
 def evaluate_arguments(parser: argparse.ArgumentParser) -> None:
@@ -160,9 +161,10 @@ def sample_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--seed", type=int, default=0, metavar="N", help="of the noise (default: 0)")
     add("--label", metavar="K", help="one class, by name; by default the classes take turns")
+    add("--condition", metavar="FILE|X,Y", help="images, a .npy file or a vector; they take turns")
     add("--guidance", type=float, metavar="W", help="1 is no guidance, and 0 ignores the label")
-    add("--sampler", metavar="NAME", help="ddpm, ddim or dpm_solver")
-    add("--steps", type=int, metavar="N", help="calls of the model for each image")
+    add("--sampler", metavar="NAME", help="dpm_solver, euler, heun, ddim, ddpm or module.name")
+    add("--steps", type=int, metavar="N", help="of the sampler; heun calls the model twice in each")
     add("--eta", type=float, metavar="E", help="ddim's noise, from 0 to 1")
     add("--spacing", metavar="NAME", help="leading, trailing or linspace")
     add("--init-image", metavar="IMAGE_OR_FOLDER", help="change this; several take turns")
@@ -176,7 +178,7 @@ def sample_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def sample(arguments: argparse.Namespace) -> None:
-    """Draw images from a diffusion run, as one grid or one to a file.
+    """Draw samples from a diffusion run, as one picture or into a folder.
 
     What is not given is taken from the `sample` section of the run's config.
 
@@ -199,7 +201,8 @@ def sample(arguments: argparse.Namespace) -> None:
         )
     if not is_folder:
         sources = [source for source in (arguments.init_image, arguments.mask) if source]
-        check_outputs([out], "--out", PICTURE_SUFFIXES, find_images(sources) if sources else ())
+        inputs = [arguments.condition, *(find_images(sources) if sources else ())]
+        check_outputs([out], "--out", PICTURE_SUFFIXES, inputs)
     loaded: Any = load_run(arguments)
     if not hasattr(loaded, "save_samples" if is_folder else "sample_grid"):
         raise UserError(f"{arguments.run} is not a diffusion run; try `holdover eval`")
@@ -211,4 +214,4 @@ def sample(arguments: argparse.Namespace) -> None:
         loaded.save_samples(count, out, **how)
     else:
         save_picture(loaded.sample_grid(count, **how), out)
-    print(f"Drew {count} image{'s' * (count > 1)} in {arguments.out}.")
+    print(f"Drew {count} sample{'s' * (count > 1)} in {arguments.out}.")

@@ -1,4 +1,4 @@
-"""The commands that show or convert weights: `inspect`, `export` and `import-darknet`."""
+"""The commands that show or convert weights: `inspect`, `export` and the two imports."""
 
 import argparse
 from typing import Any
@@ -77,3 +77,22 @@ def import_darknet(arguments: argparse.Namespace) -> None:
     given = arguments.cfg, arguments.weights, arguments.out, arguments.names, arguments.dialect
     where = typed(importing.import_darknet(*given).path)
     say(f"Next:\n  {program()} predict {where} IMAGE_OR_FOLDER\n  {program()} inspect {where}")
+
+
+def import_diffusers_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="ID_OR_FOLDER", help="a pipeline with a UNet2DModel")
+    parser.add_argument("--out", required=True, metavar="RUN", help="a new folder")
+
+
+def import_diffusers(arguments: argparse.Namespace) -> None:
+    """Make a run from a UNet that diffusers has saved, for `sample`, `inspect` and `holdover.load`.
+
+    example:
+      holdover import-diffusers google/ddpm-cifar10-32 --out runs/cifar
+    """
+    from holdover.report.progress import say
+    from holdover.report.summary import program, typed
+    from holdover.tasks import diffusers
+
+    where = typed(diffusers.import_diffusers(arguments.source, arguments.out).path)
+    say(f"Next:\n  {program()} sample {where} --out grid.png --count 16")

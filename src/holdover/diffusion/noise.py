@@ -1,16 +1,16 @@
 """Noise schedules: tables that are computed in float64 and kept as float32 buffers."""
 
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 from scipy.special import expit
 
 from holdover.core.ranges import COUNT, FRACTION
-from holdover.diffusion.predictions import mix
+from holdover.diffusion.process import Process, Schedule, tabulated
 from holdover.errors import UserError, suggest
 
 Curve = Literal["linear", "scaled_linear", "cosine", "sigmoid"]
@@ -18,14 +18,42 @@ Curve = Literal["linear", "scaled_linear", "cosine", "sigmoid"]
 _TABLES = ("betas", "alphas_cumprod", "posterior_variance")
 
 
-class NoiseSchedule(nn.Module):
-    """The forward process. Its buffers are `betas`, `alphas_cumprod` and `posterior_variance`.
+def flow(t: Any, shift: float = 1.0) -> tuple[Any, Any]:
+    """The straight line from a sample to noise, of flow matching (Lipman et al. 2023).
 
-    The fields matter only to `init`: from then on, the tables in `batch_stats` are the schedule.
+    Args:
+        t: Times from 0 to 1.
+        shift: Above 1, more of the time is spent near the noise (Esser et al. 2024).
+    """
+    sigma = shift * t / (1 + (shift - 1) * t)
+    return 1 - sigma, sigma
+
+
+def edm(
+    t: Any, sigma_min: float = 0.002, sigma_max: float = 80.0, rho: float = 7.0
+) -> tuple[Any, Any]:
+    """Noise that grows while the sample stays, spaced as Karras et al. 2022 space their steps.
+
+    Args:
+        t: Times from 0 to 1.
+        sigma_min: The deviation of the noise at t = 0.
+        sigma_max: That at t = 1.
+        rho: Its root of this degree grows evenly.
+    """
+    return 1.0, ((1 - t) * sigma_min ** (1 / rho) + t * sigma_max ** (1 / rho)) ** rho
+
+
+class NoiseSchedule(nn.Module):
+    """The forward process as buffers.
+
+    Those of a table are `betas`, `alphas_cumprod` and `posterior_variance`, and those of a function
+    `alpha` and `sigma`. The fields matter only to `init`: from then on, the buffers in
+    `batch_stats` are the schedule.
 
     Args:
         kind: The curve of the betas: `linear`, `scaled_linear`, `sigmoid`, or `cosine`, which
-            ignores `beta_start` and `beta_end`.
+            ignores `beta_start` and `beta_end`. Or a function from t to (alpha, sigma), such as
+            `flow`, which ignores all other fields.
         steps: T, the length of the tables.
         beta_start: The first beta.
         beta_end: The last beta.
@@ -33,7 +61,7 @@ class NoiseSchedule(nn.Module):
         betas: Your own, in place of `kind`, `steps`, `beta_start` and `beta_end`.
     """
 
-    kind: Curve = "linear"
+    kind: Curve | Schedule = "linear"
     steps: int = 1000
     beta_start: float = 1e-4
     beta_end: float = 0.02
@@ -41,21 +69,24 @@ class NoiseSchedule(nn.Module):
     betas: Sequence[float] | None = None
 
     def setup(self) -> None:
+        names = ("alpha", "sigma") if callable(self.kind) else _TABLES
         self._tables = {
-            name: self.variable("batch_stats", name, self._first, name).value for name in _TABLES
+            name: self.variable("batch_stats", name, self._first, name).value for name in names
         }
 
-    def __call__(
-        self, clean: Float[Array, "batch *shape"], noise: Array, t: Int[Array, " batch"]
-    ) -> Array:
-        """Each sample as it is after step `t`.
+    def __call__(self, clean: Float[Array, "batch *shape"], noise: Array, t: Array) -> Array:
+        """Each sample as it is at `t`.
 
         Args:
             clean: A batch of samples.
             noise: Standard normal noise of the same shape.
-            t: A timestep for each sample, counted from 0.
+            t: For each sample a timestep, counted from 0, or a time from 0 to 1.
         """
-        return mix(clean, noise, self.alphas_cumprod[t])
+        return self.process.at(t).mix(clean, noise)
+
+    @property
+    def process(self) -> Process:
+        return Process.of(self._tables)
 
     @property
     def alphas_cumprod(self) -> Float[Array, " steps"]:
@@ -64,6 +95,8 @@ class NoiseSchedule(nn.Module):
     @nn.nowrap
     def tables(self) -> dict[str, np.ndarray]:
         """What `init` will store, in float64. It needs no variables."""
+        if callable(self.kind):
+            return tabulated(self.kind)
         if self.betas is None:
             COUNT.check("noise.", steps=self.steps)
             FRACTION.check("noise.", beta_start=self.beta_start, beta_end=self.beta_end)

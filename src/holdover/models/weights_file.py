@@ -36,7 +36,7 @@ def read_weights(source: str | Path) -> tuple[dict[str, np.ndarray], dict[str, A
         if not (path / WEIGHTS).is_file():
             raise refusal(source, f"this folder has no {WEIGHTS}; name a safetensors file")
         weights, beside = path / WEIGHTS, path.joinpath
-    elif _is_hub_id(source):
+    elif is_hub_id(source):
         weights = _download(str(source))
         beside = partial(_download_config, str(source), weights.parent)
     else:
@@ -62,7 +62,7 @@ def _published_config(beside: Callable[[str], Path], source: str | Path) -> dict
     return config
 
 
-def _is_hub_id(source: str | Path) -> bool:
+def is_hub_id(source: str | Path) -> bool:
     """Whether it has the form `owner/name`, without the extension of a weights file."""
     is_pair = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(source), re.ASCII) is not None
     is_file = Path(source).suffix.lower() in {".safetensors", *PICKLE_SUFFIXES}

@@ -1,4 +1,4 @@
-"""Samples as pictures: many in one grid, or each in a file of its own."""
+"""Samples as pictures: images in a grid or each in a file, and vectors over their data."""
 
 import itertools
 import math
@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from holdover.core.task import Variables
 from holdover.data.files import EXTENSIONS, is_clutter, some
 from holdover.errors import UserError
 from holdover.report.outputs import check_outputs
+from holdover.tasks.diffuse.data import REACH
 
 # Small tiles are enlarged to the first side, as long as the grid's width stays within the second.
 _SMALLEST_SIDE = 48
@@ -34,6 +36,36 @@ def grid(batches: Iterable[np.ndarray], count: int, columns: int) -> np.ndarray:
         tile = np.round(255 * image).repeat(zoom, 0).repeat(zoom, 1)
         picture[top : top + len(tile), left : left + tile.shape[1]] = tile
     return picture
+
+
+def scatter(samples: np.ndarray, variables: Variables) -> np.ndarray:
+    """The first two columns of vectors, over the training set's density: RGB in uint8."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    scale = variables["batch_stats"]["points"]
+    mean, std, density = (np.asarray(scale[name], float) for name in ("mean", "std", "density"))
+    steps = np.linspace(-REACH, REACH, len(density) + 1)
+    edges = [centre + (unit or 1) * steps for centre, unit in zip(mean[:2], std[:2], strict=True)]
+    figure = Figure(figsize=(5, 5), dpi=100, layout="constrained")
+    axes = figure.subplots()
+    if len(edges) == 1:
+        axes.stairs(density, edges[0], fill=True, color="silver")
+        axes.stairs(np.histogram(samples, edges[0])[0] / len(samples), edges[0], color="C3")
+        axes.set(xlabel="value", ylabel="share")
+    else:
+        shades = np.ma.masked_equal(density.T / density.max(), 0) ** 0.5
+        axes.pcolormesh(*edges, shades, cmap="Greys", vmin=-0.3, vmax=1.3)
+        axes.scatter(*samples[:, :2].T, s=3, color="C3", linewidths=0)
+        axes.set(xlabel="column 0", ylabel="column 1")
+        for column, limit in enumerate((axes.set_xlim, axes.set_ylim)):
+            bins = np.flatnonzero(density.sum(1 - column))
+            shown = [*edges[column][bins], *edges[column][bins + 1], *samples[:, column]]
+            limit(np.nanmin(shown), np.nanmax(shown))
+    axes.set_title(f"{len(samples):,} samples in red, over the data in grey", size=10)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return np.array(canvas.buffer_rgba())[..., :3]
 
 
 def columns_for(count: int, num_classes: int) -> int:

@@ -1,32 +1,35 @@
-"""Drawing any number of images from a denoising model, from noise or from given images."""
+"""Drawing any number of samples from a denoising model, from noise or from given images."""
 
+import inspect
 import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from holdover.config.objects import Objects
+from holdover.config.parts import Part
 from holdover.core.compiling import code_cache
 from holdover.core.randomness import key_for
 from holdover.core.task import Variables
 from holdover.data import Preprocessing, convert_arrays
 from holdover.data.preprocessing import as_pictures
-from holdover.diffusion import Edit, ddim, ddpm, dpm_solver
-from holdover.diffusion.samplers import Spacing, normal_like
-from holdover.errors import UserError
-from holdover.models.unet import Denoising, levels_of
+from holdover.diffusion import Edit, Process
+from holdover.diffusion.samplers import SAMPLERS, Sampler, normal_like
+from holdover.errors import UserError, blame
+from holdover.tasks.diffuse.config import Sample
+from holdover.tasks.diffuse.model import Denoising, process_of
 from holdover.tasks.vision.run import expanded
 
-Sampler = Literal["ddpm", "ddim", "dpm_solver"]
-
 _PIXELS_AT_ONCE = 2**15
+_VECTORS_AT_ONCE = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,51 +111,90 @@ def _read_masks(masks: Any, like: Preprocessing) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Sampling:
+class Drawing:
+    """A model with its sampler. Samples are images if their `shape` has three axes."""
+
+    model: Denoising
+    shape: tuple[int, ...]
     sampler: Sampler
-    steps: int
-    spacing: Spacing
-    eta: float = 0.0
-    guidance: float = 1.0
+    guidance: float
+
+    @classmethod
+    def of(
+        cls, model: Denoising, shape: tuple[int, ...], section: Sample, objects: Objects
+    ) -> Self:
+        if isinstance(section.sampler, Part):
+            sampler = section.sampler.instantiate("sample.sampler", objects)
+            if not (callable(sampler) and "prediction" in inspect.signature(sampler).parameters):
+                raise UserError(
+                    f"sample.sampler: put @holdover.diffusion.sampler(steps=20) above "
+                    f"{section.sampler.label}(path, x)"
+                )
+        else:
+            sampler = SAMPLERS[section.sampler or "dpm_solver"]
+        chosen = {key: getattr(section, key) for key in ("steps", "spacing", "eta")}
+        options = {key: value for key, value in chosen.items() if value}
+        options |= {"prediction": model.prediction, "clip": 1.0 if len(shape) == 3 else None}
+        return cls(model, shape, partial(sampler, **options), section.guidance)
+
+    def batches(
+        self,
+        variables: Variables,
+        count: int,
+        conditions: np.ndarray,
+        seed: int,
+        originals: Originals | None = None,
+    ) -> Iterator[np.ndarray]:
+        """Samples in the network's units, for which the conditions take turns.
+
+        Each has its own key and every batch has one size, so a sample is the same at any count.
+        """
+        size, process = at_once(self.shape), process_of(variables)
+        for start in range(0, count, size):
+            numbers = np.arange(start, start + size)
+            told, edit = (
+                conditions[numbers % len(conditions)],
+                originals and originals.edit(numbers),
+            )
+            keys = _keys(np.uint32(seed), numbers)
+            x = self._sampled(variables, process, told, keys, edit)
+            yield np.asarray(x)[: count - start]
+
+    def check(self, shapes: Variables, process: Process) -> None:
+        """Traces the sampler, so that one that cannot serve this model is found before training."""
+        size = at_once(self.shape)
+        told, keys = self.model.hidden(size), _keys(np.uint32(0), np.arange(size))
+        jax.eval_shape(lambda variables: self._sampled(variables, process, told, keys), shapes)
+
+    def _sampled(
+        self, variables: Variables, process: Process, told: Any, keys: Array, edit: Any = None
+    ) -> Array:
+        weight = None if self.guidance == 1 else self.guidance
+        denoiser = partial(_compiled_denoiser(self.model), variables, told, weight)
+        # The first noise gets a number that no step of a sampler uses.
+        noise = normal_like(jnp.zeros((len(keys), *self.shape)), keys, len(process))
+        with blame("sample.sampler"):
+            x = self.sampler(denoiser, process, noise, key=keys, edit=edit)
+        if getattr(x, "shape", None) != noise.shape:
+            raise UserError(f"sample.sampler: must return samples of the shape {noise.shape}")
+        return x if len(self.shape) == 1 else jnp.clip(x, -1, 1)
 
 
-def draw(
-    model: Denoising,
-    variables: Variables,
-    shape: tuple[int, ...],
-    how: Sampling,
-    labels: np.ndarray,
-    seed: int,
-    originals: Originals | None = None,
-) -> Iterator[np.ndarray]:
-    """One image for each label, in batches, with pixels from 0 to 1.
-
-    Each has its own key and every batch has one size, so an image is the same at any count.
-    """
-    size, levels = at_once(shape), levels_of(variables)
-    for start in range(0, len(labels), size):
-        wanted = labels[start : start + size]
-        numbers = np.arange(start, start + size)
-        keys, edit = _keys(np.uint32(seed), numbers), originals and originals.edit(numbers)
-        weight = None if how.guidance == 1 else how.guidance
-        denoiser = partial(_compiled_denoiser(model), variables, np.resize(wanted, size), weight)
-        sampler: Any = {
-            "ddpm": partial(ddpm, key=keys),
-            "ddim": partial(ddim, key=keys, eta=how.eta),
-            "dpm_solver": dpm_solver,
-        }[how.sampler]
-        # The first noise is drawn as step T's, a number that no step of a sampler uses.
-        x = normal_like(jnp.zeros((size, *shape)), keys, len(levels))
-        options = {"steps": how.steps, "spacing": how.spacing, "prediction": model.prediction}
-        x = np.asarray(sampler(denoiser, levels, x, clip=1.0, edit=edit, **options))
-        yield np.clip((x[: len(wanted)] + 1) / 2, 0, 1)
+def in_own_units(samples: np.ndarray, variables: Variables) -> np.ndarray:
+    """Pixels from 0 to 1, or vectors in the units of the data."""
+    if samples.ndim > 2:
+        return (samples + 1) / 2
+    scale = jax.device_get(variables["batch_stats"]["points"])
+    return scale["mean"] + scale["std"] * samples.astype(float)
 
 
-def labels_in_turn(count: int, num_classes: int) -> np.ndarray:
-    return np.arange(count, dtype=np.int32) % max(num_classes, 1)
+def classes_in_turn(model: Denoising) -> np.ndarray:
+    return np.arange(max(model.num_classes, 1), dtype=np.int32)
 
 
 def at_once(shape: tuple[int, ...]) -> int:
+    if len(shape) == 1:
+        return _VECTORS_AT_ONCE
     return min(max(_PIXELS_AT_ONCE // (shape[0] * shape[1]), 1), 40)
 
 
@@ -167,8 +209,14 @@ def _compiled_denoiser(model: Denoising) -> Any:
 
 
 def _denoise(
-    model: Denoising, variables: Variables, labels: Array, weight: Array | None, x: Array, t: Array
+    model: Denoising,
+    variables: Variables,
+    told: Array,
+    weight: Any,
+    x: Array,
+    t: Array,
+    **extras: Any,
 ) -> Any:
     if weight is None:
-        return model.apply(variables, x, t, labels)
-    return model.apply(variables, x, t, labels, weight, method="guided")
+        return model.apply(variables, x, t, told, **extras)
+    return model.apply(variables, x, t, told, weight, method="guided", **extras)

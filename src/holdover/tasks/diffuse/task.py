@@ -1,6 +1,8 @@
 """From a diffusion model's config to its Task."""
 
 import logging
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,88 +10,265 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from holdover.config.objects import Objects
-from holdover.config.parts import Part
+from holdover.config.parts import Part, bind
 from holdover.core.compiling import code_cache, jit_for_one_use
 from holdover.core.task import Results, Variables
+from holdover.data import ImageData, Split
 from holdover.data.lists import read_numbers
-from holdover.diffusion import NoiseSchedule
-from holdover.diffusion.predictions import check_prediction
+from holdover.diffusion import NoiseSchedule, Process, edm, flow, squared_error
+from holdover.diffusion.training import TIMES
 from holdover.errors import UserError, blame
-from holdover.models.unet import Denoising, UNet
-from holdover.tasks import Context, Setup, key_for
-from holdover.tasks.diffuse.config import DiffuseConfig, Noise, Sample
-from holdover.tasks.diffuse.losses import DenoisingLoss, validation_scores
-from holdover.tasks.diffuse.pictures import columns_for, grid
-from holdover.tasks.diffuse.sampling import Sampling, draw, labels_in_turn
-from holdover.tasks.networks import network_for
+from holdover.models.pretrained_unet import PretrainedUNet, graft_unet, load_unet
+from holdover.tasks import Context, Section, Setup, key_for
+from holdover.tasks.diffuse.config import DiffuseConfig, RangedTable, Table, Unet
+from holdover.tasks.diffuse.data import Standardizing, prepare
+from holdover.tasks.diffuse.losses import DenoisingLoss, Examples, validation_scores
+from holdover.tasks.diffuse.model import Denoising, make_model
+from holdover.tasks.diffuse.pictures import columns_for, grid, scatter
+from holdover.tasks.diffuse.quality import sample_quality
+from holdover.tasks.diffuse.sampling import Drawing, classes_in_turn, in_own_units
 from holdover.tasks.vision.setup import augmentation_for, image_task
 
 _log = logging.getLogger(__name__)
 _NEARLY_NOISE = 0.02  # This is also the lowest level of the validation loss.
 _LABEL_DROPOUT = 0.1
-_GRID_SAMPLES = 40
-_SAMPLER_STEPS = {"ddpm": None, "ddim": 50, "dpm_solver": 20}  # None means all of them.
+_SHOWN_IMAGES, _SHOWN_VECTORS = 40, 1000
+_CONDITIONS_MEASURED = 2**22  # values
+_FUNCTIONS: dict[str, Any] = {"flow": flow, "edm": edm}
+# The prediction, the times and the spacing that each process was published with.
+_USUAL = {"flow": ("velocity", "uniform", "trailing"), "edm": ("edm", "log_normal", "linspace")}
+_OTHERWISE = "v", "uniform", "trailing"
 
 
 def build(config: DiffuseConfig, context: Context) -> Setup:
-    settings, restoring = config.diffusion, context.restoring
-    noise = stand_in(config.noise) if restoring else _schedule(config.noise)
-    if not restoring:
-        levels = noise.tables()["alphas_cumprod"]
-        check_prediction(settings.prediction, levels)
-        if levels[-1] > _NEARLY_NOISE:
-            _log.warning(
-                f"noise: after its {len(levels)} steps alphas_cumprod is still {levels[-1]:.2g}, "
-                "and sampling starts from pure noise; raise the betas or the steps"
-            )
-        config = config.model_copy(update={"noise": _resolved(config.noise, len(levels))})
-    sampling = sampling_of(config.sample, config.noise)
-    data = config.data.prepare(context, labelled=settings.conditional)
-    if data.train.labels.ndim > 1:
-        raise UserError("data: it is multi-label, and diffusion takes one class an image at most")
-    model = make_model(config, context.objects, len(data.classes), noise)
-    peak, shape = data.preprocessing.peak, data.preprocessing.shape
-    dropout = _LABEL_DROPOUT if settings.label_dropout is None else settings.label_dropout
-    init = _compiled_init(model, shape)
-    with blame("model"):
-        images, t = jnp.zeros((2, *shape)), jnp.zeros(2, int)
-        output = jax.eval_shape(model.apply, jax.eval_shape(init, np.uint32(0)), images, t)
-    if (found := jax.tree.map(jnp.shape, output)) != images.shape:
-        raise UserError(f"model: must keep the images' shape {images.shape}, not give {found}")
-    if isinstance(config.model, Part) and model.num_classes and not restoring:
-        _check_labels(model, init(np.uint32(0)), shape, is_dropped=dropout > 0)
+    is_new, weights = not context.restoring, None
+    if is_new and isinstance(config.model, Unet) and config.model.pretrained:
+        weights = load_unet(config.model.pretrained)
+        config = _fitted_to(weights, config)
+    noise = _schedule(config.noise, context) if is_new else None
+    data = prepare(config.data, context, conditional=config.diffusion.conditional)
+    config, shape = _resolved(config, noise, data), data.preprocessing.shape
+    _check_data(config, data)
+    examples = examples_of(config, context, data)
+    first = _first_conditions(config, data, examples)
+    metadata = {k: v for k, v in (context.stored or {}).items() if k == "variant"}
+    metadata |= {"variant": weights.network.variant._asdict()} if weights else {}
+    metadata |= {"condition": list(first.shape[1:])} if first.ndim > 1 else {}
+    model = make_model(config, context.objects, metadata | {"classes": data.classes}, noise)
+    drawing = Drawing.of(model, shape, config.sample, context.objects)
+    loss = _loss(config, context, model, examples)
+    init = partial(_first_variables, _compiled_init(model, shape), weights, _buffers(data, first))
+    if is_new:
+        _check_model(drawing, init, is_own=isinstance(config.model, Part), hides=loss.label_dropout)
 
     def show(variables: Variables) -> Results:
-        labels = labels_in_turn(_GRID_SAMPLES, model.num_classes)
-        drawn = draw(model, variables, shape, sampling, labels, seed=0)
-        return {
-            "samples": grid(drawn, _GRID_SAMPLES, columns_for(_GRID_SAMPLES, model.num_classes))
-        }
+        told = first if model.condition_shape else classes_in_turn(model)
+        count = _SHOWN_VECTORS if len(shape) == 1 else _SHOWN_IMAGES
+        drawn = (in_own_units(x, variables) for x in drawing.batches(variables, count, told, 0))
+        if len(shape) == 1:
+            return {"samples": scatter(np.concatenate(list(drawn)), variables)}
+        return {"samples": grid(drawn, count, columns_for(count, model.num_classes))}
 
-    return image_task(
+    setup = image_task(
         config,
         context,
         data,
         model=model,
-        init=lambda seed: init(np.uint32(seed)),
-        loss=DenoisingLoss(
-            model, peak, augmentation_for(config, context), dropout, settings.min_snr
-        ),
-        score=partial(validation_scores, model, peak=peak, predictions=bool(config.metrics)),
+        init=init,
+        loss=loss,
+        score=partial(scores_of, config, drawing, examples, data.train),
         show=show,
-        held_back=lambda source: ("noise",),  # The noise schedule is this run's own choice.
+        held_back=lambda source: ("noise", "points"),  # They follow from this run's own choices.
+        metadata=metadata,
+    )
+    if len(shape) == 3:
+        return setup
+    vectors = setup.description.replace(f"{shape[0]} images", f"vectors of size {shape[0]}")
+    return replace(setup, description=vectors)
+
+
+def scores_of(
+    config: DiffuseConfig,
+    drawing: Drawing,
+    examples: Examples,
+    train: Split,
+    variables: Variables,
+    split: Split,
+) -> Results:
+    count, seed, wanted = config.eval.samples, config.seed, bool(config.metrics)
+    quality = sample_quality(drawing, variables, examples, train, split, count, seed)
+    return quality | validation_scores(
+        drawing.model, variables, split, examples, predictions=wanted
     )
 
 
-def make_model(
-    config: DiffuseConfig, objects: Objects, classes: int, noise: NoiseSchedule
-) -> Denoising:
-    classes = classes if config.diffusion.conditional else 0
-    network = network_for(
-        config, objects, lambda: UNet(classes, **config.model.settings()), classes
+def examples_of(config: DiffuseConfig, context: Context, data: ImageData) -> Examples:
+    own = config.diffusion.condition
+    return Examples(data.preprocessing.peak, own and context.part(own, "diffusion.condition"))
+
+
+def table_of(noise: NoiseSchedule) -> Table:
+    """The section that describes a pretrained model's schedule."""
+    keys = {"name": noise.kind, "steps": noise.steps, "betas": None}
+    keys |= {"zero_terminal_snr": noise.zero_terminal_snr}
+    if noise.kind == "cosine":
+        return Table.model_validate(keys)
+    ranged = keys | {"beta_start": noise.beta_start, "beta_end": noise.beta_end}
+    return RangedTable.model_validate(ranged)
+
+
+def _fitted_to(weights: PretrainedUNet, config: DiffuseConfig) -> DiffuseConfig:
+    """Pretrained weights bring their shape, and their process unless another one is asked for."""
+    shape = {key: getattr(weights.network, key) for key in ("widths", "blocks", "attention")}
+    for key, value in shape.items():
+        if f"model.{key}" in config.typed and getattr(config.model, key) != value:
+            raise UserError(f"model.{key}: the pretrained weights need {value}; leave it out")
+    *size, channels = weights.shape
+    if config.data.channels not in (None, channels):
+        raise UserError(f"data.channels: the pretrained weights take {channels}; leave it null")
+    data = config.data.model_copy(update={"size": config.data.size or size, "channels": channels})
+    update = {"model": config.model.model_copy(update=shape), "data": data}
+    if isinstance(config.noise, Part) or any(key.split(".")[0] == "noise" for key in config.typed):
+        return config.model_copy(update=update)
+    if getattr(config.noise, "name", None) != weights.noise.kind:
+        _log.warning(
+            f"noise: the pretrained model's {weights.noise.kind} takes the place of the "
+            "experiment's; to fine-tune to another process, add noise=..."
+        )
+    prediction = config.diffusion.prediction or weights.prediction
+    update["diffusion"] = config.diffusion.model_copy(update={"prediction": prediction})
+    return config.model_copy(update=update | {"noise": table_of(weights.noise)})
+
+
+def _schedule(section: Any, context: Context) -> NoiseSchedule:
+    if isinstance(section, Part):
+        function = context.part(section, "noise")
+        if not callable(function):
+            raise UserError("noise: expected a function from t to (alpha, sigma)")
+        return NoiseSchedule(function)
+    chosen = {key: value for key, value in section.settings().items() if value is not None}
+    if section.name in _FUNCTIONS:
+        return NoiseSchedule(bind(_FUNCTIONS[section.name], **chosen))
+    if section.betas:
+        chosen["betas"] = tuple(read_numbers(section.betas, "noise.betas"))
+    return NoiseSchedule(section.name, **chosen)
+
+
+def _resolved(config: DiffuseConfig, noise: NoiseSchedule | None, data: ImageData) -> DiffuseConfig:
+    """Fills in what follows from the process and from the data."""
+    prediction, times, spacing = _USUAL.get(getattr(config.noise, "name", ""), _OTHERWISE)
+    diffusion = _filled(config.diffusion, prediction=prediction, times=times)
+    if diffusion.prediction == "edm":
+        diffusion = _filled(diffusion, sigma_data=1.0 if data.preprocessing.peak is None else 0.5)
+    elif diffusion.sigma_data:
+        raise UserError("diffusion.sigma_data has no effect without diffusion.prediction=edm")
+    sample = _filled(config.sample, sampler="dpm_solver", spacing=spacing)
+    update: dict[str, Any] = {"diffusion": diffusion, "sample": sample}
+    if noise is not None and isinstance(table := config.noise, Table):
+        steps = len(noise.tables()["betas"])
+        if table.steps not in (None, steps):
+            raise UserError(f"noise.steps: {table.betas} has {steps} betas; leave it null")
+        own = Table(name="own", steps=steps, zero_terminal_snr=table.zero_terminal_snr, betas=None)
+        update["noise"] = (
+            _filled(own, betas=table.betas) if table.betas else _filled(table, steps=steps)
+        )
+    return config.model_copy(update=update)
+
+
+def _filled(section: Section, **values: Any) -> Any:
+    return section.model_copy(
+        update={k: v for k, v in values.items() if getattr(section, k) is None}
     )
-    return Denoising(network, noise, config.diffusion.prediction, classes)
+
+
+def _check_data(config: DiffuseConfig, data: ImageData) -> None:
+    is_vectors, name = data.preprocessing.peak is None, getattr(config.model, "name", None)
+    if is_vectors and name in ("unet", "dit"):
+        raise UserError(f"model={name} takes images, and the data is vectors; choose model=mlp")
+    is_paired = config.diffusion.conditional and data.train.labels.ndim == 4
+    if (is_vectors or is_paired) and any(value for _, value in config.augment):
+        what = "vectors" if is_vectors else "an image and not the one that it is paired with"
+        raise UserError(f"augment: it would change {what}; leave its keys off")
+
+
+def _first_conditions(config: DiffuseConfig, data: ImageData, examples: Examples) -> np.ndarray:
+    """Those of training samples from all over the set, which give the scale and the picture's."""
+    train = data.train
+    count = max(_CONDITIONS_MEASURED // (train.take([0]).size + train.labels[0].size), 2)
+    rows = np.random.RandomState(0).permutation(len(train))[:count]
+    if not config.diffusion.has_conditions:
+        return np.zeros(1, np.int32)
+    with blame("diffusion.condition"):
+        found = np.asarray(examples(train.take(rows), train.labels[rows])[1])
+    is_sound = found.ndim in (2, 4) and len(found) == len(rows) and np.isfinite(found).all()
+    if examples.condition and not is_sound:
+        raise UserError(
+            "diffusion.condition: must return finite numbers of (batch, size) or "
+            f"(batch, height, width, channels), not {found.shape} for a batch of {len(rows)}"
+        )
+    return found
+
+
+def _buffers(data: ImageData, conditions: np.ndarray) -> Variables:
+    buffers: Variables = {}
+    if isinstance(scale := data.preprocessing, Standardizing):
+        buffers["points"] = vars(scale)
+    if conditions.ndim > 1:
+        values = conditions.reshape(-1, conditions.shape[-1]).astype(float)
+        std = values.std(0)
+        buffers["conditions"] = {"mean": values.mean(0), "std": np.where(std > 0, std, 1)}
+    return buffers
+
+
+def _loss(
+    config: DiffuseConfig, context: Context, model: Denoising, examples: Examples
+) -> DenoisingLoss:
+    settings = config.diffusion
+
+    def part(key: str, choice: Any, built_in: Mapping[Any, Any]) -> Any:
+        return context.part(choice, key) if isinstance(choice, Part) else built_in[choice]
+
+    return DenoisingLoss(
+        model,
+        examples,
+        augmentation_for(config, context),
+        part("diffusion.times", settings.times, TIMES),
+        part("loss", config.loss, {None: squared_error}),
+        _LABEL_DROPOUT if settings.label_dropout is None else settings.label_dropout,
+        settings.min_snr,
+        part("diffusion.weight", settings.weight, {None: None}),
+    )
+
+
+def _first_variables(
+    init: Any, weights: PretrainedUNet | None, buffers: Variables, seed: int
+) -> Variables:
+    variables = init(np.uint32(seed))
+    variables["batch_stats"] |= jax.tree.map(jnp.float32, buffers)
+    return variables | ({"params": graft_unet(weights, variables["params"])} if weights else {})
+
+
+def _check_model(
+    drawing: Drawing, init: Callable[[int], Variables], *, is_own: bool, hides: float
+) -> None:
+    """Finds a process, a prediction, a network and a sampler that do not go together."""
+    model, process = drawing.model, Process.of(drawing.model.noise.tables())
+    process.check(model.prediction)
+    if (
+        signal := process.alpha[-1] ** 2 / (process.alpha[-1] ** 2 + process.sigma[-1] ** 2)
+    ) > _NEARLY_NOISE:
+        _log.warning(
+            f"noise: at its end the signal's share of the variance is still {signal:.2g}, and "
+            "sampling starts from pure noise; add more noise, as by higher betas or more steps"
+        )
+    with blame("model"):
+        shapes, (noisy, t) = jax.eval_shape(lambda: init(0)), _blank(model, drawing.shape, 2)
+        found = jax.tree.map(jnp.shape, jax.eval_shape(model.apply, shapes, noisy, t))
+    if found != noisy.shape:
+        raise UserError(f"model: must keep the samples' shape {noisy.shape}, not give {found}")
+    if is_own and model.num_classes:
+        _check_labels(model, init(0), drawing.shape, is_dropped=hides > 0)
+    drawing.check(shapes, process)
 
 
 def _check_labels(
@@ -101,7 +280,7 @@ def _check_labels(
     params = jax.tree.map(
         lambda x: np.asarray(x + rng.normal(0, 0.01, x.shape), x.dtype), variables.get("params", {})
     )
-    noisy, t = rng.normal(size=(1, *shape)).astype("f4"), np.zeros(1, int)
+    noisy, t = rng.normal(size=(1, *shape)).astype("f4"), _blank(model, shape, 1)[1]
     apply = jit_for_one_use(model.apply)
     first, before, last = (
         np.asarray(apply(variables | {"params": params}, noisy, t, np.array([label])), float)
@@ -116,36 +295,12 @@ def _check_labels(
         )
 
 
-def stand_in(section: Noise) -> NoiseSchedule:
-    """A schedule of the right length that reads no file of betas. A checkpoint fills its tables."""
-    return _schedule(section.model_copy(update={"betas": None, "name": "linear"}))
-
-
-def sampling_of(section: Sample, noise: Noise) -> Sampling:
-    total: Any = noise.steps
-    steps = section.steps or min(_SAMPLER_STEPS[section.sampler] or total, total)
-    if steps > total:
-        raise UserError(f"steps: a sampler can take up to the schedule's {total}, not {steps}")
-    return Sampling(**section.settings(without=("steps",)), steps=steps)
-
-
-def _schedule(section: Noise) -> NoiseSchedule:
-    chosen = {key: value for key, value in section.settings().items() if value is not None}
-    if section.betas:
-        chosen["betas"] = tuple(read_numbers(section.betas, "noise.betas"))
-    return NoiseSchedule(section.name, **chosen)  # type: ignore[arg-type]
-
-
-def _resolved(section: Noise, steps: int) -> Noise:
-    if section.steps not in (None, steps):
-        raise UserError(f"noise.steps: {section.betas} has {steps} betas; leave it null")
-    if section.betas:
-        zero = section.zero_terminal_snr
-        return Noise(name="own", steps=steps, zero_terminal_snr=zero, betas=section.betas)
-    return section.model_copy(update={"steps": steps})
+def _blank(model: Denoising, shape: tuple[int, ...], count: int) -> tuple[Any, Any]:
+    """Noisy samples and their times, which are timesteps for a table."""
+    t = jnp.zeros(count, float if callable(model.noise.kind) else int)
+    return jnp.zeros((count, *shape)), t
 
 
 @code_cache
 def _compiled_init(model: Denoising, shape: tuple[int, ...]) -> Any:
-    blank = np.zeros((1, *shape), np.float32), np.zeros(1, np.int32)
-    return jit_for_one_use(lambda seed: model.init(key_for(seed, "init"), *map(jnp.asarray, blank)))
+    return jit_for_one_use(lambda seed: model.init(key_for(seed, "init"), *_blank(model, shape, 1)))

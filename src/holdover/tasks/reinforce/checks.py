@@ -18,7 +18,7 @@ from holdover.rl import DQN, PPO, Learner, Perception, Spaces, settings
 from holdover.rl.agent import BUILT_IN, defaults_of
 from holdover.rl.algorithm import is_on_policy
 from holdover.rl.cycle import Cycle
-from holdover.rl.driver import Driver
+from holdover.rl.driver import Driver, filled_in
 from holdover.rl.envs import environments
 from holdover.rl.rollouts import Rollouts
 from holdover.runs.metrics import is_time
@@ -97,7 +97,7 @@ def check_against_agent(
         raise UserError("replay.n_step discounts by the agent's attribute `gamma`; give it one")
     if spaces.discrete and options.get("action_noise") and not isinstance(algorithm, Learner):
         raise UserError("agent.action_noise has no effect on Discrete actions; set it to 0")
-    remembers = Driver(algorithm, spaces).memory_size
+    remembers = Driver(filled_in(algorithm, spaces=spaces), spaces).memory_size
     if isinstance(algorithm, Learner | DQN | PPO) and algorithm.memory and not remembers:
         raise UserError("agent.memory: this agent's own `act` must take `memory` and `previous`")
     if remembers and config.replay.window == 1:

@@ -66,7 +66,7 @@ def with_eval_split(schema: type[RunConfig]) -> type[RunConfig]:
     return create_model(schema.__name__, __base__=schema, eval=(_Scoring, ...))
 
 
-def _absolute_if_local(source: str) -> str:
+def absolute_if_local(source: str) -> str:
     path = Path(source).expanduser()
     return str(path.absolute()) if source and path.exists() else source
 
@@ -89,7 +89,7 @@ class Named(Section):
 class Tunable(Named):
     """A network that can start from pretrained weights, and whose parts can be held back."""
 
-    pretrained: Annotated[str, AfterValidator(_absolute_if_local)] | None
+    pretrained: Annotated[str, AfterValidator(absolute_if_local)] | None
     freeze: Any  # Only the network knows its parts.
     backbone_lr: Annotated[Any, PlainValidator(_rates)] = None
     layer_decay: Annotated[Positive, Field(le=1)] | None = None

@@ -83,7 +83,7 @@ class ImageRun(Run):
         self, config: Any, advice: str = "point it at that data", *, labelled: bool = True
     ) -> tuple[ImageData, str, Split]:
         """The run's data, with the split that was asked for or the one furthest from training."""
-        data = config.data.prepare(self._context, self._preprocessing, labelled=labelled)
+        data = self._prepared(config, labelled)
         if data.fingerprint != self._folder.info()["fingerprint"]:
             raise UserError(
                 "data.path: this is not the data that the run was trained on, so its split "
@@ -94,6 +94,9 @@ class ImageRun(Run):
         if name not in present:
             raise UserError(f"eval.split: the run has no {name} set; choose {' or '.join(present)}")
         return data, name, present[name]
+
+    def _prepared(self, config: Any, labelled: bool) -> ImageData:
+        return config.data.prepare(self._context, self._preprocessing, labelled=labelled)
 
     def _leaks(self, section: Data, data: ImageData, name: str) -> np.ndarray | None:
         """As `exposure` gives it, if this set holds images that it should not.

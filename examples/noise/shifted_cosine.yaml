@@ -1,0 +1,2 @@
+_target_: shifted_cosine.shifted_cosine
+shift: 2.0

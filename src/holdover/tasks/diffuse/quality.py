@@ -1,0 +1,119 @@
+"""The quality of samples, by a measure that needs nothing but the data.
+
+It is the unbiased squared maximum mean discrepancy (Gretton et al. 2012) between samples and
+held-out data, on which KID rests too. Its features and its kernel follow from the training set
+alone, so it is the same measure for every run on that data, and at any count of samples.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from holdover.core.randomness import seed_for
+from holdover.core.task import Variables
+from holdover.data import Split
+from holdover.tasks.diffuse.losses import Examples
+from holdover.tasks.diffuse.sampling import Drawing, at_once
+
+_FEWEST_DRAWN, _MOST_DRAWN = 40, 1000
+_CHEAP_VALUES = 2**15  # Small samples cost little, so at least this many values are drawn.
+_MOST_HELD_OUT, _MOST_FOR_SCALE = 2000, 500
+_BANDWIDTHS = (1, 1 / 4, 1 / 16, 1 / 64)  # squared, as shares of the mean squared distance
+_FILTERS, _CELLS = 32, 4
+_ROWS_AT_ONCE = 1024
+_STILL = 1e-4  # A feature that deviates by less does so only through rounding.
+
+
+def sample_quality(
+    drawing: Drawing,
+    variables: Variables,
+    examples: Examples,
+    train: Split,
+    held_out: Split,
+    count: int | None,
+    seed: int,
+) -> dict[str, float]:
+    """The samples get the conditions of training samples, so that each is as frequent as it is."""
+    if len(held_out) < 2:
+        return {}
+    cheap = _CHEAP_VALUES // math.prod(drawing.shape)
+    count = count or min(max(len(held_out), cheap, _FEWEST_DRAWN), _MOST_DRAWN)
+    rows = np.random.default_rng(seed_for(seed, "conditions")).integers(len(train), size=count)
+    told = np.concatenate([conditions for _, conditions in _batches(train, rows, examples)])
+    drawn = features_of(drawing.batches(variables, count, told, seed))
+    real, scale = (
+        features_of(clean for clean, _ in _batches(split, _spread(split, most), examples))
+        for split, most in ((held_out, _MOST_HELD_OUT), (train, _MOST_FOR_SCALE))
+    )
+    distances = [kernel_distance(drawn, real, scale)]
+    if real.ndim == 3:  # An image's cells show its layout, and their mean shows its texture.
+        distances.append(kernel_distance(drawn.mean(1), real.mean(1), scale.mean(1)))
+    return {"kernel_distance": 1000 * float(np.mean(distances))}
+
+
+def kernel_distance(one: np.ndarray, other: np.ndarray, like: np.ndarray) -> float:
+    """Under a mean of Gaussian kernels, with each last axis of the features scaled as in `like`."""
+    axes = tuple(range(like.ndim - 1))
+    mean, std = like.mean(axes), like.std(axes)
+    one, other, like = (
+        ((x - mean) / np.where(std > _STILL, std, 1)).reshape(len(x), -1).astype(float)
+        for x in (one, other, like)
+    )
+    spread = max(2 * like.var(0).sum(), 1.0)
+    within = sum(
+        (_kernel_sum(x, x, spread) - len(x)) / (len(x) * (len(x) - 1)) for x in (one, other)
+    )
+    return float(within - 2 * _kernel_sum(one, other, spread) / (len(one) * len(other)))
+
+
+def features_of(batches: Iterable[np.ndarray]) -> np.ndarray:
+    """Vectors are their own features."""
+    return np.concatenate([x if x.ndim == 2 else _image_features(x) for x in batches])
+
+
+def _image_features(images: np.ndarray) -> np.ndarray:
+    """The responses of fixed random filters at each scale, by cell: [images, cells, responses].
+
+    Half of the filters sum to zero, and so see only edges.
+    """
+    rng, scales = np.random.RandomState(0), []  # Unlike a Generator's, its draws never change.
+    cells = [min(side, _CELLS) for side in images.shape[1:3]]
+    while True:
+        filters = rng.normal(size=(9 * images.shape[-1], _FILTERS)).astype(np.float32)
+        filters[:, ::2] -= filters[:, ::2].mean(0)
+        padded = np.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
+        patches = sliding_window_view(padded, (3, 3), (1, 2)).reshape(-1, len(filters))
+        responses = np.maximum(patches @ filters, 0).reshape(*images.shape[:3], -1)
+        scales.append(np.sqrt(_pooled(responses, cells)).reshape(len(images), -1, _FILTERS))
+        halves = [side // 2 for side in images.shape[1:3]]
+        if min(halves) < _CELLS:
+            return np.concatenate(scales, -1)
+        images = _pooled(images, halves)
+
+
+def _pooled(images: np.ndarray, sides: list[int]) -> np.ndarray:
+    """The means of so many rows and columns of cells."""
+    for axis, side in enumerate(sides, start=1):
+        images = np.stack([x.mean(axis) for x in np.array_split(images, side, axis)], axis)
+    return images
+
+
+def _kernel_sum(one: np.ndarray, other: np.ndarray, spread: float) -> float:
+    total, lengths = 0.0, np.square(other).sum(1)
+    for rows in np.array_split(one, -(-len(one) // _ROWS_AT_ONCE)):
+        squares = np.square(rows).sum(1)[:, None] + lengths - 2 * rows @ other.T
+        total += sum(np.exp(-squares / (share * spread)).sum() for share in _BANDWIDTHS)
+    return total / len(_BANDWIDTHS)
+
+
+def _spread(split: Split, most: int) -> np.ndarray:
+    return np.sort(np.random.RandomState(0).permutation(len(split))[:most])
+
+
+def _batches(split: Split, rows: np.ndarray, examples: Examples) -> Iterator[tuple]:
+    size = at_once(split.take([0]).shape[1:])
+    for start in range(0, len(rows), size):
+        some = rows[start : start + size]
+        yield examples(split.take(some), split.labels[some])
