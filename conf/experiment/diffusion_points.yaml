@@ -8,16 +8,16 @@ defaults:
   - override /schedule: cosine
   - override /optimizer: adam
 
-epochs: 100
+epochs: 200
 batch_size: 256
 schedule:
-  base_lr: 0.003
+  base_lr: 0.005
   warmup: 5%
 optimizer:
   clip_norm: 1.0
 sample:
   steps: 50
 checkpoint:
-  every: 25
+  every: 100
 eval:
-  every: 25
+  every: 100

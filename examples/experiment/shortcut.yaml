@@ -4,6 +4,7 @@ defaults:
   - override /model: shortcut
   - _self_
 
+epochs: 100
 loss:
   _target_: shortcut.loss
 sample:

@@ -26,21 +26,21 @@ def main() -> None:
     study, results = Study.from_arguments(__doc__), {}
 
     def trained(*choices: str) -> Any:
-        settings = *choices, *["epochs=1"] * study.short, "eval.every=100", *study.overrides
+        settings = *choices, *["epochs=1"] * study.short, *study.overrides
         return holdover.train(
             *settings, f"run_dir={tempfile.mkdtemp(dir=top)}", config_dir=EXAMPLES
         )
 
     with tempfile.TemporaryDirectory() as top:
         for noise in "flow", "edm", "shifted_cosine":
-            run = trained("experiment=diffusion_points", f"noise={noise}", "seed=1")
+            run = trained("experiment=diffusion_points", f"noise={noise}", "seed=2")
             results[noise] = figures(run)
             if noise == "flow":
                 as_image(run.sample_grid(1000)).save(picture(study.named("diffusion_points")))
                 few = {n: figures(run, sampler="euler", steps=n) for n in (1, 2, 4)}
                 results["flow, by steps"] = few
             print(results, flush=True)
-        shortcut = trained("experiment=shortcut", "seed=1")
+        shortcut = trained("experiment=shortcut", "seed=2")
         results["shortcut, by steps"] = {n: figures(shortcut, steps=n) for n in (1, 2, 4)}
     print(results)
     record(study.named("diffusion_points"), results)

@@ -134,8 +134,8 @@ def test_a_run_with_edm_resumes_exactly(monkeypatch, assert_same_run):
         with pytest.raises(KeyboardInterrupt):
             holdover.train(*settings, "run_dir=stopped")
     assert_same_run(holdover.resume("stopped").path, unbroken.path)
-    kept = unbroken.config.diffusion
-    assert (kept.prediction, kept.times, kept.sigma_data) == ("edm", "log_normal", 1)
+    assert unbroken.model.prediction.sigma_data == 1
+    assert unbroken.config.diffusion.prediction is None  # It would lengthen compare's labels.
 
 
 TINY_DIT = ["experiment=diffusion_digits", "model=dit", "model.width=16", "model.depth=1"]

@@ -50,7 +50,7 @@ def migrated_config(stored: Mapping[str, Any]) -> dict[str, Any]:
     if task in _IMAGE_TASKS and data.get("name") == "boxes":
         data.setdefault("stratify", "first_box")
     if task == "diffuse" and "times" not in _section(config, "diffusion"):
-        _section(config, "diffusion")["times"] = "uniform"
+        _section(config, "diffusion")["times"] = None
         if data.get("val_fraction") != 0:  # Its checkpoints were ranked before samples were scored.
             config["best_by"] = config.get("best_by") or "val_loss"
     loss = _section(config, "loss")

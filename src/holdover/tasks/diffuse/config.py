@@ -22,13 +22,16 @@ from holdover.config.schema import (
 from holdover.diffusion.process import PREDICTIONS
 from holdover.diffusion.samplers import SAMPLERS, Spacing
 from holdover.diffusion.training import TIMES
-from holdover.errors import suggest
+from holdover.errors import UserError, suggest
 from holdover.machine.devices import Precision
 from holdover.tasks.diffuse.data import Points
 from holdover.tasks.vision.config import ImageConfig, absolute_if_local
 from holdover.tasks.vision.data_config import ANY_DATA, Data, OwnData
 
 MOST_JUDGED = 100_000  # FID is usually reported on 50,000 samples.
+# The prediction, the times and the spacing that each process was published with.
+_USUAL = {"flow": ("velocity", "uniform", "trailing"), "edm": ("edm", "log_normal", "linspace")}
+_OTHERWISE = "v", "uniform", "trailing"
 
 Beta = Annotated[Probability, Field(gt=0)]
 Choice = str | SerializeAsAny[Part] | None
@@ -121,7 +124,7 @@ class OwnNoise(Part):
 class Diffusion(Section):
     prediction: Annotated[Choice, _word_or_own(PREDICTIONS)]
     sigma_data: Positive | None = None
-    times: Annotated[Choice, _word_or_own(TIMES)] = "uniform"
+    times: Annotated[Choice, _word_or_own(TIMES)] = None
     min_snr: Positive | None
     weight: OptionalPart = None
     conditional: Flag
@@ -172,6 +175,11 @@ _NOISES: dict[str, type[Section]] = {"cosine": Table, "own": Table, "flow": Flow
 _NOISES |= dict.fromkeys(("linear", "scaled_linear", "sigmoid"), RangedTable)
 
 
+def _filled(section: Section, **values: Any) -> Any:
+    unset = {key: value for key, value in values.items() if getattr(section, key) is None}
+    return section.model_copy(update=unset)
+
+
 class Generator(Section):
     """The keys that drawing samples needs, which are all that an imported model has."""
 
@@ -183,6 +191,20 @@ class Generator(Section):
     sample: Sample
 
     dtype = RunConfig.dtype
+
+    def with_usual(self, shape: tuple[int, ...]) -> Self:
+        """Fills in the parts that go with the process, for samples of this shape.
+
+        A run does not store them, so the runs of a sweep over `noise` differ in that alone.
+        """
+        prediction, times, spacing = _USUAL.get(getattr(self.noise, "name", ""), _OTHERWISE)
+        diffusion = _filled(self.diffusion, prediction=prediction, times=times)
+        if diffusion.prediction == "edm":
+            diffusion = _filled(diffusion, sigma_data=1.0 if len(shape) == 1 else 0.5)
+        elif diffusion.sigma_data:
+            raise UserError("diffusion.sigma_data has no effect without diffusion.prediction=edm")
+        sample = _filled(self.sample, sampler="dpm_solver", spacing=spacing)
+        return self.model_copy(update={"diffusion": diffusion, "sample": sample})
 
     @model_validator(mode="after")
     def _can_be_guided(self) -> Self:

@@ -177,7 +177,7 @@ class DiffusionRun(ImageRun):
 
     def _generator(self, changes: dict[str, Any]) -> Generator:
         entries = {key: self._saved[key] for key in Generator.model_fields}
-        return validate(Generator, entries | changes)
+        return validate(Generator, entries | changes).with_usual(self._shape)
 
     def _request(
         self,
@@ -282,7 +282,7 @@ class DiffusionRun(ImageRun):
         is_new = entries["sample"]["eta"] != self._saved["sample"]["eta"]
         sample = self._with_fitting_eta(entries["sample"], is_new)
         user_code.allow_imports_for(sample, None)
-        return validate(DiffuseEvalConfig, entries | {"sample": sample})
+        return validate(DiffuseEvalConfig, entries | {"sample": sample}).with_usual(self._shape)
 
     def _prepared(self, config: Any, labelled: bool) -> ImageData:
         like = self._preprocessing if len(self._shape) == 3 else None

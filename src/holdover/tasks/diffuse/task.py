@@ -19,7 +19,7 @@ from holdover.diffusion import NoiseSchedule, Process, edm, flow, squared_error
 from holdover.diffusion.training import TIMES
 from holdover.errors import UserError, blame
 from holdover.models.pretrained_unet import PretrainedUNet, graft_unet, load_unet
-from holdover.tasks import Context, Section, Setup, key_for
+from holdover.tasks import Context, Setup, key_for
 from holdover.tasks.diffuse.config import DiffuseConfig, RangedTable, Table, Unet
 from holdover.tasks.diffuse.data import Standardizing, prepare
 from holdover.tasks.diffuse.losses import DenoisingLoss, Examples, validation_scores
@@ -35,9 +35,6 @@ _LABEL_DROPOUT = 0.1
 _SHOWN_IMAGES, _SHOWN_VECTORS = 40, 1000
 _CONDITIONS_MEASURED = 2**22  # values
 _FUNCTIONS: dict[str, Any] = {"flow": flow, "edm": edm}
-# The prediction, the times and the spacing that each process was published with.
-_USUAL = {"flow": ("velocity", "uniform", "trailing"), "edm": ("edm", "log_normal", "linspace")}
-_OTHERWISE = "v", "uniform", "trailing"
 
 
 def build(config: DiffuseConfig, context: Context) -> Setup:
@@ -47,7 +44,8 @@ def build(config: DiffuseConfig, context: Context) -> Setup:
         config = _fitted_to(weights, config)
     noise = _schedule(config.noise, context) if is_new else None
     data = prepare(config.data, context, conditional=config.diffusion.conditional)
-    config, shape = _resolved(config, noise, data), data.preprocessing.shape
+    stored, shape = _with_length(config, noise), data.preprocessing.shape
+    config = stored.with_usual(shape)
     _check_data(config, data)
     examples = examples_of(config, context, data)
     first = _first_conditions(config, data, examples)
@@ -70,7 +68,7 @@ def build(config: DiffuseConfig, context: Context) -> Setup:
         return {"samples": grid(drawn, count, columns_for(count, model.num_classes))}
 
     setup = image_task(
-        config,
+        stored,
         context,
         data,
         model=model,
@@ -154,31 +152,16 @@ def _schedule(section: Any, context: Context) -> NoiseSchedule:
     return NoiseSchedule(section.name, **chosen)
 
 
-def _resolved(config: DiffuseConfig, noise: NoiseSchedule | None, data: ImageData) -> DiffuseConfig:
-    """Fills in what follows from the process and from the data."""
-    prediction, times, spacing = _USUAL.get(getattr(config.noise, "name", ""), _OTHERWISE)
-    diffusion = _filled(config.diffusion, prediction=prediction, times=times)
-    if diffusion.prediction == "edm":
-        diffusion = _filled(diffusion, sigma_data=1.0 if data.preprocessing.peak is None else 0.5)
-    elif diffusion.sigma_data:
-        raise UserError("diffusion.sigma_data has no effect without diffusion.prediction=edm")
-    sample = _filled(config.sample, sampler="dpm_solver", spacing=spacing)
-    update: dict[str, Any] = {"diffusion": diffusion, "sample": sample}
-    if noise is not None and isinstance(table := config.noise, Table):
-        steps = len(noise.tables()["betas"])
-        if table.steps not in (None, steps):
-            raise UserError(f"noise.steps: {table.betas} has {steps} betas; leave it null")
-        own = Table(name="own", steps=steps, zero_terminal_snr=table.zero_terminal_snr, betas=None)
-        update["noise"] = (
-            _filled(own, betas=table.betas) if table.betas else _filled(table, steps=steps)
-        )
-    return config.model_copy(update=update)
-
-
-def _filled(section: Section, **values: Any) -> Any:
-    return section.model_copy(
-        update={k: v for k, v in values.items() if getattr(section, k) is None}
-    )
+def _with_length(config: DiffuseConfig, noise: NoiseSchedule | None) -> DiffuseConfig:
+    """A run stores the length of its table, so that it opens without a file of betas."""
+    if noise is None or not isinstance(table := config.noise, Table):
+        return config
+    steps, zero = len(noise.tables()["betas"]), table.zero_terminal_snr
+    if table.steps not in (None, steps):
+        raise UserError(f"noise.steps: {table.betas} has {steps} betas; leave it null")
+    if table.betas:
+        table = Table(name="own", steps=steps, zero_terminal_snr=zero, betas=table.betas)
+    return config.model_copy(update={"noise": table.model_copy(update={"steps": steps})})
 
 
 def _check_data(config: DiffuseConfig, data: ImageData) -> None:
