@@ -23,10 +23,11 @@ def main() -> None:
     arguments = parser.parse_args()
     task = task_of("experiment=diffusion_mnist", "data=digits", "data.size=28")
     variables, denoise = task.first_variables(0), jax.jit(task.step.loss.model.apply)
-    x, t = jax.random.normal(jax.random.key(0), (40, 28, 28, 1)), jnp.arange(40)
+    x = jax.random.normal(jax.random.key(0), (40, 28, 28, 1))
+    t, labels = jnp.linspace(0, 1, 40), jnp.arange(40) % 10
     ours = {
         "train": training_turn(task),
-        "sample": turn_of(lambda: denoise(variables, x, t, t % 10), variables),
+        "sample": turn_of(lambda: denoise(variables, x, t, labels), variables),
     }
     results = against_torch(arguments.python, "diffusers_unet_step.py", ours, arguments.rounds)
     results["peak_mb"] = round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6)

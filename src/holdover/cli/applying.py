@@ -17,8 +17,7 @@ if TYPE_CHECKING:
 
 _EVAL_OPTIONS = ("predictions", "video")
 _PREDICT_OPTIONS = ("draw", "out", "threshold", "coco", "annotations", "cells", "nucleus")
-_SAMPLING = ("sampler", "steps", "spacing", "eta", "guidance", "condition")
-_SAMPLING += ("init_image", "mask", "strength")
+_SAMPLING = ("sampler", "steps", "spacing", "eta", "guidance", "init_image", "mask", "strength")
 
 
 def evaluate_arguments(parser: argparse.ArgumentParser) -> None:
@@ -209,7 +208,7 @@ def sample(arguments: argparse.Namespace) -> None:
     if (count := arguments.count) is None:
         is_many = arguments.init_image and Path(arguments.init_image).expanduser().is_dir()
         count = len(find_images(arguments.init_image)) if is_many else 100
-    how = {key: getattr(arguments, key) for key in ("seed", "label", *_SAMPLING)}
+    how = {key: getattr(arguments, key) for key in ("seed", "label", "condition", *_SAMPLING)}
     if is_folder:
         loaded.save_samples(count, out, **how)
     else:

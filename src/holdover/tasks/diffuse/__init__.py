@@ -6,8 +6,8 @@ from holdover.tasks.diffuse.run import DiffusionRun
 from holdover.tasks.diffuse.task import build
 from holdover.tasks.vision.setup import IMAGE_OBJECTS, image_spec
 
-_PARTS = ("noise", "loss", "sample.sampler")
-_PARTS += tuple(f"diffusion.{key}" for key in ("prediction", "times", "weight", "condition"))
+_PARTS = ["noise", "loss", "sample.sampler"]
+_PARTS += [f"diffusion.{key}" for key in ("prediction", "times", "weight", "condition")]
 
 SPEC = image_spec(
     config=DiffuseConfig,

@@ -102,8 +102,8 @@ def mixture() -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.RandomState(0)  # Unlike a Generator's, its draws never change.
     modes = rng.choice(8, 10_000, p=np.arange(3, 11) / 52)
     angles = modes * np.pi / 4
-    centres = [100, 0] + [40, 4] * np.column_stack([np.cos(angles), np.sin(angles)])
-    return centres + [2, 0.2] * rng.normal(size=centres.shape), modes
+    centres = np.column_stack([100 + 40 * np.cos(angles), 4 * np.sin(angles)])
+    return centres + rng.normal(0, [2, 0.2], centres.shape), modes
 
 
 def _given(section: Points | Part, context: Context) -> Any:
@@ -169,7 +169,8 @@ def _conditions(pairs: Mapping[str, tuple[Any, Any]]) -> np.ndarray | None:
 
 
 def _relabelled(data: ImageData, labels_of: Any) -> ImageData:
-    return replace(data, **{n: replace(x, labels=labels_of(x)) for n, x in data.splits.items()})
+    splits: Any = {name: replace(x, labels=labels_of(x)) for name, x in data.splits.items()}
+    return replace(data, **splits)
 
 
 def _vectors(
@@ -230,4 +231,4 @@ def _standardized(points: np.ndarray, training: np.ndarray) -> tuple[np.ndarray,
     std = np.sqrt(np.square(training - mean).mean(0)).astype(np.float32)
     standard, seen = ((x - mean) / np.where(std > 0, std, 1) for x in (points, training))
     density, _ = np.histogramdd(seen[:, :2], _BINS, [(-REACH, REACH)] * min(len(mean), 2))
-    return standard.astype(np.float32), Standardizing(mean, std, np.float32(density / len(seen)))
+    return standard.astype(np.float32), Standardizing(mean, std, density / len(seen))

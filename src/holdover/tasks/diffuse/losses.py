@@ -71,7 +71,7 @@ class DenoisingLoss:
             conditions = jnp.where(dropped, model.hidden(1), conditions)
         level = process.at(_one_each("diffusion.times", self.times(process, t_key, count), count))
         noise = jax.random.normal(noise_key, clean.shape)
-        target, changes = level.target(model.prediction, clean, noise), []
+        target, changes = level.target(model.prediction, clean, noise), list[Any]()
 
         def denoiser(noisy: Array, t: Array, **extras: Any) -> Array:
             how: Any = {"rngs": {"dropout": dropout_key}, "mutable": "batch_stats"}

@@ -40,7 +40,8 @@ class Denoising(nn.Module):
         nn.share_scope(self, self.network)
         if self.condition_shape:
             ones = np.ones(self.condition_shape[-1], np.float32)
-            self._scale = self.variable("batch_stats", "conditions", dict, mean=0 * ones, std=ones)
+            first = {"mean": 0 * ones, "std": ones}
+            self._scale: Any = self.variable("batch_stats", "conditions", dict, first)
 
     def __call__(
         self,
@@ -58,8 +59,8 @@ class Denoising(nn.Module):
             noisy, t = noisy / jnp.maximum(jnp.hypot(*level.against(noisy)), 1), level.t
         if not self.has_conditions:
             return call(network, noisy, t, train=train)
-        condition = self.hidden(len(t)) if condition is None else condition
-        return call(network, noisy, t, self._for_network(condition), train=train)
+        told = jnp.asarray(self.hidden(len(t)) if condition is None else condition)
+        return call(network, noisy, t, self._for_network(told), train=train)
 
     def guided(
         self, noisy: Samples, t: Array, condition: Array, weight: Array, **extras: Any

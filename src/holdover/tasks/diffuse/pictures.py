@@ -56,12 +56,12 @@ def scatter(samples: np.ndarray, variables: Variables) -> np.ndarray:
     else:
         shades = np.ma.masked_equal(density.T / density.max(), 0) ** 0.5
         axes.pcolormesh(*edges, shades, cmap="Greys", vmin=-0.3, vmax=1.3)
-        axes.scatter(*samples[:, :2].T, s=3, color="C3", linewidths=0)
+        axes.scatter(samples[:, 0], samples[:, 1], s=3, color="C3", linewidths=0)
         axes.set(xlabel="column 0", ylabel="column 1")
-        for column, limit in enumerate((axes.set_xlim, axes.set_ylim)):
+        for column, limit in enumerate(("xlim", "ylim")):
             bins = np.flatnonzero(density.sum(1 - column))
             shown = [*edges[column][bins], *edges[column][bins + 1], *samples[:, column]]
-            limit(np.nanmin(shown), np.nanmax(shown))
+            axes.set(**{limit: (np.nanmin(shown), np.nanmax(shown))})
     axes.set_title(f"{len(samples):,} samples in red, over the data in grey", size=10)
     canvas = FigureCanvasAgg(figure)
     canvas.draw()

@@ -45,7 +45,7 @@ class _Request(NamedTuple):
     """What to draw. The conditions take turns."""
 
     drawing: Drawing
-    count: int
+    total: int
     conditions: np.ndarray
     seed: int
     originals: Originals | None = None
@@ -241,7 +241,9 @@ class DiffusionRun(ImageRun):
                 elif len(shape) == 1:
                     given = np.array(str(given).split(","), float)
                 else:
-                    given = convert_arrays(expanded(given), Preprocessing(*shape))
+                    given = convert_arrays(
+                        expanded(given), Preprocessing(shape[0], shape[1], shape[2])
+                    )
         with blame("condition"):
             is_one = np.shape(given) in (shape, shape[:-1] if shape[-1] == 1 else shape)
         found = as_conditions([given] if is_one else given, "condition")

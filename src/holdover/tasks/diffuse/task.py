@@ -21,7 +21,7 @@ from holdover.errors import UserError, blame
 from holdover.models.pretrained_unet import PretrainedUNet, graft_unet, load_unet
 from holdover.tasks import Context, Setup, key_for
 from holdover.tasks.diffuse.config import DiffuseConfig, RangedTable, Table, Unet
-from holdover.tasks.diffuse.data import Standardizing, prepare
+from holdover.tasks.diffuse.data import prepare
 from holdover.tasks.diffuse.losses import DenoisingLoss, Examples, validation_scores
 from holdover.tasks.diffuse.model import Denoising, make_model
 from holdover.tasks.diffuse.pictures import columns_for, grid, scatter
@@ -44,7 +44,8 @@ def build(config: DiffuseConfig, context: Context) -> Setup:
         config = _fitted_to(weights, config)
     noise = _schedule(config.noise, context) if is_new else None
     data = prepare(config.data, context, conditional=config.diffusion.conditional)
-    stored, shape = _with_length(config, noise), data.preprocessing.shape
+    shape = tuple(data.preprocessing.shape)
+    stored = _with_length(config, noise)
     config = stored.with_usual(shape)
     _check_data(config, data)
     examples = examples_of(config, context, data)
@@ -102,7 +103,9 @@ def scores_of(
 
 def examples_of(config: DiffuseConfig, context: Context, data: ImageData) -> Examples:
     own = config.diffusion.condition
-    return Examples(data.preprocessing.peak, own and context.part(own, "diffusion.condition"))
+    return Examples(
+        data.preprocessing.peak, context.part(own, "diffusion.condition") if own else None
+    )
 
 
 def table_of(noise: NoiseSchedule) -> Table:
@@ -192,10 +195,10 @@ def _first_conditions(config: DiffuseConfig, data: ImageData, examples: Examples
     return found
 
 
-def _buffers(data: ImageData, conditions: np.ndarray) -> Variables:
+def _buffers(data: Any, conditions: np.ndarray) -> Variables:
     buffers: Variables = {}
-    if isinstance(scale := data.preprocessing, Standardizing):
-        buffers["points"] = vars(scale)
+    if len(data.preprocessing.shape) == 1:
+        buffers["points"] = vars(data.preprocessing)
     if conditions.ndim > 1:
         values = conditions.reshape(-1, conditions.shape[-1]).astype(float)
         std = values.std(0)

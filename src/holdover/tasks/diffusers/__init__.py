@@ -43,8 +43,8 @@ def import_diffusers(source: str, out: str) -> RunFolder:
     tables = {name: table.astype("f4") for name, table in weights.noise.tables().items()}
     variables = {"params": weights.params, "batch_stats": {"noise": tables}}
     with folder.lock():
-        info = provenance(device="cpu", threads=1, jobs=1) | {"main_metrics": []}
-        folder.create(config, metadata, info)
+        machine = provenance(device="cpu", threads=1, jobs=1)
+        folder.create(config, metadata, machine | {"main_metrics": []})
         Checkpoints(folder.checkpoints).save(State(variables, None), Position(score=[0.0]))
         folder.update_info(status="finished")
     parameters = sum(leaf.size for leaf in jax.tree.leaves(weights.params))
