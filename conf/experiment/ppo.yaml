@@ -5,7 +5,7 @@ defaults:
   - override /agent: ppo
   - override /schedule: poly
 
-epochs: 5
+epochs: 4
 env:
   id: phys2d/CartPole-v1
 agent:
@@ -19,7 +19,8 @@ schedule:
   base_lr: 0.003
 rl:
   envs: 8
-  cycles_per_epoch: 2
-  steps_per_cycle: 10_000
+  cycles_per_epoch: 10
+  steps_per_cycle: 2500
+  updates_per_cycle: 1250  # This is for an agent with a replay in PPO's place.
 eval:
   episodes: 16

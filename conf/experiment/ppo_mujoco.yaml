@@ -21,5 +21,6 @@ rl:
   envs: 8
   cycles_per_epoch: 20
   steps_per_cycle: 5000
+  updates_per_cycle: 5000  # This is for an agent with a replay in PPO's place.
 eval:
   episodes: 3

@@ -36,7 +36,7 @@ _CYCLES = (
 )
 _ROLLOUTS = (
     "agent={hidden:[4],rollout_steps:4,passes:1,minibatches:2} rl.envs=2 rl.steps_per_cycle=8 "
-    "eval.episodes=1 env.max_episode_steps=5"
+    "rl.cycles_per_epoch=2 eval.episodes=1 env.max_episode_steps=5"
 )
 # These agents' states are laid out differently from that of the run called `reinforce`.
 SMALL_AGENTS = {

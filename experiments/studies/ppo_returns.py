@@ -21,7 +21,7 @@ CASES = {
     "cartpole": ("experiment=ppo", range(100, 110), 100),
     "hopper": ("experiment=ppo_mujoco env.id=Hopper-v4", range(100, 103), 20),
     "cheetah": ("experiment=ppo_mujoco env.id=HalfCheetah-v4", range(100, 103), 20),
-    "breakout": ("experiment=minatar", range(100, 103), 200),
+    "breakout": ("experiment=minatar", range(110, 113), 200),
 }
 
 

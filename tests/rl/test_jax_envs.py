@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+from functools import partial
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import struct
+from gymnasium.experimental.functional import FuncEnv
 from numpy.testing import assert_allclose, assert_array_equal
 
 import holdover
@@ -158,6 +160,57 @@ def test_environments_share_compiled_code_only_if_they_compute_the_same(mine):
     assert one != checked(Paid({"prices": np.arange(50.0)}), limit=6)
 
 
+class Cart(FuncEnv):
+    """Its first state is made of Python's whole numbers."""
+
+    observation_space, action_space = gym.spaces.Box(-9, 9, (1,)), gym.spaces.Discrete(2)
+    friction = 1.0
+
+    def initial(self, rng):
+        return 0, 0
+
+    def transition(self, state, action, rng):
+        return state[0] + state[1], self.friction * state[1] + 0.1 * action
+
+    def observation(self, state, rng):
+        return jnp.array([state[0]])
+
+    def reward(self, state, action, next_state, rng):
+        return jax.random.normal(rng)
+
+    def terminal(self, state, rng):
+        return False
+
+    def state_info(self, state):
+        return {"action_mask": [True, False], "cost": np.float32(1), "about": {"name": "cart"}}
+
+
+def test_a_state_of_plain_numbers_is_neither_cut_to_whole_ones_nor_folded_into_the_trace():
+    env = OnHost(checked(Cart()))
+    info = env.reset(seed=0)[1]
+    assert_allclose([env.step(1)[0][0] for _ in range(4)], [0, 0.1, 0.3, 0.6], rtol=1e-6)
+    assert jax.tree.map(np.ndarray.tolist, info) == {"action_mask": [True, False], "cost": 1}
+    assert checked(Cart({"friction": 0.1})) != checked(Cart({"friction": 0.9}))
+
+
+def test_each_method_gets_a_key_of_its_own():
+    noisy = {"transition": lambda self, state, action, rng: (jax.random.normal(rng), 0)}
+    env = OnHost(checked(type("Noisy", (Cart,), noisy)()))
+    env.reset(seed=0)
+    seen, reward, *_ = env.step(0)
+    assert seen[0] != reward
+
+
+def test_jit_hides_no_impurity():
+    class Impure(LikeGymnax):
+        @partial(jax.jit, static_argnums=0)
+        def reset(self, key, params, rng=np.random.default_rng(0)):  # noqa: B008
+            return jnp.full(1, rng.random()), {"time": 0, "key": jax.random.key(0)}
+
+    with pytest.raises(UserError, match="not pure"):
+        checked(Impure())
+
+
 def _counting(self, state, rng):
     self.steps = getattr(self, "steps", 0) + 1
     return self.steps > 100
@@ -177,7 +230,11 @@ def _counting(self, state, rng):
             lambda _, state, rng: state | {"target": state["target"][None]},
             r"\['target'\] has shape \(1, 1\), but its space \(1,\)",
         ),
-        ("transition", lambda _, state, *more: state | {"new": 1}, "a step changes the state"),
+        (
+            "transition",
+            lambda _, state, *more: state | {"new": 1},
+            "a step changes the state's shapes",
+        ),
     ],
 )
 def test_a_faulty_environment_gets_one_line(mine, method, body, words):

@@ -24,6 +24,7 @@ from holdover.tasks.reinforce import SPEC
 
 SMALL = ["experiment=ppo", "epochs=2", "agent.hidden=[16]", "agent.rollout_steps=16"]
 SMALL += ["schedule=fixed", "schedule.base_lr=0.01", "rl.steps_per_cycle=1500"]
+SMALL += ["rl.cycles_per_epoch=2"]
 CUE = [*SMALL, "env._target_=my_jax_envs.Cue", "env.max_episode_steps=9", "env.log=[cost]"]
 CUE += ["agent.memory=gru", "agent.memory_size=8"]
 AIM = [*SMALL, "env._target_=my_jax_envs.Aim", "env.max_episode_steps=5", "agent.gamma=0.5"]
@@ -284,3 +285,22 @@ def test_extras_of_another_shape_are_refused():
 
     with pytest.raises(UserError, match=r"start with the rollout's axes, \(1, 2048\)"):
         holdover.train("experiment=gym", "env.id=CartPole-v1", agent=Flat())
+
+
+class Signed(rl.PPO):
+    def __init__(self, sign, **settings):
+        super().__init__(**settings)
+        self.sign = sign
+
+
+def test_settings_that_a_subclass_keeps_beside_its_fields_get_code_of_their_own(monkeypatch):
+    monkeypatch.setattr(rl, "Signed", Signed, raising=False)
+    own = ["experiment=ppo", "agent._target_=holdover.rl.Signed"]
+    one, same, other = (task_of(*own, f"agent.sign={sign}").code for sign in (1, 1, -1))
+    assert one is same
+    assert one is not other
+
+
+def test_it_has_no_replay_to_preload(aim):
+    with pytest.raises(UserError, match="learns from rollouts, so it has no replay"):
+        task_of("experiment=pendulum", f"replay.preload={aim.path}")

@@ -48,6 +48,10 @@ def test_params_sweep_and_the_command_line_wins(own):
             ["agent=sac", "agent.target_noise=0.1 agent=td3", "agent.target_noise=0.2 agent=td3"],
         ),
         (
+            "experiment=ppo agent=ppo,dqn rl.updates_per_cycle=7,9 replay.n_step=2",
+            ["agent=ppo", "agent=dqn rl.updates_per_cycle=7", "agent=dqn rl.updates_per_cycle=9"],
+        ),
+        (
             "optimizer=adam,sgd optimizer.b1=0.8,0.9",
             ["optimizer=adam optimizer.b1=0.8", "optimizer=adam optimizer.b1=0.9", "optimizer=sgd"],
         ),

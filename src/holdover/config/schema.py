@@ -121,6 +121,8 @@ def _explain(error: ErrorDetails, entries: Mapping[str, Any]) -> str:
                 f"{key}.{context['key']} is not a key of {key}={context['name']}; "
                 f"leave it out, or set {key} to one that has it: {context['owners']}"
             )
+        case "idle_key":
+            return f"{context['key']} has no effect {context['reason']}; leave it out"
         case "missing" | "string_type" if _is_missing(error):
             return f"{key} is missing; add {key}=..."
         case "value_error":

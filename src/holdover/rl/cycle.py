@@ -24,7 +24,7 @@ from holdover.rl.envs.environments import Episode
 from holdover.rl.hindsight.relabelling import Draw
 from holdover.rl.hindsight.wrappers import Wrapper
 from holdover.rl.learner import Learning
-from holdover.rl.player import Episodes, Playing, totals_of
+from holdover.rl.player import Episodes, Playing, episode_totals
 from holdover.rl.replay.ring import Transitions
 
 # Episodes are stored in padded chunks of so many rows and frames, so that nothing recompiles.
@@ -123,13 +123,13 @@ class Cycle:
                 lambda carry: ~carry[0].is_over.all(), step, (begin(state), steps)
             )
             add = partial(self._add_episode, steps, playing.lanes.steps)
-            totals = jax.tree.map(jnp.add, totals, totals_of(playing.lanes, playing.is_over))
+            totals = jax.tree.map(jnp.add, totals, episode_totals(playing.lanes, playing.is_over))
             return jax.lax.fori_loop(0, self.envs, add, state), steps, totals
 
         playing, like = jax.eval_shape(lambda: episodes.step(state.model, begin(state)))
         room = jax.tree.map(lambda x: jnp.zeros((limit, *x.shape), x.dtype), like)
         nothing = jax.tree.map(
-            jnp.zeros_like, jax.eval_shape(totals_of, playing.lanes, playing.is_over)
+            jnp.zeros_like, jax.eval_shape(episode_totals, playing.lanes, playing.is_over)
         )
         state, _, played = jax.lax.while_loop(
             lambda carry: carry[0].trainer.env_steps < quota, one_round, (state, room, nothing)

@@ -64,6 +64,8 @@ def filled_in(algorithm: Algorithm, **offered: Any) -> Algorithm:
 class Driver:
     algorithm: Any
     spaces: Spaces
+    # Equal drivers share compiled code, and a subclass may have settings that its `==` overlooks.
+    settings: str = ""
 
     def init(self, key: PRNGKeyArray) -> tuple[Variables, Learning | Counted]:
         match self.algorithm.init(key, self.spaces):

@@ -145,7 +145,7 @@ class Player:
         return is_faulty | ~(timestep.mask.any() | timestep.terminated | timestep.truncated)
 
 
-def totals_of(lanes: Lane, ended: Array) -> Totals:
+def episode_totals(lanes: Lane, ended: Array) -> Totals:
     """The log's sums over the lanes, or over lanes at many times, whose episode has `ended`."""
     scores = {
         "train_return": lanes.rewards,

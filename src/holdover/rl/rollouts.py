@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from holdover.rl.driver import Counted, View
 from holdover.rl.envs.jax_envs import JaxEnv, Timestep, timestep_of
 from holdover.rl.envs.open_episodes import OpenEpisodes
 from holdover.rl.learner import Learning
-from holdover.rl.player import Choice, Lane, Player, totals_of, where
+from holdover.rl.player import Choice, Lane, Player, episode_totals, where
 
 Scan = Callable[..., tuple[Any, Any]]  # `jax.lax.scan`, or its like on the host.
 
@@ -33,6 +33,15 @@ class Trainer(struct.PyTreeNode):
     rollouts: Array
     lanes: Lane  # The episodes that the last rollout left open.
     envs: Any  # Their JAX environments' states, or the seeds and actions of their simulators.
+
+
+class Draws(NamedTuple):
+    """What one step needs beside the state. The raw keys have a row for each lane."""
+
+    act: Array
+    step: Array
+    reset: Array
+    taken: Array  # How many steps the run has taken by then.
 
 
 @dataclass(frozen=True)
@@ -88,16 +97,17 @@ class Rollouts:
         nothing = jax.tree.map(jnp.zeros_like, once.eval_shape(state)[1])
         return jax.lax.fori_loop(0, count, add, (state, nothing))
 
-    def keys(self, state: State, seed: Array) -> tuple[Array, Array]:
-        """Raw keys for each step, use and lane, and the steps that the run has taken by then."""
+    def draws(self, state: State, seed: Array) -> Draws:
+        """Those of all steps of the next rollout, since one large draw costs less than many."""
         steps, number = self.algorithm.rollout_steps, state.trainer.rollouts
         taken = self.envs * (jnp.float32(number) * steps + jnp.arange(steps))
         keys = jax.random.split(key_for(seed, "rollout", number), (steps, 3, self.envs))
-        return jax.random.key_data(keys), taken
+        act, step, reset = jax.random.key_data(keys).swapaxes(0, 1)
+        return Draws(act, step, reset, taken)
 
-    def choose(self, variables: Variables, lanes: Lane, keys: Array, taken: Array) -> Choice:
-        own = jax.random.wrap_key_data(keys[0])
-        return jax.vmap(partial(self.player.choose, variables, taken))(lanes, own)
+    def choose(self, variables: Variables, lanes: Lane, draws: Draws) -> Choice:
+        keys = jax.random.wrap_key_data(draws.act)
+        return jax.vmap(partial(self.player.choose, variables, draws.taken))(lanes, keys)
 
     def follow(
         self, lanes: Lane, choice: Choice, after: Timestep, first: Timestep
@@ -108,13 +118,13 @@ class Rollouts:
         scores = lanes._replace(view=None, held=None)  # type: ignore[arg-type]
         return where(step.ended, begun, lanes), (step, scores)
 
-    def step(self, variables: Variables, carry: Any, inputs: tuple[Array, Array]) -> Any:
+    def step(self, variables: Variables, carry: Any, draws: Draws) -> Any:
         """One step of each JAX environment."""
         assert self.env
-        (lanes, envs), (keys, taken) = carry, inputs
-        choice = self.choose(variables, lanes, keys, taken)
-        result = jax.vmap(self.env.step)(envs, choice.command, keys[1])
-        new_envs, first = self._reset(keys[2])
+        lanes, envs = carry
+        choice = self.choose(variables, lanes, draws)
+        result = jax.vmap(self.env.step)(envs, choice.command, draws.step)
+        new_envs, first = self._reset(draws.reset)
         lanes, (step, scores) = self.follow(lanes, choice, self._seen(result), first)
         return (lanes, where(step.ended, new_envs, result.state)), (step, scores)
 
@@ -122,7 +132,7 @@ class Rollouts:
         """A rollout of the JAX environment."""
         code, trainer = self.compiled, state.trainer
         step, carry = partial(code.step, state.model), (trainer.lanes, trainer.envs)
-        (lanes, envs), happened = scan(step, carry, code.keys(state, seed))
+        (lanes, envs), happened = scan(step, carry, code.draws(state, seed))
         rollout, totals = code.gathered(*happened)
         return _with_lanes(state, lanes, envs), rollout, totals
 
@@ -135,16 +145,16 @@ class Rollouts:
         lanes = code.renewed(trainer.lanes, *simulators.restore(trainer.envs, saw))
         choose = code.chooser(state.model, seed_for(int(seed), "rollout", int(trainer.rollouts)))
 
-        def step(lanes: Lane, inputs: tuple[Array, Array]) -> tuple[Lane, Any]:
+        def step(lanes: Lane, draws: Draws) -> tuple[Lane, Any]:
             """It carries on only what `choose` reads, and leaves all else to `followed`."""
-            choice = choose(lanes, *inputs)
+            choice = choose(lanes, draws)
             after, first = simulators.step(np.asarray(choice.command))
             goes_on = ~(after.terminated | after.truncated)
             memory = None if choice.memory is None else np.where(goes_on[:, None], choice.memory, 0)
             view, steps = View(first.observation, first.mask, memory), goes_on * (lanes.steps + 1)
             return lanes._replace(view=view, steps=steps, held=choice.held), (choice, after, first)
 
-        _, played = scan_on_host(step, jax.device_get(lanes), code.keys(state, seed))
+        _, played = scan_on_host(step, jax.device_get(lanes), code.draws(state, seed))
         lanes, rollout, totals = code.followed(lanes, played)
         return _with_lanes(state, lanes, jax.device_put(simulators.record)), rollout, totals
 
@@ -158,7 +168,7 @@ class Rollouts:
 
     def gathered(self, steps: Batch, scores: Lane) -> tuple[Batch, Totals]:
         """The rollout, whose arrays start with the axes (environment, step), and its scores."""
-        return jax.tree.map(lambda x: x.swapaxes(0, 1), steps), totals_of(scores, steps.ended)
+        return jax.tree.map(lambda x: x.swapaxes(0, 1), steps), episode_totals(scores, steps.ended)
 
     def prepare(self, state: State, rollout: Batch, seed: Array) -> tuple[State, Batch, Array]:
         """The samples that the updates draw from, and the numbers of each minibatch's.
@@ -193,11 +203,8 @@ class Rollouts:
     ) -> tuple[State, Totals]:
         """All passes over one rollout."""
         state, samples, order = self.compiled.prepare(state, rollout, seed)
-        update, carry = (
-            partial(self.compiled.update, samples, seed),
-            (state.model, state.trainer.learning),
-        )
-        (variables, learning), totals = scan(update, carry, order)
+        update = partial(self.compiled.update, samples, seed)
+        (variables, learning), totals = scan(update, (state.model, state.trainer.learning), order)
         state = State(variables, state.trainer.replace(learning=learning))
         return state, jax.tree.map(lambda each: each.sum(), totals)
 
@@ -222,7 +229,7 @@ class Compiled:
 
     def __init__(self, rollouts: Rollouts) -> None:
         self._rollouts, self.init = rollouts, jit_for_one_use(rollouts.init)
-        self.keys, self.step = jax.jit(rollouts.keys), jax.jit(rollouts.step)
+        self.draws, self.step = jax.jit(rollouts.draws), jax.jit(rollouts.step)
         self.choose, self.followed = jax.jit(rollouts.choose), jax.jit(rollouts.followed)
         self.renewed, self.gathered = jax.jit(rollouts.renewed), jax.jit(rollouts.gathered)
         self.prepare, self.update = jax.jit(rollouts.prepare), jax.jit(rollouts.update)
@@ -241,9 +248,9 @@ class Compiled:
 
         def on_blanks(state: State, seed: Array) -> Totals:
             lanes, blank = state.trainer.lanes, self._rollouts.blank()
-            keys, taken = self.keys(state, seed)
-            step = self.choose(state.model, lanes, keys[0], taken[0]), blank, blank
-            played = jax.tree.map(lambda x: x[None].repeat(len(keys), 0), step)
+            draws = self.draws(state, seed)
+            step = self.choose(state.model, lanes, jax.tree.map(itemgetter(0), draws)), blank, blank
+            played = jax.tree.map(lambda x: x[None].repeat(len(draws.taken), 0), step)
             return self._rollouts.learn(state, self.followed(lanes, played)[1], seed)[1]
 
         return jax.eval_shape(on_blanks, self.shapes, np.uint32(0))

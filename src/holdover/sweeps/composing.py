@@ -311,7 +311,7 @@ def _unknown_keys(job: Job) -> list[str]:
         return [
             ".".join([*map(str, fault["loc"]), fault["ctx"]["key"]])
             for fault in error.errors()
-            if fault["type"] in ("unknown_key", "foreign_key")
+            if fault["type"] in ("unknown_key", "foreign_key", "idle_key")
         ]
     parts = {name: part for name, part in sections if isinstance(part, Part)}
     own = {name: part for name, part in parts.items() if part.label and not part.is_given}

@@ -4,6 +4,8 @@ They are known by their methods, so neither gymnax nor pgx need be installed.
 """
 
 import importlib
+import inspect
+import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,7 +19,7 @@ from gymnasium.experimental.functional import FuncEnv
 from holdover.core.modules import wanted_by
 from holdover.errors import UserError, blame
 
-NAMESPACES = ("phys2d", "tabular", "pgx", "gymnax")  # An id in one of these is a JAX environment.
+NAMESPACES = ("phys2d", "pgx", "gymnax")  # An id in one of these is a JAX environment.
 _INSTALLS = {"pgx": "holdover[minatar]", "gymnax": "gymnax"}
 
 
@@ -42,6 +44,11 @@ class Functions:
     reset: Callable[[jax.Array], Result]  # of a key
     step: Callable[[Any, jax.Array, jax.Array], Result]  # of a state, an action and a key
     limit: int | None  # The most steps of an episode, if anything has said so.
+    render: Callable[[Any, Any], tuple[Any, Any]] = lambda state, screen: (None, None)
+
+    @property
+    def name(self) -> str:
+        return type(self.source).__name__
 
 
 def is_jax_env(env: Any) -> bool:
@@ -79,27 +86,37 @@ def _adapter(env: Any) -> Any:
 
 
 def _of_func_env(env: FuncEnv, limit: int | None) -> Functions:
-    """All functions of a step get the same key, as they do from Gymnasium."""
+    """Gymnasium gives a step's functions one key, which would make their noises the same."""
     params = env.default_params if hasattr(env, "default_params") else env.get_default_params()
 
     def call(method: Callable[..., Any], *arguments: Any) -> Any:
+        # After `env.transform(jax.jit)`, the params would arrive as tracers.
+        if any(method is each for each in vars(env).values()):
+            method = inspect.unwrap(method)
         return method(*arguments, **wanted_by(method, {} if params is None else {"params": params}))
 
     def reset(key: jax.Array) -> Result:
         state = call(env.initial, key)
-        return Result(state, call(env.observation, state, key), call(env.state_info, state))
+        seen = call(env.observation, state, key_of("observation", key))
+        return Result(state, seen, call(env.state_info, state))
 
     def step(state: Any, action: jax.Array, key: jax.Array) -> Result:
         after = call(env.transition, state, action, key)
         return Result(
             after,
-            call(env.observation, after, key),
+            call(env.observation, after, key_of("observation", key)),
             call(env.state_info, after) | call(env.transition_info, state, action, after),
-            call(env.reward, state, action, after, key),
-            call(env.terminal, after, key),
+            call(env.reward, state, action, after, key_of("reward", key)),
+            call(env.terminal, after, key_of("terminal", key)),
         )
 
-    return Functions(env, env.observation_space, env.action_space, reset, step, limit)
+    def key_of(purpose: str, key: jax.Array) -> jax.Array:
+        return jax.random.fold_in(key, zlib.crc32(purpose.encode()))
+
+    def render(state: Any, screen: Any) -> tuple[Any, Any]:
+        return call(env.render_image, state, call(env.render_init) if screen is None else screen)
+
+    return Functions(env, env.observation_space, env.action_space, reset, step, limit, render)
 
 
 def _of_gymnax(given: Any, limit: int | None) -> Functions:

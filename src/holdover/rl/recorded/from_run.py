@@ -26,6 +26,8 @@ def open_run(path: Path) -> Recording:
     folder = RunFolder.open(path)
     if "spaces" not in folder.metadata():
         raise UserError("it is not the run of an agent, so it has no replay")
+    if "rollout" in folder.metadata():
+        raise UserError("its agent learns from rollouts, so it has no replay")
     checkpoint = Checkpoints(folder.checkpoints).find("last", ["replay"])
     if checkpoint is None:
         raise UserError("it has no checkpoint with a replay yet")

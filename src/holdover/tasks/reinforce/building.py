@@ -98,25 +98,19 @@ def _on_policy(
     rl, spaces = config.rl, envs.spaces
     checks.check_rollouts(config, algorithm)
     steps, updates = rl.envs * algorithm.rollout_steps, algorithm.passes * algorithm.minibatches
-    config = config.with_lengths(
-        math.ceil(rl.cycles_per_epoch * rl.steps_per_cycle * updates / steps)
-    )
+    steps_per_epoch = rl.cycles_per_epoch * rl.steps_per_cycle
+    config = config.with_lengths(math.ceil(steps_per_epoch * updates / steps))
     options = run_settings(config.agent, algorithm)
     checks.check_against_agent(config, algorithm, options, spaces)
     offered = {"optimizer": context.optimizer(config), "dtype": config.dtype, "envs": rl.envs}
-    driver = Driver(filled_in(algorithm, spaces=spaces, **offered), spaces)
+    driver = Driver(filled_in(algorithm, spaces=spaces, **offered), spaces, _settings(config))
     exploration = _exploration(config, options) if options else None
-    player, env = (
-        Player(driver, InfoReader(config.env.success), exploration),
-        jax_env_of(envs.train),
-    )
+    player = Player(driver, InfoReader(config.env.success), exploration)
+    env, simulators = jax_env_of(envs.train), None
     rollouts = Rollouts(player, env, rl.envs, _window_in_rollouts(config, driver))
     checks.check_first_rollout(rollouts, config.env.log, is_new=not context.restoring)
-    simulators = (
-        None
-        if env
-        else OpenEpisodes(envs.copies("train", rl.envs), spaces, config.seed, envs.limit)
-    )
+    if not env:
+        simulators = OpenEpisodes(envs.copies("train", rl.envs), spaces, config.seed, envs.limit)
     task = partial(OnPolicyTask, driver=driver, rollouts=rollouts, simulators=simulators)
     return Training(task, config, {"rollout": steps})
 
@@ -134,15 +128,14 @@ def _off_policy(
         algorithm, spaces=spaces, optimizer=context.optimizer(config), dtype=config.dtype
     )
     floor, imitate_for = options.pop("value_floor", False), options.pop("imitate_for", 0)
-    driver = Driver(_wrapped(algorithm, hindsight, floor, imitate_for), spaces)
+    driver = Driver(_wrapped(algorithm, hindsight, floor, imitate_for), spaces, _settings(config))
     buffer = _buffer(config, context, driver, hindsight, envs.probe)
-    cycle, metadata = Cycle(driver, buffer, rl.updates_per_cycle), dict[str, Any]()
+    cycle = Cycle(driver, buffer, rl.updates_per_cycle)
+    metadata: dict[str, Any] = {}
     if env := _env_for_one_call(config, context, envs, buffer):
         player = Player(driver, InfoReader(config.env.success), _exploration(config, options))
-        cycle, metadata["compiled"] = (
-            replace(cycle, episodes=Episodes(player, env), envs=rl.envs),
-            True,
-        )
+        cycle = replace(cycle, episodes=Episodes(player, env), envs=rl.envs)
+        metadata["compiled"] = True
     if buffer.stacks:
         metadata["stacks"] = [stack.to_json() for stack in buffer.stacks]
     if isinstance(algorithm, Learner):
@@ -181,6 +174,12 @@ def _env_for_one_call(
     if env and rl.overlap and "rl.overlap" in config.typed:
         raise UserError("rl.overlap has no effect on a JAX environment; leave it out")
     return env
+
+
+def _settings(config: ReinforceConfig) -> str:
+    """All that the config says of the user's own classes that are compiled."""
+    own = [part for part in (config.agent, config.replay.buffer) if isinstance(part, Part)]
+    return repr([part.plain() for part in own])
 
 
 def _exploration(config: ReinforceConfig, options: dict[str, Any]) -> Exploration:

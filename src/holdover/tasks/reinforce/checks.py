@@ -50,13 +50,9 @@ def _idle_keys(config: ReinforceConfig, agent: Any) -> Iterator[tuple[str, Seque
     """Each circumstance of this run, with the keys that it leaves without effect."""
     rl = config.rl
     if is_on_policy(agent):
-        of_replay = {key for key in config.typed if key.startswith("replay.")} - {"replay.window"}
-        yield "on an agent that learns from rollouts", [*of_replay, "rl.overlap", "rl.patience"]
-        of_updates = ["batch_size", "rl.updates_per_cycle"]
-        yield "on rollouts, where agent.minibatches and agent.passes set the updates", of_updates
-        if not any(hasattr(agent, key) for key in EXPLORING_KEYS):
-            of_exploring = ["rl.random_steps", "rl.random_decay"]
-            yield "on an agent that explores by its own policy", of_exploring
+        lacking = [f"agent.{key}" for key in EXPLORING_KEYS if not hasattr(agent, key)]
+        yield from config.idle_in_rollouts(explores=len(lacking) < len(EXPLORING_KEYS))
+        yield "on an on-policy agent that has no attribute of that name", lacking
     if not rl.steps_per_cycle:
         of_cycles = ("rl.random_steps", "rl.random_decay", "rl.patience", "rl.overlap")
         exploring = (*of_cycles, *(f"agent.{key}" for key in EXPLORING_KEYS))
@@ -97,6 +93,8 @@ def check_against_agent(
         raise UserError("replay.n_step discounts by the agent's attribute `gamma`; give it one")
     if spaces.discrete and options.get("action_noise") and not isinstance(algorithm, Learner):
         raise UserError("agent.action_noise has no effect on Discrete actions; set it to 0")
+    if spaces.discrete and isinstance(algorithm, PPO) and "agent.initial_std" in config.typed:
+        raise UserError("agent.initial_std has no effect on Discrete actions; leave it out")
     remembers = Driver(filled_in(algorithm, spaces=spaces), spaces).memory_size
     if isinstance(algorithm, Learner | DQN | PPO) and algorithm.memory and not remembers:
         raise UserError("agent.memory: this agent's own `act` must take `memory` and `previous`")

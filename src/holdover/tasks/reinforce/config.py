@@ -1,6 +1,6 @@
 """The keys of `task: reinforce`. conf/ has their defaults, and docs/rl.md their meaning."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -13,6 +13,7 @@ from pydantic import (
     create_model,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 from holdover.config.common import Every, RunConfig
 from holdover.config.parts import OptionalPart, Part, named, one_of, optional_part
@@ -32,10 +33,12 @@ from holdover.config.schema import (
 from holdover.errors import suggest
 from holdover.rl import settings
 from holdover.rl.agent import BUILT_IN, keys_of
+from holdover.rl.algorithm import is_on_policy
 from holdover.rl.hindsight.relabelling import SAMPLERS
 from holdover.rl.learner import LOSSES, NETWORKS
 from holdover.runs.metrics import is_time
 from holdover.tasks.reinforce.scores import MAIN_METRICS, OF_EVERY_EPISODE, OF_TRAINING
+from holdover.trees import flatten
 
 # These keys are null in conf/, so that a user's agent which extends ours need not take them.
 NULL_MEANS_DEFAULT = ("critics", "critic_hidden", "activation", "memory", "memory_size", *NETWORKS)
@@ -209,6 +212,33 @@ class ReinforceConfig(RunConfig):
                 "changes recorded data; leave it out"
             )
         return self
+
+    @model_validator(mode="after")
+    def _suits_a_built_in_on_policy_agent(self) -> Self:
+        """This is found here, so that a sweep can leave such a key to its other agents."""
+        kind = BUILT_IN.get(getattr(self.agent, "name", ""))
+        values = flatten(self.plain()) if is_on_policy(kind) else {}
+        for reason, keys in self.idle_in_rollouts(explores=False):
+            for key in (key for key in keys if key in self.typed and values.get(key)):
+                raise PydanticCustomError("idle_key", "idle key", {"key": key, "reason": reason})
+        return self
+
+    def idle_in_rollouts(self, *, explores: bool) -> Iterator[tuple[str, Sequence[str]]]:
+        """The keys that have no effect on an on-policy agent, each with the reason.
+
+        Args:
+            explores: Whether the run adds noise or random actions to the agent's own.
+        """
+        of_replay = {key for key in self.typed if key.startswith("replay.")} - {"replay.window"}
+        yield (
+            "on an agent that learns from rollouts",
+            [*sorted(of_replay), "rl.overlap", "rl.patience"],
+        )
+        of_updates = ["batch_size", "rl.updates_per_cycle"]
+        yield "on rollouts, where agent.minibatches and agent.passes set the updates", of_updates
+        if not explores:
+            of_exploring = ["rl.random_steps", "rl.random_decay"]
+            yield "on an agent that explores by its own policy", of_exploring
 
     @property
     def may_be_chosen(self) -> bool:

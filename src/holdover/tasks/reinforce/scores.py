@@ -153,7 +153,9 @@ def checked_totals(totals: dict[str, Any], *, has_success: bool) -> dict[str, An
     totals = jax.device_get(dict(totals))
     check_faults(totals.pop(FAULTS, (0, 0))[0])
     explored = {name: totals.pop(name) for name in OF_TRAINING if name in totals}
-    return dict(list(explored.items())[: 3 if has_success else 2]) | totals
+    if not has_success:
+        explored.pop("train_success_rate", None)
+    return explored | totals
 
 
 def columns_of(outcomes: Sequence[Outcome]) -> dict[str, np.ndarray]:
