@@ -58,7 +58,9 @@ def main() -> None:
     set_up(gpu=False)
     results = {"cartpole": compare("experiment=ppo", Peer(pythons.rejax, "rejax_ppo.py"), 9)}
     for env in "Hopper-v4", "HalfCheetah-v4":
-        results[env] = compare(f"{SHORT_MUJOCO} env.id={env}", Peer(pythons.sb3, "sb3_ppo.py"), 2)
+        results[env] = compare(
+            f"{SHORT_MUJOCO} env.id={env}", Peer(pythons.sb3, "sb3_ppo_seeds.py"), 2
+        )
     print(json.dumps(results, indent=2))
     record("ppo_speed", results)
 

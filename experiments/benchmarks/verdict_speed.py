@@ -6,6 +6,7 @@ A further seed's time runs from the end of one job to the end of the next, so it
 sweep does for it. Its training is the sum of its `epoch_time`, and evaluations count as outside.
 The peer trains as many steps with the same settings, and neither evaluates nor saves. Its first,
 short run is not counted. Each whole command starts with an empty cache, and ends with its verdict.
+The first one also gives the README its picture.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from typing import Any
 from unittest.mock import patch
 
 from harness.commands import HOLDOVER, Peer, measure
-from harness.recording import record
+from harness.recording import picture, record
 
 from holdover.runs.folder import RunFolder
 
@@ -74,6 +75,8 @@ def cold_command(seeds: int, *more: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         overrides = *RECIPE, SETTINGS, f"seed=range({seeds})", f"run_dir={folder}/sweep", *more
         found = measure(HOLDOVER, "train", "-m", *overrides, cache=f"{folder}/cache")
+        if not more:
+            print(measure(HOLDOVER, "compare", f"{folder}/sweep", "--plot", picture("verdict")).out)
     return {"seconds": found.seconds, "peak_mb": found.peak_mb}
 
 

@@ -123,7 +123,7 @@ def test_simulators_give_the_rollout_that_their_episodes_hold():
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
 def test_the_policy_in_numpy_draws_as_the_compiled_one(env):
-    task = task_of(*SMALL, f"env.id={env}", "agent.initial_std=0.3")
+    task = task_of(*SMALL, f"env.id={env}")
     model = jax.tree.map(lambda x: np.full(x.shape, 0.1, x.dtype), task.code.shapes.model)
     bias = model["params"]["actor"]["output"]["bias"]
     bias[0], lanes = -0.9, jax.tree.map(lambda x: np.zeros(x.shape), task.code.shapes.trainer.lanes)
@@ -266,6 +266,7 @@ def test_a_recipe_of_another_agent_serves_it():
         (["rl.random_steps=10"], "explores by its own policy"),
         (["replay.prioritized=true"], "replay.prioritized has no effect"),
         (["agent.tau=0.1"], "agent.tau"),
+        (["agent.initial_std=0.3"], "no effect on Discrete actions"),
         (["agent.minibatches=7"], "equal parts"),
         (["rl.steps_per_cycle=10"], "fewer than a rollout's 512"),
         (["agent.memory=gru", "replay.window=5"], "must divide"),

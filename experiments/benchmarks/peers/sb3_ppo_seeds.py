@@ -1,6 +1,7 @@
-"""Stable-Baselines3's PPO on CartPole: each line is a run's config, and gets a seed's time."""
+"""Stable-Baselines3's PPO: each line is a run's config, and gets a seed's time."""
 
 import json
+import math
 import sys
 import time
 from typing import Any
@@ -14,7 +15,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 def train(config: dict[str, Any], steps: int) -> PPO:
     agent, envs, rate = config["agent"], config["rl"]["envs"], config["schedule"]["base_lr"]
     env = VecNormalize(
-        make_vec_env("CartPole-v1", envs, config["seed"]),
+        make_vec_env(config["env"]["id"].removeprefix("phys2d/"), envs, config["seed"]),
         norm_obs=agent["normalize"],
         norm_reward=agent["scale_rewards"],
         gamma=agent["gamma"],
@@ -32,7 +33,7 @@ def train(config: dict[str, Any], steps: int) -> PPO:
         ent_coef=agent["entropy_weight"],
         vf_coef=agent["value_weight"],
         max_grad_norm=config["optimizer"]["clip_norm"],
-        policy_kwargs={"net_arch": agent["hidden"]},
+        policy_kwargs={"net_arch": agent["hidden"], "log_std_init": math.log(agent["initial_std"])},
         seed=config["seed"],
         device="cpu",
     )
