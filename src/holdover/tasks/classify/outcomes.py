@@ -216,18 +216,16 @@ def curves(scores: ClassScores, results: Mapping[str, Any]) -> "Figure":
 def reliability(calibration: Calibration) -> "Figure":
     """How often answers of each confidence were right, above how many such answers there were."""
     from matplotlib.figure import Figure
-    from scipy.stats import binomtest
 
     figure = Figure(figsize=(5, 6.2), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True, height_ratios=(4, 1))
     said, right, counts = calibration
     used = np.flatnonzero(counts)
-    shares = right[used] / counts[used]
-    ends = np.array([binomtest(int(right[i]), int(counts[i])).proportion_ci() for i in used]).T
     top.plot([0, 1], [0, 1], color="grey", linestyle=":", linewidth=1)
-    top.errorbar(said[used] / counts[used], shares, abs(ends - shares), fmt="o", elinewidth=0.8)
+    sizes = 8 + 200 * counts[used] / counts.max()  # A bin of few answers says little.
+    top.scatter(said[used] / counts[used], right[used] / counts[used], sizes, clip_on=False)
     top.set(title=f"calibration error {calibration.error:.4f}", ylim=(-0.02, 1.02))
-    top.set_ylabel("share that was right, with its 95% interval")
+    top.set_ylabel("the share that was right")
     top.grid(alpha=0.3)
     bottom.stairs(counts, np.linspace(0, 1, len(counts) + 1), fill=True)
     bottom.set(xlabel="the probability that the model gave", ylabel="answers", xlim=(-0.02, 1.02))
