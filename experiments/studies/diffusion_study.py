@@ -56,7 +56,8 @@ def main() -> None:
         swept = f"noise={','.join(NOISES)}", *choices, *study.overrides, f"run_dir={sweep}"
         measure(HOLDOVER, "train", "-m", *RECIPE, *swept)
         print(measure(HOLDOVER, "compare", sweep).out, flush=True)
-        verdict = json.loads(measure(HOLDOVER, "compare", sweep, "--format", "json").out)
+        as_json = "--value", "val_kernel_distance", "--format", "json"
+        verdict = json.loads(measure(HOLDOVER, "compare", sweep, *as_json).out)
         judge = holdover.train("experiment=digits", *study.overrides, f"run_dir={folder}/judge")
         for path in sorted(sweep.glob("*/run.json"), key=lambda path: int(path.parent.name)):
             run = holdover.load(path.parent)

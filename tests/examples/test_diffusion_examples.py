@@ -49,9 +49,10 @@ def test_a_flow_policy_follows_its_plan_to_the_end():
 
 
 @pytest.mark.slow
-def test_a_shortcut_model_finds_the_modes_in_four_steps():
+def test_a_shortcut_model_finds_the_modes_in_one_step():
+    """One step of plain flow matching gives the data's mean, which is near no mode."""
     run = holdover.train("experiment=shortcut", config_dir=EXAMPLES)
-    assert shares_by_mode(run.sample(2000)).sum() > 0.8
+    assert shares_by_mode(run.sample(2000, steps=1)).sum() > 0.5
 
 
 @pytest.mark.slow
