@@ -17,7 +17,7 @@ def code_cache(compile: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def shared(compile: Callable[[Any], Any], parts: Any) -> Any:
-    """`compile(parts)`, which equal parts share, unless a user's among them cannot be hashed."""
+    """`compile(parts)`, done once for equal parts, unless a user's among them cannot be hashed."""
     try:
         hash(parts)
     except TypeError:

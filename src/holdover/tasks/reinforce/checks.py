@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jax.extend.core import Var
 
+from holdover.core.compiling import shared
 from holdover.core.modules import check_training_mode, layers_stuck_in_eval
 from holdover.core.task import State, Variables
 from holdover.errors import UserError, blame
@@ -179,7 +180,7 @@ def check_first_cycle(
         if cycle.episodes:
             code.play_and_learn.eval_shape(code.shapes, np.uint32(0), np.int32(0))
         if cycle.buffer.n_step > 1:
-            _check_n_step(cycle)
+            shared(_check_n_step, cycle)  # A sweep's further seeds need not trace it again.
         if isinstance(algorithm, Learner) and type(algorithm).update is not Learner.update:
             jax.eval_shape(partial(_check_encoder_learns, cycle), code.shapes)
     _check_logs(totals, from_infos)
