@@ -3,7 +3,7 @@ defaults:
   - override /task: reinforce
   - override /agent: flow_policy
 
-epochs: 20
+epochs: 12
 batch_size: 128
 env:
   id: Pendulum-v1

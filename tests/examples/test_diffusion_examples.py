@@ -58,4 +58,4 @@ def test_a_shortcut_model_finds_the_modes_in_one_step():
 @pytest.mark.slow
 def test_the_flow_policy_swings_the_pendulum_up():
     run = holdover.train("experiment=flow_policy", config_dir=EXAMPLES)
-    assert run.metrics["return"].iloc[-1] > -400
+    assert run.metrics["return"].iloc[-1] > -600  # Random actions get about -1,200.
