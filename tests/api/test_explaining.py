@@ -4,6 +4,7 @@ import json
 from functools import partial
 from pathlib import Path
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from holdover.cli import main
 from holdover.errors import UserError
 from holdover.models import ResNet, ViT
 from holdover.models.explaining import grad_cam
+from holdover.models.small import StripCRNN
 from holdover.tasks.classify.scores import ClassScores, logits_of_mean
 from holdover.tasks.segment.cells import cell_columns, nucleus_among
 
@@ -46,6 +48,33 @@ def test_a_vit_has_a_cell_for_each_patch():
     heat = jit(partial(grad_cam, model))(random_variables(model, images), images, np.arange(2))
     assert heat.shape == (2, 2, 3)
     assert heat.max() > 0
+
+
+def test_a_map_of_one_strip_is_not_drawn_over_the_whole_image():
+    model, images = StripCRNN(2, hidden=2, strips=2), np.zeros((1, 4, 4, 1))
+    with pytest.raises(UserError, match="of strips"):
+        grad_cam(model, random_variables(model, images), images, np.arange(1))
+
+
+@pytest.mark.parametrize("lifted", [nn.remat, nn.jit])
+def test_grad_cam_sees_into_a_transformed_block(lifted):
+    class Block(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return nn.relu(nn.Conv(4, (3, 3))(x))
+
+    class Network(nn.Module):
+        block: type
+
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(2)(self.block(name="block")(x).mean((1, 2)))
+
+    images = np.random.default_rng(1).random((2, 4, 4, 1))
+    inputs = random_variables(Network(Block), images), images, np.arange(2)
+    plain, found = (jit(partial(grad_cam, Network(b)))(*inputs) for b in (Block, lifted(Block)))
+    assert plain.any()
+    assert_allclose(found, plain, atol=1e-6)
 
 
 def test_the_calibration_error_on_literal_values():
@@ -109,6 +138,8 @@ def test_a_sweep_predicts_with_the_mean_of_its_folds(sweep, cli):
         [list(r["probabilities"].values()) for r in records], (one + other) / 2, rtol=1e-6
     )
     assert not np.allclose(one, other)
+    with pytest.raises(UserError, match="give runs as"):
+        holdover.load(sweep / "0").ensemble([sweep / "1"])
 
 
 def test_the_ensemble_is_scored_only_on_images_that_no_fold_has_seen(sweep, cli):

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from holdover import data
 from holdover.data.boxes import boxed_arrays, in_view, with_boxes
 from holdover.data.masks import masked_arrays, with_masks
+from holdover.report.average_precision import match
+from holdover.tasks.diffuse.sampling import Originals
 from holdover.tasks.segment.scores import count_pixels, mask_from
 
 # A photo of 8x16 in upright stripes of 4 pixels, and what a model of 8x8 sees of it.
@@ -56,3 +58,18 @@ def test_boxes_follow_and_find_their_way_back(fit, wanted, shown):
     assert_allclose(labels[:, 1:], wanted)
     assert in_view(labels)[:, 0].tolist() == shown
     assert_allclose(frame.restore(labels[:, 1:]), rows[:, 1:])
+
+
+@pytest.mark.parametrize("fit", SEEN)
+def test_the_mask_for_inpainting_follows_its_photo(fit):
+    photo = np.where(STRIPES == 1, 200, 0).astype(np.uint8)
+    originals = Originals.read([photo], [photo], None, data.Preprocessing(8, 8, 1, fit=fit))
+    assert_array_equal(originals.masks[0, ..., 0], SEEN[fit] == 1)
+
+
+def test_a_box_that_reaches_into_the_bars_is_scored_as_predict_reports_it():
+    frame = data.Preprocessing(8, 8, 1, fit="letterbox").frame(STRIPES.shape)
+    box, truth = np.array([[0.5, 0.25, 0.5, 0.5]]), np.array([[0, 0.5, 0.375, 0.5, 0.25]])
+    found = match(box, np.ones((1, 1)), truth, extent=frame.extent)
+    assert found.hits.all()
+    assert_allclose(frame.restore(found.boxes), [[0.5, 0.25, 0.5, 0.5]])

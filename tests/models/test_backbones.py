@@ -17,6 +17,9 @@ from scipy.special import erf, softmax
 import holdover
 from holdover.errors import UserError
 from holdover.models import ConvNeXt, ViT, load_pretrained
+from holdover.models.classifier import Normalized
+from holdover.models.pretrained import as_torch
+from holdover.models.segmenters import ResNetUNet
 from holdover.models.vit import bicubic
 
 jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
@@ -238,3 +241,24 @@ def test_a_convnext_regresses_from_grey_images_with_a_rate_for_each_part_and_is_
     run.export("convnext.safetensors")
     shapes = jax.tree.map(np.shape, load_file("convnext.safetensors"))
     assert shapes == jax.tree.map(np.shape, convnext()) | {"stem.0.weight": (4, 1, 4, 4)}
+
+
+def test_freezing_up_to_the_last_part_leaves_only_the_head():
+    source = saved(vit())
+    run = holdover.train(*DIGITS, "model=vit", f"model.pretrained={source}", "model.freeze=norm")
+    assert not any(moves(run, load_pretrained(source).variables["params"]).values())
+    assert run.config.model.backbone_lr is None
+
+
+def test_a_vit_of_any_width_gets_timms_names():
+    model, images = ViT(2, depth=1, width=200, heads=4, patch=2, grid=1), np.zeros((1, 2, 2, 3))
+    shapes = jax.eval_shape(model.init, jax.random.key(0), images)
+    tensors, _ = as_torch(jax.tree.map(lambda x: np.zeros(x.shape), shapes))
+    assert tensors["blocks.0.attn.qkv.weight"].shape == (600, 200)
+
+
+def test_a_resnet_segmenters_features_are_the_input_of_its_head():
+    model, images = Normalized(ResNetUNet(3, width=2, stem="small")), np.zeros((1, 8, 8, 1))
+    init = partial(model.init_with_output, method="with_features")
+    (_, features), variables = jax.eval_shape(init, jax.random.key(0), images)
+    assert features.shape == (1, 8, 8, variables["params"]["head"]["kernel"].shape[0])

@@ -112,3 +112,14 @@ def test_a_random_crop_has_the_area_and_shape_asked_for_and_boxes_and_masks_foll
     _, masks = jax.jit(augment.with_masks)(images, images[..., 2].astype(int), key)
     assert (cropped[..., 2][np.asarray(masks) == 1] > 0.24).all()
     assert (cropped[..., 2][np.asarray(masks) == 0] < 0.76).all()
+
+
+@pytest.mark.parametrize(("crop", "x"), [(None, 1.05), (0.1, 0.9)], ids=["data.fit", "augment"])
+def test_an_object_that_a_crop_has_cut_off_does_not_come_back_with_a_shift(crop, x):
+    images = np.zeros((400, 40, 40, 1), np.float32)
+    images[:, 19:21, round(40 * x) - 1 : round(40 * x) + 1] = 1
+    boxes = np.tile(np.float32([x, 0.5, 0.05, 0.05]), (400, 1, 1))
+    augment = Augmentation(crop=crop, shift=0.3)
+    moved, _, is_shown = jax.jit(augment.with_boxes)(images, boxes, jax.random.key(0))
+    assert is_shown.any() == bool(crop)
+    assert np.asarray(moved)[np.asarray(is_shown)[:, 0]].any((1, 2, 3)).all()

@@ -149,7 +149,8 @@ def test_an_imported_detector_is_scored_in_the_photos_own_frame(cli, caplog):
     assert "add data.path" in cli("eval", source).refusal()
     assert "data.names" in cli("eval", source, "data.path=set").refusal()
     Path("set/classes.txt").write_text("cat\nemu\n")
-    outcome = cli("eval", source, "data.path=set", "--json")
+    outcome = cli("eval", source, "data.path=set", "--json", "--predictions", "boxes.csv")
+    assert "hit50" in Path("boxes.csv").read_text()
     assert "not emu" in outcome.err + caplog.text
     # The IoU is 0.72, which passes five of the ten thresholds.
     assert json.loads(outcome.out)["classes"] == {

@@ -19,9 +19,8 @@ from holdover.errors import UserError
 
 LONGEST_SIDE = 224  # This limits the size that is chosen when data.size is not set.
 
-AllowedSize = Callable[
-    [int, int], tuple[int, int]
-]  # from a height and width to the nearest allowed
+# From a height and a width to the nearest that are allowed.
+AllowedSize = Callable[[int, int], tuple[int, int]]
 
 
 @dataclass(frozen=True, eq=False)

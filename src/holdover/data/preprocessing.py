@@ -222,9 +222,14 @@ class Frame:
             margins[axis] = gap // 2, gap - gap // 2
         return np.pad(photo / np.float32(white), margins, constant_values=0.5)
 
+    @property
+    def extent(self) -> np.ndarray:
+        """The photo's width and height, in fractions of the network's input."""
+        return np.divide(self.inner, self.outer)[::-1]
+
     def place(self, boxes: np.ndarray) -> np.ndarray:
         """(x, y, w, h) relative to the photo, made relative to the network's input."""
-        return _zoomed(boxes, np.divide(self.inner, self.outer)[::-1])
+        return _zoomed(boxes, self.extent)
 
     def restore(self, boxes: np.ndarray) -> np.ndarray:
         """(x, y, w, h) relative to the network's input, made relative to the photo."""

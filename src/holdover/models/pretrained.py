@@ -142,7 +142,8 @@ def as_torch(variables: Variables) -> tuple[Tensors, dict[str, Any]] | None:
         tensors = {_torch_name(family, key): _to_torch(value) for key, value in values.items()}
         if not _telltales(family, tensors):
             continue
-        model, inputs = _nearest(family, tensors, {})
+        # No shape depends on the number of heads, and one head divides any width.
+        model, inputs = _nearest(family, tensors, {FIELDS: {"heads": 1}})
         if _shapes(model, inputs) != {key: value.shape for key, value in values.items()}:
             continue
         fields = family.measure(tensors, {})

@@ -50,7 +50,10 @@ class ResNetUNet(ResNet):
         self.decoder = Decoder(tuple(max(self.width * 2**level // 4, 8) for level in range(4)))
 
     def __call__(self, images: Images, train: bool = False) -> PixelLogits:
-        return resized(self.head(self.decoder(self.stages(images, train), train)), images)
+        return resized(self.head(self.features(images, train)), images)
+
+    def features(self, images: Images, train: bool = False) -> Array:
+        return self.decoder(self.stages(images, train), train)
 
 
 class Decoder(nn.Module):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from holdover.report.boxes import inside_image, intersections, overlaps, suppress
 
@@ -31,6 +32,7 @@ def match(
     truth: np.ndarray,
     ignored: np.ndarray = NONE_IGNORED,
     power: float | None = None,
+    extent: ArrayLike = 1,
 ) -> Matches:
     """Suppresses and cuts one image's candidates as `predict` does, and matches those that stay.
 
@@ -41,8 +43,9 @@ def match(
         ignored: Rows of (class, x, y, w, h, whether it is a crowd), for crowds and difficult
             objects. A box that finds nothing but one of these is neither right nor wrong.
         power: As `suppress` takes it.
+        extent: The photo's width and height in those fractions, if it was letterboxed or cropped.
     """
-    truth, cut = truth[truth[:, 0] >= 0].astype(float), inside_image(boxes.astype(float))
+    truth, cut = truth[truth[:, 0] >= 0].astype(float), inside_image(boxes.astype(float), extent)
     labels, kept, verdicts = [], [], [np.zeros((2, 0, len(_IOUS)), bool)]
     for label in np.flatnonzero(scores.max(0) > LEAST_SCORE).tolist():
         own = suppress(boxes, scores[:, label], LEAST_SCORE, power, _MOST_BOXES)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
 OVERLAP = 0.45  # Of two boxes of one class that overlap by more, the weaker is dropped.
@@ -79,9 +80,10 @@ def report(
     return sorted(found, key=lambda box: -box.score)
 
 
-def inside_image(boxes: np.ndarray) -> np.ndarray:
-    """The part of each box that lies in the image."""
-    low, high = (corner.clip(0, 1) for corner in _corners(boxes))
+def inside_image(boxes: np.ndarray, extent: ArrayLike = 1) -> np.ndarray:
+    """The part of each box that lies in the photo, which is centred and has this `extent`."""
+    half = np.divide(extent, 2)
+    low, high = (corner.clip(0.5 - half, 0.5 + half) for corner in _corners(boxes))
     return np.concatenate([(low + high) / 2, high - low], -1)
 
 

@@ -123,6 +123,7 @@ class ImportedDetector(ImportedRun, DetectorRun):
             names=[str(paths[row]) for row in rows],
             folds=[None] * len(rows),
             places=[],
+            frames=[Frame((1, 1), (1, 1))] * len(rows),  # The boxes are in the photos' own already.
             peak=255,
             classes=classes,
             matches=[match(*own, boxes, ignored, self._nms_power) for own, boxes, ignored in each],

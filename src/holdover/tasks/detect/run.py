@@ -142,7 +142,7 @@ class TrainedDetector(DetectorRun):
             mean_boxes = np.tile(known.mean(0), (len(outputs), 1))
         return DetectionOutcomes(
             classes=classes,
-            matches=matches(self.detection, outputs, truths),
+            matches=matches(self.detection, outputs, truths, common["frames"]),
             truths=truths.boxes,
             ignored=truths.ignored,
             layer=self.detection,

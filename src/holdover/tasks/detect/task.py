@@ -12,6 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 from holdover.core.task import Results, Variables
 from holdover.data import Split
 from holdover.data.boxes import BoxedImages, ignored_in, in_view
+from holdover.data.preprocessing import Frame
 from holdover.layers import Detection
 from holdover.report.average_precision import (
     Matches,
@@ -38,7 +39,7 @@ def build(config: DetectConfig, context: Context) -> Setup:
 
     def score(variables: Variables, split: Split) -> Results:
         truths = Truths(split.labels, ignored_in(data.ignored, split.names))
-        return scores(layer, pipeline.outputs(model, variables, split), truths)
+        return scores(layer, pipeline.outputs(model, variables, split), truths, data.frames(split))
 
     loss = DetectorLoss(model, pipeline.augmentation(), _BoxError(layer), data.classes)
     return pipeline.setup(model, loss, score)
@@ -60,16 +61,19 @@ class _BoxError:
         return self.layer.loss(outputs, rows[..., 1:], rows[..., 0].astype(int))
 
 
-def scores(layer: Detection, outputs: np.ndarray, truths: Truths) -> Results:
+def scores(layer: Detection, outputs: np.ndarray, truths: Truths, frames: list[Frame]) -> Results:
     """`ap50` is VOC's and takes all classes for one. `map50` and `map` are COCO's."""
     return {
         **own_scores(layer, outputs, truths),
-        **coco_means(precision_curves(matches(layer, outputs, truths))),
+        **coco_means(precision_curves(matches(layer, outputs, truths, frames))),
     }
 
 
-def matches(layer: Detection, outputs: np.ndarray, truths: Truths) -> list[Matches]:
-    return list(map(match, *jax.device_get(candidates(layer, outputs)), *truths))
+def matches(
+    layer: Detection, outputs: np.ndarray, truths: Truths, frames: list[Frame]
+) -> list[Matches]:
+    each = zip(frames, *jax.device_get(candidates(layer, outputs)), *truths, strict=True)
+    return [match(*own, extent=frame.extent) for frame, *own in each]
 
 
 @partial(jax.jit, static_argnums=0)

@@ -4,7 +4,7 @@ import inspect
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -97,7 +97,9 @@ def _paired(names: list[str], masks: list[Path]) -> list[Path]:
 def _read_masks(masks: Any, like: Preprocessing) -> np.ndarray:
     """Each mask is cut at half of its own brightest value, so that 1 serves as well as 255."""
     marked = [own.max(-1, keepdims=True) > own.max() / 2 for own in as_pictures(masks)]
-    resized = convert_arrays(marked, Preprocessing(like.height, like.width, 1)) > 255 / 2
+    fitted = partial(convert_arrays, preprocessing=replace(like, channels=1, peak=255))
+    is_photo = fitted(map(np.ones_like, marked)) == 255  # A letterbox's bars stay as they are.
+    resized = (fitted(marked) > 255 / 2) & is_photo
     if not resized.any():
         raise UserError(
             f"mask: it marks nothing at the run's {like.width} x {like.height} pixels; "

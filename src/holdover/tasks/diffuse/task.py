@@ -175,6 +175,8 @@ def _check_data(config: DiffuseConfig, data: ImageData) -> None:
     if (is_vectors or is_paired) and any(value for _, value in config.augment):
         what = "vectors" if is_vectors else "an image and not the one that it is paired with"
         raise UserError(f"augment: it would change {what}; leave its keys off")
+    if is_paired and config.data.fit != "stretch":
+        raise UserError("data.fit: it would move an image and not the one that it is paired with")
 
 
 def _first_conditions(config: DiffuseConfig, data: ImageData, examples: Examples) -> np.ndarray:

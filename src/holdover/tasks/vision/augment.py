@@ -18,9 +18,8 @@ Mix = Callable[[Callable[[Any], Any], Any], Any]  # See `Augmentation.mixed`.
 
 # These options have random streams of their own, so that adding one leaves the others' draws alone.
 _ZOOM, _OWN, _ROTATE_AND_HUE, _MIXUP, _CROP = range(1, 6)
-_WIDEST = (
-    4 / 3
-)  # A crop's shape differs from its image's by at most this factor, as in torchvision.
+# A crop's shape differs from its image's by at most this factor, as in torchvision.
+_WIDEST = 4 / 3
 
 
 class _Draws(NamedTuple):
@@ -65,14 +64,15 @@ class Augmentation:
     ) -> tuple[Images, Array, Bool[Array, "batch n"]]:
         """Also moves boxes (x, y, w, h) along, and says whether each centre is still in view."""
         move = partial(self._move_boxes, sides=images.shape[1:3])
-        centre, size = jax.vmap(move)(boxes[..., :2], boxes[..., 2:], _draws(key, len(boxes)))
+        draws = _draws(key, len(boxes))
+        centre, size, is_kept = jax.vmap(move)(boxes[..., :2], boxes[..., 2:], draws)
         images = self._built_in(images, key)
         if self.own is not None:
             boxes = jnp.concatenate([centre, size], -1)
             images, boxes = self._by_user(key, images=images, boxes=boxes)
             centre, size = boxes[..., :2], boxes[..., 2:]
         low, high = (jnp.clip(centre + sign * size / 2, 0, 1) for sign in (-1, 1))
-        in_view = ((centre >= 0) & (centre <= 1)).all(-1)
+        in_view = is_kept & _is_inside(centre)
         return images, jnp.concatenate([(low + high) / 2, high - low], -1), in_view
 
     def with_masks(
@@ -149,11 +149,16 @@ class Augmentation:
 
     def _move_boxes(
         self, centre: Array, size: Array, draws: _Draws, sides: tuple[int, ...]
-    ) -> tuple[Array, Array]:
-        """Does to boxes what `_move` does to their image."""
+    ) -> tuple[Array, Array, Array]:
+        """Does to boxes what `_move` does to their image, and says which no crop has cut off.
+
+        A later shift may bring such a box back into view, but not the pixels of its object.
+        """
+        is_kept = _is_inside(centre)
         if self.crop:
             start, share = (pair[None, ::-1] for pair in self._crop_window(draws))
             centre, size = (centre - start) / share, size / share
+            is_kept &= _is_inside(centre)
         centre = centre - 0.5
         if self.flip:
             centre *= jnp.array([[jnp.where(draws.flip < 0.5, -1, 1), 1]])
@@ -173,7 +178,7 @@ class Augmentation:
         if self.shift:
             reach, start = _window(sides, self.shift, draws.shift)
             centre += ((jnp.array(reach) - start) / jnp.array(sides))[None, ::-1]
-        return centre + 0.5, size
+        return centre + 0.5, size, is_kept
 
     def _crop_window(self, draws: _Draws) -> tuple[Array, Array]:
         """Where the crop starts and how large it is, in fractions of the height and the width."""
@@ -198,6 +203,10 @@ def _draws(key: PRNGKeyArray, count: int) -> _Draws:
     flip, turn, shift, jitter, erase = jnp.split(first, [1, 2, 4, 6], axis=1)
     crop = jax.random.uniform(jax.random.fold_in(key, _CROP), (count, 4))
     return _Draws(flip[:, 0], turn[:, 0], shift, jitter, erase, zoom[:, 0], rotate, hue, crop)
+
+
+def _is_inside(centres: Array) -> Array:
+    return ((centres >= 0) & (centres <= 1)).all(-1)
 
 
 def _signed(draw: Array) -> Array:

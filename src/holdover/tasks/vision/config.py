@@ -94,9 +94,8 @@ class Tunable(Named):
     backbone_lr: Annotated[Any, PlainValidator(_rates)] = None
     layer_decay: Annotated[Positive, Field(le=1)] | None = None
 
-    safe_lr: ClassVar[float] = (
-        math.inf
-    )  # At a higher rate, Adam undoes what the network has learnt.
+    # At a higher rate, Adam undoes what the network has learnt.
+    safe_lr: ClassVar[float] = math.inf
 
     def from_scratch(self, height: int, width: int) -> dict[str, Any]:
         """Values for the fields that are still null, for images of this size."""
@@ -174,7 +173,7 @@ class BackboneConfig(ImageConfig):
     def safe_backbone_lr(self) -> float | None:
         """The rate for a trained backbone where `base_lr` would ruin it, or else None."""
         section = self.model
-        if not isinstance(section, Tunable) or section.freeze is True:
+        if not isinstance(section, Tunable):
             return None
         is_trained = section.pretrained or self.init_from
         is_adam = getattr(self.optimizer, "name", None) in ("adam", "adamw")

@@ -186,16 +186,18 @@ class Pipeline:
         """Which top-level layers learn, and the factor on the rate of those that learn slower."""
         if not isinstance(self.config.model, Tunable):
             return {}
-        self._fill_in({"backbone_lr": self.config.safe_backbone_lr})
+        frozen = network.parts[: frozen_parts(network, self.config.model.freeze)]
+        safe = self.config.safe_backbone_lr
+        if safe and frozen != network.parts and self.config.model.backbone_lr is None:
+            self._fill_in({"backbone_lr": safe})
+            _log.info("the trained backbone learns at %g; model.backbone_lr sets that rate", safe)
         section, base_lr = self.config.model, self.config.schedule.base_lr
-        frozen = network.parts[: frozen_parts(network, section.freeze)]
         if frozen and not (section.pretrained or self.config.init_from):
             raise UserError(
                 "model.freeze would keep a random backbone; set model.pretrained or init_from"
             )
         learning = tuple(layer for layer in layers if network.part_of(layer) not in frozen)
-        usual = self.config.safe_backbone_lr or base_lr
-        by_part = _rates_by_part(section, network.parts[len(frozen) :], usual)
+        by_part = _rates_by_part(section, network.parts[len(frozen) :], safe or base_lr)
         rates = {layer: by_part.get(network.part_of(layer), base_lr) for layer in learning}
         return {
             "trainable": learning if frozen else None,

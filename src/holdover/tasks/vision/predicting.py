@@ -15,7 +15,7 @@ from holdover.data.preprocessing import as_pictures, as_rgb
 from holdover.errors import UserError, suggest
 from holdover.models.explaining import grad_cam
 from holdover.report.pictures import picture_paths, save_picture, with_heat, without_own_pictures
-from holdover.tasks import Answer
+from holdover.tasks import Answer, Run
 from holdover.tasks.vision.forward import compiled_forward, in_batches
 from holdover.tasks.vision.outcomes import OutcomesRun
 from holdover.tasks.vision.run import expanded, in_chunks
@@ -48,8 +48,10 @@ class AveragingRun(OutcomesRun):
             others: Runs of the same task, with the same classes and the same `image_shape`.
         """
         joined = copy.copy(self)
-        joined._others = tuple(others)
+        joined._others = tuple(others) if isinstance(others, Iterable) else (others,)
         for other in joined._others:
+            if not isinstance(other, Run):
+                raise UserError(f"ensemble: give runs as `holdover.load` opens them, not {other!r}")
             kinds = [(type(run), getattr(run, "classes", ())) for run in (self, other)]
             if kinds[0] != kinds[1] or self._preprocessing != other._preprocessing:
                 raise UserError(
@@ -84,12 +86,12 @@ class BackboneRun(AveragingRun):
             images: As `predict` takes them.
             label: That class. By default it is the most likely, or a regressor's first target.
         """
-        if label is not None and label not in self.classes:
+        if label is not None and str(label) not in self.classes:
             raise UserError(f"label: there is no {label}; {suggest(label, self.classes)}")
         maps = []
         for photo in as_pictures(expanded(images)):
             (row,) = self.predict(photo[None])
-            chosen = self._to_explain(row) if label is None else self.classes.index(label)
+            chosen = self._to_explain(row) if label is None else self.classes.index(str(label))
             maps.append(self._heat_map(photo, chosen))
         return maps
 

@@ -51,8 +51,8 @@ class YoloRun(DetectorRun):
         matches: list[Matches] = []
         for split in splits:
             rows = slice(len(matches), len(matches) + len(split))
-            own = Truths(truths.boxes[rows], truths.ignored[rows])
-            for found, loss in scorer.matches(variables, split, own, config.batch_size):
+            own, frames = Truths(truths.boxes[rows], truths.ignored[rows]), data.frames(split)
+            for found, loss in scorer.matches(variables, split, own, frames, config.batch_size):
                 matches.append(found)
                 losses.append(loss)
         return BoxOutcomes(

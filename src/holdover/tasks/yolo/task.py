@@ -27,6 +27,7 @@ from holdover.core.randomness import seed_for
 from holdover.core.task import Results, Variables
 from holdover.data import Split
 from holdover.data.boxes import ignored_in, in_view
+from holdover.data.preprocessing import Frame
 from holdover.errors import UserError
 from holdover.layers import Yolo
 from holdover.layers.yolo import BoxLoss, YoloLoss, YoloTerms
@@ -187,7 +188,7 @@ def build(config: YoloConfig, context: Context) -> Setup:
 
     def score(variables: Variables, split: Split) -> Results:
         truths = Truths(split.labels, ignored_in(data.ignored, split.names))
-        each = scorer.matches(variables, split, truths, config.batch_size)
+        each = scorer.matches(variables, split, truths, data.frames(split), config.batch_size)
         matches, losses = zip(*each, strict=True)
         return {
             "loss": float(np.mean(losses)),
@@ -249,7 +250,12 @@ class Scorer:
         return [self.model.yolo(layer) for _, layer in heads(self.model)]
 
     def matches(
-        self, variables: Variables, split: Split, truths: Truths, batch_size: int
+        self,
+        variables: Variables,
+        split: Split,
+        truths: Truths,
+        frames: list[Frame],
+        batch_size: int,
     ) -> Iterator[tuple[Matches, float]]:
         """Each image's matches and loss. The last batch is filled up, to compile only once."""
 
@@ -261,8 +267,9 @@ class Scorer:
 
         batches = one_ahead(map(launch, range(0, len(split), batch_size)))
         found = (own for batch in batches for own in zip(*jax.device_get(batch), strict=True))
-        for truth, ignored, (boxes, scores, loss) in zip(*truths, found, strict=False):
-            yield match(boxes, scores, truth, ignored, self.model.nms_power), float(loss)
+        power, each = self.model.nms_power, zip(*truths, frames, found, strict=False)
+        for truth, ignored, frame, (boxes, scores, loss) in each:
+            yield match(boxes, scores, truth, ignored, power, frame.extent), float(loss)
 
 
 @partial(jax.jit, static_argnums=0)
