@@ -73,7 +73,10 @@ def matches(
     layer: Detection, outputs: np.ndarray, truths: Truths, frames: list[Frame]
 ) -> list[Matches]:
     each = zip(frames, *jax.device_get(candidates(layer, outputs)), *truths, strict=True)
-    return [match(*own, extent=frame.extent) for frame, *own in each]
+    return [
+        match(boxes, by_class, truth, ignored, extent=frame.extent)
+        for frame, boxes, by_class, truth, ignored in each
+    ]
 
 
 @partial(jax.jit, static_argnums=0)
