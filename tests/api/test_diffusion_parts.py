@@ -2,6 +2,7 @@
 
 import os
 import signal
+from dataclasses import dataclass
 from pathlib import Path
 
 import flax.linen as nn
@@ -14,6 +15,7 @@ from PIL import Image
 import holdover
 from holdover import diffusion
 from holdover.tasks.diffuse.data import _table
+from holdover.tasks.diffuse.sampling import Drawing
 from holdover.tasks.vision.feed import Feed
 
 POINTS = ["experiment=diffusion_points", "model.width=32", "model.depth=1", "batch_size=128"]
@@ -67,6 +69,19 @@ def test_the_kernel_distance_tells_good_sampling_from_bad(run):
     good, bad = (run.evaluate(f"sample.steps={n}")["kernel_distance"] for n in (8, 1))
     assert good == run.metrics.test_kernel_distance.iloc[-1]
     assert bad > 50 > 5 * abs(good)
+
+
+def test_samples_are_scored_on_conditions_that_training_never_saw(run, monkeypatch):
+    told = []
+
+    def batches(self, variables, count, conditions, *rest, batches=Drawing.batches):
+        told.append(set(conditions[:, 0]))
+        return batches(self, variables, count, conditions, *rest)
+
+    monkeypatch.setattr(Drawing, "batches", batches)
+    sizes = [run.evaluate(f"eval.split={name}")["vectors"] for name in ("val", "test")]
+    assert [len(each) for each in told] == sizes
+    assert not told[0] & told[1]
 
 
 def test_a_sampler_of_ones_own_has_the_built_in_ones_arguments(run):
@@ -153,10 +168,30 @@ def test_a_transformer_follows_the_image_that_it_is_conditioned_on():
 
 def test_a_condition_can_be_made_of_each_sample():
     def first_column(samples, labels):
-        return 10 + 2 * samples[:, :1]
+        return labels + 2 * samples[:, :1]
 
-    run = holdover.train(*BRIEFLY, data=CLOUD, condition=first_column)
-    assert_allclose((run.buffers.conditions.mean, run.buffers.conditions.std), [[10], [2]], 1e-5)
+    run = holdover.train(*BRIEFLY, data=(CLOUD, np.full(200, 9.5)), condition=first_column)
+    assert_allclose((run.buffers.conditions.mean, run.buffers.conditions.std), [[9.5], [2]], 1e-5)
+
+
+def test_one_hot_classes_a_dataclass_as_schedule_and_a_sampler_in_numpy():
+    @dataclass
+    class Line:
+        slope: float
+
+        def __call__(self, t):
+            return 1 - t, self.slope * t
+
+    @diffusion.sampler(steps=2)
+    def in_numpy(path, x):
+        return np.asarray(path.estimate(x, path.levels[0])[0])
+
+    data, parts = (CLOUD, np.eye(4)[np.arange(200) % 4]), {"noise": Line(2), "sampler": in_numpy}
+    run = holdover.train(*BRIEFLY, "diffusion.conditional=true", data=data, **parts)
+    assert (run.classes, run.buffers.noise.sigma[-1]) == (tuple("0123"), 2)
+    assert run.sample(3, label=2).shape == (3, 2)
+    with pytest.raises(holdover.UserError, match="draws vectors"):
+        _ = run.image_shape
 
 
 @diffusion.sampler(steps=2)
@@ -172,6 +207,7 @@ def only_for_tables(path, x):
         ("", {"noise": lambda t: (t, 1.1 - t)}, "ratio rises"),
         ("", {"sampler": only_for_tables}, "this sampler needs a table"),
         ("", {"loss": lambda denoiser, batch, key: 1.0}, "one value a sample"),
+        ("", {"loss": lambda f, batch, key: f(batch.noisy, batch.level.t, h=1)}, "passes it h"),
         ("", {"condition": lambda x, labels: x[:, 0]}, r"\(batch, size\)"),
         ("", {"data": np.where(CLOUD > 2, np.nan, CLOUD)}, "is not finite"),
         ("diffusion.conditional=true", {}, "a condition for each"),

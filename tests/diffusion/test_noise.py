@@ -101,6 +101,7 @@ def test_a_function_is_kept_as_buffers_that_follow_its_formula():
     assert_allclose((level.alpha, level.sigma), (t**0, root**7), rtol=1e-5)
     assert_allclose(Process.of(flow).at(t), (t, 1 - t, t), atol=1e-6)
     assert Process.of(lambda t: (jnp.cos(t * jnp.pi / 2), jnp.sin(t * jnp.pi / 2))).at(1).alpha == 0
+    assert Process.of(lambda t: (1 - t**3, t**3)).sigma[1] == 4096.0**-3
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from holdover import UserError
+from holdover import UserError, diffusion
 from holdover.diffusion import (
     Edit,
     NoiseSchedule,
@@ -72,6 +72,16 @@ def test_a_step_leads_to_the_next_timestep_that_is_visited():
     assert list(seen)[:2] == [999, 922]
     wanted = np.sqrt((1 - table[np.array(list(seen))]) / (1 - table[999]))
     assert_allclose(list(seen.values()), wanted, rtol=1e-5)
+
+
+@pytest.mark.parametrize("process", [flow, [0.9, 0.5, 0.1]])
+def test_a_sampler_may_draw_noise_several_times_at_one_level(process):
+    @diffusion.sampler(steps=3)
+    def draws(path, x):
+        return [path.fresh_noise(x, level) for now, then in path for level in (now, now, then)]
+
+    found = draws(toy, process, jnp.zeros(2000), key=KEY, prediction="v")
+    assert_allclose(np.cov(found), np.eye(9), atol=0.12)
 
 
 @pytest.mark.parametrize("skips_zero", [False, True])

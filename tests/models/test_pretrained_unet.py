@@ -42,6 +42,18 @@ def test_fine_tuning_starts_from_the_unet_and_its_process_and_opens_without_them
     assert holdover.resume(path, "epochs=2").epoch == 2
 
 
+@pytest.mark.slow
+def test_init_from_an_imported_unet_computes_as_it_does(cli):
+    cli("import-diffusers", PIPELINE, "--out", "run")
+    unet = load_unet(str(PIPELINE)).network
+    shape = f"model.widths={[*unet.widths]}", f"model.attention={[*unet.attention]}"
+    settings = "experiment=diffusion_digits", "epochs=1", "sample.steps=1", "eval.samples=4"
+    settings += "schedule.base_lr=1e-12", "diffusion.conditional=false", "init_from=run"
+    run = holdover.load(holdover.train(*settings, *shape).path)
+    output = run.model.apply(run.variables, NOISY, T)
+    assert_allclose(output[..., 0], np.load(PIPELINE / "output.npy"), atol=1e-4)
+
+
 def test_an_older_pipelines_names_and_layout_are_read():
     Path("old").mkdir()
     for name in "unet/config.json", "scheduler/scheduler_config.json":

@@ -47,6 +47,15 @@ def test_the_kernel_distance_between_gaussians_follows_its_formula_at_any_count(
     assert np.mean(found) == pytest.approx(wanted, abs=0.004)
 
 
+def test_samples_that_share_a_condition_with_the_data_do_not_bias_the_distance():
+    """Each is its condition plus a little noise, in the model and in the data alike."""
+    rng, origins, found = np.random.default_rng(0), np.arange(30) % 10, []
+    for told in rng.normal(size=(300, 10, 2)):
+        drawn, real = (rng.normal(x, 0.1) for x in (told[origins], told))
+        found.append(kernel_distance(drawn, real, np.array([[-1.0, -1], [1, 1]]), origins))
+    assert np.mean(found) == pytest.approx(0, abs=1e-3)
+
+
 def test_the_features_notice_a_blur_and_a_little_noise():
     images = np.random.default_rng(0).permutation(load_digits().images)[..., None] / 8 - 1
     real, like, others = images[:500], images[500:1000], images[1000:]

@@ -194,7 +194,9 @@ def tabulated(schedule: Schedule) -> dict[str, np.ndarray]:
         with jax.ensure_compile_time_eval(), jax.enable_x64():
             alpha, sigma = schedule(t.copy())
         scales = np.array([np.broadcast_to(np.asarray(x, float), t.shape) for x in (alpha, sigma)])
-    alpha, sigma = np.where(abs(scales) < _ROUNDING, 0, scales)  # cos(pi / 2) is not quite 0.
+    # cos(pi / 2) is not quite 0. Between the ends, a value as small as that may be meant.
+    is_rounding = (abs(scales) < _ROUNDING) & ((t == 0) | (t == 1) | (scales < 0))
+    alpha, sigma = np.where(is_rounding, 0, scales)
     is_sound = np.isfinite(alpha + sigma) & (alpha >= 0) & (sigma >= 0) & ((sigma > 0) | (t == 0))
     if not is_sound.all():
         row = is_sound.argmin()

@@ -5,9 +5,9 @@ They loop in Python, because on the CPU a convolution inside a compiled loop is 
 
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import update_wrapper
-from itertools import pairwise
+from itertools import count, pairwise
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -27,6 +27,7 @@ Denoiser = Callable[..., Samples]  # (noisy samples, a time for each) -> the mod
 Sampler = Callable[..., Samples]
 
 _STRENGTH_WITHOUT_MASK = 0.5
+_PAST_ALL_TIMES = 2**31  # No timestep is as large, and nor are the bits of a time.
 _LAST_NOISY_TIME = 1e-3  # where `linspace` ends in a process that has no noise at t = 0
 
 
@@ -68,6 +69,7 @@ class Path:
     clip: float | None
     key: PRNGKeyArray | None
     known: Edit | None
+    _draws: Iterator[int] = field(default_factory=count, init=False, repr=False)
 
     def __iter__(self) -> Iterator[tuple[Level, Level]]:
         return pairwise(self.levels)
@@ -84,9 +86,13 @@ class Path:
         )
 
     def fresh_noise(self, x: Samples, level: Level) -> Samples:
-        """Standard normal noise like `x`, which is another at each level."""
+        """Standard normal noise like `x`, which is another at each call."""
         if self.key is None:
             raise UserError("key: this sampler draws noise; pass key=")
+        # One draw a step goes by its time, so that paths of any length share their noise.
+        draw = next(self._draws)
+        if draw >= len(self.levels) - 1 or level is not self.levels[draw]:
+            return normal_like(x, self.key, np.uint32(_PAST_ALL_TIMES + draw))
         t = jnp.asarray(level.t)
         return normal_like(x, self.key, t if self.process.is_discrete else t.view(jnp.int32))
 

@@ -79,7 +79,7 @@ def prepare(
         )
     else:
         raise UserError("data.path: it must hold an array of (count, size)")
-    if conditions is None or not conditional:
+    if conditions is None:
         return data
     digest = hashlib.sha256(data.fingerprint.encode() + conditions.tobytes()).hexdigest()
     return replace(_relabelled(data, lambda split: conditions[split.index]), fingerprint=digest)
@@ -163,9 +163,17 @@ def _conditions(pairs: Mapping[str, tuple[Any, Any]]) -> np.ndarray | None:
         joined = np.concatenate([beside for _, beside in parts])
     if joined.size == len(joined) and (joined.dtype.kind != "f" or (joined % 1 == 0).all()):
         return None
+    if _is_one_hot(joined):
+        return None
     if any(len(samples) != len(beside) for samples, beside in parts):
         raise UserError("data: give one condition for each sample")
     return as_conditions(joined, "data")
+
+
+def _is_one_hot(rows: np.ndarray) -> bool:
+    if rows.ndim != 2 or rows.dtype.kind not in "biuf":
+        return False
+    return bool(((rows == 1).sum(1) == 1).all() and np.isin(rows, (0, 1)).all())
 
 
 def _relabelled(data: ImageData, labels_of: Any) -> ImageData:

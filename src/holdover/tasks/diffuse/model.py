@@ -1,5 +1,6 @@
 """A network with all that makes it a diffusion model: its process, prediction and conditions."""
 
+import inspect
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from holdover.core.modules import call
 from holdover.core.task import Variables
 from holdover.diffusion import NoiseSchedule, Process, flow
 from holdover.diffusion.process import Preconditioned, Prediction, Samples
+from holdover.errors import blame
 from holdover.models.denoisers import MLP, DiT
 from holdover.models.unet import UNet, Variant
 from holdover.tasks.diffuse.config import Generator, Table
@@ -53,6 +55,8 @@ class Denoising(nn.Module):
     ) -> Samples:
         process, network = self.noise.process, partial(self.network.__call__, **extras)
         level = process.at(t)
+        with blame(f"model: a loss or a sampler passes it {', '.join(extras)}"):
+            inspect.signature(self.network.__call__).bind_partial(**extras)
         if hasattr(self.prediction, "inputs"):
             noisy, t = self.prediction.inputs(noisy, level)
         elif not process.is_discrete:  # Noise that grows without bound would swamp any network.

@@ -19,7 +19,7 @@ from holdover.tasks.diffuse.sampling import Drawing, at_once
 
 _FEWEST_DRAWN, _MOST_DRAWN = 40, 1000
 _CHEAP_VALUES = 2**15  # Small samples cost little, so at least this many values are drawn.
-_MOST_HELD_OUT, _MOST_FOR_SCALE = 2000, 500
+_MOST_HELD, _MOST_FOR_SCALE = 2000, 500
 _BANDWIDTHS = (1, 1 / 4, 1 / 16, 1 / 64)  # squared, as shares of the mean squared distance
 _FILTERS, _CELLS = 32, 4
 _ROWS_AT_ONCE = 1024
@@ -35,26 +35,41 @@ def sample_quality(
     count: int | None,
     seed: int,
 ) -> dict[str, float]:
-    """The samples get the conditions of training samples, so that each is as frequent as it is."""
+    """Classes come from training samples, so that each is as frequent as it is.
+
+    A vector or an image may single out its sample, which a model could recite. So those conditions
+    come from the held-out samples.
+    """
     if len(held_out) < 2:
         return {}
     cheap = _CHEAP_VALUES // math.prod(drawing.shape)
     count = count or min(max(len(held_out), cheap, _FEWEST_DRAWN), _MOST_DRAWN)
-    rows = np.random.default_rng(seed_for(seed, "conditions")).integers(len(train), size=count)
-    told = np.concatenate([conditions for _, conditions in _batches(train, rows, examples)])
+    rng, held = np.random.default_rng(seed_for(seed, "conditions")), _spread(held_out, _MOST_HELD)
+    if drawing.model.condition_shape:
+        order = rng.permutation(len(held))[:count]
+        origins, batches = np.resize(order, count), _batches(held_out, held[order], examples)
+    else:
+        origins, batches = None, _batches(train, rng.integers(len(train), size=count), examples)
+    told = np.concatenate([conditions for _, conditions in batches])
     drawn = features_of(drawing.batches(variables, count, told, seed))
     real, scale = (
-        features_of(clean for clean, _ in _batches(split, _spread(split, most), examples))
-        for split, most in ((held_out, _MOST_HELD_OUT), (train, _MOST_FOR_SCALE))
+        features_of(clean for clean, _ in _batches(split, rows, examples))
+        for split, rows in ((held_out, held), (train, _spread(train, _MOST_FOR_SCALE)))
     )
-    distances = [kernel_distance(drawn, real, scale)]
+    distances = [kernel_distance(drawn, real, scale, origins)]
     if real.ndim == 3:  # An image's cells show its layout, and their mean shows its texture.
-        distances.append(kernel_distance(drawn.mean(1), real.mean(1), scale.mean(1)))
+        distances.append(kernel_distance(drawn.mean(1), real.mean(1), scale.mean(1), origins))
     return {"kernel_distance": 1000 * float(np.mean(distances))}
 
 
-def kernel_distance(one: np.ndarray, other: np.ndarray, like: np.ndarray) -> float:
-    """Under a mean of Gaussian kernels, with each last axis of the features scaled as in `like`."""
+def kernel_distance(
+    one: np.ndarray, other: np.ndarray, like: np.ndarray, origins: np.ndarray | None = None
+) -> float:
+    """Under a mean of Gaussian kernels, with each last axis of the features scaled as in `like`.
+
+    `origins` has the row of `other` whose condition each of `one` was drawn for. A pair with one
+    origin is not independent, and is left out.
+    """
     axes = tuple(range(like.ndim - 1))
     mean, std = like.mean(axes), like.std(axes)
     one, other, like = (
@@ -62,10 +77,10 @@ def kernel_distance(one: np.ndarray, other: np.ndarray, like: np.ndarray) -> flo
         for x in (one, other, like)
     )
     spread = max(2 * like.var(0).sum(), 1.0)
-    within = sum(
-        (_kernel_sum(x, x, spread) - len(x)) / (len(x) * (len(x) - 1)) for x in (one, other)
-    )
-    return float(within - 2 * _kernel_sum(one, other, spread) / (len(one) * len(other)))
+    drawn = one, -1 - np.arange(len(one)) if origins is None else origins
+    real = other, np.arange(len(other))
+    within = sum(_mean_kernel(*x, *x, spread) for x in (drawn, real))
+    return float(within - 2 * _mean_kernel(*drawn, *real, spread))
 
 
 def features_of(batches: Iterable[np.ndarray]) -> np.ndarray:
@@ -100,12 +115,18 @@ def _pooled(images: np.ndarray, sides: list[int]) -> np.ndarray:
     return images
 
 
-def _kernel_sum(one: np.ndarray, other: np.ndarray, spread: float) -> float:
-    total, lengths = 0.0, np.square(other).sum(1)
-    for rows in np.array_split(one, -(-len(one) // _ROWS_AT_ONCE)):
+def _mean_kernel(
+    one: np.ndarray, origins: np.ndarray, other: np.ndarray, theirs: np.ndarray, spread: float
+) -> float:
+    """Over the pairs whose origins differ."""
+    total, pairs, lengths = 0.0, 0, np.square(other).sum(1)
+    for start in range(0, len(one), _ROWS_AT_ONCE):
+        rows, ours = (x[start : start + _ROWS_AT_ONCE] for x in (one, origins))
         squares = np.square(rows).sum(1)[:, None] + lengths - 2 * rows @ other.T
+        squares = squares[ours[:, None] != theirs]
         total += sum(np.exp(-squares / (share * spread)).sum() for share in _BANDWIDTHS)
-    return total / len(_BANDWIDTHS)
+        pairs += len(squares)
+    return total / (pairs * len(_BANDWIDTHS))
 
 
 def _spread(split: Split, most: int) -> np.ndarray:

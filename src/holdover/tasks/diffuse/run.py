@@ -62,6 +62,13 @@ class DiffusionRun(ImageRun):
         """The forward process, from the stored buffers, as the samplers take it."""
         return process_of(self._arrays)
 
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """The height, width and channels of the images that `model` takes."""
+        if len(self._shape) == 1:
+            raise UserError(f"image_shape: this run draws vectors of size {self._shape[0]}")
+        return super().image_shape
+
     def sample(
         self,
         count: int,

@@ -22,7 +22,7 @@ from holdover.core.task import Variables
 from holdover.data import Preprocessing, convert_arrays
 from holdover.data.preprocessing import as_pictures
 from holdover.diffusion import Edit, Process
-from holdover.diffusion.samplers import SAMPLERS, Sampler, normal_like
+from holdover.diffusion.samplers import SAMPLERS, Denoiser, Sampler, normal_like
 from holdover.errors import UserError, blame
 from holdover.tasks.diffuse.config import Sample
 from holdover.tasks.diffuse.model import Denoising, process_of
@@ -158,21 +158,31 @@ class Drawing:
                 conditions[numbers % len(conditions)],
                 originals and originals.edit(numbers),
             )
-            keys = _keys(np.uint32(seed), numbers)
-            x = self._sampled(variables, process, told, keys, edit)
+            denoiser = partial(_compiled_denoiser(self.model), variables, told, self._weight)
+            x = self._sampled(denoiser, process, _keys(np.uint32(seed), numbers), edit)
             yield np.asarray(x)[: count - start]
 
     def check(self, shapes: Variables, process: Process) -> None:
-        """Traces the sampler, so that one that cannot serve this model is found before training."""
+        """Tries the sampler, so that one that cannot serve this model is found before training.
+
+        Only the network is traced, since a sampler may look at its values, as an adaptive one does.
+        """
         size = at_once(self.shape)
-        told, keys = self.model.hidden(size), _keys(np.uint32(0), np.arange(size))
-        jax.eval_shape(lambda variables: self._sampled(variables, process, told, keys), shapes)
+
+        def blank(variables: Variables, *arguments: Any, **extras: Any) -> Array:
+            found = _compiled_denoiser(self.model).eval_shape(variables, *arguments, **extras)
+            return jnp.zeros(found.shape, found.dtype)
+
+        denoiser = partial(blank, shapes, self.model.hidden(size), self._weight)
+        self._sampled(denoiser, process, _keys(np.uint32(0), np.arange(size)))
+
+    @property
+    def _weight(self) -> float | None:
+        return None if self.guidance == 1 else self.guidance
 
     def _sampled(
-        self, variables: Variables, process: Process, told: Any, keys: Array, edit: Any = None
+        self, denoiser: Denoiser, process: Process, keys: Array, edit: Edit | None = None
     ) -> Array:
-        weight = None if self.guidance == 1 else self.guidance
-        denoiser = partial(_compiled_denoiser(self.model), variables, told, weight)
         # The first noise gets a number that no step of a sampler uses.
         noise = normal_like(jnp.zeros((len(keys), *self.shape)), keys, len(process))
         with blame("sample.sampler"):

@@ -50,7 +50,10 @@ def build(config: DiffuseConfig, context: Context) -> Setup:
     _check_data(config, data)
     examples = examples_of(config, context, data)
     first = _first_conditions(config, data, examples)
-    metadata = {k: v for k, v in (context.stored or {}).items() if k == "variant"}
+    # Weights that began in diffusers compute as they should only in their own variant of the UNet.
+    source = context.source if is_new and isinstance(config.model, Unet) else None
+    earlier = source.metadata() if source else context.stored or {}
+    metadata = {k: v for k, v in earlier.items() if k == "variant"}
     metadata |= {"variant": weights.network.variant._asdict()} if weights else {}
     metadata |= {"condition": list(first.shape[1:])} if first.ndim > 1 else {}
     model = make_model(config, context.objects, metadata | {"classes": data.classes}, noise)
@@ -146,6 +149,10 @@ def _schedule(section: Any, context: Context) -> NoiseSchedule:
         function = context.part(section, "noise")
         if not callable(function):
             raise UserError("noise: expected a function from t to (alpha, sigma)")
+        try:
+            hash(function)
+        except TypeError:  # Compiled code is found by the model's hash, which a dataclass lacks.
+            function = partial(function)
         return NoiseSchedule(function)
     chosen = {key: value for key, value in section.settings().items() if value is not None}
     if section.name in _FUNCTIONS:
@@ -171,7 +178,7 @@ def _check_data(config: DiffuseConfig, data: ImageData) -> None:
     is_vectors, name = data.preprocessing.peak is None, getattr(config.model, "name", None)
     if is_vectors and name in ("unet", "dit"):
         raise UserError(f"model={name} takes images, and the data is vectors; choose model=mlp")
-    is_paired = config.diffusion.conditional and data.train.labels.ndim == 4
+    is_paired = config.diffusion.has_conditions and data.train.labels.ndim == 4
     if (is_vectors or is_paired) and any(value for _, value in config.augment):
         what = "vectors" if is_vectors else "an image and not the one that it is paired with"
         raise UserError(f"augment: it would change {what}; leave its keys off")
