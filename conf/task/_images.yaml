@@ -5,7 +5,7 @@ devices: null   # how many share each batch; null: as many of the machine's as d
 ema: null       # a decay such as 0.99: also keep a moving average of parameters and buffers
 
 augment:
-  crop: null   # such as 0.3: enlarge a random part that has at least this fraction of the area
+  resized_crop: null  # such as 0.3: enlarge a random part that has at least this fraction of the area
   flip: false  # left to right
   turn: false  # by quarter turns
   rotate: 0.0  # by up to this many degrees either way; 180 allows any angle

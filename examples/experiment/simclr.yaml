@@ -10,6 +10,6 @@ task:
 
 epochs: 10
 augment:
-  crop: 0.6
+  resized_crop: 0.6
   rotate: 15.0
   jitter: 0.4

@@ -27,7 +27,7 @@ SMALL_BACKBONES = {
     "vit": "experiment=images model=vit model.depth=1 model.width=4 model.layer_decay=0.5 "
     f"schedule=plateau accumulate=2 {PHOTOS} data.size=[8,12] data.fit=letterbox",
     "convnext": "experiment=images model=convnext model.depths=[1] model.widths=[3] "
-    f"augment.crop=0.5 {PHOTOS} data.size=[4,8] data.fit=crop",
+    f"augment.resized_crop=0.5 {PHOTOS} data.size=[4,8] data.fit=crop",
 }
 _CYCLES = (
     "agent.hidden=[8] batch_size=8 replay.capacity=100 replay.n_step=2 rl.cycles_per_epoch=2 "

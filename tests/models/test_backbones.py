@@ -194,6 +194,7 @@ def test_weights_that_do_not_fit_are_explained(tensors, config, words):
         ("model=vit model.depth=3", "need model.depth=2"),
         ("model=vit model.freeze=layer1", "stem, blocks_0, blocks_1, norm"),
         ("model=vit model.freeze=stem model.backbone_lr={stem:0.1}", "no part that learns is stem"),
+        ("model=vit ~optimizer optimizer._target_=optax.lion", "give the trained layers' rate"),
         ("model=vit model.freeze=true model.layer_decay=0.5", "no effect on a frozen backbone"),
     ],
 )

@@ -97,7 +97,7 @@ def test_a_random_crop_has_the_area_and_shape_asked_for_and_boxes_and_masks_foll
     y, x = (np.indices((height, width)) + 0.5) / np.reshape([height, width], (2, 1, 1))
     mask = (abs(x - 0.5) < 0.1) & (abs(y - 0.45) < 0.05)
     images = np.tile(np.float32(np.stack([x, y, mask], -1)), (count, 1, 1, 1))
-    augment = Augmentation(crop=0.4)
+    augment = Augmentation(resized_crop=0.4)
     boxes = np.tile(np.float32([0.5, 0.45, 0.2, 0.1]), (count, 1, 1))
     cropped, boxes, _ = map(np.asarray, jax.jit(augment.with_boxes)(images, boxes, key))
     # The first two channels hold the place that each pixel came from.
@@ -119,7 +119,7 @@ def test_an_object_that_a_crop_has_cut_off_does_not_come_back_with_a_shift(crop,
     images = np.zeros((400, 40, 40, 1), np.float32)
     images[:, 19:21, round(40 * x) - 1 : round(40 * x) + 1] = 1
     boxes = np.tile(np.float32([x, 0.5, 0.05, 0.05]), (400, 1, 1))
-    augment = Augmentation(crop=crop, shift=0.3)
+    augment = Augmentation(resized_crop=crop, shift=0.3)
     moved, _, is_shown = jax.jit(augment.with_boxes)(images, boxes, jax.random.key(0))
     assert is_shown.any() == bool(crop)
     assert np.asarray(moved)[np.asarray(is_shown)[:, 0]].any((1, 2, 3)).all()

@@ -52,7 +52,7 @@ class Augmentation:
     rotate: float = 0.0
     hue: float = 0.0
     mixup: float = 0.0
-    crop: float | None = None
+    resized_crop: float | None = None
     own: Callable[..., Any] | None = None  # The user's function, which comes after the others.
 
     def __call__(self, images: Images, key: PRNGKeyArray) -> Images:
@@ -124,7 +124,7 @@ class Augmentation:
         return result
 
     def _move(self, image: Image, draws: _Draws, *, nearest: bool = False) -> Image:
-        if self.crop:
+        if self.resized_crop:
             image = crop(image, *self._crop_window(draws), nearest=nearest)
         if self.flip:
             image = jnp.where(draws.flip < 0.5, image[:, ::-1], image)
@@ -155,7 +155,7 @@ class Augmentation:
         A later shift may bring such a box back into view, but not the pixels of its object.
         """
         is_kept = _is_inside(centre)
-        if self.crop:
+        if self.resized_crop:
             start, share = (pair[None, ::-1] for pair in self._crop_window(draws))
             centre, size = (centre - start) / share, size / share
             is_kept &= _is_inside(centre)
@@ -182,8 +182,8 @@ class Augmentation:
 
     def _crop_window(self, draws: _Draws) -> tuple[Array, Array]:
         """Where the crop starts and how large it is, in fractions of the height and the width."""
-        assert self.crop is not None
-        area = self.crop + (1 - self.crop) * draws.crop[0]
+        assert self.resized_crop is not None
+        area = self.resized_crop + (1 - self.resized_crop) * draws.crop[0]
         # A large crop must be nearly of the image's own shape in order to fit into it.
         ratio = jnp.minimum(_WIDEST, 1 / area) ** _signed(draws.crop[1])
         share = jnp.sqrt(area * jnp.stack([1 / ratio, ratio]))

@@ -47,7 +47,7 @@ class Augment(Section):
     rotate: Annotated[NonNegative, Field(le=180)] = 0.0
     hue: Annotated[NonNegative, Field(le=0.5)] = 0.0
     mixup: NonNegative = 0.0
-    crop: Annotated[Positive, Field(lt=1)] | None = None
+    resized_crop: Annotated[Positive, Field(lt=1)] | None = None
 
 
 class ImageConfig(GradientConfig):
@@ -176,8 +176,8 @@ class BackboneConfig(ImageConfig):
         if not isinstance(section, Tunable):
             return None
         is_trained = section.pretrained or self.init_from
-        is_adam = getattr(self.optimizer, "name", None) in ("adam", "adamw")
-        is_unsafe = is_trained and is_adam and self.schedule.base_lr > section.safe_lr
+        is_sgd = getattr(self.optimizer, "name", None) in ("sgd", "nesterov")
+        is_unsafe = is_trained and not is_sgd and self.schedule.base_lr > section.safe_lr
         return section.safe_lr if is_unsafe else None
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from holdover.config.objects import Objects
+from holdover.config.parts import Part
 from holdover.core.compiling import code_cache, jit_for_one_use
 from holdover.core.modules import fields_of, wanted_by
 from holdover.core.task import Results, Variables
@@ -189,6 +190,11 @@ class Pipeline:
         frozen = network.parts[: frozen_parts(network, self.config.model.freeze)]
         safe = self.config.safe_backbone_lr
         if safe and frozen != network.parts and self.config.model.backbone_lr is None:
+            if isinstance(self.config.optimizer, Part):
+                raise UserError(
+                    "model.backbone_lr: give the trained layers' rate, since only you know what "
+                    f"suits your optimiser; Adam needs {safe:g} or less, or it undoes them"
+                )
             self._fill_in({"backbone_lr": safe})
             _log.info("the trained backbone learns at %g; model.backbone_lr sets that rate", safe)
         section, base_lr = self.config.model, self.config.schedule.base_lr

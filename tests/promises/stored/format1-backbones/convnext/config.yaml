@@ -77,7 +77,7 @@ augment:
   rotate: 0.0
   hue: 0.0
   mixup: 0.0
-  crop: 0.5
+  resized_crop: 0.5
 loss:
   label_smoothing: 0.0
   class_weights: null

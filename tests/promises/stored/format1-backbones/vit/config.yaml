@@ -81,7 +81,7 @@ augment:
   rotate: 0.0
   hue: 0.0
   mixup: 0.0
-  crop: null
+  resized_crop: null
 loss:
   label_smoothing: 0.0
   class_weights: null
