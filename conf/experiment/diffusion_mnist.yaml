@@ -19,7 +19,6 @@ optimizer:
   clip_norm: 1.0
 diffusion:
   conditional: true
-  times: logit_normal
 sample:
   steps: 10
 eval:

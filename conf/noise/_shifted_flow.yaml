@@ -1,6 +1,7 @@
+# @package _global_
 # For diffusion_mnist. As an option of its own, it leaves no key behind when `noise=` is swapped.
-defaults:
-  - flow
-  - _self_
-
-shift: 1.5
+noise:
+  name: flow
+  shift: 1.5
+diffusion:
+  times: logit_normal

@@ -22,12 +22,16 @@ SMALL_RUNS = {
     "segment": f"experiment=wbc_segment model.widths=[4] data.masks=masks {PHOTOS}",
     "yolo": f"experiment=yolo_finetune init_from=detector model.freeze=0 {PHOTOS}",
 }
-# These classifiers have layers, and state in the trainer, that the run called `classify` lacks.
-SMALL_BACKBONES = {
+# These have layers, buffers or state in the trainer that the first run of their task lacks.
+SMALL_VARIANTS = {
     "vit": "experiment=images model=vit model.depth=1 model.width=4 model.layer_decay=0.5 "
     f"schedule=plateau accumulate=2 {PHOTOS} data.size=[8,12] data.fit=letterbox",
     "convnext": "experiment=images model=convnext model.depths=[1] model.widths=[3] "
     f"augment.resized_crop=0.5 {PHOTOS} data.size=[4,8] data.fit=crop",
+    "points": "experiment=diffusion_points model.width=8 model.depth=1 sample.steps=2 "
+    "data.path=places.csv batch_size=4 data.val_fraction=0.25 data.test_fraction=0",
+    "dit": "experiment=diffusion_digits data=folder model=dit model.width=8 model.depth=1 "
+    f"noise=edm {PHOTOS} sample.steps=2",
 }
 _CYCLES = (
     "agent.hidden=[8] batch_size=8 replay.capacity=100 replay.n_step=2 rl.cycles_per_epoch=2 "

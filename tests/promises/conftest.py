@@ -17,6 +17,8 @@ def moved():
         run = shutil.copytree(stored / name, home / "un essai é")
         if name in ("reinforce", "darknet", "sweep", *SMALL_AGENTS):
             return run, []
+        if name == "points":
+            return run, [f"data.path={shutil.copy(stored / 'places.csv', home)}"]
         data = [f"data.path={shutil.copytree(stored / 'photos', home / 'photos')}"]
         if name == "segment":
             data.append(f"data.masks={shutil.copytree(stored / 'masks', home / 'masks')}")

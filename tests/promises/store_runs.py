@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness.small_runs import SMALL_AGENTS, SMALL_BACKBONES, SMALL_RUNS, prepare
+from harness.small_runs import SMALL_AGENTS, SMALL_VARIANTS, SMALL_RUNS, prepare
 
 import holdover
 from holdover.cli import main as command
@@ -21,7 +21,7 @@ from holdover.runs.files import seal
 from holdover.runs.folder import FORMAT
 
 STORED = Path(__file__).parent / "stored"
-KINDS = SMALL_RUNS | SMALL_AGENTS | SMALL_BACKBONES
+KINDS = SMALL_RUNS | SMALL_AGENTS | SMALL_VARIANTS
 ONCE = ("epochs=1", "schedule.horizon=3epochs", "eval.every=1", "checkpoint.every=1")
 
 

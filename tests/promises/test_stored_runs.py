@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness.small_runs import SMALL_AGENTS, SMALL_BACKBONES, SMALL_RUNS
+from harness.small_runs import SMALL_AGENTS, SMALL_VARIANTS, SMALL_RUNS
 from numpy.testing import assert_allclose
 from store_runs import STORED, outputs
 
@@ -26,7 +26,7 @@ def test_every_task_has_a_run_in_todays_format():
     tasks = {path.stem for path in (conf_folder() / "task").glob("[!_]*.yaml")}
     stored = {path.name for path in TRAINED if RunFolder(path).info()["format"] == FORMAT}
     assert tasks == set(SMALL_RUNS)
-    assert stored == {*tasks, *SMALL_AGENTS, *SMALL_BACKBONES}
+    assert stored == {*tasks, *SMALL_AGENTS, *SMALL_VARIANTS}
 
 
 def expected(stored, name):
