@@ -19,8 +19,8 @@ schedule:
   base_lr: 0.003
 rl:
   envs: 8
-  cycles_per_epoch: 10
-  steps_per_cycle: 2500
-  updates_per_cycle: 1250  # This is for an agent with a replay in PPO's place.
+  cycles_per_epoch: 5
+  steps_per_cycle: 5000
+  updates_per_cycle: 2500  # This is for an agent with a replay in PPO's place.
 eval:
   episodes: 16

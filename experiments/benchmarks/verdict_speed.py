@@ -76,7 +76,8 @@ def cold_command(seeds: int, *more: str) -> dict[str, float]:
         overrides = *RECIPE, SETTINGS, f"seed=range({seeds})", f"run_dir={folder}/sweep", *more
         found = measure(HOLDOVER, "train", "-m", *overrides, cache=f"{folder}/cache")
         if not more:
-            print(measure(HOLDOVER, "compare", f"{folder}/sweep", "--plot", picture("verdict")).out)
+            plot = "--value", "return", "--against", "steps", "--plot", picture("verdict")
+            print(measure(HOLDOVER, "compare", f"{folder}/sweep", *plot).out)
     return {"seconds": found.seconds, "peak_mb": found.peak_mb}
 
 

@@ -16,6 +16,7 @@ PUBLIC = {
 def test_each_argument_is_documented(name):
     thing = PUBLIC[name]
     names = inspect.get_annotations(thing).keys() - {"return", "parent", "name"}
+    names &= inspect.signature(thing).parameters.keys()  # A field need not be an argument.
     documented = inspect.getdoc(thing).partition("Args:")[2]
     assert names
     assert [name for name in names if f"\n    {name}: " not in documented] == []

@@ -80,6 +80,8 @@ def overrides(tiny, data):
             "reinforce": {},
         }[task] | {group: option}
         lines = [f"{key}={value}" for key, value in chosen.items()]
+        if task == "reinforce" and option == "ppo":
+            return ["experiment=gym", "env.id=Pendulum-v1", *lines, "epochs=1"]
         if task == "reinforce":
             return [*tiny, *lines, "epochs=1", *["env.id=CartPole-v1"] * (option == "dqn")]
         if option == "points":
@@ -115,7 +117,8 @@ def test_every_other_option_trains(task, group, option, overrides, outside):
 def test_every_experiment_trains(experiment, data, root):
     entries = compose([f"experiment={experiment}"])
     if entries["task"] == "reinforce":
-        short = ["rl.cycles_per_epoch=1", "rl.updates_per_cycle=2", "eval.episodes=1"]
+        short = ["rl.cycles_per_epoch=1", "eval.episodes=1"]
+        short += ["rl.updates_per_cycle=2"] * (entries["agent"]["name"] != "ppo")
         short += ["env.id=Pendulum-v1"] * (experiment == "gym")
     else:
         short = [*data[entries["data"]["name"]], "batch_size=4"]

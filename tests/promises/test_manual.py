@@ -66,6 +66,8 @@ def shortened(words):
         return words
     if re.search("diffusion|shortcut|digits|images|wbc|yolo|sorting|simclr", line):
         return [*words, "epochs=1", *["batch_size=4"] * ("photos" in line)]
+    if re.search("=(ppo|pqn|minatar)", line):
+        return [*words, "epochs=1", "rl.cycles_per_epoch=1", "eval.episodes=1"]
     return [*words, *SHORT_RL, "agent.hidden=[8]"]
 
 

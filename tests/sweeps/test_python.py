@@ -128,9 +128,10 @@ def test_a_task_may_be_an_object(own, monkeypatch):
 
 
 def test_a_stopped_sweep_resumes_with_its_objects_and_no_others(sweep, cli, assert_same_run):
+    before = signal.getsignal(signal.SIGINT)  # A shell ignores it for a command in the background.
     with pytest.raises(KeyboardInterrupt):
         sweep("jitter=1.0", "act=SIGINT", reward=[Fixed(1.0), high])
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is before
     assert holdover.load_sweep("s").runs == []
     assert "pass it again, as reward=... to" in cli("resume", "s", "--trust").refusal()
     for mistake, given in {

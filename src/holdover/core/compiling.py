@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits even with AVX-512.
+
 _caches: list[Any] = []
 
 

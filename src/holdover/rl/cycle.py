@@ -12,7 +12,7 @@ import numpy as np
 from flax import struct
 from jaxtyping import Array, PRNGKeyArray
 
-from holdover.core.compiling import jit_for_one_use, shared
+from holdover.core.compiling import WIDE_VECTORS, jit_for_one_use, shared
 from holdover.core.randomness import key_for
 from holdover.core.task import State
 from holdover.errors import RunError
@@ -30,7 +30,6 @@ from holdover.rl.replay.ring import Transitions
 # Episodes are stored in padded chunks of so many rows and frames, so that nothing recompiles.
 CHUNK, _FRAMES_CHUNK = 256, 32
 _COMPILED_CHUNK = 64  # Inside compiled code a further chunk costs no call, so less is padded.
-_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits even with AVX-512.
 
 
 class Trainer(struct.PyTreeNode):
@@ -205,9 +204,9 @@ class Compiled:
         self.init = jit_for_one_use(cycle.init)
         self.add_frames = jax.jit(cycle._add_frames, static_argnums=1, donate_argnums=0)
         self.add_rows = jax.jit(cycle._add_rows, donate_argnums=0)
-        self.learn = jax.jit(cycle._learn, donate_argnums=0, compiler_options=_WIDE_VECTORS)
+        self.learn = jax.jit(cycle._learn, donate_argnums=0, compiler_options=WIDE_VECTORS)
         self.play_and_learn = jax.jit(
-            cycle._play_and_learn, donate_argnums=0, compiler_options=_WIDE_VECTORS
+            cycle._play_and_learn, donate_argnums=0, compiler_options=WIDE_VECTORS
         )
         self.greedy = jax.jit(cycle.driver.greedy)
 

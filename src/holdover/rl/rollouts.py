@@ -13,7 +13,7 @@ from flax import struct
 from jax import Array
 from jax.typing import ArrayLike
 
-from holdover.core.compiling import jit_for_one_use, shared
+from holdover.core.compiling import WIDE_VECTORS, jit_for_one_use, shared
 from holdover.core.randomness import key_for, seed_for
 from holdover.core.task import State, Variables
 from holdover.rl import host
@@ -234,7 +234,7 @@ class Compiled:
         self.renewed, self.gathered = jax.jit(rollouts.renewed), jax.jit(rollouts.gathered)
         self.prepare, self.update = jax.jit(rollouts.prepare), jax.jit(rollouts.update)
         self.learn = jax.jit(rollouts.learn)
-        self.train = jax.jit(rollouts.train, donate_argnums=0)
+        self.train = jax.jit(rollouts.train, donate_argnums=0, compiler_options=WIDE_VECTORS)
         self.counters = jax.jit(rollouts.player.driver.counters)
         self.greedy = jax.jit(rollouts.player.driver.greedy)
 

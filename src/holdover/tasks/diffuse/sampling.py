@@ -154,10 +154,8 @@ class Drawing:
         size, process = at_once(self.shape), process_of(variables)
         for start in range(0, count, size):
             numbers = np.arange(start, start + size)
-            told, edit = (
-                conditions[numbers % len(conditions)],
-                originals and originals.edit(numbers),
-            )
+            told = conditions[numbers % len(conditions)]
+            edit = originals.edit(numbers) if originals else None
             denoiser = partial(_compiled_denoiser(self.model), variables, told, self._weight)
             x = self._sampled(denoiser, process, _keys(np.uint32(seed), numbers), edit)
             yield np.asarray(x)[: count - start]
