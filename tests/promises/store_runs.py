@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness.small_runs import SMALL_AGENTS, SMALL_VARIANTS, SMALL_RUNS, prepare
+from harness.small_runs import SMALL_AGENTS, SMALL_RUNS, SMALL_VARIANTS, prepare
 
 import holdover
 from holdover.cli import main as command

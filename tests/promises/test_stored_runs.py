@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness.small_runs import SMALL_AGENTS, SMALL_VARIANTS, SMALL_RUNS
+from harness.small_runs import SMALL_AGENTS, SMALL_RUNS, SMALL_VARIANTS
 from numpy.testing import assert_allclose
 from store_runs import STORED, outputs
 
