@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
+from holdover.core.randomness import is_key
 from holdover.errors import UserError, blame
 
 # From a schedule and the present count to what a user's function is given as its rate.
@@ -310,13 +311,9 @@ def kernels(params: Any) -> Any:
     )
 
 
-def _is_key(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _storable(leaf: Any) -> jax.Array | None:
     """A checkpoint can hold neither a random key nor an empty array."""
-    array = jax.random.key_data(leaf) if _is_key(leaf) else leaf
+    array = jax.random.key_data(leaf) if is_key(leaf) else leaf
     # The copy parts a state that starts as the parameters from them, and fixes its type.
     return jnp.array(array, jnp.result_type(array)) if jnp.size(array) else None
 
@@ -324,4 +321,4 @@ def _storable(leaf: Any) -> jax.Array | None:
 def _restored(like: Any, stored: jax.Array | None) -> jax.Array:
     if stored is None:
         return jnp.zeros_like(like)
-    return jax.random.wrap_key_data(stored) if _is_key(like) else stored
+    return jax.random.wrap_key_data(stored) if is_key(like) else stored

@@ -67,13 +67,19 @@ def has_half_precision(jaxpr: Any) -> bool:
     )
 
 
-def constants_of(jaxpr: Any) -> Iterator[Any]:
-    """The arrays that a traced function, or one that it calls, has closed over."""
-    yield from getattr(jaxpr, "consts", ())
-    for equation in getattr(jaxpr, "jaxpr", jaxpr).eqns:
+def nested(jaxpr: Any) -> Iterator[Any]:
+    """A jaxpr, and then each one that lies inside it, at any depth."""
+    yield jaxpr
+    for equation in jaxpr.eqns:
         for inner in jax.tree.leaves(equation.params):
             if hasattr(inner, "eqns"):
-                yield from constants_of(inner)
+                yield from nested(inner)
+
+
+def constants_of(jaxpr: Any) -> Iterator[Any]:
+    """The arrays that a traced function, or one that it calls, has closed over."""
+    for each in nested(jaxpr):
+        yield from getattr(each, "consts", ())
 
 
 def _outputs(equation: Any, inputs: list[Any], apply: Apply, keeps: Keeps) -> Sequence[Any]:

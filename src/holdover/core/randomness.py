@@ -1,6 +1,7 @@
 """Randomness as a function of (seed, purpose, step), so that no generator has to be saved."""
 
 import zlib
+from typing import Any
 
 import jax
 import numpy as np
@@ -28,6 +29,11 @@ def seed_for(seed: int, purpose: str, step: int = 0) -> int:
         step: The number of the update, the episode or the epoch.
     """
     return int(np.random.SeedSequence([seed, _number(purpose), step]).generate_state(1)[0] >> 1)
+
+
+def is_key(value: Any) -> bool:
+    """Whether it is a typed key, or the shape of one. A raw key is a plain array."""
+    return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 def _number(purpose: str) -> int:

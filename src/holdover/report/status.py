@@ -15,6 +15,7 @@ from holdover.formats.text import natural
 from holdover.report.progress import duration
 from holdover.report.tables import table
 from holdover.runs.folder import LARGEST_PLAN, PLAN, RunFolder
+from holdover.runs.metrics import main_metric
 from holdover.runs.parsing import Row, read_mapping
 
 _EPOCHS_FOR_A_PACE = 5
@@ -80,20 +81,21 @@ def _of_run(path: Path, label: str | None = None) -> Status:
         state = info["status"]
         if state == "running" and not run.is_locked():  # It may have finished since that look.
             state = run.info()["status"].replace("running", "killed")
-        recent = list(itertools.islice(run.rows_backwards(), _EPOCHS_FOR_A_PACE))
+        rows = run.rows_backwards()
+        recent = list(itertools.islice(rows, _EPOCHS_FOR_A_PACE))
         done, seconds = (recent[0]["epoch"], recent[0].get("total_time")) if recent else (0, None)
         planned = None if state == "finished" else int(run.config()["epochs"])
         left = None
         if recent and planned and state == "running":
             left = (planned - done) * mean(row["epoch_time"] + row["eval_time"] for row in recent)
-        score = _latest(info.get("main_metrics", []), itertools.chain(recent, run.rows_backwards()))
+        score = _latest(info.get("main_metrics", []), itertools.chain(recent, rows))
     return Status(str(path), state, int(done), planned, *score, seconds, left, label)
 
 
 def _latest(names: Sequence[str], newest_first: Iterator[Row]) -> tuple[str | None, float | None]:
     """A held-out score leads, since the others may have chosen the model."""
     for row in newest_first:
-        main = next((name for name in names if name in row), None)
+        main = main_metric(names, [row])
         if main:
             held_out = f"test_{main.removeprefix('val_')}"
             name = held_out if held_out in row else main

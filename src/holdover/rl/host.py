@@ -19,6 +19,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from holdover.core import jaxprs
+from holdover.core.randomness import is_key
 from holdover.core.task import Variables
 
 Act = Callable[[np.ndarray, np.random.Generator], np.ndarray]
@@ -69,7 +70,7 @@ class Program:
         inputs, outputs = tuple(map(self.register, values)), equation.outvars
         if inputs[:1] == (_GENERATOR,):
             # The episode's generator stands in for the key, and for each key derived from it.
-            if all(_is_key(output.aval) for output in outputs):
+            if all(is_key(output.aval) for output in outputs):
                 return [_GENERATOR] * len(outputs)
             if params.get("name") in _DRAWS:
                 draw = partial(_DRAWS[params["name"]], _type_of(outputs[0]).shape)
@@ -86,7 +87,7 @@ class Program:
         """A plain integer is a register already, and an array is a constant that gets one."""
         if type(value) is int:
             return value
-        if _is_key(value):
+        if is_key(value):
             return self._step(None, ())
         self.registers.append(_on_host(value))
         return len(self.registers) - 1
@@ -102,7 +103,7 @@ def _stays_whole(equation: JaxprEqn, inputs: list[Any]) -> bool:
     if equation.primitive.name not in jaxprs.CALLS:
         return True
     of_the_key = any(type(first) is int and first == _GENERATOR for first in inputs[:1])
-    gives_keys = all(_is_key(output.aval) for output in equation.outvars)
+    gives_keys = all(is_key(output.aval) for output in equation.outvars)
     return of_the_key and (gives_keys or equation.params.get("name") in _DRAWS)
 
 
@@ -156,10 +157,6 @@ def _on_host(value: Any) -> Any:
 
 def _type_of(atom: Any) -> jax.ShapeDtypeStruct:
     return atom.aval
-
-
-def _is_key(value: Any) -> bool:
-    return jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 def _is_float(value: Any) -> bool:

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from holdover.core import jaxprs
+from holdover.core.randomness import is_key
 from holdover.errors import UserError, blame
 from holdover.rl.envs.jax_libraries import Functions, Result
 from holdover.rl.envs.spaces import Part, Spaces
@@ -56,10 +58,6 @@ def numbers_in(info: Mapping[str, Any]) -> dict[str, jax.Array]:
         return isinstance(value, jax.Array | np.ndarray | np.number | np.bool_ | int | float)
 
     return {key: jnp.asarray(value) for key, value in info.items() if is_numeric(value)}
-
-
-def is_key(value: Any) -> bool:
-    return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 def _look(functions: Functions, spaces: Spaces) -> Examined:
@@ -132,12 +130,9 @@ def _check_part(part: Part, observation: Any) -> None:
 
 def _contents(traced: Any) -> Iterator[Any]:
     """The name of each operation, and each constant, which a jaxpr's text leaves out."""
-    yield from getattr(traced, "consts", ())
-    jaxpr = getattr(traced, "jaxpr", traced)
-    for equation in jaxpr.eqns:
-        yield equation.primitive.name
-        yield from (atom.val for atom in equation.invars if isinstance(atom, Literal))
-        for value in jax.tree.leaves(equation.params):
-            if hasattr(getattr(value, "jaxpr", value), "eqns"):
-                yield from _contents(value)
-    yield from (atom.val for atom in jaxpr.outvars if isinstance(atom, Literal))
+    yield from jaxprs.constants_of(traced)
+    for each in jaxprs.nested(traced):
+        yield from (equation.primitive.name for equation in each.eqns)
+        atoms = [atom for equation in each.eqns for atom in equation.invars]
+        atoms += getattr(each, "jaxpr", each).outvars
+        yield from (atom.val for atom in atoms if isinstance(atom, Literal))

@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array
 
 from holdover.core.compiling import code_cache
+from holdover.core.randomness import is_key
 from holdover.errors import UserError
 from holdover.rl.envs.infos import InfoReader
-from holdover.rl.envs.jax_checks import examine, is_key, numbers_in
+from holdover.rl.envs.jax_checks import examine, numbers_in
 from holdover.rl.envs.jax_libraries import Functions, Result
 from holdover.rl.envs.spaces import Observation, Part, Spaces
 

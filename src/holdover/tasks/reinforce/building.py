@@ -1,6 +1,5 @@
 """From an agent's config to its Task."""
 
-import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import fields, replace
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from holdover.config.parts import Part
+from holdover.data.files import digest_of
 from holdover.errors import UserError
 from holdover.rl import Buffer, Collector, Learner, Spaces
 from holdover.rl.algorithm import is_on_policy
@@ -85,7 +85,7 @@ def build(config: ReinforceConfig, context: Context) -> Setup:
         task,
         config,
         metadata={"spaces": envs.spaces.to_json(), **metadata},
-        fingerprint=hashlib.sha256(b"".join(array.tobytes() for array in seen)).hexdigest(),
+        fingerprint=digest_of(seen),
         description=f"{name}{' with hindsight' * (config.replay.her != 'none')} on "
         f"{env.id or env.target or env.given}{_describe(metadata.get('preloaded'))}",
         goal=None if config.stop_at is None else stopping.goal(config.stop_at),
