@@ -3,7 +3,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 QUICK := $(addprefix tests/,comparison config core data formats properties runs test_schedules.py)
 
-.PHONY: run setup test test-quick test-installed test-slow lint reference constraints
+.PHONY: run setup test test-quick test-installed test-slow lint docs reference constraints
 
 run: $(READY)  ## train on FetchReach; ARGS='agent=sac' passes overrides
 	@$(BIN)/holdover train $(ARGS)
@@ -27,6 +27,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: $(READY)  ## builds the manual into site/, and fails on a broken link or anchor
+	$(BIN)/mkdocs build
 
 reference: $(READY)  ## writes docs/config.md again after a change to conf/
 	$(BIN)/python scripts/config_reference.py
