@@ -30,7 +30,7 @@ SWEEPS = {
     "30 seeds": [*JOB, "seed=range(30)"],
     "30 configs": [*JOB, "agent.hidden=" + ",".join(f"[{width}]" for width in range(16, 46))],
 }
-SETTLED = 10  # jobs after which every bounded cache is full
+SETTLED = 15  # jobs after which every bounded cache is full
 
 
 def measure(overrides: list[str]) -> dict[str, Any]:

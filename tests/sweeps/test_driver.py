@@ -57,6 +57,24 @@ def test_a_grid_with_seeds_ends_with_the_verdict(cli, job, scripted):
     assert "at the end" not in cli("train", "-m", *job, "bonus=0.0,2.0", "run_dir=t").err
 
 
+@pytest.mark.parametrize("keys", ["x=1,2 seed=range(8)", "seed=range(8) x=1,2"])
+def test_a_machine_that_slows_down_makes_no_setting_look_faster(cli, job, scripted, keys):
+    requests = scripted(lambda *_: {"score": 1.0, "epoch_time": 10.0 + len(requests)})
+    assert cli("train", "-m", *job, *keys.split(), "run_dir=s").code == 0
+    assert [request.config["seed"] for request in requests] == sorted([*range(8)] * 2)
+    assert [request.config["x"] for request in requests] == [1, 2, 2, 1] * 4
+    table = cli("compare", "s", "--value", "epoch_time").out
+    assert table.count("18.5") >= 2  # the mean of 11 to 26
+    assert "undecided" in table.partition("x=2")[2].splitlines()[0]
+
+
+def test_jobs_are_numbered_as_typed_whatever_their_turn(cli, job, scripted):
+    scripted(lambda *_: 1.0)
+    cli("train", "-m", *job, "x=1,2", "seed=0,1", "run_dir=s")
+    configs = [RunFolder.open(f"s/{number}").config() for number in range(4)]
+    assert [(each["x"], each["seed"]) for each in configs] == [(1, 0), (1, 1), (2, 0), (2, 1)]
+
+
 def test_a_sweep_is_a_folder_of_ordinary_runs(cli, job, unbroken, assert_same_run):
     outcome = cli("train", *job, "-m", "seed=1,0")
     (sweep,) = Path("runs").iterdir()

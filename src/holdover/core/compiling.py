@@ -13,8 +13,11 @@ _caches: list[Any] = []
 
 
 def code_cache(compile: Callable[..., Any]) -> Callable[..., Any]:
-    """Caches compiled code by its arguments. The cache is small, so a long sweep frees old code."""
-    _caches.append(cached := lru_cache(maxsize=4)(compile))
+    """Caches compiled code by its arguments.
+
+    There is room for a dozen settings that take turns in a sweep, and a longer one frees old code.
+    """
+    _caches.append(cached := lru_cache(maxsize=12)(compile))
     return cached
 
 

@@ -5,17 +5,19 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
 
 from holdover.api.training import claim_folder
+from holdover.comparison import compare
+from holdover.comparison.repeats import is_repeat
 from holdover.config.objects import Objects
 from holdover.core.signals import stopping_on_signals
 from holdover.errors import RunError, UserError
 from holdover.report.progress import progress_bar, say
-from holdover.report.summary import STOPPING_KEYS, program, typed
+from holdover.report.summary import program, typed
 from holdover.sweeps.checks import (
     amend_plan,
     check_jobs,
@@ -42,6 +44,7 @@ from holdover.sweeps.proposals import (
 )
 from holdover.sweeps.scores import PRUNED, Pruner, common_metric, metric_of, reported_score, score
 from holdover.sweeps.supervisor import Launch
+from holdover.trees import flatten
 
 _MOST_COMPARED = 12  # settings in the table with which a grid ends
 
@@ -109,7 +112,7 @@ class _Driver:
         self.plan = plan
 
     def unfinished(self) -> list[Job]:
-        return [job for job in self.plan.jobs if not (job.failure or self._is_finished(job))]
+        return [job for job in self.plan.jobs if not (job.failure or self.sweep.has_finished(job))]
 
     def finish(self, next_round: NextRound | None) -> None:
         """Runs the unfinished jobs, and then each further round."""
@@ -147,7 +150,7 @@ class _Driver:
         size = f"{len(jobs)} job{'s' * (len(jobs) > 1)}"
         say(f"Running {size} in {typed(sweep.path)}, with the {plan.launcher.name} launcher")
         self._launch = self._launch or self._workers.enter_context(open_launcher(plan, sweep.path))
-        requests = list(map(self._request, jobs))
+        requests = list(map(self._request, _in_turns(jobs)))
         with progress_bar("sweep", len(plan.jobs), count, in_a_notebook=True) as move_bar:
             self._launch(requests, on_end)
 
@@ -167,7 +170,7 @@ class _Driver:
             with stopping_on_signals() as self._stop_if_signalled, self._workers:
                 yield
         finally:
-            finished = sum(map(self._is_finished, self.plan.jobs))
+            finished = sum(map(self.sweep.has_finished, self.plan.jobs))
             say_closing(
                 self.sweep, self.plan, finished, self._failures, self._answer, self._choices
             )
@@ -217,15 +220,6 @@ class _Driver:
         self.plan = self.plan.model_copy(update={"jobs": jobs})
         return True
 
-    def _is_finished(self, job: Job) -> bool:
-        run = self.sweep.run(job)
-        with suppress(UserError):  # A damaged run is unfinished, and says why when it is tried.
-            if run.info().get("status") == "finished":
-                done = run.config()
-                has_same_goal = all(done.get(key) == job.config.get(key) for key in STOPPING_KEYS)
-                return has_same_goal and done.get("epochs", 0) >= job.config["epochs"]
-        return False
-
 
 @contextmanager
 def _created(plan: SweepPlan, examples: Sequence[Job], composer: Composer) -> Iterator[_Driver]:
@@ -244,6 +238,19 @@ def _created(plan: SweepPlan, examples: Sequence[Job], composer: Composer) -> It
             yield driver
 
 
+def _in_turns(jobs: Sequence[Job]) -> list[Job]:
+    """The order in which to run them: all settings on one seed or fold, then all on the next.
+
+    So a drift in the machine's speed favours no setting. Every other turn goes backwards, since a
+    test that pairs runs by their seed would notice that one setting is always a little earlier.
+    """
+    turns: dict[str, list[Job]] = {}
+    for job in jobs:
+        repeat = sorted((k, repr(v)) for k, v in flatten(job.config).items() if is_repeat(k))
+        turns.setdefault(str(repeat), []).append(job)
+    return [job for i, turn in enumerate(turns.values()) for job in turn[:: -1 if i % 2 else 1]]
+
+
 def _label(jobs: Sequence[Job]) -> str:
     names = [job.config["experiment"] or job.config["task"] for job in jobs]
     is_one = isinstance(names[0], str) and names.count(names[0]) == len(names)
@@ -255,8 +262,6 @@ def _verdict(sweep: SweepFolder, plan: SweepPlan) -> str | None:
     seeds = Counter(repr(job.config | {"seed": None}) for job in plan.jobs)
     if not (1 < len(seeds) <= _MOST_COMPARED and min(seeds.values()) > 1):
         return None
-    from holdover.comparison import compare
-
     try:
         return compare(sweep.path).text(width=shutil.get_terminal_size((100, 0)).columns).rstrip()
     except UserError as error:  # The jobs have finished all the same.

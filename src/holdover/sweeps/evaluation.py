@@ -99,7 +99,7 @@ def evaluate_sweep(
                     continue
                 if table:
                     table.add(_columns(job, settings, outcomes))
-                if outcomes and folder.info()["status"] == "finished":
+                if outcomes and sweep.has_finished(job):
                     scored.append((epoch, outcomes))
                 stored[job.folder] = asked | {"epoch": epoch, "results": results}
                 write_atomically(
@@ -209,8 +209,8 @@ def ensemble_of(path: str | Path, *, checkpoint: Any, trust: bool, changed_code:
     sweep = SweepFolder.at(path, trust=trust)
     jobs = sweep.plan().jobs
     folders = [sweep.run(job) for job in jobs]
-    for job, folder in zip(jobs, folders, strict=True):
-        if not (folder.is_run() and folder.info()["status"] == "finished"):
+    for job in jobs:
+        if not sweep.has_finished(job):
             raise UserError(
                 f"{job.title} of {path} has not finished; wait, or use `holdover resume`"
             )

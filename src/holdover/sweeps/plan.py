@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +13,7 @@ from pydantic import Field, model_validator
 
 from holdover.config.schema import Count, Flag, Natural, Probability, Section, validate
 from holdover.errors import UserError
+from holdover.report.summary import STOPPING_KEYS
 from holdover.runs.files import refuse_outside, write_atomically
 from holdover.runs.folder import LARGEST_PLAN, PLAN, RunFolder
 from holdover.runs.metrics import Metric
@@ -173,6 +174,16 @@ class SweepFolder:
 
     def run(self, job: Job) -> RunFolder:
         return RunFolder(self.path / job.folder, self.trust)
+
+    def has_finished(self, job: Job) -> bool:
+        """Whether its run has reached the goal that the plan now has for it."""
+        run = self.run(job)
+        with suppress(UserError):  # A damaged run is unfinished, and says why when it is tried.
+            if run.info().get("status") == "finished":
+                done = run.config()
+                has_same_goal = all(done.get(key) == job.config.get(key) for key in STOPPING_KEYS)
+                return has_same_goal and done.get("epochs", 0) >= job.config["epochs"]
+        return False
 
     def lock(self) -> AbstractContextManager[None]:
         """Makes this process the sweep's only driver."""

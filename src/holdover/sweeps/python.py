@@ -24,7 +24,7 @@ class Sweep:
 
     def __init__(self, folder: SweepFolder, choices: Choices, changed_code: bool = False) -> None:
         self._folder, self._choices, self._changed_code = folder, choices, changed_code
-        self._jobs = [job for job in folder.plan().jobs if _has_finished(folder, job)]
+        self._jobs = [job for job in folder.plan().jobs if folder.has_finished(job)]
 
     def __repr__(self) -> str:
         return f"<holdover sweep {self.path}, with {len(self._jobs)} finished runs>"
@@ -146,8 +146,3 @@ def _sweep_at(path: Any, trust: bool) -> SweepFolder | None:
         raise UserError(f"trust: must be True or False, not {trust!r}")
     folder = SweepFolder.at(path, trust=trust) if isinstance(path, str | PathLike) else None
     return folder if folder and folder.is_sweep() else None
-
-
-def _has_finished(folder: SweepFolder, job: Job) -> bool:
-    run = folder.run(job)
-    return run.is_run() and run.info().get("status") == "finished"
