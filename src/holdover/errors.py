@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 NO_GPU = "device: JAX sees no GPU; install the `cuda` extra and check the driver, or use device=cpu"
 
@@ -48,6 +49,8 @@ class StopTraining(Exception):
 
 class Interrupted(KeyboardInterrupt):
     """A signal stopped training, and the run can be resumed."""
+
+    saved: Any = None  # the folder of the run or the sweep, once there is one that opens
 
     def __init__(self, signum: int) -> None:
         super().__init__(signum)

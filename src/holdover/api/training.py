@@ -30,6 +30,7 @@ from holdover.errors import UserError, advice_on_memory, blame
 from holdover.machine import devices
 from holdover.machine.compiled_code import keep_compiled_code
 from holdover.machine.devices import warn_if_slower
+from holdover.report.notebook import interruptible
 from holdover.report.progress import say
 from holdover.report.summary import advice_on_interruption, summarize
 from holdover.runs import metrics
@@ -58,7 +59,8 @@ def train(*overrides: str, config_dir: str | Path | None = None, **objects: Any)
     for section in objects:
         recorded.warn_of_lost_recipe(section, folder)
     trace_own_parts_anew(recorded.config, objects)
-    return run_in(start_run(recorded.config, objects, config_dir=folder), objects)
+    run = interruptible(start_run)(recorded.config, objects, config_dir=folder)
+    return run_in(replace(run, trust=True), objects)
 
 
 @advice_on_memory()

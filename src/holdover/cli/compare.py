@@ -92,7 +92,8 @@ def run(arguments: argparse.Namespace) -> None:
         check_plot(arguments.plot.expanduser())
     comparison = compare(*arguments.paths, **{name: given[name] for name in _OPTIONS})
     if arguments.plot:
-        save(comparison.plot(**look), arguments.plot.expanduser())
+        figure = comparison.plot(**look)
+        save(figure, arguments.plot.expanduser())
     # A pipe gets each row on one line, for grep.
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 1000
     text = comparison.text(arguments.format, width=width)
@@ -103,4 +104,4 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.format in ("csv", "json"):
         sys.stderr.writelines(f"{note}\n" for note in comparison.notes)
     if arguments.plot:
-        print(f"The curves are drawn in {arguments.plot}.", file=sys.stderr)
+        print(f"The curves are drawn in {arguments.plot}. {figure.caption}", file=sys.stderr)

@@ -29,12 +29,16 @@ from holdover.comparison.readers.discovery import read_runs
 from holdover.comparison.results import Result, ResultBlock, overall_block, task_block
 from holdover.comparison.run_log import RunLog
 from holdover.errors import UserError, printable
+from holdover.report import markup
+from holdover.runs.metrics import is_time
 
 if TYPE_CHECKING:  # Each takes longer to import than a table takes to print.
-    from matplotlib.figure import Figure
     from pandas import DataFrame
 
+    from holdover.comparison.plots import CaptionedFigure
+
 Names = str | Sequence[str]
+_MOST_CURVES = 20  # More groups than this make a plot that nobody can read.
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,8 +71,8 @@ class Comparison:
         *,
         band: Band = "ci",
         log: bool = False,
-    ) -> "Figure":
-        """Each value's curves, as a matplotlib figure.
+    ) -> "CaptionedFigure":
+        """Each value's curves, as a matplotlib figure. Its `caption` says what is drawn.
 
         Args:
             against: The x axis. By default there is a panel for each, or with `per` for steps.
@@ -106,6 +110,23 @@ class Comparison:
 
     def _repr_markdown_(self) -> str:
         return self.text("md")
+
+    def _repr_html_(self) -> str:
+        return markup.block(tables.as_html(self._blocks, self._caveats))
+
+    def _scores_html(self) -> str:
+        """The tables and the curves of all but the times, with which a sweep shows itself."""
+        scores = replace(
+            self,
+            _blocks=[block for block in self._blocks if not is_time(block.measure.source)],
+            _values={name: value for name, value in self._values.items() if not is_time(name)},
+            _caveats=[note for note in self._caveats if not note.startswith(notes.SHARED)],
+        )
+        pieces = [tables.as_html(scores._blocks, scores._caveats)]
+        if scores._blocks and len(self._groups) <= _MOST_CURVES:
+            figure = scores.plot("steps")
+            pieces += [markup.picture(figure._repr_png_(), "curves"), markup.lines(figure.caption)]
+        return "".join(pieces)
 
     @property
     def _results(self) -> list[Result]:

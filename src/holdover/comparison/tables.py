@@ -1,4 +1,4 @@
-"""Results as text: for a terminal, Markdown, LaTeX with booktabs, and other programs."""
+"""Results as text: for a terminal, Markdown, HTML, LaTeX with booktabs, and other programs."""
 
 import csv
 import io
@@ -18,6 +18,7 @@ from rich.table import Table
 from holdover.comparison.notes import SHARED, UNFINISHED, finding
 from holdover.comparison.results import Result, ResultBlock
 from holdover.comparison.run_log import group_by
+from holdover.report import markup
 from holdover.runs.metrics import is_time
 
 _BAR_WIDTH, _LEAST_BAR, _LEAST_LABEL = 20, 6, 20
@@ -100,6 +101,18 @@ def as_markdown(blocks: list[ResultBlock], notes: list[str]) -> str:
         paragraphs.append("\n".join([line(header), rule, *map(line, _cells(block))]))
         paragraphs.append(_escape_markdown(finding(block) or ""))
     return "\n\n".join(filter(None, paragraphs + [_escape_markdown(note) for note in notes])) + "\n"
+
+
+def as_html(blocks: list[ResultBlock], notes: list[str]) -> str:
+    pieces = []
+    for block in blocks:
+        header = _headings(block)
+        pieces += [
+            markup.heading(_title(block)),
+            markup.table(header, _cells(block), "<".ljust(len(header), ">")),
+            markup.lines(*filter(None, [finding(block)])),
+        ]
+    return "".join([*pieces, markup.lines(*notes)])
 
 
 def as_csv(results: list[Result]) -> str:

@@ -1,6 +1,7 @@
 """A run's curves.png. Pillow draws it, because matplotlib would take longer than a short run."""
 
 import functools
+import io
 import itertools
 import math
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from holdover.errors import printable
+from holdover.report import markup
 from holdover.runs.files import replacing
 from holdover.runs.folder import Row
 from holdover.runs.metrics import is_time
@@ -26,17 +28,31 @@ _HUGE = 1e300  # The difference of two numbers below this is finite.
 
 
 def draw_curves(rows: Sequence[Row], main_metrics: Sequence[str], path: Path) -> None:
-    names = curve_names(rows, main_metrics)
+    if names := curve_names(rows, main_metrics):
+        with replacing(path) as draft:
+            _panels(rows, names).save(draft, compress_level=1)
+
+
+def curves_html(rows: Sequence[Row], main_metrics: Sequence[str]) -> str:
+    """The main metrics and the losses, in a picture that is small enough to store in a notebook."""
+    logged = curve_names(rows, main_metrics)
+    names = [name for name in logged if name in main_metrics or name.endswith("loss")] or logged
+    names = names[:_COLUMNS]
     if not names:
-        return
+        return ""
+    png = io.BytesIO()
+    _panels(rows, names).quantize(64, Image.Quantize.MAXCOVERAGE).save(png, "png")
+    return markup.picture(png.getvalue(), f"{', '.join(names)} by epoch")
+
+
+def _panels(rows: Sequence[Row], names: Sequence[str]) -> Image.Image:
     columns, lines = min(len(names), _COLUMNS), math.ceil(len(names) / _COLUMNS)
     picture = Image.new("RGB", (_PANEL[0] * columns, _PANEL[1] * lines), "white")
     for number, name in enumerate(names):
         epochs, values = np.array([(row["epoch"], row[name]) for row in rows if name in row]).T
         line, column = divmod(number, columns)
         picture.paste(_panel(name, epochs, values), (_PANEL[0] * column, _PANEL[1] * line))
-    with replacing(path) as draft:
-        picture.save(draft, compress_level=1)
+    return picture
 
 
 def curve_names(rows: Sequence[Row], main_metrics: Sequence[str]) -> list[str]:

@@ -1,6 +1,6 @@
-"""Progress on standard error: a bar with an ETA on a terminal, plain lines anywhere else."""
+"""Progress: a bar with an ETA on a terminal and in a notebook, and plain lines anywhere else."""
 
-import html
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterator
@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import (
     BarColumn,
     Progress,
+    Task,
     TaskProgressColumn,
     TextColumn,
     TimeElapsedColumn,
@@ -19,6 +20,8 @@ from rich.progress import (
 )
 
 from holdover.errors import printable
+from holdover.report import markup
+from holdover.report.notebook import is_notebook
 
 # There is one console, so that a line printed while a bar is showing lands above the bar.
 _console = Console(
@@ -55,12 +58,16 @@ def say(line: str) -> None:
 
 @contextmanager
 def quiet_in_a_notebook() -> Iterator[None]:
-    """Says nothing in the block while a notebook shows bars, which the lines would scroll away."""
+    """Says nothing in the block while a notebook shows bars, which the lines would scroll away.
+
+    What the block has put below the bars goes when it ends.
+    """
     token = _quiet.set(bool(_in_notebook))
     try:
         yield
     finally:
         _quiet.reset(token)
+        show_below_bars("", str)
 
 
 @contextmanager
@@ -80,39 +87,51 @@ def progress_bar(
         # A notebook's kernel sets FORCE_COLOR, for which rich would take it for a terminal.
         if is_first and _console.is_interactive and _console.file.isatty():
             stack.enter_context(_bars)
-        elif is_first and in_a_notebook and _is_notebook():
+        elif is_first and in_a_notebook and is_notebook():
             _in_notebook.append(_NotebookBars())
             stack.callback(lambda: _in_notebook.pop().close())
         yield move
 
 
-def _is_notebook() -> bool:
-    return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+def show_below_bars(line: str, picture: Callable[[], str]) -> bool:
+    """Puts a line and some HTML below a notebook's bars, and returns whether there are any.
+
+    `picture` is called only if a frame is due before the next one takes its place.
+    """
+    for bars in _in_notebook:
+        bars.line, bars.picture = line, functools.cache(picture)
+    return bool(_in_notebook)
 
 
 class _NotebookBars:
     """Plain HTML that is updated in place, because rich's own bars need ipywidgets there."""
 
     def __init__(self) -> None:
+        self.line = ""
+        self.picture: Callable[[], str] = str
         display = importlib.import_module("IPython.display").display
-        self._output, self._shown = display(self._frame(), raw=True, display_id=True), monotonic()
+        self._output = display(self._frame(_bars.tasks), raw=True, display_id=True)
+        self._shown = monotonic()
 
     def refresh(self) -> None:
         if monotonic() - self._shown >= _SECONDS_BETWEEN_FRAMES:
-            self._output.update(self._frame(), raw=True)
+            self._output.update(self._frame(_bars.tasks), raw=True)
             self._shown = monotonic()
 
     def close(self) -> None:
-        self._output.update({"text/plain": ""}, raw=True)
+        """The bars go, and what is below them stays."""
+        self._output.update(self._frame([]), raw=True)
 
-    def _frame(self) -> dict[str, str]:
+    def _frame(self, tasks: list[Task]) -> dict[str, str]:
         texts, rows = [], []
-        for task in _bars.tasks:
+        for task in tasks:
             left = "" if task.time_remaining is None else f", ETA {duration(task.time_remaining)}"
             texts.append(f"{task.description} {task.percentage:.0f}%{left}")
-            bar = f'<progress value="{task.completed}" max="{task.total}"></progress>'
-            rows.append(f"<div>{bar} {html.escape(texts[-1])}</div>")
-        return {"text/plain": "\n".join(texts), "text/html": "".join(rows)}
+            rows.append(markup.bar(task.completed, task.total, texts[-1]))
+        if self.line:
+            texts.append(printable(self.line))
+            rows += [markup.lines(self.line), self.picture()]
+        return {"text/plain": "\n".join(texts), "text/html": markup.block(*rows)}
 
 
 def duration(seconds: float) -> str:

@@ -10,9 +10,11 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from holdover.errors import printable
+from holdover.errors import Interrupted, printable
+from holdover.report.notebook import is_notebook
 from holdover.report.progress import duration, say
 from holdover.runs.folder import Row, RunFolder
+from holdover.trees import flatten
 
 # A run that one of these keys has ended trains on once a resume changes the key.
 STOPPING_KEYS = ("stop_at", "early_stop")
@@ -33,10 +35,20 @@ def without_summaries() -> Iterator[None]:
 def advice_on_interruption(folder: RunFolder, *, trust: bool) -> Iterator[None]:
     try:
         yield
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
+        if isinstance(stop, Interrupted) and any(folder.checkpoints.glob("[0-9]*")):
+            stop.saved = folder
         if _wanted.get():
-            say(f"Stopped. Carry on with:\n  {program()} resume {_argument(folder, trust)}")
+            say(f"Stopped. Carry on with:\n  {_resume_command(folder, trust)}")
         raise
+
+
+def _resume_command(folder: RunFolder, trust: bool) -> str:
+    if not is_notebook():
+        return f"{program()} resume {_argument(folder, trust)}"
+    call = f"holdover.resume({shown_path(folder.path)!r}{', trust=True' * trust})"
+    has_objects = any(x and key.endswith(".given") for key, x in flatten(folder.config()).items())
+    return call + "  # and the objects that you passed" * has_objects
 
 
 def summarize(
@@ -48,12 +60,16 @@ def summarize(
     rows, config, run = folder.rows(), folder.config(), _argument(folder, trust)
     if rows:
         done = f"{rows[-1]['epoch']} epoch{'s' * (rows[-1]['epoch'] > 1)}"
-        say(f"\nFinished {done} in {duration(rows[-1]['total_time'])}.")
+        # A notebook stores what it prints, and a time would differ whenever it is run again.
+        taken = "" if is_notebook() else f" in {duration(rows[-1]['total_time'])}"
+        say(f"\nFinished {done}{taken}.")
         if ended:
             say(_why(ended, config))
-    for line in _scores(folder.info()["main_metrics"], rows, best):
+    for line in scores(folder.info()["main_metrics"], rows, best):
         say(f"  {line}")
     say(f"The run is in {typed(folder.path)}, with its learning curves in {folder.curves.name}.")
+    if is_notebook():  # The commands are for a shell.
+        return
     commands = [(next_command or "").format(run), f"eval {run}", f"inspect {run}"]
     changes = _to_train_on(ended, rows[-1]["epoch"] if rows else 0, config)
     if changes:
@@ -80,7 +96,7 @@ def _why(ended: str, config: Mapping[str, Any]) -> str:
     return f"A callback stopped it: {ended}"
 
 
-def _scores(names: Sequence[str], rows: Sequence[Row], best: int | None) -> Iterator[str]:
+def scores(names: Sequence[str], rows: Sequence[Row], best: int | None) -> Iterator[str]:
     """A line for each main metric. A held-out score leads, since the others may have chosen."""
     scored = [row for row in rows if any(name in row for name in names)]
     if not scored:
@@ -116,10 +132,14 @@ def program() -> str:
     return typed(script.absolute())
 
 
+def shown_path(path: Path) -> str:
+    """From the working folder if it lies there, so that a shared output names no user's home."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
 def typed(path: Path) -> str:
     """A path as one would type it in the working folder."""
-    inside = path.is_relative_to(Path.cwd())
-    text = str(path.relative_to(Path.cwd()) if inside else path)
+    text = shown_path(path)
     if printable(text) == text:
         return shlex.quote(f"./{text}" if text.startswith("-") else text)
     # The shell's $'...' spells out the bytes that must not reach the terminal as they are.

@@ -11,9 +11,9 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.summary import scalar
 
-from holdover.report.curves import draw_curves
+from holdover.report.curves import curves_html, draw_curves
 from holdover.report.pictures import as_image
-from holdover.report.progress import duration, progress_bar, say
+from holdover.report.progress import duration, progress_bar, say, show_below_bars
 from holdover.runs.files import remove_folder, replacing
 from holdover.runs.folder import Row, RunFolder
 
@@ -66,7 +66,9 @@ class Reporter:
         self._folder.append_row(row)
         self.rows.append(row)
         self._events.add(row)
-        say(self._line(row))
+        line, rows = self._scores(row), self.rows[:]
+        if not show_below_bars(line, lambda: curves_html(rows, self._main_metrics)):
+            say(f"{line}  {self._times(row)}")
         if time.monotonic() - self._drawn > _SECONDS_BETWEEN_PICTURES:
             self.draw()
 
@@ -82,28 +84,27 @@ class Reporter:
             draw_curves(self.rows, self._main_metrics, self._folder.curves)
         self._drawn = time.monotonic()
 
-    def _line(self, row: Row) -> str:
+    def _scores(self, row: Row) -> str:
         chosen = self._on_the_line
         shown = [n for n in row if n in chosen or n.startswith("fresh_") or n.endswith("_loss")]
+        epoch = f"epoch {row['epoch']:>{len(str(self._epochs))}}/{self._epochs}"
+        return "  ".join([epoch, *(f"{name} {row[name]:.4g}" for name in shown)])
+
+    def _times(self, row: Row) -> str:
         seconds = sum(r["epoch_time"] + r["eval_time"] for r in self.rows) / len(self.rows)
         left = self._epochs - row["epoch"]
-        return "  ".join(
-            [
-                f"epoch {row['epoch']:>{len(str(self._epochs))}}/{self._epochs}",
-                *(f"{name} {row[name]:.4g}" for name in shown),
-                duration(row["epoch_time"] + row["eval_time"]),
-                *([f"ETA {duration(left * seconds)}"] if left else []),
-            ]
-        )
+        taken = duration(row["epoch_time"] + row["eval_time"])
+        return f"{taken}  ETA {duration(left * seconds)}" if left else taken
 
 
 @contextmanager
 def reporting(
     folder: RunFolder, rows: list[Row], epochs: int, iterations_per_epoch: int, iterations_done: int
 ) -> Iterator[Reporter]:
+    total = epochs * iterations_per_epoch
     with (
         closing(Events(folder.events)) as events,
-        progress_bar("training", epochs * iterations_per_epoch, iterations_done) as move_bar,
+        progress_bar("training", total, iterations_done, in_a_notebook=True) as move_bar,
     ):
         reporter = Reporter(folder, rows, epochs, events, move_bar)
         try:

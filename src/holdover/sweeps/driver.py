@@ -15,7 +15,7 @@ from holdover.comparison import compare
 from holdover.comparison.repeats import is_repeat
 from holdover.config.objects import Objects
 from holdover.core.signals import stopping_on_signals
-from holdover.errors import RunError, UserError
+from holdover.errors import Interrupted, RunError, UserError
 from holdover.report.progress import progress_bar, say
 from holdover.report.summary import program, typed
 from holdover.sweeps.checks import (
@@ -169,6 +169,9 @@ class _Driver:
         try:
             with stopping_on_signals() as self._stop_if_signalled, self._workers:
                 yield
+        except Interrupted as stop:
+            stop.saved = self.sweep
+            raise
         finally:
             finished = sum(map(self.sweep.has_finished, self.plan.jobs))
             say_closing(

@@ -9,6 +9,10 @@ from holdover.api.loading import open_run, run_in
 from holdover.api.resuming import resume_run
 from holdover.api.training import config_folder, trace_anew, trace_own_parts_anew, with_task
 from holdover.errors import UserError
+from holdover.report import markup
+from holdover.report.notebook import interruptible
+from holdover.report.overview import sweep_html
+from holdover.report.summary import shown_path
 from holdover.sweeps.checks import require_trust, with_objects_again
 from holdover.sweeps.choices import Choices
 from holdover.sweeps.driver import resume_sweep, start_sweep
@@ -27,7 +31,17 @@ class Sweep:
         self._jobs = [job for job in folder.plan().jobs if folder.has_finished(job)]
 
     def __repr__(self) -> str:
-        return f"<holdover sweep {self.path}, with {len(self._jobs)} finished runs>"
+        return f"<holdover sweep {shown_path(self.path)}, with {len(self._jobs)} finished runs>"
+
+    def _repr_html_(self) -> str:
+        scores, buffers = "", {}
+        try:
+            if self._jobs:
+                scores = self.compare()._scores_html()
+                buffers = self._load(self._jobs[0])._named_buffers
+        except UserError as error:
+            scores += markup.lines(error)
+        return sweep_html(self.path, scores, buffers)
 
     def __fspath__(self) -> str:
         """Lets `resume` and `compare` take a sweep as they take its path."""
@@ -78,7 +92,8 @@ def sweep(*overrides: str, config_dir: str | Path | None = None, **objects: Any)
     """
     folder, choices = config_folder(config_dir), Choices.of(objects)
     trace_anew()
-    return Sweep(start_sweep(with_task(overrides, objects), folder, choices), choices)
+    started = interruptible(start_sweep)(with_task(overrides, objects), folder, choices)
+    return Sweep(started, choices)
 
 
 def load_sweep(
@@ -134,10 +149,14 @@ def resume(
     if _sweep_at(path, trust):
         choices = Choices.of(objects)
         trace_anew()
-        folder = resume_sweep(path, overrides, choices, trust=trust, changed_code=changed_code)
+        folder = interruptible(resume_sweep)(
+            path, overrides, choices, trust=trust, changed_code=changed_code
+        )
         return Sweep(folder, choices, changed_code)
     trace_own_parts_anew(open_run(path, trust=trust)[1], objects)
-    run = resume_run(path, overrides, objects, trust=trust, changed_code=changed_code)
+    run = interruptible(resume_run)(
+        path, overrides, objects, trust=trust, changed_code=changed_code
+    )
     return run_in(run, objects)
 
 

@@ -30,6 +30,8 @@ from holdover.errors import UserError
 from holdover.export.files import Inference, Weights, export_onnx, export_safetensors
 from holdover.machine.devices import choose_device, computing
 from holdover.report.outputs import check_outputs
+from holdover.report.overview import run_html
+from holdover.report.summary import shown_path
 from holdover.runs.folder import RunFolder
 from holdover.tasks.evaluation import Evaluation
 from holdover.tasks.spec import Context, Setup, TaskSpec
@@ -103,7 +105,10 @@ class Run:
                 setattr(cls, name, _checking_arguments(member))
 
     def __repr__(self) -> str:
-        return f"<holdover run {self.path}, after epoch {self.epoch}>"
+        return f"<holdover run {shown_path(self.path)}, after epoch {self.epoch}>"
+
+    def _repr_html_(self) -> str:
+        return run_html(self._folder, self.epoch, self._named_buffers)
 
     def __fspath__(self) -> str:
         """Lets `resume`, `load` and `compare` take a run as they take its path."""
@@ -230,6 +235,10 @@ class Run:
     def weights(self) -> Weights:
         """What a safetensors export holds: the variables by dotted name, and the run's metadata."""
         return Weights(dict(named_leaves(self._arrays)), self._metadata)
+
+    @property
+    def _named_buffers(self) -> dict[str, Any]:
+        return dict(named_leaves(self._arrays.get("batch_stats", {})))
 
     @property
     def _objects(self) -> Objects:
