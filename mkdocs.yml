@@ -22,6 +22,8 @@ not_in_nav: notebooks/*.md
 nav:
   - Start:
       - Holdover: index.md
+      - tutorial.md
+      - coming-from.md
       - results.md
   - Run and compare:
       - runs.md
@@ -50,6 +52,7 @@ nav:
       - fetch.md
   - Diffusion:
       - diffusion.md
+      - noise.md
   - Reference:
       - commands.md
       - config.md

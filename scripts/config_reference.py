@@ -16,7 +16,7 @@ INTRODUCTION = """\
 `make reference` writes this page from `conf/`, so change a key's description there. `GROUP=OPTION`,
 as in `agent=sac`, chooses an option with its keys, and `KEY=VALUE` sets one key. An experiment
 changes these defaults; `holdover train experiment=NAME --cfg job` shows the result. For keys that
-name your own code, see [Your own parts](extending.md).
+name your own code, see [Plug in your own code](extending.md).
 """
 NOT_SETTINGS = ("defaults", "name", "task", "hydra")
 
