@@ -3,7 +3,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 QUICK := $(addprefix tests/,comparison config core data formats properties runs test_schedules.py)
 
-.PHONY: run setup test test-quick test-installed test-slow lint docs reference constraints
+.PHONY: run setup test test-quick test-installed test-slurm test-slow lint docs reference constraints
 
 run: $(READY)  ## train on FetchReach; ARGS='agent=sac' passes overrides
 	@$(BIN)/holdover train $(ARGS)
@@ -18,6 +18,9 @@ test-quick: $(READY)  ## the tests that train nothing
 
 test-installed: $(READY)  ## installs the package in each form, and runs the notebooks
 	$(BIN)/pytest --numprocesses=2 --dist=worksteal -m installed $(ARGS)
+
+test-slurm: $(READY)  ## sweeps on a real Slurm, which runs on loopback for as long as they do
+	scripts/with-slurm $(BIN)/pytest -m slurm tests/sweeps $(ARGS)
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow $(ARGS)

@@ -28,6 +28,7 @@ nav:
   - Run and compare:
       - runs.md
       - sweeps.md
+      - cluster.md
       - compare.md
       - logs.md
       - schedules.md

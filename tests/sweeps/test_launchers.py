@@ -111,6 +111,19 @@ def test_a_preempted_job_saves_and_carries_on(cli, spawn, job, tripped, assert_s
     assert_same_run("s/0", "alone")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_sweeps_in_rounds_work_with_every_launcher(cli, job, launcher):
+    common = ["train", "-m", *job, "epochs=1", f"hydra/launcher={launcher}"]
+    budget = [f"hydra.sweeper.{each}" for each in ("min_seeds=2", "max_seeds=4")]
+    outcome = cli(*common, "hydra/sweeper=until_decided", *budget, "bonus=0,50")
+    assert "Decided: bonus=50 is the best, and leads by 50 in score.\nIt took 8 of" in outcome.err
+    budget = [f"hydra.sweeper.{each}" for each in ("n_trials=2", "fresh_seeds=2")]
+    outcome = cli(*common, "hydra/sweeper=search", *budget, "x=interval(0,1)")
+    assert "Of 2 trials (2 complete" in outcome.err
+    assert "On 2 fresh seeds" in outcome.err
+
+
 def test_another_launcher_drops_the_stored_options():
     stored = Launcher(name="submitit_slurm", options={"partition": "long"})
     changed = relaunched(stored, ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"])

@@ -1,135 +1,39 @@
-"""`hydra/launcher=submitit_slurm` and `submitit_local`: a process for each job, which requeues.
-
-It holds Slurm's own rules too, and is the only module that uses submitit's private names.
-"""
+"""What `hydra/launcher=submitit_slurm` and `submitit_local` share: a process for each job."""
 
 import functools
-import logging
-import math
 import os
 import re
 import shlex
 import signal
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import submitit
-from submitit.core.utils import UncompletedJobError
-from submitit.slurm.slurm import SlurmInfoWatcher
+from submitit.core.utils import JobPaths, pickle_load
 
 from holdover.core.signals import handling
-from holdover.errors import Interrupted, RunError, UserError, blame
+from holdover.errors import Interrupted, UserError, blame
+from holdover.sweeps import slurm
 from holdover.sweeps.job import Allocation, Failure, JobRequest, run_job, set_up_worker
 from holdover.sweeps.plan import SUBMITIT_FOLDER
 from holdover.sweeps.supervisor import OnEnd, RunningJob, spawning, supervise
 
-# sbatch accepts one option of each group. The first is the one for which we have a default.
-_EXCLUSIVE = (("mem_gb", "mem", "mem_per_cpu", "mem_per_gpu"), ("cpus_per_task", "cpus_per_gpu"))
-# A driver that is itself a Slurm job has these, and srun would apply them to our jobs.
-_INHERITED = ("SLURM_MEM_PER_", "SLURM_CPUS_PER_", "SLURM_TRES_PER_", "SLURM_CPU_BIND")
-
-# In any other state, such as SUSPENDED, CONFIGURING or REQUEUE_HOLD, a job may still run.
-_ENDED = {
-    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"),
-    *("OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
-}
-UNKNOWN = "UNKNOWN"
-# A job counts as over only after this long: Slurm may still requeue it or be slow to list it,
-# and a shared file system may be slow to show its result.
-_SECONDS_ENDED, _SECONDS_UNKNOWN = 15, 60
-_SHORTEST_POLL, _LONGEST_POLL = 2, 60
-
-_log = logging.getLogger(__name__)
-
-# Slurm pre-empts with SIGTERM and then a notice, but cancels with SIGTERM alone. A job waits this
-# long to learn which of the two has happened.
+# The local executor pre-empts with SIGTERM and then a notice, but stops a job with SIGTERM alone.
+# A job waits this long to learn which of the two has happened.
 _SECONDS_FOR_NOTICE = 2
-_LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize
 _PATTERNS = {"slurm": r"[%\\\n]", "local": r"%[jtAa]"}  # what each would replace in a log's path
-
-
-def without_conflicts(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """The options, less each of our defaults that sbatch would refuse beside another option."""
-    extra = {str(key).replace("-", "_") for key in options.get("additional_parameters", ())}
-    kept = dict(options)
-    for group in _EXCLUSIVE:
-        given = [key for key in group if key in options or key in extra]
-        ours = group[0]
-        if len(given) > 1 and ours not in extra and options.get(ours) == defaults[ours]:
-            del kept[given.pop(0)]
-        if len(given) > 1:
-            raise UserError(
-                f"hydra.launcher: Slurm refuses {given[0]} beside {given[1]}; set one to null"
-            )
-    return kept
-
-
-@contextmanager
-def submitting() -> Iterator[None]:
-    """Hides the driver's own Slurm allocation from the jobs that it submits in this block."""
-    hidden = {key: os.environ.pop(key) for key in list(os.environ) if key.startswith(_INHERITED)}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
-
-
-class JobStates:
-    """The states of one array's jobs. It asks Slurm less often as the array gets older."""
-
-    def __init__(self, array: str) -> None:
-        self._array, self._submitted, self._polled = array, time.monotonic(), -math.inf
-        self._states: dict[str, str] | None = None  # None while Slurm does not answer
-        self._has_warned = False
-        self._absent_since: dict[str, float] = {}
-
-    def state(self, job: str) -> str:
-        return (self._states or {}).get(job, UNKNOWN)
-
-    def is_over(self, job: str) -> bool:
-        """Whether Slurm has said for long enough that the job has ended, or has not known it."""
-        now = time.monotonic()
-        pause = min(max((now - self._submitted) / 4, _SHORTEST_POLL), _LONGEST_POLL)
-        if now - self._polled > pause:
-            self._states, self._polled = self._poll(), now
-        state = self.state(job)
-        if self._states is None or state not in (*_ENDED, UNKNOWN):
-            self._absent_since.pop(job, None)
-            return False
-        absent = self._polled - self._absent_since.setdefault(job, self._polled)
-        return absent >= (_SECONDS_UNKNOWN if state == UNKNOWN else _SECONDS_ENDED)
-
-    def _poll(self) -> dict[str, str] | None:
-        """The accounts remember ended jobs, but only the queue is sure to know a requeued one."""
-        accounts = _ask("sacct", "-o", "JobID,State,NodeList", "--parsable2", "-j", self._array)
-        queue = _ask("squeue", "-h", "--array", "--states=all", "-o", "%i|%T", "-j", self._array)
-        if queue is None:
-            if not self._has_warned:
-                _log.warning("squeue does not answer, so no job counts as lost until it does")
-            self._has_warned = True
-            return None
-        found = SlurmInfoWatcher().read_info(accounts or "")
-        found |= SlurmInfoWatcher().read_info(f"JobID|State\n{queue}")
-        # sacct adds words and marks to a state, as in "CANCELLED by 1000" or "CANCELLED+".
-        return {
-            job: row.get("State", "").partition(" ")[0].rstrip("+") for job, row in found.items()
-        }
-
-
-def _ask(*command: str) -> str | None:
-    """A command's output, or None if it failed. A cluster need not have every command."""
-    try:
-        answer = subprocess.run(command, capture_output=True, text=True)
-    except FileNotFoundError:
-        return ""
-    is_forgotten = "Invalid job id" in answer.stderr  # squeue forgets a job soon after its end
-    return answer.stdout if answer.returncode == 0 or is_forgotten else None
+_NOTICE = submitit.JobEnvironment._usr_sig()  # It comes before the time limit.
+_STOPS = {signal.SIGTERM.value, _NOTICE.value}
+# Python may take many seconds to start from a shared disk. With this, a signal waits until then.
+_HOLDING_SIGNALS = (
+    f"import os, signal, sys; signal.pthread_sigmask(signal.SIG_BLOCK, {_STOPS}); "
+    "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
+)
 
 
 def make_executor(cluster: str, options: Mapping[str, Any], folder: Path) -> submitit.Executor:
@@ -138,7 +42,8 @@ def make_executor(cluster: str, options: Mapping[str, Any], folder: Path) -> sub
     named = {k if k in common else f"{cluster}_{k}": v for k, v in options.items()}
     named.pop(f"{cluster}_submitit_folder", None)
     # With -P, no file in the working folder can take a library's place.
-    named.setdefault(f"{cluster}_python", f"{shlex.quote(sys.executable)} -P")
+    holding = ["-I", "-c", _HOLDING_SIGNALS] if cluster == "slurm" else []
+    named.setdefault(f"{cluster}_python", shlex.join([sys.executable, *holding, "-P"]))
     fixed = {k: named.pop(k) for k in list(named) if k.endswith(("_max_num_timeout", "_python"))}
     executor = submitit.AutoExecutor(folder, cluster, **fixed)
     executor.update_parameters(**named)
@@ -157,35 +62,88 @@ def check_executor(cluster: str, options: Mapping[str, Any], sweep: Path) -> Non
         )
 
 
-def run_on_slurm(
-    options: Mapping[str, Any],
-    is_secret: bool,
-    sweep: Path,
-    requests: Sequence[JobRequest],
-    on_end: OnEnd,
-) -> None:
-    """If the options may hold a secret, only Slurm keeps a copy of the batch script."""
-    folder = _work_folder(options, sweep)
-    executor = make_executor("slurm", options, folder)
+def work_folder(options: Mapping[str, Any], sweep: Path) -> Path:
+    """A new folder each time, because what is found there is unpickled."""
+    parent = sweep / SUBMITIT_FOLDER
+    if "submitit_folder" in options:
+        parent = JobPaths.get_first_id_independent_folder(options["submitit_folder"])
+    parent.mkdir(parents=True, exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
 
-    @functools.cache
-    def array(number: int) -> list[RunningJob]:
-        part = requests[number * _LARGEST_ARRAY :][:_LARGEST_ARRAY]
-        try:
-            with blame("hydra.launcher: Slurm took no job", RunError), submitting():
-                jobs = executor.map_array(_Requeueing(None, 1), part)
-        finally:
-            if is_secret and "submitit_folder" not in options:
-                for script in folder.glob("*.sh"):
-                    script.unlink()
-        states = JobStates(jobs[0].job_id.partition("_")[0])
-        return [_SlurmJob(job, states) for job in jobs]
 
-    def start(index: int, _request: JobRequest) -> RunningJob:
-        return array(index // _LARGEST_ARRAY)[index % _LARGEST_ARRAY]
+def remove_pickles(sweep: Path, *folders: Path) -> None:
+    """A job's pickle holds the user's objects with all their texts, and people share sweeps."""
+    earlier = [each for each in (sweep / SUBMITIT_FOLDER).glob("*") if not each.is_symlink()]
+    for folder in {*folders, *earlier}:
+        for pickle in folder.glob("*_submitted.pkl"):
+            pickle.unlink(missing_ok=True)
 
-    with _without_pickles_afterwards(folder, options):
-        supervise(requests, [functools.partial(start, i) for i in range(len(requests))], on_end)
+
+def failure_of(paths: JobPaths, state: str) -> Failure | None:
+    """Why a job that has ended in this state did not finish."""
+    if paths.result_pickle.exists():
+        outcome, result = pickle_load(paths.result_pickle)
+        if outcome == "success":
+            return result
+        if "timed-out too many times" in result:
+            return Failure("it ran out of time too often; raise hydra.launcher.timeout_min")
+    log = next((each for each in (paths.stderr, paths.stdout) if each.exists()), paths.folder)
+    advice = "raise hydra.launcher.mem_gb" if state == "OUT_OF_MEMORY" else f"see {log}"
+    why = f"its process ended early ({state}); {advice}"
+    return Failure(why, "machine" if state in slurm.TAKEN_AWAY else "other")
+
+
+class Requeueing(submitit.helpers.Checkpointable):
+    """Runs a job. If it is pre-empted or out of time, it saves and queues itself again."""
+
+    def __init__(self, allocation: Allocation | None = None, at_once: int = 1) -> None:
+        self.allocation, self.at_once = allocation, at_once
+
+    def __call__(self, request: JobRequest) -> Failure | None:
+        job, noticed, signalled, working = submitit.JobEnvironment(), False, False, True
+
+        def on_notice(_signum: int, _frame: object) -> None:
+            nonlocal noticed
+            noticed = True
+            signal.raise_signal(signal.SIGTERM)  # The training loop puts this off until it saves.
+
+        def on_sigterm(signum: int, _frame: object) -> None:
+            nonlocal signalled
+            signalled = True
+            if working:
+                raise Interrupted(signum)
+
+        with handling(signal.SIGTERM, on_sigterm), handling(_NOTICE, on_notice) as next_slice:
+            try:
+                set_up_worker(self.allocation)
+                signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
+                failure = run_job(request, self.at_once)
+                working = False
+                if not (failure and signalled):  # An import may turn the signal into an error.
+                    job.paths.submitted_pickle.unlink(missing_ok=True)
+                    return failure
+            except Interrupted:
+                working = False
+            if job.cluster == "slurm":
+                # Slurm's commands inherit this, and so outlive the SIGTERM that it sends again.
+                signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)
+                entry = (slurm.queue(job.raw_job_id) or {}).get(job.job_id)
+                if entry and entry.is_preempted:  # This fails if Slurm has requeued it already.
+                    slurm.ask("scontrol", "requeue", job.job_id)
+                elif _is_out_of_time(entry, noticed):
+                    next_slice(_NOTICE, None)
+            else:
+                time.sleep(0 if noticed else _SECONDS_FOR_NOTICE)
+                if noticed:
+                    next_slice(_NOTICE, None)
+            sys.exit(128 + signal.SIGTERM)  # It leaves no result, as it may run again.
+
+
+def _is_out_of_time(entry: slurm.Entry | None, noticed: bool) -> bool:
+    """A job that was cancelled after its notice is no longer running, and must not come back."""
+    if entry is None or entry.state == "RUNNING":
+        return noticed
+    return entry.is_out_of_time
 
 
 def run_locally(
@@ -195,96 +153,18 @@ def run_locally(
     requests: Sequence[JobRequest],
     on_end: OnEnd,
 ) -> None:
-    folder = _work_folder(options, sweep)
+    folder = work_folder(options, sweep)
     executor = make_executor("local", options, folder)
     at_once = min(len(allocations), len(requests))
 
     def start(allocation: Allocation, request: JobRequest) -> RunningJob:
         with spawning():
-            return _LocalJob(executor.submit(_Requeueing(allocation, at_once), request))
+            return _LocalJob(executor.submit(Requeueing(allocation, at_once), request))
 
-    with _without_pickles_afterwards(folder, options):
-        supervise(requests, [functools.partial(start, each) for each in allocations], on_end)
-
-
-@contextmanager
-def _without_pickles_afterwards(folder: Path, options: Mapping[str, Any]) -> Iterator[None]:
-    """A job's pickle holds the user's objects with all their texts, and people share sweeps."""
     try:
-        yield
+        supervise(requests, [functools.partial(start, each) for each in allocations], on_end)
     finally:
-        for pickle in () if "submitit_folder" in options else folder.glob("*_submitted.pkl"):
-            pickle.unlink(missing_ok=True)
-
-
-def _work_folder(options: Mapping[str, Any], sweep: Path) -> Path:
-    """A new folder each time, because submitit unpickles what it finds there."""
-    if "submitit_folder" in options:
-        return Path(options["submitit_folder"])
-    parent = sweep / SUBMITIT_FOLDER
-    parent.mkdir(exist_ok=True)
-    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
-
-
-class _Requeueing(submitit.helpers.Checkpointable):
-    """Runs a job, which saves on Slurm's notice before submitit requeues it."""
-
-    def __init__(self, allocation: Allocation | None, at_once: int) -> None:
-        self.allocation, self.at_once = allocation, at_once
-
-    def __call__(self, request: JobRequest) -> Failure | None:
-        notice, noticed, working = submitit.JobEnvironment._usr_sig(), False, True
-
-        def on_notice(_signum: int, _frame: object) -> None:
-            nonlocal noticed
-            noticed = True
-            signal.raise_signal(signal.SIGTERM)  # The training loop puts this off until it saves.
-
-        def on_sigterm(signum: int, _frame: object) -> None:
-            if working:
-                raise Interrupted(signum)
-
-        with handling(signal.SIGTERM, on_sigterm), handling(notice, on_notice) as requeue:
-            try:
-                set_up_worker(self.allocation)
-                return run_job(request, self.at_once)
-            except Interrupted:
-                working = False
-            time.sleep(0 if noticed else _SECONDS_FOR_NOTICE)
-            if noticed:
-                requeue(notice, None)
-            sys.exit(128 + signal.SIGTERM)  # It leaves no result, as Slurm itself may requeue it.
-
-
-def _failure(job: submitit.Job[Failure | None], state: str) -> Failure | None:
-    # Without a result, submitit would wait for as long as it believes the job to be alive.
-    if job.paths.result_pickle.exists():
-        try:
-            return job.result()
-        except UncompletedJobError as error:
-            if "timed-out too many times" in str(error):
-                return Failure("it ran out of time too often; raise hydra.launcher.timeout_min")
-    return Failure(f"its process ended early ({state}); see {job.paths.stdout.parent}")
-
-
-class _SlurmJob:
-    def __init__(self, job: submitit.Job[Failure | None], states: JobStates) -> None:
-        self._job, self._states, self._cancelled = job, states, False
-
-    def done(self) -> bool:
-        job = self._job
-        return (
-            self._cancelled or job.paths.result_pickle.exists() or self._states.is_over(job.job_id)
-        )
-
-    def failure(self) -> Failure | None:
-        with suppress(OSError):  # Listing a folder makes NFS forget that a file was missing.
-            next(self._job.paths.folder.iterdir(), None)
-        return _failure(self._job, self._states.state(self._job.job_id))
-
-    def stop(self) -> None:
-        self._job.cancel(check=False)
-        self._cancelled = True
+        remove_pickles(sweep, folder)
 
 
 class _LocalJob:
@@ -295,7 +175,7 @@ class _LocalJob:
         return self._job.done()
 
     def failure(self) -> Failure | None:
-        return _failure(self._job, self._job.state)
+        return failure_of(self._job.paths, self._job.state)
 
     def stop(self) -> None:
         """The job's controller passes SIGTERM on, whereas `cancel` leaves one second to save."""

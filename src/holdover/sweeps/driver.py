@@ -32,7 +32,7 @@ from holdover.sweeps.checks import (
 from holdover.sweeps.choices import COMMAND_LINE, Choices, packed
 from holdover.sweeps.composing import Composer, no_jobs, refuse_folders
 from holdover.sweeps.job import Failure, JobRequest
-from holdover.sweeps.launchers import check_launcher, open_launcher
+from holdover.sweeps.launchers import check_launcher, open_launcher, withdraw_jobs
 from holdover.sweeps.plan import BEST, Job, SweepFolder, SweepPlan
 from holdover.sweeps.proposals import (
     NextRound,
@@ -73,7 +73,7 @@ def resume_sweep(
     """Finishes a sweep's jobs and its further rounds. `overrides` hold for every job."""
     sweep = SweepFolder.at(path, trust=trust)
     with sweep.lock():
-        plan = sweep.plan()
+        plan = stored = sweep.plan()
         require_trust(plan, Path(path), trust=trust)
         plan = with_objects_again(plan, choices, changed_code=changed_code)
         plan = amend_plan(sweep, plan, overrides)
@@ -85,6 +85,8 @@ def resume_sweep(
             refuse_changed_code(sweep, plan)
         if unfinished:
             check_launcher(plan.launcher, [job.config for job in unfinished], sweep.path)
+        if changed_code or (plan.launcher, plan.amendments) != (stored.launcher, stored.amendments):
+            withdraw_jobs(stored.launcher, sweep.path)
         driver.store(plan)
         with driver.driving():
             driver.finish(next_round)
@@ -159,7 +161,7 @@ class _Driver:
         if job.folder not in self._failures:
             return score(self.sweep, job, common_metric([self.sweep.run(job)]))
         failure = self._failures[job.folder]
-        if failure.kind == "disk":
+        if failure.kind == "machine":
             raise RunError(f"the sweeper cannot go on without job {job.folder}: {failure.why}")
         return math.nan
 
@@ -208,14 +210,14 @@ class _Driver:
     def _count_failures(self) -> bool:
         """Makes the round's failures part of its results, and says whether the sweep may go on.
 
-        A divergence is a result, and so is a trial's failure unless the disk is to blame. After any
-        other the sweep waits for a resume, since a missing score could tilt the answer.
+        A divergence is a result, and so is a trial's failure unless the machine is to blame. After
+        any other the sweep waits for a resume, since a missing score could tilt the answer.
         """
         search, jobs = self.plan.search, []
         for job in self.plan.jobs:
             failure = self._failures.get(job.folder)
             if failure:
-                is_a_trials_own = search and search.is_trial(job) and failure.kind != "disk"
+                is_a_trials_own = search and search.is_trial(job) and failure.kind != "machine"
                 if not (failure.kind == "divergence" or is_a_trials_own):
                     return False
             jobs.append(job.failed(failure.why) if failure else job)
@@ -235,6 +237,7 @@ def _created(plan: SweepPlan, examples: Sequence[Job], composer: Composer) -> It
     sweep = SweepFolder.at(run_dir or claim_folder(_label(examples)), trust=True)
     with sweep.lock():
         sweep.refuse_if_taken()
+        withdraw_jobs(plan.launcher, sweep.path)  # A deleted sweep may have had this folder.
         driver = _Driver(sweep, plan, composer.choices)
         driver.store(plan)
         with driver.driving():

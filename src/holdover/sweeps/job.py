@@ -74,10 +74,13 @@ def _count_gpus() -> int:
 
 
 class Failure(NamedTuple):
-    """Why a job did not finish. A divergence says much about its settings, and a disk nothing."""
+    """Why a job did not finish. A divergence says much about its settings, the machine nothing.
+
+    The machine is to blame for a full disk, and for a job that Slurm has taken away.
+    """
 
     why: str
-    kind: Literal["divergence", "disk", "other"] = "other"
+    kind: Literal["divergence", "machine", "other"] = "other"
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
@@ -86,7 +89,7 @@ class Failure(NamedTuple):
         while cause and getattr(cause, "errno", None) not in _OF_THE_DISK:
             cause = cause.__cause__
         if cause:
-            return cls(why, "disk")
+            return cls(why, "machine")
         return cls(why, "divergence" if isinstance(error, Diverged) else "other")
 
 

@@ -31,6 +31,7 @@ from holdover.errors import NO_GPU, UserError
 from holdover.runs.provenance import usable_cores
 from holdover.sweeps.job import Allocation, JobRequest, allocate, run_job, thaw, visible_gpus
 from holdover.sweeps.plan import Launcher, SweepPlan
+from holdover.sweeps.slurm import without_conflicts
 from holdover.sweeps.supervisor import Launch, OnEnd
 
 _NAMES = {
@@ -132,9 +133,9 @@ def check_launcher(launcher: Launcher, configs: Sequence[dict[str, Any]], sweep:
                 f"{key} holds for a whole process, and these jobs have {' and '.join(values)}; "
                 "give each a process of its own with hydra/launcher=submitit_local"
             )
-    if name == "submitit_slurm" and not (shutil.which("sbatch") and shutil.which("srun")):
+    if name == "submitit_slurm" and not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
         raise UserError(
-            "hydra/launcher=submitit_slurm: there is no sbatch and srun here; "
+            "hydra/launcher=submitit_slurm: there is no sbatch, srun and squeue here; "
             "log in to the cluster, or use hydra/launcher=joblib"
         )
     if name.startswith("submitit_"):
@@ -161,10 +162,18 @@ def open_launcher(plan: SweepPlan, sweep: Path) -> AbstractContextManager[Launch
 
             return nullcontext(partial(run_locally, _allocations(plan), options, sweep))
         case "submitit_slurm":
-            from holdover.sweeps.cluster import run_on_slurm
+            from holdover.sweeps.arrays import run_on_slurm
 
             is_secret = options != plan.launcher.options
             return nullcontext(partial(run_on_slurm, _for_sbatch(options), is_secret, sweep))
+
+
+def withdraw_jobs(launcher: Launcher, sweep: Path) -> None:
+    """Ends the jobs that an earlier command has left with Slurm, since they have the old plan."""
+    if launcher.name == "submitit_slurm" and shutil.which("squeue"):  # It may be on a laptop now.
+        from holdover.sweeps.arrays import withdraw
+
+        withdraw(sweep)
 
 
 @contextmanager
@@ -181,9 +190,14 @@ def _run_here(requests: Sequence[JobRequest], on_end: OnEnd) -> None:
 
 
 def _for_sbatch(options: dict[str, Any]) -> dict[str, Any]:
-    from holdover.sweeps.cluster import without_conflicts
-
-    return without_conflicts(options, _our_defaults("submitit_slurm.yaml"))
+    """The options, with what a job needs to carry on after its slice."""
+    options = without_conflicts(options, _our_defaults("submitit_slurm.yaml"))
+    extra = options.get("additional_parameters", {})
+    if not {"no-requeue", "no_requeue"} & extra.keys():  # A cluster may forbid it by default.
+        options["additional_parameters"] = {"requeue": True} | extra
+    if {"signal_delay_s", "timeout_min"} <= options.keys():  # A short slice keeps half its time.
+        options["signal_delay_s"] = min(options["signal_delay_s"], 30 * options["timeout_min"])
+    return options
 
 
 def _resources(

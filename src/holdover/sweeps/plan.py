@@ -139,6 +139,16 @@ class SweepPlan(Section):
         return bool(self.decision or self.search)
 
 
+def has_finished(run: RunFolder, config: dict[str, Any]) -> bool:
+    """Whether a job's run has reached the goal that the job's config now has."""
+    with suppress(UserError):  # A damaged run is unfinished, and says why when it is tried.
+        if run.info().get("status") == "finished":
+            done = run.config()
+            has_same_goal = all(done.get(key) == config.get(key) for key in STOPPING_KEYS)
+            return has_same_goal and done.get("epochs", 0) >= config["epochs"]
+    return False
+
+
 def log_of(run: Path) -> Path:
     """Where a joblib worker writes a job's output."""
     return run.with_name(f"{run.name}.log")
@@ -176,14 +186,7 @@ class SweepFolder:
         return RunFolder(self.path / job.folder, self.trust)
 
     def has_finished(self, job: Job) -> bool:
-        """Whether its run has reached the goal that the plan now has for it."""
-        run = self.run(job)
-        with suppress(UserError):  # A damaged run is unfinished, and says why when it is tried.
-            if run.info().get("status") == "finished":
-                done = run.config()
-                has_same_goal = all(done.get(key) == job.config.get(key) for key in STOPPING_KEYS)
-                return has_same_goal and done.get("epochs", 0) >= job.config["epochs"]
-        return False
+        return has_finished(self.run(job), job.config)
 
     def lock(self) -> AbstractContextManager[None]:
         """Makes this process the sweep's only driver."""

@@ -58,6 +58,7 @@ class Walk(Task):
 
 
 def trip(act):
+    signals = listening() if act.startswith("linger") else None
     seen = {
         "pid": os.getpid(),
         "cores": sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None,
@@ -74,10 +75,21 @@ def trip(act):
         sys.exit(3)
     if act.startswith("SIG"):
         signal.raise_signal(signal.Signals[act])
+    if signals:
+        while signal.SIGTERM not in os.read(signals, 1):
+            pass
     for _ in range(1200 if act == "wait" else 0):
         if Path("go").exists():
             break
         time.sleep(0.05)
+
+
+def listening():
+    """A pipe that gets the number of each signal, while the handlers stay as they are."""
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    return signals
 
 
 def build(config, context):
