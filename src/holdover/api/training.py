@@ -50,6 +50,7 @@ def train(*overrides: str, config_dir: str | Path | None = None, **objects: Any)
         config_dir: A folder of your own config groups and modules.
         objects: Each takes the place of the section of its name: `model`, `loss`, `augment`,
             `data`, `agent`, `env`, `optimizer`, `schedule`, `callbacks`, `metrics` or `task`.
+            A task may take more, such as diffusion's `noise` and `sampler`, or an agent's `her`.
     """
     folder = config_folder(config_dir)
     entries = compose(with_task(overrides, objects), folder)

@@ -34,7 +34,15 @@ def evaluate_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
-    """Score a run's checkpoint, or that of every run in a sweep."""
+    """Score a run's checkpoint, or that of every run in a sweep.
+
+    examples:
+      holdover eval RUN --checkpoint best
+      holdover eval RUN eval.split=val                    images: train, val or test, the default
+      holdover eval RUN eval.split=all data.path=OTHER    images: another data set
+      holdover eval RUN eval.episodes=100                 an agent
+      holdover eval RUN judge=CLASSIFIER_RUN              diffusion: a classifier scores the samples
+    """
     from holdover.sweeps.plan import SweepFolder
 
     if SweepFolder.at(arguments.run).is_sweep():
@@ -84,7 +92,7 @@ def _score_sweep(arguments: argparse.Namespace) -> None:
 
 def predict_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("images", metavar="IMAGE_OR_FOLDER", nargs="+")
+    parser.add_argument("images", metavar="IMAGE_OR_FOLDER", nargs="+", help="what to apply it to")
     parser.add_argument(
         "--json", action="store_true", help="print a JSON list, with an object an image"
     )

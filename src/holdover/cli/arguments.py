@@ -19,7 +19,7 @@ def add_run(parser: argparse.ArgumentParser) -> None:
         type=lambda text: int(text) if text.isdecimal() else text,
         default="last",
         metavar="last|best|EPOCH",
-        help="which one (default: last)",
+        help="the checkpoint to open (default: last)",
     )
     parser.add_argument(
         "--trust", action="store_true", help="import the code that the run's config names"

@@ -81,7 +81,10 @@ def resume_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def resume(arguments: argparse.Namespace) -> None:
-    """Carry on a run or a sweep that was stopped, or extend one."""
+    """Carry on a run or a sweep that was stopped, or extend one.
+
+    It always goes on from the last checkpoint. To start from another, train with init_from=RUN.
+    """
     if arguments.checkpoint != "last":
         raise UserError(
             "--checkpoint: a resume goes on from the last one, or it would lose later epochs; "

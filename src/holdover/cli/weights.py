@@ -53,8 +53,8 @@ def export(arguments: argparse.Namespace) -> None:
 
 
 def import_darknet_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("cfg", metavar="CFG")
-    parser.add_argument("weights", metavar="WEIGHTS")
+    parser.add_argument("cfg", metavar="CFG", help="the network's .cfg file")
+    parser.add_argument("weights", metavar="WEIGHTS", help="its .weights file")
     parser.add_argument("--out", required=True, metavar="RUN", help="a new folder")
     parser.add_argument("--names", metavar="FILE", help="class names, one a line")
     parser.add_argument(

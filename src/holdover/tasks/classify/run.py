@@ -29,6 +29,8 @@ _log = logging.getLogger(__name__)
 
 
 class ClassifierRun(BackboneRun):
+    """The run of a classifier, which gives each image a probability for every class."""
+
     _multilabel = False
 
     @cached_property

@@ -84,6 +84,8 @@ class ImportedRun(ImageRun):
 
 
 class ImportedDetector(ImportedRun, DetectorRun):
+    """A detector that was imported from Darknet's files."""
+
     @property
     def _nms_power(self) -> float | None:
         return self.model.nms_power
@@ -147,6 +149,8 @@ def _chosen(source: Source, split: str | None) -> tuple[str, np.ndarray]:
 
 
 class ImportedClassifier(ImportedRun):
+    """A classifier that was imported from Darknet's files."""
+
     def evaluate(self, *overrides: str, trust: bool = False) -> NoReturn:
         raise UserError("this model was imported, and only a detector can be scored; use predict")
 

@@ -105,6 +105,8 @@ class DetectorRun(OutcomesRun):
 
 
 class TrainedDetector(DetectorRun):
+    """The run of a network with YOLOv1's detection layer, which finds boxes in photos."""
+
     @cached_property
     def model(self) -> Normalized:
         """`model.apply(variables, images)` gives the input of `run.detection`."""

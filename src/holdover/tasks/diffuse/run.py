@@ -52,6 +52,8 @@ class _Request(NamedTuple):
 
 
 class DiffusionRun(ImageRun):
+    """The run of a diffusion model, which draws samples."""
+
     @cached_property
     def model(self) -> Denoising:
         """`model.apply(variables, noisy, t, condition)`, for pixels from -1 to 1."""

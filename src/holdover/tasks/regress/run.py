@@ -23,6 +23,8 @@ from holdover.tasks.vision.predicting import BackboneRun
 
 
 class RegressorRun(BackboneRun):
+    """The run of a regressor, which predicts numbers from images."""
+
     @property
     def targets(self) -> tuple[str, ...]:
         """The names of the targets, in the order of the model's outputs."""

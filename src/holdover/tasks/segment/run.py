@@ -33,6 +33,8 @@ _HEADER = ("image", "class", "pixels", "area")
 
 
 class SegmenterRun(AveragingRun):
+    """The run of a segmenter, which gives each pixel a class."""
+
     @cached_property
     def model(self) -> Normalized:
         """`model.apply(variables, images)` gives the logits of each pixel, for pixels in 0..1."""

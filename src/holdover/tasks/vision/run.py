@@ -36,7 +36,7 @@ class ImageRun(Run):
         return self._preprocessing.shape
 
     def weights(self) -> Weights:
-        """A backbone's have timm's names, and as metadata what `model.pretrained` needs."""
+        """What a safetensors export holds. A ResNet, a ConvNeXt or a ViT gets timm's names."""
         statistics = dict(self._arrays.get("batch_stats", {}))
         normalizer = statistics.pop("normalizer", None)
         found = normalizer and as_torch({**self._arrays, "batch_stats": statistics})

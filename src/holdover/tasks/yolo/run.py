@@ -19,6 +19,8 @@ from holdover.tasks.yolo.task import Scorer, YoloConfig
 
 
 class YoloRun(DetectorRun):
+    """The run of a fine-tuned YOLO model, which finds boxes in photos."""
+
     @cached_property
     def model(self) -> Darknet:
         """`model.apply(variables, images, method="boxes")` gives every candidate and its scores."""
