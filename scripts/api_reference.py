@@ -35,8 +35,8 @@ SECTION = re.compile(r"^(Args|Attributes|Raises|Returns|examples):\n((?: +.*\n?)
 
 
 def prose(text: str) -> str:
-    """Outside backticks, a docstring's `*` multiplies and its `<` compares."""
-    parts = re.split(r"(`[^`]*`)", text)
+    """Outside backticks and indented formulas, a docstring's `*`, `[` and `<` are plain text."""
+    parts = re.split(r"(`[^`]*`|(?<=\n\n)(?: {4}.*\n?)+)", text)
     parts[::2] = [re.sub(r"([*\[])", r"\\\1", part).replace("<", "&lt;") for part in parts[::2]]
     return "".join(parts)
 
@@ -87,7 +87,7 @@ def wrapped(text: str) -> str:
 def parameter(given: inspect.Parameter) -> str:
     """Without its type, which the text gives, and with a default only where that reads as code."""
     plain = given.replace(annotation=given.empty)
-    if given.default is given.empty or not repr(given.default).startswith("<"):
+    if given.default is given.empty or "<" not in repr(given.default):
         return str(plain)
     return f"{given.name}={getattr(given.default, '__name__', '...')}"
 
@@ -119,7 +119,8 @@ def members(owner: type, listed: list[Any]) -> Iterator[str]:
         is_property = isinstance(member, property | cached_property)
         member = getattr(member, "__func__", member)
         is_public = not name.startswith("_") or name == "__call__"
-        if is_public and (is_property or inspect.isfunction(member)) and member.__doc__:
+        is_method = inspect.isfunction(member) and is_ours(member)
+        if is_public and (is_property or is_method) and member.__doc__:
             title = name if is_property else signature(name, member)
             yield f"**`.{title}`**\n\n{described(member)}"
 

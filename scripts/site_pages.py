@@ -83,11 +83,15 @@ def with_site_links(text: str, page: str) -> str:
     def moved(found: re.Match) -> str:
         return link(posixpath.normpath(posixpath.join(posixpath.dirname(origin), found[0])))
 
+    def titled(found: re.Match) -> str:
+        title = (ROOT / found[0]).read_text().splitlines()[0].removeprefix("# ")
+        return f"[{title}]({link(found[0])})"
+
     def named(found: re.Match) -> str:
         return f"[{found[0]}]({link(found[1])})" if found[1] in SOURCES else found[0]
 
     text = re.sub(r"(?<=\]\()[\w./-]+(?=[#)])", moved, text)
-    text = re.sub(r"\bdocs/(\w+\.md)", lambda found: f"[{found[1]}]({link(found[0])})", text)
+    text = re.sub(r"(?<![`/])\bdocs/\w+\.md", titled, text)  # Docstrings name pages in this way.
     return re.sub(r"(?<!\[)`([\w./]+)`", named, text)
 
 
