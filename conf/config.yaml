@@ -19,6 +19,7 @@ threads: null              # XLA's CPU threads, for the whole process; null: one
 precision: fp32            # fp32, bf16, or auto: bf16 where the device has it; what is stored stays float32
 matmul_precision: default  # a recent GPU rounds float32 factors to TF32; highest does not
 deterministic: true        # false lets a GPU go faster, and no longer repeat its bits; a CPU always does
+distributed: false         # true: processes that were started together, as by srun, share each batch; not for agents
 profile: false             # true writes a trace of three warm iterations into the run's profile/
 
 init_from: null        # another run, whose weights and buffers this one starts from

@@ -57,7 +57,7 @@ def test_a_save_that_does_not_read_back_fails_and_removes_nothing(fault, monkeyp
     save(checkpoints := Checkpoints(Path("checkpoints"), keep=1), 1)
     write = module.write_item
 
-    def faulty(path, arrays):
+    def faulty(path, arrays, shares):
         write(path, {"v" if fault == "other names" else "w": arrays["w"] + 1})
         for index in path.rglob("manifest.ocdbt") if fault == "no arrays" else ():
             index.unlink()

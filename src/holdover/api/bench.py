@@ -22,6 +22,8 @@ def bench(overrides: Sequence[str], config_dir: Path | None) -> tuple[Roofline, 
     for key in (parse(text).key_or_group for text in overrides):
         if key in ("run_dir", "profile"):
             raise UserError(f"{key}: bench writes no files; use it with `holdover train`")
+    if entries.get("distributed"):
+        raise UserError("distributed: bench times one process; set it to false")
     user_code.allow_imports_for(entries, config_dir)
     with prepared(spec_of(entries), entries, Context()) as (setup, _, machine, _):
         config = setup.config

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from os import PathLike
 from typing import Any
 
@@ -21,17 +22,20 @@ from holdover.config.optimization import Schedule, relative_lengths, resolve_len
 from holdover.config.schema import validate
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
+from holdover.core.lockstep import follow
 from holdover.core.loop import last_saved
 from holdover.core.plan import Callback
 from holdover.core.task import State
 from holdover.errors import UserError, advice_on_memory
+from holdover.machine import peers
+from holdover.machine.distributed import joined
 from holdover.report.summary import STOPPING_KEYS
 from holdover.runs.folder import RunFolder
 from holdover.tasks.lookup import spec_of
 from holdover.tasks.spec import Context, Setup, TaskSpec
 
 _RESUME_KEYS = (
-    *("epochs", "early_stop", "device", "profile"),
+    *("epochs", "early_stop", "device", "distributed", "profile"),
     *("checkpoint.every", "checkpoint.keep", "eval.every"),
 )
 _log = logging.getLogger(__name__)
@@ -49,12 +53,18 @@ def resume_run(
     callbacks: Sequence[Callback] = (),
 ) -> RunFolder:
     clock = Clock()
-    folder, _ = open_run(path, trust=trust)
-    with folder.lock():
+    folder, saved = open_run(path, trust=trust)
+    spec = spec_of(saved, objects)
+    if spec.build is None and "epochs" not in saved:
+        raise UserError(f"{path} was imported, so it has no training to resume; use predict")
+    wanted = for_resume(spec, saved, overrides)
+    # A process that was started alone carries on alone.
+    place = peers.place_in() if wanted.get("distributed") is True else None
+    with (
+        joined(place, gpu=wanted.get("device") != "cpu") as team,
+        folder.lock() if team.leads else nullcontext(),
+    ):
         saved, threads = folder.config(), folder.info()["threads"]
-        spec = spec_of(saved, objects)
-        if spec.build is None and "epochs" not in saved:
-            raise UserError(f"{path} was imported, so it has no training to resume; use predict")
         saved = checked_objects(spec, saved, objects, changed_code=changed_code)
         entries = for_resume(spec, saved, overrides)
         config = _replanned(validate(spec.config, revealed(entries, trust=trust)), folder)
@@ -62,10 +72,13 @@ def resume_run(
         if not changed_code:
             identity.check_training_code(folder, objects)
         restoring = bool(Checkpoints(folder.checkpoints).newest_first())
-        context = Context(objects, restoring, stored=folder.metadata(), folder=folder)
+        context = Context(objects, restoring, stored=folder.metadata(), folder=folder, team=team)
         with prepared(
             spec, entries, context, jobs=jobs, threads=threads, callbacks=callbacks
         ) as ready:
+            if not team.leads:
+                follow(ready.setup.task, team)
+                return folder
             _check_unchanged(spec, ready.setup, folder)
             last = last_saved(ready.setup.task, folder)
             folder.check_resumable(last[1].epochs if last else None)
@@ -73,7 +86,7 @@ def resume_run(
             _check_epochs(ready, position, folder)
             _check_extension(ready.setup.config, folder, context)
             _note_changes(folder, ready, position)
-            fit_and_report(spec, ready, state, position, folder, clock)
+            fit_and_report(spec, ready, state, position, folder, clock, team)
     return folder
 
 

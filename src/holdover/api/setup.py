@@ -9,11 +9,13 @@ import jax
 
 from holdover.api.init_from import open_source, plan_transfer, source_folder
 from holdover.config import identity
+from holdover.config.common import NOT_DIVISIBLE
 from holdover.config.environment import concealed, revealed
 from holdover.config.hooks import build_callbacks, build_metrics
 from holdover.config.objects import Objects
 from holdover.config.schema import validate
 from holdover.core.plan import Callback, Plan
+from holdover.core.team import Team
 from holdover.errors import UserError, blame
 from holdover.machine import devices
 from holdover.machine.devices import resolve_precision
@@ -21,6 +23,7 @@ from holdover.machine.process import thread_count
 from holdover.runs.provenance import provenance
 from holdover.tasks.lookup import spec_of
 from holdover.tasks.spec import Context, Setup, TaskSpec, best_by
+from holdover.trees import flatten
 
 
 class Prepared(NamedTuple):
@@ -45,11 +48,14 @@ def prepared(
     if spec.build is None:
         raise UserError(f"task={config.task} is for imported models, and cannot be trained")
     parts = identity.own_parts(entries, context.objects)
+    threads = threads or config.threads
+    if context.team.count > 1:  # XLA compiles for a number of threads, and all need one program.
+        threads = min(context.team.gather(threads or thread_count()))
     with (
         identity.running(parts),
         devices.computing(
             config.device,
-            threads=threads or config.threads,
+            threads=threads,
             deterministic=config.deterministic,
             matmul_precision=config.matmul_precision,
         ) as device,
@@ -83,11 +89,37 @@ def prepared(
             callbacks=hooks,
         )
         used = devices.describe(device, setup.devices)
+        used += f" in {setup.processes} processes" * (setup.processes > 1)
         machine = provenance(device=used, threads=thread_count(), jobs=jobs)
         machine |= {"matmul_precision": devices.matmul_precision()}
         machine |= {"code": identity.code_of(parts, entries, imported), "imported": imported}
         with closing(setup.task):
-            yield Prepared(setup, plan, machine, concealed(setup.config.plain(), like=entries))
+            ready = Prepared(setup, plan, machine, concealed(setup.config.plain(), like=entries))
+            if context.team.count > 1:
+                _check_agreement(context.team, spec, ready)
+            yield ready
+
+
+def _check_agreement(team: Team, spec: TaskSpec, ready: Prepared) -> None:
+    """Processes that were started with other settings would train nonsense together, unnoticed."""
+    if ready.setup.processes != team.count:
+        raise UserError(NOT_DIVISIBLE)
+    settings = flatten(ready.stored)
+    for key in "run_dir", "device", "threads", *spec.resume_keys:
+        settings.pop(key, None)
+    facts = settings | {
+        "the data": ready.setup.fingerprint,
+        "the code": ready.machine["code"],
+        "the device": ready.machine["device"],
+        "the version of JAX": ready.machine["versions"]["jax"],
+    }
+    first, *others = team.gather({key: ascii(value) for key, value in facts.items()})
+    for index, other in enumerate(others, 1):
+        for key in (key for key in first | other if first.get(key) != other.get(key)):
+            raise UserError(
+                f"distributed: {key} differs between process 0 and process {index}; "
+                "start all with the same command, files and installation"
+            )
 
 
 def resolved(entries: dict[str, Any], objects: Objects, **for_the_check: Any) -> dict[str, Any]:

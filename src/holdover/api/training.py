@@ -4,7 +4,7 @@ import itertools
 import logging
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -22,14 +22,17 @@ from holdover.config.schema import validate
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.clock import Clock
 from holdover.core.compiling import forget_traces
+from holdover.core.lockstep import dismiss, follow
 from holdover.core.loop import fit
 from holdover.core.plan import Callback
 from holdover.core.task import State
+from holdover.core.team import Team
 from holdover.data.files import cache_folder
 from holdover.errors import UserError, advice_on_memory, blame
-from holdover.machine import devices
+from holdover.machine import devices, peers
 from holdover.machine.compiled_code import keep_compiled_code
 from holdover.machine.devices import warn_if_slower
+from holdover.machine.distributed import joined
 from holdover.report.notebook import interruptible
 from holdover.report.progress import say
 from holdover.report.summary import advice_on_interruption, summarize
@@ -77,10 +80,23 @@ def start_run(
     clock, import_paths = Clock(), user_code.allow_imports_for(entries, config_dir)
     spec = spec_of(entries, objects)
     config = validate(spec.config, revealed(entries))
-    if config.run_dir:
-        _folder_at(config.run_dir).refuse_if_taken()
-    with prepared(spec, entries, Context(objects), jobs=jobs, callbacks=callbacks) as ready:
+    place = peers.place_in() if config.distributed else None
+    if config.distributed and not place:
+        raise UserError(
+            "distributed: this process knows of no others; start it with srun, or set "
+            f"{peers.ADDRESS}, {peers.COUNT} and {peers.INDEX}"
+        )
+    with ExitStack() as stack:
+        team = stack.enter_context(joined(place, gpu=config.device != "cpu"))
+        if config.run_dir and team.leads:
+            _folder_at(config.run_dir).refuse_if_taken()
+        context = Context(objects, team=team)
+        ready = stack.enter_context(
+            prepared(spec, entries, context, jobs=jobs, callbacks=callbacks)
+        )
         setup = ready.setup
+        if not team.leads:
+            return RunFolder(follow(setup.task, team), trust=True)
         with blame("task"):
             state, source = first_state(setup)
         best_by = [metric.name for metric in ready.plan.best_by]
@@ -98,7 +114,7 @@ def start_run(
             folder.create(ready.stored, setup.metadata, info, setup.seen)
             if source:  # With this checkpoint the run can be resumed after its source has gone.
                 Checkpoints(folder.checkpoints).save(state, Position())
-            fit_and_report(spec, ready, state, Position(), folder, clock)
+            fit_and_report(spec, ready, state, Position(), folder, clock, team)
     return replace(folder, trust=True)  # It is the caller's own.
 
 
@@ -135,6 +151,7 @@ def fit_and_report(
     position: Position,
     folder: RunFolder,
     clock: Clock,
+    team: Team,
 ) -> None:
     setup, plan, machine, stored = ready
     verb = f"Resuming after epoch {position.epochs}:" if position.iterations else "Training"
@@ -142,9 +159,10 @@ def fit_and_report(
     warn_if_slower(setup.config.precision, devices.siblings()[0])
     trust = any(user_code.references(stored)) or any(lookups_in(stored))
     with advice_on_interruption(folder, trust=trust):
-        ended = fit(setup.task, state, position, plan=plan, folder=folder, clock=clock)
+        ended = fit(setup.task, state, position, plan=plan, folder=folder, clock=clock, team=team)
     best = Checkpoints(folder.checkpoints).best_epoch()
     summarize(folder, ended, best=best, next_command=spec.next_command, trust=trust)
+    dismiss(team, folder.path)
 
 
 def _folder_at(path: str | Path) -> RunFolder:

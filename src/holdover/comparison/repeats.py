@@ -12,7 +12,9 @@ from holdover.comparison.statistics import Sample
 Scores = Mapping[RunLog, float]
 
 # `device` may say auto, and the device that was used is part of the machine.
-NO_EFFECT = re.compile(r"(run_dir|profile|device|checkpoint|hydra|data\.(path|labels|masks))(\.|$)")
+NO_EFFECT = re.compile(
+    r"(run_dir|profile|device|distributed|checkpoint|hydra|data\.(path|labels|masks))(\.|$)"
+)
 _FOLDS_IF_NULL = 5  # what `data.folds: null` means in a stored config
 # Two runs do not log this many different values, or this many ups and downs, alike by chance.
 _MANY_VALUES, _MANY_CHANGES = 5, 10

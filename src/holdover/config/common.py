@@ -18,6 +18,12 @@ from holdover.config.optimization import (
 from holdover.config.schema import Count, Flag, Natural, Place, Section, words_or_count
 from holdover.machine.devices import DeviceName, MatmulPrecision, Precision
 
+NOT_DIVISIBLE = (
+    "distributed=true divides each batch of a `gradient_task` among processes, and this task is "
+    "none: an agent, for one, draws its batches from episodes that only its own process has; "
+    "leave it out, and use more machines for a sweep of seeds"
+)
+
 
 class Every(Section):
     every: Count
@@ -42,6 +48,7 @@ class RunConfig(Section):
     matmul_precision: MatmulPrecision = "default"
     deterministic: Flag
     profile: Flag = False
+    distributed: Flag = False
     init_from: Place | None = None
     init_checkpoint: Annotated[Any, PlainValidator(words_or_count("last", "best"))] = "last"
     best_by: str | None = None
@@ -57,6 +64,7 @@ class RunConfig(Section):
     typed: tuple[str, ...] = Field(default=(), exclude=True)
 
     watches_val_loss: ClassVar[bool] = False  # Whether the task can follow `schedule=plateau`.
+    divides_batches: ClassVar[bool] = False  # Whether it can take `distributed=true`.
 
     @model_validator(mode="after")
     def _starts_from_something(self) -> Self:
@@ -68,6 +76,12 @@ class RunConfig(Section):
     def _can_follow_its_schedule(self) -> Self:
         if isinstance(self.schedule, Plateau) and not self.watches_val_loss:
             raise ValueError("schedule=plateau watches a val_loss, which this task lacks")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_distributed(self) -> Self:
+        if self.distributed and not self.divides_batches:
+            raise ValueError(NOT_DIVISIBLE)
         return self
 
     @property

@@ -3,18 +3,26 @@
 import json
 import logging
 import re
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import jax
 from flax import serialization
 
-from holdover.core.items import open_item, read_item, to_device, verify_item, write_item
+from holdover.core.items import (
+    open_item,
+    read_item,
+    to_device,
+    verify_item,
+    write_item,
+    write_item_share,
+)
 from holdover.core.task import State
 from holdover.errors import RunError, UserError, blame, suggest
 from holdover.runs.files import MANIFEST, is_intact, remove_folder, seal, sync
@@ -27,6 +35,14 @@ _POSITION = "position.json"
 _STORED_ITERATIONS = "stretches"  # Format 1 stores the count of iterations under this key.
 _INTERIM = "interim"  # An empty file in a checkpoint that was saved only because of a signal.
 _log = logging.getLogger(__name__)
+
+
+class Writers(Protocol):
+    """The processes of a run, each of which calls `write_share`."""
+
+    count: int
+
+    def write_shares(self, folder: Path, state: State) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -178,7 +194,9 @@ class Checkpoints:
         positions = self._positions()
         return next((positions[best].epochs for best in _best_first(positions)), None)
 
-    def save(self, state: State, position: Position, *, due: bool = True) -> None:
+    def save(
+        self, state: State, position: Position, *, due: bool = True, writers: Writers | None = None
+    ) -> None:
         """Adds a checkpoint. Only once it has read back are older ones removed.
 
         Args:
@@ -186,11 +204,16 @@ class Checkpoints:
             position: Where the loop stands.
             due: False for a save that an unbroken run would not make. It displaces no other
                 checkpoint, and the next save removes it.
+            writers: The processes that write it, if there are several.
         """
         draft = self._scratch(".draft")
+        for leftover in self.path.glob(f"{draft.name}.*"):
+            remove_folder(leftover)
+        if writers:  # NFS lets another machine take a name for the folder that last had it.
+            draft = draft.with_name(f"{draft.name}.{secrets.token_hex(8)}")
         with blame(f"cannot save a checkpoint in {self.path}", RunError):
             try:
-                _write(draft, state, position, [self._mark] + [_INTERIM] * (not due))
+                _write(draft, state, position, [self._mark] + [_INTERIM] * (not due), writers)
                 draft.rename(self.path / str(position.iterations))
                 sync(self.path)
             except UserError as error:  # It comes from reading back, and is not the user's fault.
@@ -262,6 +285,11 @@ def items_of(state: State) -> dict[str, Any]:
     return {name: item for name, item in vars(state).items() if item is not None}
 
 
+def write_share(folder: Path, state: State, index: int, count: int) -> None:
+    for name, item in items_of(state).items():
+        write_item_share(folder / name, serialization.to_state_dict(item), index, count)
+
+
 def _read(item: Path) -> dict[str, Any]:
     with blame(f"cannot read {item}"):
         return read_item(item)
@@ -295,7 +323,9 @@ def _spans(epochs: list[int]) -> str:
     return f"epoch{'s' * (len(epochs) > 1)} {', '.join(spans)}" if spans else ""
 
 
-def _write(folder: Path, state: State, position: Position, marks: list[str]) -> None:
+def _write(
+    folder: Path, state: State, position: Position, marks: list[str], writers: Writers | None
+) -> None:
     remove_folder(folder)
     folder.mkdir(parents=True)
     stored = asdict(position)
@@ -303,12 +333,14 @@ def _write(folder: Path, state: State, position: Position, marks: list[str]) -> 
     (folder / _POSITION).write_text(json.dumps(stored))
     for mark in marks:
         (folder / mark).touch()
+    if writers:
+        writers.write_shares(folder, state)
     # Each item is read back while the next is written. The model, which is smallest, comes last.
     with ThreadPoolExecutor(2) as pool:
         checks = []
         for name, item in reversed(items_of(state).items()):
             arrays = jax.device_get(serialization.to_state_dict(item))
-            write_item(folder / name, arrays)
+            write_item(folder / name, arrays, writers.count if writers else 1)
             checks.append(pool.submit(verify_item, folder / name, arrays))
         seal(folder)
         for check in checks:

@@ -24,12 +24,15 @@ import tensorstore as ts
 from flax.traverse_util import empty_node, flatten_dict
 
 from holdover.errors import UserError
+from holdover.runs.files import sync
 from holdover.runs.parsing import read_mapping
 
 _FILE_BYTES = 2**24  # Files of this size are written, and then hashed, side by side.
-_METADATA, _INDEX, _OWN_STORE = "_METADATA", "manifest.ocdbt", "ocdbt.process_0"
+_METADATA, _INDEX, _STORE_OF = "_METADATA", "manifest.ocdbt", "ocdbt.process_{}"
+_OWN_STORE = _STORE_OF.format(0)
 _LAYOUT = {"use_ocdbt": True, "use_zarr3": False, "store_array_data_equal_to_fill_value": True}
 _STORE = {"config": {"max_inline_value_bytes": 1024}, "target_data_file_size": _FILE_BYTES}
+_UNSYNCED = {"file_io_sync": False}
 _HANDLER = "orbax.checkpoint._src.handlers.pytree_checkpoint_handler.PyTreeCheckpointHandler"
 _KEY_OF_A_DICT = 2
 _EMPTY: dict[str, type] = {"Dict": dict, "List": list, "Tuple": tuple, "None": type(None)}
@@ -66,25 +69,50 @@ def _with_rows(array: jax.Array, block: jax.Array, start: int) -> jax.Array:
     return jax.lax.dynamic_update_slice_in_dim(array, block, start, axis=0)
 
 
-def write_item(path: Path, arrays: dict[str, Any]) -> None:
+def write_item(path: Path, arrays: dict[str, Any], shares: int = 1) -> None:
     """Writes `arrays` into a new folder, and leaves syncing it to the caller.
 
-    Call `verify_item` before relying on it.
+    Call `verify_item` before relying on it. If `write_item_share` has written them in several
+    `shares`, it adds only the index of all.
     """
-    path.mkdir()
+    path.mkdir(exist_ok=shares > 1)
     leaves = flatten_dict(arrays, keep_empty_nodes=True)
     tree = {str(keys): _description(keys, leaf) for keys, leaf in leaves.items()}
     (path / _METADATA).write_text(json.dumps({"tree_metadata": tree, **_LAYOUT}))
     (path / "_CHECKPOINT_METADATA").write_text(json.dumps({"item_handlers": _HANDLER}))
-    named = {".".join(keys): leaf for keys, leaf in leaves.items() if _kind(leaf) not in _EMPTY}
+    with _writing(path) as plain:
+        if shares == 1:
+            _write_arrays(plain, {name: np.asarray(x) for name, x in _by_name(arrays).items()})
+        else:
+            _merge(plain, min(shares, len(_by_name(arrays))))
+    (path / "commit_success.txt").touch()
+
+
+def write_item_share(path: Path, arrays: dict[str, Any], index: int, shares: int) -> None:
+    """Writes one process's arrays into a store of its own, as Orbax does, and syncs them."""
+    by_size = sorted(_by_name(arrays).items(), key=lambda item: (-item[1].nbytes, item[0]))
+    if own := {name: np.asarray(array) for name, array in by_size[index::shares]}:
+        (store := path / _STORE_OF.format(index)).mkdir(parents=True)
+        with _writing(store) as plain:
+            _write_arrays(plain, own)
+        for written in (*store.rglob("*"), store):  # No other machine can sync what this one wrote.
+            sync(written)
+
+
+def _by_name(arrays: dict[str, Any]) -> dict[str, Any]:
+    leaves = flatten_dict(arrays).items()
+    return {".".join(keys): leaf for keys, leaf in leaves if _kind(leaf) not in _EMPTY}
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[Path]:
     try:
-        with _plain_path(path) as plain:
-            _write_arrays(plain, {name: np.asarray(leaf) for name, leaf in named.items()})
+        with _plain_path(folder) as plain:
+            yield plain
     except ValueError as error:  # TensorStore reports a full disk, for one, as a ValueError.
         if found := re.search(r"os_error_code='(\d+)'", str(error)):
             raise OSError(int(found[1]), os.strerror(int(found[1]))) from error
         raise
-    (path / "commit_success.txt").touch()
 
 
 def verify_item(path: Path, arrays: dict[str, Any]) -> None:
@@ -112,11 +140,24 @@ def _description(keys: tuple[str, ...], leaf: Any) -> dict[str, Any]:
     }
 
 
+def _store_to_write(folder: Path, context: ts.Context) -> ts.KvStore:
+    spec = {"driver": "ocdbt", "base": {"driver": "file", "path": f"{folder}/"}, **_STORE}
+    return ts.KvStore.open(spec, context=context).result()
+
+
+def _merge(folder: Path, shares: int) -> None:
+    """The index refers to the shares' files, so no array is copied."""
+    context = ts.Context(_UNSYNCED)
+    with ts.Transaction(atomic=True) as transaction:
+        whole = _store_to_write(folder, context).with_transaction(transaction)
+        for index in range(shares):
+            share = _store_to_write(folder / _STORE_OF.format(index), context)
+            share.experimental_copy_range_to(whole).result()
+
+
 def _write_arrays(folder: Path, arrays: dict[str, np.ndarray]) -> None:
     """All arrays go into one commit, which refers to their memory and so needs no copy of it."""
-    base = {"driver": "file", "path": f"{folder}/"}
-    spec = {"driver": "ocdbt", "base": base, **_STORE}
-    store = ts.KvStore.open(spec, context=ts.Context({"file_io_sync": False})).result()
+    store = _store_to_write(folder, ts.Context(_UNSYNCED))
     # Training waits for the write, so only zeros are worth compressing.
     compressor = {"id": "zstd", "level": 1} if _is_mostly_zero(arrays) else None
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -12,9 +13,11 @@ import numpy as np
 from holdover.core.checkpoints import Checkpoints, Position, items_of
 from holdover.core.clock import Clock
 from holdover.core.epochs import EpochEnd
+from holdover.core.lockstep import Leader
 from holdover.core.plan import Plan
 from holdover.core.signals import deferred_signals
 from holdover.core.task import IterationLog, State, Task
+from holdover.core.team import Team
 from holdover.errors import Diverged, Interrupted, RunError, without_exit
 from holdover.report.progress import say
 from holdover.report.summary import typed
@@ -39,11 +42,18 @@ def last_saved(task: Task, folder: RunFolder) -> tuple[State, Position] | None:
 
 
 def fit(
-    task: Task, state: State, position: Position, *, plan: Plan, folder: RunFolder, clock: Clock
+    task: Task,
+    state: State,
+    position: Position,
+    *,
+    plan: Plan,
+    folder: RunFolder,
+    clock: Clock,
+    team: Team | None = None,
 ) -> str | None:
     """Trains on from `position`, and returns what has ended the run, if anything but its epochs.
 
-    The caller holds the folder's lock.
+    The caller holds the folder's lock, and leads the `team` if the run has several processes.
     """
     checkpoints = Checkpoints(folder.checkpoints, plan.keep)
     checkpoints.rewind(position.iterations)
@@ -62,9 +72,11 @@ def fit(
         closing(Profiler(traces, range(position.iterations, total))) as profiler,
     ):
         end_epoch = EpochEnd(task, plan, clock, report)
+        leader = Leader(team, signals) if team and team.count > 1 else None
+        advance = partial(leader.advance, task) if leader else task.advance
         while position.iterations < total and not ended:
             with profiler.iteration(position.iterations), clock.measure("epoch_time"):
-                state, log = jax.block_until_ready(task.advance(state, clock))
+                state, log = jax.block_until_ready(advance(state, clock))
             position, due = _tally(position, log), False
             _check_totals(position, state)
             if position.iterations % per_epoch == 0:
@@ -76,7 +88,8 @@ def fit(
             if due or interrupted:
                 if not _is_finite(state.model):
                     raise Diverged("the model", position.epochs)
-                checkpoints.save(state, replace(position, times=clock.read()), due=due)
+                timed = replace(position, times=clock.read())
+                checkpoints.save(state, timed, due=due, writers=leader)
             if interrupted:
                 raise Interrupted(signals[0])
             report.advance()

@@ -144,7 +144,7 @@ def _warn_once(message: str) -> None:
 
 def _devices(platform: str) -> list[Device]:
     try:
-        return jax.devices(platform)
+        return jax.local_devices(backend=platform)
     except RuntimeError:
         return []
 

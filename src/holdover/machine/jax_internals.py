@@ -1,9 +1,12 @@
 """All that Holdover takes from JAX's private API. Check this module when JAX is upgraded."""
 
+import atexit
+import ctypes
 from typing import Any
 
 import jax
-from jax._src import compilation_cache, compiler, hardware_utils, xla_bridge
+from jax._src import compilation_cache, compiler, distributed, hardware_utils, xla_bridge
+from jax._src.lib import _jax
 
 BACKEND_LOG = xla_bridge.logger
 
@@ -48,6 +51,28 @@ def add_gpu_backend() -> None:
             xla_bridge._backends[platform] = xla_bridge._default_backend = backend
             xla_bridge.get_backend.cache_clear()  # type: ignore[attr-defined]
             jax.clear_caches()
+
+
+def use_gloo_on(host: str) -> None:
+    """Has the CPU's collectives listen on this address, and not on that of the machine's name."""
+
+    def make_client() -> Any:
+        client: Any = distributed.global_state.client
+        return xla_bridge.make_cpu_client(_jax.make_gloo_tcp_collectives(client, hostname=host))
+
+    xla_bridge.register_backend_factory("cpu", make_client, priority=0, fail_quietly=False)
+
+
+def skip_distributed_shutdown() -> None:
+    """At its exit, a process would wait five minutes for its peers, and abort if one is dead."""
+
+    def forget() -> None:
+        state = distributed.global_state
+        for held in state.client, state.service:  # Their destructors would wait too.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))
+        state.client = state.service = None
+
+    atexit.register(forget)  # It runs before JAX's own, which was registered earlier.
 
 
 def backend_errors() -> list[str]:

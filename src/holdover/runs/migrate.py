@@ -41,6 +41,7 @@ def migrated_config(stored: Mapping[str, Any]) -> dict[str, Any]:
     if "checkpoint" in config:  # An imported model has none of the keys of training.
         config.setdefault("matmul_precision", "default")
         config.setdefault("init_checkpoint", "last")
+        config.setdefault("distributed", False)
     if {"devices", "ema"} <= config.keys():  # Every task that takes gradient steps has both.
         config.setdefault("accumulate", 1)
     for tasks, sections in _BEFORE_THE_KEY.items():

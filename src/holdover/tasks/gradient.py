@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import jax
@@ -13,9 +14,12 @@ from holdover.config.parts import Part
 from holdover.config.schema import Count, Decay
 from holdover.core.clock import Clock
 from holdover.core.jaxprs import constants_of
+from holdover.core.modules import wanted_by
 from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload, averaged
+from holdover.core.team import Team
 from holdover.errors import RunError, UserError, blame
 from holdover.machine import devices
+from holdover.machine.distributed import first_step, siblings_by_process
 from holdover.optimizers import kernels
 from holdover.runs.metrics import is_time
 from holdover.tasks.gradient_step import (
@@ -45,6 +49,7 @@ class GradientConfig(RunConfig):
     accumulate: Count = 1
 
     watches_val_loss: ClassVar[bool] = True
+    divides_batches: ClassVar[bool] = True
 
 
 def gradient_task(
@@ -52,7 +57,7 @@ def gradient_task(
     context: Context,
     *,
     init: Callable[[int], Variables],
-    batch: Callable[[int], Any],
+    batch: Callable[..., Any],
     loss: Loss,
     evaluate: Callable[[Variables, bool], Results],
     steps_per_epoch: int,
@@ -69,7 +74,8 @@ def gradient_task(
         context: As `TaskSpec.build` got it.
         init: From a seed to the model's first variables.
         batch: From the number of a step to its arrays, each with `batch_size` rows. It must give
-            the same batch whenever it is called, so draw it with `seed_for`.
+            the same batch whenever it is called, so draw it with `seed_for`. One with an argument
+            `part` gets the slice of those rows that this process needs, and gives only them.
         loss: From (variables, batch, key) to the mean loss, the collections that the forward pass
             has changed, and a dict of extras to log. Equal losses share their compiled code. One
             with an argument `step` gets the number of updates so far.
@@ -80,34 +86,64 @@ def gradient_task(
         rates: For some top-level layers, a factor on the learning rate.
         about: Passed on to Setup, such as `model` and `description`.
     """
-    updates_per_epoch = -(-steps_per_epoch // config.accumulate)
-    config, placement = config.with_lengths(updates_per_epoch), placement_for(config)
+    updates_per_epoch, team = -(-steps_per_epoch // config.accumulate), context.team
+    config, placement = config.with_lengths(updates_per_epoch), placement_for(config, team)
     factors, steps_per_epoch = tuple((rates or {}).items()), updates_per_epoch * config.accumulate
     optimizer = replace(context.optimizer(config), factors=factors, accumulate=config.accumulate)
     plateau = config.schedule if isinstance(config.schedule, Plateau) else None
     step = GradientStep(loss, optimizer, placement, config.ema, trainable, plateau)
     with blame("model or loss"):
-        first_batch = jax.device_put(batch(0), placement.batch)
+        batch = _own_rows(batch, config.batch_size, team)
+        first_batch = placement.of_batch(batch(0))
         shapes = jax.eval_shape(lambda: init(config.seed))
         constants = _trace(step, shapes, first_batch)
     _check_weight_decay(config, shapes["params"])
     batch_values = jax.tree.leaves(first_batch)[0].size
     length = min(max(_VALUES_PER_ITERATION // batch_values, 1), _MOST_STEPS_PER_ITERATION)
     task = GradientTask(
-        step, config.seed, steps_per_epoch, length, init, batch, evaluate, constants
+        step, config.seed, steps_per_epoch, length, init, batch, evaluate, constants, team
     )
-    return Setup(task, config, devices=placement.state.num_devices, **about)
+    return Setup(task, config, devices=placement.state.num_devices, processes=team.count, **about)
 
 
-def placement_for(config: GradientConfig) -> Placement:
-    """By default, across as many devices as share a batch evenly."""
-    present, batch_size = devices.siblings(), config.batch_size
-    count = config.devices or max(n for n in range(1, len(present) + 1) if batch_size % n == 0)
-    if count > len(present):
-        raise UserError(f"devices: JAX sees {len(present)}, not {count}; lower it")
+def placement_for(config: GradientConfig, team: Team) -> Placement:
+    """By default, across as many devices as share a batch evenly, and as many in each process."""
+    present = siblings_by_process() if team.count > 1 else [devices.siblings()]
+    most, batch_size = team.count * min(map(len, present)), config.batch_size
+    for key, value in {"batch_size": batch_size, "devices": config.devices or 0}.items():
+        if value % team.count:
+            raise UserError(f"{key}: {team.count} processes cannot share {value} evenly; change it")
+    possible = range(team.count, most + 1, team.count)
+    count = config.devices or max(n for n in possible if batch_size % n == 0)
+    if count > most:
+        raise UserError(f"devices: JAX sees {most}, not {count}; lower it")
     if batch_size % count:
         raise UserError(f"batch_size: {batch_size} is no multiple of devices={count}; change one")
-    return Placement.across(present[:count])
+    return Placement.across([device for own in present for device in own[: count // team.count]])
+
+
+def _own_rows(batch: Callable[..., Any], batch_size: int, team: Team) -> Callable[[int], Any]:
+    """From the number of a step to this process's part of its batch."""
+
+    def part_of(rows: int) -> slice:
+        return slice(rows * team.index // team.count, rows * (team.index + 1) // team.count)
+
+    def cut(array: Any) -> Any:
+        if not np.ndim(array) or len(array) % team.count:
+            raise UserError(f"batch: each array needs {batch_size} rows, not {np.shape(array)}")
+        return array[part_of(len(array))]
+
+    try:
+        asked = wanted_by(batch, {"part": part_of(batch_size)})
+    except ValueError:  # A built-in function may have no signature.
+        asked = {}
+    if not asked:
+        return batch if team.count == 1 else lambda step: jax.tree.map(cut, batch(step))
+    own, rows = partial(batch, **asked), batch_size // team.count
+    for shape in map(np.shape, jax.tree.leaves(own(0))):
+        if shape[:1] != (rows,):
+            raise UserError(f"batch: it must give the {rows} rows of its `part`, not {shape}")
+    return own
 
 
 @dataclass(frozen=True)
@@ -122,23 +158,31 @@ class GradientTask(Task):
     batch: Callable[[int], Any]
     score: Callable[[Variables, bool], Results]
     constants: tuple[Any, ...] = field(default=(), compare=False)  # the arrays that the step reads
+    team: Team = field(default_factory=Team, compare=False)
 
     @property
     def iterations_per_epoch(self) -> int:
         return -(-self.steps_per_epoch // self.steps_per_iteration)
+
+    @cached_property
+    def _first_calls(self) -> list[Any]:
+        """What stands in for the step at its first call, where several processes share it."""
+        return [partial(first_step, self.team, compiled_step(self.step))] * (self.team.count > 1)
 
     def init(self, seed: int) -> State:
         return compiled_start(self.step)(self.first_variables(seed))
 
     def advance(self, state: State, clock: Clock) -> tuple[State, IterationLog]:
         step, placement, logs = compiled_step(self.step), self.step.placement, []
-        state, first = jax.device_put(state, placement.state), int(state.trainer["step"])
+        first = int(state.trainer["step"])
         left = self.steps_per_epoch - first % self.steps_per_epoch
         if self.step.plateau and first and left == self.steps_per_epoch:
             state = self._after_validation(state, self.step.plateau)
+        state = placement.of_state(state)
         for number in range(first, first + min(self.steps_per_iteration, left)):
-            batch = jax.device_put(self.batch(number), placement.batch)
-            state, logged, lr = step(state, batch, np.uint32(self.seed))
+            batch = placement.of_batch(self.batch(number))
+            call = self._first_calls.pop() if self._first_calls else step
+            state, logged, lr = call(state, batch, np.uint32(self.seed))
             logs.append(logged)
         logs = jax.device_get(logs)
         if first == 0 and not np.isfinite(logs[0]["train_loss"]):
@@ -148,7 +192,7 @@ class GradientTask(Task):
             )
         totals = {n: (np.sum([log[n] for log in logs], dtype=float), len(logs)) for n in logs[0]}
         updates = (number + 1) // self.step.optimizer.accumulate
-        return state, IterationLog({"step": updates, **lr}, totals)
+        return placement.own_copy(state), IterationLog({"step": updates, **lr}, totals)
 
     def evaluate(self, model: Variables, *, final: bool) -> Results:
         # The variables are brought to one device as `load` has them, so that `eval` agrees.
@@ -161,12 +205,18 @@ class GradientTask(Task):
 
     def _after_validation(self, state: State, plateau: Plateau) -> State:
         """The model is scored here too, so that `eval.every` has no effect on the rate."""
-        loss = self.evaluate(state.model, final=False).get("val_loss")
-        if loss is None:
-            raise UserError("schedule=plateau watches val_loss, which the task's `evaluate` lacks")
+
+        def val_loss() -> float:
+            loss = self.evaluate(state.model, final=False).get("val_loss")
+            if loss is None:
+                raise UserError(
+                    "schedule=plateau watches val_loss, which the task's `evaluate` lacks"
+                )
+            return np.asarray(loss).item()
+
+        loss = self.team.from_leader(val_loss)
         _, cuts = plateau.cutter().update({}, state.trainer["plateau"], value=np.float32(loss))
-        trainer = state.trainer | {"plateau": cuts}
-        return jax.device_put(state.replace(trainer=trainer), self.step.placement.state)
+        return state.replace(trainer=state.trainer | {"plateau": cuts})
 
 
 def _check_weight_decay(config: GradientConfig, params: Variables) -> None:

@@ -42,6 +42,31 @@ class Placement(NamedTuple):
             NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch"))
         )
 
+    def of_batch(self, own_rows: Any) -> Any:
+        """The whole batch, of which this process gives its own rows."""
+        if self.batch.is_fully_addressable:
+            return jax.device_put(own_rows, self.batch)
+        return jax.make_array_from_process_local_data(
+            self.batch, jax.tree.map(np.asarray, own_rows)
+        )
+
+    def of_state(self, state: State) -> State:
+        """Every process gives its own copy, so nothing passes between them."""
+        if self.state.is_fully_addressable:
+            return jax.device_put(state, self.state)
+
+        def spread(leaf: Array) -> Array:
+            copies = [jax.device_put(leaf, device) for device in self.state.mesh.local_devices]
+            return jax.make_array_from_single_device_arrays(leaf.shape, self.state, copies)
+
+        return jax.tree.map(spread, state)
+
+    def own_copy(self, state: State) -> State:
+        """Arrays that this process can compute with alone, as its callbacks do."""
+        if self.state.is_fully_addressable:
+            return state
+        return jax.tree.map(lambda leaf: leaf.addressable_data(0), state)
+
 
 @dataclass(frozen=True)
 class GradientStep:

@@ -13,6 +13,7 @@ from holdover.config.optimization import build_optimizer, record_optimizer, reco
 from holdover.config.parts import Part
 from holdover.core.plan import Goal
 from holdover.core.task import Task
+from holdover.core.team import Team
 from holdover.errors import UserError, suggest
 from holdover.optimizers import Optimizer
 from holdover.runs.folder import RunFolder
@@ -40,6 +41,7 @@ class Context:
         folder: When a run is resumed or opened, its RunFolder.
         source: When a new run has an `init_from`, the RunFolder of that run.
         teachers: For a new image run, the RunFolder of each run whose variables its step reads.
+        team: The processes that train the run together. `gradient_task` divides batches among them.
         selected: Whether logged scores pick this model from among others, as they do a search's
             trial, or a checkpoint that is opened as "best" or by its epoch.
         changed_code: Whether a run is opened although the user's code may have changed.
@@ -53,6 +55,7 @@ class Context:
     selected: bool = False
     changed_code: bool = False
     teachers: tuple[RunFolder, ...] = ()
+    team: Team = field(default_factory=Team)
 
     def optimizer(self, config: RunConfig) -> Optimizer:
         """The run's optimiser with its schedule.
@@ -90,6 +93,7 @@ class Setup:
             to be taken from it although they fit.
         seen: Arrays that say which samples train the model and which choose it. A new run stores
             them, and `RunFolder.seen` gives them back.
+        processes: How many processes share the work.
     """
 
     task: Task
@@ -102,6 +106,7 @@ class Setup:
     goal: Goal | None = None
     held_back: Callable[[Any], Collection[str]] = lambda source: ()
     seen: Mapping[str, np.ndarray] = field(default_factory=dict)
+    processes: int = 1
 
 
 def _refuse_new_data() -> None:

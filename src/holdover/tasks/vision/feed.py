@@ -13,6 +13,7 @@ from holdover.core.randomness import seed_for
 from holdover.data import Split
 from holdover.tasks.gradient_step import Placement
 
+WHOLE = slice(None)
 _VALUES_MEASURED = 2**24
 _take = jax.jit(lambda pixels, rows: pixels[rows])
 
@@ -50,16 +51,17 @@ class Feed:
         self._order = (-1, np.empty(0, int))
         self.steps_per_epoch = math.ceil(len(split) / (batch_size * accumulate)) * accumulate
 
-    def batch(self, step: int) -> tuple[Array | np.ndarray, np.ndarray]:
-        """Stored pixel values, and labels."""
-        rows = self.rows(step)
+    def batch(self, step: int, part: slice = WHOLE) -> tuple[Array | np.ndarray, np.ndarray]:
+        """Stored pixel values, and labels. Only that `part` of the batch is read."""
+        rows = self.rows(step)[part]
         images = self._split.take(rows) if self._pixels is None else _take(self._pixels, rows)
         return images, self._split.labels[rows]
 
-    def samples(self, step: int, columns: Mapping[str, np.ndarray]) -> Batch:
+    def samples(self, step: int, columns: Mapping[str, np.ndarray], part: slice = WHOLE) -> Batch:
         """That batch with its share of the data's `columns`. Its images are still stored values."""
-        index = self._split.index[self.rows(step)].astype(np.int32)
-        return Batch(*self.batch(step), index, {name: own[index] for name, own in columns.items()})
+        index = self._split.index[self.rows(step)[part]].astype(np.int32)
+        shares = {name: own[index] for name, own in columns.items()}
+        return Batch(*self.batch(step, part), index, shares)
 
     def rows(self, step: int) -> np.ndarray:
         epoch, index = divmod(step, self.steps_per_epoch)
@@ -74,7 +76,10 @@ def fits_on_device(split: Split, placement: Placement) -> bool:
     """Whether the images take at most a quarter of the device's memory.
 
     It is false on the CPU, which reports no limit and reads the cache as fast as it would a copy.
+    Nor does one of several processes keep them, as it needs only its part of each batch.
     """
+    if not placement.state.is_fully_addressable:
+        return False
     stats = placement.state.mesh.devices.flat[0].memory_stats() or {}
     return split.nbytes <= stats.get("bytes_limit", 0) // 4
 

@@ -158,7 +158,7 @@ class Pipeline:
             self.data,
             model=model,
             init=lambda seed: self._first_variables(init(np.uint32(seed)), buffers),
-            batch=lambda feed, step: feed.samples(step, table),
+            batch=lambda feed, step, part: feed.samples(step, table, part),
             loss=_OnUnitPixels(loss, self.data.preprocessing.peak),
             score=score,
             held_back=partial(self._held_back, with_head=tuple(buffers)),

@@ -26,7 +26,7 @@ from holdover.tasks.run import runs_holding
 from holdover.tasks.vision.augment import Augmentation
 from holdover.tasks.vision.config import Augment, BackboneConfig, ImageConfig
 from holdover.tasks.vision.data_config import Data
-from holdover.tasks.vision.feed import Feed, fits_on_device
+from holdover.tasks.vision.feed import WHOLE, Feed, fits_on_device
 from holdover.tasks.vision.history import record_of
 
 EVAL_KEYS = ("eval.split", "batch_size", "data.unseen")  # beside those that say where the data is
@@ -56,7 +56,7 @@ def image_task(
     loss: Loss,
     score: Callable[[Variables, Split], Results],
     show: Callable[[Variables], Results] = lambda variables: {},
-    batch: Callable[[Feed, int], Any] = Feed.batch,
+    batch: Callable[[Feed, int, slice], Any] = Feed.batch,
     held_back: Callable[[RunFolder], tuple[str, ...]],
     output_noun: str = "classes",
     metadata: dict[str, Any] | None = None,
@@ -69,7 +69,7 @@ def image_task(
     what spec.json records. `tuning` has the `trainable` and `rates` of `gradient_task`.
     """
     _refuse_choosing_without_validation(config, data)
-    placement = placement_for(config)
+    placement = placement_for(config, context.team)
     resident = placement.state if fits_on_device(data.train, placement) else None
     feed = Feed(data.train, config.batch_size, config.seed, resident, config.accumulate)
 
@@ -102,7 +102,7 @@ def image_task(
     )
     if isinstance(config.model, Part):
         still = layers_stuck_in_eval(
-            lambda v: loss(v, batch(feed, 0), jax.random.key(0))[1], shapes
+            lambda v: loss(v, batch(feed, 0, WHOLE), jax.random.key(0))[1], shapes
         )
         still = [layer for layer in still if layer not in ("normalizer", "targets")]
         check_training_mode(model.network, still, "model", is_new=not context.restoring)

@@ -1,0 +1,156 @@
+"""`distributed=true`, with real processes on loopback."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+from harness.processes import together
+from harness.small_runs import SMALL_RUNS, SMALL_VARIANTS, prepare
+
+import holdover
+from holdover.core.checkpoints import Checkpoints
+
+HOLDOVER = Path(sys.executable).with_name("holdover")
+OUTSIDE = Path(__file__).parents[1] / "outside"
+OWN = [
+    *("~experiment", "+task={_target_:my_team.TASK}", "epochs=4", "batch_size=12"),
+    *("optimizer=nesterov", "schedule=plateau", "schedule.base_lr=0.05"),
+    "callbacks=[{_target_:my_team.shrink}]",
+]
+DIGITS = ["experiment=digits", "epochs=1", "batch_size=48", "optimizer=sgd", "augment.shift=0.1"]
+DIGITS += ["data.val_fraction=0.05", "data.test_fraction=0.9"]
+
+SCRIPT = f"""
+import os, pathlib, holdover
+from holdover.data import Split
+
+def attempt(*overrides):
+    try:
+        holdover.train(*overrides, "distributed=true", config_dir={str(OUTSIDE)!r})
+    except BaseException as error:
+        print(type(error).__name__, error)
+
+index = os.environ["HOLDOVER_PROCESS_INDEX"]
+attempt(*{OWN}, "run_dir=unbroken")
+attempt(*{OWN}, "run_dir=mixed", "seed=" + index)
+attempt(*{OWN}, "run_dir=odd", "batch_size=7")
+pathlib.Path(f"signal-{{index}}-5").write_text("15" if index == "1" else "0")
+attempt(*{OWN}, "run_dir=signalled", "checkpoint.every=4", "eval.every=4")
+
+take, sizes = Split.take, set()
+Split.take = lambda self, rows: sizes.add(len(found := take(self, rows))) or found
+run = holdover.train(*{DIGITS}, "distributed=true", "run_dir=digits")
+print(run.epoch, 24 in sizes, 48 in sizes)
+"""
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    """Two processes that start several runs, since starting the processes takes longest."""
+    folder = tmp_path_factory.mktemp("pair")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        ended = together([[sys.executable, "-c", SCRIPT]] * 2)
+    assert [each.code for each in ended] == [0, 0], ended
+    return folder, ended
+
+
+def assert_close(one, other, atol):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=atol), one, other)
+
+
+def test_two_processes_train_what_one_does_and_each_reads_half_a_batch(pair):
+    folder, (first, second) = pair
+    one, two = holdover.train(*DIGITS), holdover.load(folder / "digits")
+    # Statistics over each half of a batch would differ by far more.
+    assert_close(one.variables, two.variables, 2e-6)
+    assert two.metrics.val_loss[0] == pytest.approx(one.metrics.val_loss[0], abs=1e-5)
+    assert second.out.splitlines()[-1] == "1 True False"
+    assert json.loads((two.path / "run.json").read_text())["device"] == "2 x cpu in 2 processes"
+    assert ("epoch 1/1" in first.err, second.err) == (True, "")
+
+
+def test_a_users_callback_runs_once_and_what_it_changes_reaches_all(pair):
+    one = holdover.train(*OWN, config_dir=OUTSIDE)
+    two = holdover.load(pair[0] / "unbroken", trust=True)
+    assert_close(one.variables, two.variables, 1e-5)
+    assert (two.path / "calls.txt").read_text().split() == ["1", "2", "3", "4"]
+
+
+def test_each_process_writes_a_share_of_a_checkpoint_that_orbax_restores(pair):
+    last = Checkpoints(pair[0] / "digits" / "checkpoints").newest_first()[0]
+    shares = sorted(path.parent.name for path in last.path.glob("model/*/manifest.ocdbt"))
+    assert shares == ["ocdbt.process_0", "ocdbt.process_1"]
+    assert_close(ocp.PyTreeCheckpointer().restore(last.path / "model"), last.read("model"), 0)
+
+
+def test_all_refuse_other_settings_and_a_batch_that_they_cannot_share(pair):
+    folder, ended = pair
+    for each in ended:
+        mixed, odd = each.out.splitlines()[:2]
+        assert "seed differs between process 0 and process 1" in mixed
+        assert "batch_size: 2 processes cannot share 7 evenly" in odd
+    assert not [*folder.glob("mixed"), *folder.glob("odd")]
+
+
+def test_a_signal_to_one_makes_all_save_and_one_process_can_carry_on(pair):
+    folder, ended = pair
+    assert [each.out.splitlines()[2] for each in ended] == ["Interrupted stopped by SIGTERM"] * 2
+    assert holdover.load(folder / "signalled", trust=True).epoch == 2
+    alone = holdover.resume(folder / "signalled", trust=True)
+    assert_close(alone.variables, holdover.load(folder / "unbroken", trust=True).variables, 1e-5)
+
+
+def test_if_one_dies_the_other_ends_with_one_line_and_they_resume_exactly(pair, assert_same_run):
+    train = [HOLDOVER, "train", "--config-dir", OUTSIDE, *OWN, "distributed=true", "run_dir=run"]
+    resume = [HOLDOVER, "resume", "run", "--trust"]
+    for command, victim, step in (train, 1, 6), (resume, 0, 13):
+        Path(f"signal-{victim}-{step}").write_text("9")
+        ended = together([command] * 2)
+        survivor = ended[1 - victim]
+        assert (ended[victim].code, survivor.code) == (-signal.SIGKILL, 1), ended
+        lines = [x for x in survivor.err.splitlines() if not x.startswith(("Training", "epoch"))]
+        assert len(lines) == 1, lines
+        assert lines[0].startswith(f"error: process {victim} of the run has died")
+    assert [each.code for each in together([resume] * 2)] == [0, 0]
+    assert_same_run("run", pair[0] / "unbroken")
+
+
+def test_an_agent_is_refused_with_the_reason(cli, tiny):
+    assert "episodes that only its own process" in cli("train", *tiny, "distributed=true").refusal()
+
+
+def test_a_process_that_knows_of_no_others_starts_no_run(cli):
+    assert "start it with srun" in cli("train", *DIGITS, "distributed=true").refusal()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    ["experiment=digits", "experiment=diffusion_digits model.widths=[8] epochs=3 sample.steps=2"],
+)
+def test_two_processes_reach_the_validation_loss_of_one(settings):
+    command = [HOLDOVER, "train", *settings.split(), "distributed=true", "run_dir=two"]
+    assert [each.code for each in together([command] * 2)] == [0, 0]
+    one, two = holdover.train(*settings.split()), holdover.load("two")
+    assert two.metrics.val_loss.iloc[-1] == pytest.approx(one.metrics.val_loss.iloc[-1], abs=1e-3)
+
+
+@pytest.mark.slow
+def test_every_task_that_takes_gradient_steps_trains_in_two_processes_as_in_one():
+    prepare()
+    runs = {name: f"{x} epochs=2".split() for name, x in (SMALL_RUNS | SMALL_VARIANTS).items()}
+    del runs["reinforce"]
+    code = f"""import holdover
+for name, settings in {runs}.items():
+    holdover.train(*settings, "distributed=true", "run_dir=two/" + name)"""
+    ended = together([[sys.executable, "-c", code]] * 2, timeout=1500)
+    assert [each.code for each in ended] == [0, 0], ended
+    for name, settings in runs.items():
+        one, two = holdover.train(*settings).metrics, holdover.load(f"two/{name}").metrics
+        np.testing.assert_allclose(two.train_loss, one.train_loss, rtol=1e-3, err_msg=name)
