@@ -46,6 +46,7 @@ _ROLLOUTS = (
 SMALL_AGENTS = {
     "tqc": f"experiment=pendulum agent=tqc agent.quantiles=3 ema=0.9 {_CYCLES}",
     "crossq": f"experiment=pendulum agent=crossq agent.renorm_warmup=4 {_CYCLES}",
+    "xqc": f"experiment=pendulum agent=xqc agent.atoms=5 {_CYCLES}",
     "dqn": f"experiment=cartpole {_CYCLES}",
     "memory_and_masks": "experiment=cartpole env.id=Taxi-v4 agent.memory=gru agent.memory_size=2 "
     f"replay.window=3 {_CYCLES} agent.hidden=[2] replay.capacity=40",

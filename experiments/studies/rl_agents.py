@@ -22,7 +22,7 @@ DISCRETE = {
     "bit_flip": "success_rate",
     "bit_flip replay.her=none": "success_rate",
 }
-TASKS = dict.fromkeys(("ddpg", "td3", "sac", "sac_auto", "tqc", "crossq"), CONTINUOUS)
+TASKS = dict.fromkeys(("ddpg", "td3", "sac", "sac_auto", "tqc", "crossq", "xqc"), CONTINUOUS)
 TASKS["dqn"] = DISCRETE
 
 

@@ -144,7 +144,7 @@ def highest_entropy():
     return -optimize.minimize_scalar(lambda std: -entropy(std), bounds=(0.1, 2)).fun
 
 
-@pytest.mark.parametrize("agent", ["ddpg", "td3", "sac", "sac_auto", "tqc", "crossq"])
+@pytest.mark.parametrize("agent", ["ddpg", "td3", "sac", "sac_auto", "tqc", "crossq", "xqc"])
 def test_each_agent_learns_the_true_values_of_a_probe_environment(agent, tiny, my_envs):
     run = holdover.train(
         *tiny,

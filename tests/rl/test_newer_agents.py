@@ -124,6 +124,7 @@ def test_a_subclass_with_another_network_is_not_reopened_as_the_plain_agent():
     [
         "agent=tqc agent.critic._target_=my_agents.Normed agent.imitate_for=5 env.id=Line-v0",
         "agent=crossq agent.imitate_for=5 precision=bf16 env.id=Line-v0",
+        "agent=xqc agent.imitate_for=5 precision=bf16 env.id=Line-v0",
         "agent=dqn precision=bf16 env.id=SteppedLine-v0",
     ],
 )

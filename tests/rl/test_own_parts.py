@@ -28,7 +28,7 @@ from holdover.tasks.reinforce import SPEC, stored_mix
 
 AGENTS = Path(rl.__file__).with_name("agents")
 CLASSES = {"ddpg": "DDPG", "td3": "TD3", "sac": "SAC", "sac_auto": "SACAuto"}
-CLASSES |= {"tqc": "TQC", "crossq": "CrossQ", "dqn": "DQN"}
+CLASSES |= {"tqc": "TQC", "crossq": "CrossQ", "xqc": "XQC", "dqn": "DQN"}
 LINE = ("env.id=Line-v0", "replay.her=future")
 KEY = jax.random.key(0)
 
@@ -65,7 +65,8 @@ def test_a_copy_of_an_agents_file_trains_to_the_same_bits(
     # TD3 also goes through the two wrappers.
     wrappers = [*LINE, "agent.imitate_for=9", "agent.value_floor=true"] * (name == "td3")
     settings = [*tiny, f"agent={name}", "epochs=1", *wrappers]
-    settings += ["env.id=CartPole-v1"] * (name == "dqn") + odd_cycles * (name in ("td3", "crossq"))
+    settings += ["env.id=CartPole-v1"] * (name == "dqn")
+    settings += odd_cycles * (name in ("td3", "crossq", "xqc"))
     copy = holdover.train(*settings, f"agent._target_=my_{name}.{CLASSES[name]}")
     assert_same_run(holdover.train(*settings).path, copy.path)
 

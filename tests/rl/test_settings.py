@@ -15,7 +15,7 @@ from holdover.tasks.reinforce import SPEC
 from holdover.tasks.reinforce.agents import make_algorithm
 from holdover.tasks.reinforce.checks import refuse_idle_keys
 
-NAMES = ["ddpg", "td3", "sac", "sac_auto", "tqc", "crossq", "dqn"]
+NAMES = ["ddpg", "td3", "sac", "sac_auto", "tqc", "crossq", "xqc", "dqn"]
 
 
 def section_of(*overrides):

@@ -27,9 +27,10 @@ from holdover.rl.agents.td3 import TD3
 # isort: split
 from holdover.rl.agents.crossq import CrossQ
 from holdover.rl.agents.tqc import TQC
+from holdover.rl.agents.xqc import XQC
 
 # isort: split
-from holdover.rl.agent import crossq, ddpg, dqn, ppo, sac, sac_auto, td3, tqc
+from holdover.rl.agent import crossq, ddpg, dqn, ppo, sac, sac_auto, td3, tqc, xqc
 
 __all__ = [
     "CNN",
@@ -40,6 +41,7 @@ __all__ = [
     "SAC",
     "TD3",
     "TQC",
+    "XQC",
     "Algorithm",
     "Batch",
     "Buffer",
@@ -65,4 +67,5 @@ __all__ = [
     "sac_auto",
     "td3",
     "tqc",
+    "xqc",
 ]

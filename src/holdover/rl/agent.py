@@ -7,7 +7,7 @@ from dataclasses import fields
 from typing import Any
 
 from holdover.errors import UserError, suggest
-from holdover.rl import DDPG, DQN, PPO, SAC, TD3, TQC, CrossQ, SACAuto
+from holdover.rl import DDPG, DQN, PPO, SAC, TD3, TQC, XQC, CrossQ, SACAuto
 from holdover.rl.algorithm import is_on_policy
 
 BUILT_IN: dict[str, type] = {
@@ -17,6 +17,7 @@ BUILT_IN: dict[str, type] = {
     "sac_auto": SACAuto,
     "tqc": TQC,
     "crossq": CrossQ,
+    "xqc": XQC,
     "dqn": DQN,
     "ppo": PPO,
 }
@@ -63,4 +64,4 @@ def _maker(name: str) -> Callable[..., Any]:
     return make
 
 
-ddpg, td3, sac, sac_auto, tqc, crossq, dqn, ppo = map(_maker, BUILT_IN)
+ddpg, td3, sac, sac_auto, tqc, crossq, xqc, dqn, ppo = map(_maker, BUILT_IN)

@@ -169,8 +169,19 @@ class Learner(ABC):
 
     @property
     def outputs_per_critic(self) -> int:
-        """How many numbers each critic gives for one sample. Their mean is its value."""
+        """How many numbers each critic gives for one sample."""
         return 1
+
+    def value_of(
+        self, outputs: Float[Array, "critics outputs *batch"], buffers: Mapping[str, Any]
+    ) -> Float[Array, "critics *batch"]:
+        """Each critic's value: its one output, or the mean of its quantiles.
+
+        Args:
+            outputs: What the critics gave.
+            buffers: The agent's `batch_stats`.
+        """
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs.mean(1)
 
     @property
     def parts_with_targets(self) -> tuple[str, ...]:
@@ -204,7 +215,7 @@ class Learner(ABC):
         hidden = self.hidden if self.critic_hidden is None else self.critic_hidden
         critic = template("critic", hidden, self.outputs_per_critic)
         perception = Perception.fields_for(self)
-        return ActorCritic(*perception, actor, critic, self.critics, self.stochastic)
+        return ActorCritic(*perception, actor, critic, self.critics, self.stochastic, self.value_of)
 
     def init(self, key: PRNGKeyArray, spaces: Spaces) -> tuple[Variables, Learning]:
         """The first variables and state for these `spaces`, drawn from `key`."""
@@ -372,7 +383,7 @@ class Learner(ABC):
         result = loss(given, batch, key)
         if self.outputs_per_critic > 1 and len(passes) == 1:
             raise UserError(
-                "agent.critic_loss: nets.q is only the mean of this agent's quantiles; "
+                "agent.critic_loss: nets.q is only the mean of this agent's quantiles or atoms; "
                 "train each of them, from nets.critic_outputs"
             )
         return result, passes[0], (q, target)

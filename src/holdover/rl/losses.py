@@ -30,11 +30,6 @@ class Critics(nn.Module):
         return jnp.stack([jnp.moveaxis(value, -1, 0) for value in values])
 
 
-def mean_output(outputs: Float[Array, "critics outputs *batch"]) -> Float[Array, "critics *batch"]:
-    """A critic's value is its one output, or the mean of its quantiles."""
-    return outputs[:, 0] if outputs.shape[1] == 1 else outputs.mean(1)
-
-
 class ActorCritic(Perception):
     """`apply(variables, observation)` gives the greedy action. Inside, actions lie in [-1, 1]."""
 
@@ -42,6 +37,7 @@ class ActorCritic(Perception):
     critic_template: Template
     critics: int
     stochastic: bool
+    value_of: Callable[[Array, Mapping[str, Any]], Array]
 
     def setup(self) -> None:
         super().setup()
@@ -64,7 +60,8 @@ class ActorCritic(Perception):
         self, inputs: Array, action: Array, count: int | None = None, train: bool = False
     ) -> Float[Array, "critics *batch"]:
         """The values of the first `count` critics, or of all."""
-        return mean_output(self.critic_outputs(inputs, action, count, train))
+        outputs = self.critic_outputs(inputs, action, count, train)
+        return self.value_of(outputs, self.variables.get("batch_stats", {}))
 
     def critic_outputs(
         self, inputs: Array, action: Array, count: int | None = None, train: bool = False
@@ -74,7 +71,7 @@ class ActorCritic(Perception):
     def touch_all(self, observation: Observation, train: bool = False) -> Array:
         """Uses every part once, for `init`."""
         inputs, _ = self.perceive(observation)
-        return self.q(inputs, self.policy(inputs, train)[0], train=train)
+        return self.critic_outputs(inputs, self.policy(inputs, train)[0], train=train)
 
 
 @dataclass(frozen=True)
@@ -111,6 +108,11 @@ class Networks:
         return self.agent.entropy_weight(self.params)
 
     @property
+    def buffers(self) -> Mapping[str, Any]:
+        """The agent's `batch_stats`."""
+        return self._buffers.get("batch_stats", {})
+
+    @property
     def target(self) -> "Networks":
         """The same with the target critics and, for a deterministic actor, the target actor."""
         key = None if self._dropout_key is None else jax.random.fold_in(self._dropout_key, 1)
@@ -137,19 +139,26 @@ class Networks:
             if (observation.shape, action.shape) == (batch.observation.shape, batch.action.shape):
                 pairs = batch._replace(observation=observation, action=action)
                 return self._td_terms(pairs, key)[0][:count]
-        return mean_output(self.critic_outputs(observation, action, count))
+        return self.agent.value_of(self.critic_outputs(observation, action, count), self.buffers)
 
     def critic_outputs(
-        self, observation: Observations, action: Actions, count: int | None = None
+        self,
+        observation: Observations,
+        action: Actions,
+        count: int | None = None,
+        *,
+        train: bool = False,
     ) -> Float[Array, "critics outputs batch"]:
-        """All outputs of each critic, such as its quantiles. `q` is their mean.
+        """All outputs of each critic, such as its quantiles. `q` is the agent's `value_of` them.
 
         Args:
             observation: Normalised observations, as in a loss's batch.
             action: Actions in [-1, 1].
             count: How many of the critics to run, from the first; None runs all.
+            train: Whether to run in training mode even where the critics would not. Target critics
+                then use this batch's statistics, and leave the running ones as they are.
         """
-        outputs, moved = self._apply("critic", observation, action, count)
+        outputs, moved = self._apply("critic", observation, action, count, train=train)
         if self._passes is not None:
             self._passes.append(moved)
         return outputs
@@ -198,14 +207,14 @@ class Networks:
 
     def _actor_statistics(self, batch: Batch) -> dict[str, Any]:
         """`batch_stats` after the actor has seen the batch, if it is the network in training."""
-        is_moving = self._training == "actor" and "actor" in self._buffers.get("batch_stats", {})
+        is_moving = self._training == "actor" and "actor" in self.buffers
         return self._apply("actor", batch.observation)[1] if is_moving else {}
 
-    def _apply(self, part: str, *arguments: Any) -> Any:
+    def _apply(self, part: str, *arguments: Any, train: bool = False) -> Any:
         return self._model.apply(
             {**self._buffers, "params": self.params},
             *arguments,
-            train=part == self._training,
+            train=train or part == self._training,
             method={"actor": "policy", "critic": "critic_outputs"}[part],
             mutable="batch_stats",
             rngs=self._dropout_key,  # Flax derives every stream from a lone key.

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jax import Array
@@ -26,8 +27,8 @@ def soft_policy_loss(nets: Networks, batch: Batch, key: Array) -> tuple[Array, d
 def alpha_loss(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
     """Lowers alpha while the entropy is above its target, and raises it while it is below."""
     _, log_prob = nets.pi
-    wanted = nets.agent.target_entropy
-    surplus = -log_prob - (-batch.action.shape[-1] if wanted is None else wanted)
+    wanted, usual = nets.agent.target_entropy, nets.agent.usual_entropy * batch.action.shape[-1]
+    surplus = -log_prob - (usual if wanted is None else wanted)
     return nets.params["log_alpha"] * surplus, {"alpha": jnp.asarray(nets.alpha)}
 
 
@@ -38,7 +39,7 @@ class SACAuto(Learner):
     Args:
         alpha: The weight of the entropy at the start.
         learn_alpha: Whether alpha is tuned.
-        target_entropy: The target. None means -1 for each dimension of the action.
+        target_entropy: The target. None means `usual_entropy` for each dimension of the action.
         alpha_lr: Alpha's rate in place of `schedule.base_lr`, on the same schedule.
     """
 
@@ -51,6 +52,7 @@ class SACAuto(Learner):
     learn_alpha: bool = True
     target_entropy: float | None = None
     alpha_lr: float | None = None
+    usual_entropy: ClassVar[float] = -1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

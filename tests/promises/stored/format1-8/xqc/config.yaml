@@ -1,0 +1,110 @@
+experiment: pendulum
+task: reinforce
+seed: 0
+epochs: 1
+batch_size: 8
+run_dir: null
+device: auto
+threads: null
+precision: fp32
+matmul_precision: default
+deterministic: true
+profile: false
+distributed: false
+init_from: null
+init_checkpoint: last
+best_by: null
+early_stop: null
+metrics: {}
+callbacks: []
+checkpoint:
+  every: 1
+  keep: 2
+eval:
+  every: 1
+  episodes: 1
+schedule:
+  name: fixed
+  base_lr: 0.001
+  warmup: 0
+  horizon: 18
+optimizer:
+  name: adam
+  weight_decay: 0.0
+  clip_norm: null
+  b1: 0.9
+  b2: 0.999
+  eps: 1.0e-08
+stop_at: null
+stop_confidence: 0.9
+ema: null
+agent:
+  name: xqc
+  hidden:
+  - 8
+  critic_hidden: null
+  critics: null
+  activation: null
+  layer_norm: false
+  normalize: true
+  actor: null
+  critic: null
+  encoder: null
+  memory: null
+  memory_size: null
+  actor_loss: null
+  critic_loss: null
+  gamma: 0.98
+  tau: 0.02
+  policy_delay: 3
+  target_clip: null
+  action_l2: 0.0
+  action_noise: 0.0
+  random_actions: 0.0
+  random_hold: 1.0
+  value_floor: false
+  imitate_for: 0
+  actor_lr: null
+  critic_lr: null
+  alpha: 0.2
+  target_entropy: null
+  alpha_lr: null
+  atoms: 5
+env:
+  id: Pendulum-v1
+  kwargs: {}
+  max_episode_steps: 5
+  wrappers: []
+  stateful: null
+  log: []
+  success: last
+  lean_step: true
+replay:
+  capacity: 100
+  her: none
+  k: null
+  info_bytes: null
+  moved_weight: null
+  prioritized: false
+  alpha: null
+  beta: null
+  epsilon: null
+  n_step: 2
+  past_goals: null
+  preload: null
+  preload_episodes: null
+  preload_differs: null
+  window: null
+  random_shift: null
+  sampler: null
+  buffer: null
+rl:
+  cycles_per_epoch: 2
+  steps_per_cycle: 10
+  updates_per_cycle: 3
+  random_steps: 10
+  random_decay: 0
+  patience: null
+  envs: 1
+  overlap: false
+  collector: null
