@@ -1,4 +1,4 @@
-"""What Winograd's algorithm would lose if its products had bfloat16 operands.
+"""What Winograd's algorithm loses when its products have bfloat16 operands.
 
 .venv/bin/python experiments/studies/winograd_rounding.py
 """
@@ -22,24 +22,16 @@ def direct(images: Array, kernel: Array) -> Array:
     return lax.conv_general_dilated(images, kernel, (1, 1), PADDING, dimension_numbers=NHWC)
 
 
-def by_rounded_spectra(images: Array, kernel: Array) -> Array:
-    a, g, b = winograd._matrices(len(kernel))
-    tiles = SIDE // winograd.TILE
-    spectra = winograd._to_spectra(b.T, images, PADDING, tiles, tiles)
-    weights = jnp.einsum("pi,qj,ijco->pqco", g, g, kernel)
-    products = jnp.einsum("pqnyxc,pqco->pqnyxo", rounded(spectra), rounded(weights))
-    return winograd._from_spectra(a.T, products, ((0, 0), (0, 0)), SIDE, SIDE)
-
-
 def main() -> None:
     rng = np.random.default_rng(0)
     images = jnp.float32(rng.normal(size=(8, SIDE, SIDE, CHANNELS)).clip(0))  # as after a ReLU
     kernel = jnp.float32(rng.normal(size=(3, 3, CHANNELS, CHANNELS)))
     exact = direct(images, kernel)
     outputs = {
-        "Winograd in float32": winograd.convolve(images, kernel, PADDING),
+        "4x4 tiles in float32": winograd.convolve(images, kernel, PADDING, 4, jnp.float32),
         "direct in bfloat16": direct(rounded(images), rounded(kernel)),
-        "Winograd in bfloat16": by_rounded_spectra(images, kernel),
+        "2x2 tiles in bfloat16": winograd.convolve(images, kernel, PADDING, 2, jnp.bfloat16),
+        "4x4 tiles in bfloat16": winograd.convolve(images, kernel, PADDING, 4, jnp.bfloat16),
     }
     norm = np.linalg.norm
     print(errors := {name: float(norm(y - exact) / norm(exact)) for name, y in outputs.items()})

@@ -107,8 +107,8 @@ def _algorithm(
 ) -> Callable[[Images, Kernel], Images] | None:
     """The algorithm that measured fastest for such shapes, or None where that is XLA's own.
 
-    Each takes float32. Only the product of patches rounds its operands to `dtype`: Winograd's
-    transforms would magnify that rounding, and the other two are bound by memory.
+    Each takes float32, and rounds the operands of its matrix products to `dtype`. The exception is
+    Winograd's algorithm on 4x4 tiles, whose transforms would magnify that rounding fourfold.
     """
     size, width, inputs, outputs = kernel
     fits = all(n + sum(pads) >= size for n, pads in zip(images[1:3], padding, strict=True))
@@ -121,10 +121,11 @@ def _algorithm(
     if strides == (size, size) and not any(map(any, padding)):
         return partial(_by_tiles, dtype=dtype)
     if (size, strides, inputs) in FIRST_LAYERS:
-        return partial(_by_planes, stride=strides[0], padding=padding)
+        return partial(_by_planes, stride=strides[0], padding=padding, dtype=dtype)
     is_wide = min(inputs, outputs) >= WINOGRAD_CHANNELS
-    if size in winograd.POINTS and strides == (1, 1) and is_wide and winograd.IS_FAST:
-        return partial(winograd.convolve, padding=padding)
+    if size in (3, 5) and strides == (1, 1) and is_wide and winograd.IS_FAST:
+        tile, operands = (2, dtype) if (size, dtype) == (3, jnp.bfloat16) else (4, jnp.float32)
+        return partial(winograd.convolve, padding=padding, tile=tile, dtype=operands)
     return None
 
 
@@ -146,7 +147,9 @@ def _by_tiles(images: Images, kernel: Kernel, dtype: DTypeLike) -> Images:
     return mixed.matmul(patches, kernel.reshape(-1, kernel.shape[-1]), dtype)
 
 
-def _by_planes(images: Images, kernel: Kernel, stride: int, padding: Padding) -> Images:
+def _by_planes(
+    images: Images, kernel: Kernel, stride: int, padding: Padding, dtype: DTypeLike
+) -> Images:
     """For few channels: one product for each image, with a shifted plane for each weight."""
     x, taps = _in_cells(images, len(kernel), stride, padding)
     # With the columns last, each plane is copied in whole rows.
@@ -154,7 +157,7 @@ def _by_planes(images: Images, kernel: Kernel, stride: int, padding: Padding) ->
     planes = jnp.concatenate([x[:, p, q, :, i, j] for (i, p), (j, q) in taps], axis=1)
     batch, count, rows, columns = planes.shape
     weights = jnp.broadcast_to(kernel.reshape(count, -1), (batch, count, kernel.shape[-1]))
-    products = jnp.einsum("nkp,nko->npo", planes.reshape(batch, count, -1), weights)
+    products = mixed.einsum("nkp,nko->npo", planes.reshape(batch, count, -1), weights, dtype)
     return products.reshape(batch, rows, columns, -1)
 
 

@@ -4,6 +4,7 @@ A CPU with bfloat16 instructions uses them for this form alone. JAX's own gradie
 multiply by a float32 cotangent, which is as slow as float32 throughout.
 """
 
+import re
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,8 @@ from holdover.layers.dispatch import is_sharded_by_hand
 
 Rows = Float[Array, "*batch inputs"]
 Kernel = Float[Array, "inputs outputs"]
+
+in_float32 = partial(jnp.einsum, preferred_element_type=jnp.float32)  # Whatever the operands are.
 
 
 def dense(features: int, dtype: DTypeLike, **options: Any) -> nn.Dense:
@@ -39,9 +42,19 @@ def matmul(x: Rows, kernel: Kernel, dtype: DTypeLike) -> Float[Array, "*batch ou
     """`x @ kernel` for float32 arrays, with operands of `dtype`."""
     if not _is_half(dtype):
         return x @ kernel
-    if is_sharded_by_hand(x, kernel):
-        return _contract(x.astype(dtype), kernel.astype(dtype), x.ndim - 1, 0)
-    return _product(x.reshape(-1, len(kernel)), kernel, dtype).reshape(*x.shape[:-1], -1)
+    if is_sharded_by_hand(x, kernel):  # A sharded axis cannot be merged with another.
+        return einsum("...i,io->...o", x, kernel, dtype)
+    rows = einsum("ri,io->ro", x.reshape(-1, len(kernel)), kernel, dtype)
+    return rows.reshape(*x.shape[:-1], -1)
+
+
+def einsum(axes: str, left: Array, right: Array, dtype: DTypeLike) -> Array:
+    """`jnp.einsum` of two float32 arrays, with operands of `dtype`. Each axis must occur twice."""
+    if not _is_half(dtype):
+        return jnp.einsum(axes, left, right)
+    if is_sharded_by_hand(left, right):
+        return _forward(axes, dtype, left, right)[0]
+    return _product(axes, dtype, left, right)
 
 
 def _is_half(dtype: DTypeLike) -> bool:
@@ -52,24 +65,23 @@ def _as_dot_general(x: Rows, kernel: Kernel, *_: Any, dtype: DTypeLike, **__: An
     return matmul(x, kernel, dtype)
 
 
-def _contract(left: Array, right: Array, left_axis: int, right_axis: int) -> Array:
-    axes = (((left_axis,), (right_axis,)), ((), ()))
-    return jax.lax.dot_general(left, right, axes, preferred_element_type=jnp.float32)
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _product(axes: str, dtype: DTypeLike, left: Array, right: Array) -> Array:
+    return _forward(axes, dtype, left, right)[0]
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _product(x: Rows, kernel: Kernel, dtype: DTypeLike) -> Array:
-    return _forward(x, kernel, dtype)[0]
+def _forward(axes: str, dtype: DTypeLike, left: Array, right: Array) -> tuple[Array, tuple]:
+    operands = left.astype(dtype), right.astype(dtype)
+    return in_float32(axes, *operands), operands
 
 
-def _forward(x: Rows, kernel: Kernel, dtype: DTypeLike) -> tuple[Array, tuple[Array, Array]]:
-    x, kernel = x.astype(dtype), kernel.astype(dtype)
-    return _contract(x, kernel, 1, 0), (x, kernel)
-
-
-def _backward(dtype: DTypeLike, saved: tuple[Array, Array], d_out: Array) -> tuple[Array, Array]:
-    (x, kernel), d_out = saved, d_out.astype(dtype)
-    return _contract(d_out, kernel, 1, 1), _contract(x, d_out, 0, 0)
+def _backward(axes: str, dtype: DTypeLike, operands: tuple, d_out: Array) -> tuple[Array, Array]:
+    (left, right), d_out = operands, d_out.astype(dtype)
+    of_left, of_right, of_out = re.split(",|->", axes)
+    return (
+        in_float32(f"{of_out},{of_right}->{of_left}", d_out, right),
+        in_float32(f"{of_left},{of_out}->{of_right}", left, d_out),
+    )
 
 
 _product.defvjp(_forward, _backward)

@@ -53,8 +53,10 @@ def max_pool(
 @partial(jax.jit, static_argnums=(1, 2, 3))
 def _max_pool(inputs: Array, window: Pair, strides: Pair, padding: Padding) -> Array:
     def fast(x: Array) -> Array:
-        x = lax.pad(x, jnp.array(-jnp.inf, x.dtype), [(*p, 0) for p in ((0, 0), *padding, (0, 0))])
-        return _unpadded(x, x.shape[1:3], window, strides)
+        # A CPU has no maximum of half-precision values, and would round after each comparison.
+        wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        wide = jnp.pad(wide, ((0, 0), *padding, (0, 0)), constant_values=-jnp.inf)
+        return _unpadded(wide, wide.shape[1:3], window, strides).astype(x.dtype)
 
     return on_cpu(fast, lambda x: nn.max_pool(x, window, strides, padding), inputs)
 
