@@ -14,11 +14,12 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
+from pathlib import Path
 
 from harness.commands import HOLDOVER
 from harness.recording import record
 from harness.runs import differences
-from harness.small_runs import SMALL_AGENTS, SMALL_RUNS, prepare
+from harness.small_runs import SMALL_AGENTS, SMALL_RUNS, SMALL_VARIANTS, prepare
 
 from holdover.machine.devices import choose_device, describe
 from holdover.runs.provenance import usable_cores
@@ -32,14 +33,21 @@ ONLY_ON_A_GPU = {
     "resnet_bf16": f"{RESNET} precision=bf16",
     "reinforce_bf16": f"{SMALL_RUNS['reinforce']} precision=bf16",
 }
-RUNS = SMALL_RUNS | SMALL_AGENTS | ONLY_ON_A_GPU
+DQN, PPO = SMALL_AGENTS["dqn"], SMALL_AGENTS["ppo"]
+ENVIRONMENTS = {
+    "replay_in_jax": f"{DQN} env.id=phys2d/CartPole-v1 rl.envs=2",
+    "pixels": f"{DQN} env.id=null env._target_=catch.Catch replay.random_shift=2",
+    "minatar": f"{PPO} env.id=pgx/minatar-breakout",
+}
+RUNS = SMALL_RUNS | SMALL_VARIANTS | SMALL_AGENTS | ENVIRONMENTS | ONLY_ON_A_GPU
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
 def check(name: str, device: str) -> str:
-    train = f"train {RUNS[name]} {SHARED} device={device}"
+    train = f"train --config-dir examples {RUNS[name]} {SHARED} device={device}"
     whole, parts = f"runs/{name}_whole", f"runs/{name}_parts"
     commands = f"{train} epochs=2 run_dir={whole}", f"{train} epochs=1 run_dir={parts}"
-    for command in (*commands, f"resume {parts} epochs=2"):
+    for command in (*commands, f"resume {parts} epochs=2 --trust"):
         done = subprocess.run([HOLDOVER, *command.split()], capture_output=True, text=True)
         if done.returncode:
             return f"FAILED: {done.stderr}"
@@ -63,6 +71,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         prepare()
+        Path("examples").symlink_to(EXAMPLES)
         with ThreadPoolExecutor(len(usable_cores())) as pool:
             results |= zip(names, pool.map(report, names), strict=True)
     record(f"device_checks_{device}", results)

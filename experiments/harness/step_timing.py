@@ -57,7 +57,9 @@ def cycles_turn(cycles: int, *overrides: str) -> Turn:
 
 def training_turn(task: Any) -> Turn:
     """The step that `holdover train` runs, on a batch that is already on the device."""
-    work = task.workload(task.init(0))
+    first = task.init(0)
+    shapes = jax.eval_shape(lambda: first.model)
+    work = task.workload(first)
     state, *others = work.arguments
 
     def step() -> Any:
@@ -65,7 +67,7 @@ def training_turn(task: Any) -> Turn:
         state = work.step(state, *others)[0]
         return state
 
-    return turn_of(step, state.model)
+    return turn_of(step, shapes)
 
 
 def turn_of(call: Callable[[], Any], variables: Any) -> Turn:
