@@ -1,6 +1,7 @@
 import pytest
 
 from holdover.comparison import compare
+from holdover.config.compose import compose
 from holdover.errors import UserError
 
 TD3 = {"name": "td3", "gamma": 0.99, "target_noise": 0.2}
@@ -242,3 +243,35 @@ def test_closures_with_different_values_are_two_groups(add_run, groups):
     for seed, delta in enumerate([1.0, 2.0, 2.0]):
         add_run({"seed": seed, "loss": {"given": "huber", "captured": {"delta": delta}}})
     assert groups() == {"loss.captured.delta=1": 1, "loss.captured.delta=2": 2}
+
+
+@pytest.mark.parametrize(
+    ("agent", "name"),
+    [
+        ({"_target_": "naf.NAF"}, "agent=naf.NAF"),
+        ({"given": "Mine"}, "agent=Mine (object)"),
+        (TD3 | {"critic_loss": {"_target_": "my.huber"}}, "agent=td3 agent.critic_loss=my.huber"),
+    ],
+)
+def test_a_users_agent_goes_by_its_name_alone_and_beside_others(add_run, groups, agent, name):
+    add_run({"agent": agent})
+    assert list(groups()) == [name]
+    add_run()
+    assert list(groups()) == [name, "agent=ddpg"]
+    add_run({"experiment": "gym"})
+    assert name in next(iter(groups()))
+
+
+def test_one_object_does_not_lengthen_the_labels_of_other_agents(add_run, groups):
+    for agent in (TD3, {"name": "ddpg", "gamma": 0.5}, {"given": "Mine"}):
+        add_run({"agent": agent})
+    assert list(groups()) == ["agent=td3", "agent=ddpg", "agent=Mine (object)"]
+
+
+def test_a_users_option_goes_by_its_files_name(add_run, groups, root):
+    for name in ("sac_auto", "droq"):
+        add_run(
+            compose(["experiment=pendulum", f"agent={name}"], root / "examples") | {"typed": []}
+        )
+    assert list(groups()) == ["agent=sac_auto", "agent=droq"]
+    assert list(groups(select="agent=droq")) == ["agent=droq"]

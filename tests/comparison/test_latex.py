@@ -46,3 +46,20 @@ def test_the_tables_compile(latex, write):
     paper = write("paper.tex", f"{start}\n{body}\\end{{document}}\n")
     done = subprocess.run(["pdflatex", "-interaction=nonstopmode", paper], capture_output=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "columns", "method"),
+    [
+        ({"select": "env.id=Ant"}, 9, r"Mean over 3 seeds, with 95\% intervals in brackets."),
+        ({"per": "env.id"}, 3, r"Mean over 3 seeds a task, with 95\% intervals in brackets."),
+        ({"per": "env.id", "iqm": True}, 3, "IQM over 3 seeds a task."),
+        ({"per": "env.id", "exclude": "seed=100", "iqm": True}, 3, "IQM over 2 to 3 seeds a task."),
+    ],
+)
+def test_the_printed_table_names_its_value_statistic_and_seeds(latex, options, columns, method):
+    lines = latex(**options).splitlines()
+    assert lines[lines.index(r"\bottomrule") + 1 :][:2] == [
+        rf"\multicolumn{{{columns}}}{{l}}{{\footnotesize {note}}} \\"
+        for note in (r"success\_rate, at the end.", method)
+    ]

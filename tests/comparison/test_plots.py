@@ -124,3 +124,42 @@ def test_control_characters_stay_text_everywhere(add_run, tmp_path):
     for text in [*texts, Path("curves.svg").read_text(), " ".join(result.notes)]:
         assert "\x1b" not in text
         assert "x1b" in text
+
+
+def band_heights(panel):
+    heights = [path.vertices[:, 1] for band in panel.collections for path in band.get_paths()]
+    return np.concatenate([[], *heights])
+
+
+@pytest.mark.parametrize("band", ["ci", "std", "sem", "range"])
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize("blown", [3, 1e9])
+def test_no_band_leaves_its_axes(add_run, write, tmp_path, band, log, blown):
+    for seed, score in enumerate([0.01, 0.02, 1]):
+        times = [1, 2 + 9 * seed, 30]
+        add_run({"seed": seed, "env.id": "Ant"}, val_loss=[1, score, 0.5], total_time=times)
+        add_run({"seed": seed, "env.id": "Ant", "agent.name": "b"}, val_loss=[2, 1, blown**seed])
+        add_run({"seed": seed, "env.id": "Ant", "agent.name": "c"}, val_loss=[2 + seed / 9] * 3)
+    scale = write("scale.csv", "env,low,high\nAnt,0,10\n")
+    for options in ({}, {"per": "env.id", "scale": scale}):
+        result = compare(tmp_path, value="val_loss", lower="val_loss", **options)
+        for panel in result.plot(band=band, log=log).axes[:2]:
+            (bottom, top), heights = panel.get_ylim(), band_heights(panel)
+            assert bottom <= heights.min() < heights.max() <= top
+
+
+def test_what_qualifies_a_figure_is_in_its_caption_and_not_drawn(add_run, cli, tmp_path):
+    add_run(info={"jobs": 2})
+    add_run({"seed": 1}, {"status": "running"})
+    figure = compare(tmp_path).plot()
+    assert figure.caption == (
+        "Mean over n runs, with a 95% interval. "
+        "A group of two shows both runs in place of a band. "
+        "Times were taken while other jobs shared the machine. "
+        "There are unfinished runs in experiment=fetch_reach."
+    )
+    assert figure.texts == []
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == [
+        "experiment=fetch_reach (n=2)"
+    ]
+    assert figure.caption in cli("compare", tmp_path, "--plot", "curves.svg").err

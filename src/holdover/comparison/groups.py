@@ -10,6 +10,7 @@ from holdover.comparison.labels import (
     differing_settings,
     drop_task_settings,
     label,
+    with_own_agents,
 )
 from holdover.comparison.repeats import without_copies
 from holdover.comparison.run_log import (
@@ -71,7 +72,7 @@ def group_runs(
     task_key = None if per else _unnamed_task_key(runs, by)
     members = group_by(runs, lambda r: (_frozen(keyed[r], machine[r], code[r]), r.fresh_seeds))
     settings = [_with_names(keyed[same[0]], same[0], per) for same in members]
-    shown = settings if by else differing_settings(settings)
+    shown = settings if by else with_own_agents(differing_settings(settings), settings)
     machines, unshown = differing_machines([machine[same[0]] for same in members])
     members = members if with_copies else list(map(without_copies, members))
     cells = [group_by(same, task.__getitem__) for same in members]
@@ -90,7 +91,7 @@ def group_runs(
 
 
 def _with_names(settings: Settings, run: RunLog, per: Sequence[str]) -> Settings:
-    """A name in a sweep stands for all of its object, as an option's does for its defaults."""
+    """The user's name for a part stands for all of it, as an option's does for its defaults."""
     named = dict(settings)
     for key, name in run.choices.items():
         if key not in per and any(f"{each}.".startswith(f"{key}.") for each in settings):

@@ -13,6 +13,8 @@ _HORIZON = "schedule.horizon"
 _OFF = ("null", "[]")  # A run that is older than a key behaved as if the key were off.
 
 _PRESETS = ("name", "experiment", "task")  # Each of these brings a whole config with it.
+_AGENT_PARTS = ("agent", "agent.actor", "agent.critic", "agent.actor_loss", "agent.critic_loss")
+_DOTTED_NAME = re.compile(r"\w+([.:]\w+)+")
 _HARDWARE = ("device", "cpu", "threads", "commit", "source")
 
 
@@ -224,12 +226,41 @@ def differing_settings(settings: list[Settings]) -> list[Settings]:
         peers = group_by(range(len(settings)), contexts.__getitem__)
         if objects.intersection(wider):
             holders = [index for index, one in enumerate(settings) if key in one]
-            peers += group_by(holders, lambda index: tuple(map(settings[index].get, _PRESETS)))
+            alike = group_by(holders, lambda index: tuple(map(settings[index].get, _PRESETS)))
+            peers += [same for same in alike if any(_has_object(settings[i], wider) for i in same)]
         for same in peers:
             if len({settings[index].get(key) for index in same}) > 1:
                 for index in same:
                     shown[index][key] = settings[index].get(key, _stand_in(key, objects))
     return shown
+
+
+def with_own_agents(shown: list[Settings], settings: list[Settings]) -> list[Settings]:
+    """Adds a user's agent, and any part of theirs in an agent, unless several groups all have it.
+
+    Otherwise their idea would stand in a figure under the name of a recipe or of our agent.
+    """
+    labelled = []
+    for differing, one in zip(shown, settings, strict=True):
+        own = {key: value for key, value in one.items() if _is_own_agent(key, one)}
+        if len(settings) > 1:
+            own = {k: v for k, v in own.items() if any(other.get(k) != v for other in settings)}
+        if "agent.given" in one and "agent" in differing | own:  # This name stands for its parts.
+            own = {"agent": one["agent"]}
+        lone = {"agent": one["agent"]} if own and not differing else {}
+        labelled.append(lone | differing | own)
+    return labelled
+
+
+def _is_own_agent(key: str, settings: Settings) -> bool:
+    if key == "agent" and "agent.given" in settings:
+        return True
+    is_code = _DOTTED_NAME.fullmatch(settings[key]) or settings[key].endswith(OBJECT)
+    return key in _AGENT_PARTS and bool(is_code)
+
+
+def _has_object(settings: Settings, keys: list[str]) -> bool:
+    return any(settings.get(key, "").endswith(OBJECT) for key in keys)
 
 
 def differing_machines(machines: list[Settings]) -> tuple[list[Settings], list[str]]:

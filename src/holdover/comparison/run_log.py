@@ -53,7 +53,7 @@ class RunLog:
     fresh_seeds: bool = False  # It repeats the winner of a search, and had no part in choosing it.
     short_of_budget: bool = False  # It ended before the point at which runs are compared.
     sequential: SequentialTest | None = None
-    choices: Settings = field(default_factory=dict)  # by key, a sweep's names for its objects
+    choices: Settings = field(default_factory=dict)  # by key, the user's names for parts
     evaluated: Mapping[str, str] = field(default_factory=dict)  # stored value -> its checkpoint
     caveats: Mapping[str, str] = field(default_factory=dict)  # value -> how it was obtained
     remarks: tuple[str, ...] = ()  # clauses for the notes, such as "the counters restarted"

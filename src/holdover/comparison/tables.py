@@ -162,8 +162,6 @@ def as_latex(blocks: list[ResultBlock], notes: list[str]) -> str:
         is_uneven = len({block.measure.how for block in same}) > 1  # The tasks' budgets differ.
         titles = [_title(b, with_task=is_uneven) for b in (same if is_uneven else same[:1])]
         comments = [*titles, *filter(None, map(finding, same))]
-        if has_tasks:
-            comments.append("Brackets hold 95% intervals; up is better and down is worse.")
         table = _tasks_by_groups(same) if has_tasks else _groups(same[0])
         tables.append("\n".join([*map(_comment, comments), *table]))
     return "\n\n".join(filter(None, [*tables, "\n".join(map(_comment, notes))])) + "\n"
@@ -184,7 +182,7 @@ def _greek(letter: re.Match[str]) -> str:
 
 def _groups(block: ResultBlock) -> list[str]:
     rows = [[_escape_latex(label), *map(_number, rest)] for label, *rest in _cells(block)]
-    return _tabular([_escape_latex(heading) for heading in _headings(block)], [rows])
+    return _tabular(list(map(_escape_latex, _headings(block))), [rows], _method([block]))
 
 
 def _tasks_by_groups(blocks: list[ResultBlock]) -> list[str]:
@@ -200,14 +198,46 @@ def _tasks_by_groups(blocks: list[ResultBlock]) -> list[str]:
         return [_escape_latex(overall if block.tasks else str(block.task)), *found.values()]
 
     bodies = [list(map(row, same)) for same in group_by(blocks, lambda block: bool(block.tasks))]
-    return _tabular([_escape_latex(blocks[0].measure.name), *map(_escape_latex, labels)], bodies)
+    header = list(map(_escape_latex, [blocks[0].measure.name, *labels]))
+    return _tabular(header, bodies, _method(blocks))
 
 
-def _tabular(header: list[str], bodies: list[list[list[str]]]) -> list[str]:
+def _tabular(header: list[str], bodies: list[list[list[str]]], notes: list[str]) -> list[str]:
     lines = [f"\\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule", _line(header)]
     for rows in bodies:
         lines += [r"\midrule", *map(_line, rows)]
-    return [*lines, r"\bottomrule", r"\end{tabular}"]
+    below = [
+        _line([rf"\multicolumn{{{len(header)}}}{{l}}{{\footnotesize {note}}}"]) for note in notes
+    ]
+    return [*lines, r"\bottomrule", *below, r"\end{tabular}"]
+
+
+def _method(blocks: list[ResultBlock]) -> list[str]:
+    """The lines below a table. A paper's reader sees no comment, so they say what a number is."""
+    results = [result for block in blocks for result in block.results]
+    by_task = [result for block in blocks if not block.tasks for result in block.results]
+    low, high = min(r.runs for r in by_task), max(r.runs for r in by_task)
+    count = f"{low} to {high}" if low < high else str(low)
+    unit = "run" if any(block.folds or block.measure.is_speed for block in blocks) else "seed"
+    centre = "IQM" if results[0].statistic == "iqm" else "Mean"
+    has_tasks = blocks[0].task is not None
+    pooled = f"{centre} over {count} {unit}{'s' * (high > 1)}{' a task' * has_tasks}"
+    titles = dict.fromkeys(_title(block, with_task=False) for block in blocks if not block.tasks)
+    title = (
+        next(iter(titles))
+        if len(titles) == 1
+        else f"{blocks[0].measure.name}, at each task's own budget"
+    )
+    has_interval = any(result.low is not None for result in results)
+    notes = {
+        _escape_latex(f"{title}."): True,
+        pooled + r", with 95\% intervals in brackets" * has_interval + ".": True,
+        r"$\uparrow$ Better and $\downarrow$ worse than the baseline.": has_tasks
+        and any(result.verdict in _ARROWS for result in results),
+        _escape_latex(f"{UNFINISHED} Has unfinished runs."): any(r.unfinished for r in results),
+        _escape_latex(f"{SHARED} Timed on a shared machine."): any(r.shared for r in results),
+    }
+    return [note for note, applies in notes.items() if applies]
 
 
 def _line(row: list[str]) -> str:

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from fnmatch import fnmatch
 from functools import lru_cache
@@ -103,8 +103,24 @@ def plain(composed: DictConfig) -> dict[str, Any]:
         raise UserError("experiment: its file needs the line `# @package _global_` at its top")
     lines: Any = OmegaConf.to_container(composed.hydra.overrides.task)
     typed = {each.key_or_group: each.value() for each in map(parse, lines) if not each.is_delete()}
-    experiment = composed.hydra.runtime.choices.get("experiment")
-    return {"experiment": experiment, **entries, "typed": list(flatten(typed))}
+    chosen = composed.hydra.runtime.choices
+    if options := _own_options(chosen, entries):
+        entries["own_options"] = options
+    return {"experiment": chosen.get("experiment"), **entries, "typed": list(flatten(typed))}
+
+
+def _own_options(chosen: Mapping[str, Any], entries: dict[str, Any]) -> dict[str, str]:
+    """The user's options that would otherwise go by the name of the built-in part that they set."""
+    return {
+        group: str(chosen[group])
+        for group, section in entries.items()
+        if group in chosen
+        and isinstance(section, dict)
+        and "name" in section
+        and not section.get("_target_")
+        and (conf_folder() / group).is_dir()
+        and not (conf_folder() / group / f"{chosen[group]}.yaml").is_file()
+    }
 
 
 @contextmanager

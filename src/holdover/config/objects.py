@@ -63,6 +63,7 @@ def record_objects(
         parent = functools.reduce(operator.getitem, key.split(".")[:-1], recorded)
         section = recorders[key](thing, parent.get(name, {}))
         parent[name] = with_captured(section, thing) if "given" in section else section
+        recorded.get("own_options", {}).pop(key, None)  # A recipe's option no longer applies.
     return recorded
 
 

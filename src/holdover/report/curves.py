@@ -23,6 +23,7 @@ _COUNTERS = ("epoch", "step", "env_steps")
 # In pixels: a panel, the corner and the size of the plot inside it, and the plot's empty rim.
 _PANEL, _LEFT, _TOP, _WIDTH, _HEIGHT, _RIM = (360, 270), 84, 32, 264, 186, 10
 _FINE = 3  # A curve is drawn this much larger and then shrunk, which smooths it.
+_SMALLEST = 9  # the size of letters that can still be read
 _CURVE, _GRID = "#1f77b4", "#e6e6e6"
 _HUGE = 1e300  # The difference of two numbers below this is finite.
 
@@ -138,6 +139,14 @@ def _curve(xs: np.ndarray, ys: np.ndarray) -> Image.Image:
 def _write(
     panel: Image.Image, place: tuple[int, int], text: str, anchor: str, size: int = 13
 ) -> None:
+    """Text that would run off the panel gets smaller letters, and at last loses its middle."""
+    room = place[0] if anchor[0] == "r" else 2 * min(place[0], panel.width - place[0])
+    while size > _SMALLEST and _font(size).getlength(text) > room - 2:
+        size -= 1
+    whole, kept = text, min(len(text) // 2, room)
+    while kept > 1 and _font(size).getlength(text) > room - 2:
+        kept -= 1
+        text = f"{whole[:kept]}…{whole[-kept:]}"
     letters, (left, top) = _lettering(text, anchor, size)
     panel.paste("black", (place[0] + left, place[1] + top), letters)
 

@@ -51,6 +51,7 @@ def save_pictures(pictures: Iterable[tuple[str, "Figure"]], folder: Path, ending
     lines = []
     for kind, figure in pictures:
         path = folder / f"{kind}-{ending}.png"
+        figure.draw_without_rendering()  # Square axes need two rounds to fit their labels.
         try:
             with replacing(path) as draft:
                 figure.savefig(draft, dpi=110)

@@ -3,15 +3,15 @@
 import textwrap
 import warnings
 
-from matplotlib.font_manager import FontProperties
-from matplotlib.textpath import text_to_path
-
 _POINTS_PER_INCH = 72
 _HINTING = 1.06  # On a screen, letters are rounded to whole pixels, which can widen them this much.
 
 
 def inches(text: str, size: float) -> float:
     """The width of the longest line, in letters of `size` points."""
+    from matplotlib.font_manager import FontProperties
+    from matplotlib.textpath import text_to_path
+
     measure, font = text_to_path.get_text_width_height_descent, FontProperties(size=size)
     with warnings.catch_warnings(action="ignore"):  # Drawing warns of a missing letter anyway.
         widths = [measure(line, font, ismath=False)[0] for line in text.split("\n")]

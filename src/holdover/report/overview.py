@@ -77,7 +77,7 @@ def _buffers_html(buffers: Mapping[str, Any], owner: str = "") -> str:
 
 
 def _choices(config: Mapping[str, Any]) -> Sequence[str]:
-    names = {key: _name(config.get(key)) for key in _CHOICES}
+    names = {key: _name(config.get(key)) for key in _CHOICES} | config.get("own_options", {})
     return [f"{key}={name}" for key, name in names.items() if name is not None]
 
 

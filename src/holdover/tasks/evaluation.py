@@ -10,6 +10,7 @@ import numpy as np
 
 from holdover.core.plan import MetricFunction, apply_metrics
 from holdover.report.evaluation import save_pictures
+from holdover.report.lettering import wrapped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -100,7 +101,8 @@ class Evaluation(NamedTuple):
 
         def captioned() -> Iterator[tuple[str, "Figure"]]:
             for kind, figure in outcomes.pictures(results):
-                figure.supxlabel(caption, size=8, color="dimgrey", parse_math=False, wrap=True)
+                lines = wrapped(caption, figure.get_figwidth() - 0.2, 8)
+                figure.supxlabel(lines, size=8, color="dimgrey", parse_math=False)
                 yield kind, figure
 
         def details() -> str:

@@ -174,7 +174,8 @@ def read_own(path: Path) -> RunLog:
     folder = RunFolder.open(path)
     info = folder.info()
     attempts = [info, *info.get("resumed_on", ())]
-    settings = settings_of(folder.config())
+    config = folder.config()
+    options, settings = config.pop("own_options", {}), settings_of(config)
     if info.get("replanned"):  # Its earlier epochs followed a shorter run's schedule.
         settings["replanned"] = ", ".join(map(str, info["replanned"]))
     rows = [_numbers(row) for row in folder.rows()]
@@ -192,6 +193,7 @@ def read_own(path: Path) -> RunLog:
         failed=info.get("status") == "failed",
         stops_by_score=bool(info.get("stopped")) or settings.get("early_stop", "null") != "null",
         shared=any((attempt.get("jobs") or 1) > 1 for attempt in attempts),
+        choices=settings_of(options) if isinstance(options, dict) else {},
         remarks=() if is_in_order else join_parts(rows),
     )
     for file in sorted(path.glob("evaluations/*.json")) if rows else ():
@@ -220,7 +222,12 @@ def with_sweep_facts(runs: list[RunLog], sweeps: set[Path]) -> list[RunLog]:
                 "fresh_seeds": fresh,
                 "choices": choices,
             }
-    return [replace(run, **facts[run.path]) if run.path in facts else run for run in runs]
+
+    def informed(run: RunLog) -> RunLog:
+        known = facts[run.path]
+        return replace(run, **known | {"choices": run.choices | known["choices"]})
+
+    return [informed(run) if run.path in facts else run for run in runs]
 
 
 def _plan(

@@ -10,6 +10,7 @@ import numpy as np
 
 from holdover.errors import printable
 from holdover.report.evaluation import shown
+from holdover.report.lettering import inches
 from holdover.report.tables import table
 from holdover.tasks import Predictions
 from holdover.tasks.bootstrap import estimates, intervals, note_on_intervals
@@ -161,8 +162,8 @@ def confusion_matrix(results: Mapping[str, Any]) -> "Figure":
 
     counts, names = np.array(results["confusion"]), list(map(_short, results["classes"]))
     fractions = counts / np.maximum(counts.sum(1, keepdims=True), 1)
-    inches = min(3 + 0.4 * len(names), 14)
-    figure = Figure(figsize=(inches + 1, inches), layout="constrained")
+    side = min(3 + 0.4 * len(names), 14) + max(inches(name, 10) for name in names)
+    figure = Figure(figsize=(side + 1, side), layout="constrained")
     title = f"accuracy {results['accuracy']:.4f} on {results['images']:,} images"
     axes = figure.add_subplot(xlabel="predicted", ylabel="true", title=title)
     image = axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1)

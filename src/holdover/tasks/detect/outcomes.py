@@ -16,6 +16,7 @@ from holdover.report.average_precision import (
     precision_curves,
 )
 from holdover.report.evaluation import shown
+from holdover.report.lettering import wrapped
 from holdover.report.tables import table
 from holdover.tasks import Predictions
 from holdover.tasks.vision.outcomes import ImageOutcomes
@@ -83,7 +84,12 @@ class BoxOutcomes(ImageOutcomes):
         lines = [axes.plot(RECALLS, curve[0])[0] for curve in curves.values()]
         if 0 < len(lines) <= _MOST_CLASSES_NAMED:
             names = [printable(f"{c} {own['ap50']:.3f}") for c, own in results["classes"].items()]
-            for text in axes.legend(lines, names, loc="lower left").get_texts():
+            names = [wrapped(name, 4, 9) for name in names]
+            figure.set_figheight(4.5 + 0.18 * sum(name.count("\n") + 1 for name in names))
+            legend = axes.legend(
+                lines, names, loc="upper left", bbox_to_anchor=(0, -0.14), frameon=False, fontsize=9
+            )
+            for text in legend.get_texts():
                 text.set_parse_math(False)
         yield "precision-recall", figure
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from holdover.errors import printable
 from holdover.report.evaluation import shown
+from holdover.report.lettering import wrapped
 from holdover.report.tables import table
 from holdover.tasks import Predictions
 from holdover.tasks.bootstrap import (
@@ -148,8 +149,10 @@ class RegressorOutcomes(ImageOutcomes):
             ends = np.min(pair), np.max(pair)
             axes.plot(ends, ends, color="grey", linestyle=":", linewidth=1)
             axes.plot(*pair, ".", alpha=0.6 if len(self.names) < 2000 else 0.15)
-            title = f"{printable(name)[:40]}\nMAE {own['mae']:.4g}, R² {shown(own['r2'])}"
+            scores = f"MAE {own['mae']:.4g}, R² {shown(own['r2'])}"
+            title = f"{wrapped(printable(name), 3, 11)}\n{scores}"
             axes.set_title(title, parse_math=False, size=11)
+            axes.ticklabel_format(scilimits=(-3, 4))  # Longer numbers would run into each other.
             axes.set_aspect(1)
             axes.grid(alpha=0.3)
         if len(names) < len(self.targets):

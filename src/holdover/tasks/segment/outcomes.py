@@ -11,6 +11,7 @@ from holdover.data.masks import masks_of
 from holdover.data.preprocessing import with_channels
 from holdover.errors import printable
 from holdover.report.evaluation import shown, shown_interval
+from holdover.report.lettering import wrapped
 from holdover.report.pictures import class_colours, overlay
 from holdover.report.tables import table
 from holdover.tasks import Predictions
@@ -119,14 +120,18 @@ class SegmenterOutcomes(ImageOutcomes):
             pictures = photo, *(overlay(photo, mask) for mask in masks)
             for axes, picture in zip(column, pictures, strict=True):
                 axes.imshow(picture)
-            name = printable(self.names[image][-_NAME_LENGTH:])
+            name = self.names[image]
+            name = name if len(name) <= _NAME_LENGTH else f"…{name[-_NAME_LENGTH:]}"
+            name = wrapped(printable(name), 1.3, 9)
             column[0].set_title(f"{name}\nmIoU {miou[image]:.3f}", size=9, parse_math=False)
         for axes, label in zip(grid[:, 0], ("photo", "true", "predicted"), strict=True):
             axes.set_ylabel(label)
         colours = class_colours(len(self.classes))[1:_MOST_IN_LEGEND] / 255
-        names = [printable(name[:_NAME_LENGTH]) for name in self.classes[1:_MOST_IN_LEGEND]]
+        names = [wrapped(printable(name), 2, 9) for name in self.classes[1:_MOST_IN_LEGEND]]
         patches = [Patch(color=colour) for colour in colours]
-        legend = figure.legend(patches, names, loc="outside right center", frameon=False)
+        legend = figure.legend(
+            patches, names, loc="outside right center", frameon=False, fontsize=9
+        )
         for text in legend.get_texts():
             text.set_parse_math(False)
         return figure
