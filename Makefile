@@ -3,7 +3,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 QUICK := $(addprefix tests/,comparison config core data formats properties runs test_schedules.py)
 
-.PHONY: run setup test test-quick test-installed test-slurm test-slow lint docs reference constraints
+.PHONY: run setup test test-quick test-installed test-slurm test-slow lint docs notebooks reference constraints
 
 run: $(READY)  ## train on FetchReach; ARGS='agent=sac' passes overrides
 	@$(BIN)/holdover train $(ARGS)
@@ -33,6 +33,9 @@ lint: $(READY)
 
 docs: $(READY)  ## builds the manual into site/, and fails on a broken link or anchor
 	$(BIN)/mkdocs build
+
+notebooks: $(READY)  ## runs the notebooks again, and stores their outputs
+	$(BIN)/python scripts/store_notebooks.py $(ARGS)
 
 reference: $(READY)  ## writes docs/config.md again after a change to conf/
 	$(BIN)/python scripts/config_reference.py

@@ -23,6 +23,7 @@ nav:
   - Start:
       - Holdover: index.md
       - tutorial.md
+      - notebooks.md
       - coming-from.md
       - results.md
   - Run and compare:

@@ -7,11 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pytest
-
-NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 
 def python(*arguments, **options):
@@ -62,15 +58,6 @@ def test_an_installed_copy_trains_from_any_folder(form, source, tiny, tmp_path):
     where = "from holdover.config.compose import conf_folder; print(conf_folder())"
     code = f"import holdover; print(holdover.train(*{tiny}).epoch); {where}"
     assert python("-c", code, env=env).splitlines() == ["2", str(tmp_path / "site/holdover/conf")]
-
-
-@pytest.mark.installed
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_runs_and_draws(path):
-    notebook = nbformat.read(path, as_version=4)
-    nbclient.execute(notebook, kernel_name="python3")
-    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert any("image/png" in output.get("data", {}) for output in outputs)
 
 
 def test_the_reference_of_config_keys_is_current_and_explains_every_key(root):
