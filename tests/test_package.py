@@ -47,7 +47,7 @@ def source(root, tmp_path_factory):
 
 @pytest.mark.installed
 @pytest.mark.parametrize("form", ["wheel", "sdist", "git"])
-def test_an_installed_copy_trains_from_any_folder(form, source, tiny, tmp_path):
+def test_an_installed_copy_trains_from_any_folder(form, source, tmp_path):
     package = f"git+file://{source}"
     if form != "git":
         python("-m", "build", f"--{form}", "--no-isolation", "--outdir", "dist", source)
@@ -55,9 +55,13 @@ def test_an_installed_copy_trains_from_any_folder(form, source, tiny, tmp_path):
     offline = ("--no-deps", "--no-index", "--no-build-isolation", "--no-compile")
     python("-m", "pip", "install", *offline, "--target", "site", package)
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    # This is the README's first job, FetchReach by the installed command, cut short.
+    short = "epochs=1", "rl.cycles_per_epoch=2", "rl.random_steps=50", "eval.episodes=2"
+    python("site/bin/holdover", "train", *short, "run_dir=run", env=env)
     where = "from holdover.config.compose import conf_folder; print(conf_folder())"
-    code = f"import holdover; print(holdover.train(*{tiny}).epoch); {where}"
-    assert python("-c", code, env=env).splitlines() == ["2", str(tmp_path / "site/holdover/conf")]
+    code = f"import holdover; r = holdover.load('run'); print(r.config.env.id, r.epoch); {where}"
+    conf = str(tmp_path / "site/holdover/conf")
+    assert python("-c", code, env=env).splitlines() == ["FetchReach-v4 1", conf]
 
 
 def test_the_reference_of_config_keys_is_current_and_explains_every_key(root):
