@@ -18,14 +18,19 @@ validation:
   nav: {omitted_files: warn, absolute_links: warn}
   links: {anchors: warn, absolute_links: warn, unrecognized_links: warn}
 
-not_in_nav: notebooks/*.md
 nav:
   - Start:
       - Holdover: index.md
       - tutorial.md
-      - notebooks.md
       - coming-from.md
       - results.md
+  - Notebooks:
+      - notebooks.md
+      - notebooks/first_run.md
+      - notebooks/buffers.md
+      - notebooks/rl_idea.md
+      - notebooks/noise_schedules.md
+      - notebooks/cells.md
   - Run and compare:
       - runs.md
       - sweeps.md
