@@ -42,6 +42,7 @@ nav:
       - tasks.md
       - export.md
       - performance.md
+      - gpu.md
   - Images:
       - classify.md
       - data.md
