@@ -111,8 +111,14 @@ class Kernel:
                 stop_at = None
             is_last = message["parent_header"]["msg_id"] == cells[-1]
             if is_last and content.get("execution_state") == "idle":
-                replies = [self.client.get_shell_msg(timeout=300)["content"] for _ in cells]
-                return [reply["status"] for reply in replies], messages
+                return list(map(self.state_of, cells)), messages
+
+    def state_of(self, cell):
+        """A kernel that was slow to start still owes replies to the client's greetings."""
+        while True:
+            reply = self.client.get_shell_msg(timeout=300)
+            if reply["parent_header"]["msg_id"] == cell:
+                return reply["content"]["status"]
 
     def value(self, expression):
         states, messages = self.run(f"print(json.dumps({expression}))")
