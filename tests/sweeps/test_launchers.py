@@ -124,6 +124,13 @@ def test_sweeps_in_rounds_work_with_every_launcher(cli, job, launcher):
     assert "On 2 fresh seeds" in outcome.err
 
 
+def test_a_distributed_job_that_could_not_start_is_not_queued(cli):
+    sweep = ["train", "-m", "experiment=digits", "distributed=true", "batch_size=48,64"]
+    assert "basic gives a job one process" in cli(*sweep).refusal()
+    three = ["hydra/launcher=submitit_slurm", "hydra.launcher.nodes=3"]
+    assert "3 processes cannot share 64" in cli(*sweep, *three).refusal()
+
+
 def test_another_launcher_drops_the_stored_options():
     stored = Launcher(name="submitit_slurm", options={"partition": "long"})
     changed = relaunched(stored, ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"])
@@ -137,7 +144,9 @@ def test_another_launcher_drops_the_stored_options():
         ("joblib hydra.launcher.n_jobs=0", "hydra.launcher.n_jobs"),
         ("joblib device=gpu", "no GPU"),
         ("submitit_local hydra.launcher.cpus_per_task=9999", "cpus_per_task"),
-        ("submitit_slurm hydra.launcher.nodes=2", "hydra.launcher.nodes has no use"),
+        ("submitit_local hydra.launcher.nodes=2", "hydra.launcher.nodes has no use"),
+        ("submitit_slurm hydra.launcher.nodes=0", "hydra.launcher.nodes: must be"),
+        ("submitit_slurm hydra.launcher.tasks_per_node=2", "add distributed=true"),
         ("submitit_slurm", "no sbatch"),
         ("submitit_local run_dir=100%accuracy", "as a pattern"),
     ],

@@ -26,6 +26,9 @@ pytestmark = pytest.mark.slurm
 HOLDOVER = Path(sys.executable).with_name("holdover")
 # With no checkpoint due before the end, only one that a signal has asked for can be resumed.
 UNSAVED = ["checkpoint.every=9", "eval.every=9"]
+DIGITS = ["experiment=digits", "epochs=2", "batch_size=256"]  # Few steps are quick on a busy CPU.
+DIFFUSION = ["experiment=diffusion_digits", "model=mlp", "model.depth=1", "epochs=2"]
+DIFFUSION += ["sample.steps=2", "eval.samples=32", "batch_size=256"]
 
 
 def run(*command):
@@ -54,6 +57,14 @@ def ending(driver, code=0):
     assert driver.returncode == code, err + logs()
     assert "Traceback" not in err + logs()
     return err
+
+
+def update(job, change):
+    return subprocess.run(["scontrol", "update", f"JobId={job}", change]).returncode == 0
+
+
+def preempt_all():
+    run("srun", "--partition=urgent", "--nodes=2", "--exclusive", "true")
 
 
 class Slurm:
@@ -102,7 +113,7 @@ def assert_as_local(cli, assert_same_run):
 
 
 def test_a_grid_is_one_array_with_the_ready_settings(cli, slurm, assert_as_local, monkeypatch):
-    grid = ["experiment=digits", "model=lenet", "data.size=16", "epochs=1", "seed=0,1"]
+    grid = [*DIGITS, "epochs=1", "seed=0,1"]
     monkeypatch.setenv("TOKEN", "sesame")
     setup = slurm.options("setup=['echo ${oc.env:TOKEN} >token']", "partition=absent")
     refused = cli("train", "-m", *grid, *slurm.launcher, *setup)
@@ -135,7 +146,7 @@ def test_a_preempted_job_saves_and_carries_on(
     driver = spawn("train", "-m", *sweep, *slurm.launcher, *slurm.options(f"partition={partition}"))
     tripped("linger", driver)
     until(lambda: slurm.jobs("State").count("RUNNING") == 1)
-    run("srun", "--partition=urgent", "--nodes=2", "--exclusive", "true")
+    preempt_all()
     ending(driver)
     assert "Resuming after epoch 1" in logs()
     assert slurm.jobs("RestartCnt")[0] == "1"
@@ -151,8 +162,10 @@ def test_a_job_that_is_out_of_time_saves_and_carries_on(
     tripped("linger_on", driver)
     noticed, ended = slurm.jobs("JobArrayID")
     # Slurm looks at the limits twice a minute. It gives one job notice, and ends the other.
-    run("scontrol", "update", f"JobId={noticed}", "EndTime=now+100")
-    run("scontrol", "update", f"JobId={ended}", "EndTime=now+1")
+    until(lambda: update(noticed, "EndTime=now+100"))
+    until(lambda: update(ended, "EndTime=now"))  # It is refused if a second begins meanwhile.
+    until(lambda: slurm.jobs("RestartCnt") == ["1", "1"])
+    until(lambda: update(noticed, "TimeLimit=240") and update(ended, "TimeLimit=240"))
     ending(driver)
     assert logs().count("Resuming after epoch 1") == 2
     assert ["DUE TO TIME LIMIT" in logs(each) for each in (noticed, ended)] == [False, True]
@@ -249,3 +262,37 @@ def test_objects_from_python_travel_to_the_nodes(job, own, slurm, assert_same_ru
     assert much - little == pytest.approx(4)
     for ours, theirs in zip(found.runs, local.runs, strict=True):
         assert_same_run(ours.path, theirs.path)
+
+
+def assert_as_one_process(cli, settings, *paths):
+    assert cli("train", *settings, "run_dir=alone").code == 0
+    expected = RunFolder.open("alone").rows()[-1]["val_loss"]
+    for folder in map(RunFolder.open, paths):
+        assert "in 2 processes" in folder.info()["device"]
+        assert folder.rows()[-1]["val_loss"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_two_nodes_train_digits_and_carry_on_after_preemption(
+    cli, spawn, own, slurm, tripped, assert_same_run
+):
+    two = [*DIGITS, "distributed=true"]
+    run("srun", "--nodes=2", HOLDOVER, "train", *two, "run_dir=by-srun")
+    lingering = ["--config-dir", own, "callbacks=[{_target_:toy.linger}]"]
+    options = slurm.options("nodes=2", "partition=grace")
+    driver = spawn("train", "-m", *two, *lingering, *slurm.launcher, *options)
+    tripped("linger", driver)
+    preempt_all()
+    ending(driver)
+    assert slurm.jobs("NumNodes,RestartCnt") == ["2", "1"]
+    assert logs().count("Resuming after epoch 1") == 1
+    assert_same_run("s/0", "by-srun")
+    assert_as_one_process(cli, DIGITS, "by-srun", "s/0")
+
+
+def test_two_tasks_of_one_node_train_a_diffusion_model(cli, slurm, assert_same_run):
+    two = [*DIFFUSION, "distributed=true"]
+    addresses = [f"JAX_COORDINATOR_{each}=127.0.0.1:7700" for each in ("ADDRESS", "BIND_ADDRESS")]
+    run("env", *addresses, "srun", "--ntasks=2", HOLDOVER, "train", *two, "run_dir=by-srun")
+    assert cli("train", "-m", *two, *slurm.launcher, *slurm.options("tasks_per_node=2")).code == 0
+    assert_same_run("s/0", "by-srun")
+    assert_as_one_process(cli, DIFFUSION, "by-srun", "s/0")

@@ -9,6 +9,7 @@ import json
 import shutil
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -123,10 +124,11 @@ def _queued(sweep: Path) -> Jobs:
 
 
 def _runs_in(folder: Path) -> list[Path]:
-    try:
-        return list(map(Path, json.loads((folder / _RUNS).read_text())))
-    except OSError:  # It is another program's job.
-        return []
+    """There are none beside another program's script, and `srun` lists a mere command."""
+    with suppress(OSError):
+        if folder.is_absolute():
+            return list(map(Path, json.loads((folder / _RUNS).read_text())))
+    return []
 
 
 def _cancel(jobs: Collection[JobPaths]) -> None:

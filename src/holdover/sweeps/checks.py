@@ -25,7 +25,7 @@ from holdover.tasks.spec import best_by
 from holdover.trees import flatten
 
 # These say where and how a job runs, and so are all that a sweep in rounds lets a resume change.
-_WHERE = re.compile(r"devices?|profile|checkpoint\..*|data\.(path|labels|masks)")
+_WHERE = re.compile(r"devices?|distributed|profile|checkpoint\..*|data\.(path|labels|masks)")
 # Other settings of Hydra's, and the overrides in `hydra.sweeper.params`, can make it import code.
 _PLAIN_SETTING = re.compile(
     r"hydra/sweeper|hydra\.(sweeper\.(?!params)|sweep\.|job\.config\.).*|(?!hydra\b).*"

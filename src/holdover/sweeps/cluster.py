@@ -16,7 +16,7 @@ from typing import Any
 import submitit
 from submitit.core.utils import JobPaths, pickle_load
 
-from holdover.core.signals import handling
+from holdover.core.signals import handling, stopping_on_signals
 from holdover.errors import Interrupted, UserError, blame
 from holdover.sweeps import slurm
 from holdover.sweeps.job import Allocation, Failure, JobRequest, run_job, set_up_worker
@@ -94,36 +94,33 @@ def failure_of(paths: JobPaths, state: str) -> Failure | None:
 
 
 class Requeueing(submitit.helpers.Checkpointable):
-    """Runs a job. If it is pre-empted or out of time, it saves and queues itself again."""
+    """Runs a job. If it is pre-empted or out of time, it saves and queues itself again.
+
+    In a job of several processes, the first does that, and only its result is read.
+    """
 
     def __init__(self, allocation: Allocation | None = None, at_once: int = 1) -> None:
         self.allocation, self.at_once = allocation, at_once
 
     def __call__(self, request: JobRequest) -> Failure | None:
-        job, noticed, signalled, working = submitit.JobEnvironment(), False, False, True
+        job, noticed = submitit.JobEnvironment(), False
 
         def on_notice(_signum: int, _frame: object) -> None:
             nonlocal noticed
             noticed = True
             signal.raise_signal(signal.SIGTERM)  # The training loop puts this off until it saves.
 
-        def on_sigterm(signum: int, _frame: object) -> None:
-            nonlocal signalled
-            signalled = True
-            if working:
-                raise Interrupted(signum)
-
-        with handling(signal.SIGTERM, on_sigterm), handling(_NOTICE, on_notice) as next_slice:
-            try:
-                set_up_worker(self.allocation)
-                signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
-                failure = run_job(request, self.at_once)
-                working = False
-                if not (failure and signalled):  # An import may turn the signal into an error.
+        with handling(_NOTICE, on_notice) as next_slice:
+            with suppress(Interrupted):
+                with stopping_on_signals():
+                    set_up_worker(self.allocation)
+                    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
+                    failure = run_job(request, self.at_once)
+                if job.global_rank == 0:
                     job.paths.submitted_pickle.unlink(missing_ok=True)
-                    return failure
-            except Interrupted:
-                working = False
+                return failure
+            if job.global_rank > 0:  # If it exited with an error, Slurm might kill the first.
+                return Failure("it was stopped")
             if job.cluster == "slurm":
                 # Slurm's commands inherit this, and so outlive the SIGTERM that it sends again.
                 signal.pthread_sigmask(signal.SIG_BLOCK, _STOPS)

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import sleep
@@ -169,7 +168,8 @@ def _train(request: JobRequest, at_once: int) -> None:
             return
         except UserError:
             was_taken = _is_locked(run) or (run.is_run() and run.info()["status"] != "failed")
-            if not was_taken:
+            # The processes of a distributed run could not agree on this, and might wait for ever.
+            if not was_taken or entries.get("distributed"):
                 raise
     if _is_locked(run):
         say(f"Waiting for the process that is still writing {run.path}")
@@ -180,8 +180,4 @@ def _train(request: JobRequest, at_once: int) -> None:
 
 
 def _is_locked(run: RunFolder) -> bool:
-    try:
-        with run.lock() if run.path.is_dir() else nullcontext():
-            return False
-    except UserError as error:
-        return isinstance(error.__cause__, TimeoutError)
+    return run.path.is_dir() and run.is_locked()

@@ -42,7 +42,7 @@ _NAMES = {
 }
 _LOCAL = ("submitit_folder", "timeout_min", "cpus_per_task", "gpus_per_node", "stderr_to_stdout")
 _USED = {"basic": (), "joblib": ("n_jobs",), "submitit_local": _LOCAL}
-_UNUSED_BY_SLURM = ("nodes", "tasks_per_node", "_target_")  # A job is always one process.
+_COUNTS = ("n_jobs", "cpus_per_task", "timeout_min", "array_parallelism", "nodes", "tasks_per_node")
 _WORDS = ("name", "partition", "qos", "comment", "constraint", "exclude", "gres", "account")
 _log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def launcher_of(composed: DictConfig) -> Launcher:
     options = with_lookups({"launcher": options}, {"launcher": written})["launcher"]
     defaults: Any = OmegaConf.to_container(OmegaConf.structured(schema))
     for key, value in written.items():
-        used = key in _USED[name] if name in _USED else key not in _UNUSED_BY_SLURM
+        used = key in _USED[name] if name in _USED else key != "_target_"
         is_default = key in defaults and value == defaults[key]
         if not (used or is_default):
             raise UserError(f"hydra.launcher.{key} has no use under {name} here; leave it out")
@@ -122,7 +122,7 @@ def commands_in(launcher: Launcher) -> Iterator[str]:
 def check_launcher(launcher: Launcher, configs: Sequence[dict[str, Any]], sweep: Path) -> None:
     """Refuses a launcher that could not run jobs with these configs in this folder."""
     name, options = launcher.name, _revealed(launcher)
-    for key in ("n_jobs", "cpus_per_task", "timeout_min", "array_parallelism"):
+    for key in _COUNTS:
         value = options.get(key, 1)
         if not isinstance(value, int) or value == 0 or (value < 0 and key != "n_jobs"):
             raise UserError(f"hydra.launcher.{key}: must be a whole number from 1, not {value!r}")
@@ -133,6 +133,7 @@ def check_launcher(launcher: Launcher, configs: Sequence[dict[str, Any]], sweep:
                 f"{key} holds for a whole process, and these jobs have {' and '.join(values)}; "
                 "give each a process of its own with hydra/launcher=submitit_local"
             )
+    _check_processes(name, options, configs)
     if name == "submitit_slurm" and not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
         raise UserError(
             "hydra/launcher=submitit_slurm: there is no sbatch, srun and squeue here; "
@@ -145,6 +146,27 @@ def check_launcher(launcher: Launcher, configs: Sequence[dict[str, Any]], sweep:
         check_executor(name.removeprefix("submitit_"), options, sweep)
     if name in ("joblib", "submitit_local"):
         _resources(launcher, configs)
+
+
+def _check_processes(name: str, options: dict[str, Any], configs: Sequence[dict[str, Any]]) -> None:
+    are_distributed = [config.get("distributed") for config in configs]
+    if any(are_distributed) and name != "submitit_slurm":
+        raise UserError(
+            f"distributed: {name} gives a job one process; set it to false, or use "
+            "hydra/launcher=submitit_slurm with hydra.launcher.nodes or tasks_per_node"
+        )
+    if (count := _processes(options)) > 1 and not all(are_distributed):
+        raise UserError(
+            f"hydra.launcher.nodes and tasks_per_node give each job {count} processes, which "
+            "would all train the same run; add distributed=true, or leave them at 1"
+        )
+    for size in (config["batch_size"] for config in configs if count > 1):
+        if size % count:  # A job would find this only after its wait in the queue.
+            raise UserError(f"batch_size: {count} processes cannot share {size} evenly; change it")
+
+
+def _processes(options: dict[str, Any]) -> int:
+    return options.get("nodes", 1) * options.get("tasks_per_node", 1)
 
 
 def open_launcher(plan: SweepPlan, sweep: Path) -> AbstractContextManager[Launch]:
@@ -190,13 +212,15 @@ def _run_here(requests: Sequence[JobRequest], on_end: OnEnd) -> None:
 
 
 def _for_sbatch(options: dict[str, Any]) -> dict[str, Any]:
-    """The options, with what a job needs to carry on after its slice."""
+    """The options, with what a job needs to get its cores and to carry on after its slice."""
     options = without_conflicts(options, _our_defaults("submitit_slurm.yaml"))
     extra = options.get("additional_parameters", {})
     if not {"no-requeue", "no_requeue"} & extra.keys():  # A cluster may forbid it by default.
         options["additional_parameters"] = {"requeue": True} | extra
     if {"signal_delay_s", "timeout_min"} <= options.keys():  # A short slice keeps half its time.
         options["signal_delay_s"] = min(options["signal_delay_s"], 30 * options["timeout_min"])
+    if _processes(options) > 1 and "cpus_per_task" in options:  # Some sruns do not inherit it.
+        options.setdefault("srun_args", [f"--cpus-per-task={options['cpus_per_task']}"])
     return options
 
 

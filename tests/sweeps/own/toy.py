@@ -92,6 +92,12 @@ def listening():
     return signals
 
 
+def linger(state, row):
+    """The act of that name, as a callback for any other task."""
+    if not Path("linger.json").exists():
+        trip("linger")
+
+
 def build(config, context):
     reward = context.part(config.reward, "reward") if config.reward else float
     return Setup(Walk(config, reward), config.with_lengths(Walk.iterations_per_epoch))
