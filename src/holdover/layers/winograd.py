@@ -67,9 +67,18 @@ def _backward(
     d_products = _to_spectra(a, d_outputs, _UNPADDED, tile, spectra.shape[3:5], dtype)
     lengths = [n - sum(p) + size - 1 for n, p in zip(d_outputs.shape[1:3], padding, strict=True)]
     d_images = _from_spectra(b, _times(d_products, weights, "poi"), padding, tile, lengths)
-    d_weights = in_float32("pti,pto->pio", _as_matrices(spectra), _as_matrices(d_products))
-    d_kernel = jnp.matmul(np.kron(g, g).T, d_weights.reshape(len(d_weights), -1))
-    return d_images, d_kernel.reshape(size, size, *weights.shape[1:])
+
+    def d_kernel(spectra: Spectra, d_products: Spectra) -> Kernel:
+        d_weights = in_float32("pti,pto->pio", _as_matrices(spectra), _as_matrices(d_products))
+        d_flat = jnp.matmul(np.kron(g, g).T, d_weights.reshape(len(d_weights), -1))
+        return d_flat.reshape(size, size, *weights.shape[1:])
+
+    devices = jax.typeof(spectra).sharding.mesh.size
+    if devices <= 1 or len(d_outputs) % devices:
+        return d_images, d_kernel(spectra, d_products)
+    # Where devices share the batch, each transforms its own sum, which leaves less to exchange.
+    parts = (x.reshape(*x.shape[:2], devices, -1, *x.shape[3:]) for x in (spectra, d_products))
+    return d_images, jax.vmap(d_kernel, in_axes=2)(*parts).sum(0)
 
 
 convolve.defvjp(_forward, _backward)

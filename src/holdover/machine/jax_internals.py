@@ -2,6 +2,9 @@
 
 import atexit
 import ctypes
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -56,9 +59,17 @@ def add_gpu_backend() -> None:
 def use_gloo_on(host: str) -> None:
     """Has the CPU's collectives listen on this address, and not on that of the machine's name."""
 
-    def make_client() -> Any:
+    def start_gloo() -> Any:
+        # Gloo's thread inherits this policy, under which it interrupts no other thread. Otherwise
+        # it takes the core from one that holds its lock, and spins until its time is up.
+        with suppress(AttributeError, OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         client: Any = distributed.global_state.client
-        return xla_bridge.make_cpu_client(_jax.make_gloo_tcp_collectives(client, hostname=host))
+        return _jax.make_gloo_tcp_collectives(client, hostname=host)
+
+    def make_client() -> Any:
+        with ThreadPoolExecutor(1) as thread:
+            return xla_bridge.make_cpu_client(thread.submit(start_gloo).result())
 
     xla_bridge.register_backend_factory("cpu", make_client, priority=0, fail_quietly=False)
 
