@@ -26,7 +26,7 @@ DIGITS = ["experiment=digits", "epochs=1", "batch_size=48", "optimizer=sgd", "au
 DIGITS += ["data.val_fraction=0.05", "data.test_fraction=0.9"]
 
 SCRIPT = f"""
-import os, pathlib, holdover
+import contextlib, os, pathlib, socket, holdover
 from holdover.data import Split
 
 def attempt(*overrides):
@@ -41,6 +41,13 @@ attempt(*{OWN}, "run_dir=mixed", "seed=" + index)
 attempt(*{OWN}, "run_dir=odd", "batch_size=7")
 pathlib.Path(f"signal-{{index}}-5").write_text("15" if index == "1" else "0")
 attempt(*{OWN}, "run_dir=signalled", "checkpoint.every=4", "eval.every=4")
+
+hosts = []
+for fd in range(3, 256):
+    with contextlib.suppress(OSError), socket.fromfd(fd, socket.AF_INET6, socket.SOCK_STREAM) as found:
+        if found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+            hosts.append(found.getsockname()[0].removeprefix("::ffff:"))
+print(*hosts)
 
 take, sizes = Split.take, set()
 Split.take = lambda self, rows: sizes.add(len(found := take(self, rows))) or found
@@ -73,6 +80,10 @@ def test_two_processes_train_what_one_does_and_each_reads_half_a_batch(pair):
     assert second.out.splitlines()[-1] == "1 True False"
     assert json.loads((two.path / "run.json").read_text())["device"] == "2 x cpu in 2 processes"
     assert ("epoch 1/1" in first.err, second.err) == (True, "")
+
+
+def test_the_coordinator_and_gloo_listen_on_loopback_alone(pair):
+    assert [each.out.splitlines()[3] for each in pair[1]] == ["127.0.0.1 127.0.0.1", "127.0.0.1"]
 
 
 def test_a_users_callback_runs_once_and_what_it_changes_reaches_all(pair):

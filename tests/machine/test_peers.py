@@ -4,12 +4,17 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 from harness.processes import free_address
 
 from holdover import RunError, UserError
+from holdover.core.checkpoints import Checkpoints, Position
+from holdover.core.lockstep import Leader, dismiss, follow
+from holdover.core.task import State
 from holdover.machine import peers
 from holdover.machine.distributed import cards_for
 
@@ -105,6 +110,31 @@ def test_no_process_waits_for_ever_for_one_that_never_starts(index, why, monkeyp
 def test_a_port_that_is_taken_costs_one_line():
     with socket.create_server(("127.0.0.1", 0)) as other, pytest.raises(UserError, match="in use"):
         peers.meet(peers.Place(0, 2, other.getsockname(), other.getsockname()))
+
+
+def test_no_process_waits_for_ever_for_another_program_that_has_the_port(monkeypatch):
+    monkeypatch.setattr(peers, "SECONDS_TO_MEET", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as other, pytest.raises(RunError, match="no run"):
+        peers.meet(peers.Place(1, 2, other.getsockname(), other.getsockname()))
+
+
+def test_a_checkpoint_holds_the_leaders_state_although_the_others_have_drifted(tmp_path):
+    def work(team):
+        def advance(state, clock):
+            return jax.tree.map(lambda x: x + 1 + team.index, state), None
+
+        first = State({"a": np.zeros(3, "f"), "b": np.ones(2, "f")}, {"step": np.zeros((), "i")})
+        task = SimpleNamespace(init=lambda seed: first, advance=advance)
+        if not team.leads:
+            return follow(task, team)
+        leader = Leader(team, [])
+        state, _ = leader.advance(task, first, None)
+        Checkpoints(tmp_path).save(state, Position(1), writers=leader)
+        return dismiss(team, tmp_path)
+
+    assert in_threads(work) == [None, tmp_path, tmp_path]
+    model = Checkpoints(tmp_path).find("last", ["model", "trainer"]).read("model")
+    assert jax.tree.map(list, model) == {"a": [1, 1, 1], "b": [2, 2]}
 
 
 def test_a_process_that_is_stuck_when_its_peer_dies_is_ended_with_one_line():

@@ -20,12 +20,13 @@ from holdover.errors import Interrupted, RunError, UserError, printable
 
 _SECONDS_FOR_CAUSE = 3  # A peer's death may break a step just before its connection closes.
 _SECONDS_TO_UNWIND = 15
-# A machine that has lost its power or its network closes nothing, so it gets a minute to answer.
+# A machine that has lost its power or its network closes nothing, so it gets two minutes to answer.
 _TCP_OPTIONS = {
     "TCP_NODELAY": 1,
     "TCP_KEEPIDLE": 20,
     "TCP_KEEPINTVL": 10,
-    "TCP_KEEPCNT": 4,
+    "TCP_KEEPCNT": 10,
+    "TCP_USER_TIMEOUT": 120_000,
 }
 
 

@@ -1,7 +1,6 @@
 """`distributed=true`: making the devices of several processes one JAX, by `jax.distributed`."""
 
 import importlib.util
-import ipaddress
 import os
 import shutil
 import socket
@@ -119,7 +118,7 @@ def _initialize(team: Team, place: peers.Place, own_host: str, cards: list[int] 
             "distributed: JAX has already started in this process, and can no longer join others; "
             "train before anything else computes with JAX"
         )
-    if ipaddress.ip_address(own_host).is_loopback:
+    if peers.is_loopback(own_host):
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
     host, port = team.from_leader(lambda: _free_address(place.bind_address[0]))
     jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.

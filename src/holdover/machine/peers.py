@@ -1,5 +1,6 @@
 """`distributed=true`: finding the other processes of a run, and meeting them."""
 
+import ipaddress
 import os
 import re
 import socket
@@ -54,7 +55,7 @@ def place_in(environment: Mapping[str, str] = os.environ) -> Place | None:
     else:
         return None
     if index >= count:
-        raise UserError(f"{INDEX}: it counts from 0, so it must be below {count}, not {index}")
+        raise UserError(f"{INDEX}: it counts from 0, so it must be below {COUNT}={count}")
     if not address:
         raise UserError(f"distributed: set {ADDRESS} to the HOST:PORT of process 0")
     bind_address = environment.get(BIND_ADDRESS) or address
@@ -66,13 +67,17 @@ def place_in(environment: Mapping[str, str] = os.environ) -> Place | None:
 def meet(place: Place) -> tuple[Team, str]:
     """Waits for all processes. Returns them, and the address at which they reach this machine."""
     deadline = time.monotonic() + SECONDS_TO_MEET
-    if place.index == 0:
-        links = _welcome(place, deadline)
-    else:
-        links = {0: Link(connect(place.address, deadline))}
-        links[0].send(msgpack_serialize([place.step, place.count, place.index]))
-    own_host = next(iter(links.values())).connection.getsockname()[0]
-    return Team(place.index, place.count, links), own_host.removeprefix("::ffff:")
+    if place.index:
+        return _visit(place, deadline)
+    links = _welcome(place, deadline)
+    own_host = min(map(_own_host, links.values()), key=is_loopback)
+    for link in links.values():
+        link.send(msgpack_serialize({"host": own_host}))
+    return Team(0, place.count, links), own_host
+
+
+def is_loopback(host: str) -> bool:
+    return ipaddress.ip_address(host).is_loopback
 
 
 def listen(address: Address) -> socket.socket:
@@ -108,6 +113,26 @@ def as_text(address: Address) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def _visit(place: Place, deadline: float) -> tuple[Team, str]:
+    link = Link(connect(place.address, deadline))
+    link.send(msgpack_serialize([place.step, place.count, place.index]))
+    match _greeting(link, SECONDS_TO_MEET):
+        case {"host": str(leaders_host)}:
+            # A process on the leader's machine may have come by loopback, which others cannot take.
+            own_host = leaders_host if is_loopback(_own_host(link)) else _own_host(link)
+            return Team(place.index, place.count, {0: link}), own_host
+        case {"why": str(why)}:
+            raise UserError(why)
+    raise RunError(
+        f"distributed: no run has begun at {as_text(place.address)}; see what process 0 says, "
+        f"or set {ADDRESS} to a port that nothing else uses"
+    )
+
+
+def _own_host(link: Link) -> str:
+    return link.connection.getsockname()[0].removeprefix("::ffff:")
+
+
 def _welcome(place: Place, deadline: float) -> dict[int, Link]:
     links: dict[int, Link] = {}
     with listen(place.bind_address) as server:
@@ -121,7 +146,7 @@ def _welcome(place: Place, deadline: float) -> dict[int, Link]:
                     f"{as_text(server.getsockname()[:2])} in {SECONDS_TO_MEET} s; start it, or "
                     f"set {ADDRESS} to an address of process 0 that it can reach"
                 ) from error
-            match _greeting(link):
+            match _greeting(link, _SECONDS_TO_GREET):
                 case [place.step, place.count, int(index)] if index in missing:
                     links[index] = link
                 case [place.step, int(count), int(index)]:
@@ -130,7 +155,7 @@ def _welcome(place: Place, deadline: float) -> dict[int, Link]:
                         f"{missing[0]} of {place.count} is awaited; mend {INDEX} or {COUNT}"
                     )
                     for each in link, *links.values():
-                        each.send(msgpack_serialize({"why": why, "code": 2}))
+                        each.send(msgpack_serialize({"why": why}))
                         each.connection.close()
                     raise UserError(why)
                 case _:  # It is no process of this run.
@@ -138,9 +163,9 @@ def _welcome(place: Place, deadline: float) -> dict[int, Link]:
     return links
 
 
-def _greeting(link: Link) -> object:
+def _greeting(link: Link, seconds: float) -> object:
     with suppress(OSError, ValueError):
-        link.connection.settimeout(_SECONDS_TO_GREET)
+        link.connection.settimeout(seconds)
         greeting = link.receive(_LONGEST_GREETING)
         link.connection.settimeout(None)
         return greeting
