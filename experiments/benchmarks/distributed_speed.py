@@ -23,8 +23,8 @@ from harness.recording import record
 from holdover.runs.folder import RunFolder
 
 RECIPE = (
-    "experiment=resnet_cifar10 data=digits data.size=32 data.channels=3 device=cpu epochs=5 "
-    "data.val_fraction=0.05 data.test_fraction=0.67 eval.every=5 checkpoint.every=5"
+    "experiment=resnet_cifar10 data=digits data.size=32 data.channels=3 device=cpu epochs=4 "
+    "data.val_fraction=0.05 data.test_fraction=0.74 eval.every=4 checkpoint.every=4"
 )
 TARGET = 1.6
 

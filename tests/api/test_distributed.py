@@ -26,7 +26,8 @@ DIGITS = ["experiment=digits", "epochs=1", "batch_size=48", "optimizer=sgd", "au
 DIGITS += ["data.val_fraction=0.05", "data.test_fraction=0.9"]
 
 SCRIPT = f"""
-import contextlib, os, pathlib, socket, holdover
+import os, pathlib, socket, holdover
+from contextlib import suppress
 from holdover.data import Split
 
 def attempt(*overrides):
@@ -44,7 +45,7 @@ attempt(*{OWN}, "run_dir=signalled", "checkpoint.every=4", "eval.every=4")
 
 hosts = []
 for fd in range(3, 256):
-    with contextlib.suppress(OSError), socket.fromfd(fd, socket.AF_INET6, socket.SOCK_STREAM) as found:
+    with suppress(OSError), socket.fromfd(fd, socket.AF_INET6, socket.SOCK_STREAM) as found:
         if found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
             hosts.append(found.getsockname()[0].removeprefix("::ffff:"))
 print(*hosts)
@@ -74,8 +75,9 @@ def assert_close(one, other, atol):
 def test_two_processes_train_what_one_does_and_each_reads_half_a_batch(pair):
     folder, (first, second) = pair
     one, two = holdover.train(*DIGITS), holdover.load(folder / "digits")
-    # Statistics over each half of a batch would differ by far more.
-    assert_close(one.variables, two.variables, 2e-6)
+    # Statistics over each half of a batch would differ by far more. Parameters are compared for a
+    # smooth network below, since here rounding can put a ReLU's input on the other side of 0.
+    assert_close(one.variables["batch_stats"], two.variables["batch_stats"], 2e-6)
     assert two.metrics.val_loss[0] == pytest.approx(one.metrics.val_loss[0], abs=1e-5)
     assert second.out.splitlines()[-1] == "1 True False"
     assert json.loads((two.path / "run.json").read_text())["device"] == "2 x cpu in 2 processes"
