@@ -153,7 +153,7 @@ def test_what_qualifies_a_figure_is_in_its_caption_and_not_drawn(add_run, cli, t
     add_run({"seed": 1}, {"status": "running"})
     figure = compare(tmp_path).plot()
     assert figure.caption == (
-        "Mean over n runs, with a 95% interval. "
+        "Mean over each group's runs, with a 95% interval. "
         "A group of two shows both runs in place of a band. "
         "Times were taken while other jobs shared the machine. "
         "There are unfinished runs in experiment=fetch_reach."

@@ -65,7 +65,8 @@ def test_the_seeds_needed_give_four_chances_in_five(add_group, tmp_path):
     more = next(runs for runs in range(5, 99) if power(runs) >= 0.8) - len(BASE)
     add_group("a", BASE)
     add_group("b", shifted(float(np.std(BASE, ddof=1))))
-    assert compare(tmp_path).notes[0].endswith(f"about {more} more seeds a group would decide it.")
+    remedy = f"about {more} more seeds a group would probably decide it."
+    assert compare(tmp_path).notes[0].endswith(remedy)
 
 
 def test_equal_groups_are_not_promised_a_verdict(add_group, tmp_path):
@@ -154,10 +155,14 @@ def test_folds_of_different_splits_are_not_paired(add_run, tmp_path):
     assert rows(tmp_path)[1]["p_value"] == pytest.approx(2 * stats.t.sf(t, 8))
 
 
-def test_a_higher_negative_return_has_the_longer_bar(add_group, tmp_path):
+def test_negative_returns_get_no_bars(add_group, tmp_path):
     add_group("a", [-400], value="return")
     add_group("b", [-100], value="return")
-    lower, higher = (
-        line.count("█") for line in compare(tmp_path).text(width=200).splitlines()[2:4]
-    )
-    assert 0 < lower < higher
+    assert "█" not in compare(tmp_path).text(width=200)
+
+
+def test_a_vast_gap_on_too_few_seeds_says_how_many_it_takes(add_group, tmp_path):
+    for name, lowest in ("a", 0), ("b", 0.001), ("c", 0.9):
+        add_group(name, [lowest, lowest + 0.01, lowest + 0.02])
+    # Three runs a group fall on two peaks by luck 2 / 2**6 of the time, which is above 4% / 2.
+    assert compare(tmp_path).notes[0].endswith("needs at least 4 seeds a group.")

@@ -68,6 +68,17 @@ def test_an_option_runs_once_without_a_key_that_it_lacks(overrides, labels):
     assert all(map(checks.validated, jobs))
 
 
+def test_the_built_in_loss_runs_once_beside_the_arguments_of_a_users():
+    overrides = ["agent.actor_loss._target_=null,optax.huber_loss", "agent.actor_loss.delta=1,2"]
+    losses = [job.config["agent"]["actor_loss"] for job in first_batch(overrides, None).jobs]
+    assert [(loss or {}).get("delta") for loss in losses] == [None, 1, 2]
+
+
+def test_a_missing_module_or_option_points_to_config_dir(cli):
+    for mistake in "agent.actor_loss._target_=ideas.gentle", "agent=gentle":
+        assert "add --config-dir FOLDER" in cli("train", "experiment=pendulum", mistake).refusal()
+
+
 def test_an_own_part_lacks_what_its_function_does_not_take():
     Path("optimizer").mkdir()
     Path("optimizer/mine.yaml").write_text("_target_: optax.adagrad")

@@ -112,6 +112,11 @@ def _remedy(block: ResultBlock, undecided: list[str]) -> str:
         if block.results[0].statistic == "iqm":
             runs, least = max(runs, FEWEST_FOR_IQM), FEWEST_A_TASK_FOR_IQM
         return f"a verdict needs at least {max(math.ceil(runs / tasks), least)} seeds a {each}"
+    fewest = fewest_runs(level, two_peaks)
+    differences = [block.differences[label] for label in undecided]
+    clear = [each for each in differences if each.p_value is not None and each.p_value <= level]
+    if tasks == 1 and any(max(each.runs) < fewest for each in clear):
+        return f"however large the gap, a verdict here needs at least {fewest} seeds a group"
     more = {}
     for label in undecided:
         found = block.differences[label]
@@ -124,7 +129,7 @@ def _remedy(block: ResultBlock, undecided: list[str]) -> str:
     count = int(float(f"{count:.2g}"))
     each = "fold" if block.folds else each
     which = label if len(block.results) > 2 else "it"
-    return f"about {count} more seed{'s' * (count > 1)} a {each} would decide {which}"
+    return f"about {count} more seed{'s' * (count > 1)} a {each} would probably decide {which}"
 
 
 def _overall_notes(blocks: list[ResultBlock], groups: list[Group]) -> list[str]:

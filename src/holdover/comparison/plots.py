@@ -330,7 +330,7 @@ def _caption(painter: Painter, has_overall: bool) -> str:
     is_long = any(len(run.rows) > POINTS for cell in cells for run in cell)
     unfinished = [group.label for group in groups if not all(r.finished for r in group.runs)]
     sentences = {
-        f"{'IQM' if painter.iqm else 'Mean'} over n runs{BANDS[painter.band]}.": True,
+        f"{'IQM' if painter.iqm else 'Mean'} over each group's runs{BANDS[painter.band]}.": True,
         "Over all tasks, the band is a 95% interval.": has_two_bands,
         f"The IQM of fewer than {FEWEST_FOR_IQM} runs has no band.": has_too_few,
         **dict.fromkeys(painter.remarks, True),

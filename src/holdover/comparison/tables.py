@@ -318,11 +318,9 @@ def _marks(result: Result) -> str:
 
 
 def _bar_lengths(means: list[float | None]) -> list[float]:
-    """From 0 to 1, and the longer the higher the mean, even if it is negative."""
-    known = [mean for mean in means if mean is not None]
-    low, high = min(known, default=0), max(known, default=0)
-    floor = low - 0.1 * (high - low or 1) if low < 0 else 0
-    return [0 if mean is None else (mean - floor) / (high - floor or 1) for mean in means]
+    """From 0 to 1. Negative means get no bars, which would make any gap between them look vast."""
+    known = [mean or 0 for mean in means]
+    return [mean / max(known) if min(known) >= 0 and mean else 0 for mean in known]
 
 
 def _times(ratio: float, decimals: int) -> str:

@@ -233,7 +233,10 @@ def _check_choice(override: Override, options: list[str]) -> None:
         if name not in options:
             _refuse_missing_extra(f"{override.key_or_group}/{name}")
             hint = suggest(name, _public(options))
-            raise UserError(f"{override.key_or_group}: there is no option {name}; {hint}")
+            raise UserError(
+                f"{override.key_or_group}: there is no option {name}; {hint} "
+                "(for one of your own, add --config-dir FOLDER)"
+            )
 
 
 def _public(options: list[str]) -> list[str]:

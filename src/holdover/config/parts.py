@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated, Any, TypeVar
@@ -55,7 +56,7 @@ class Part(Section):
             return given(objects or {}, key.rpartition(".")[2])
         written = self.written_arguments()
         with blame(f"{key}._target_: cannot use {self.label}"):
-            target = pkgutil.resolve_name(str(self.label))
+            target = _imported(str(self.label))
             arguments = instantiate(written, _convert_="all") if written else {}
             signature = inspect.signature(target)
         _check_arguments(signature, arguments, key, str(self.label))
@@ -161,6 +162,15 @@ def bind(target: Callable[..., Any], /, **arguments: Any) -> Callable[..., Any]:
     bound = _Bound(target, **arguments)
     bound.written = id(bound) if isinstance(target, partial) else repr(arguments)
     return bound
+
+
+def _imported(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except ModuleNotFoundError as error:
+        if error.name == re.split("[.:]", name)[0]:
+            error.msg += "; if it is yours, add --config-dir FOLDER"
+        raise
 
 
 def _check_arguments(

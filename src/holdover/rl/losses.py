@@ -240,7 +240,8 @@ def checked_loss(result: Any, part: str, batch: Batch) -> tuple[Array, dict[str,
             return losses, extras
     raise UserError(
         f"agent.{part}_loss must return (one value a sample, a dict of extras), "
-        f"with shapes ({shape}, {{...}}), not {jax.tree.map(jnp.shape, result)}"
+        f"with shapes ({shape}, {{...}}), not {jax.tree.map(jnp.shape, result)}; "
+        "with nothing to log, write `return losses, {}`"
     )
 
 

@@ -193,8 +193,8 @@ class Composer:
     @functools.cached_property
     def _swept_groups(self) -> dict[str, Override]:
         swept = {item.key_or_group: item for item in self.arguments if item.is_sweep_override()}
-        named = self.choices.named
-        return {key: item for key, item in swept.items() if key in named or self._is_group(key)}
+        parts = {*self.choices.named, *(key for key in swept if key.endswith("._target_"))}
+        return {key: item for key, item in swept.items() if key in parts or self._is_group(key)}
 
     @functools.cached_property
     def _lacking_keys(self) -> dict[tuple[str, ...], set[str]]:
@@ -218,6 +218,7 @@ class Composer:
         user_code.require_trust(job.config, Path("the sweep"), trust=self.trust)
         unknown = tuple(f"{key}." for key in _unknown_keys(job))
         found = {key for key in keys if f"{key}.".startswith(unknown)} | {*recorded.idle_keys(keys)}
+        found |= _ignored_arguments(flatten(job.config), keys)
         rest = [line for line in lines if self._key(line) not in found]
         return found | self._lacking_in(rest) if found else set()
 
@@ -316,6 +317,13 @@ def _unknown_keys(job: Job) -> list[str]:
     parts = {name: part for name, part in sections if isinstance(part, Part)}
     own = {name: part for name, part in parts.items() if part.label and not part.is_given}
     return [f"{name}.{key}" for name, part in own.items() for key in _unknown_arguments(part)]
+
+
+def _ignored_arguments(settings: dict[str, Any], keys: list[str]) -> set[str]:
+    """Keys beside a null `_target_` of a part within a part, such as an agent's loss."""
+    targets = [key for key in keys if key.endswith("._target_") and key.count(".") > 1]
+    unused = tuple(key.removesuffix("_target_") for key in targets if settings.get(key) is None)
+    return {key for key in keys if key.startswith(unused) and key not in targets}
 
 
 def _unknown_arguments(part: Part) -> list[str]:
