@@ -179,6 +179,14 @@ def test_a_sigterm_that_is_sent_twice_at_once_still_lets_the_run_save(monkeypatc
     assert signals[0] == signal.SIGTERM
 
 
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_another_process_got_first_is_no_repeat(signum):
+    with deferred_signals() as signals:
+        signals.append(signum)
+        signal.raise_signal(signum)
+    assert signals == [signum, signum]
+
+
 def test_a_score_from_before_a_callback_changed_the_model_makes_no_best(tmp_path):
     def score(state, row):
         row["mine"] = 1 if row["epoch"] == 2 else 0

@@ -29,7 +29,8 @@ def deferred_signals() -> Iterator[list[int]]:
 
     def note(signum: int, _frame: object) -> None:
         now = time.monotonic()
-        if signum in received and now - first_at[signum] >= _ECHO_SECONDS[signum]:
+        # The caller may add another process's signals to the list, and those repeat nothing here.
+        if signum in first_at and now - first_at[signum] >= _ECHO_SECONDS[signum]:
             raise Interrupted(signum)
         first_at.setdefault(signum, now)
         received.append(signum)
