@@ -32,6 +32,22 @@ def test_under_srun_process_0_listens_on_the_first_node_or_else_on_loopback(node
     assert place[:4] == (1, 4, (host, 61447), (host, 61447))
 
 
+@pytest.mark.parametrize("index", ["0", "1"])
+def test_a_first_node_whose_name_stands_for_loopback_is_refused_at_once(index, monkeypatch):
+    hosts = {"n08": "127.0.1.1", "n12": "192.0.2.2"}
+    monkeypatch.setattr(socket, "getaddrinfo", lambda name, *_, **__: [(*"....", (hosts[name], 0))])
+    monkeypatch.setattr(peers, "_welcome", lambda *_: 1 / 0)
+    monkeypatch.setattr(peers, "_visit", lambda *_: 1 / 0)
+    place = peers.place_in(SRUN | {"SLURM_STEP_NODELIST": "n[08,10-12]", "SLURM_PROCID": index})
+    with pytest.raises(UserError, match=rf"n08 stands for 127\.0\.1\.1 .* set {peers.ADDRESS}"):
+        peers.meet(place)
+    # They go on to meet if the name is mended, or if all nodes are one machine.
+    for change in {"n08": "192.0.2.1"}, {"n08": "127.0.0.1", "n12": "127.0.0.1"}:
+        hosts |= change
+        with pytest.raises(ZeroDivisionError):
+            peers.meet(place)
+
+
 def test_a_batch_script_without_srun_has_no_peers():
     assert peers.place_in(SRUN) is None
 

@@ -30,6 +30,7 @@ class Place(NamedTuple):
         address: Where the others find process 0.
         bind_address: Where process 0 listens.
         step: Slurm's name for the job step, which keeps apart two runs that have the same port.
+        other_node: The name of a node other than that of process 0, if Slurm has given several.
     """
 
     index: int  # type: ignore[assignment]
@@ -37,11 +38,12 @@ class Place(NamedTuple):
     address: Address
     bind_address: Address
     step: str = ""
+    other_node: str = ""
 
 
 def place_in(environment: Mapping[str, str] = os.environ) -> Place | None:
     """As our own variables say, or else Slurm's. It is None for a process that has neither."""
-    step, address = "", environment.get(ADDRESS)
+    step, address, other_node = "", environment.get(ADDRESS), ""
     if COUNT in environment or INDEX in environment:
         index, count = _number(environment, INDEX), _number(environment, COUNT)
     # A batch script has Slurm's other variables too, but only the tasks of `srun` have this one.
@@ -49,7 +51,8 @@ def place_in(environment: Mapping[str, str] = os.environ) -> Place | None:
         tasks = "SLURM_STEP_NUM_TASKS" if "SLURM_STEP_NUM_TASKS" in environment else "SLURM_NTASKS"
         index, count = _number(environment, "SLURM_PROCID"), _number(environment, tasks)
         job, number = _number(environment, "SLURM_JOB_ID"), int(environment.get("SLURM_STEP_ID", 0))
-        host = _first_node(nodes) if re.search(r"[,\[]", nodes) else "127.0.0.1"
+        other_node = _last_node(nodes) if re.search(r"[,\[]", nodes) else ""
+        host = _first_node(nodes) if other_node else "127.0.0.1"
         address = address or f"{host}:{_FIRST_PORT + (job + 613 * number) % _PORTS}"
         step = f"{job}.{number}"
     else:
@@ -59,13 +62,14 @@ def place_in(environment: Mapping[str, str] = os.environ) -> Place | None:
     if not address:
         raise UserError(f"distributed: set {ADDRESS} to the HOST:PORT of process 0")
     bind_address = environment.get(BIND_ADDRESS) or address
-    return Place(
-        index, count, _address(address, ADDRESS), _address(bind_address, BIND_ADDRESS), step
-    )
+    addresses = _address(address, ADDRESS), _address(bind_address, BIND_ADDRESS)
+    return Place(index, count, *addresses, step, other_node)
 
 
 def meet(place: Place) -> tuple[Team, str]:
     """Waits for all processes. Returns them, and the address at which they reach this machine."""
+    if place.other_node:
+        _refuse_name_of_loopback(place)
     deadline = time.monotonic() + SECONDS_TO_MEET
     if place.index:
         return _visit(place, deadline)
@@ -111,6 +115,27 @@ def connect(address: Address, deadline: float) -> socket.socket:
 def as_text(address: Address) -> str:
     host, port = address
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _refuse_name_of_loopback(place: Place) -> None:
+    """Debian maps a machine's own name to 127.0.1.1, which serves only if all nodes are this one.
+
+    An address in numbers is the user's choice.
+    """
+    name, port = place.bind_address
+    host = _loopback_of(name)
+    if host not in (None, name) and not _loopback_of(place.other_node):
+        raise UserError(
+            f"distributed: {name} stands for {host} here, where no other node can reach process 0; "
+            f"mend /etc/hosts, or set {ADDRESS} to IP:{port}, with that node's IP on the network"
+        )
+
+
+def _loopback_of(name: str) -> str | None:
+    with suppress(OSError):
+        host = str(socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)[0][4][0])
+        return host if is_loopback(host) else None
+    return None
 
 
 def _visit(place: Place, deadline: float) -> tuple[Team, str]:
@@ -191,3 +216,7 @@ def _address(text: str, name: str) -> Address:
 def _first_node(nodes: str) -> str:
     """The first of a list such as `rack[1-2]-gpu[03,07-09],big`."""
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes).partition(",")[0]
+
+
+def _last_node(nodes: str) -> str:
+    return re.sub(r"\[[^\]]*?(\d+)\]", r"\1", nodes).rpartition(",")[2]
