@@ -1,6 +1,7 @@
 """The failures that Holdover explains in one line, and helpers that word them."""
 
 import difflib
+import errno
 import re
 import signal
 import traceback
@@ -15,6 +16,7 @@ NO_GPU = "device: JAX sees no GPU; install the `cuda` extra and check the driver
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 _EXHAUSTED = re.compile(r"RESOURCE_EXHAUSTED|Out of memory|CUDA_ERROR_OUT_OF_MEMORY")
 _REQUEST = re.compile(r"allocat\w* ([\d.]+) ?(bytes|[KMGT]iB)")
+_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.ESTALE)
 
 
 class UserError(ValueError):
@@ -41,6 +43,10 @@ class Diverged(RunError):
 
 class OutOfMemory(RunError):
     """One line of advice in place of XLA's report that memory ran out."""
+
+
+class MachineFault(RunError):
+    """Another process of the run has died or its disk has failed, whatever the settings."""
 
 
 class StopTraining(Exception):
@@ -116,6 +122,14 @@ def advice_on_memory() -> Iterator[None]:
             f"the device ran out of memory{_request(exhausted)}; lower batch_size, the model's "
             "size, data.size or replay.capacity, or end other jobs that use the device"
         ) from error
+
+
+def is_of_the_machine(error: BaseException) -> bool:
+    """Whether a lost process or a disk is to blame, so that the same run may succeed next time."""
+    return any(
+        isinstance(cause, MachineFault) or getattr(cause, "errno", None) in _OF_THE_DISK
+        for cause in _causes(error)
+    )
 
 
 def _origin(error: BaseException) -> str:

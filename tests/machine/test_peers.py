@@ -1,5 +1,6 @@
 """How the processes of a run find each other, and end together. Threads stand in for them."""
 
+import errno
 import socket
 import subprocess
 import sys
@@ -15,8 +16,10 @@ from holdover import RunError, UserError
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.lockstep import Leader, dismiss, follow
 from holdover.core.task import State
+from holdover.errors import blame
 from holdover.machine import peers
 from holdover.machine.distributed import cards_for
+from holdover.sweeps.job import Failure
 
 SRUN = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": "1", "SLURM_NTASKS": "8"}
 SRUN |= {"SLURM_STEP_NUM_TASKS": "4"}
@@ -108,6 +111,20 @@ def test_the_failure_of_one_is_that_of_all():
 
     errors = [(type(error), str(error)) for error in in_threads(work)]
     assert errors == [(UserError, "process 2: no data")] * 2 + [(UserError, "no data")]
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"), [(None, "machine"), (errno.ENOSPC, "machine"), (errno.ENOENT, "other")]
+)
+def test_a_peers_death_or_full_disk_is_not_held_against_the_settings(fault, kind):
+    def work(team):
+        if team.index < 2:
+            team.gather(0)
+        elif fault:  # Without one, its connection closes with no word, as at its death.
+            with blame("cannot save", RunError):
+                raise OSError(fault, "no luck")
+
+    assert [Failure.of(error).kind for error in in_threads(work)[:2]] == [kind, kind]
 
 
 def test_two_processes_with_one_number_are_refused():

@@ -1,12 +1,16 @@
 """What the real Slurm of test_on_slurm.py cannot be made to show: GPUs, and rare states."""
 
+import json
 import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from holdover import RunError
 from holdover.sweeps import slurm as rules
 from holdover.sweeps.plan import SweepFolder
 
@@ -38,6 +42,8 @@ def hurried(monkeypatch):
     clock = iter(range(0, 10**6, 30))
     hurrying = vars(time) | {"monotonic": lambda: next(clock)}
     monkeypatch.setattr(rules, "time", SimpleNamespace(**hurrying))
+    sleepless = hurrying | {"sleep": lambda seconds: None}
+    monkeypatch.setattr("holdover.sweeps.arrays.time", SimpleNamespace(**sleepless))
 
 
 def printing(*lines):
@@ -109,6 +115,84 @@ def test_a_trial_whose_node_failed_is_left_for_a_resume(cli, job, slurm, hurried
     search = ["hydra/sweeper=search", "hydra.sweeper.n_trials=1", "x=interval(0,1)", "run_dir=s"]
     assert cli("train", "-m", *job, *search, "hydra/launcher=submitit_slurm").code == 1
     assert [each.failure for each in SweepFolder.at("s").plan().jobs] == [None]
+
+
+@pytest.mark.parametrize(
+    "sweeper",
+    [
+        "search hydra.sweeper.n_trials=2 hydra.sweeper.n_jobs=1 x=interval(0,1)",
+        "until_decided hydra.sweeper.min_seeds=2 x=0,1",
+    ],
+)
+def test_a_resume_between_rounds_checks_the_launcher(cli, job, slurm, scripted, sweeper):
+    pytest.importorskip("optuna")
+    slurm()
+    scripted(lambda config, epoch: config["seed"] % 2)
+    sweep = [*job, *f"hydra/sweeper={sweeper} run_dir=s".split()]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("holdover.sweeps.driver._Driver._count_failures", lambda self: False)
+        cli("train", "-m", *sweep)  # It ends after its first round.
+    stored, resume = Path("s/sweep.json").read_text(), ["resume", "s", "--trust"]
+    two = ["hydra/launcher=submitit_slurm", "hydra.launcher.nodes=2"]
+    assert "add distributed=true" in cli(*resume, *two).refusal()
+    assert Path("s/sweep.json").read_text() == stored
+    assert cli(*resume).code == 0
+    assert cli(*resume, *two).code == 0  # Once it is over, no job needs the launcher.
+
+
+def left_behind(slurm, files, states):
+    """An array of a driver that is gone, for the runs of the sweep `s`."""
+    (folder := Path("s/.submitit/earlier").resolve()).mkdir(parents=True)
+    runs = [str(Path("s", str(n)).resolve()) for n in range(len(states))]
+    (folder / "holdover-runs.json").write_text(json.dumps(runs))
+    for name in files:
+        (folder / name).touch()
+    rows = (f"7_{n}|{state}|None|N/A|{folder}/script.sh" for n, state in enumerate(states))
+    other = "8|PENDING|None|N/A|/elsewhere/script.sh"
+    slurm(squeue=printing(*rows, other), scancel='#!/bin/sh\necho "$@" >> cancelled\n')
+    return folder
+
+
+def test_what_a_driver_left_that_was_killed_as_it_submitted_is_cleared_away(slurm):
+    from holdover.sweeps.arrays import _queued
+
+    kept = {"7_0_submitted.pkl", "7_1_0_result.pkl"}
+    strays = ["5522bd21" * 4 + ".pkl", ".submission_file_1c92.sh", "7_submission.sh"]
+    folder = left_behind(slurm, [*kept, *strays], ["PENDING", "RUNNING", "PENDING"])
+    assert [each.job_id for each in _queued(Path("s").resolve()).values()] == ["7_0"]
+    assert Path("cancelled").read_text() == "7_2\n"
+    assert {path.name for path in folder.iterdir()} == {*kept, "holdover-runs.json"}
+
+
+@pytest.mark.parametrize(
+    ("state", "why"), [("COMPLETING", "COMPLETING"), ("RUNNING", "squeue does not answer")]
+)
+def test_a_job_that_never_ends_is_named_and_not_awaited_for_ever(
+    slurm, hurried, capsys, state, why
+):
+    from holdover.sweeps.arrays import withdraw
+
+    left_behind(slurm, ["7_0_submitted.pkl"], [state])
+    Path("bin/scancel").write_text("#!/bin/sh\nprintf '#!/bin/sh\\nexit 1' > bin/squeue\n")
+    with pytest.raises(RunError, match=rf"job 7_0 did not end in 5 minutes \({why}\)"):
+        withdraw(Path("s").resolve())
+    assert capsys.readouterr().err.count("Waiting up to 5 minutes for Slurm's job 7_0") == 1
+
+
+def test_a_job_that_hangs_on_a_dead_peer_blames_the_machine():
+    from holdover.sweeps.cluster import JobPaths, failure_of
+
+    code = """import socket, time
+from holdover.core import team
+from holdover.sweeps import cluster
+cluster._leave_a_result_if_stuck(cluster.JobPaths(".", "7"))
+team._SECONDS_TO_UNWIND = 0.1
+server = socket.create_server(("127.0.0.1", 0))
+with team.Team(0, 2, {1: team.Link(socket.create_connection(server.getsockname()))}).together():
+    server.accept()[0].close()
+    time.sleep(600)"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=300).returncode == 1
+    assert failure_of(JobPaths(".", "7"), "FAILED").kind == "machine"
 
 
 def test_a_short_slice_is_not_all_notice(cli, job, slurm):

@@ -16,7 +16,17 @@ from typing import Any
 
 from flax.serialization import msgpack_restore, msgpack_serialize
 
-from holdover.errors import Interrupted, RunError, UserError, printable
+from holdover.errors import (
+    Interrupted,
+    MachineFault,
+    RunError,
+    UserError,
+    is_of_the_machine,
+    printable,
+)
+
+# Each is told the error with which a stuck process is ended, since its main thread cannot raise it.
+before_forced_exit: list[Callable[[BaseException], None]] = []
 
 _SECONDS_FOR_CAUSE = 3  # A peer's death may break a step just before its connection closes.
 _SECONDS_TO_UNWIND = 15
@@ -137,7 +147,7 @@ class Team:
                     self._inboxes[peer].put(message)
             except OSError:
                 why = f"process {peer} of the run has died; `holdover resume` carries on"
-                message = {"why": f"{why} from the last checkpoint", "code": 1}
+                message = {"why": f"{why} from the last checkpoint", "code": 1, "machine": True}
             self._fail(message)
 
     def _fail(self, failure: dict[str, Any]) -> None:
@@ -150,8 +160,12 @@ class Team:
         # Nothing can wake a thread that waits for a dead peer's gradients on a GPU. Ending the
         # process is as safe as a kill, which a run survives at any moment.
         if not self._has_left.wait(_SECONDS_TO_UNWIND):
-            print("error:", self._failures[0]["why"], file=sys.stderr, flush=True)
-            os._exit(self._failures[0]["code"])
+            try:
+                print("error:", self._failures[0]["why"], file=sys.stderr, flush=True)
+                for tell in before_forced_exit:
+                    tell(_error_of(self._failures[0]))
+            finally:
+                os._exit(self._failures[0]["code"])
 
 
 def _failure_of(error: BaseException, index: int) -> dict[str, Any]:
@@ -161,10 +175,13 @@ def _failure_of(error: BaseException, index: int) -> dict[str, Any]:
         code = 128 + getattr(error, "signum", signal.SIGINT)
     if not isinstance(error, UserError | RunError):
         why = f"{type(error).__name__}: {why}"
-    return {"why": printable(f"process {index}: {why}"), "code": int(code)}
+    why = printable(f"process {index}: {why}")
+    return {"why": why, "code": int(code), "machine": is_of_the_machine(error)}
 
 
 def _error_of(failure: Mapping[str, Any]) -> BaseException:
     if failure["code"] > 128:
         return Interrupted(failure["code"] - 128)
+    if failure["machine"]:
+        return MachineFault(failure["why"])
     return (UserError if failure["code"] == 2 else RunError)(failure["why"])

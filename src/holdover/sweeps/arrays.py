@@ -25,6 +25,7 @@ from holdover.sweeps.cluster import (
     failure_of,
     make_executor,
     remove_pickles,
+    remove_strays,
     work_folder,
 )
 from holdover.sweeps.job import JobRequest
@@ -33,6 +34,7 @@ from holdover.sweeps.supervisor import OnEnd
 
 _LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize
 _POLL_SECONDS = 0.5
+_SECONDS_IN_SILENCE, _MINUTES_TO_END = 10, 5  # for a job that should be leaving the queue
 _RUNS = "holdover-runs.json"
 
 Jobs = dict[Path, JobPaths]  # by the folder of the run that each trains
@@ -103,24 +105,33 @@ def _submit(
 
 
 def _queued(sweep: Path) -> Jobs:
-    """The jobs that Slurm may still run in this folder.
+    """The jobs that may still train in this folder. It clears away those that never could.
 
     One that is COMPLETING may have been cancelled or requeued, which shows only afterwards.
     """
+    wait = _Wait()
     while True:
         queue = slurm.queue()
         if queue is None:
             raise RunError("squeue does not answer, so it is unknown which jobs Slurm has already")
-        live = {name: entry for name, entry in queue.items() if entry.state not in slurm.ENDED}
-        lists = {folder: _runs_in(folder) for folder in {x.script.parent for x in live.values()}}
-        jobs = {}
-        for name, entry in live.items():
-            job, runs = JobPaths(entry.script.parent, name), lists[entry.script.parent]
-            if runs and runs[0].is_relative_to(sweep) and job.submitted_pickle.exists():
-                jobs[runs[int(name.partition("_")[2] or 0)]] = job
-        if all(live[str(job.job_id)].state != "COMPLETING" for job in jobs.values()):
+        lists = {folder: _runs_in(folder) for folder in {x.script.parent for x in queue.values()}}
+        lists = {key: runs for key, runs in lists.items() if runs and runs[0].is_relative_to(sweep)}
+        jobs, orphans = {}, []
+        for name, entry in queue.items():
+            job = JobPaths(entry.script.parent, name)
+            if entry.script.parent not in lists or entry.state in slurm.ENDED:
+                continue
+            if job.submitted_pickle.exists():
+                jobs[lists[entry.script.parent][int(name.partition("_")[2] or 0)]] = job
+            elif not job.result_pickle.exists():  # Its driver was killed just as it submitted.
+                orphans.append(name)
+        if orphans:  # Without a pickle they touch no run, so nothing need wait for their end.
+            slurm.ask("scancel", *orphans)
+        remove_strays(sweep, *lists)
+        names = [str(job.job_id) for job in jobs.values()]
+        if not (completing := [name for name in names if queue[name].state == "COMPLETING"]):
             return jobs
-        time.sleep(2)
+        wait.pause(completing, "COMPLETING")
 
 
 def _runs_in(folder: Path) -> list[Path]:
@@ -136,8 +147,31 @@ def _cancel(jobs: Collection[JobPaths]) -> None:
     names = [str(job.job_id) for job in jobs]
     if names:
         say("Asking the jobs to save and stop.")
+    wait, why = _Wait(), "cancelled"
     while names:
         slurm.ask("scancel", *names)
-        time.sleep(2)
-        if (queue := slurm.queue()) is not None:
+        wait.pause(names, why)
+        queue = slurm.queue()
+        why = "squeue does not answer" if queue is None else "cancelled"
+        if queue is not None:
             names = [x for x in names if x in queue and queue[x].state not in slurm.ENDED]
+
+
+class _Wait:
+    """A wait for jobs to end, which names them if it is long, and gives up in the end."""
+
+    def __init__(self) -> None:
+        self._began, self._has_spoken = time.monotonic(), False
+
+    def pause(self, names: Sequence[str], why: str) -> None:
+        seconds = time.monotonic() - self._began
+        which = f"job {names[0]}" + f" and {len(names) - 1} more" * (len(names) > 1)
+        if seconds > 60 * _MINUTES_TO_END:
+            raise RunError(
+                f"Slurm's {which} did not end in {_MINUTES_TO_END} minutes ({why}); "
+                "look at `squeue`, and resume once no job of this sweep is ending"
+            )
+        if seconds > _SECONDS_IN_SILENCE and not self._has_spoken:
+            say(f"Waiting up to {_MINUTES_TO_END} minutes for Slurm's {which} to end ({why}).")
+            self._has_spoken = True
+        time.sleep(2)

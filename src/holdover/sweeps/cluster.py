@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import submitit
-from submitit.core.utils import JobPaths, pickle_load
+from submitit.core.utils import JobPaths, cloudpickle_dump, pickle_load, temporary_save_path
 
 from holdover.core.signals import handling, stopping_on_signals
 from holdover.errors import Interrupted, UserError, blame
@@ -27,6 +27,7 @@ from holdover.sweeps.supervisor import OnEnd, RunningJob, spawning, supervise
 # A job waits this long to learn which of the two has happened.
 _SECONDS_FOR_NOTICE = 2
 _PATTERNS = {"slurm": r"[%\\\n]", "local": r"%[jtAa]"}  # what each would replace in a log's path
+_UNNAMED_PICKLE = "[0-9a-f]" * 32 + ".pkl"  # submitit renames it once the job has an id.
 _NOTICE = submitit.JobEnvironment._usr_sig()  # It comes before the time limit.
 _STOPS = {signal.SIGTERM.value, _NOTICE.value}
 # Python may take many seconds to start from a shared disk. With this, a signal waits until then.
@@ -73,10 +74,22 @@ def work_folder(options: Mapping[str, Any], sweep: Path) -> Path:
 
 def remove_pickles(sweep: Path, *folders: Path) -> None:
     """A job's pickle holds the user's objects with all their texts, and people share sweeps."""
-    earlier = [each for each in (sweep / SUBMITIT_FOLDER).glob("*") if not each.is_symlink()]
-    for folder in {*folders, *earlier}:
+    remove_strays(sweep, *folders)
+    for folder in _with_earlier(sweep, folders):
         for pickle in folder.glob("*_submitted.pkl"):
             pickle.unlink(missing_ok=True)
+
+
+def remove_strays(sweep: Path, *folders: Path) -> None:
+    """Removes the pickles and batch scripts of a driver that was killed while it submitted."""
+    for folder in _with_earlier(sweep, folders):
+        if pickles := list(folder.glob(_UNNAMED_PICKLE)):
+            for path in (*folder.glob("*.sh"), *pickles):
+                path.unlink(missing_ok=True)
+
+
+def _with_earlier(sweep: Path, folders: Sequence[Path]) -> set[Path]:
+    return {*folders, *(x for x in (sweep / SUBMITIT_FOLDER).glob("*") if not x.is_symlink())}
 
 
 def failure_of(paths: JobPaths, state: str) -> Failure | None:
@@ -114,6 +127,7 @@ class Requeueing(submitit.helpers.Checkpointable):
             with suppress(Interrupted):
                 with stopping_on_signals():
                     set_up_worker(self.allocation)
+                    _leave_a_result_if_stuck(job.paths)
                     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
                     failure = run_job(request, self.at_once)
                 if job.global_rank == 0:
@@ -134,6 +148,18 @@ class Requeueing(submitit.helpers.Checkpointable):
                 if noticed:
                     next_slice(_NOTICE, None)
             sys.exit(128 + signal.SIGTERM)  # It leaves no result, as it may run again.
+
+
+def _leave_a_result_if_stuck(paths: JobPaths) -> None:
+    """Without one, a job that hangs on a dead peer would seem to have crashed by itself."""
+    from holdover.core.team import before_forced_exit  # This imports JAX.
+
+    def leave(error: BaseException) -> None:
+        if not isinstance(error, Interrupted):  # A job that was stopped may run again.
+            with temporary_save_path(paths.result_pickle) as path:
+                cloudpickle_dump(("success", Failure.of(error)), path)
+
+    before_forced_exit.append(leave)
 
 
 def _is_out_of_time(entry: slurm.Entry | None, noticed: bool) -> bool:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from holdover.api.training import claim_folder
 from holdover.comparison import compare
@@ -83,14 +84,27 @@ def resume_sweep(
         unfinished = driver.unfinished()
         if (unfinished or next_round) and not changed_code:
             refuse_changed_code(sweep, plan)
-        if unfinished:
-            check_launcher(plan.launcher, [job.config for job in unfinished], sweep.path)
+        if configs := _configs_to_come(sweep, plan, unfinished, next_round):
+            check_launcher(plan.launcher, configs, sweep.path)
         if changed_code or (plan.launcher, plan.amendments) != (stored.launcher, stored.amendments):
             withdraw_jobs(stored.launcher, sweep.path)
         driver.store(plan)
         with driver.driving():
             driver.finish(next_round)
     return sweep
+
+
+def _configs_to_come(
+    sweep: SweepFolder, plan: SweepPlan, unfinished: list[Job], next_round: NextRound | None
+) -> list[dict[str, Any]]:
+    """What the launcher must be able to run. A sweep that is over needs none, and opens anywhere.
+
+    Later rounds repeat or resemble the jobs that are known, so those stand in for them.
+    """
+    jobs = unfinished
+    if next_round and (jobs := jobs or next_round(sweep, plan).jobs[len(plan.jobs) :]):
+        jobs = [*jobs, *plan.all_jobs]
+    return [job.config for job in jobs if not job.failure]
 
 
 class _Driver:

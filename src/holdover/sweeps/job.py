@@ -1,6 +1,5 @@
 """What a worker does. JAX is imported late, after the worker has taken its part of the machine."""
 
-import errno
 import functools
 import gc
 import importlib.util
@@ -14,14 +13,12 @@ from pathlib import Path
 from time import sleep
 from typing import Any, Literal, NamedTuple, Self
 
-from holdover.errors import Diverged, RunError, UserError, blame
+from holdover.errors import Diverged, RunError, UserError, blame, is_of_the_machine
 from holdover.report.progress import quiet_in_a_notebook, say
 from holdover.report.summary import without_summaries
 from holdover.runs.folder import RunFolder
 
 _THREAD_POOLS = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-
-_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.ESTALE)
 
 
 @dataclass(frozen=True)
@@ -75,7 +72,7 @@ def _count_gpus() -> int:
 class Failure(NamedTuple):
     """Why a job did not finish. A divergence says much about its settings, the machine nothing.
 
-    The machine is to blame for a full disk, and for a job that Slurm has taken away.
+    The machine is to blame for a full disk, a lost peer, and a job that Slurm has taken away.
     """
 
     why: str
@@ -84,10 +81,7 @@ class Failure(NamedTuple):
     @classmethod
     def of(cls, error: BaseException) -> Self:
         why = " ".join(str(error).split())
-        cause: BaseException | None = error
-        while cause and getattr(cause, "errno", None) not in _OF_THE_DISK:
-            cause = cause.__cause__
-        if cause:
+        if is_of_the_machine(error):
             return cls(why, "machine")
         return cls(why, "divergence" if isinstance(error, Diverged) else "other")
 
