@@ -168,6 +168,13 @@ class Team:
                 os._exit(self._failures[0]["code"])
 
 
+def check_shares(count: int, **sizes: int) -> None:
+    """Refuses a size, named by its config key, that `count` processes cannot divide among them."""
+    for key, size in sizes.items():
+        if size % count:
+            raise UserError(f"{key}: {count} processes cannot share {size} evenly; change it")
+
+
 def _failure_of(error: BaseException, index: int) -> dict[str, Any]:
     """What the others are told, with the code that the command exits with."""
     why, code = " ".join(str(error).split()), 2 if isinstance(error, UserError) else 1

@@ -27,6 +27,7 @@ from holdover.config.compose import (
 )
 from holdover.config.environment import revealed, with_lookups
 from holdover.config.hydra_internals import Hydra
+from holdover.core.team import check_shares
 from holdover.errors import NO_GPU, UserError
 from holdover.runs.provenance import usable_cores
 from holdover.sweeps.job import Allocation, JobRequest, allocate, run_job, thaw, visible_gpus
@@ -160,9 +161,8 @@ def _check_processes(name: str, options: dict[str, Any], configs: Sequence[dict[
             f"hydra.launcher.nodes and tasks_per_node give each job {count} processes, which "
             "would all train the same run; add distributed=true, or leave them at 1"
         )
-    for size in (config["batch_size"] for config in configs if count > 1):
-        if size % count:  # A job would find this only after its wait in the queue.
-            raise UserError(f"batch_size: {count} processes cannot share {size} evenly; change it")
+    for config in configs if count > 1 else ():  # A job would find this only after the queue.
+        check_shares(count, batch_size=config["batch_size"], devices=config.get("devices") or 0)
 
 
 def _processes(options: dict[str, Any]) -> int:

@@ -16,7 +16,7 @@ from holdover.core.clock import Clock
 from holdover.core.jaxprs import constants_of
 from holdover.core.modules import wanted_by
 from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload, averaged
-from holdover.core.team import Team
+from holdover.core.team import Team, check_shares
 from holdover.errors import RunError, UserError, blame
 from holdover.machine import devices
 from holdover.machine.distributed import first_step, siblings_by_process
@@ -110,9 +110,7 @@ def placement_for(config: GradientConfig, team: Team) -> Placement:
     """By default, across as many devices as share a batch evenly, and as many in each process."""
     present = siblings_by_process() if team.count > 1 else [devices.siblings()]
     most, batch_size = team.count * min(map(len, present)), config.batch_size
-    for key, value in {"batch_size": batch_size, "devices": config.devices or 0}.items():
-        if value % team.count:
-            raise UserError(f"{key}: {team.count} processes cannot share {value} evenly; change it")
+    check_shares(team.count, batch_size=batch_size, devices=config.devices or 0)
     possible = range(team.count, most + 1, team.count)
     count = config.devices or max(n for n in possible if batch_size % n == 0)
     if count > most:
