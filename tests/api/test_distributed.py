@@ -22,13 +22,17 @@ OWN = [
     *("optimizer=nesterov", "schedule=plateau", "schedule.base_lr=0.05"),
     "callbacks=[{_target_:my_team.shrink}]",
 ]
+PADDED = ["~experiment", "+task={_target_:my_team.PADDED}", "epochs=1", "batch_size=12"]
 DIGITS = ["experiment=digits", "epochs=1", "batch_size=48", "optimizer=sgd", "augment.shift=0.1"]
 DIGITS += ["data.val_fraction=0.05", "data.test_fraction=0.9"]
 
 SCRIPT = f"""
 import os, pathlib, socket, holdover
 from contextlib import suppress
+from holdover.core import team
 from holdover.data import Split
+
+team._SECONDS_TO_UNWIND = 600  # On a busy machine, one may meet a refusal long after the other.
 
 def attempt(*overrides):
     try:
@@ -38,6 +42,7 @@ def attempt(*overrides):
 
 index = os.environ["HOLDOVER_PROCESS_INDEX"]
 attempt(*{OWN}, "run_dir=unbroken")
+attempt(*{PADDED}, "run_dir=padded")
 attempt(*{OWN}, "run_dir=mixed", "seed=" + index)
 attempt(*{OWN}, "run_dir=odd", "batch_size=7")
 pathlib.Path(f"signal-{{index}}-5").write_text("15" if index == "1" else "0")
@@ -93,6 +98,20 @@ def test_a_users_callback_runs_once_and_what_it_changes_reaches_all(pair):
     two = holdover.load(pair[0] / "unbroken", trust=True)
     assert_close(one.variables, two.variables, 1e-5)
     assert (two.path / "calls.txt").read_text().split() == ["1", "2", "3", "4"]
+
+
+def test_a_batch_may_hold_typed_keys_and_change_its_shape_in_all_processes_alike(pair):
+    one = holdover.train(*PADDED, config_dir=OUTSIDE)
+    two = holdover.load(pair[0] / "padded", trust=True)
+    np.testing.assert_allclose(two.metrics.train_loss, one.metrics.train_loss, rtol=1e-5)
+
+
+def test_parts_that_come_to_differ_in_shape_end_all_with_one_line():
+    train = [HOLDOVER, "train", "--config-dir", OUTSIDE, *PADDED, "seed=1", "distributed=true"]
+    for each in together([train] * 2):
+        (line,) = [x for x in each.err.splitlines() if not x.startswith("Training")]
+        assert each.code == 2
+        assert "parts differ in shape at step 2" in line
 
 
 def test_each_process_writes_a_share_of_a_checkpoint_that_orbax_restores(pair):
@@ -152,6 +171,36 @@ def test_two_processes_reach_the_validation_loss_of_one(settings):
     assert [each.code for each in together([command] * 2)] == [0, 0]
     one, two = holdover.train(*settings.split()), holdover.load("two")
     assert two.metrics.val_loss.iloc[-1] == pytest.approx(one.metrics.val_loss.iloc[-1], abs=1e-3)
+
+
+DIES_IN_EPOCH_2 = """
+import os, sys
+from holdover.cli import main
+from holdover.tasks.vision.feed import Feed
+
+def rows(feed, step, rows=Feed.rows):
+    if step == feed.steps_per_epoch * 3 // 2:
+        os.kill(os.getpid(), 9)
+    return rows(feed, step)
+
+Feed.rows = rows
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings", ["experiment=digits", "experiment=diffusion_digits model.widths=[8] sample.steps=2"]
+)
+def test_after_a_kill_two_processes_reach_the_bits_of_an_unbroken_run(settings, assert_same_run):
+    train = ["train", *settings.split(), "epochs=3", "checkpoint.every=1", "distributed=true"]
+    assert [each.code for each in together([[HOLDOVER, *train, "run_dir=unbroken"]] * 2)] == [0, 0]
+    starts = [HOLDOVER], [sys.executable, "-c", DIES_IN_EPOCH_2]
+    ended = together([[*start, *train, "run_dir=run"] for start in starts])
+    assert [each.code for each in ended] == [1, -signal.SIGKILL], ended
+    assert Checkpoints(Path("run/checkpoints")).newest_first()[0].position().epochs == 1
+    assert [each.code for each in together([[HOLDOVER, "resume", "run"]] * 2)] == [0, 0]
+    assert_same_run("run", "unbroken")
 
 
 @pytest.mark.slow

@@ -58,6 +58,29 @@ def build(config, context):
     )
 
 
+def build_padded(config, context):
+    """Its batches hold typed keys, and their width changes. With seed 1, one part is too wide."""
+
+    def batch(step, part):
+        width = 2 + step % 2 + (config.seed == 1 and step == 2 and part.start > 0)
+        keys = jax.random.split(jax.random.key(step), config.batch_size)
+        return {"keys": keys[part], "x": draw(step, config.batch_size)[0][part, :width]}
+
+    def noisy_loss(variables, batch, key):
+        noise = jax.vmap(jax.random.normal)(batch["keys"])
+        return ((variables["params"]["w"] - batch["x"].sum(1) - noise) ** 2).mean(), {}, {}
+
+    return tasks.gradient_task(
+        config,
+        context,
+        init=lambda seed: {"params": {"w": np.zeros((), "f")}},
+        batch=batch,
+        loss=noisy_loss,
+        evaluate=lambda variables, final: {"val_loss": variables["params"]["w"]},
+        steps_per_epoch=4,
+    )
+
+
 def shrink(state, row, run_dir):
     with (run_dir / "calls.txt").open("a") as file:
         print(row["epoch"], file=file)
@@ -68,3 +91,4 @@ def shrink(state, row, run_dir):
 TASK = tasks.TaskSpec(
     config=tasks.GradientConfig, build=build, metrics=(tasks.Metric("val_loss", False),)
 )
+PADDED = tasks.TaskSpec(config=tasks.GradientConfig, build=build_padded, metrics=TASK.metrics)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar
 
 import jax
@@ -14,14 +14,14 @@ from holdover.config.parts import Part
 from holdover.config.schema import Count, Decay
 from holdover.core.clock import Clock
 from holdover.core.jaxprs import constants_of
-from holdover.core.modules import wanted_by
 from holdover.core.task import IterationLog, Results, State, Task, Variables, Workload, averaged
 from holdover.core.team import Team, check_shares
 from holdover.errors import RunError, UserError, blame
 from holdover.machine import devices
-from holdover.machine.distributed import first_step, siblings_by_process
+from holdover.machine.distributed import siblings_by_process
 from holdover.optimizers import kernels
 from holdover.runs.metrics import is_time
+from holdover.tasks.gradient_parts import ShapeCheck, part_of
 from holdover.tasks.gradient_step import (
     GradientStep,
     Loss,
@@ -75,7 +75,8 @@ def gradient_task(
         init: From a seed to the model's first variables.
         batch: From the number of a step to its arrays, each with `batch_size` rows. It must give
             the same batch whenever it is called, so draw it with `seed_for`. One with an argument
-            `part` gets the slice of those rows that this process needs, and gives only them.
+            `part` that has no default gets the slice of those rows that this process needs, and
+            gives only them. All parts of a batch need one shape.
         loss: From (variables, batch, key) to the mean loss, the collections that the forward pass
             has changed, and a dict of extras to log. Equal losses share their compiled code. One
             with an argument `step` gets the number of updates so far.
@@ -92,16 +93,18 @@ def gradient_task(
     optimizer = replace(context.optimizer(config), factors=factors, accumulate=config.accumulate)
     plateau = config.schedule if isinstance(config.schedule, Plateau) else None
     step = GradientStep(loss, optimizer, placement, config.ema, trainable, plateau)
+    part_for = partial(part_of, batch, config.batch_size, count=team.count)
     with blame("model or loss"):
-        batch = _own_rows(batch, config.batch_size, team)
+        batch = part_for(team.index)
         first_batch = placement.of_batch(batch(0))
         shapes = jax.eval_shape(lambda: init(config.seed))
         constants = _trace(step, shapes, first_batch)
     _check_weight_decay(config, shapes["params"])
     batch_values = jax.tree.leaves(first_batch)[0].size
     length = min(max(_VALUES_PER_ITERATION // batch_values, 1), _MOST_STEPS_PER_ITERATION)
+    check = ShapeCheck(team, part_for) if team.count > 1 else None
     task = GradientTask(
-        step, config.seed, steps_per_epoch, length, init, batch, evaluate, constants, team
+        step, config.seed, steps_per_epoch, length, init, batch, evaluate, constants, team, check
     )
     return Setup(task, config, devices=placement.state.num_devices, processes=team.count, **about)
 
@@ -120,30 +123,6 @@ def placement_for(config: GradientConfig, team: Team) -> Placement:
     return Placement.across([device for own in present for device in own[: count // team.count]])
 
 
-def _own_rows(batch: Callable[..., Any], batch_size: int, team: Team) -> Callable[[int], Any]:
-    """From the number of a step to this process's part of its batch."""
-
-    def part_of(rows: int) -> slice:
-        return slice(rows * team.index // team.count, rows * (team.index + 1) // team.count)
-
-    def cut(array: Any) -> Any:
-        if not np.ndim(array) or len(array) % team.count:
-            raise UserError(f"batch: each array needs {batch_size} rows, not {np.shape(array)}")
-        return array[part_of(len(array))]
-
-    try:
-        asked = wanted_by(batch, {"part": part_of(batch_size)})
-    except ValueError:  # A built-in function may have no signature.
-        asked = {}
-    if not asked:
-        return batch if team.count == 1 else lambda step: jax.tree.map(cut, batch(step))
-    own, rows = partial(batch, **asked), batch_size // team.count
-    for shape in map(np.shape, jax.tree.leaves(own(0))):
-        if shape[:1] != (rows,):
-            raise UserError(f"batch: it must give the {rows} rows of its `part`, not {shape}")
-    return own
-
-
 @dataclass(frozen=True)
 class GradientTask(Task):
     """An iteration is a few batches, and never runs past the end of an epoch."""
@@ -157,15 +136,11 @@ class GradientTask(Task):
     score: Callable[[Variables, bool], Results]
     constants: tuple[Any, ...] = field(default=(), compare=False)  # the arrays that the step reads
     team: Team = field(default_factory=Team, compare=False)
+    check: ShapeCheck | None = field(default=None, compare=False)
 
     @property
     def iterations_per_epoch(self) -> int:
         return -(-self.steps_per_epoch // self.steps_per_iteration)
-
-    @cached_property
-    def _first_calls(self) -> list[Any]:
-        """What stands in for the step at its first call, where several processes share it."""
-        return [partial(first_step, self.team, compiled_step(self.step))] * (self.team.count > 1)
 
     def init(self, seed: int) -> State:
         return compiled_start(self.step)(self.first_variables(seed))
@@ -178,9 +153,9 @@ class GradientTask(Task):
             state = self._after_validation(state, self.step.plateau)
         state = placement.of_state(state)
         for number in range(first, first + min(self.steps_per_iteration, left)):
-            batch = placement.of_batch(self.batch(number))
-            call = self._first_calls.pop() if self._first_calls else step
-            state, logged, lr = call(state, batch, np.uint32(self.seed))
+            rows = self.batch(number)
+            call = self.check.step_for(self.step, number, rows) if self.check else step
+            state, logged, lr = call(state, placement.of_batch(rows), np.uint32(self.seed))
             logs.append(logged)
         logs = jax.device_get(logs)
         if first == 0 and not np.isfinite(logs[0]["train_loss"]):

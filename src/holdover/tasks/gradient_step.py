@@ -46,9 +46,14 @@ class Placement(NamedTuple):
         """The whole batch, of which this process gives its own rows."""
         if self.batch.is_fully_addressable:
             return jax.device_put(own_rows, self.batch)
-        return jax.make_array_from_process_local_data(
-            self.batch, jax.tree.map(np.asarray, own_rows)
-        )
+
+        def join(rows: Any) -> Array:
+            if jnp.issubdtype(rows.dtype, jax.dtypes.prng_key):  # NumPy cannot hold typed keys.
+                bits = join(jax.random.key_data(rows))
+                return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(rows))
+            return jax.make_array_from_process_local_data(self.batch, np.asarray(rows))
+
+        return jax.tree.map(join, own_rows)
 
     def of_state(self, state: State) -> State:
         """Every process gives its own copy, so nothing passes between them."""

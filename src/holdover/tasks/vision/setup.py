@@ -84,7 +84,7 @@ def image_task(
         config,
         context,
         init=init,
-        batch=partial(batch, feed),
+        batch=lambda step, part: batch(feed, step, part),
         loss=loss,
         evaluate=evaluate,
         steps_per_epoch=feed.steps_per_epoch,
