@@ -14,7 +14,9 @@ agent:
   layer_norm: true
   dueling: true
   tau: 0.01
-  random_actions: 0.05
+  # Held random pushes send the cart to the track's ends, so the agent learns not to drift there.
+  random_actions: 0.2
+  random_hold: 3
 replay:
   capacity: 100_000
   n_step: 5

@@ -1,8 +1,8 @@
-"""Does every agent solve its small tasks? Three seeds, 100 unseen test episodes each.
+"""Does every agent solve its small tasks? Each seed plays 100 unseen test episodes.
 
-    .venv/bin/python experiments/studies/rl_agents.py [--agents NAME...]
+    .venv/bin/python experiments/studies/rl_agents.py [--agents A...] [--tasks T...] [--seeds N...]
 
-The figures of an agent that is not named stay on record.
+The figures of an agent or a task that is not named stay on record.
 """
 
 import argparse
@@ -15,7 +15,6 @@ from harness.recording import RESULTS, record
 import holdover
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-SEEDS = (100, 101, 102)
 CONTINUOUS = {"fetch_reach": "success_rate", "pendulum": "return"}
 DISCRETE = {
     "cartpole": "return",
@@ -36,13 +35,16 @@ def score(task: str, agent: str, seed: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", nargs="+", choices=TASKS, default=list(TASKS))
-    for agent in parser.parse_args().agents:
-        for task in TASKS[agent]:
-            found = [round(score(task, agent, seed), 2) for seed in SEEDS]
-            print(task, agent, TASKS[agent][task], *found, flush=True)
+    parser.add_argument("--tasks", nargs="+", default=[*CONTINUOUS, *DISCRETE])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
+    agents, tasks, seeds = vars(parser.parse_args()).values()
+    for agent in agents:
+        for task in [task for task in TASKS[agent] if task in tasks]:
+            found = {seed: round(score(task, agent, seed), 2) for seed in seeds}
+            print(task, agent, TASKS[agent][task], *found.values(), flush=True)
             scores = json.loads((RESULTS / "rl_agents.json").read_text())["scores"]
             scores.setdefault(task, {})[agent] = found
-            record("rl_agents", {"seeds": SEEDS, "scores": scores})
+            record("rl_agents", {"scores": scores})
 
 
 if __name__ == "__main__":
