@@ -20,6 +20,8 @@ from matplotlib.figure import Figure
 
 from holdover.runs.folder import RunFolder
 
+ENVS = ["HalfCheetah-v4", "Hopper-v4", "Walker2d-v4"]
+
 
 def train(out: Path, pinned: list[str], env: str, seed: int) -> dict[str, Any]:
     run, figures = out / f"{env}-{seed}", out / f"{env}-{seed}.json"
@@ -47,7 +49,7 @@ def draw(out: Path, envs: list[str], seeds: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder for the runs")
-    parser.add_argument("--envs", nargs="+", default=["HalfCheetah-v4", "Hopper-v4"])
+    parser.add_argument("--envs", nargs="+", default=ENVS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
     out, envs, seeds = vars(parser.parse_args()).values()
     jobs = list(itertools.product(seeds, envs))

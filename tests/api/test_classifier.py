@@ -123,10 +123,10 @@ def test_other_data_is_scored_whole_by_class_name_and_never_resumed_on(run, cli)
 def test_a_run_stopped_in_mid_epoch_resumes_exactly_after_its_data_has_moved(
     run, rich, photos, monkeypatch, assert_same_run
 ):
-    def interrupted(feed, step, batch=Feed.batch):
+    def interrupted(feed, step, *part, batch=Feed.batch):
         if step == 8:
             os.kill(os.getpid(), signal.SIGINT)
-        return batch(feed, step)
+        return batch(feed, step, *part)
 
     monkeypatch.setattr(Feed, "batch", interrupted)
     monkeypatch.setattr("holdover.tasks.gradient._MOST_STEPS_PER_ITERATION", 2)

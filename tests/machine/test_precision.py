@@ -45,6 +45,14 @@ def test_a_run_records_what_auto_became_and_keeps_it_on_another_cpu(tiny, cpu_wi
     assert caplog.text.count("will be slower") == 1
 
 
+def test_auto_keeps_an_image_model_in_fp32_on_a_cpu_but_not_on_a_gpu(cpu_with):
+    cpu_with("avx512_bf16")
+    entries = compose(["experiment=digits", "precision=auto", "device=cpu"])
+    assert resolved(entries, {})["precision"] == "fp32"
+    card = SimpleNamespace(platform="gpu", compute_capability="9.0")
+    assert resolve_precision("auto", card, on_cpu=False) == "bf16"
+
+
 def test_bench_takes_auto(tiny, cpu_with, monkeypatch):
     cpu_with("avx512_bf16")
     asked = []

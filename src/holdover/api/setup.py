@@ -60,7 +60,7 @@ def prepared(
             matmul_precision=config.matmul_precision,
         ) as device,
     ):
-        precision = resolve_precision(config.precision, device)
+        precision = resolve_precision(config.precision, device, on_cpu=config.gains_from_cpu_bf16)
         config = config.model_copy(update={"precision": precision})
         hooks = build_callbacks(config.callbacks, context.objects)
         hooks |= {f"the sweep's callback {n}": callback for n, callback in enumerate(callbacks)}

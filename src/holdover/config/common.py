@@ -67,6 +67,8 @@ class RunConfig(Section):
 
     watches_val_loss: ClassVar[bool] = False  # Whether the task can follow `schedule=plateau`.
     divides_batches: ClassVar[bool] = False  # Whether it can take `distributed=true`.
+    # Whether bf16 speeds it up on a CPU, which has no such arithmetic outside matrix products.
+    gains_from_cpu_bf16: ClassVar[bool] = False
 
     @model_validator(mode="after")
     def _starts_from_something(self) -> Self:

@@ -1,7 +1,7 @@
 """The keys of `task: reinforce`. conf/ has their defaults, and docs/rl.md their meaning."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -181,6 +181,8 @@ class ReinforceConfig(RunConfig):
     env: EnvSection
     replay: ReplaySection
     rl: CycleSection
+
+    gains_from_cpu_bf16: ClassVar[bool] = True  # An agent rounds only its products' operands.
 
     @model_validator(mode="before")
     @classmethod
