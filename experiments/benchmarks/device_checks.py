@@ -31,7 +31,7 @@ RESNET = "experiment=images data=digits data.size=32 batch_size=256"
 ONLY_ON_A_GPU = {
     "resnet": RESNET,
     "resnet_bf16": f"{RESNET} precision=bf16",
-    "reinforce_bf16": f"{SMALL_RUNS['reinforce']} precision=bf16",
+    "reinforce_bf16": f"{SMALL_RUNS['reinforce']} stop_at=null precision=bf16",
 }
 DQN, PPO = SMALL_AGENTS["dqn"], SMALL_AGENTS["ppo"]
 ENVIRONMENTS = {
@@ -40,6 +40,8 @@ ENVIRONMENTS = {
     "minatar": f"{PPO} env.id=pgx/minatar-breakout",
 }
 RUNS = SMALL_RUNS | SMALL_VARIANTS | SMALL_AGENTS | ENVIRONMENTS | ONLY_ON_A_GPU
+# With `stop_at`, the shorter run would end by logging held-out scores, which its resume keeps.
+RUNS["reinforce"] += " stop_at=null"
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
