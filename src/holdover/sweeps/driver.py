@@ -18,7 +18,7 @@ from holdover.config.objects import Objects
 from holdover.core.signals import stopping_on_signals
 from holdover.errors import Interrupted, RunError, UserError
 from holdover.report.progress import progress_bar, say
-from holdover.report.summary import program, typed
+from holdover.report.summary import program, shown_path, typed
 from holdover.sweeps.checks import (
     amend_plan,
     check_jobs,
@@ -378,7 +378,6 @@ def _command(choices: Choices, name: str, path: Path, *overrides: str, trust: bo
     """A command as the caller would write it: in a shell, or in Python."""
     if not choices.from_python:
         return " ".join([program(), name, typed(path), *["--trust"] * trust, *overrides])
-    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     objects = [f"{argument}=..." for argument in choices.named if name == "resume"]
-    arguments = [*map(repr, (str(shown), *overrides)), *["trust=True"] * trust, *objects]
+    arguments = [*map(repr, (shown_path(path), *overrides)), *["trust=True"] * trust, *objects]
     return f"holdover.{name}({', '.join(arguments)})"

@@ -14,7 +14,7 @@ from jaxtyping import Array
 from holdover.config.optimization import Plateau
 from holdover.core.compiling import code_cache
 from holdover.core.modules import wanted_by
-from holdover.core.randomness import key_for
+from holdover.core.randomness import is_key, key_for
 from holdover.core.task import State, Variables, live, moving_average, with_first_average
 from holdover.errors import UserError
 from holdover.machine.devices import Device
@@ -48,7 +48,7 @@ class Placement(NamedTuple):
             return jax.device_put(own_rows, self.batch)
 
         def join(rows: Any) -> Array:
-            if jnp.issubdtype(rows.dtype, jax.dtypes.prng_key):  # NumPy cannot hold typed keys.
+            if is_key(rows):  # NumPy cannot hold typed keys.
                 bits = join(jax.random.key_data(rows))
                 return jax.random.wrap_key_data(bits, impl=jax.random.key_impl(rows))
             return jax.make_array_from_process_local_data(self.batch, np.asarray(rows))
