@@ -12,7 +12,8 @@ from holdover.config.compose import compose, make_hydra, parse
 from holdover.config.hydra_internals import ConfigLoaderImpl
 from holdover.runs.folder import RunFolder
 from holdover.sweeps import checks
-from holdover.sweeps.composing import Composer, grid
+from holdover.sweeps.composing import Composer
+from holdover.sweeps.grid import grid
 from holdover.sweeps.proposals import first_batch, propose
 
 

@@ -1,22 +1,14 @@
 """From a sweep's command line to the overrides and the config of each of its jobs."""
 
 import functools
-import inspect
-import itertools
-import math
-import pkgutil
-import random
 from collections.abc import Sequence
-from contextlib import suppress
-from decimal import Decimal
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
+from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from pydantic import ValidationError
 
 from holdover.api.training import Recorded
 from holdover.config import user_code
@@ -29,15 +21,15 @@ from holdover.config.compose import (
     plain,
     resolving,
 )
-from holdover.config.environment import revealed
 from holdover.config.hydra_internals import group_options
 from holdover.config.objects import key_of
-from holdover.config.parts import Part
 from holdover.config.schema import S, validate
-from holdover.errors import UserError, blame
+from holdover.errors import UserError
 from holdover.sweeps.choices import COMMAND_LINE, Choices
+from holdover.sweeps.grid import first_line, grid
+from holdover.sweeps.lacking import lacking_keys
 from holdover.sweeps.launchers import hydra_for_sweeps, launcher_of
-from holdover.sweeps.plan import MAX_JOBS, Job, SweepPlan, folder_fault
+from holdover.sweeps.plan import Job, SweepPlan, folder_fault
 from holdover.tasks.lookup import spec_of
 from holdover.tasks.spec import recorders_of
 from holdover.trees import flatten
@@ -216,9 +208,7 @@ class Composer:
         """A section names only the first key that it does not know, so the search repeats."""
         (job, recorded), keys = self._job(lines, 0, ""), self._settings_in(lines)
         user_code.require_trust(job.config, Path("the sweep"), trust=self.trust)
-        unknown = tuple(f"{key}." for key in _unknown_keys(job))
-        found = {key for key in keys if f"{key}.".startswith(unknown)} | {*recorded.idle_keys(keys)}
-        found |= _ignored_arguments(flatten(job.config), keys)
+        found = lacking_keys(job, keys) | {*recorded.idle_keys(keys)}
         rest = [line for line in lines if self._key(line) not in found]
         return found | self._lacking_in(rest) if found else set()
 
@@ -304,36 +294,6 @@ def unresolved(node: Any) -> Any:
     return OmegaConf.to_container(node, resolve=False)
 
 
-def _unknown_keys(job: Job) -> list[str]:
-    """Keys that the schema refuses, or else those that a part of the user's own does not take."""
-    try:
-        sections = spec_of(job.config, job.objects).config.model_validate(revealed(job.config))
-    except ValidationError as error:
-        return [
-            ".".join([*map(str, fault["loc"]), fault["ctx"]["key"]])
-            for fault in error.errors()
-            if fault["type"] in ("unknown_key", "foreign_key", "idle_key")
-        ]
-    parts = {name: part for name, part in sections if isinstance(part, Part)}
-    own = {name: part for name, part in parts.items() if part.label and not part.is_given}
-    return [f"{name}.{key}" for name, part in own.items() for key in _unknown_arguments(part)]
-
-
-def _ignored_arguments(settings: dict[str, Any], keys: list[str]) -> set[str]:
-    """Keys beside a null `_target_` of a part within a part, such as an agent's loss."""
-    targets = [key for key in keys if key.endswith("._target_") and key.count(".") > 1]
-    unused = tuple(key.removesuffix("_target_") for key in targets if settings.get(key) is None)
-    return {key for key in keys if key.startswith(unused) and key not in targets}
-
-
-def _unknown_arguments(part: Part) -> list[str]:
-    with suppress(UserError), blame("a part"):  # Building the job says what is wrong with it.
-        parameters = inspect.signature(pkgutil.resolve_name(str(part.label))).parameters
-        if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
-            return sorted(part.written_arguments().keys() - parameters.keys())
-    return []
-
-
 def _refuse_unused(composed: DictConfig) -> None:
     """Hydra's logs, callbacks and working folders have no part in a run, so none may be set."""
     defaults = _default_settings()
@@ -350,69 +310,3 @@ def _refuse_unused(composed: DictConfig) -> None:
 def _default_settings() -> dict[str, Any]:
     composed = make_hydra(None).compose_config(PRIMARY, [], RunMode.RUN)
     return flatten(unresolved(composed.hydra))
-
-
-def grid(overrides: Sequence[Override]) -> list[list[str]]:
-    """The overrides of each job, in Hydra's order: the last key varies fastest."""
-    size = math.prod(map(count_values, overrides))
-    if size == 0:
-        raise no_jobs()
-    check_size(size)
-    return [list(lines) for lines in itertools.product(*map(lines_of, overrides))]
-
-
-def no_jobs() -> UserError:
-    return UserError("the sweep has no jobs; give each swept key at least one value")
-
-
-def check_size(jobs: int) -> None:
-    if jobs > MAX_JOBS:
-        raise UserError(
-            f"the sweep would have {jobs:,} jobs, and the limit is {MAX_JOBS:,}; "
-            "sweep fewer values, or sample them with hydra/sweeper=search"
-        )
-
-
-def count_values(override: Override) -> int:
-    """How many values an override lists. A range is counted without being gone through."""
-    value = override.value()
-    if override.is_interval_sweep():
-        raise UserError(
-            f"{override.key_or_group}: a grid cannot list an INTERVAL; "
-            "list its values, or sample it with hydra/sweeper=search"
-        )
-    if not isinstance(value, RangeSweep):
-        return len(lines_of(override))
-    start, stop, step = _as_typed(value)
-    if not (step and all(number.is_finite() for number in (start, stop, step))):
-        raise UserError(f"{override.key_or_group}: this range has no end; give it one, and a step")
-    return max(math.ceil((stop - start) / step), 0)
-
-
-def lines_of(override: Override) -> list[str]:
-    """One override for each value."""
-    sweep = override.value()
-    if isinstance(sweep, RangeSweep) and not isinstance(sweep.range(), range):
-        start, _, step = _as_typed(sweep)
-        values = [str(float(start + n * step)) for n in range(count_values(override))]
-        if sweep.shuffle:
-            random.shuffle(values)
-    elif override.is_sweep_override():
-        values = list(override.sweep_string_iterator())
-    else:
-        values = [override.get_value_element_as_str()]
-    return [f"{override.get_key_element()}={value}" for value in values]
-
-
-def first_line(override: Override) -> str:
-    """The override with one of its values, also where it has too many to list."""
-    sweep = override.value()
-    if isinstance(sweep, IntervalSweep | RangeSweep):
-        return f"{override.get_key_element()}={sweep.start}"
-    return lines_of(override)[0]
-
-
-def _as_typed(sweep: RangeSweep) -> list[Decimal]:
-    """Its start, end and step as decimals. Hydra's binary 0.95 + 5 * 0.01 falls short of 1."""
-    numbers = sweep.start, sweep.stop, sweep.step
-    return [Decimal(n if isinstance(n, int) else f"{n:.14g}") for n in numbers]

@@ -31,7 +31,8 @@ from holdover.sweeps.checks import (
     with_objects_again,
 )
 from holdover.sweeps.choices import COMMAND_LINE, Choices, packed
-from holdover.sweeps.composing import Composer, no_jobs, refuse_folders
+from holdover.sweeps.composing import Composer, refuse_folders
+from holdover.sweeps.grid import no_jobs
 from holdover.sweeps.job import Failure, JobRequest
 from holdover.sweeps.launchers import check_launcher, open_launcher, withdraw_jobs
 from holdover.sweeps.plan import BEST, Job, SweepFolder, SweepPlan

@@ -23,7 +23,8 @@ from holdover.errors import UserError, suggest
 from holdover.sweeps import until_decided
 from holdover.sweeps.checks import main_metric_of
 from holdover.sweeps.choices import Choices
-from holdover.sweeps.composing import Composer, check_size, first_line, no_jobs
+from holdover.sweeps.composing import Composer
+from holdover.sweeps.grid import check_size, first_line, no_jobs
 from holdover.sweeps.plan import Job, SweepFolder, SweepPlan
 
 NextRound = Callable[[SweepFolder, SweepPlan], SweepPlan]  # it adds no job once the sweep is over

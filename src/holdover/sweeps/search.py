@@ -27,7 +27,8 @@ from holdover.errors import UserError
 from holdover.runs.metrics import Metric
 from holdover.sweeps.checks import amended, check_validation
 from holdover.sweeps.choices import Choices
-from holdover.sweeps.composing import Composer, check_size, count_values, lines_of, refuse_folders
+from holdover.sweeps.composing import Composer, refuse_folders
+from holdover.sweeps.grid import check_size, count_values, lines_of
 from holdover.sweeps.plan import BEST, Job, Search, SearchSettings, SweepFolder, SweepPlan, Trial
 from holdover.sweeps.scores import (
     PRUNED,

@@ -18,7 +18,8 @@ from holdover.errors import UserError
 from holdover.report.tables import table
 from holdover.runs.metrics import Metric
 from holdover.sweeps.checks import check_validation
-from holdover.sweeps.composing import Composer, check_size
+from holdover.sweeps.composing import Composer
+from holdover.sweeps.grid import check_size
 from holdover.sweeps.plan import Choice, Decision, Job, JobCount, SweepFolder, SweepPlan
 from holdover.sweeps.scores import TASK_KEYS, common_metric, reported_score, tasks_of
 from holdover.trees import flatten
