@@ -134,7 +134,7 @@ def _by_patches(
 ) -> Images:
     """One matrix product, with a row for each patch."""
     x, taps = _in_cells(images, len(kernel), stride, padding)
-    patches = jnp.concatenate([x[:, i, p, j, q] for (i, p), (j, q) in taps], axis=-1)
+    patches = jnp.concatenate([x[:, i, p, j, q] for (i, p), (j, q) in product(*taps)], -1)
     return mixed.matmul(patches, kernel.reshape(-1, kernel.shape[-1]), dtype)
 
 
@@ -151,19 +151,22 @@ def _by_planes(
     images: Images, kernel: Kernel, stride: int, padding: Padding, dtype: DTypeLike
 ) -> Images:
     """For few channels: one product for each image, with a shifted plane for each weight."""
-    x, taps = _in_cells(images, len(kernel), stride, padding)
-    # With the columns last, each plane is copied in whole rows.
-    x = lax.optimization_barrier(x.transpose(0, 2, 4, 5, 1, 3))
-    planes = jnp.concatenate([x[:, p, q, :, i, j] for (i, p), (j, q) in taps], axis=1)
+    x, (down, across) = _in_cells(images, len(kernel), stride, padding)
+    # With the columns last, a shift across copies whole rows, and a shift down whole planes. The
+    # barriers keep each a plain copy, which XLA would fuse into a loop that tests every index.
+    apart = lax.optimization_barrier
+    x = apart(apart(x).transpose(0, 2, 4, 5, 1, 3))
+    x = apart(jnp.concatenate(apart([x[:, :, q, :, :, j].astype(dtype) for j, q in across]), 2))
+    planes = jnp.concatenate(apart([x[:, p, :, i] for i, p in down]), 1).astype(jnp.float32)
     batch, count, rows, columns = planes.shape
-    weights = jnp.broadcast_to(kernel.reshape(count, -1), (batch, count, kernel.shape[-1]))
+    weights = apart(jnp.broadcast_to(kernel.reshape(count, -1), (batch, count, kernel.shape[-1])))
     products = mixed.einsum("nkp,nko->npo", planes.reshape(batch, count, -1), weights, dtype)
     return products.reshape(batch, rows, columns, -1)
 
 
 def _in_cells(
     images: Images, size: int, stride: int, padding: Padding
-) -> tuple[Float[Array, "batch rows stride columns stride channels"], list[tuple[Tap, Tap]]]:
+) -> tuple[Float[Array, "batch rows stride columns stride channels"], list[list[Tap]]]:
     """The padded images cut into cells of one stride, and what each weight of a kernel reads.
 
     With the stride as an axis of its own, the gradient of a slice needs no interior padding.
@@ -172,7 +175,7 @@ def _in_cells(
     batch, height, width, channels = x.shape
     x = jnp.pad(x, ((0, 0), (0, -height % stride), (0, -width % stride), (0, 0)))
     x = x.reshape(batch, -1, stride, x.shape[2] // stride, stride, channels)
-    return x, list(product(_taps(height, size, stride), _taps(width, size, stride)))
+    return x, [_taps(height, size, stride), _taps(width, size, stride)]
 
 
 def _taps(length: int, size: int, stride: int) -> list[Tap]:

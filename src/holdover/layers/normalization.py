@@ -56,18 +56,20 @@ class BatchNorm(nn.Module):
         var = self.variable("batch_stats", "var", jnp.ones, shape, jnp.float32)
         # Only statistics need rows. Without the reshape, ONNX runtimes fuse this layer into a Conv.
         rows = (x.reshape(-1, *shape) if train else x).astype(jnp.float32)
-        batch_mean = _mean(rows) if train else mean.value
-        rows -= lax.broadcast_to_rank(batch_mean, rows.ndim)
-        # The values are centred first, because E[x²] - E[x]² can cancel to noise or go negative.
-        batch_var = jnp.square(rows).mean(axis=0) if train else var.value
+        # The values are centred first, because with a large offset a float32 sum is imprecise and
+        # E[x²] - E[x]² cancels to noise. The gradient passes through what is left of their mean.
+        centre = lax.stop_gradient(rows.mean(axis=0)) if train else mean.value
+        rows -= lax.broadcast_to_rank(centre, rows.ndim)
+        left, batch_var = _moments(rows) if train else (0.0, var.value)
         if train and not self.is_initializing():
             unbiased = batch_var * (len(rows) / max(len(rows) - 1, 1))
-            mean.value = self.momentum * mean.value + (1 - self.momentum) * batch_mean
+            mean.value = self.momentum * mean.value + (1 - self.momentum) * (centre + left)
             var.value = self.momentum * var.value + (1 - self.momentum) * unbiased
         gain = lax.rsqrt(batch_var + self.epsilon)
         if self.std_epsilon:
             gain = 1 / (_root(batch_var + self.epsilon) + self.std_epsilon)
-        factor, shift = (lax.broadcast_to_rank(v, rows.ndim) for v in (scale * gain, bias))
+        terms = scale * gain, bias - left * scale * gain if train else bias
+        factor, shift = (lax.broadcast_to_rank(term, rows.ndim) for term in terms)
         return (rows * factor + shift).reshape(x.shape).astype(x.dtype)
 
 
@@ -76,10 +78,10 @@ def _root(x: Array) -> Array:
     return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
 
 
-def _mean(rows: Float[Array, "rows channels"]) -> Float[Array, "channels"]:
-    """Takes two passes, because a float32 sum of values with a large offset is imprecise."""
-    rough = lax.stop_gradient(rows.mean(axis=0))
-    return rough + (rows - rough[None]).mean(axis=0)
+def _moments(rows: Float[Array, "rows channels"]) -> tuple[Array, Array]:
+    """The mean and the variance of rows that are nearly centred."""
+    mean = rows.mean(axis=0)
+    return mean, jnp.maximum(jnp.square(rows).mean(axis=0) - jnp.square(mean), 0)
 
 
 class BatchRenorm(nn.Module):

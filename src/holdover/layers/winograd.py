@@ -100,8 +100,8 @@ def _as_matrices(spectra: Spectra) -> Float[Array, "points*points tiles channels
 
 
 def _transformed(g: np.ndarray, kernel: Kernel, dtype: DTypeLike) -> Weights:
-    weights = jnp.matmul(np.kron(g, g), kernel.reshape(len(kernel) ** 2, -1))
-    return weights.reshape(-1, *kernel.shape[2:]).astype(dtype)
+    rows = _mix(g, jnp.unstack(kernel), axis=0)
+    return _mix(g, jnp.unstack(rows, axis=1), axis=1, dtype=dtype).reshape(-1, *kernel.shape[2:])
 
 
 def _times(spectra: Spectra, weights: Weights, axes: str) -> Spectra:

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from holdover.config.optimization import Plateau
-from holdover.core.compiling import code_cache
+from holdover.core.compiling import WIDE_VECTORS, code_cache
 from holdover.core.modules import wanted_by
 from holdover.core.randomness import is_key, key_for
 from holdover.core.task import State, Variables, live, moving_average, with_first_average
@@ -139,4 +139,7 @@ def compiled_start(step: GradientStep) -> Any:
 @code_cache
 def compiled_step(step: GradientStep) -> Any:
     """One call a step: on the CPU, a convolution inside `lax.scan` runs many times slower."""
-    return jax.jit(step.step, donate_argnums=0, out_shardings=step.placement.state)
+    shardings = step.placement.state
+    return jax.jit(
+        step.step, donate_argnums=0, out_shardings=shardings, compiler_options=WIDE_VECTORS
+    )
