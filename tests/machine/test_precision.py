@@ -45,12 +45,13 @@ def test_a_run_records_what_auto_became_and_keeps_it_on_another_cpu(tiny, cpu_wi
     assert caplog.text.count("will be slower") == 1
 
 
-def test_auto_keeps_an_image_model_in_fp32_on_a_cpu_but_not_on_a_gpu(cpu_with):
+@pytest.mark.parametrize(("width", "precision"), [(24, "fp32"), (32, "bf16")])
+def test_on_a_cpu_auto_takes_bf16_from_two_million_parameters(width, precision, cpu_with):
     cpu_with("avx512_bf16")
-    entries = compose(["experiment=digits", "precision=auto", "device=cpu"])
-    assert resolved(entries, {})["precision"] == "fp32"
-    card = SimpleNamespace(platform="gpu", compute_capability="9.0")
-    assert resolve_precision("auto", card, on_cpu=False) == "bf16"
+    # ResNet-18 has 11.2 million at a width of 64, so 1.6 million at 24 and 2.8 million at 32.
+    model = ["model=resnet", f"model.width={width}"]
+    entries = compose(["experiment=digits", *model, "precision=auto", "device=cpu"])
+    assert resolved(entries, {})["precision"] == precision
 
 
 def test_bench_takes_auto(tiny, cpu_with, monkeypatch):

@@ -60,20 +60,13 @@ def prepared(
             matmul_precision=config.matmul_precision,
         ) as device,
     ):
-        precision = resolve_precision(config.precision, device, on_cpu=config.gains_from_cpu_bf16)
-        config = config.model_copy(update={"precision": precision})
         hooks = build_callbacks(config.callbacks, context.objects)
         hooks |= {f"the sweep's callback {n}": callback for n, callback in enumerate(callbacks)}
         ranking, metrics = best_by(spec, config), build_metrics(config.metrics, context.objects)
         source = source_folder(config) if config.init_from and not context.folder else None
         context = replace(context, source=source, selected=bool(callbacks))
         with blame("task"), identity.importing(parts, entries) as imported:
-            setup = spec.build(config, context)
-        if not isinstance(setup, Setup):
-            raise UserError(f"task: its build must return a holdover.tasks.Setup, not {setup!r}")
-        # A user's `init` that computes with NumPy has no shapes until it has run.
-        with blame("task"), suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-            devices.check_fits(jax.eval_shape(lambda: setup.task.init(0)))
+            setup = _in_its_precision(spec, config, context, device)
         plan = Plan(
             seed=config.seed,
             epochs=config.epochs,
@@ -98,6 +91,32 @@ def prepared(
             if context.team.count > 1:
                 _check_agreement(context.team, spec, ready)
             yield ready
+
+
+def _in_its_precision(spec: TaskSpec, config: Any, context: Context, device: Any) -> Setup:
+    """Builds the task. On a CPU, `auto` first builds it in fp32 to see how large its model is."""
+    precision = resolve_precision(config.precision, device)
+    is_open = (config.precision, precision, device.platform) == ("auto", "bf16", "cpu")
+    if is_open and config.cpu_bf16_from:
+        setup, parameters = _built(spec, config.model_copy(update={"precision": "fp32"}), context)
+        if parameters < config.cpu_bf16_from:
+            return setup
+        setup.task.close()
+    return _built(spec, config.model_copy(update={"precision": precision}), context)[0]
+
+
+def _built(spec: TaskSpec, config: Any, context: Context) -> tuple[Setup, int]:
+    """A task that fits its device, and the number of its parameters as far as that is known."""
+    assert spec.build
+    setup = spec.build(config, context)
+    if not isinstance(setup, Setup):
+        raise UserError(f"task: its build must return a holdover.tasks.Setup, not {setup!r}")
+    # A user's `init` that computes with NumPy has no shapes until it has run.
+    with suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+        shapes = jax.eval_shape(lambda: setup.task.init(0))
+        devices.check_fits(shapes)
+        return setup, sum(leaf.size for leaf in jax.tree.leaves(shapes.model.get("params")))
+    return setup, 0
 
 
 def _check_agreement(team: Team, spec: TaskSpec, ready: Prepared) -> None:

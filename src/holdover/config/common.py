@@ -67,8 +67,9 @@ class RunConfig(Section):
 
     watches_val_loss: ClassVar[bool] = False  # Whether the task can follow `schedule=plateau`.
     divides_batches: ClassVar[bool] = False  # Whether it can take `distributed=true`.
-    # Whether bf16 speeds it up on a CPU, which has no such arithmetic outside matrix products.
-    gains_from_cpu_bf16: ClassVar[bool] = False
+    # From how many parameters bf16 is faster on a CPU, which has it only in matrix products. In a
+    # smaller model, converting the activations back and forth costs more than the products gain.
+    cpu_bf16_from: ClassVar[int] = 2_000_000
 
     @model_validator(mode="after")
     def _starts_from_something(self) -> Self:

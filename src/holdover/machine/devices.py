@@ -165,11 +165,10 @@ def has_bf16(device: Device) -> bool:
     return float(device.compute_capability) >= _AMPERE
 
 
-def resolve_precision(asked: Precision, device: Device, *, on_cpu: bool = True) -> Precision:
-    """`on_cpu` says whether the task gains from bf16 on a CPU that has the instructions."""
+def resolve_precision(asked: Precision, device: Device) -> Precision:
     if asked != "auto":
         return asked
-    return "bf16" if has_bf16(device) and (on_cpu or device.platform != "cpu") else "fp32"
+    return "bf16" if has_bf16(device) else "fp32"
 
 
 def warn_if_slower(precision: Precision, device: Device) -> None:

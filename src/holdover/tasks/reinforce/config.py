@@ -182,7 +182,7 @@ class ReinforceConfig(RunConfig):
     replay: ReplaySection
     rl: CycleSection
 
-    gains_from_cpu_bf16: ClassVar[bool] = True  # An agent rounds only its products' operands.
+    cpu_bf16_from: ClassVar[int] = 0  # An agent rounds only its products' operands.
 
     @model_validator(mode="before")
     @classmethod
