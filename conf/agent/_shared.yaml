@@ -16,6 +16,7 @@ target_clip: null    # [low, high] for the TD target
 value_floor: false   # raise a relabelled TD target to the return that its own episode achieved
 action_l2: 0.0       # the weight of the mean squared action in the actor's loss
 action_noise: 0.1    # the deviation of the exploration noise, where actions span -1 to 1
+noise_hold: 1.0      # for how many steps, on average, that noise and the actor's own draw are held
 random_actions: 0.0  # the chance of a uniform random action
 random_hold: 1.0     # for how many steps, on average, that choice and its action are held
 imitate_for: 0       # updates in which the actor also clones actions that moved the achieved goal

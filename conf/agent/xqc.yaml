@@ -4,5 +4,5 @@ defaults:
 
 name: xqc
 policy_delay: 3
-tau: 0.015
-atoms: 101  # for how many returns each critic gives a probability
+tau: 0.05
+atoms: 64  # for how many returns each critic gives a probability

@@ -14,9 +14,8 @@ agent:
   layer_norm: true
   dueling: true
   tau: 0.01
-  # Held random pushes send the cart to the track's ends, so the agent learns not to drift there.
-  random_actions: 0.2
-  random_hold: 3
+  gamma: 0.997  # With a shorter horizon, a slow drift towards the track's end seems to cost nothing.
+  random_actions: 0.1
 replay:
   capacity: 100_000
   n_step: 5

@@ -2,10 +2,10 @@
 # FetchPush to 90% in the least time on two cores. docs/fetch.md has its figures.
 defaults:
   - override /task: reinforce
-  - override /agent: ddpg
+  - override /agent: xqc
 
 stop_at: 0.9
-ema: 0.9996
+ema: 0.998
 epochs: 60
 precision: auto
 threads: 1  # the other core is the simulator's, and networks this small gain nothing from two
@@ -14,15 +14,20 @@ env:
   id: FetchPush-v4
 agent:
   hidden: [128, 128, 128]
-  layer_norm: true
+  critics: 1
+  atoms: 32
+  alpha: 0.01
   gamma: 0.95
-  tau: 0.05
+  tau: 0.1
   policy_delay: 2
   target_clip: [-20, 0]
   action_l2: 0.05
-  action_noise: 0.2
+  noise_hold: 2.5
   random_actions: 0.2
-  imitate_for: 22_000
+  random_hold: 3
+  imitate_for: 8000
+schedule:
+  base_lr: 0.002
 replay:
   capacity: 300_000
   her: future
@@ -30,8 +35,8 @@ replay:
 rl:
   cycles_per_epoch: 25
   steps_per_cycle: 200
-  updates_per_cycle: 200
-  random_steps: 7000
+  updates_per_cycle: 120  # as many as take the time of the cycle's steps
+  random_steps: 4000
   patience: 20
   overlap: true
 eval:

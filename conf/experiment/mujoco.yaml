@@ -13,12 +13,12 @@ env:
   id: HalfCheetah-v5
 agent:
   critic_hidden: [256, 256, 256]
+  noise_hold: 2.5
 schedule:
   base_lr: 0.001
   min_lr: 0.00005
 replay:
   capacity: 200_000  # Raise it for a longer run. A million of Humanoid's steps take 3 GB.
-  n_step: 2
 rl:
   random_steps: 2500
 eval:

@@ -12,6 +12,8 @@ env:
     - _target_: hidden_velocities.keep
       entries: [0, 2]
 agent:
+  gamma: 0.99
+  random_actions: 0.05
   memory: gru
   memory_size: 32
 replay:

@@ -21,7 +21,7 @@ from holdover.runs.folder import RunFolder
 def holdover_job(*overrides: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         settings = ("experiment=lenet_mnist", "device=cpu", f"run_dir={folder}")
-        seconds, peak_mb, _ = measure(HOLDOVER, "train", *settings, *overrides)
+        seconds, peak_mb, *_ = measure(HOLDOVER, "train", *settings, *overrides)
         (row,) = RunFolder.open(folder).rows()
     times = {name: round(row[name], 2) for name in ("epoch_time", "compile_time")}
     return {"seconds": seconds, "peak_mb": peak_mb, "accuracy": row["test_accuracy"], **times}
@@ -35,7 +35,7 @@ def main() -> None:
     data, ours, theirs = f"data.path={arguments.mnist}", [], []
     for seed in (100, 101, 102):
         ours.append(holdover_job(data, f"seed={seed}"))
-        seconds, peak_mb, out = measure(
+        seconds, peak_mb, out, _ = measure(
             arguments.python, PEERS / "torch_lenet_mnist.py", arguments.mnist
         )
         theirs.append({"seconds": seconds, "peak_mb": peak_mb, "accuracy": float(out)})

@@ -1,4 +1,4 @@
-"""Where the time of a `fetch_push` update goes, on one core.
+"""Where the time of a `fetch_pick` update goes, on one core.
 
     taskset -c 0 .venv/bin/python experiments/benchmarks/update_profile.py
 
@@ -59,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=20)
     rounds = parser.parse_args().rounds
-    tasks = {name: task_of("experiment=fetch_push", *more) for name, more in CHANGES.items()}
+    tasks = {name: task_of("experiment=fetch_pick", *more) for name, more in CHANGES.items()}
     recipe = tasks["the recipe"]
     sides = {name: updating(task) for name, task in tasks.items()}
     sides["sampling alone"] = sampling(recipe)

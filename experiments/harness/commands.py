@@ -22,6 +22,7 @@ class Measured(NamedTuple):
     seconds: float
     peak_mb: int
     out: str
+    cpu_seconds: float
 
 
 def measure(*command: object, stop_after: float = 1e6, cache: str = _CACHE.name) -> Measured:
@@ -40,7 +41,8 @@ def measure(*command: object, stop_after: float = 1e6, cache: str = _CACHE.name)
             raise SystemExit(f"{' '.join(map(str, command))} ended with {process.returncode}")
         out.seek(0)
         unit = 1 if sys.platform == "darwin" else 1024
-        return Measured(round(seconds, 2), round(usage.ru_maxrss * unit / 1e6), out.read())
+        peak_mb, cpu_seconds = round(usage.ru_maxrss * unit / 1e6), usage.ru_utime + usage.ru_stime
+        return Measured(round(seconds, 2), peak_mb, out.read(), round(cpu_seconds, 2))
 
 
 def on_each_core(work: Callable[[list[str], Any], Any], jobs: Iterable[Any]) -> list[Any]:

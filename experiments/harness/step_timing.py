@@ -38,9 +38,9 @@ def task_of(*overrides: str) -> Any:
         return ready.setup.task
 
 
-def cycles_turn(cycles: int, *overrides: str) -> Turn:
-    """So many `fetch_classic` cycles. Their times are scaled to an epoch."""
-    task = task_of("experiment=fetch_classic", *overrides)
+def cycles_turn(cycles: int, *overrides: str, experiment: str = "fetch_classic") -> Turn:
+    """So many cycles of an agent. Their times are scaled to an epoch."""
+    task = task_of(f"experiment={experiment}", *overrides)
     state = task.init(0)
 
     def turn() -> dict[str, float]:

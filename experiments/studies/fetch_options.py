@@ -1,4 +1,4 @@
-"""What the options of a Fetch recipe are worth: the steps to a true 90%, with some of them off.
+"""What DDPG's options are worth on Fetch: the steps to a true 90%, with some of them off.
 
     .venv/bin/python experiments/studies/fetch_options.py OUT [--task pick] [--seeds N...]
 
@@ -33,7 +33,7 @@ class Study(NamedTuple):
 
 STUDIES = {
     "push": Study(
-        f"experiment=fetch_push {ALL} precision=bf16",
+        f"experiment=fetch_pick env.id=FetchPush-v4 {ALL} precision=bf16",
         epochs=30,
         changes={
             "all": "",

@@ -3,13 +3,13 @@
     .venv/bin/python experiments/studies/mujoco_returns.py OUT [--envs ID...] [--seeds N...]
 
 As many runs go side by side as there are cores. A run's return is that of its last checkpoint on
-20 episodes, and its time and memory are those of the whole command. A run that OUT already holds
-the figures of is not trained again. It needs Linux, for `taskset`.
+20 episodes, and its CPU time and memory are those of the whole command. A run that OUT already
+holds the figures of is not trained again. It needs Linux, for `taskset`.
 """
 
 import argparse
-import itertools
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -20,7 +20,13 @@ from matplotlib.figure import Figure
 
 from holdover.runs.folder import RunFolder
 
-ENVS = ["HalfCheetah-v4", "Hopper-v4", "Walker2d-v4"]
+SEEDS = {
+    "HalfCheetah-v4": range(110, 115),
+    "Hopper-v4": range(110, 113),
+    "Walker2d-v4": range(110, 113),
+    "Ant-v4": [110],
+    "Humanoid-v4": [110],
+}
 
 
 def train(out: Path, pinned: list[str], env: str, seed: int) -> dict[str, Any]:
@@ -30,18 +36,18 @@ def train(out: Path, pinned: list[str], env: str, seed: int) -> dict[str, Any]:
         took = measure(*pinned, HOLDOVER, "train", *settings, "device=cpu")
         scored = measure(*pinned, HOLDOVER, "eval", run, "eval.episodes=20", "--json")
         found = {"return": round(json.loads(scored.out)["return"]), "peak_mb": took.peak_mb}
-        figures.write_text(json.dumps(found | {"minutes": round(took.seconds / 60, 1)}))
+        figures.write_text(json.dumps(found | {"cpu_minutes": round(took.cpu_seconds / 60, 1)}))
     return {"env": env, "seed": seed, **json.loads(figures.read_text())}
 
 
-def draw(out: Path, envs: list[str], seeds: list[int]) -> None:
-    figure = Figure(figsize=(4 * len(envs), 2.8), layout="constrained")
+def draw(out: Path, envs: dict[str, Sequence[int]]) -> None:
+    figure = Figure(figsize=(2.6 * len(envs), 2.8), layout="constrained")
     for axes, env in zip(figure.subplots(1, len(envs), squeeze=False)[0], envs, strict=True):
         axes.set(title=env, xlabel="thousands of steps")
         axes.spines[["top", "right"]].set_visible(False)
-        for seed in seeds:
+        for seed in envs[env]:
             rows = RunFolder(out / f"{env}-{seed}").rows()
-            axes.plot([r["env_steps"] / 1e3 for r in rows], [r["return"] for r in rows], ".-")
+            axes.plot([r["env_steps"] / 1e3 for r in rows], [r["return"] for r in rows])
     figure.axes[0].set_ylabel("test return")
     figure.savefig(picture("mujoco"), dpi=100)
 
@@ -49,15 +55,16 @@ def draw(out: Path, envs: list[str], seeds: list[int]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder for the runs")
-    parser.add_argument("--envs", nargs="+", default=ENVS)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101, 102])
-    out, envs, seeds = vars(parser.parse_args()).values()
-    jobs = list(itertools.product(seeds, envs))
-    runs = on_each_core(lambda pinned, job: train(out, pinned, job[1], job[0]), jobs)
+    parser.add_argument("--envs", nargs="+", choices=SEEDS, default=list(SEEDS))
+    parser.add_argument("--seeds", type=int, nargs="+")
+    out, names, seeds = vars(parser.parse_args()).values()
+    envs = {env: seeds or SEEDS[env] for env in names}
+    jobs = [(env, seed) for env in envs for seed in envs[env]]
+    runs = on_each_core(lambda pinned, job: train(out, pinned, *job), jobs)
     means = {env: round(mean(run["return"] for run in runs if run["env"] == env)) for env in envs}
     print(json.dumps(results := {"mean return": means, "runs": runs}, indent=2))
     record("mujoco_returns", results)
-    draw(out, envs, seeds)
+    draw(out, envs)
 
 
 if __name__ == "__main__":

@@ -121,3 +121,14 @@ def test_a_stochastic_actor_draws_from_its_squashed_gaussian(in_numpy, monkeypat
     wide, narrow = np.arctanh((commands(agent, variables, np.zeros((2000, 6))).T - 3) / 2)
     assert stats.kstest(wide, stats.norm(0.3, np.exp(-1)).cdf).pvalue > 0.01
     np.testing.assert_allclose(narrow, -0.2, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("make", "bias", "action_noise"),
+    [(rl.ddpg, [0.0, 0.0], 0.01), (rl.sac, [0, 0, np.log(0.01), 0], 0)],
+)
+def test_held_noise_changes_once_in_so_many_steps_and_keeps_its_spread(make, bias, action_noise):
+    exploration = {"action_noise": action_noise, "noise_hold": 4}
+    tried = commands(*constant(make, bias), np.zeros((6000, 6)), **exploration)[:, 0]
+    assert np.mean(np.diff(tried) != 0) == pytest.approx(1 / 4, abs=0.02)
+    assert stats.kstest(np.unique(tried), stats.norm(3, 0.02).cdf).pvalue > 0.01

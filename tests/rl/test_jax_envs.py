@@ -112,6 +112,21 @@ def test_random_actions_have_their_chance_and_are_held():
     assert actions[~held.at_random].std() == pytest.approx(0.1, rel=0.05)
 
 
+@pytest.mark.parametrize("agent", ["ddpg", "sac"])
+def test_noise_and_an_actors_draws_are_held(agent):
+    settings = [each.replace("ddpg", agent) for each in AIM]
+    task = task_of(*settings, "rl.random_steps=0", "agent.noise_hold=4")
+    player, model = task.cycle.episodes.player, task.init(0).model
+    first = jax.tree.map(lambda x: x[0], task.cycle.episodes.begin(np.uint32([0])).lanes)
+
+    def step(lane, key):
+        choice = player.choose(model, 0, lane, key)
+        return lane._replace(held=choice.held, steps=lane.steps + 1), choice.action[0]
+
+    actions = jax.lax.scan(step, first, jax.random.split(jax.random.key(0), 10_000))[1]
+    assert np.mean(np.diff(actions) != 0) == pytest.approx(1 / 4, abs=0.02)
+
+
 def test_dqn_remembers_a_cue_and_heeds_the_mask(cue):
     assert cue.metrics.success_rate.iloc[-1] == cue.evaluate()["success_rate"] == 1
     rows = cue.replay.rows

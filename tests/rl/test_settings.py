@@ -101,6 +101,7 @@ def check_keys(overrides, agent=None):
         (f"experiment=cartpole {OFFLINE}", "rl.random_decay=100"),
         ("experiment=fetch_push stop_at=null", "stop_confidence=0.99"),
         ("experiment=pendulum rl.random_steps=0", "agent.random_hold=3"),
+        ("experiment=fetch_reach agent.action_noise=0", "agent.noise_hold=3"),
         ("experiment=fetch_reach agent.target_noise=0", "agent.target_noise_clip=0.1"),
         (f"experiment=pendulum {OWN_NETWORKS}", "agent.layer_norm=true"),
     ],

@@ -1,6 +1,7 @@
 """XQC's projection, target and weights, on literal values."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -32,17 +33,25 @@ def test_a_return_is_shared_between_its_two_atoms_and_is_clipped_at_the_ends():
     np.testing.assert_allclose(found.T, [[0.2, 0.6, 0.2], [0, 0, 1]], atol=1e-6)
 
 
+def constant_critics(variables, *distributions):
+    first = variables["params"]["critic"]["q1"]
+    outputs = [{"kernel": jnp.zeros((2, 5)), "bias": jnp.log(jnp.array(p))} for p in distributions]
+    return {f"q{k}": first | {"output": output} for k, output in enumerate(outputs, 1)}
+
+
+def test_the_actor_climbs_the_mean_of_the_critics():
+    agent = rl.xqc(hidden=(), atoms=5, policy_delay=1, critic_lr=1e-12, **PLAIN)
+    variables, state = agent.init(KEY, SPACES)
+    certain = np.eye(5) + 1e-9  # The atoms will be -4, -2, 0, 2 and 4.
+    variables["params"]["critic"] = constant_critics(variables, certain[1], certain[4])
+    total, count = jax.jit(agent.update)(variables, state, two_steps(), KEY)[2]["actor_loss"]
+    assert total / count == pytest.approx(-(-2 + 4) / 2, rel=1e-5)
+
+
 def test_the_target_is_the_distribution_of_the_target_critic_with_the_lower_mean():
     agent = rl.xqc(hidden=(), atoms=5, **PLAIN)
     variables, state = agent.init(KEY, SPACES)
-
-    def critics(*distributions):
-        first = variables["params"]["critic"]["q1"]
-        outputs = [
-            {"kernel": jnp.zeros((2, 5)), "bias": jnp.log(jnp.array(p))} for p in distributions
-        ]
-        return {f"q{k}": first | {"output": output} for k, output in enumerate(outputs, 1)}
-
+    critics = partial(constant_critics, variables)
     live = [0.1, 0.2, 0.3, 0.15, 0.25]
     state = state.replace(targets={"critic": critics([1e-9] * 4 + [1], [0.5] + [1e-9] * 3 + [0.5])})
     variables["params"]["critic"] = critics(live, live)
@@ -77,6 +86,16 @@ def test_each_hidden_unit_keeps_a_length_of_one_unless_the_network_is_the_users(
     np.testing.assert_allclose(lengths(params["critic"]["q1"]["hidden1"]), 1, rtol=1e-5)
     assert not np.allclose(lengths(params["critic"]["q1"]["output"]), 1)
     assert not np.allclose(lengths(params["actor"]["hidden0"]), 1)
+
+
+def test_a_loss_of_the_means_alone_is_refused():
+    def of_the_means(nets, batch, key):
+        q, target = nets.td
+        return jnp.square(q - target[None]).sum(0), {}
+
+    agent = rl.xqc(hidden=(), atoms=5, critic_loss=of_the_means, **PLAIN)
+    with pytest.raises(UserError, match="only the mean"):
+        jax.eval_shape(lambda: agent.update(*agent.init(KEY, SPACES), two_steps(), KEY))
 
 
 @pytest.mark.parametrize(("key", "value"), [("gamma", 1), ("layer_norm", True), ("atoms", 1)])

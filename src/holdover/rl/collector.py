@@ -53,6 +53,7 @@ class Collector:
         seed: The run's seed.
         time_limit: The most steps of an episode.
         action_noise: The deviation of the noise on an action, where actions span -1 to 1.
+        noise_hold: For how many steps, on average, that noise and the actor's own draw are held.
         random_actions: The probability of a uniformly random action.
         random_hold: For how many steps, on average, that choice and its action are held.
         random_steps: How many of the run's first steps take random actions.
@@ -67,6 +68,7 @@ class Collector:
     seed: int
     time_limit: int | None = None
     action_noise: float = 0.0
+    noise_hold: float = 1.0
     random_actions: float = 0.0
     random_hold: float = 1.0
     random_steps: int = 0
@@ -100,6 +102,7 @@ class Collector:
         chance = self.random_actions + (1 - min(max(decayed, 0), 1)) * (1 - self.random_actions)
         at_random = False
         held: Any = None
+        noise = held_draws(rng, self.noise_hold)
 
         def choose(propose: Callable[[], Any], step: int, mask: np.ndarray | None) -> Any:
             nonlocal at_random, held
@@ -112,7 +115,7 @@ class Collector:
             action = propose()
             if self.spaces.discrete:
                 return action
-            return action + rng.normal(0, self.action_noise, len(action))
+            return action + noise().normal(0, self.action_noise, len(action))
 
         return choose
 
@@ -120,16 +123,16 @@ class Collector:
         self, actor: Actor, rng: np.random.Generator, steps: int, memories: list[Any]
     ) -> Policy:
         """`memories` holds the first memory, and gets each later one."""
-        choose = self.exploring(rng, steps)
+        choose, draws = self.exploring(rng, steps), held_draws(rng, self.noise_hold)
 
         def act(observation: Observation, step: int, mask: np.ndarray | None) -> tuple[Any, Any]:
             view, proposed, memory = View(observation, mask, memories[-1]), None, None
 
             def propose() -> Any:
-                return actor.act(view, rng)[0] if proposed is None else proposed
+                return actor.act(view, draws())[0] if proposed is None else proposed
 
             if view.memory is not None:  # A memory must follow the steps with a random action too.
-                proposed, memory = actor.act(view, rng)
+                proposed, memory = actor.act(view, draws())
             action, command = self._with_command(choose(propose, step, mask))
             if memory is not None:
                 memory[-self.spaces.action_size :] = self.spaces.as_vector(action)
@@ -178,6 +181,19 @@ class Collector:
     def _bounds(self) -> tuple[np.ndarray, ...]:
         low, high = np.array([self.spaces.action_low, self.spaces.action_high])
         return low, high, (low + high) / 2, (high - low) / 2
+
+
+def held_draws(rng: np.random.Generator, hold: float) -> Callable[[], np.random.Generator]:
+    """Gives each step a generator. On average, `hold` steps in a row get the same draws."""
+    seed: Any = None
+
+    def of_this_step() -> np.random.Generator:
+        nonlocal seed
+        if seed is None or rng.random() * hold < 1:
+            seed = rng.integers(2**63)
+        return np.random.default_rng(seed)
+
+    return of_this_step if hold > 1 else lambda: rng
 
 
 def snapshots_of(driver: Driver, variables: Variables) -> Snapshot:

@@ -74,6 +74,7 @@ class Learner(ABC):
         target_clip: The (low, high) to which the TD target is clipped.
         action_l2: The weight of the mean squared action in the actor's loss.
         action_noise: The deviation of the exploration noise, where actions span -1 to 1.
+        noise_hold: For how many steps, on average, that noise and the actor's own draw are held.
         random_actions: The probability of a uniformly random action.
         random_hold: For how many steps, on average, that choice and its action are held.
         value_floor: With hindsight, whether a relabelled TD target is raised to the return that
@@ -109,6 +110,7 @@ class Learner(ABC):
     action_l2: float = 0.0
 
     action_noise: float = 0.1
+    noise_hold: float = 1.0
     random_actions: float = 0.0
     random_hold: float = 1.0
     value_floor: bool | None = None
@@ -145,9 +147,10 @@ class Learner(ABC):
             key: Randomness for this method alone.
         """
 
-    def td_terms(self, nets: Networks, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Array]:
+    def td_terms(self, nets: Networks, batch: Batch, key: PRNGKeyArray) -> tuple[Array, ...]:
         """The critics' values of the batch and its TD target, as the critics' loss will get them.
 
+        Any further arrays that it returns reach that loss as `nets.td_extras`.
         The target must pass no gradient, as one from `nets.backup` does not. The critics' batch
         statistics move with the first pass that this method makes through them.
 
@@ -376,15 +379,15 @@ class Learner(ABC):
     ) -> tuple[Any, Variables, tuple[Array, Array]]:
         """A critic loss's result, the critics' new `batch_stats`, and the terms."""
         passes: list[Variables] = []
-        q, target = self.td_terms(replace(nets, _passes=passes), batch, key)
+        q, target, *extras = self.td_terms(replace(nets, _passes=passes), batch, key)
         if not passes:
             raise UserError("agent: td_terms must get the critics' values from its `nets`")
-        given = replace(nets, td=(q, target), _step=(batch, key), _passes=passes)
+        given = replace(nets, td=(q, target), _extras=extras, _step=(batch, key), _passes=passes)
         result = loss(given, batch, key)
         if self.outputs_per_critic > 1 and len(passes) == 1:
             raise UserError(
                 "agent.critic_loss: nets.q is only the mean of this agent's quantiles or atoms; "
-                "train each of them, from nets.critic_outputs"
+                "train each of them, from nets.critic_outputs or nets.td_extras"
             )
         return result, passes[0], (q, target)
 

@@ -1,6 +1,6 @@
 """A `Learner`'s networks: as one Flax model, and as it hands them to its losses."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -96,6 +96,7 @@ class Networks:
     target_params: Mapping[str, Any]
     td: tuple[Array, Array] = None  # type: ignore[assignment]
     pi: tuple[Actions, PerSample] = None  # type: ignore[assignment]
+    _extras: Sequence[Array] = ()
     _step: tuple[Batch, PRNGKeyArray] | None = None  # The arguments of the critics' loss.
     _buffers: Mapping[str, Any] = field(default_factory=dict)  # Flax's other collections.
     _training: str | None = None
@@ -111,6 +112,13 @@ class Networks:
     def buffers(self) -> Mapping[str, Any]:
         """The agent's `batch_stats`."""
         return self._buffers.get("batch_stats", {})
+
+    @property
+    def td_extras(self) -> Sequence[Array]:
+        """In the critics' loss, what else `td_terms` returned, such as whole distributions."""
+        if self._passes:  # A loss that takes them has used the pass that `td_terms` made.
+            self._passes.append(self._passes[0])
+        return self._extras
 
     @property
     def target(self) -> "Networks":
@@ -201,7 +209,7 @@ class Networks:
             target = jnp.clip(target, *self.agent.target_clip)
         return jax.lax.stop_gradient(target)
 
-    def _td_terms(self, batch: Batch, key: PRNGKeyArray) -> tuple[Array, Array]:
+    def _td_terms(self, batch: Batch, key: PRNGKeyArray) -> tuple[Array, ...]:
         """The compiler drops the term that the caller leaves unused."""
         return self.agent.td_terms(replace(self, _step=None, _passes=None), batch, key)
 

@@ -24,6 +24,7 @@ from holdover.rl.envs.spaces import Spaces
 
 FAULTS = "env faults"  # In totals, how often the environment gave what no agent can learn from.
 _TEST_LANES = 16
+_OWN = 2**31  # An algorithm may split its key. No split reaches this index, so it gives a new key.
 
 
 class Held(NamedTuple):
@@ -31,6 +32,7 @@ class Held(NamedTuple):
 
     at_random: Array
     action: Array
+    noise: Array | None  # The data of the key for the last step's noise, where that is held too.
 
 
 class Lane(NamedTuple):
@@ -57,22 +59,39 @@ class Exploration:
     """What `Collector.exploring` does on the host, with the same settings."""
 
     action_noise: float = 0.0
+    noise_hold: float = 1.0
     random_actions: float = 0.0
     random_hold: float = 1.0
     random_steps: int = 0
     random_decay: int = 0
+
+    def begin(self, spaces: Spaces) -> Held:
+        noise = jax.random.key_data(jax.random.key(0)) if self.noise_hold > 1 else None
+        return Held(jnp.bool(False), jnp.asarray(spaces.blank_action), noise)
+
+    def noise_key(self, lane: Lane, key: Array) -> Array:
+        """This step's `key`, or the last step's again while its noise is held."""
+        if not lane.held or lane.held.noise is None:
+            return key
+        renewal = jax.random.uniform(jax.random.fold_in(key, _OWN + 1))
+        is_new = (lane.steps == 0) | (renewal * self.noise_hold < 1)
+        return jnp.where(is_new, key, jax.random.wrap_key_data(lane.held.noise))
 
     def choose(
         self, spaces: Spaces, proposed: Array, lane: Lane, taken: Array, key: Array
     ) -> tuple[Array, Held]:
         """The action in place of the algorithm's, after the run has `taken` so many steps."""
         assert lane.held
-        draws, uniform, noise = jax.random.split(key, 3)
+        noise_key = self.noise_key(lane, key)
+        draws, uniform, _ = jax.random.split(jax.random.fold_in(key, _OWN), 3)
+        *_, noise = jax.random.split(jax.random.fold_in(noise_key, _OWN), 3)
         (renewal, randomness), mask = jax.random.uniform(draws, (2,)), lane.view.mask
         decayed = (taken - self.random_steps) / self.random_decay if self.random_decay else 1
         chance = self.random_actions + (1 - jnp.clip(decayed, 0, 1)) * (1 - self.random_actions)
-        new = Held(randomness < chance, _uniform(spaces, mask, uniform))
+        new = Held(randomness < chance, _uniform(spaces, mask, uniform), lane.held.noise)
         held = where((lane.steps == 0) | (renewal * self.random_hold < 1), new, lane.held)
+        if held.noise is not None:
+            held = held._replace(noise=jax.random.key_data(noise_key))
         if mask is not None:
             held = held._replace(action=jnp.where(mask[held.action], held.action, new.action))
         if not spaces.discrete:
@@ -90,7 +109,7 @@ class Player:
     def begin(self, first: Timestep) -> Lane:
         spaces, zero = self.driver.spaces, jnp.float32(0)
         view = self.driver.completed(View(first.observation, first.mask))
-        held = Held(jnp.bool(False), jnp.asarray(spaces.blank_action)) if self.exploration else None
+        held = self.exploration.begin(spaces) if self.exploration else None
         logged = dict.fromkeys(self.reader.summed, zero)
         return Lane(
             view, jnp.int32(0), zero, jnp.float32(jnp.nan), logged, self._fault(first), held
@@ -99,11 +118,13 @@ class Player:
     def choose(self, variables: Variables, taken: Any, lane: Lane, key: Array | None) -> Choice:
         """With no `key` it is greedy. The run has `taken` so many steps."""
         spaces, held = self.driver.spaces, lane.held
-        action, memory = self.driver.act(variables, lane.view, key)
+        exploration, noise_key = self.exploration, key
+        if exploration and key is not None:
+            noise_key = exploration.noise_key(lane, key)
+        action, memory = self.driver.act(variables, lane.view, noise_key)
         action = action.astype(spaces.blank_action.dtype)
-        if self.exploration and key is not None:
-            own = jax.random.fold_in(key, 2**31)
-            action, held = self.exploration.choose(spaces, action, lane, taken, own)
+        if exploration and key is not None:
+            action, held = exploration.choose(spaces, action, lane, taken, key)
             if memory is not None:
                 memory = memory.at[-spaces.action_size :].set(spaces.as_vector(action))
         return Choice(action, spaces.rescale(action), memory, held)
@@ -193,7 +214,7 @@ class Episodes:
             own = (
                 None
                 if taken is None
-                else jax.random.fold_in(jax.random.wrap_key_data(before.keys), 2**31)
+                else jax.random.fold_in(jax.random.wrap_key_data(before.keys), _OWN)
             )
             choice = self.player.choose(variables, taken, before.lanes, own)
             result = self.env.step(before.states, choice.command, now)

@@ -112,7 +112,7 @@ _RULES: dict[str, Rule] = {
     "target_clip": _optional(_interval),
     "target_noise_clip": _number(float, finite=False, least=0),
     "target_entropy": _optional(_number(float)),
-    "random_hold": _number(float, least=1),
+    **dict.fromkeys(("noise_hold", "random_hold"), _number(float, least=1)),
     "imitate_for": _optional(_number(int, least=0, below=2**31)),
     "value_floor": _optional(_flag),
     **dict.fromkeys(("gamma", "random_actions"), _number(float, least=0, most=1)),

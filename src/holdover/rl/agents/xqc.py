@@ -42,7 +42,7 @@ class NormalizedMLP(nn.Module):
             x = BatchNorm(0.99, 1e-3, name=f"norm{index}")(x, train)
             x = getattr(jax.nn, self.activation)(x)
         small = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
-        return dense(self.outputs, jnp.float32, kernel_init=small, name="output")(x)
+        return dense(self.outputs, self.dtype, kernel_init=small, name="output")(x)
 
 
 def with_unit_weights(network: Any) -> Any:
@@ -99,14 +99,14 @@ def td_distributions(nets: Networks, batch: Batch, key: Array) -> tuple[Array, A
 
 def cross_entropy(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
     """That of each critic's distribution against the target's, summed over the critics."""
-    logits, target = td_distributions(nets, batch, key)
+    logits, target = nets.td_extras
     return -(target[None] * jax.nn.log_softmax(logits, axis=1)).sum((0, 1)), {}
 
 
 def soft_policy_loss(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
-    """alpha * log pi(a|s) - min Q(s, a), where Q is the mean of a critic's distribution."""
+    """alpha * log pi(a|s) - the critics' mean Q(s, a). Only the target takes the lower one."""
     action, log_prob = nets.pi
-    value = nets.q(batch.observation, action).min(0) - nets.alpha * log_prob
+    value = nets.q(batch.observation, action).mean(0) - nets.alpha * log_prob
     return nets.agent.action_l2 * jnp.square(action).mean(-1) - value, {"entropy": -log_prob}
 
 
@@ -123,8 +123,8 @@ class XQC(SACAuto):
     critic_loss: Loss = cross_entropy
     actor_loss: Loss = soft_policy_loss
     policy_delay: int = 3
-    tau: float = 0.015
-    atoms: int = 101
+    tau: float = 0.05
+    atoms: int = 64
     usual_entropy: ClassVar[float] = -0.5
 
     def __post_init__(self) -> None:
@@ -148,10 +148,11 @@ class XQC(SACAuto):
     def value_of(self, outputs: Array, buffers: Mapping) -> Array:
         return jnp.einsum("ca...,a->c...", jax.nn.softmax(outputs, axis=1), self.support(buffers))
 
-    def td_terms(self, nets: Networks, batch: Batch, key: Array) -> tuple[Array, Array]:
-        """The means of the distributions, for the log and the priorities."""
+    def td_terms(self, nets: Networks, batch: Batch, key: Array) -> tuple[Array, ...]:
+        """The distributions' means for the log and the priorities, and the whole for the loss."""
         logits, target = td_distributions(nets, batch, key)
-        return self.value_of(logits, nets.buffers), self.support(nets.buffers) @ target
+        means = self.value_of(logits, nets.buffers), self.support(nets.buffers) @ target
+        return *means, logits, target
 
     def init(self, key: Array, spaces: Spaces) -> tuple[dict, Learning]:
         variables, state = super().init(key, spaces)

@@ -21,7 +21,7 @@ from holdover.tasks.reinforce import stored_mix
 from holdover.tasks.reinforce.config import NULL_MEANS_DEFAULT
 
 # The run applies these keys itself, so that an algorithm need not know them.
-EXPLORING_KEYS = ("action_noise", "random_actions", "random_hold")
+EXPLORING_KEYS = ("action_noise", "noise_hold", "random_actions", "random_hold")
 _HINDSIGHT_KEYS = ("value_floor", "imitate_for")
 RUN_KEYS = (*EXPLORING_KEYS, *_HINDSIGHT_KEYS)
 

@@ -78,6 +78,8 @@ def _idle_keys(config: ReinforceConfig, agent: Any) -> Iterator[tuple[str, Seque
         yield "with agent.target_noise=0", ["agent.target_noise_clip"]
     if not isinstance(agent, Learner):
         return
+    if not (agent.stochastic or agent.action_noise):
+        yield "on a deterministic actor with agent.action_noise=0", ["agent.noise_hold"]
     if not agent.parts_with_targets:
         yield f"on {type(agent).__name__}, which has no target networks", ["agent.tau"]
     if agent.actor and agent.critic_hidden is not None:
