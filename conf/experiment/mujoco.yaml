@@ -13,6 +13,7 @@ env:
   id: HalfCheetah-v5
 agent:
   critic_hidden: [256, 256, 256]
+  optimistic: true
   noise_hold: 2.5
 schedule:
   base_lr: 0.001

@@ -39,13 +39,15 @@ def constant_critics(variables, *distributions):
     return {f"q{k}": first | {"output": output} for k, output in enumerate(outputs, 1)}
 
 
-def test_the_actor_climbs_the_mean_of_the_critics():
+@pytest.mark.parametrize(("optimistic", "value"), [(False, -2), (True, (-2 + 4) / 2)])
+def test_the_actor_climbs_the_lowest_critic_or_their_mean(optimistic, value):
     agent = rl.xqc(hidden=(), atoms=5, policy_delay=1, critic_lr=1e-12, **PLAIN)
+    agent = replace(agent, optimistic=optimistic)
     variables, state = agent.init(KEY, SPACES)
     certain = np.eye(5) + 1e-9  # The atoms will be -4, -2, 0, 2 and 4.
     variables["params"]["critic"] = constant_critics(variables, certain[1], certain[4])
     total, count = jax.jit(agent.update)(variables, state, two_steps(), KEY)[2]["actor_loss"]
-    assert total / count == pytest.approx(-(-2 + 4) / 2, rel=1e-5)
+    assert total / count == pytest.approx(-value, rel=1e-5)
 
 
 def test_the_target_is_the_distribution_of_the_target_critic_with_the_lower_mean():

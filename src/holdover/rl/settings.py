@@ -130,7 +130,7 @@ _OF_ONE_AGENT: tuple[dict[str, Rule], ...] = (
         "renorm_momentum": _number(float, least=0, below=1),
         "renorm_warmup": _number(int, least=0, most=LONGEST_WARMUP),
     },
-    {"atoms": _number(int, least=2, most=1024), "target_entropy": _RULES["target_entropy"]},
+    {"atoms": _number(int, least=2, most=1024), "optimistic": _flag},
     {"memory": _memory, "memory_size": _COUNT},
     {"dueling": _flag, "double": _flag},
     dict.fromkeys(("rollout_steps", "passes", "minibatches"), _COUNT),

@@ -104,9 +104,10 @@ def cross_entropy(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict
 
 
 def soft_policy_loss(nets: Networks, batch: Batch, key: Array) -> tuple[Array, dict]:
-    """alpha * log pi(a|s) - the critics' mean Q(s, a). Only the target takes the lower one."""
+    """alpha * log pi(a|s) - Q(s, a), by the lowest critic or, if `optimistic`, by their mean."""
     action, log_prob = nets.pi
-    value = nets.q(batch.observation, action).mean(0) - nets.alpha * log_prob
+    q = nets.q(batch.observation, action)
+    value = (q.mean(0) if nets.agent.optimistic else q.min(0)) - nets.alpha * log_prob
     return nets.agent.action_l2 * jnp.square(action).mean(-1) - value, {"entropy": -log_prob}
 
 
@@ -118,6 +119,7 @@ class XQC(SACAuto):
 
     Args:
         atoms: For how many returns each critic gives a probability.
+        optimistic: Whether the actor climbs the critics' mean value. The target takes the lowest.
     """
 
     critic_loss: Loss = cross_entropy
@@ -125,6 +127,7 @@ class XQC(SACAuto):
     policy_delay: int = 3
     tau: float = 0.05
     atoms: int = 64
+    optimistic: bool = False
     usual_entropy: ClassVar[float] = -0.5
 
     def __post_init__(self) -> None:
