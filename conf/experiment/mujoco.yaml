@@ -13,6 +13,7 @@ env:
   id: HalfCheetah-v5
 agent:
   critic_hidden: [256, 256, 256]
+  # With fresh noise and the lower critic, a hopper long keeps to falling forward.
   optimistic: true
   noise_hold: 2.5
 schedule:
@@ -20,6 +21,7 @@ schedule:
   min_lr: 0.00005
 replay:
   capacity: 200_000  # Raise it for a longer run. A million of Humanoid's steps take 3 GB.
+  n_step: 1  # With more, a cheetah often settles on a slow gait.
 rl:
   random_steps: 2500
 eval:
