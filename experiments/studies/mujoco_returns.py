@@ -24,8 +24,6 @@ SEEDS = {
     "HalfCheetah-v4": range(110, 115),
     "Hopper-v4": range(110, 113),
     "Walker2d-v4": range(110, 113),
-    "Ant-v4": [110],
-    "Humanoid-v4": [110],
 }
 
 
@@ -41,7 +39,7 @@ def train(out: Path, pinned: list[str], env: str, seed: int) -> dict[str, Any]:
 
 
 def draw(out: Path, envs: dict[str, Sequence[int]]) -> None:
-    figure = Figure(figsize=(2.6 * len(envs), 2.8), layout="constrained")
+    figure = Figure(figsize=(3.4 * len(envs), 2.8), layout="constrained")
     for axes, env in zip(figure.subplots(1, len(envs), squeeze=False)[0], envs, strict=True):
         axes.set(title=env, xlabel="thousands of steps")
         axes.spines[["top", "right"]].set_visible(False)
@@ -55,10 +53,10 @@ def draw(out: Path, envs: dict[str, Sequence[int]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a folder for the runs")
-    parser.add_argument("--envs", nargs="+", choices=SEEDS, default=list(SEEDS))
+    parser.add_argument("--envs", nargs="+", default=list(SEEDS))
     parser.add_argument("--seeds", type=int, nargs="+")
     out, names, seeds = vars(parser.parse_args()).values()
-    envs = {env: seeds or SEEDS[env] for env in names}
+    envs = {env: seeds or SEEDS.get(env, range(110, 113)) for env in names}
     jobs = [(env, seed) for env in envs for seed in envs[env]]
     runs = on_each_core(lambda pinned, job: train(out, pinned, *job), jobs)
     means = {env: round(mean(run["return"] for run in runs if run["env"] == env)) for env in envs}
