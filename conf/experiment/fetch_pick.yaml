@@ -22,6 +22,7 @@ agent:
   action_l2: 0.05
   action_noise: 0.2
   random_actions: 0.2
+  # Together these two save a quarter of the steps. Which of them helps is not known.
   random_hold: 3
   value_floor: true
   imitate_for: 22_000
