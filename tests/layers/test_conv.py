@@ -1,4 +1,5 @@
 from functools import partial
+from itertools import product
 
 import flax.linen as nn
 import jax
@@ -81,16 +82,15 @@ def test_values_and_gradients_are_flaxs(case):
     assert_close(ours, results(nn.Conv(18, **options), normal(shape)), tolerance=2e-5)
 
 
-@pytest.mark.parametrize("case", [case for case in FAST if "winograd 3" in case] + ["planes"])
-def test_bfloat16_is_within_its_rounding_of_flaxs(case):
-    shape, options = FAST[case]
-    x, options = normal(shape), options | {"dtype": jnp.bfloat16}
-    assert_close(results(Conv(16, **options), x), results(nn.Conv(16, **options), x), 2**-7)
-
-
-def test_bfloat16_is_rounded_once():
-    x, options = normal((2, 6, 6, 16)), {"kernel_size": (3, 3), "dtype": jnp.bfloat16}
-    assert_close(results(Conv(16, **options), x), results(nn.Conv(16, **options), x), 2**-7)
+@pytest.mark.parametrize(
+    ("case", "wider"),  # Only a wide layer has Winograd's products in bfloat16.
+    [*product([case for case in FAST if "winograd 3" in case], [0, 128]), ("planes", 0)],
+)
+def test_bfloat16_is_within_its_rounding_of_flaxs(case, wider):
+    (*shape, channels), options = FAST[case]
+    x, options = normal((*shape, channels + wider)), options | {"dtype": jnp.bfloat16}
+    ours, flaxs = (results(kind(16 + wider, **options), x) for kind in (Conv, nn.Conv))
+    assert_close(ours, flaxs, 2**-7)
 
 
 def test_gradients_of_gradients_are_flaxs():

@@ -51,7 +51,7 @@ def test_it_has_a_gradient_inside_shard_map():
         (MLP((8, 8), 1, dtype="bfloat16"), (4, 3), 6),
         (Conv(8, (3, 3), 2, dtype="bfloat16"), (1, 6, 6, 4), 3),
         (Conv(8, (7, 7), 2, dtype="bfloat16"), (2, 8, 8, 3), 3),
-        *[(Conv(16, (3, 3), dtype="bfloat16"), (1, 6, 6, 16), 3)] * winograd.IS_FAST,
+        *[(Conv(256, (3, 3), dtype="bfloat16"), (1, 6, 6, 256), 3)] * winograd.IS_FAST,
     ],
 )
 def test_a_layer_and_its_gradients_are_three_such_products(module, shape, products):

@@ -13,13 +13,15 @@ from jax.typing import DTypeLike
 from jaxtyping import Float
 
 from holdover.layers import depthwise, mixed, winograd
-from holdover.layers.dispatch import Padding, explicit_padding, on_cpu
+from holdover.layers.dispatch import Padding, explicit_padding, on_cpu, taps
 from holdover.layers.winograd import Images, Kernel
 
-Tap = tuple[slice, int]  # Along one axis: the cells that a weight reads, and its place in each.
+Place = tuple[slice, int]  # Along one axis: the cells that a weight reads, and its place in each.
 
 NHWC = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
 WINOGRAD_CHANNELS = 16  # With fewer, the transforms cost as much as the products save.
+# Up to this many, the fewer transforms of 4x4 tiles save more than bfloat16's faster products do.
+FLOAT32_CHANNELS = 128
 # The size, strides and input channels of LeNet's first layer, and of a ResNet's.
 FIRST_LAYERS = {(5, (1, 1), 1), (7, (2, 2), 1), (7, (2, 2), 3)}
 
@@ -122,9 +124,10 @@ def _algorithm(
         return partial(_by_tiles, dtype=dtype)
     if (size, strides, inputs) in FIRST_LAYERS:
         return partial(_by_planes, stride=strides[0], padding=padding, dtype=dtype)
-    is_wide = min(inputs, outputs) >= WINOGRAD_CHANNELS
-    if size in (3, 5) and strides == (1, 1) and is_wide and winograd.IS_FAST:
-        tile, operands = (2, dtype) if (size, dtype) == (3, jnp.bfloat16) else (4, jnp.float32)
+    channels = min(inputs, outputs)
+    if size in (3, 5) and strides == (1, 1) and channels >= WINOGRAD_CHANNELS and winograd.IS_FAST:
+        is_rounded = (size, dtype) == (3, jnp.bfloat16) and channels > FLOAT32_CHANNELS
+        tile, operands = (2, dtype) if is_rounded else (4, jnp.float32)
         return partial(winograd.convolve, padding=padding, tile=tile, dtype=operands)
     return None
 
@@ -133,8 +136,8 @@ def _by_patches(
     images: Images, kernel: Kernel, stride: int, padding: Padding, dtype: DTypeLike
 ) -> Images:
     """One matrix product, with a row for each patch."""
-    x, taps = _in_cells(images, len(kernel), stride, padding)
-    patches = jnp.concatenate([x[:, i, p, j, q] for (i, p), (j, q) in product(*taps)], -1)
+    x, places = _in_cells(images, len(kernel), stride, padding)
+    patches = jnp.concatenate([x[:, i, p, j, q] for (i, p), (j, q) in product(*places)], -1)
     return mixed.matmul(patches, kernel.reshape(-1, kernel.shape[-1]), dtype)
 
 
@@ -151,13 +154,12 @@ def _by_planes(
     images: Images, kernel: Kernel, stride: int, padding: Padding, dtype: DTypeLike
 ) -> Images:
     """For few channels: one product for each image, with a shifted plane for each weight."""
-    x, (down, across) = _in_cells(images, len(kernel), stride, padding)
-    # With the columns last, a shift across copies whole rows, and a shift down whole planes. The
-    # barriers keep each a plain copy, which XLA would fuse into a loop that tests every index.
-    apart = lax.optimization_barrier
-    x = apart(apart(x).transpose(0, 2, 4, 5, 1, 3))
-    x = apart(jnp.concatenate(apart([x[:, :, q, :, :, j].astype(dtype) for j, q in across]), 2))
-    planes = jnp.concatenate(apart([x[:, p, :, i] for i, p in down]), 1).astype(jnp.float32)
+    # With the columns last, every copy is of whole rows. The barriers keep the copies apart, which
+    # XLA would fuse into one loop that tests every index.
+    size, apart = len(kernel), lax.optimization_barrier
+    x = apart(jnp.pad(apart(images.transpose(0, 3, 1, 2)), ((0, 0), (0, 0), *padding)))
+    x = apart(jnp.concatenate(taps(x, size, stride, axis=3), 1, dtype))
+    planes = jnp.concatenate(taps(x, size, stride, axis=2), 1).astype(jnp.float32)
     batch, count, rows, columns = planes.shape
     weights = apart(jnp.broadcast_to(kernel.reshape(count, -1), (batch, count, kernel.shape[-1])))
     products = mixed.einsum("nkp,nko->npo", planes.reshape(batch, count, -1), weights, dtype)
@@ -166,7 +168,7 @@ def _by_planes(
 
 def _in_cells(
     images: Images, size: int, stride: int, padding: Padding
-) -> tuple[Float[Array, "batch rows stride columns stride channels"], list[list[Tap]]]:
+) -> tuple[Float[Array, "batch rows stride columns stride channels"], list[list[Place]]]:
     """The padded images cut into cells of one stride, and what each weight of a kernel reads.
 
     With the stride as an axis of its own, the gradient of a slice needs no interior padding.
@@ -175,9 +177,9 @@ def _in_cells(
     batch, height, width, channels = x.shape
     x = jnp.pad(x, ((0, 0), (0, -height % stride), (0, -width % stride), (0, 0)))
     x = x.reshape(batch, -1, stride, x.shape[2] // stride, stride, channels)
-    return x, [_taps(height, size, stride), _taps(width, size, stride)]
+    return x, [_places(height, size, stride), _places(width, size, stride)]
 
 
-def _taps(length: int, size: int, stride: int) -> list[Tap]:
+def _places(length: int, size: int, stride: int) -> list[Place]:
     outputs = (length - size) // stride + 1
     return [(slice(i // stride, i // stride + outputs), i % stride) for i in range(size)]

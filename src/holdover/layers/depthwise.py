@@ -1,14 +1,13 @@
 """Depthwise convolution on the CPU: each channel by its own kernel, as a sum of shifted copies."""
 
 from functools import partial, reduce
-from itertools import product
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from holdover.layers.dispatch import Padding
+from holdover.layers.dispatch import Padding, window_taps
 from holdover.layers.winograd import Images, Kernel
 
 _MOST_BANDS = 8  # The loop is unrolled over them, so more would take longer to compile.
@@ -56,7 +55,8 @@ def _backward(strides: tuple[int, ...], saved: tuple, d_out: Images) -> tuple[Im
     """Autodiff would keep a copy of the input for each tap. This keeps the input once."""
     (x, kernel), d_out = lax.optimization_barrier((saved, d_out))
     size = len(kernel)
-    d_kernel = jnp.stack([_summed_product(tap, d_out) for tap in _taps(x, size, strides)])
+    taps = window_taps(x, (size, size), strides)
+    d_kernel = jnp.stack([_summed_product(tap, d_out) for tap in taps])
     margins = [
         (size - 1, side - 1 - (count - 1) * stride, stride - 1)
         for side, count, stride in zip(x.shape[1:3], d_out.shape[1:3], strides, strict=True)
@@ -83,13 +83,4 @@ def _summed_product(one: Images, other: Images) -> Array:
 
 def _weighted_taps(x: Images, kernel: Kernel, strides: tuple[int, ...]) -> Images:
     weights = kernel.reshape(-1, 1, 1, 1, kernel.shape[-1])
-    return reduce(jnp.add, map(jnp.multiply, _taps(x, len(kernel), strides), weights))
-
-
-def _taps(x: Images, size: int, strides: tuple[int, ...]) -> list[Array]:
-    """For each place in the window, row by row, the pixels that pass under it."""
-    rows, columns = (side - size + 1 for side in x.shape[1:3])
-    return [
-        x[:, i : i + rows : strides[0], j : j + columns : strides[1]]
-        for i, j in product(range(size), repeat=2)
-    ]
+    return reduce(jnp.add, map(jnp.multiply, window_taps(x, kernel.shape[:2], strides), weights))

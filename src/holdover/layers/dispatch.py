@@ -31,3 +31,15 @@ def explicit_padding(
     if isinstance(padding, str):
         padding = lax.padtype_to_pads(shape[1:3], window, strides, padding)
     return tuple((int(before), int(after)) for before, after in padding)
+
+
+def taps(x: Array, size: int, stride: int, axis: int) -> list[Array]:
+    """Item i holds pixel i of every window of this `size` along `axis`."""
+    last = x.shape[axis] - size
+    return [lax.slice_in_dim(x, i, i + last + 1, stride, axis) for i in range(size)]
+
+
+def window_taps(images: Array, window: Sequence[int], strides: Sequence[int]) -> list[Array]:
+    """The `taps` of a window on NHWC images, row by row."""
+    rows = taps(images, window[0], strides[0], axis=1)
+    return [tap for row in rows for tap in taps(row, window[1], strides[1], axis=2)]

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from holdover.core.ranges import COUNT
-from holdover.layers.dispatch import Padding, explicit_padding, on_cpu
+from holdover.layers.dispatch import Padding, explicit_padding, on_cpu, window_taps
 
 Pair = tuple[int, ...]  # for the rows and for the columns
 
@@ -68,11 +68,7 @@ def _unpadded(x: Array, size: Pair, window: Pair, strides: Pair) -> Array:
 
 def _forward(x: Array, size: Pair, window: Pair, strides: Pair) -> tuple[Array, Array]:
     """The maxima, and for each its place in the window, counted row by row."""
-    height, width = size[0] - window[0] + 1, size[1] - window[1] + 1
-    taps = [
-        x[:, i : i + height : strides[0], j : j + width : strides[1]]
-        for i, j in product(*map(range, window))
-    ]
+    taps = window_taps(x, window, strides)
     maxima = reduce(jnp.maximum, taps)
     winners = jnp.zeros(maxima.shape, jnp.int32)
     for place, tap in reversed(list(enumerate(taps))):

@@ -16,7 +16,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
-from holdover.layers.dispatch import Padding
+from holdover.layers.dispatch import Padding, taps
 from holdover.layers.mixed import in_float32
 
 Images = Float[Array, "batch height width channels"]
@@ -123,14 +123,8 @@ def _to_spectra(
     bottom = tile * (rows - 1) + patch - top - images.shape[1]
     right = tile * (columns - 1) + patch - left - images.shape[2]
     x = lax.optimization_barrier(jnp.pad(images, ((0, 0), (top, bottom), (left, right), (0, 0))))
-    x = _mix(matrix, _patches(x, patch, tile, axis=1), axis=0)
-    return _mix(matrix, _patches(x, patch, tile, axis=3), axis=1, dtype=dtype)
-
-
-def _patches(x: Array, patch: int, tile: int, axis: int) -> list[Array]:
-    """Item i holds pixel i of every patch along `axis`."""
-    last = x.shape[axis] - patch
-    return [lax.slice_in_dim(x, i, i + last + 1, tile, axis) for i in range(patch)]
+    x = _mix(matrix, taps(x, patch, tile, axis=1), axis=0)
+    return _mix(matrix, taps(x, patch, tile, axis=3), axis=1, dtype=dtype)
 
 
 def _from_spectra(
