@@ -160,15 +160,6 @@ def tiny():
 
 
 @pytest.fixture(scope="session")
-def odd_cycles():
-    """The tiny run's 12 updates an epoch, in cycles of 3.
-
-    TD3 and CrossQ unroll an even number of updates by two, and then compile for twice as long.
-    """
-    return ["rl.cycles_per_epoch=4", "rl.updates_per_cycle=3"]
-
-
-@pytest.fixture(scope="session")
 def root():
     return ROOT
 

@@ -36,9 +36,9 @@ def test_an_own_loss_is_what_the_critic_descends(prefix, tiny, outside):
     assert run.metrics.q_mean.iloc[-1] == pytest.approx(7, abs=0.1)
 
 
-def test_own_agent_schedule_and_optimizer_as_config_groups(tiny, odd_cycles, outside):
+def test_own_agent_schedule_and_optimizer_as_config_groups(tiny, outside):
     groups = ("agent=three_critics", "schedule=halving", "optimizer=lion")
-    run = holdover.train(*tiny, *odd_cycles, *groups, config_dir=outside)
+    run = holdover.train(*tiny, *groups, config_dir=outside)
     assert set(run.params["critic"]) == {"q1", "q2", "q3"}
     assert run.metrics.lr.tolist() == pytest.approx([0.004, 0.002])
     assert holdover.resume(run.path, "epochs=3", trust=True).epoch == 3
@@ -61,7 +61,7 @@ def test_a_faulty_loss_is_refused_before_a_run_exists(loss, message, tiny, outsi
     assert not Path("runs").exists()
 
 
-def test_objects_from_python_train_load_and_resume(tiny, odd_cycles, my_envs, assert_same_run):
+def test_objects_from_python_train_load_and_resume(tiny, my_envs, assert_same_run):
     def loss(nets, batch, key, power):
         errors = nets.q(batch.observation, batch.action) - nets.td_target(batch, key)
         return (abs(errors) ** power).sum(0), {}
@@ -70,7 +70,7 @@ def test_objects_from_python_train_load_and_resume(tiny, odd_cycles, my_envs, as
         return holdover.rl.td3(hidden=[8], critic_loss=partial(loss, power=power))
 
     settings = [s for s in tiny if not s.startswith(("agent.", "env.id"))]
-    settings += [*odd_cycles, "env.kwargs.longest=3"]
+    settings += ["env.kwargs.longest=3"]
     objects = {"agent": agent(1.5), "env": my_envs.Counting}
     whole = holdover.train(*settings, **objects)
     half = holdover.train(*settings, "epochs=1", **objects)

@@ -303,8 +303,8 @@ def test_only_shares_of_the_run_depend_on_its_length(overrides, relative):
     assert relative_lengths(compose(overrides)["schedule"]) == relative
 
 
-def test_an_agent_logs_the_critics_rate_and_none_that_was_ignored(tiny, odd_cycles):
-    settings = (*tiny, *odd_cycles, "agent=td3", "epochs=1")
+def test_an_agent_logs_the_critics_rate_and_none_that_was_ignored(tiny):
+    settings = (*tiny, "agent=td3", "epochs=1")
     own_rate = ("schedule=poly", "agent.critic_lr=0.012")
     log = holdover.train(*settings, *own_rate, optimizer=optax.contrib.momo).metrics
     assert log.lr[0] == pytest.approx(0.012 * (1 - 11 / 12), rel=1e-4)

@@ -76,8 +76,8 @@ def test_ctrl_c_saves_in_mid_epoch_and_says_how_to_go_on(
     assert len(list(run.path.glob("tensorboard/*"))) == 1
 
 
-def test_hindsight_with_stored_infos_resumes_exactly(tiny, odd_cycles, my_envs, assert_same_run):
-    settings = [*tiny, *odd_cycles, "env.id=InfoLine-v0", "replay.her=episode", "agent=td3"]
+def test_hindsight_with_stored_infos_resumes_exactly(tiny, my_envs, assert_same_run):
+    settings = [*tiny, "env.id=InfoLine-v0", "replay.her=episode", "agent=td3"]
     holdover.train(*settings, "run_dir=whole")
     holdover.train(*settings, "run_dir=halves", "epochs=1")
     holdover.resume("halves", "epochs=2")

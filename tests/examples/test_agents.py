@@ -23,8 +23,6 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 ON_A_LINE = ["env.id=my_envs:FaultyLine-v0", "agent.hidden=[32,32]", "agent.gamma=0.8", "epochs=2"]
 ON_A_LINE += ["batch_size=64", "schedule.base_lr=0.003", "replay.capacity=1000"]
 ON_A_LINE += ["rl={cycles_per_epoch:10,steps_per_cycle:40,updates_per_cycle:50,random_steps:200}"]
-# TD3 and its like would unroll an even number of updates, and compile for twice as long.
-ODD = [*ON_A_LINE, "rl.updates_per_cycle=49"]
 NAF = ["agent=naf", *ON_A_LINE, "replay.prioritized=true", "rl.overlap=true"]
 
 
@@ -136,7 +134,7 @@ def test_droq_has_dropout_and_layer_norm_in_its_critics_alone(tiny):
 def test_td3_bc_learns_offline_from_another_runs_replay(naf):
     offline = ("rl.steps_per_cycle=0", "rl.random_steps=0", f"replay.preload={naf.path}")
     run = holdover.train(
-        "experiment=td3_bc", *ODD, *offline, "replay.her=future", config_dir=EXAMPLES
+        "experiment=td3_bc", *ON_A_LINE, *offline, "replay.her=future", config_dir=EXAMPLES
     )
     assert run.trainer.env_steps == 0
     assert run.metrics.success_rate.iloc[-1] >= 0.9
@@ -167,7 +165,7 @@ def test_a_reset_takes_a_networks_statistics_with_its_weights(monkeypatch):
 
 
 def test_rlpd_draws_half_of_each_batch_from_the_recorded_steps_and_learns(naf):
-    online = [*ODD, f"replay.preload={naf.path}", "replay.her=future", "epochs=1"]
+    online = [*ON_A_LINE, f"replay.preload={naf.path}", "replay.her=future", "epochs=1"]
     online += ["agent.critics=3", "agent.policy_delay=2"]
     with pytest.raises(holdover.UserError, match="would overwrite the recorded"):
         holdover.train("experiment=rlpd", *online, config_dir=EXAMPLES)
@@ -185,7 +183,7 @@ def test_rlpd_draws_half_of_each_batch_from_the_recorded_steps_and_learns(naf):
 def test_rebrac_learns_offline(naf):
     offline = ("rl.steps_per_cycle=0", "rl.random_steps=0", f"replay.preload={naf.path}")
     run = holdover.train(
-        "experiment=rebrac", *ODD, *offline, "replay.her=future", config_dir=EXAMPLES
+        "experiment=rebrac", *ON_A_LINE, *offline, "replay.her=future", config_dir=EXAMPLES
     )
     assert run.metrics.success_rate.iloc[-1] >= 0.9
 

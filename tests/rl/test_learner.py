@@ -153,8 +153,7 @@ def test_each_agent_learns_the_true_values_of_a_probe_environment(agent, tiny, m
         "epochs=1",
         "batch_size=128",
         "agent={hidden:[32,32],gamma:0.5,random_actions:0.5}",
-        # An even number of updates would be unrolled, and compile for twice as long.
-        "rl={cycles_per_epoch:10,steps_per_cycle:50,updates_per_cycle:299,random_steps:200}",
+        "rl={cycles_per_epoch:10,steps_per_cycle:50,updates_per_cycle:300,random_steps:200}",
         "schedule=cosine",
         "schedule.base_lr=0.005",
         "agent.renorm_warmup=500" if agent == "crossq" else "agent.tau=0.05",

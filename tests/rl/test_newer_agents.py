@@ -218,11 +218,11 @@ def test_the_chance_of_a_random_action_falls_linearly_after_the_random_steps(tas
 
 @pytest.mark.parametrize("name", ["tqc", "crossq", "dqn"])
 def test_it_resumes_exactly_with_hindsight_priorities_overlap_and_n_steps(
-    name, tiny, odd_cycles, my_envs, assert_same_run
+    name, tiny, my_envs, assert_same_run
 ):
     env = "SteppedLine-v0" if name == "dqn" else "Line-v0"
     settings = [each for each in tiny if not each.startswith("agent")]
-    settings += [*odd_cycles, f"env.id={env}", "rl.overlap=true", "schedule.horizon=24"]
+    settings += [f"env.id={env}", "rl.overlap=true", "schedule.horizon=24"]
     settings += ["replay={her:future,past_goals:0.2,prioritized:true,n_step:3}"]
     whole = holdover.train(*settings, f"agent={name}", "agent.hidden=[16]")
     half = holdover.train(*settings, "epochs=1", agent=getattr(rl, name)(hidden=[16]))

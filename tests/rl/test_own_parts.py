@@ -58,15 +58,12 @@ def test_a_built_in_agents_file_imports_public_names_only(name):
 
 
 @pytest.mark.parametrize("name", CLASSES)
-def test_a_copy_of_an_agents_file_trains_to_the_same_bits(
-    name, tiny, odd_cycles, my_envs, assert_same_run
-):
+def test_a_copy_of_an_agents_file_trains_to_the_same_bits(name, tiny, my_envs, assert_same_run):
     shutil.copy(AGENTS / f"{name}.py", f"my_{name}.py")
     # TD3 also goes through the two wrappers.
     wrappers = [*LINE, "agent.imitate_for=9", "agent.value_floor=true"] * (name == "td3")
     settings = [*tiny, f"agent={name}", "epochs=1", *wrappers]
     settings += ["env.id=CartPole-v1"] * (name == "dqn")
-    settings += odd_cycles * (name in ("td3", "crossq", "xqc"))
     copy = holdover.train(*settings, f"agent._target_=my_{name}.{CLASSES[name]}")
     assert_same_run(holdover.train(*settings).path, copy.path)
 
@@ -84,10 +81,8 @@ def test_widths_activation_and_number_of_critics_are_keys(task_of):
     np.testing.assert_allclose(values, 4 * np.tanh(5 * np.tanh(1) + 1) + 1, rtol=1e-5)
 
 
-def test_own_networks_move_their_statistics_and_save_them(
-    bare, odd_cycles, outside, assert_same_run
-):
-    own = [*odd_cycles, "agent=td3", "agent.normalize=false", "schedule.horizon=24"]
+def test_own_networks_move_their_statistics_and_save_them(bare, outside, assert_same_run):
+    own = ["agent=td3", "agent.normalize=false", "schedule.horizon=24"]
     own += [f"agent.{part}._target_=my_agents.Normed" for part in ("actor", "critic")]
     run = holdover.train(*bare, *own, config_dir=outside)
     # Each update adds 1 to the count of the network that it trains, and TD3 delays its actor.

@@ -192,9 +192,7 @@ class Cycle:
         if self.driver.spaces.images:
             state, totals = update(state, None)
         else:
-            # With a delayed actor, unrolling the loop by two makes an update 6 to 9% faster.
-            unroll = 2 if self.driver.policy_delay > 1 and self.updates % 2 == 0 else 1
-            state, totals = jax.lax.scan(update, state, length=self.updates, unroll=unroll)
+            state, totals = jax.lax.scan(update, state, length=self.updates)
         return state, jax.tree.map(jnp.sum, totals), self.driver.counters(state.trainer.learning)
 
 

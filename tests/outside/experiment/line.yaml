@@ -23,7 +23,7 @@ replay:
 rl:
   cycles_per_epoch: 10
   steps_per_cycle: 40
-  updates_per_cycle: 49  # TD3 would unroll an even number, and compile for twice as long.
+  updates_per_cycle: 49
   random_steps: 200
 eval:
   episodes: 20
