@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
+import optax
 
 from holdover.api.init_from import open_source, plan_transfer, source_folder
 from holdover.config import identity
@@ -115,7 +116,7 @@ def _built(spec: TaskSpec, config: Any, context: Context) -> tuple[Setup, int]:
     with suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):
         shapes = jax.eval_shape(lambda: setup.task.init(0))
         devices.check_fits(shapes)
-        return setup, sum(leaf.size for leaf in jax.tree.leaves(shapes.model.get("params")))
+        return setup, optax.tree.size(shapes.model.get("params"))
     return setup, 0
 
 

@@ -31,6 +31,11 @@ def seed_for(seed: int, purpose: str, step: int = 0) -> int:
     return int(np.random.SeedSequence([seed, _number(purpose), step]).generate_state(1)[0] >> 1)
 
 
+def apart_from(key: PRNGKeyArray, number: int = 0) -> PRNGKeyArray:
+    """A new key, even where a user's part has split `key`, since no split reaches this index."""
+    return jax.random.fold_in(key, 2**31 + number)
+
+
 def is_key(value: Any) -> bool:
     """Whether it is a typed key, or the shape of one. A raw key is a plain array."""
     return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from holdover.core.randomness import apart_from
 from holdover.core.task import State
 from holdover.errors import UserError, blame
 from holdover.rl.algorithm import Batch
@@ -267,7 +268,7 @@ class Buffer:
             return self.spaces.joined(vector, images)
 
         # The images of one window move together, or their shifts would pass for motion.
-        next_key = key if self.window else jax.random.fold_in(key, 2**31)
+        next_key = key if self.window else apart_from(key)
         return batch._replace(
             observation=shifted(batch.observation, key),
             next_observation=shifted(batch.next_observation, next_key),

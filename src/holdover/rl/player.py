@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from holdover.core.randomness import apart_from
 from holdover.core.task import Variables
 from holdover.rl.algorithm import Batch, Totals
 from holdover.rl.driver import Driver, View
@@ -24,7 +25,6 @@ from holdover.rl.envs.spaces import Spaces
 
 FAULTS = "env faults"  # In totals, how often the environment gave what no agent can learn from.
 _TEST_LANES = 16
-_OWN = 2**31  # An algorithm may split its key. No split reaches this index, so it gives a new key.
 
 
 class Held(NamedTuple):
@@ -73,7 +73,7 @@ class Exploration:
         """This step's `key`, or the last step's again while its noise is held."""
         if not lane.held or lane.held.noise is None:
             return key
-        renewal = jax.random.uniform(jax.random.fold_in(key, _OWN + 1))
+        renewal = jax.random.uniform(apart_from(key, 1))
         is_new = (lane.steps == 0) | (renewal * self.noise_hold < 1)
         return jnp.where(is_new, key, jax.random.wrap_key_data(lane.held.noise))
 
@@ -83,8 +83,8 @@ class Exploration:
         """The action in place of the algorithm's, after the run has `taken` so many steps."""
         assert lane.held
         noise_key = self.noise_key(lane, key)
-        draws, uniform, _ = jax.random.split(jax.random.fold_in(key, _OWN), 3)
-        *_, noise = jax.random.split(jax.random.fold_in(noise_key, _OWN), 3)
+        draws, uniform, _ = jax.random.split(apart_from(key), 3)
+        *_, noise = jax.random.split(apart_from(noise_key), 3)
         (renewal, randomness), mask = jax.random.uniform(draws, (2,)), lane.view.mask
         decayed = (taken - self.random_steps) / self.random_decay if self.random_decay else 1
         chance = self.random_actions + (1 - jnp.clip(decayed, 0, 1)) * (1 - self.random_actions)
@@ -211,11 +211,7 @@ class Episodes:
 
         def of_one(before: Playing) -> tuple[Playing, Batch]:
             now, later = next_keys(before.keys)
-            own = (
-                None
-                if taken is None
-                else jax.random.fold_in(jax.random.wrap_key_data(before.keys), _OWN)
-            )
+            own = None if taken is None else apart_from(jax.random.wrap_key_data(before.keys))
             choice = self.player.choose(variables, taken, before.lanes, own)
             result = self.env.step(before.states, choice.command, now)
             lane, step = self.player.follow(before.lanes, choice, self._seen(result))

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from holdover.core.randomness import apart_from
 from holdover.errors import UserError, blame
 from holdover.rl.envs.environments import STILL
 from holdover.rl.envs.spaces import Spaces
@@ -187,8 +188,7 @@ class Hindsight:
         goals, offsets = result if isinstance(result, tuple) else (result, None)
         if not self.past_goals:
             return goals, offsets
-        # The sampler may have split the key. No split reaches index 2**31, so this key is new.
-        draw_key, coin_key = jax.random.split(jax.random.fold_in(key, 2**31))
+        draw_key, coin_key = jax.random.split(apart_from(key))
         is_past = jax.random.bernoulli(coin_key, self.past_goals, slots.shape)
         goals = jnp.where(is_past[:, None], steps.others(draw_key).desired, goals)
         return goals, None if offsets is None else jnp.where(is_past, -1, offsets)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import jax
+import optax
 
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.core.task import State
@@ -48,7 +48,7 @@ def import_darknet(
         )
         Checkpoints(folder.checkpoints).save(State(variables, None), Position(score=[0.0]))
         folder.update_info(status="finished")
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+    parameters = optax.tree.size(variables["params"])
     say(f"Imported {len(layers) - 1} layers with {parameters:,} parameters.")
     say(f"The dialect is {dialect}, {reason}.")
     return folder

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-import jax
+import optax
 
 from holdover.core.checkpoints import Checkpoints, Position
 from holdover.data import Preprocessing
@@ -47,6 +47,6 @@ def import_diffusers(source: str, out: str) -> RunFolder:
         folder.create(config, metadata, machine | {"main_metrics": []})
         Checkpoints(folder.checkpoints).save(State(variables, None), Position(score=[0.0]))
         folder.update_info(status="finished")
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(weights.params))
+    parameters = optax.tree.size(weights.params)
     say(f"Imported a UNet with {parameters:,} parameters, which predicts {prediction}.")
     return folder

@@ -8,6 +8,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
+import optax
 
 from holdover.config.objects import recorder
 from holdover.config.optimization import Plateau
@@ -110,7 +111,7 @@ def image_task(
 
 
 def _description(network: nn.Module, shapes: Variables, data: ImageData, noun: str) -> str:
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes["params"]))
+    parameters = optax.tree.size(shapes["params"])
     classes = f"{len(data.classes)} {noun} of " * (len(data.classes) > 1)
     shape = "x".join(map(str, data.preprocessing.shape))
     counts = ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items())
