@@ -1,8 +1,10 @@
 """`precision` on devices with and without bfloat16 instructions."""
 
+from itertools import product
 from types import SimpleNamespace
 
 import pytest
+from PIL import Image
 
 import holdover
 from holdover.api.bench import bench
@@ -52,6 +54,19 @@ def test_on_a_cpu_auto_takes_bf16_from_two_million_parameters(width, precision, 
     model = ["model=resnet", f"model.width={width}"]
     entries = compose(["experiment=digits", *model, "precision=auto", "device=cpu"])
     assert resolved(entries, {})["precision"] == precision
+
+
+def test_a_task_that_auto_builds_twice_gives_its_warnings_once(cpu_with, caplog, tmp_path):
+    cpu_with("avx512_bf16")
+    for label, shade in product("ab", range(10)):
+        (tmp_path / label).mkdir(exist_ok=True)
+        Image.new("RGB", (8, 8), (shade * 20, ord(label), 0)).save(
+            tmp_path / label / f"{shade}.png"
+        )
+    (tmp_path / "a" / "notes.pdf").touch()
+    settings = ["experiment=images", f"data.path={tmp_path}", "model=resnet", "precision=auto"]
+    assert resolved(compose([*settings, "batch_size=4", "device=cpu"]), {})["precision"] == "bf16"
+    assert caplog.text.count(".pdf") == 1
 
 
 def test_bench_takes_auto(tiny, cpu_with, monkeypatch):

@@ -1,5 +1,6 @@
 """From a plain config to a task on its device, with the plan for the loop."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -98,12 +99,27 @@ def _in_its_precision(spec: TaskSpec, config: Any, context: Context, device: Any
     """Builds the task. On a CPU, `auto` first builds it in fp32 to see how large its model is."""
     precision = resolve_precision(config.precision, device)
     is_open = (config.precision, precision, device.platform) == ("auto", "bf16", "cpu")
-    if is_open and config.cpu_bf16_from:
-        setup, parameters = _built(spec, config.model_copy(update={"precision": "fp32"}), context)
-        if parameters < config.cpu_bf16_from:
-            return setup
-        setup.task.close()
-    return _built(spec, config.model_copy(update={"precision": precision}), context)[0]
+    resolved = config.model_copy(update={"precision": precision})
+    if not (is_open and config.cpu_bf16_from):
+        return _built(spec, resolved, context)[0]
+    setup, parameters = _built(spec, config.model_copy(update={"precision": "fp32"}), context)
+    if parameters < config.cpu_bf16_from:
+        return setup
+    setup.task.close()
+    del setup  # Its data would otherwise be in memory twice.
+    with _without_notices():  # The first build has given them.
+        return _built(spec, resolved, context)[0]
+
+
+@contextmanager
+def _without_notices() -> Iterator[None]:
+    log = logging.getLogger("holdover")
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def _built(spec: TaskSpec, config: Any, context: Context) -> tuple[Setup, int]:

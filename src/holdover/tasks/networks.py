@@ -20,7 +20,9 @@ def network_for(
     network = _own(config.model, objects, num_classes) if is_own else built_in()
     if config.precision != "fp32":
         if "dtype" not in fields_of(network):
-            raise UserError(f"precision={config.precision}: give your module a field `dtype`")
+            raise UserError(
+                f"precision={config.precision}: give your module a field `dtype`, or set fp32"
+            )
         network = network.clone(dtype=config.dtype)
     try:
         hash(network)
