@@ -101,7 +101,8 @@ def check_keys(overrides, agent=None):
         (f"experiment=cartpole {OFFLINE}", "rl.random_decay=100"),
         ("experiment=fetch_push stop_at=null", "stop_confidence=0.99"),
         ("experiment=pendulum rl.random_steps=0", "agent.random_hold=3"),
-        ("experiment=fetch_reach agent.action_noise=0", "agent.noise_hold=3"),
+        ("experiment=fetch_reach agent.action_noise=0 agent.noise_hold=1", "agent.noise_hold=3"),
+        ("experiment=mujoco agent.critics=1", "agent.optimistic=true"),
         ("experiment=fetch_reach agent.target_noise=0", "agent.target_noise_clip=0.1"),
         (f"experiment=pendulum {OWN_NETWORKS}", "agent.layer_norm=true"),
     ],
@@ -110,6 +111,20 @@ def test_a_typed_key_without_effect_is_refused_and_a_recipes_is_not(usable, idle
     check_keys(usable)
     with pytest.raises(UserError, match=f"^{idle.partition('=')[0]} has no effect"):
         check_keys(f"{usable} {idle}")
+
+
+@pytest.mark.parametrize("recipe", ["mujoco", "fetch_push"])
+@pytest.mark.parametrize("name", ["td3", "xqc"])
+def test_a_copy_of_an_agent_takes_from_a_recipe_what_the_agent_takes(recipe, name):
+    def made(*overrides):
+        config = validate(SPEC.config, compose([f"experiment={recipe}", *overrides]))
+        agent = make_algorithm(config.agent, {}, config.typed)
+        return replace(agent, value_floor=None, imitate_for=None)  # The run applies these.
+
+    copy = f"agent={name}", f"agent._target_=holdover.rl.{name.upper()}"
+    assert made(*copy) == made(copy[0])
+    with pytest.raises(UserError, match=r"agent\.quantiles: .* takes no such argument"):
+        made(*copy, "agent.quantiles=5")
 
 
 def test_an_argument_without_effect_is_refused_in_python_too():

@@ -2,7 +2,7 @@
 
 import inspect
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from holdover.rl.agent import BUILT_IN, defaults_of, keys_of
 from holdover.rl.algorithm import is_on_policy
 from holdover.rl.learner import LOSSES, NETWORKS
 from holdover.tasks.reinforce import stored_mix
-from holdover.tasks.reinforce.config import NULL_MEANS_DEFAULT
+from holdover.tasks.reinforce.config import NULL_MEANS_DEFAULT, other_agents_keys
 
 # The run applies these keys itself, so that an algorithm need not know them.
 EXPLORING_KEYS = ("action_noise", "noise_hold", "random_actions", "random_hold")
@@ -26,7 +26,7 @@ _HINDSIGHT_KEYS = ("value_floor", "imitate_for")
 RUN_KEYS = (*EXPLORING_KEYS, *_HINDSIGHT_KEYS)
 
 
-def make_algorithm(section: Section, objects: Objects) -> Any:
+def make_algorithm(section: Section, objects: Objects, typed: Sequence[str] = ()) -> Any:
     """The algorithm that the section names, or the object that was passed in its place."""
     if stored_mix.is_mix(section.plain()):
         return stored_mix.restore(section.plain(), objects)
@@ -34,7 +34,7 @@ def make_algorithm(section: Section, objects: Objects) -> Any:
         return given(objects, "agent")
     if isinstance(section, Part):
         with blame(f"agent._target_: {section.label}"):
-            return _checked(_own_algorithm(section))
+            return _checked(_own_algorithm(section, typed))
     own = {key: value for key, value in section.settings().items() if key not in _HINDSIGHT_KEYS}
     return BUILT_IN[section.name](**_arguments(own))  # type: ignore[attr-defined]
 
@@ -107,7 +107,7 @@ def _checked(agent: Any) -> Any:
     return agent
 
 
-def _own_algorithm(section: Part) -> Any:
+def _own_algorithm(section: Part, typed: Sequence[str]) -> Any:
     parameters = inspect.signature(pkgutil.resolve_name(str(section.label))).parameters
     written = section.written_arguments()
     parts = {
@@ -116,10 +116,12 @@ def _own_algorithm(section: Part) -> Any:
         if isinstance(written.get(key), Mapping) and "_target_" in written[key]
     }
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    foreign = other_agents_keys(getattr(section, "name", None), typed)
     refused = []
     for key, value in list(written.items()):
         is_taken = takes_any or key in parameters
-        if (key in NULL_MEANS_DEFAULT and value is None) or (key in RUN_KEYS and not is_taken):
+        is_optional = key in RUN_KEYS or key in foreign
+        if (key in NULL_MEANS_DEFAULT and value is None) or (is_optional and not is_taken):
             del written[key]
         elif not is_taken:
             refused.append(f"agent.{key}")

@@ -56,8 +56,8 @@ class Training(NamedTuple):
 
 
 def build(config: ReinforceConfig, context: Context) -> Setup:
-    algorithm, is_new = make_algorithm(config.agent, context.objects), context.stored is None
-    if is_new:
+    algorithm = make_algorithm(config.agent, context.objects, config.typed)
+    if is_new := context.stored is None:
         checks.refuse_idle_keys(config, algorithm, is_object="agent" in context.objects)
     envs = Environments.of(config.env, context, uses_masks=takes(algorithm.act, "mask"))
     checks.check_against_env(config, envs.spaces, envs.probe)

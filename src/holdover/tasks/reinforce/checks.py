@@ -38,13 +38,18 @@ def refuse_idle_keys(config: ReinforceConfig, algorithm: Any, *, is_object: bool
     value that turns something off.
     """
     values = flatten(config.plain())
-    asked = {key for key in config.typed if values.get(key)}
+    asked = {key for key in config.typed if _is_on(key, values.get(key))}
     if is_object and type(algorithm) in BUILT_IN.values():
         own = {key: (getattr(algorithm, key), x) for key, x in defaults_of(type(algorithm)).items()}
         asked |= {f"agent.{key}" for key, (value, usual) in own.items() if value and value != usual}
     for reason, keys in _idle_keys(config, algorithm):
         for key in sorted(asked.intersection(keys)):
             raise UserError(f"{key} has no effect {reason}; leave it out")
+
+
+def _is_on(key: str, value: Any) -> bool:
+    """A draw that is held for one step is not held."""
+    return bool(value) and not (key.endswith("_hold") and value == 1)
 
 
 def _idle_keys(config: ReinforceConfig, agent: Any) -> Iterator[tuple[str, Sequence[str]]]:
@@ -80,6 +85,8 @@ def _idle_keys(config: ReinforceConfig, agent: Any) -> Iterator[tuple[str, Seque
         return
     if not (agent.stochastic or agent.action_noise):
         yield "on a deterministic actor with agent.action_noise=0", ["agent.noise_hold"]
+    if agent.critics == 1:
+        yield "with one critic", ["agent.optimistic"]
     if not agent.parts_with_targets:
         yield f"on {type(agent).__name__}, which has no target networks", ["agent.tau"]
     if agent.actor and agent.critic_hidden is not None:

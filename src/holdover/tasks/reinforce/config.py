@@ -62,12 +62,22 @@ def _agent_section(name: str) -> type[Section]:
     return create_model(name, __base__=AgentSection, **keys)
 
 
+def other_agents_keys(name: str | None, typed: Sequence[str]) -> set[str]:
+    """The keys that only a recipe for another built-in agent can have brought.
+
+    An agent that is not named as a built-in one is held to the keys of DDPG, the plainest.
+    """
+    own = keys_of(name if name in BUILT_IN else "ddpg")
+    others = {key for each in BUILT_IN for key in keys_of(each)} - own.keys()
+    return {key for key in others if f"agent.{key}" not in typed}
+
+
 def _without_other_agents_keys(agent: Mapping[str, Any], typed: Sequence[str]) -> Mapping[str, Any]:
     """A recipe's settings for its own agent fall away where the command line chooses another."""
     if "agent" not in typed or agent.get("name") not in BUILT_IN:
         return agent
-    foreign = {key for name in BUILT_IN for key in keys_of(name)} - keys_of(agent["name"]).keys()
-    return {k: x for k, x in agent.items() if k not in foreign or f"agent.{k}" in typed}
+    foreign = other_agents_keys(agent["name"], typed)
+    return {key: value for key, value in agent.items() if key not in foreign}
 
 
 def _goal_sampler(choice: Any) -> Any:
