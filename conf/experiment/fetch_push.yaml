@@ -5,7 +5,7 @@ defaults:
   - override /agent: xqc
 
 stop_at: 0.9
-ema: 0.998
+ema: 0.9995
 epochs: 60
 precision: auto
 threads: 1  # the other core is the simulator's, and networks this small gain nothing from two
@@ -21,7 +21,7 @@ agent:
   tau: 0.1
   policy_delay: 2
   target_clip: [-20, 0]
-  action_l2: 0.05
+  action_l2: 0.3  # With less, the arm more often knocks the object off the table.
   noise_hold: 2.5
   random_actions: 0.2
   random_hold: 3

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
-import optax
 
 from holdover.api.init_from import open_source, plan_transfer, source_folder
 from holdover.config import identity
@@ -16,6 +15,7 @@ from holdover.config.environment import concealed, revealed
 from holdover.config.hooks import build_callbacks, build_metrics
 from holdover.config.objects import Objects
 from holdover.config.schema import validate
+from holdover.core.modules import count_parameters
 from holdover.core.plan import Callback, Plan
 from holdover.core.team import Team
 from holdover.errors import UserError, blame
@@ -132,7 +132,7 @@ def _built(spec: TaskSpec, config: Any, context: Context) -> tuple[Setup, int]:
     with suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):
         shapes = jax.eval_shape(lambda: setup.task.init(0))
         devices.check_fits(shapes)
-        return setup, optax.tree.size(shapes.model.get("params"))
+        return setup, count_parameters(shapes.model.get("params"))
     return setup, 0
 
 

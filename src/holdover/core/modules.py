@@ -100,3 +100,8 @@ def check_training_mode(module: nn.Module, still: list[str], key: str, *, is_new
             "and pass it to its layers"
         )
     _log.warning("%s: %s", key, fault)
+
+
+def count_parameters(params: Any) -> int:
+    """How many numbers a tree of arrays holds. Their shapes will do in their place."""
+    return sum(leaf.size for leaf in jax.tree.leaves(params))

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 import jax
-import optax
 
+from holdover.core.modules import count_parameters
 from holdover.core.task import State
 from holdover.errors import NO_GPU, UserError
 from holdover.machine.process import Process, set_deterministic, set_up
@@ -127,7 +127,7 @@ def check_fits(shapes: State) -> None:
             f"replay.capacity: the replay and the model take {(model + replay) / 1e9:,.1f} GB, "
             f"{has}; lower it"
         )
-    count = optax.tree.size(shapes.model.get("params"))
+    count = count_parameters(shapes.model.get("params"))
     raise UserError(
         f"the model is too large: training its {count:,} parameters takes "
         f"{(model + replay) / 1e9:,.1f} GB, {has}; make its layers narrower or fewer"

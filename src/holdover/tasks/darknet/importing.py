@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import optax
-
 from holdover.core.checkpoints import Checkpoints, Position
+from holdover.core.modules import count_parameters
 from holdover.core.task import State
 from holdover.data.files import existing
 from holdover.data.lists import read_names
@@ -48,7 +47,7 @@ def import_darknet(
         )
         Checkpoints(folder.checkpoints).save(State(variables, None), Position(score=[0.0]))
         folder.update_info(status="finished")
-    parameters = optax.tree.size(variables["params"])
+    parameters = count_parameters(variables["params"])
     say(f"Imported {len(layers) - 1} layers with {parameters:,} parameters.")
     say(f"The dialect is {dialect}, {reason}.")
     return folder

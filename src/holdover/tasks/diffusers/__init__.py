@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import optax
-
 from holdover.core.checkpoints import Checkpoints, Position
+from holdover.core.modules import count_parameters
 from holdover.data import Preprocessing
 from holdover.models.pretrained_unet import load_unet
 from holdover.report.progress import say
@@ -47,6 +46,6 @@ def import_diffusers(source: str, out: str) -> RunFolder:
         folder.create(config, metadata, machine | {"main_metrics": []})
         Checkpoints(folder.checkpoints).save(State(variables, None), Position(score=[0.0]))
         folder.update_info(status="finished")
-    parameters = optax.tree.size(weights.params)
+    parameters = count_parameters(weights.params)
     say(f"Imported a UNet with {parameters:,} parameters, which predicts {prediction}.")
     return folder

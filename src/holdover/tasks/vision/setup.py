@@ -8,12 +8,11 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
-import optax
 
 from holdover.config.objects import recorder
 from holdover.config.optimization import Plateau
 from holdover.config.parts import Part
-from holdover.core.modules import check_training_mode, layers_stuck_in_eval
+from holdover.core.modules import check_training_mode, count_parameters, layers_stuck_in_eval
 from holdover.core.task import Results, Variables
 from holdover.data import ImageData, Split
 from holdover.data.files import digest_of
@@ -111,7 +110,7 @@ def image_task(
 
 
 def _description(network: nn.Module, shapes: Variables, data: ImageData, noun: str) -> str:
-    parameters = optax.tree.size(shapes["params"])
+    parameters = count_parameters(shapes["params"])
     classes = f"{len(data.classes)} {noun} of " * (len(data.classes) > 1)
     shape = "x".join(map(str, data.preprocessing.shape))
     counts = ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items())
