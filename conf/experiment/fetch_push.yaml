@@ -14,7 +14,7 @@ env:
   id: FetchPush-v4
 agent:
   hidden: [128, 128, 128]
-  critics: 1
+  optimistic: true
   atoms: 32
   alpha: 0.01
   gamma: 0.95
@@ -35,7 +35,7 @@ replay:
 rl:
   cycles_per_epoch: 25
   steps_per_cycle: 200
-  updates_per_cycle: 120  # as many as take the time of the cycle's steps
+  updates_per_cycle: 100  # as many as take the time of the cycle's steps
   random_steps: 4000
   patience: 20
   overlap: true

@@ -21,6 +21,9 @@ STEPS = {
     "convnet": f"{DIGITS} model=convnet",
     "unet": DIFFUSION,
     "dit": f"{DIFFUSION} model=dit",
+    # These lie a little above the size from which `precision=auto` takes bf16.
+    "narrow resnet": f"{RESNET} model.width=32",
+    "wide unet": f"{DIFFUSION} model.widths=[64,128]",
     "pendulum": f"experiment=pendulum {CYCLE}",
     "fetch_push": f"experiment=fetch_push {CYCLE}",
     "mujoco": f"experiment=mujoco {CYCLE}",
@@ -35,8 +38,10 @@ def main() -> None:
     results = {}
     for name in names or STEPS:
         tasks = {p: task_of(*STEPS[name].split(), f"precision={p}") for p in ("fp32", "bf16")}
-        times = in_turns({p: training_turn(task) for p, task in tasks.items()}, rounds)
+        turns = {p: training_turn(task) for p, task in tasks.items()}
+        times = in_turns(turns, rounds)
         results[name] = {"median_ms": times, "speedup": round(times["fp32"] / times["bf16"], 2)}
+        results[name]["parameters"] = turns["fp32"]()["parameters"]
         print(name, results[name], flush=True)
     record("precision_speed", results)
 

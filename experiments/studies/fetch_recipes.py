@@ -26,7 +26,7 @@ from matplotlib.figure import Figure
 
 from holdover.runs.folder import RunFolder
 
-SEEDS = {"push": range(100, 105), "pick": range(100, 103), "slide": [100, 101]}
+SEEDS = {"push": range(120, 125), "pick": range(100, 103), "slide": [100, 101]}
 LONGEST = 30 * 60  # seconds
 
 
