@@ -1,4 +1,8 @@
-"""The UNet of Ho et al. 2020, with the layers of diffusers' UNet2DModel."""
+"""The UNet of Ho et al. 2020, with the layers of diffusers' UNet2DModel.
+
+Whatever is repeated over the pixels, such as a bias, is float32. Its gradient is a sum over them,
+which a CPU computes many times slower in bfloat16.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -80,7 +84,8 @@ class Residual(nn.Module):
     @nn.compact
     def __call__(self, x: Images, context: Context) -> Images:
         y = _conv(self.width, "conv1", nn.silu(GroupNorm(self.variant, name="norm1")(x)))
-        y += nn.Dense(self.width, dtype=x.dtype, name="context")(context)[:, None, None]
+        shift = nn.Dense(self.width, dtype=x.dtype, name="context")(context)[:, None, None]
+        y = (y.astype(jnp.float32) + shift.astype(jnp.float32)).astype(x.dtype)
         y = _conv(self.width, "conv2", nn.silu(GroupNorm(self.variant, name="norm2")(y)), zero=True)
         if x.shape[-1] != self.width:
             x = dense(self.width, x.dtype, name="shortcut")(x).astype(x.dtype)
@@ -95,10 +100,14 @@ class Attention(nn.Module):
         batch, width, head_width = len(x), x.shape[-1], self.variant.head_width
         heads = width // head_width if head_width and width % head_width == 0 else 1
         attend = nn.MultiHeadDotProductAttention(
-            heads, dtype=x.dtype, out_kernel_init=nn.initializers.zeros, name="heads"
+            heads,
+            dtype=x.dtype,
+            force_fp32_for_softmax=True,
+            out_kernel_init=nn.initializers.zeros,
+            name="heads",
         )
         pixels = GroupNorm(self.variant, name="norm")(x).reshape(batch, -1, width)
-        return x + attend(pixels).reshape(x.shape)
+        return x + attend(pixels).reshape(x.shape).astype(x.dtype)
 
 
 class GroupNorm(nn.Module):
@@ -129,9 +138,16 @@ def _conv(
 ) -> Images:
     """With `zero`, the kernel starts at zero, and so does the output of its branch."""
     init = nn.initializers.zeros if zero else nn.initializers.lecun_normal()
-    return Conv(width, (3, 3), strides, padding, kernel_init=init, dtype=x.dtype, name=name)(x)
+    options: dict[str, Any] = {"kernel_init": init, "promote_dtype": _all_but_the_bias}
+    conv = Conv(width, (3, 3), strides, padding, dtype=x.dtype, name=name, **options)
+    return conv(x).astype(x.dtype)
+
+
+def _all_but_the_bias(x: Images, kernel: Array, bias: Array, dtype: DTypeLike) -> list[Array]:
+    return [x, kernel.astype(dtype), bias]
 
 
 def _doubled(x: Images, like: Images) -> Images:
     """Upsamples by repeating pixels. Downsampling rounded odd sides up, so they are cropped."""
-    return x.repeat(2, axis=1).repeat(2, axis=2)[:, : like.shape[1], : like.shape[2]]
+    doubled = x.astype(jnp.float32).repeat(2, axis=1).repeat(2, axis=2)
+    return doubled[:, : like.shape[1], : like.shape[2]].astype(x.dtype)
