@@ -32,7 +32,7 @@ def compare(torch: Peer, precision: str, rounds: int) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", help="an interpreter that has torchvision")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=12)
     python, rounds = vars(parser.parse_args()).values()
     precisions = ["fp32", *["bf16"] * has_bf16(choose_device("cpu"))]
     with closing(Peer(python, "torch_resnet_step.py", MALLOC["tuned malloc"])) as torch:

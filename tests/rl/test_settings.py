@@ -127,6 +127,13 @@ def test_a_copy_of_an_agent_takes_from_a_recipe_what_the_agent_takes(recipe, nam
         made(*copy, "agent.quantiles=5")
 
 
+@pytest.mark.parametrize("recipe", ["mujoco", "fetch_push", "fetch_pick", "pendulum"])
+def test_a_recipe_leaves_td3_and_sac_their_two_critics(recipe):
+    for name in "td3", "sac":
+        config = validate(SPEC.config, compose([f"experiment={recipe}", f"agent={name}"]))
+        assert make_algorithm(config.agent, {}).critics == 2
+
+
 def test_an_argument_without_effect_is_refused_in_python_too():
     check_keys("experiment=pendulum", rl.crossq())
     with pytest.raises(UserError, match=r"agent\.tau has no effect on CrossQ"):
