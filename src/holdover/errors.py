@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import logging
 import re
 import signal
 import traceback
@@ -160,3 +161,15 @@ def _request(error: BaseException) -> str:
     size = float(match[1]) * 1024 ** "bKMGT".index(match[2][0]) / 2**20
     amount = f"{size:,.1f} MiB" if size < 1024 else f"{size / 1024:,.1f} GiB"
     return f" when asked for {amount} more"
+
+
+@contextmanager
+def without_warnings(logger: str) -> Iterator[None]:
+    """In the block, the logger of this name and those below it pass on only errors."""
+    log = logging.getLogger(logger)
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

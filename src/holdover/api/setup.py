@@ -1,6 +1,5 @@
 """From a plain config to a task on its device, with the plan for the loop."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -18,7 +17,7 @@ from holdover.config.schema import validate
 from holdover.core.modules import count_parameters
 from holdover.core.plan import Callback, Plan
 from holdover.core.team import Team
-from holdover.errors import UserError, blame
+from holdover.errors import UserError, blame, without_warnings
 from holdover.machine import devices
 from holdover.machine.devices import resolve_precision
 from holdover.machine.process import thread_count
@@ -99,27 +98,16 @@ def _in_its_precision(spec: TaskSpec, config: Any, context: Context, device: Any
     """Builds the task. On a CPU, `auto` first builds it in fp32 to see how large its model is."""
     precision = resolve_precision(config.precision, device)
     is_open = (config.precision, precision, device.platform) == ("auto", "bf16", "cpu")
-    resolved = config.model_copy(update={"precision": precision})
+    chosen = config.model_copy(update={"precision": precision})
     if not (is_open and config.cpu_bf16_from):
-        return _built(spec, resolved, context)[0]
+        return _built(spec, chosen, context)[0]
     setup, parameters = _built(spec, config.model_copy(update={"precision": "fp32"}), context)
     if parameters < config.cpu_bf16_from:
         return setup
     setup.task.close()
     del setup  # Its data would otherwise be in memory twice.
-    with _without_notices():  # The first build has given them.
-        return _built(spec, resolved, context)[0]
-
-
-@contextmanager
-def _without_notices() -> Iterator[None]:
-    log = logging.getLogger("holdover")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)
+    with without_warnings("holdover"):  # The first build has given them.
+        return _built(spec, chosen, context)[0]
 
 
 def _built(spec: TaskSpec, config: Any, context: Context) -> tuple[Setup, int]:

@@ -1,9 +1,8 @@
 """What a stored run has seen: from its record, or else from its data and the runs before it."""
 
 import json
-import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,7 +13,7 @@ from holdover.config.parts import Part
 from holdover.config.schema import validate
 from holdover.data import ImageData, Preprocessing
 from holdover.data.seen import Samples
-from holdover.errors import UserError, blame
+from holdover.errors import UserError, blame, without_warnings
 from holdover.models.pretrained import hashes_in
 from holdover.runs.folder import RunFolder
 from holdover.tasks import Context
@@ -131,21 +130,10 @@ def _original_data(
             theirs: Any = validate(spec_of(config).config, config)
             sections = [theirs.data, *sections] if not isinstance(theirs.data, Part) else sections
     for section in sections:
-        with suppress(UserError), _quiet():
+        # Warnings about data that is not being trained on or scored would only confuse.
+        with suppress(UserError), without_warnings("holdover.data"):
             preprocessing = Preprocessing.from_json(metadata["preprocessing"])
             data = section.prepare(context, preprocessing, labelled=len(metadata["classes"]) > 1)
             if data.fingerprint == folder.info()["fingerprint"]:
                 return data
     return None
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Warnings about data that is not being trained on or scored would only confuse."""
-    log = logging.getLogger("holdover.data")
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)
