@@ -24,6 +24,8 @@ SEEDS = {
     "HalfCheetah-v4": range(110, 115),
     "Hopper-v4": range(110, 113),
     "Walker2d-v4": range(110, 113),
+    "Ant-v4": range(110, 113),
+    "Humanoid-v4": range(110, 113),
 }
 
 
@@ -39,7 +41,7 @@ def train(out: Path, pinned: list[str], env: str, seed: int) -> dict[str, Any]:
 
 
 def draw(out: Path, envs: dict[str, Sequence[int]]) -> None:
-    figure = Figure(figsize=(3.4 * len(envs), 2.8), layout="constrained")
+    figure = Figure(figsize=(2.6 * len(envs), 2.8), layout="constrained")
     for axes, env in zip(figure.subplots(1, len(envs), squeeze=False)[0], envs, strict=True):
         axes.set(title=env, xlabel="thousands of steps")
         axes.spines[["top", "right"]].set_visible(False)
