@@ -78,6 +78,7 @@ def test_ctrl_c_saves_in_mid_epoch_and_says_how_to_go_on(
 
 def test_hindsight_with_stored_infos_resumes_exactly(tiny, my_envs, assert_same_run):
     settings = [*tiny, "env.id=InfoLine-v0", "replay.her=episode", "agent=td3"]
+    settings += ["rl.cycles_per_epoch=4", "rl.updates_per_cycle=3"]  # The delay spans two cycles.
     holdover.train(*settings, "run_dir=whole")
     holdover.train(*settings, "run_dir=halves", "epochs=1")
     holdover.resume("halves", "epochs=2")

@@ -93,6 +93,11 @@ def test_bfloat16_is_within_its_rounding_of_flaxs(case, wider):
     assert_close(ours, flaxs, 2**-7)
 
 
+def test_bfloat16_is_rounded_once():
+    x, options = normal((2, 6, 6, 16)), {"kernel_size": (3, 3), "dtype": jnp.bfloat16}
+    assert_close(results(Conv(16, **options), x), results(nn.Conv(16, **options), x), 2**-7)
+
+
 def test_gradients_of_gradients_are_flaxs():
     def penalty_gradient(layer, pool):
         def penalty(variables):
