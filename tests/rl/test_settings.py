@@ -12,7 +12,7 @@ from holdover.config.compose import compose
 from holdover.config.objects import check_objects, record_objects
 from holdover.config.schema import validate
 from holdover.tasks.reinforce import SPEC
-from holdover.tasks.reinforce.agents import make_algorithm
+from holdover.tasks.reinforce.agents import for_own_agent, make_algorithm
 from holdover.tasks.reinforce.checks import refuse_idle_keys
 
 NAMES = ["ddpg", "td3", "sac", "sac_auto", "tqc", "crossq", "xqc", "dqn"]
@@ -118,13 +118,55 @@ def test_a_typed_key_without_effect_is_refused_and_a_recipes_is_not(usable, idle
 def test_a_copy_of_an_agent_takes_from_a_recipe_what_the_agent_takes(recipe, name):
     def made(*overrides):
         config = validate(SPEC.config, compose([f"experiment={recipe}", *overrides]))
-        agent = make_algorithm(config.agent, {}, config.typed)
+        agent = make_algorithm(for_own_agent(config).agent, {})
         return replace(agent, value_floor=None, imitate_for=None)  # The run applies these.
 
     copy = f"agent={name}", f"agent._target_=holdover.rl.{name.upper()}"
     assert made(*copy) == made(copy[0])
     with pytest.raises(UserError, match=r"agent\.quantiles: .* takes no such argument"):
         made(*copy, "agent.quantiles=5")
+
+
+def config_from_files(folder, *overrides, **files):
+    for name, text in files.items():
+        (folder / name).mkdir(exist_ok=True)
+        (folder / name / "mine.yaml").write_text(text)
+    return for_own_agent(validate(SPEC.config, compose(overrides, folder)))
+
+
+def recipe_on(base, agent, rest=""):
+    return f"# @package _global_\ndefaults: [{base}, override /agent: {agent}, _self_]\n{rest}"
+
+
+BUILT_IN_OR_A_COPY = ["defaults: [td3, _self_]\n", "_target_: holdover.rl.TD3\n"]
+
+
+@pytest.mark.parametrize("option", BUILT_IN_OR_A_COPY)
+@pytest.mark.parametrize("chosen", ["experiment=mujoco agent=mine", "experiment=mine"])
+def test_a_recipes_key_for_another_agent_is_not_stored(chosen, option, tmp_path):
+    files = {"agent": option, "experiment": recipe_on("mujoco", "mine")}
+    section = config_from_files(tmp_path, *chosen.split(), **files).agent
+    assert "optimistic" not in section.plain()
+    assert make_algorithm(section, {}).critic_hidden == (256, 256, 256)
+
+
+@pytest.mark.parametrize("option", BUILT_IN_OR_A_COPY)
+@pytest.mark.parametrize("chosen", ["experiment=gym env.id=any agent=mine", "experiment=mine"])
+def test_an_idle_key_in_an_agents_own_file_is_refused(chosen, option, tmp_path):
+    files = {"agent": f"{option}alpha: 0.3", "experiment": recipe_on("mujoco", "mine")}
+    with pytest.raises(UserError, match=r"agent\.alpha"):
+        make_algorithm(config_from_files(tmp_path, *chosen.split(), **files).agent, {})
+
+
+@pytest.mark.parametrize("option", BUILT_IN_OR_A_COPY)
+def test_the_keys_of_a_users_recipe_bind_only_the_agent_that_it_chose(option, tmp_path):
+    files = {"agent": option, "experiment": recipe_on("mujoco", "mine", "agent: {alpha: 0.3}")}
+    with pytest.raises(UserError, match=r"agent\.alpha"):
+        make_algorithm(config_from_files(tmp_path, "experiment=mine", **files).agent, {})
+    files["experiment"] = recipe_on("mujoco", "sac", "agent: {alpha: 0.3}")
+    assert config_from_files(tmp_path, "experiment=mine", **files).agent.alpha == 0.3
+    section = config_from_files(tmp_path, "experiment=mine", "agent=mine", **files).agent
+    assert "alpha" not in section.plain()
 
 
 @pytest.mark.parametrize("recipe", ["mujoco", "fetch_push", "fetch_pick", "pendulum"])

@@ -62,6 +62,8 @@ class RunConfig(Section):
     # The keys that the command line gave, so that one without effect can be refused while a
     # recipe's own value passes. A run does not store them.
     typed: tuple[str, ...] = Field(default=(), exclude=True)
+    # Likewise those that the user's own files gave for the options in use.
+    in_own_files: tuple[str, ...] = Field(default=(), exclude=True)
     # By group, each option of the user's that only sets a built-in part's keys. It names the run.
     own_options: dict[str, str] = Field(default_factory=dict, exclude_if=lambda names: not names)
 

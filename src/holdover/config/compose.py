@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from holdover.config.environment import with_lookups
-from holdover.config.hydra_internals import Hydra, group_options, new_hydra
+from holdover.config.hydra_internals import Hydra, group_options, new_hydra, users_files
 from holdover.errors import UserError, suggest
 from holdover.trees import flatten
 
@@ -78,7 +78,7 @@ def compose(overrides: Sequence[str], config_dir: Path | None = None) -> dict[st
             raise UserError(
                 "hydra.sweeper: this config is a sweep; run it with `holdover train -m`"
             )
-    return plain(composed)
+    return plain(composed, hydra)
 
 
 def option_defaults(group: str, entries: dict[str, Any], config_dir: Path | None) -> dict[str, Any]:
@@ -92,7 +92,7 @@ def option_defaults(group: str, entries: dict[str, Any], config_dir: Path | None
     return flatten({group: OmegaConf.to_container(alone[group])})
 
 
-def plain(composed: DictConfig) -> dict[str, Any]:
+def plain(composed: DictConfig, hydra: Hydra) -> dict[str, Any]:
     """All but the `hydra` section, resolved."""
     with resolving(composed):
         own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
@@ -106,7 +106,25 @@ def plain(composed: DictConfig) -> dict[str, Any]:
     chosen = composed.hydra.runtime.choices
     if options := _own_options(chosen, entries):
         entries["own_options"] = options
+    choices = tuple(line for line in lines if parse(line).key_or_group in chosen)
+    if in_files := _in_own_files(hydra, choices):
+        entries["in_own_files"] = list(in_files)
     return {"experiment": chosen.get("experiment"), **entries, "typed": list(flatten(typed))}
+
+
+@lru_cache(maxsize=256)  # The jobs of a sweep share their choices.
+def _in_own_files(hydra: Hydra, choices: tuple[str, ...]) -> tuple[str, ...]:
+    """The keys that the user's files set for the options in use.
+
+    An experiment's keys are meant for its own options, not for those that the command line chose.
+    """
+    replaced = tuple(f"{parse(line).key_or_group}." for line in choices)
+    return tuple(
+        key
+        for path, keys in users_files(hydra, PRIMARY, choices).items()
+        for key in keys
+        if not (path.startswith("experiment/") and key.startswith(replaced))
+    )
 
 
 def _own_options(chosen: Mapping[str, Any], entries: dict[str, Any]) -> dict[str, str]:

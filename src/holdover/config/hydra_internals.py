@@ -1,6 +1,7 @@
 """All that Holdover takes from Hydra's private modules, which is why Hydra is held below 1.4."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,15 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.plugins.config_source import ConfigResult
-from hydra.types import HydraContext
+from hydra.types import HydraContext, RunMode
 from omegaconf import OmegaConf
 
 from holdover.errors import UserError
 from holdover.formats.text import read_text
 from holdover.runs.parsing import check_yaml
+from holdover.trees import flatten
 
-__all__ = ["Hydra", "group_options", "hydra_context", "new_hydra"]
+__all__ = ["Hydra", "group_options", "hydra_context", "new_hydra", "users_files"]
 
 _ABOVE_THE_FIRST_KEY = re.compile(r"(?:[ \t]*(?:#.*|---.*|%.*)?\r?\n)*(?:#.*)?")
 _PACKAGE = re.compile(r"^(?:---)?[ \t]*#[ \t]*@package[ \t]+(\S+)", re.MULTILINE)
@@ -58,6 +60,22 @@ def group_options(hydra: Hydra, group: str) -> list[str]:
     """Asks the repository, because the loader's method first copies every config in memory."""
     loader: Any = hydra.config_loader
     return loader.repository.get_group_options(group)
+
+
+def users_files(hydra: Hydra, primary: str, choices: Sequence[str]) -> dict[str, list[str]]:
+    """Each of the user's files that these choices bring in, with the keys that it sets."""
+    loader: Any = hydra.config_loader
+    files = {}
+    for source in loader.get_sources():
+        if isinstance(source, _UserFolder):
+            for each in loader.compute_defaults_list(primary, [*choices], RunMode.RUN).defaults:
+                if source.is_config(each.config_path):
+                    entries: Any = OmegaConf.to_container(
+                        source.load_config(each.config_path).config
+                    )
+                    keys = flatten(entries, f"{each.package}." if each.package else "")
+                    files[each.config_path] = list(keys)
+    return files
 
 
 def hydra_context(hydra: Hydra) -> HydraContext:

@@ -44,6 +44,12 @@ class Part(Section):
         extras = (self.model_extra or {}).items()
         return {name: value for name, value in extras if name not in ("_target_", "_partial_")}
 
+    def unknown_arguments(self) -> set[str]:
+        """Those of the written arguments that what `_target_` names does not take."""
+        parameters = inspect.signature(pkgutil.resolve_name(str(self.label))).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        return set() if takes_any else self.written_arguments().keys() - parameters.keys()
+
     def resolve(self, key: str, objects: Objects | None = None, **offered: Any) -> Any:
         """The object that was passed in, or else what `_target_` names, with its arguments bound.
 

@@ -233,7 +233,7 @@ class Composer:
             raise UserError("run_dir and hydra.sweep.dir both name the sweep's folder; give one")
         self._agree("run_dir", min(run_dirs, default=None), "name theirs by hydra.sweep.subdir")
         self._agree("hydra.launcher", launcher_of(composed), "start a sweep for each")
-        entries = plain(composed) | {"run_dir": None}
+        entries = plain(composed, self.hydra) | {"run_dir": None}
         recorded = Recorded(entries, entries, {})
         if names:
             user_code.require_trust(entries, Path("the sweep"), trust=self.trust)

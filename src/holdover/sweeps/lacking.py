@@ -1,7 +1,5 @@
 """Which of a sweep's keys a job lacks, because only other swept options have them."""
 
-import inspect
-import pkgutil
 from contextlib import suppress
 from typing import Any
 
@@ -46,7 +44,5 @@ def _ignored_arguments(settings: dict[str, Any], keys: list[str]) -> set[str]:
 
 def _unknown_arguments(part: Part) -> list[str]:
     with suppress(UserError), blame("a part"):  # Building the job says what is wrong with it.
-        parameters = inspect.signature(pkgutil.resolve_name(str(part.label))).parameters
-        if all(each.kind is not each.VAR_KEYWORD for each in parameters.values()):
-            return sorted(part.written_arguments().keys() - parameters.keys())
+        return sorted(part.unknown_arguments())
     return []

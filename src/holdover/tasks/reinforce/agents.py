@@ -1,8 +1,7 @@
 """The `agent` section as an algorithm, and an algorithm from Python as a section."""
 
 import inspect
-import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -18,7 +17,11 @@ from holdover.rl.agent import BUILT_IN, defaults_of, keys_of
 from holdover.rl.algorithm import is_on_policy
 from holdover.rl.learner import LOSSES, NETWORKS
 from holdover.tasks.reinforce import stored_mix
-from holdover.tasks.reinforce.config import NULL_MEANS_DEFAULT, other_agents_keys
+from holdover.tasks.reinforce.config import (
+    NULL_MEANS_DEFAULT,
+    ReinforceConfig,
+    without_other_agents_keys,
+)
 
 # The run applies these keys itself, so that an algorithm need not know them.
 EXPLORING_KEYS = ("action_noise", "noise_hold", "random_actions", "random_hold")
@@ -26,7 +29,22 @@ _HINDSIGHT_KEYS = ("value_floor", "imitate_for")
 RUN_KEYS = (*EXPLORING_KEYS, *_HINDSIGHT_KEYS)
 
 
-def make_algorithm(section: Section, objects: Objects, typed: Sequence[str] = ()) -> Any:
+def for_own_agent(config: ReinforceConfig) -> ReinforceConfig:
+    """The config less a recipe's keys for other agents, which the user's class does not take.
+
+    The class must take those of DDPG, the plainest, since any agent would be worse without them.
+    The schema has done the same for a built-in agent, but it may not import the user's code.
+    """
+    section = config.agent
+    if not isinstance(section, Part) or section.is_given or stored_mix.is_mix(section.plain()):
+        return config
+    with blame(f"agent._target_: {section.label}"):
+        takes = section.plain().keys() - section.unknown_arguments() | keys_of("ddpg").keys()
+    kept = without_other_agents_keys(section.plain(), takes, config.typed + config.in_own_files)
+    return config.model_copy(update={"agent": Part.model_validate(kept)})
+
+
+def make_algorithm(section: Section, objects: Objects) -> Any:
     """The algorithm that the section names, or the object that was passed in its place."""
     if stored_mix.is_mix(section.plain()):
         return stored_mix.restore(section.plain(), objects)
@@ -34,7 +52,7 @@ def make_algorithm(section: Section, objects: Objects, typed: Sequence[str] = ()
         return given(objects, "agent")
     if isinstance(section, Part):
         with blame(f"agent._target_: {section.label}"):
-            return _checked(_own_algorithm(section, typed))
+            return _checked(_own_algorithm(section))
     own = {key: value for key, value in section.settings().items() if key not in _HINDSIGHT_KEYS}
     return BUILT_IN[section.name](**_arguments(own))  # type: ignore[attr-defined]
 
@@ -107,23 +125,18 @@ def _checked(agent: Any) -> Any:
     return agent
 
 
-def _own_algorithm(section: Part, typed: Sequence[str]) -> Any:
-    parameters = inspect.signature(pkgutil.resolve_name(str(section.label))).parameters
-    written = section.written_arguments()
+def _own_algorithm(section: Part) -> Any:
+    written, unknown = section.written_arguments(), section.unknown_arguments()
     parts = {
         key: optional_part(written.pop(key))
         for key in (*LOSSES, *NETWORKS)
         if isinstance(written.get(key), Mapping) and "_target_" in written[key]
     }
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    foreign = other_agents_keys(getattr(section, "name", None), typed)
     refused = []
     for key, value in list(written.items()):
-        is_taken = takes_any or key in parameters
-        is_optional = key in RUN_KEYS or key in foreign
-        if (key in NULL_MEANS_DEFAULT and value is None) or (is_optional and not is_taken):
+        if (key in NULL_MEANS_DEFAULT and value is None) or (key in RUN_KEYS and key in unknown):
             del written[key]
-        elif not is_taken:
+        elif key in unknown:
             refused.append(f"agent.{key}")
     if refused:
         raise UserError(

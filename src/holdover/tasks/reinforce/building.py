@@ -29,7 +29,7 @@ from holdover.rl.replay.priorities import Prioritized
 from holdover.rl.rollouts import Rollouts
 from holdover.tasks import Context, Setup
 from holdover.tasks.reinforce import checks
-from holdover.tasks.reinforce.agents import make_algorithm, run_settings
+from holdover.tasks.reinforce.agents import for_own_agent, make_algorithm, run_settings
 from holdover.tasks.reinforce.config import ReinforceConfig, ReplaySection
 from holdover.tasks.reinforce.envs import (
     Environments,
@@ -56,7 +56,8 @@ class Training(NamedTuple):
 
 
 def build(config: ReinforceConfig, context: Context) -> Setup:
-    algorithm = make_algorithm(config.agent, context.objects, config.typed)
+    config = for_own_agent(config)
+    algorithm = make_algorithm(config.agent, context.objects)
     if is_new := context.stored is None:
         checks.refuse_idle_keys(config, algorithm, is_object="agent" in context.objects)
     envs = Environments.of(config.env, context, uses_masks=takes(algorithm.act, "mask"))

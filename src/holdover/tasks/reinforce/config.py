@@ -1,6 +1,6 @@
 """The keys of `task: reinforce`. conf/ has their defaults, and docs/rl.md their meaning."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -62,22 +62,19 @@ def _agent_section(name: str) -> type[Section]:
     return create_model(name, __base__=AgentSection, **keys)
 
 
-def other_agents_keys(name: str | None, typed: Sequence[str]) -> set[str]:
-    """The keys that only a recipe for another built-in agent can have brought.
+def without_other_agents_keys(
+    agent: Mapping[str, Any], takes: Container[str], asked: Sequence[str]
+) -> dict[str, Any]:
+    """An `agent` section less the settings that a recipe has for a built-in agent of another kind.
 
-    An agent that is not named as a built-in one is held to the keys of DDPG, the plainest.
+    Args:
+        agent: The section's entries.
+        takes: The keys that the chosen agent has a use for.
+        asked: The dotted keys that the user gave. They stay, so that an idle one is refused.
     """
-    own = keys_of(name if name in BUILT_IN else "ddpg")
-    others = {key for each in BUILT_IN for key in keys_of(each)} - own.keys()
-    return {key for key in others if f"agent.{key}" not in typed}
-
-
-def _without_other_agents_keys(agent: Mapping[str, Any], typed: Sequence[str]) -> Mapping[str, Any]:
-    """A recipe's settings for its own agent fall away where the command line chooses another."""
-    if "agent" not in typed or agent.get("name") not in BUILT_IN:
-        return agent
-    foreign = other_agents_keys(agent["name"], typed)
-    return {key: value for key, value in agent.items() if key not in foreign}
+    of_built_in = {key for name in BUILT_IN for key in keys_of(name)}
+    idle = {key for key in of_built_in if key not in takes and f"agent.{key}" not in asked}
+    return {key: value for key, value in agent.items() if key not in idle}
 
 
 def _goal_sampler(choice: Any) -> Any:
@@ -200,7 +197,9 @@ class ReinforceConfig(RunConfig):
         agent = entries.get("agent")
         if not isinstance(agent, Mapping) or agent.get("_target_") or "given" in agent:
             return entries
-        agent = _without_other_agents_keys(agent, entries.get("typed", ()))
+        if isinstance(name := agent.get("name"), str) and name in BUILT_IN:
+            asked = [*entries.get("typed", ()), *entries.get("in_own_files", ())]
+            agent = without_other_agents_keys(agent, keys_of(name), asked)
         values = {k: v for k, v in agent.items() if v is not None or k not in NULL_MEANS_DEFAULT}
         return {**entries, "agent": {**agent, **settings.checked(values)}}
 
