@@ -16,7 +16,7 @@ batch_size: 256            # examples or transitions in an update
 run_dir: null              # the run's folder; null: a new one below runs/
 device: auto               # auto, cpu or gpu
 threads: null              # XLA's CPU threads, for the whole process; null: one a core
-precision: fp32            # fp32, bf16, or auto: bf16 where it should be faster; what is stored stays float32
+precision: fp32            # fp32, bf16, or auto: whichever is faster; what is stored stays float32
 matmul_precision: default  # a recent GPU rounds float32 factors to TF32; highest does not
 deterministic: true        # false lets a GPU go faster, and no longer repeat its bits; a CPU always does
 distributed: false         # true: processes that were started together, as by srun, share each batch; not for agents

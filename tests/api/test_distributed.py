@@ -29,6 +29,7 @@ DIGITS += ["data.val_fraction=0.05", "data.test_fraction=0.9"]
 SCRIPT = f"""
 import os, pathlib, socket, holdover
 from contextlib import suppress
+from holdover.api import precision
 from holdover.core import team
 from holdover.data import Split
 
@@ -47,6 +48,9 @@ attempt(*{OWN}, "run_dir=mixed", "seed=" + index)
 attempt(*{OWN}, "run_dir=odd", "batch_size=7")
 pathlib.Path(f"signal-{{index}}-5").write_text("15" if index == "1" else "0")
 attempt(*{OWN}, "run_dir=signalled", "checkpoint.every=4", "eval.every=4")
+precision.has_bf16 = lambda device: index == "0"
+precision.speedup = lambda work, over: 2.0
+attempt(*{OWN}, "run_dir=auto", "epochs=1", "precision=auto")
 
 hosts = []
 for fd in range(3, 256):
@@ -91,6 +95,11 @@ def test_two_processes_train_what_one_does_and_each_reads_half_a_batch(pair):
 
 def test_the_coordinator_and_gloo_listen_on_loopback_alone(pair):
     assert [each.out.splitlines()[3] for each in pair[1]] == ["127.0.0.1 127.0.0.1", "127.0.0.1"]
+
+
+def test_the_leader_settles_an_automatic_precision_for_all(pair):
+    run = holdover.load(pair[0] / "auto", trust=True)
+    assert (run.config.precision, run.epoch) == ("bf16", 1)
 
 
 def test_a_users_callback_runs_once_and_what_it_changes_reaches_all(pair):

@@ -3,14 +3,19 @@
 from itertools import product
 from types import SimpleNamespace
 
+import flax.linen as nn
 import pytest
 from PIL import Image
 
 import holdover
 from holdover.api.bench import bench
 from holdover.api.setup import resolved
+from holdover.api.training import Recorded
 from holdover.config.compose import compose
-from holdover.machine.devices import resolve_precision, warn_if_slower
+from holdover.core.jaxprs import has_half_precision
+from holdover.core.task import Workload
+from holdover.machine.bench.measure import speedup
+from holdover.machine.devices import has_bf16, warn_if_slower
 
 
 @pytest.fixture
@@ -22,50 +27,136 @@ def cpu_with(monkeypatch):
     return pretend
 
 
-def test_auto_takes_bf16_only_where_the_device_has_it(cpu_with, caplog):
+@pytest.fixture
+def timings(cpu_with, monkeypatch, tmp_path):
+    """A CPU with bf16 and an empty cache, on which each timing gives the next of these gains."""
+    gains = []
+    cpu_with("avx512_bf16")
+    monkeypatch.setenv("HOLDOVER_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("holdover.api.precision.speedup", lambda work, over: gains.pop(0))
+    return gains
+
+
+def auto(*overrides, **objects):
+    entries = compose([*overrides, "precision=auto", "device=cpu"])
+    return resolved(Recorded.of(entries, objects).config, objects)["precision"]
+
+
+class Layer(nn.Module):
+    outputs: int = 10
+
+    @nn.compact
+    def __call__(self, x, train=False):
+        return nn.Dense(self.outputs, dtype=getattr(self, "dtype", None))(x.reshape(len(x), -1))
+
+
+class TypedLayer(Layer):
+    dtype: str = "float32"
+
+
+def test_which_devices_have_bf16(cpu_with):
     flags = ("avx2 avx512f", "avx2 avx512_bf16", "amx_bf16", "asimd bf16", "")
-    found = [resolve_precision("auto", cpu_with(each)) for each in flags]
-    assert found == ["fp32", "bf16", "bf16", "bf16", "fp32"]
+    assert [has_bf16(cpu_with(each)) for each in flags] == [False, True, True, True, False]
     cards = [SimpleNamespace(platform="gpu", compute_capability=c) for c in ("7.5", "8.0", "12.0")]
-    assert [resolve_precision("auto", card) for card in cards] == ["fp32", "bf16", "bf16"]
+    assert [has_bf16(card) for card in cards] == [False, True, True]
+
+
+def test_auto_is_fp32_on_a_cpu_without_the_instructions(tiny, timings, cpu_with, caplog):
+    cpu_with("avx2 avx512f")
+    assert auto(*tiny, "agent.hidden=[64]") == auto("experiment=digits") == "fp32"
     assert not caplog.text
 
 
 @pytest.mark.parametrize(("flags", "warns"), [("avx2", True), ("avx512_bf16", False)])
-def test_bf16_is_kept_and_warns_where_it_is_slower(flags, warns, cpu_with, caplog):
-    assert resolve_precision("bf16", cpu_with(flags)) == "bf16"
+def test_bf16_warns_where_it_is_slower(flags, warns, cpu_with, caplog):
     warn_if_slower("bf16", cpu_with(flags))
     assert ("will be slower" in caplog.text) == warns
 
 
 def test_a_run_records_what_auto_became_and_keeps_it_on_another_cpu(tiny, cpu_with, caplog):
     cpu_with("avx512_bf16")
-    run = holdover.train(*tiny, "epochs=1", "precision=auto", "device=cpu")
+    run = holdover.train(*tiny, "agent.hidden=[64]", "epochs=1", "precision=auto", "device=cpu")
     assert run.config.precision == "bf16"
     cpu_with("avx2")
     assert holdover.resume(run.path, "epochs=2").config.precision == "bf16"
     assert caplog.text.count("will be slower") == 1
 
 
-@pytest.mark.parametrize(("width", "precision"), [(24, "fp32"), (32, "bf16")])
-def test_on_a_cpu_auto_takes_bf16_from_two_million_parameters(width, precision, cpu_with):
-    cpu_with("avx512_bf16")
-    # ResNet-18 has 11.2 million at a width of 64, so 1.6 million at 24 and 2.8 million at 32.
-    model = ["model=resnet", f"model.width={width}"]
-    entries = compose(["experiment=digits", *model, "precision=auto", "device=cpu"])
-    assert resolved(entries, {})["precision"] == precision
+@pytest.mark.parametrize(("gain", "precision"), [(0.7, "fp32"), (1.0, "fp32"), (1.3, "bf16")])
+def test_auto_takes_the_precision_that_was_timed_as_faster(gain, precision, timings):
+    timings.append(gain)
+    assert auto("experiment=digits", model=TypedLayer()) == precision
 
 
-def test_a_task_that_auto_builds_twice_gives_its_warnings_once(cpu_with, caplog, tmp_path):
-    cpu_with("avx512_bf16")
+def test_one_timing_serves_every_seed_and_rate_but_no_other_shape(timings):
+    timings += [1.3, 0.7]
+    assert auto("experiment=digits", model=TypedLayer()) == "bf16"
+    assert auto("experiment=digits", "seed=1", "schedule.base_lr=0.5", model=TypedLayer()) == "bf16"
+    assert auto("experiment=digits", "batch_size=7", model=TypedLayer()) == "fp32"
+
+
+def test_auto_times_the_bf16_step_against_the_fp32_one(timings, monkeypatch):
+    def speedup(work, over):
+        traces = [each.step.trace(*each.arguments).jaxpr for each in (work, over)]
+        assert list(map(has_half_precision, traces)) == [True, False]
+        return 2.0
+
+    monkeypatch.setattr("holdover.api.precision.speedup", speedup)
+    assert auto("experiment=digits", model=TypedLayer()) == "bf16"
+
+
+def test_a_speedup_is_the_median_ratio_of_calls_that_take_turns(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(
+        "holdover.machine.bench.measure.time", SimpleNamespace(perf_counter=lambda: clock.now)
+    )
+
+    def taking(*seconds):
+        def step(calls):
+            clock.now += seconds[calls]
+            return (calls + 1,)
+
+        return Workload(step, (0,))
+
+    # Each first call compiles. Then the machine slows down for both, and once for one alone.
+    assert speedup(taking(50, 2, 2, 4, 4, 40), over=taking(9, 3, 3, 6, 6, 6)) == 1.5
+
+
+@pytest.mark.parametrize(
+    ("widths", "precision"),
+    [("hidden=[16]", "fp32"), ("hidden=[64,64]", "bf16"), ("critic_hidden=[256]", "bf16")],
+)
+def test_an_agents_own_widths_settle_auto_without_a_timing(widths, precision, tiny, timings):
+    assert auto(*tiny, f"agent.{widths}") == precision
+    assert auto(*tiny, f"agent.{widths}", "agent._target_=holdover.rl.TD3") == precision
+
+
+def test_an_agent_with_a_network_of_the_users_is_timed(tiny, timings):
+    timings.append(0.8)
+    assert auto(*tiny, agent=holdover.rl.td3(actor=TypedLayer)) == "fp32"
+    assert not timings
+
+
+def test_auto_is_fp32_for_a_module_without_a_dtype(tiny, timings):
+    assert auto("experiment=digits", model=Layer()) == "fp32"
+    assert auto(*tiny, agent=holdover.rl.td3(actor=Layer)) == "fp32"
+
+
+def test_auto_hides_no_mistake(timings):
+    with pytest.raises(holdover.UserError, match="nowhere"):
+        auto("experiment=images", "data.path=nowhere")
+
+
+def test_a_task_that_auto_has_tried_gives_its_warnings_once(timings, caplog, tmp_path):
+    timings.append(1.3)
+    tmp_path = tmp_path / "photos"
     for label, shade in product("ab", range(10)):
-        (tmp_path / label).mkdir(exist_ok=True)
+        (tmp_path / label).mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (8, 8), (shade * 20, ord(label), 0)).save(
             tmp_path / label / f"{shade}.png"
         )
     (tmp_path / "a" / "notes.pdf").touch()
-    settings = ["experiment=images", f"data.path={tmp_path}", "model=resnet", "precision=auto"]
-    assert resolved(compose([*settings, "batch_size=4", "device=cpu"]), {})["precision"] == "bf16"
+    assert auto("experiment=images", f"data.path={tmp_path}", "model=gru", "batch_size=4") == "bf16"
     assert caplog.text.count(".pdf") == 1
 
 
@@ -73,7 +164,7 @@ def test_bench_takes_auto(tiny, cpu_with, monkeypatch):
     cpu_with("avx512_bf16")
     asked = []
     monkeypatch.setattr("holdover.api.bench.measure", lambda _, dtype, devices: asked.append(dtype))
-    bench([*tiny, "precision=auto", "device=cpu"], None)
+    bench([*tiny, "agent.hidden=[64]", "precision=auto", "device=cpu"], None)
     assert asked == ["bfloat16"]
 
 

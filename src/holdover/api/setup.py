@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import jax
 
 from holdover.api.init_from import open_source, plan_transfer, source_folder
+from holdover.api.precision import precision_for
 from holdover.config import identity
 from holdover.config.common import NOT_DIVISIBLE
 from holdover.config.environment import concealed, revealed
 from holdover.config.hooks import build_callbacks, build_metrics
 from holdover.config.objects import Objects
 from holdover.config.schema import validate
-from holdover.core.modules import count_parameters
 from holdover.core.plan import Callback, Plan
 from holdover.core.team import Team
-from holdover.errors import UserError, blame, without_warnings
+from holdover.errors import UserError, blame
 from holdover.machine import devices
-from holdover.machine.devices import resolve_precision
+from holdover.machine.devices import Precision
 from holdover.machine.process import thread_count
 from holdover.runs.provenance import provenance
 from holdover.tasks.lookup import spec_of
@@ -95,33 +95,27 @@ def prepared(
 
 
 def _in_its_precision(spec: TaskSpec, config: Any, context: Context, device: Any) -> Setup:
-    """Builds the task. On a CPU, `auto` first builds it in fp32 to see how large its model is."""
-    precision = resolve_precision(config.precision, device)
-    is_open = (config.precision, precision, device.platform) == ("auto", "bf16", "cpu")
-    chosen = config.model_copy(update={"precision": precision})
-    if not (is_open and config.cpu_bf16_from):
-        return _built(spec, chosen, context)[0]
-    setup, parameters = _built(spec, config.model_copy(update={"precision": "fp32"}), context)
-    if parameters < config.cpu_bf16_from:
-        return setup
-    setup.task.close()
-    del setup  # Its data would otherwise be in memory twice.
-    with without_warnings("holdover"):  # The first build has given them.
-        return _built(spec, chosen, context)[0]
+    def alone(precision: Precision) -> Setup:
+        undivided = {"distributed": False, "devices": None} if context.team.count > 1 else {}
+        trial = config.model_copy(update={"precision": precision, **undivided})
+        return _built(spec, trial, replace(context, team=Team()))
+
+    chosen = context.team.from_leader(lambda: precision_for(config, device, alone))
+    if config.precision == "auto":
+        config = config.model_copy(update={"precision": chosen})
+    return _built(spec, config, context)
 
 
-def _built(spec: TaskSpec, config: Any, context: Context) -> tuple[Setup, int]:
-    """A task that fits its device, and the number of its parameters as far as that is known."""
+def _built(spec: TaskSpec, config: Any, context: Context) -> Setup:
+    """A task that fits its device."""
     assert spec.build
     setup = spec.build(config, context)
     if not isinstance(setup, Setup):
         raise UserError(f"task: its build must return a holdover.tasks.Setup, not {setup!r}")
     # A user's `init` that computes with NumPy has no shapes until it has run.
     with suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):
-        shapes = jax.eval_shape(lambda: setup.task.init(0))
-        devices.check_fits(shapes)
-        return setup, count_parameters(shapes.model.get("params"))
-    return setup, 0
+        devices.check_fits(jax.eval_shape(lambda: setup.task.init(0)))
+    return setup
 
 
 def _check_agreement(team: Team, spec: TaskSpec, ready: Prepared) -> None:

@@ -69,9 +69,6 @@ class RunConfig(Section):
 
     watches_val_loss: ClassVar[bool] = False  # Whether the task can follow `schedule=plateau`.
     divides_batches: ClassVar[bool] = False  # Whether it can take `distributed=true`.
-    # From how many parameters bf16 is faster on a CPU, which has it only in matrix products. In a
-    # smaller model, converting the activations back and forth costs more than the products gain.
-    cpu_bf16_from: ClassVar[int] = 2_000_000
 
     @model_validator(mode="after")
     def _starts_from_something(self) -> Self:
@@ -95,6 +92,11 @@ class RunConfig(Section):
     def dtype(self) -> str:
         """What networks compute in. Parameters and buffers are float32 regardless."""
         return {"fp32": "float32", "bf16": "bfloat16"}[self.precision]
+
+    @property
+    def faster_precision(self) -> Precision | None:
+        """Which is faster on a device that has bf16, or None if only a timing can tell."""
+        return None
 
     @property
     def follows_horizon(self) -> bool:

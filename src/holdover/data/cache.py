@@ -66,7 +66,7 @@ def decode(source: Source, choose: Callable[[Survey], Preprocessing]) -> Decoded
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, doing: str = "preparing the same data") -> Iterator[None]:
     """Creates a folder of the cache, and keeps other jobs out of it."""
     lock = FileLock(folder.with_suffix(".lock"))
     try:
@@ -75,7 +75,7 @@ def locked(folder: Path) -> Iterator[None]:
         try:
             lock.acquire(timeout=2)
         except Timeout:
-            log.info("waiting for another job that is preparing the same data")
+            log.info("waiting for another job that is %s", doing)
             lock.acquire()
         try:
             yield

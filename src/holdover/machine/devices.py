@@ -166,12 +166,6 @@ def has_bf16(device: Device) -> bool:
     return float(device.compute_capability) >= _AMPERE
 
 
-def resolve_precision(asked: Precision, device: Device) -> Precision:
-    if asked != "auto":
-        return asked
-    return "bf16" if has_bf16(device) else "fp32"
-
-
 def warn_if_slower(precision: Precision, device: Device) -> None:
     if precision == "bf16" and not has_bf16(device):
         _log.warning(

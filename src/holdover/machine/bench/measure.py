@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -59,6 +59,29 @@ def timings(step: Callable[[Any], Any], carry: Any, seconds: float) -> tuple[lis
 
 def best_time(step: Callable[[Any], Any], carry: Any) -> float:
     return min(timings(step, carry, SECONDS)[0])
+
+
+def speedup(work: Workload, *, over: Workload) -> float:
+    """How many times as fast one step is as another. The states of both are donated.
+
+    The two take turns, so that whatever else loads the machine slows both alike.
+    """
+    turns = zip(_call_times(work), _call_times(over), strict=True)
+    next(turns)  # The first calls compile.
+    ratios: list[float] = []
+    end = time.perf_counter() + _STEP_FACTOR * SECONDS
+    while len(ratios) < _ROUNDS or time.perf_counter() < end:
+        ours, theirs = next(turns)
+        ratios.append(theirs / ours)
+    return statistics.median(ratios)
+
+
+def _call_times(work: Workload) -> Iterator[float]:
+    state, *others = work.arguments
+    while True:
+        start = time.perf_counter()
+        state = jax.block_until_ready(work.step(state, *others))[0]
+        yield time.perf_counter() - start
 
 
 def arithmetic_rate(dtype: str) -> float:

@@ -1,7 +1,8 @@
 """The keys of `task: reinforce`. conf/ has their defaults, and docs/rl.md their meaning."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, Self
+from itertools import chain
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -31,6 +32,7 @@ from holdover.config.schema import (
     Section,
 )
 from holdover.errors import suggest
+from holdover.machine.devices import Precision
 from holdover.rl import settings
 from holdover.rl.agent import BUILT_IN, keys_of
 from holdover.rl.algorithm import is_on_policy
@@ -46,6 +48,7 @@ NULL_MEANS_DEFAULT = ("critics", "critic_hidden", "activation", "memory", "memor
 COLUMNS = ("epoch", "step", "env_steps", "lr", *MAIN_METRICS, *OF_TRAINING)
 _IN_RESULTS = (*OF_EVERY_EPISODE, "val", "episodes", "intervals", "note")
 _PREFIXES = ("val_", "test_", "fresh_")  # Such a prefix says which episodes a figure scores.
+_WIDTH_FOR_BF16 = 64  # In narrower layers, the rounding costs as much as the products gain.
 
 
 class AgentSection(Section):
@@ -189,8 +192,6 @@ class ReinforceConfig(RunConfig):
     replay: ReplaySection
     rl: CycleSection
 
-    cpu_bf16_from: ClassVar[int] = 0  # An agent rounds only its products' operands.
-
     @model_validator(mode="before")
     @classmethod
     def _check_the_agent_as_in_python(cls, entries: Any) -> Any:
@@ -259,6 +260,16 @@ class ReinforceConfig(RunConfig):
         whose weights it starts from.
         """
         return self.stop_at is not None or bool(self.early_stop or self.callbacks or self.init_from)
+
+    @property
+    def faster_precision(self) -> Precision | None:
+        """Our networks round only their products' operands, so their width settles it."""
+        agent = self.agent.plain()
+        widths: list[Any] = [agent.get("hidden"), agent.get("critic_hidden") or []]
+        if any(map(agent.get, NETWORKS)) or not all(isinstance(each, list) for each in widths):
+            return None
+        is_wide = any(isinstance(n, int) and n >= _WIDTH_FOR_BF16 for n in chain(*widths))
+        return "bf16" if is_wide else "fp32"
 
     @property
     def follows_horizon(self) -> bool:

@@ -1,0 +1,78 @@
+"""What `precision=auto` becomes.
+
+On a CPU no count of parameters or operations tells which precision is faster, since bf16 speeds up
+products and slows down much else. So the training step is timed in both.
+"""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import closing
+
+import jax
+
+from holdover.config.common import RunConfig
+from holdover.core.jaxprs import nested
+from holdover.core.task import Workload
+from holdover.data.cache import locked
+from holdover.data.files import cache_folder
+from holdover.errors import UserError, blame, without_warnings
+from holdover.machine.bench.measure import speedup
+from holdover.machine.devices import Device, Precision, has_bf16
+from holdover.report.progress import say
+from holdover.runs.provenance import cpu_model
+from holdover.tasks.spec import Setup
+
+Build = Callable[[Precision], Setup]
+
+_PRODUCTS = ("dot_general", "conv_general_dilated")
+_LEAST_GAIN = 1.02  # A smaller one may be noise, and is not worth the rounding.
+
+
+def precision_for(config: RunConfig, device: Device, build: Build) -> Precision:
+    """The config's own precision, or the faster one. `build` makes a task that is only tried."""
+    if config.precision != "auto":
+        return config.precision
+    if not has_bf16(device):
+        return "fp32"
+    if config.faster_precision:
+        return config.faster_precision
+    try:
+        half = _workload(build, "bf16")
+    except UserError:
+        # A module may have no `dtype`, or a step may not compile as a whole. If it was a mistake
+        # in the config, the run's own build reports it.
+        return "fp32"
+    return _faster(half, build) if device.platform == "cpu" else "bf16"
+
+
+def _workload(build: Build, precision: Precision) -> Workload:
+    with without_warnings("holdover"), blame("task"), closing(build(precision).task) as task:
+        work = task.workload(task.init(0))
+        work.step.eval_shape(*work.arguments)
+        return work
+
+
+def _faster(half: Workload, build: Build) -> Precision:
+    """The first timing is kept, so that later seeds and the jobs beside them choose alike."""
+    folder = cache_folder() / "precision" / _key(half)
+    with locked(folder, "timing the same step"):
+        for precision in "fp32", "bf16":
+            if (folder / precision).exists():
+                return precision
+        say("Timing the step in fp32 and in bf16. Later runs of this network reuse the answer.")
+        gain = speedup(half, over=_workload(build, "fp32"))
+        faster: Precision = "bf16" if gain >= _LEAST_GAIN else "fp32"
+        say(f"bf16 is {gain:.2f} times as fast, so precision=auto takes {faster}.")
+        (folder / faster).touch()
+        return faster
+
+
+def _key(work: Workload) -> str:
+    """Steps with the same products share a key, so a sweep over a rate has one precision."""
+    products = sorted(
+        f"{equation.primitive.name}{[atom.aval for atom in equation.invars]}"
+        for jaxpr in nested(work.step.trace(*work.arguments).jaxpr)
+        for equation in jaxpr.eqns
+        if equation.primitive.name in _PRODUCTS
+    )
+    return hashlib.sha256(ascii((cpu_model(), jax.__version__, products)).encode()).hexdigest()[:20]
