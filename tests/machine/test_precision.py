@@ -4,13 +4,16 @@ from itertools import product
 from types import SimpleNamespace
 
 import flax.linen as nn
+import jax.numpy as jnp
 import pytest
 from PIL import Image
 
 import holdover
+from holdover import tasks
 from holdover.api.bench import bench
+from holdover.api.precision import precision_for
 from holdover.api.setup import resolved
-from holdover.api.training import Recorded
+from holdover.api.training import Recorded, with_task
 from holdover.config.compose import compose
 from holdover.core.jaxprs import has_half_precision
 from holdover.core.task import Workload
@@ -128,7 +131,84 @@ def test_a_speedup_is_the_median_ratio_of_calls_that_take_turns(monkeypatch):
 )
 def test_an_agents_own_widths_settle_auto_without_a_timing(widths, precision, tiny, timings):
     assert auto(*tiny, f"agent.{widths}") == precision
-    assert auto(*tiny, f"agent.{widths}", "agent._target_=holdover.rl.TD3") == precision
+
+
+def test_a_users_algorithm_is_timed_unless_it_is_narrow(tiny, timings):
+    own = *tiny, "agent._target_=holdover.rl.TD3"
+    assert auto(*own, "agent.hidden=[16]") == "fp32"
+    timings.append(0.8)
+    assert auto(*own, "agent.hidden=[64]") == "fp32"
+    assert not timings
+
+
+def test_a_recipe_with_auto_serves_an_algorithm_that_has_no_dtype(timings, root, monkeypatch):
+    monkeypatch.syspath_prepend(root / "examples")
+    overrides = ["experiment=mujoco", "env.id=Pendulum-v1", "agent=naf", "~agent.critic_hidden"]
+    assert (
+        resolved(compose([*overrides, "device=cpu"], root / "examples"), {})["precision"] == "fp32"
+    )
+
+
+class Holding(tasks.Task):
+    """It starts from the caller's own array, and multiplies `rows` rows by it."""
+
+    def __init__(self, weights, rows, dtype):
+        self.weights, self.rows = weights, jnp.ones((rows, 4), dtype)
+
+    def init(self, seed):
+        return tasks.State({"params": {"w": self.weights}}, {})
+
+    def advance(self, state, clock):
+        weights = state.model["params"]["w"]
+        change = (self.rows @ weights.astype(self.rows.dtype)).sum(0)
+        return state.replace(model={"params": {"w": weights - change}}), None
+
+    def evaluate(self, model, *, final):
+        return {}
+
+
+def holding(weights):
+    def build(config, context):
+        task = Holding(weights, 1 + config.seed, config.dtype)
+        return tasks.Setup(task, config.with_lengths(1))
+
+    return tasks.TaskSpec(build=build, metrics=(tasks.Metric("val_loss", False),))
+
+
+def auto_for(spec, *overrides):
+    objects, overrides = {"task": spec}, [*overrides, "precision=auto", "device=cpu"]
+    entries = Recorded.of(compose(with_task(overrides, objects)), objects).config
+    return resolved(entries, objects)["precision"]
+
+
+def test_seeds_whose_batches_differ_in_shape_share_one_timing(timings):
+    timings += [1.3, 0.7]
+    assert {auto_for(holding(jnp.eye(4)), f"seed={seed}") for seed in (0, 1)} == {"bf16"}
+
+
+def test_the_timing_leaves_the_users_arrays_alone(timings, monkeypatch):
+    def one_call_each(work, over):
+        for each in work, over:
+            each.step(*each.arguments)
+        return 1.3
+
+    monkeypatch.setattr("holdover.api.precision.speedup", one_call_each)
+    assert auto_for(holding(weights := jnp.eye(4))) == "bf16"
+    assert weights.sum() == 4
+
+
+def test_on_a_gpu_auto_takes_bf16_if_the_task_can_be_built_in_it():
+    card, config = (
+        SimpleNamespace(platform="gpu", compute_capability="9.0"),
+        SimpleNamespace(precision="auto", faster_precision=None),
+    )
+
+    def without_dtype(precision):
+        raise holdover.UserError("give your module a field `dtype`")
+
+    setup = SimpleNamespace(task=Holding(None, 1, "bfloat16"))
+    assert precision_for(config, card, lambda precision: setup) == "bf16"
+    assert precision_for(config, card, without_dtype) == "fp32"
 
 
 def test_an_agent_with_a_network_of_the_users_is_timed(tiny, timings):

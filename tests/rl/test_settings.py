@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import yaml
 
+import holdover
 from holdover import UserError, rl
 from holdover.config.compose import compose
 from holdover.config.objects import check_objects, record_objects
@@ -167,6 +169,37 @@ def test_the_keys_of_a_users_recipe_bind_only_the_agent_that_it_chose(option, tm
     assert config_from_files(tmp_path, "experiment=mine", **files).agent.alpha == 0.3
     section = config_from_files(tmp_path, "experiment=mine", "agent=mine", **files).agent
     assert "alpha" not in section.plain()
+
+
+def test_a_recipe_may_build_on_the_users_recipe_for_another_agent(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/base.yaml").write_text(
+        recipe_on("mujoco", "sac", "agent: {alpha: 0.3}")
+    )
+    config = config_from_files(tmp_path, "experiment=mine", experiment=recipe_on("base", "td3"))
+    assert config.agent.name == "td3"
+
+
+@pytest.mark.parametrize("chosen", ["experiment=cartpole", "experiment=pendulum agent=ppo"])
+@pytest.mark.parametrize("key", ["critic", "actor_loss"])
+def test_a_named_part_that_the_agent_lacks_is_refused(chosen, key):
+    with pytest.raises(UserError, match=rf"agent\.{key} is not a key of"):
+        validate(SPEC.config, compose([*chosen.split(), f"agent.{key}._target_=my.Part"]))
+
+
+@pytest.mark.parametrize("chosen", ["+tune@agent=mine", "+tune@agent=[mine]"])
+def test_an_idle_key_from_a_group_of_the_users_is_refused(chosen, tmp_path):
+    with pytest.raises(UserError, match=r"agent\.alpha"):
+        config_from_files(tmp_path, "experiment=pendulum", "agent=td3", chosen, tune="alpha: 0.3")
+
+
+def test_a_run_that_stored_another_agents_key_still_acts(tiny):
+    run = holdover.train(*tiny, "epochs=1", "agent._target_=holdover.rl.TD3")
+    stored = yaml.safe_load((path := run.path / "config.yaml").read_text())
+    stored["agent"]["optimistic"] = True
+    path.write_text(yaml.safe_dump(stored))
+    observation = np.ones(3, np.float32)
+    assert holdover.load(run.path, trust=True).act(observation) == run.act(observation)
 
 
 @pytest.mark.parametrize("recipe", ["mujoco", "fetch_push", "fetch_pick", "pendulum"])

@@ -4,15 +4,16 @@ On a CPU no count of parameters or operations tells which precision is faster, s
 products and slows down much else. So the training step is timed in both.
 """
 
+import copy
 import hashlib
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 
 import jax
 
 from holdover.config.common import RunConfig
 from holdover.core.jaxprs import nested
-from holdover.core.task import Workload
+from holdover.core.task import Task, Workload
 from holdover.data.cache import locked
 from holdover.data.files import cache_folder
 from holdover.errors import UserError, blame, without_warnings
@@ -37,19 +38,29 @@ def precision_for(config: RunConfig, device: Device, build: Build) -> Precision:
     if config.faster_precision:
         return config.faster_precision
     try:
-        half = _workload(build, "bf16")
+        with _trial(build, "bf16") as task:
+            if device.platform != "cpu":
+                return "bf16"
+            half = _workload(task)
     except UserError:
         # A module may have no `dtype`, or a step may not compile as a whole. If it was a mistake
         # in the config, the run's own build reports it.
         return "fp32"
-    return _faster(half, build) if device.platform == "cpu" else "bf16"
+    return _faster(half, build)
 
 
-def _workload(build: Build, precision: Precision) -> Workload:
+@contextmanager
+def _trial(build: Build, precision: Precision) -> Iterator[Task]:
+    """The run's own build gives the warnings."""
     with without_warnings("holdover"), blame("task"), closing(build(precision).task) as task:
-        work = task.workload(task.init(0))
-        work.step.eval_shape(*work.arguments)
-        return work
+        yield task
+
+
+def _workload(task: Task) -> Workload:
+    # The step donates its state, whose first arrays the user's program may still hold.
+    work = task.workload(jax.tree.map(copy.copy, task.init(0)))
+    work.step.eval_shape(*work.arguments)
+    return work
 
 
 def _faster(half: Workload, build: Build) -> Precision:
@@ -60,7 +71,9 @@ def _faster(half: Workload, build: Build) -> Precision:
             if (folder / precision).exists():
                 return precision
         say("Timing the step in fp32 and in bf16. Later runs of this network reuse the answer.")
-        gain = speedup(half, over=_workload(build, "fp32"))
+        with _trial(build, "fp32") as task:
+            full = _workload(task)
+        gain = speedup(half, over=full)
         faster: Precision = "bf16" if gain >= _LEAST_GAIN else "fp32"
         say(f"bf16 is {gain:.2f} times as fast, so precision=auto takes {faster}.")
         (folder / faster).touch()

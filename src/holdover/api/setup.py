@@ -95,13 +95,16 @@ def prepared(
 
 
 def _in_its_precision(spec: TaskSpec, config: Any, context: Context, device: Any) -> Setup:
+    """Builds the task. The leader settles `auto` for all processes, on tasks of its own."""
+
     def alone(precision: Precision) -> Setup:
+        # The shape of the first batch may depend on the seed, and all seeds need one answer.
         undivided = {"distributed": False, "devices": None} if context.team.count > 1 else {}
-        trial = config.model_copy(update={"precision": precision, **undivided})
+        trial = config.model_copy(update={"precision": precision, "seed": 0, **undivided})
         return _built(spec, trial, replace(context, team=Team()))
 
     chosen = context.team.from_leader(lambda: precision_for(config, device, alone))
-    if config.precision == "auto":
+    if config.precision == "auto":  # Any other stays, for `_check_agreement` to compare.
         config = config.model_copy(update={"precision": chosen})
     return _built(spec, config, context)
 

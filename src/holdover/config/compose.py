@@ -106,25 +106,34 @@ def plain(composed: DictConfig, hydra: Hydra) -> dict[str, Any]:
     chosen = composed.hydra.runtime.choices
     if options := _own_options(chosen, entries):
         entries["own_options"] = options
-    choices = tuple(line for line in lines if parse(line).key_or_group in chosen)
-    if in_files := _in_own_files(hydra, choices):
+    choices = tuple(line for line in lines if _is_group(hydra, parse(line).key_or_group))
+    if in_files := _in_own_files(hydra, choices, chosen.get("experiment")):
         entries["in_own_files"] = list(in_files)
     return {"experiment": chosen.get("experiment"), **entries, "typed": list(flatten(typed))}
 
 
-@lru_cache(maxsize=256)  # The jobs of a sweep share their choices.
-def _in_own_files(hydra: Hydra, choices: tuple[str, ...]) -> tuple[str, ...]:
+@lru_cache(maxsize=256)  # The jobs of a sweep share their keys.
+def _is_group(hydra: Hydra, key: str) -> bool:
+    return "." not in key and bool(group_options(hydra, key))
+
+
+@lru_cache(maxsize=256)  # They mostly share their choices too.
+def _in_own_files(hydra: Hydra, choices: tuple[str, ...], experiment: str) -> tuple[str, ...]:
     """The keys that the user's files set for the options in use.
 
-    An experiment's keys are meant for its own options, not for those that the command line chose.
+    An experiment's keys may be meant for other options, where the command line chooses those, or
+    another experiment that builds on it.
     """
+    with one_line_errors():
+        files = users_files(hydra, PRIMARY, choices)
     replaced = tuple(f"{parse(line).key_or_group}." for line in choices)
-    return tuple(
-        key
-        for path, keys in users_files(hydra, PRIMARY, choices).items()
-        for key in keys
-        if not (path.startswith("experiment/") and key.startswith(replaced))
-    )
+    of_experiment = [
+        k for k in files.get(f"experiment/{experiment}", ()) if not k.startswith(replaced)
+    ]
+    of_options = [
+        key for path in files if not path.startswith("experiment/") for key in files[path]
+    ]
+    return (*of_experiment, *of_options)
 
 
 def _own_options(chosen: Mapping[str, Any], entries: dict[str, Any]) -> dict[str, str]:

@@ -65,16 +65,14 @@ def group_options(hydra: Hydra, group: str) -> list[str]:
 def users_files(hydra: Hydra, primary: str, choices: Sequence[str]) -> dict[str, list[str]]:
     """Each of the user's files that these choices bring in, with the keys that it sets."""
     loader: Any = hydra.config_loader
+    source = next((each for each in loader.get_sources() if isinstance(each, _UserFolder)), None)
+    if source is None:
+        return {}
     files = {}
-    for source in loader.get_sources():
-        if isinstance(source, _UserFolder):
-            for each in loader.compute_defaults_list(primary, [*choices], RunMode.RUN).defaults:
-                if source.is_config(each.config_path):
-                    entries: Any = OmegaConf.to_container(
-                        source.load_config(each.config_path).config
-                    )
-                    keys = flatten(entries, f"{each.package}." if each.package else "")
-                    files[each.config_path] = list(keys)
+    for each in loader.compute_defaults_list(primary, [*choices], RunMode.RUN).defaults:
+        if source.is_config(each.config_path):
+            entries: Any = OmegaConf.to_container(source.load_config(each.config_path).config)
+            files[each.config_path] = [*flatten(entries, each.package and f"{each.package}.")]
     return files
 
 

@@ -6,7 +6,6 @@ whole, so a kill leaves only a draft. The next job removes it, whatever data tha
 
 import hashlib
 import json
-import logging
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -24,10 +23,8 @@ from holdover.data.images import open_image, peek
 from holdover.data.preprocessing import Preprocessing, convert, full_scale
 from holdover.data.source import Pictures, Source, in_blocks
 from holdover.errors import UserError
-from holdover.report.progress import progress_bar
+from holdover.report.progress import progress_bar, say
 from holdover.runs.files import sync, write_atomically
-
-log = logging.getLogger(__name__)
 
 _VERSION = 2  # Raise this whenever the same files would decode to other bytes or names.
 
@@ -75,7 +72,7 @@ def locked(folder: Path, doing: str = "preparing the same data") -> Iterator[Non
         try:
             lock.acquire(timeout=2)
         except Timeout:
-            log.info("waiting for another job that is %s", doing)
+            say(f"Waiting for another job that is {doing}.")
             lock.acquire()
         try:
             yield

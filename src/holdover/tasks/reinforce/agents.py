@@ -39,8 +39,9 @@ def for_own_agent(config: ReinforceConfig) -> ReinforceConfig:
     if not isinstance(section, Part) or section.is_given or stored_mix.is_mix(section.plain()):
         return config
     with blame(f"agent._target_: {section.label}"):
-        takes = section.plain().keys() - section.unknown_arguments() | keys_of("ddpg").keys()
-    kept = without_other_agents_keys(section.plain(), takes, config.typed + config.in_own_files)
+        taken = section.plain().keys() - section.unknown_arguments()
+    own, asked = {*taken, *keys_of("ddpg")}, config.typed + config.in_own_files
+    kept = without_other_agents_keys(section.plain(), own, asked)
     return config.model_copy(update={"agent": Part.model_validate(kept)})
 
 

@@ -66,18 +66,18 @@ def _agent_section(name: str) -> type[Section]:
 
 
 def without_other_agents_keys(
-    agent: Mapping[str, Any], takes: Container[str], asked: Sequence[str]
+    agent: Mapping[str, Any], own: Container[str], asked: Sequence[str]
 ) -> dict[str, Any]:
     """An `agent` section less the settings that a recipe has for a built-in agent of another kind.
 
     Args:
         agent: The section's entries.
-        takes: The keys that the chosen agent has a use for.
+        own: The keys that are meant for the chosen agent.
         asked: The dotted keys that the user gave. They stay, so that an idle one is refused.
     """
-    of_built_in = {key for name in BUILT_IN for key in keys_of(name)}
-    idle = {key for key in of_built_in if key not in takes and f"agent.{key}" not in asked}
-    return {key: value for key, value in agent.items() if key not in idle}
+    given = {key.split(".")[1] for key in asked if key.startswith("agent.")}
+    others = {key for name in BUILT_IN for key in keys_of(name) if key not in own} - given
+    return {key: value for key, value in agent.items() if key not in others}
 
 
 def _goal_sampler(choice: Any) -> Any:
@@ -263,13 +263,15 @@ class ReinforceConfig(RunConfig):
 
     @property
     def faster_precision(self) -> Precision | None:
-        """Our networks round only their products' operands, so their width settles it."""
+        """A built-in agent rounds only its products' operands, so its widths settle it."""
         agent = self.agent.plain()
         widths: list[Any] = [agent.get("hidden"), agent.get("critic_hidden") or []]
         if any(map(agent.get, NETWORKS)) or not all(isinstance(each, list) for each in widths):
             return None
-        is_wide = any(isinstance(n, int) and n >= _WIDTH_FOR_BF16 for n in chain(*widths))
-        return "bf16" if is_wide else "fp32"
+        is_narrow = all(isinstance(n, int) and n < _WIDTH_FOR_BF16 for n in chain(*widths))
+        if is_narrow and not agent.get("memory"):
+            return "fp32"
+        return None if is_narrow or isinstance(self.agent, Part) else "bf16"
 
     @property
     def follows_horizon(self) -> bool:

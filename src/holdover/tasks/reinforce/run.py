@@ -34,7 +34,7 @@ from holdover.rl.replay.ring import STORED_SAMPLING_WEIGHT
 from holdover.tasks import Inference, Run
 from holdover.tasks.bootstrap import FEWEST_UNBOUNDED
 from holdover.tasks.evaluation import Evaluation
-from holdover.tasks.reinforce.agents import make_actor
+from holdover.tasks.reinforce.agents import for_own_agent, make_actor
 from holdover.tasks.reinforce.config import ReinforceConfig
 from holdover.tasks.reinforce.envs import make_env, reader_of, time_limit_of, warn_of_unseen_keys
 from holdover.tasks.reinforce.scores import (
@@ -205,7 +205,7 @@ class AgentRun(Run):
     @cached_property
     def _driver(self) -> Driver:
         config, spaces = self._with_overrides(()), Spaces.from_json(self._metadata["spaces"])
-        algorithm = make_actor(config.agent, self._objects)
+        algorithm = make_actor(for_own_agent(config).agent, self._objects)
         # Only the shapes of the variables are wanted from `init`, and any optimiser gives those.
         idle = Optimizer(optax.identity(), optax.constant_schedule(0), horizon=1)
         offered: dict[str, Any] = (
