@@ -270,8 +270,7 @@ def test_one_object_does_not_lengthen_the_labels_of_other_agents(add_run, groups
 
 def test_a_users_option_goes_by_its_files_name(add_run, groups, root):
     for name in ("sac_auto", "droq"):
-        add_run(
-            compose(["experiment=pendulum", f"agent={name}"], root / "examples") | {"typed": []}
-        )
+        entries = compose(["experiment=pendulum", f"agent={name}"], root / "examples")
+        add_run(entries | {"typed": [], "in_own_files": []})  # A run stores neither.
     assert list(groups()) == ["agent=sac_auto", "agent=droq"]
     assert list(groups(select="agent=droq")) == ["agent=droq"]
