@@ -5,7 +5,6 @@ products and slows down much else. So the training step is timed in both.
 """
 
 import copy
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
@@ -14,7 +13,7 @@ import jax
 from holdover.config.common import RunConfig
 from holdover.core.jaxprs import nested
 from holdover.core.task import Task, Workload
-from holdover.data.cache import locked
+from holdover.data.cache import entry_name, locked
 from holdover.data.files import cache_folder
 from holdover.errors import UserError, blame, without_warnings
 from holdover.machine.bench.measure import speedup
@@ -88,4 +87,4 @@ def _key(work: Workload) -> str:
         for equation in jaxpr.eqns
         if equation.primitive.name in _PRODUCTS
     )
-    return hashlib.sha256(ascii((cpu_model(), jax.__version__, products)).encode()).hexdigest()[:20]
+    return entry_name(cpu_model(), jax.__version__, products)

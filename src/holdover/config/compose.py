@@ -106,14 +106,14 @@ def plain(composed: DictConfig, hydra: Hydra) -> dict[str, Any]:
     chosen = composed.hydra.runtime.choices
     if options := _own_options(chosen, entries):
         entries["own_options"] = options
-    choices = tuple(line for line in lines if _is_group(hydra, parse(line).key_or_group))
+    choices = tuple(line for line in lines if is_group(hydra, parse(line).key_or_group))
     if in_files := _in_own_files(hydra, choices, chosen.get("experiment")):
         entries["in_own_files"] = list(in_files)
     return {"experiment": chosen.get("experiment"), **entries, "typed": list(flatten(typed))}
 
 
 @lru_cache(maxsize=256)  # The jobs of a sweep share their keys.
-def _is_group(hydra: Hydra, key: str) -> bool:
+def is_group(hydra: Hydra, key: str) -> bool:
     return "." not in key and bool(group_options(hydra, key))
 
 

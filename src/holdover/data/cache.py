@@ -45,15 +45,15 @@ class Decoded(NamedTuple):
 
 
 def decode(source: Source, choose: Callable[[Survey], Preprocessing]) -> Decoded:
-    home = cache_folder() / "decoded" / _key(source.origin)
+    home = cache_folder() / "decoded" / entry_name(source.origin)
     _remove_abandoned_drafts(home.parent)
     with locked(home):
-        version = home / _key(_VERSION, PIL.__version__, source.stamp())
+        version = home / entry_name(_VERSION, PIL.__version__, source.stamp())
         for outdated in set(home.iterdir()) - {version}:
             shutil.rmtree(outdated, ignore_errors=True)  # A job that has it mapped keeps its copy.
         version.mkdir(exist_ok=True)
         preprocessing = choose(_saved_survey(source, version / "survey.json"))
-        entry = version / _key(preprocessing)
+        entry = version / entry_name(preprocessing)
         shape = (len(source), *preprocessing.shape)
         size = int(np.prod(shape)) * preprocessing.dtype.itemsize
         if _sizes(entry) != {"pixels": size, "identities": len(source) * IDENTITY.itemsize}:
@@ -93,7 +93,7 @@ def _remove_abandoned_drafts(decoded: Path) -> None:
                 shutil.rmtree(draft)
 
 
-def _key(*facts: object) -> str:
+def entry_name(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:20]
 
 

@@ -15,13 +15,13 @@ from holdover.config import user_code
 from holdover.config.compose import (
     PRIMARY,
     for_hydra,
+    is_group,
     make_hydra,
     one_line_errors,
     parse,
     plain,
     resolving,
 )
-from holdover.config.hydra_internals import group_options
 from holdover.config.objects import key_of
 from holdover.config.schema import S, validate
 from holdover.errors import UserError
@@ -71,7 +71,6 @@ class Composer:
             lines = for_hydra(overrides, self.hydra, sweep=True)
             self.config = self.hydra.compose_config(PRIMARY, lines, RunMode.MULTIRUN)
         self._parse = functools.cache(functools.partial(parse, sweep=True))
-        self._is_group = functools.cache(functools.partial(group_options, self.hydra))
         self._templates: dict[tuple[str, ...], tuple[DictConfig, list[str]]] = {}
         self._shared: dict[str, Any] = {}
         self._warned_of: set[str] = set()
@@ -186,7 +185,9 @@ class Composer:
     def _swept_groups(self) -> dict[str, Override]:
         swept = {item.key_or_group: item for item in self.arguments if item.is_sweep_override()}
         parts = {*self.choices.named, *(key for key in swept if key.endswith("._target_"))}
-        return {key: item for key, item in swept.items() if key in parts or self._is_group(key)}
+        return {
+            key: item for key, item in swept.items() if key in parts or is_group(self.hydra, key)
+        }
 
     @functools.cached_property
     def _lacking_keys(self) -> dict[tuple[str, ...], set[str]]:
@@ -272,9 +273,10 @@ class Composer:
             item.is_delete()
             or item.is_hydra_override()
             or isinstance(item.value(), dict)
-            or self._is_group(item.key_or_group)
+            or is_group(self.hydra, item.key_or_group)
             or any(
-                (key.startswith(other) or other.startswith(key)) and not self._is_group(other[:-1])
+                (key.startswith(other) or other.startswith(key))
+                and not is_group(self.hydra, other[:-1])
                 for other in others
             )
         )
