@@ -212,11 +212,12 @@ def moves(run, before):
     return {name: float(max(jax.tree.leaves(own))) for name, own in gaps.items()}
 
 
-def test_a_vit_is_fine_tuned_gently_at_a_size_that_it_takes_and_exported():
+def test_a_vit_is_fine_tuned_gently_at_a_size_that_it_takes_and_exported(capsys):
     source = saved(vit(), num_attention_heads=2, pretrained_cfg={"mean": [0.5] * 3, "std": [2] * 3})
     tuning = "model.freeze=stem", "model.layer_decay=0.5"
     run = holdover.train(*DIGITS, "model=vit", f"model.pretrained={source}", *tuning)
     assert run.image_shape == (9, 9, 3)
+    assert "parameters, model.backbone_lr=2e-05) on 10 classes of 9x9x3" in capsys.readouterr().err
     assert_array_equal(run.buffers.normalizer.var, [4, 4, 4])
     rates = {"stem": 0, "blocks_0": 2e-5 / 4, "blocks_1": 2e-5 / 2, "norm": 2e-5}
     assert moves(run, load_pretrained(source).variables["params"]) == pytest.approx(rates, rel=0.02)

@@ -1,6 +1,5 @@
 """From an image task's config to its data, its network and its Setup."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -37,8 +36,6 @@ from holdover.tasks.vision.setup import augmentation_for, image_task
 
 NETWORKS: dict[str, Any] = {"lenet": LeNet, "convnet": ConvNet, "gru": StripGRU, "crnn": StripCRNN}
 NETWORKS |= {"resnet": ResNet, "convnext": ConvNeXt, "vit": ViT}
-
-_log = logging.getLogger(__name__)
 
 
 class Pipeline:
@@ -178,10 +175,7 @@ class Pipeline:
             return height, width
         self._fill_in(section.from_scratch(height, width))
         network = NETWORKS[section.name](0, **self.config.model.shape())
-        size = network.allowed_side(height), network.allowed_side(width)
-        if size != (height, width) and not self._context.folder:
-            _log.info("the images are resized to %dx%d, the nearest that the model takes", *size)
-        return size
+        return network.allowed_side(height), network.allowed_side(width)
 
     def _tuning(self, network: Any, layers: tuple[str, ...]) -> dict[str, Any]:
         """Which top-level layers learn, and the factor on the rate of those that learn slower."""
@@ -196,7 +190,6 @@ class Pipeline:
                     f"suits your optimiser; Adam needs {safe:g} or less, or it undoes them"
                 )
             self._fill_in({"backbone_lr": safe})
-            _log.info("the trained backbone learns at %g; model.backbone_lr sets that rate", safe)
         section, base_lr = self.config.model, self.config.schedule.base_lr
         if frozen and not (section.pretrained or self.config.init_from):
             raise UserError(

@@ -24,7 +24,7 @@ from holdover.tasks.gradient_step import Loss
 from holdover.tasks.networks import name_of_network, record_model
 from holdover.tasks.run import runs_holding
 from holdover.tasks.vision.augment import Augmentation
-from holdover.tasks.vision.config import Augment, BackboneConfig, ImageConfig
+from holdover.tasks.vision.config import Augment, BackboneConfig, ImageConfig, Tunable
 from holdover.tasks.vision.data_config import Data
 from holdover.tasks.vision.feed import WHOLE, Feed, fits_on_device
 from holdover.tasks.vision.history import record_of
@@ -89,7 +89,7 @@ def image_task(
         evaluate=evaluate,
         steps_per_epoch=feed.steps_per_epoch,
         model=model,
-        description=_description(getattr(model, "network", model), shapes, data, output_noun),
+        description=_description(config, model, shapes, data, output_noun),
         metadata={
             "classes": data.classes,
             "preprocessing": data.preprocessing.to_json(),
@@ -109,13 +109,18 @@ def image_task(
     return setup
 
 
-def _description(network: nn.Module, shapes: Variables, data: ImageData, noun: str) -> str:
-    parameters = count_parameters(shapes["params"])
+def _description(
+    config: ImageConfig, model: nn.Module, shapes: Variables, data: ImageData, noun: str
+) -> str:
+    """It names the backbone's rate, since that may have been lowered without being asked for."""
+    network, parameters = getattr(model, "network", model), count_parameters(shapes["params"])
+    rate = config.model.backbone_lr if isinstance(config.model, Tunable) else None
+    slowed = f", model.backbone_lr={rate:g}" if isinstance(rate, float) else ""
     classes = f"{len(data.classes)} {noun} of " * (len(data.classes) > 1)
     shape = "x".join(map(str, data.preprocessing.shape))
     counts = ", ".join(f"{len(split):,} {name}" for name, split in data.splits.items())
     return (
-        f"{name_of_network(network)} ({parameters:,} parameters) "
+        f"{name_of_network(network)} ({parameters:,} parameters{slowed}) "
         f"on {classes}{shape} images ({counts})"
     )
 
