@@ -1,9 +1,11 @@
 """`precision` on devices with and without bfloat16 instructions."""
 
+from dataclasses import replace
 from itertools import product
 from types import SimpleNamespace
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import pytest
 from PIL import Image
@@ -11,7 +13,7 @@ from PIL import Image
 import holdover
 from holdover import tasks
 from holdover.api.bench import bench
-from holdover.api.precision import precision_for
+from holdover.api.precision import faster_precision
 from holdover.api.setup import resolved
 from holdover.api.training import Recorded, with_task
 from holdover.config.compose import compose
@@ -38,6 +40,12 @@ def timings(cpu_with, monkeypatch, tmp_path):
     monkeypatch.setenv("HOLDOVER_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("holdover.api.precision.speedup", lambda work, over: gains.pop(0))
     return gains
+
+
+@pytest.fixture
+def pixels(root, monkeypatch):
+    monkeypatch.syspath_prepend(root / "examples")
+    return "experiment=cartpole", "env._target_=catch.Catch"
 
 
 def auto(*overrides, **objects):
@@ -133,6 +141,34 @@ def test_an_agents_own_widths_settle_auto_without_a_timing(widths, precision, ti
     assert auto(*tiny, f"agent.{widths}") == precision
 
 
+@pytest.mark.parametrize(
+    ("agent", "width", "gain", "precision"),
+    [("dqn", 16, 1.3, "bf16"), ("dqn", 256, 0.9, "fp32"), ("ppo", 256, 0.9, "fp32")],
+)
+def test_an_agent_that_sees_images_is_timed_whatever_its_width(
+    agent, width, gain, precision, pixels, timings
+):
+    timings.append(gain)
+    assert auto(*pixels, f"agent={agent}", f"agent.hidden=[{width}]") == precision
+
+
+def test_a_timing_holds_no_full_replay_of_images(pixels, timings, monkeypatch):
+    def speedup(work, over):
+        rows = [len(x) for x in jax.tree.leaves((work.arguments, over.arguments)) if jnp.ndim(x)]
+        assert 27_000 <= max(rows) < 100_000
+        return 2.0
+
+    monkeypatch.setattr("holdover.api.precision.speedup", speedup)
+    entries = compose([*pixels, "agent=dqn", "replay.capacity=200000", "precision=auto"])
+    config = resolved(entries | {"device": "cpu"}, {})
+    assert (config["precision"], config["replay"]["capacity"]) == ("bf16", 200_000)
+
+
+def test_a_users_task_may_spare_auto_its_timing(timings):
+    spec = replace(holding(jnp.eye(4)), faster_precision=lambda config, context: "bf16")
+    assert auto_for(spec) == "bf16"
+
+
 def test_a_users_algorithm_is_timed_unless_it_is_narrow(tiny, timings):
     own = *tiny, "agent._target_=holdover.rl.TD3"
     assert auto(*own, "agent.hidden=[16]") == "fp32"
@@ -198,17 +234,14 @@ def test_the_timing_leaves_the_users_arrays_alone(timings, monkeypatch):
 
 
 def test_on_a_gpu_auto_takes_bf16_if_the_task_can_be_built_in_it():
-    card, config = (
-        SimpleNamespace(platform="gpu", compute_capability="9.0"),
-        SimpleNamespace(precision="auto", faster_precision=None),
-    )
+    card = SimpleNamespace(platform="gpu", compute_capability="9.0")
 
     def without_dtype(precision):
         raise holdover.UserError("give your module a field `dtype`")
 
     setup = SimpleNamespace(task=Holding(None, 1, "bfloat16"))
-    assert precision_for(config, card, lambda precision: setup) == "bf16"
-    assert precision_for(config, card, without_dtype) == "fp32"
+    assert faster_precision(card, lambda: None, lambda precision: setup) == "bf16"
+    assert faster_precision(card, lambda: None, without_dtype) == "fp32"
 
 
 def test_an_agent_with_a_network_of_the_users_is_timed(tiny, timings):

@@ -10,7 +10,6 @@ from contextlib import closing, contextmanager
 
 import jax
 
-from holdover.config.common import RunConfig
 from holdover.core.jaxprs import nested
 from holdover.core.task import Task, Workload
 from holdover.data.cache import entry_name, locked
@@ -28,14 +27,14 @@ _PRODUCTS = ("dot_general", "conv_general_dilated")
 _LEAST_GAIN = 1.02  # A smaller one may be noise, and is not worth the rounding.
 
 
-def precision_for(config: RunConfig, device: Device, build: Build) -> Precision:
-    """The config's own precision, or the faster one. `build` makes a task that is only tried."""
-    if config.precision != "auto":
-        return config.precision
+def faster_precision(
+    device: Device, known: Callable[[], Precision | None], build: Build
+) -> Precision:
+    """`known` asks the task, and `build` makes one that is only tried."""
     if not has_bf16(device):
         return "fp32"
-    if config.faster_precision:
-        return config.faster_precision
+    if answer := known():
+        return answer
     try:
         with _trial(build, "bf16") as task:
             if device.platform != "cpu":

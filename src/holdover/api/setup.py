@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 
 from holdover.api.init_from import open_source, plan_transfer, source_folder
-from holdover.api.precision import precision_for
+from holdover.api.precision import faster_precision
 from holdover.config import identity
 from holdover.config.common import NOT_DIVISIBLE
 from holdover.config.environment import concealed, revealed
@@ -98,12 +99,16 @@ def _in_its_precision(spec: TaskSpec, config: Any, context: Context, device: Any
     """Builds the task. The leader settles `auto` for all processes, on tasks of its own."""
 
     def alone(precision: Precision) -> Setup:
-        # The shape of the first batch may depend on the seed, and all seeds need one answer.
         undivided = {"distributed": False, "devices": None} if context.team.count > 1 else {}
-        trial = config.model_copy(update={"precision": precision, "seed": 0, **undivided})
+        trial = config.for_timing().model_copy(update={"precision": precision, **undivided})
         return _built(spec, trial, replace(context, team=Team()))
 
-    chosen = context.team.from_leader(lambda: precision_for(config, device, alone))
+    def choose() -> Precision:
+        if config.precision != "auto":
+            return config.precision
+        return faster_precision(device, partial(spec.faster_precision, config, context), alone)
+
+    chosen = context.team.from_leader(choose)
     if config.precision == "auto":  # Any other stays, for `_check_agreement` to compare.
         config = config.model_copy(update={"precision": chosen})
     return _built(spec, config, context)

@@ -94,14 +94,14 @@ class RunConfig(Section):
         return {"fp32": "float32", "bf16": "bfloat16"}[self.precision]
 
     @property
-    def faster_precision(self) -> Precision | None:
-        """Which is faster on a device that has bf16, or None if only a timing can tell."""
-        return None
-
-    @property
     def follows_horizon(self) -> bool:
         """Whether something beside the rate changes over `schedule.horizon`."""
         return False
+
+    def for_timing(self) -> Self:
+        """The config of a task that is built only so that `precision=auto` can time its step."""
+        # The shape of the first batch may depend on the seed, and all seeds need one answer.
+        return self.model_copy(update={"seed": 0})
 
     def with_lengths(self, updates_per_epoch: int) -> Self:
         """The same config with its schedule's lengths, such as `10%`, counted in updates.

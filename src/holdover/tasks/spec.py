@@ -15,6 +15,7 @@ from holdover.core.plan import Goal
 from holdover.core.task import Task
 from holdover.core.team import Team
 from holdover.errors import UserError, suggest
+from holdover.machine.devices import Precision
 from holdover.optimizers import Optimizer
 from holdover.runs.folder import RunFolder
 from holdover.runs.metrics import Metric
@@ -135,6 +136,8 @@ class TaskSpec:
             in nothing else.
         on_new_fingerprint: Warns or refuses when a resume finds other data.
         next_command: A command to suggest after training, with {} in place of the run.
+        faster_precision: A function of (config, Context) that spares `precision=auto` its timing.
+            It returns the one that is faster on a device with bf16, or None if it cannot tell.
     """
 
     build: Callable[[Any, Context], Setup] | None
@@ -148,6 +151,7 @@ class TaskSpec:
     fold_key: str | None = None
     on_new_fingerprint: Callable[[], None] = _refuse_new_data
     next_command: str | None = None
+    faster_precision: Callable[[Any, Context], Precision | None] = lambda config, context: None
 
     def __post_init__(self) -> None:
         if self.build and not (self.metrics and all(isinstance(m, Metric) for m in self.metrics)):

@@ -7,6 +7,7 @@ from holdover.tasks.reinforce.agents import record_agent
 from holdover.tasks.reinforce.building import build
 from holdover.tasks.reinforce.config import ReinforceConfig
 from holdover.tasks.reinforce.envs import record_env, record_wrappers
+from holdover.tasks.reinforce.precision import faster_precision
 from holdover.tasks.reinforce.run import AgentRun
 from holdover.tasks.reinforce.scores import MAIN_METRICS
 
@@ -44,6 +45,7 @@ SPEC = TaskSpec(
         "rl.collector": recorder(),
     },
     run=AgentRun,
+    faster_precision=faster_precision,
     on_new_fingerprint=_warn_of_new_env,
     resume_keys=("stop_at", "env.log", "env.lean_step"),
     eval_keys=(

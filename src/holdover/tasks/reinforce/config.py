@@ -1,7 +1,6 @@
 """The keys of `task: reinforce`. conf/ has their defaults, and docs/rl.md their meaning."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
-from itertools import chain
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -32,7 +31,6 @@ from holdover.config.schema import (
     Section,
 )
 from holdover.errors import suggest
-from holdover.machine.devices import Precision
 from holdover.rl import settings
 from holdover.rl.agent import BUILT_IN, keys_of
 from holdover.rl.algorithm import is_on_policy
@@ -48,7 +46,7 @@ NULL_MEANS_DEFAULT = ("critics", "critic_hidden", "activation", "memory", "memor
 COLUMNS = ("epoch", "step", "env_steps", "lr", *MAIN_METRICS, *OF_TRAINING)
 _IN_RESULTS = (*OF_EVERY_EPISODE, "val", "episodes", "intervals", "note")
 _PREFIXES = ("val_", "test_", "fresh_")  # Such a prefix says which episodes a figure scores.
-_WIDTH_FOR_BF16 = 64  # In narrower layers, the rounding costs as much as the products gain.
+_CAPACITY_IN_A_TIMING = 30_000  # It must hold an episode, and Atari's may have 27,000 steps.
 
 
 class AgentSection(Section):
@@ -262,21 +260,17 @@ class ReinforceConfig(RunConfig):
         return self.stop_at is not None or bool(self.early_stop or self.callbacks or self.init_from)
 
     @property
-    def faster_precision(self) -> Precision | None:
-        """A built-in agent rounds only its products' operands, so its widths settle it."""
-        agent = self.agent.plain()
-        widths: list[Any] = [agent.get("hidden"), agent.get("critic_hidden") or []]
-        if any(map(agent.get, NETWORKS)) or not all(isinstance(each, list) for each in widths):
-            return None
-        is_narrow = all(isinstance(n, int) and n < _WIDTH_FOR_BF16 for n in chain(*widths))
-        if is_narrow and not agent.get("memory"):
-            return "fp32"
-        return None if is_narrow or isinstance(self.agent, Part) else "bf16"
-
-    @property
     def follows_horizon(self) -> bool:
         """Whether something beside the rate moves with the horizon, as priorities' beta does."""
         return self.replay.prioritized
+
+    def for_timing(self) -> Self:
+        """Both precisions are held at once, and a replay of images may fill most of the memory."""
+        if self.replay.preload:
+            return super().for_timing()
+        capacity = min(self.replay.capacity or _CAPACITY_IN_A_TIMING, _CAPACITY_IN_A_TIMING)
+        replay = self.replay.model_copy(update={"capacity": capacity})
+        return super().for_timing().model_copy(update={"replay": replay})
 
     def plain(self) -> dict[str, Any]:
         return super().plain() | {"env": self.env.plain(), "agent": self.agent.plain()}
