@@ -17,7 +17,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from harness.commands import HOLDOVER
-from harness.recording import record
+from harness.recording import record, recorded
 from harness.runs import differences
 from harness.small_runs import SMALL_AGENTS, SMALL_RUNS, SMALL_VARIANTS, prepare
 
@@ -27,7 +27,8 @@ from holdover.runs.provenance import usable_cores
 EXACT = "trains, and resumes to the same bits"
 SHARED = "deterministic=true schedule.horizon=2epochs eval.every=1 checkpoint.every=1"
 # The small runs leave cuDNN little choice of algorithm, and this network leaves it much.
-RESNET = "experiment=images data=digits data.size=32 batch_size=256"
+# With a test set, the shorter run would end by logging its scores, which the resume keeps.
+RESNET = "experiment=images data=digits data.size=32 data.test_fraction=0 batch_size=256"
 ONLY_ON_A_GPU = {
     "resnet": RESNET,
     "resnet_bf16": f"{RESNET} precision=bf16",
@@ -40,19 +41,27 @@ ENVIRONMENTS = {
     "minatar": f"{PPO} env.id=pgx/minatar-breakout",
 }
 RUNS = SMALL_RUNS | SMALL_VARIANTS | SMALL_AGENTS | ENVIRONMENTS | ONLY_ON_A_GPU
-# With `stop_at`, the shorter run would end by logging held-out scores, which its resume keeps.
+# With `stop_at`, the shorter run would likewise end by logging held-out scores.
 RUNS["reinforce"] += " stop_at=null"
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+
+
+def first_error(commands: list[str]) -> str | None:
+    for command in commands:
+        done = subprocess.run([HOLDOVER, *command.split()], capture_output=True, text=True)
+        if done.returncode:
+            return f"FAILED: {done.stderr}"
+    return None
 
 
 def check(name: str, device: str) -> str:
     train = f"train --config-dir examples {RUNS[name]} {SHARED} device={device}"
     whole, parts = f"runs/{name}_whole", f"runs/{name}_parts"
-    commands = f"{train} epochs=2 run_dir={whole}", f"{train} epochs=1 run_dir={parts}"
-    for command in (*commands, f"resume {parts} epochs=2 --trust"):
-        done = subprocess.run([HOLDOVER, *command.split()], capture_output=True, text=True)
-        if done.returncode:
-            return f"FAILED: {done.stderr}"
+    at_once = [f"{train} epochs=2 run_dir={whole}"]
+    resumed = [f"{train} epochs=1 run_dir={parts}", f"resume {parts} epochs=2 --trust"]
+    with ThreadPoolExecutor(2) as pool:
+        for error in filter(None, pool.map(first_error, (at_once, resumed))):
+            return error
     different = differences(whole, parts)
     return f"FAILED: a resume changes {' and '.join(different)}" if different else EXACT
 
@@ -76,7 +85,11 @@ def main() -> None:
         Path("examples").symlink_to(EXAMPLES)
         with ThreadPoolExecutor(len(usable_cores())) as pool:
             results |= zip(names, pool.map(report, names), strict=True)
-    record(f"device_checks_{device}", results)
+    # A run of some checks keeps what the others found on the same device.
+    before = recorded(f"device_checks_{device}")
+    kept = {name: before[name] for name in RUNS if name in before}
+    same_device = before.get("device") == results["device"]
+    record(f"device_checks_{device}", kept | results if same_device else results)
     sys.exit("FAILED" in json.dumps(results))
 
 

@@ -2,28 +2,32 @@
 
     .venv/bin/python experiments/benchmarks/device_speed.py [--device cpu] [--compile] [WORD...]
 
-scripts/on-gpu runs this. The sides of a row take turns, and each step is awaited. PyTorch is timed
-where this Python has torchvision. `--any-bits` times the GPU alone, with `deterministic=false`.
+scripts/on-gpu runs this. The sides of a row take turns, and each step is awaited. "Any bits" is
+`deterministic=false`. PyTorch is timed where this Python has torchvision.
 """
 
 import argparse
 import json
+import os
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from operator import call
 
-import jax
 from harness.commands import Peer
 from harness.recording import record
-from harness.step_timing import RESNET, STEPS, Turn, in_turns, task_of, training_turn
+from harness.step_timing import RESNET, STEPS, Turn, in_turns
 
 from holdover.machine.devices import choose_device, describe
 from holdover.runs.provenance import usable_cores
 
-ROUNDS = 3
+Sides = dict[str, tuple[str, str]]  # Each has a script of peers/, and the line that it is asked.
+
+ROUNDS = 2
+WITH_HARNESS = os.pathsep.join([sys.path[0], *filter(None, [os.getenv("PYTHONPATH")])])
 RESNET_ROW = "ResNet-18, 32 images of 128x128"
 IMAGE_MODELS = {
     RESNET_ROW: RESNET,
@@ -44,63 +48,63 @@ ROWS = IMAGE_MODELS | {
 }
 
 
-def sides_of(row: str, device: str, *, with_cpu: bool) -> list[tuple[str, str]]:
-    sides = [("cpu", "fp32")] * (with_cpu and device != "cpu") + [(device, "fp32")]
-    return sides + [("gpu", "bf16")] * (device == "gpu" and row in IMAGE_MODELS)
+def sides_of(row: str, device: str, torch_modes: list[str]) -> Sides:
+    def ours(name: str, *settings: str) -> tuple[str, str]:
+        return "holdover_step.py", " ".join((name, ROWS[row], "threads=null", *settings))
+
+    sides = {"cpu, fp32": ours("cpu", "precision=fp32")}
+    for precision in ("fp32", "bf16") if device == "gpu" and row in IMAGE_MODELS else ("fp32",):
+        if device == "gpu":
+            choice = "gpu", f"precision={precision}"
+            sides[f"gpu, {precision}"] = ours(*choice, "deterministic=true")
+            sides[f"gpu, {precision}, any bits"] = ours(*choice, "deterministic=false")
+        for mode in torch_modes if row == RESNET_ROW else ():
+            line = f"{device},{precision},{mode} channels_last {STEPS}"
+            sides[f"PyTorch, {device}, {precision}, {mode}"] = "torch_resnet_step.py", line
+    return sides
 
 
-def compiled_turn(task: Any, device: jax.Device) -> Turn:
-    with jax.default_device(device):
-        turn = training_turn(task)
-        turn()
-    return jax.default_device(device)(turn)
+def groups_of(rows: dict[str, Sides]) -> Iterator[dict[str, Sides]]:
+    """As many rows at a time as leave each side a core to compile on, and at least one."""
+    group: dict[str, Sides] = {}
+    for row, sides in rows.items():
+        if group and sum(map(len, (*group.values(), sides))) > len(usable_cores()):
+            yield group
+            group = {}
+        group[row] = sides
+    yield group
 
 
-def our_turns(rows: list[str], device: str, deterministic: bool) -> dict[str, dict[str, Turn]]:
-    """All steps compile side by side, and before any is timed."""
-    tasks = {}
-    for row in rows:
-        for name, precision in sides_of(row, device, with_cpu=deterministic):
-            choice = f"device={name} precision={precision} deterministic={deterministic}"
-            task = task_of(*ROWS[row].split(), *choice.split(), "threads=null")
-            tasks[row, f"{name}, {precision}"] = task, jax.devices(name)[0]
-    turns: dict[str, dict[str, Turn]] = {row: {} for row in rows}
-    with ThreadPoolExecutor(len(usable_cores())) as pool:
-        compiled = pool.map(lambda pair: compiled_turn(*pair), tasks.values())
-        for (row, side), turn in zip(tasks, compiled, strict=True):
-            turns[row][side] = turn
-    return turns
+def timed(rows: dict[str, Sides]) -> Iterator[tuple[str, dict[str, float]]]:
+    """Each side has its own process, since threads could not trace their steps side by side."""
+    with ExitStack() as peers:
 
+        def started(script: str, line: str) -> Turn:
+            peer = Peer(sys.executable, script, {"PYTHONPATH": WITH_HARNESS})
+            return partial(peers.enter_context(closing(peer)).ask, line)
 
-def torch_turns(torch: Peer, device: str, modes: list[str]) -> dict[str, Turn]:
-    sides = sides_of(RESNET_ROW, device, with_cpu=False)
-    names = [(*side, mode) for side in sides for mode in modes]
-    return {
-        ", ".join(("PyTorch", *name)): partial(torch.ask, ",".join(name), "channels_last", STEPS)
-        for name in names
-    }
+        turns = {row: {name: started(*side) for name, side in rows[row].items()} for row in rows}
+        every = [turn for sides in turns.values() for turn in sides.values()]
+        with ThreadPoolExecutor(len(every)) as pool:  # All have compiled before any is timed.
+            list(pool.map(call, every))
+        for row, sides in turns.items():
+            yield row, in_turns(sides, ROUNDS)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("gpu", "cpu"), default="gpu")
     parser.add_argument("--compile", action="store_true", help="time torch.compile too")
-    parser.add_argument("--any-bits", action="store_true", help="set deterministic=false")
     parser.add_argument("words", nargs="*", help="time only the rows that start with these")
-    device, with_compile, any_bits, words = vars(parser.parse_args()).values()
-    rows = [row for row in ROWS if row.startswith(tuple(words) or "")]
-    chosen = choose_device(device, deterministic=not any_bits)
-    results = {"device": describe(chosen), "deterministic": not any_bits, "median_ms": {}}
-    turns = our_turns(rows, device, not any_bits)
-    has_torch = find_spec("torchvision") and RESNET_ROW in rows
-    peer = closing(Peer(sys.executable, "torch_resnet_step.py")) if has_torch else nullcontext()
-    with peer as torch:
-        if torch:
-            turns[RESNET_ROW] |= torch_turns(torch, device, ["eager", *["compiled"] * with_compile])
-        for row in rows:
-            results["median_ms"][row] = in_turns(turns[row], ROUNDS)
-            print(row, json.dumps(results["median_ms"][row]), flush=True)
-            record(f"device_speed_{device}{'_any_bits' * any_bits}", results)
+    device, with_compile, words = vars(parser.parse_args()).values()
+    modes = ["eager", *["compiled"] * with_compile] if find_spec("torchvision") else []
+    names = [row for word in words or [""] for row in ROWS if row.startswith(word)]
+    results = {"device": describe(choose_device(device)), "median_ms": {}}
+    for group in groups_of({row: sides_of(row, device, modes) for row in names}):
+        for row, times in timed(group):
+            results["median_ms"][row] = times
+            print(row, json.dumps(times), flush=True)
+            record(f"device_speed_{device}", results)
 
 
 if __name__ == "__main__":
