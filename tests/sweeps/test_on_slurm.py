@@ -223,7 +223,9 @@ def test_a_sweep_inside_an_allocation_passes_none_of_it_on(job, slurm, assert_as
 
 def test_a_sweep_outlives_its_terminal(spawn, job, slurm, tripped, assert_as_local):
     sweep = [*job, "act=nothing,wait,look"]
-    driver = spawn("train", "-m", *sweep, *slurm.launcher, *slurm.options("array_parallelism=1"))
+    options = *slurm.launcher, *slurm.options("array_parallelism=1")
+    # Where the tests themselves run under nohup, the driver would ignore the signal too.
+    driver = spawn("train", "-m", *sweep, *options, under=("env", "--default-signal=HUP"))
     tripped("wait", driver)
     driver.send_signal(signal.SIGHUP)
     ending(driver, code=-signal.SIGHUP)
