@@ -17,7 +17,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from harness.commands import HOLDOVER
-from harness.recording import record, recorded
+from harness.recording import record
 from harness.runs import differences
 from harness.small_runs import SMALL_AGENTS, SMALL_RUNS, SMALL_VARIANTS, prepare
 
@@ -70,8 +70,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("gpu", "cpu"), default="gpu")
     parser.add_argument("names", nargs="*", help=f"some of {', '.join(RUNS)}")
-    device, names = vars(parser.parse_args()).values()
-    names = names or [name for name in RUNS if device == "gpu" or name not in ONLY_ON_A_GPU]
+    device, chosen = vars(parser.parse_args()).values()
+    names = chosen or [name for name in RUNS if device == "gpu" or name not in ONLY_ON_A_GPU]
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     results = {"device": describe(choose_device(device))}
 
@@ -85,11 +85,8 @@ def main() -> None:
         Path("examples").symlink_to(EXAMPLES)
         with ThreadPoolExecutor(len(usable_cores())) as pool:
             results |= zip(names, pool.map(report, names), strict=True)
-    # A run of some checks keeps what the others found on the same device.
-    before = recorded(f"device_checks_{device}")
-    kept = {name: before[name] for name in RUNS if name in before}
-    same_device = before.get("device") == results["device"]
-    record(f"device_checks_{device}", kept | results if same_device else results)
+    if not chosen:  # A few checks must not replace the record of all.
+        record(f"device_checks_{device}", results)
     sys.exit("FAILED" in json.dumps(results))
 
 

@@ -16,12 +16,6 @@ def record(name: str, results: dict[str, Any]) -> None:
     (RESULTS / f"{name}.json").write_text(json.dumps(machine | results, indent=2) + "\n")
 
 
-def recorded(name: str) -> dict[str, Any]:
-    """What `record` last wrote under this name, if anything."""
-    path = RESULTS / f"{name}.json"
-    return json.loads(path.read_text()) if path.exists() else {}
-
-
 def picture(name: str) -> Path:
     """Where the manual looks for it."""
     path = Path(__file__).parents[2] / "docs" / "pictures" / f"{name}.png"
