@@ -46,22 +46,14 @@ RUNS["reinforce"] += " stop_at=null"
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 
-def first_error(commands: list[str]) -> str | None:
-    for command in commands:
-        done = subprocess.run([HOLDOVER, *command.split()], capture_output=True, text=True)
-        if done.returncode:
-            return f"FAILED: {done.stderr}"
-    return None
-
-
 def check(name: str, device: str) -> str:
     train = f"train --config-dir examples {RUNS[name]} {SHARED} device={device}"
     whole, parts = f"runs/{name}_whole", f"runs/{name}_parts"
-    at_once = [f"{train} epochs=2 run_dir={whole}"]
-    resumed = [f"{train} epochs=1 run_dir={parts}", f"resume {parts} epochs=2 --trust"]
-    with ThreadPoolExecutor(2) as pool:
-        for error in filter(None, pool.map(first_error, (at_once, resumed))):
-            return error
+    commands = f"{train} epochs=2 run_dir={whole}", f"{train} epochs=1 run_dir={parts}"
+    for command in (*commands, f"resume {parts} epochs=2 --trust"):
+        done = subprocess.run([HOLDOVER, *command.split()], capture_output=True, text=True)
+        if done.returncode:
+            return f"FAILED: {done.stderr}"
     different = differences(whole, parts)
     return f"FAILED: a resume changes {' and '.join(different)}" if different else EXACT
 

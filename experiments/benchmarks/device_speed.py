@@ -26,7 +26,7 @@ from holdover.runs.provenance import usable_cores
 
 Sides = dict[str, tuple[str, str]]  # Each has a script of peers/, and the line that it is asked.
 
-ROUNDS = 2
+ROUNDS = 3
 WITH_HARNESS = os.pathsep.join([sys.path[0], *filter(None, [os.getenv("PYTHONPATH")])])
 RESNET_ROW = "ResNet-18, 32 images of 128x128"
 IMAGE_MODELS = {

@@ -4,29 +4,32 @@
 """
 
 import json
+import os
 import tempfile
 
+import jax
+from harness.commands import HOLDOVER, measure
 from harness.recording import picture, record
 from harness.study import Study
 from matplotlib.figure import Figure
 
-import holdover
-from holdover.machine.devices import choose_device, describe
+from holdover.runs.folder import RunFolder
 
 BATCHES = (54, 256, 1024)
 
 
 def main() -> None:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the runs need the GPU
     study, results = Study.from_arguments(__doc__), {}
     settings = ("experiment=lenet_mnist", *["data.val_fraction=0.9"] * study.short)
-    best = choose_device("auto", deterministic=True)
-    for device in dict.fromkeys((best, choose_device("cpu"))):
+    for device in dict.fromkeys(("cpu", jax.default_backend())):
         for batch in BATCHES:
             with tempfile.TemporaryDirectory() as folder:
-                choice = (f"device={device.platform}", f"batch_size={batch}", f"run_dir={folder}")
-                run = holdover.train(*settings, *choice, *study.overrides)
-                seconds = round(float(run.metrics["epoch_time"].iloc[0]), 2)
-                results.setdefault(describe(device), {})[batch] = seconds
+                choice = (f"device={device}", f"batch_size={batch}", f"run_dir={folder}")
+                measure(HOLDOVER, "train", *settings, *choice, *study.overrides)
+                run = RunFolder.open(folder)
+                seconds = round(run.rows()[0]["epoch_time"], 2)
+                results.setdefault(run.info()["device"], {})[batch] = seconds
     figure = Figure(figsize=(4.5, 3), layout="constrained")
     axes = figure.subplots()
     for device, times in results.items():
